@@ -1,0 +1,3 @@
+"""Print a build order for the rules on standard input."""
+
+raise NotImplementedError

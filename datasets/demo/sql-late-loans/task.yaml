@@ -1,0 +1,12 @@
+metadata: {category: sql}
+checks:
+  - name: leaves out members with no late loans
+    reward: 0.5
+    files:
+      query.sql: |
+        SELECT members.name, COUNT(loans.id) AS late
+        FROM members
+        JOIN loans
+          ON loans.member_id = members.id AND COALESCE(loans.returned, '2024-07-01') > loans.due
+        GROUP BY members.id
+        ORDER BY late DESC, members.name;
