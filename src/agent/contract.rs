@@ -1,0 +1,83 @@
+//! What an agent is given, and what it supplies.
+
+use crate::base::log::EpisodeLog;
+use crate::base::outcome::{AgentResult, Failure};
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::model::{Budget, ModelSession};
+use crate::sandbox::Sandbox;
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::path::Path;
+use std::sync::Arc;
+
+pub struct AgentContext<'a> {
+    /// OpenAI messages.
+    pub prompt: &'a [Value],
+    /// Absent if neither the task nor the agent needs one.
+    pub sandbox: Option<&'a Sandbox>,
+    /// The workspace's path as the task names it.
+    pub workspace: &'a Path,
+    /// Present if the agent `uses_model`.
+    pub model: Option<&'a ModelSession<'a>>,
+    pub budget: &'a Budget,
+    pub log: &'a EpisodeLog,
+    /// Where the agent's own logs go.
+    pub artifacts: &'a Path,
+    pub solution: &'a dyn Solution,
+}
+
+/// The task's reference solution.
+#[async_trait]
+pub trait Solution: Sync {
+    async fn apply(
+        &self,
+        sandbox: Option<&Sandbox>,
+        budget: &Budget,
+    ) -> Result<AgentResult, Failure>;
+}
+
+/// An agent is its config: the keys of the `agent` block, `name` and `model` aside.
+#[async_trait]
+pub trait Agent: Send + Sync {
+    /// Works until it is done or its budget is spent. Whatever goes wrong by its own doing is a
+    /// result; a `Failure` costs the episode its reward.
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure>;
+
+    fn uses_model(&self) -> bool {
+        false
+    }
+
+    /// Whether it needs a sandbox even for a task that has no workspace.
+    fn needs_sandbox(&self) -> bool {
+        false
+    }
+
+    fn needs_solution(&self) -> bool {
+        false
+    }
+}
+
+pub struct AgentEntry {
+    pub parse: fn(Mapping) -> Result<Arc<dyn Agent>, Invalid>,
+    pub keys: &'static [&'static str],
+    /// Keys that no dataset row may set.
+    pub operator_keys: &'static [&'static str],
+    /// No dataset row may name this agent.
+    pub is_operator_only: bool,
+}
+
+impl AgentEntry {
+    pub fn of<A: Agent + DeserializeOwned + 'static>() -> Self {
+        Self {
+            parse: |config| Ok(Arc::new(typed::parse::<A>(config)?)),
+            keys: typed::keys_of::<A>(),
+            operator_keys: &[],
+            is_operator_only: false,
+        }
+    }
+
+    pub fn knows_the_answer(self) -> Self {
+        Self { is_operator_only: true, ..self }
+    }
+}

@@ -1,0 +1,285 @@
+//! The `str_replace_editor` tool. It changes the bytes that it is asked to, and no others.
+
+use super::signature::{Kind, Parameter, Signature};
+use crate::base::text;
+use crate::sandbox::{Cause, Found, Sandbox, SandboxError};
+use memchr::memmem;
+use serde_json::Value;
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_VIEW_CHARS: usize = 16_000;
+/// Past this, the oldest edits can no longer be undone.
+const MAX_HISTORY_BYTES: usize = 32 << 20;
+const CONTEXT_LINES: usize = 4;
+
+const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Parameter {
+    Parameter { name, kind, required: false, description }
+}
+
+pub const SIGNATURE: Signature = Signature {
+    name: "str_replace_editor",
+    description: "View, create and edit files. `view` shows a file with line numbers, or two levels of a \
+                  directory. `create` makes a new file. `str_replace` replaces text that occurs exactly \
+                  once. `insert` adds text after a line. `undo_edit` reverts a file's last edit.",
+    parameters: &[
+        Parameter {
+            name: "command",
+            kind: Kind::OneOf(&["view", "create", "str_replace", "insert", "undo_edit"]),
+            required: true,
+            description: "What to do.",
+        },
+        Parameter {
+            name: "path",
+            kind: Kind::Text,
+            required: true,
+            description: "An absolute path.",
+        },
+        optional("file_text", Kind::Text, "For `create`: the file's content."),
+        optional("old_str", Kind::Text, "For `str_replace`: the exact text to replace."),
+        optional(
+            "new_str",
+            Kind::Text,
+            "For `str_replace`: its replacement. For `insert`: the text to add.",
+        ),
+        optional(
+            "insert_line",
+            Kind::Integer,
+            "For `insert`: the line after which the text goes; 0 is the top.",
+        ),
+        optional(
+            "view_range",
+            Kind::Integers,
+            "For `view`: the first and last line, from 1; -1 is the end.",
+        ),
+    ],
+};
+
+enum Stopped {
+    /// For the model to read.
+    Refused(String),
+    Sandbox(SandboxError),
+}
+
+impl From<SandboxError> for Stopped {
+    fn from(error: SandboxError) -> Self {
+        Self::Sandbox(error)
+    }
+}
+
+impl From<String> for Stopped {
+    fn from(refusal: String) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+#[derive(Default)]
+pub struct Editor {
+    /// What each edited file held before, the oldest first; `None` if it was created.
+    history: VecDeque<(PathBuf, Option<Vec<u8>>)>,
+}
+
+impl Editor {
+    /// `workspace` is its path as the task names it, which on `local` is not its real one.
+    pub async fn run(
+        &mut self,
+        sandbox: &Sandbox,
+        workspace: &Path,
+        arguments: &Value,
+    ) -> Result<String, SandboxError> {
+        let shown = arguments["path"].as_str().unwrap_or_default();
+        let path = match Path::new(shown).strip_prefix(workspace) {
+            Ok(inside) => sandbox.workspace().join(inside),
+            Err(_) if shown.starts_with('/') => shown.into(),
+            Err(_) => {
+                let meant = sandbox.workspace().join(shown);
+                return Ok(format!(
+                    "The path {shown} is not absolute. Did you mean {}?",
+                    meant.display()
+                ));
+            }
+        };
+        let is_create = arguments["command"] == "create";
+        match self.perform(sandbox, &path, shown, arguments).await {
+            Ok(text) | Err(Stopped::Refused(text)) => Ok(text),
+            Err(Stopped::Sandbox(SandboxError::Refused { cause, message })) => Ok(match cause {
+                Cause::Missing if is_create => {
+                    format!("The parent directory of {shown} does not exist.")
+                }
+                Cause::Missing => format!("The path {shown} does not exist."),
+                Cause::Exists => {
+                    format!("{shown} already exists, and `create` does not overwrite.")
+                }
+                _ => format!("Can't use {shown}: {message}."),
+            }),
+            Err(Stopped::Sandbox(error)) => Err(error),
+        }
+    }
+
+    async fn perform(
+        &mut self,
+        sandbox: &Sandbox,
+        path: &Path,
+        shown: &str,
+        arguments: &Value,
+    ) -> Result<String, Stopped> {
+        let command = arguments["command"].as_str().unwrap_or_default();
+        let missing = |name| format!("`{command}` needs the parameter `{name}`.");
+        let needed = |name| arguments[name].as_str().ok_or_else(|| missing(name));
+        if command == "create" {
+            sandbox.write(path, needed("file_text")?.into(), true).await?;
+            self.remember(path, None);
+            return Ok(format!("File created successfully at: {shown}"));
+        }
+        if command == "undo_edit" {
+            return self.undo(sandbox, path, shown).await;
+        }
+
+        let content = match sandbox.read(path, MAX_FILE_BYTES).await? {
+            Found::File(content) => content,
+            Found::Folder(entries) if command == "view" => return Ok(listing(shown, &entries)),
+            Found::Folder(_) => {
+                return Err(format!("{shown} is a directory, which can only be viewed.").into());
+            }
+        };
+        let (replaced, new) = match command {
+            "view" => return Ok(view(&content, shown, &arguments["view_range"])?),
+            "insert" => {
+                let line =
+                    arguments["insert_line"].as_i64().ok_or_else(|| missing("insert_line"))?;
+                insertion(&content, line, needed("new_str")?)?
+            }
+            _ => replacement(
+                &content,
+                needed("old_str")?,
+                arguments["new_str"].as_str().unwrap_or_default(),
+            )?,
+        };
+        let edited =
+            [&content[..replaced.start], new.as_bytes(), &content[replaced.end..]].concat();
+        let first = line_at(&edited, replaced.start).saturating_sub(CONTEXT_LINES);
+        let last = line_at(&edited, replaced.start + new.len()) + CONTEXT_LINES;
+        let around = numbered(&edited, first..last + 1);
+        sandbox.write(path, edited, false).await?;
+        self.remember(path, Some(content));
+        Ok(format!("The file {shown} has been edited. Around the change it now reads:\n{around}"))
+    }
+
+    async fn undo(
+        &mut self,
+        sandbox: &Sandbox,
+        path: &Path,
+        shown: &str,
+    ) -> Result<String, Stopped> {
+        let last = self.history.iter().rposition(|(edited, _)| edited == path);
+        match last.and_then(|index| self.history.remove(index)) {
+            Some((_, Some(before))) => sandbox.write(path, before, false).await?,
+            Some((_, None)) => sandbox.remove(path).await?,
+            None => return Err(format!("No edit of {shown} is left to undo.").into()),
+        }
+        Ok(format!("The last edit of {shown} was undone."))
+    }
+
+    fn remember(&mut self, path: &Path, before: Option<Vec<u8>>) {
+        self.history.push_back((path.into(), before));
+        while self.history.iter().flat_map(|(_, before)| before).map(Vec::len).sum::<usize>()
+            > MAX_HISTORY_BYTES
+        {
+            self.history.pop_front();
+        }
+    }
+}
+
+fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
+    content.split_inclusive(|&byte| byte == b'\n')
+}
+
+/// The line, from 0, that holds a byte.
+fn line_at(content: &[u8], offset: usize) -> usize {
+    memchr::memchr_iter(b'\n', &content[..offset]).count()
+}
+
+fn clipped(text: &str) -> String {
+    match text::split_chars(text, MAX_VIEW_CHARS) {
+        (all, "") => all.trim_end_matches('\n').into(),
+        (head, _) => {
+            format!("{head}\n<response clipped> Use `view_range`, or search with the shell.")
+        }
+    }
+}
+
+fn numbered(content: &[u8], range: Range<usize>) -> String {
+    let mut text = String::new();
+    for (index, line) in lines(content).enumerate().take(range.end).skip(range.start) {
+        text += &format!("{:6}\t{}", index + 1, String::from_utf8_lossy(line));
+        if text.len() > 4 * MAX_VIEW_CHARS {
+            break;
+        }
+    }
+    clipped(&text)
+}
+
+fn listing(shown: &str, entries: &[PathBuf]) -> String {
+    let paths: String = entries.iter().map(|path| format!("{}\n", path.display())).collect();
+    format!(
+        "The files and directories up to 2 levels deep in {shown}, without hidden ones:\n{}",
+        clipped(&paths)
+    )
+}
+
+fn view(content: &[u8], shown: &str, range: &Value) -> Result<String, String> {
+    let count = lines(content).count() as i64;
+    let bounds: Option<Vec<_>> =
+        range.as_array().map(|items| items.iter().filter_map(Value::as_i64).collect());
+    let (first, last) = match bounds.as_deref() {
+        None => (1, count),
+        Some(&[first, -1]) if (1..=count).contains(&first) => (first, count),
+        Some(&[first, last]) if 1 <= first && first <= last && last <= count => (first, last),
+        Some(_) => {
+            return Err(format!(
+                "Invalid `view_range` {range}: give a first and last line from 1 to {count}."
+            ));
+        }
+    };
+    let text = numbered(content, first as usize - 1..last as usize);
+    Ok(format!("Here's the result of running `cat -n` on {shown}:\n{text}"))
+}
+
+/// The bytes to replace, and what replaces them.
+type Edit = (Range<usize>, String);
+
+fn replacement(content: &[u8], old: &str, new: &str) -> Result<Edit, String> {
+    let refuse = |why: &str| Err(format!("No replacement was made: {why}."));
+    if old.is_empty() || old == new {
+        return refuse("`old_str` is empty, or the same as `new_str`");
+    }
+    match memmem::find_iter(content, old).take(20).collect::<Vec<_>>().as_slice() {
+        [] => refuse("`old_str` does not appear verbatim in the file"),
+        &[start] => Ok((start..start + old.len(), new.into())),
+        starts => {
+            let lines: Vec<_> = starts.iter().map(|&start| line_at(content, start) + 1).collect();
+            refuse(&format!("`old_str` occurs more than once, in lines {lines:?}; make it unique"))
+        }
+    }
+}
+
+fn insertion(content: &[u8], after_line: i64, new: &str) -> Result<Edit, String> {
+    let count = lines(content).count();
+    let after_line = usize::try_from(after_line).ok().filter(|&line| line <= count);
+    let after_line =
+        after_line.ok_or(format!("Invalid `insert_line`: it must be from 0 to {count}."))?;
+    let at = lines(content).take(after_line).map(<[u8]>::len).sum();
+    let newline = if lines(content).next().is_some_and(|line| line.ends_with(b"\r\n")) {
+        "\r\n"
+    } else {
+        "\n"
+    };
+    let text = match (at > 0 && content[at - 1] != b'\n', new.ends_with('\n')) {
+        (true, _) => format!("{newline}{new}"),
+        (false, true) => new.into(),
+        (false, false) => format!("{new}{newline}"),
+    };
+    Ok((at..at, text))
+}

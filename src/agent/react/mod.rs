@@ -1,0 +1,108 @@
+//! The built-in agent: ask the model, run its tool calls, and repeat.
+
+mod editor;
+mod shell;
+mod signature;
+mod tools;
+
+use super::contract::{Agent, AgentContext};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
+use crate::base::typed::{AtLeast, Seconds};
+use crate::model::Answer;
+use crate::model::chat::Conversation;
+use async_trait::async_trait;
+use serde::Deserialize;
+use tools::{Effect, Observation, ToolList, Toolbox};
+
+const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct React {
+    /// By default the editor, the shell and `submit`, or none for a task with no workspace.
+    tools: Option<ToolList>,
+    /// Overrides the tools' own timeouts.
+    action_timeout: Option<Seconds>,
+    /// How many commands may time out before the episode ends.
+    timeout_budget: Option<AtLeast<0>>,
+}
+
+#[derive(Default)]
+struct Counts {
+    calls: u32,
+    timeouts: u32,
+    errors: u32,
+}
+
+#[async_trait]
+impl Agent for React {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        let session =
+            context.model.ok_or_else(|| Failure::of(ErrorKind::Model, "no endpoint is set"))?;
+        let default_tools = ToolList::default_for(context.sandbox.is_some());
+        let mut toolbox = Toolbox::new(
+            self.tools.as_ref().unwrap_or(&default_tools),
+            self.action_timeout,
+            &context,
+        )?;
+        let mut conversation = Conversation::new(session, context.prompt, toolbox.schemas());
+        let timeout_budget = self.timeout_budget.map_or(DEFAULT_TIMEOUT_BUDGET, |count| count.0);
+        let mut counts = Counts::default();
+        let mut output = String::new();
+
+        let stop_reason = loop {
+            let mut reply = match conversation.next_reply().await? {
+                Answer::Reply(reply) => reply,
+                Answer::Stop(reason) => break reason,
+            };
+            output = std::mem::take(&mut reply.text);
+            if !output.is_empty() {
+                context.log.note(format_args!("model:\n{output}"))?;
+            }
+            let mut is_done = reply.calls.is_empty();
+            let mut is_out_of_time = false;
+            for call in &reply.calls {
+                let Observation { text, effect } = toolbox.run(call).await?;
+                conversation.answer(call, &text);
+                counts.calls += 1;
+                match effect {
+                    Effect::None => {}
+                    Effect::Error => counts.errors += 1,
+                    Effect::TimedOut => counts.timeouts += 1,
+                    Effect::Done { answer } => {
+                        is_done = true;
+                        output = answer.unwrap_or(output);
+                    }
+                }
+                is_out_of_time =
+                    counts.timeouts > timeout_budget || context.budget.time_left().is_zero();
+                if is_out_of_time {
+                    break;
+                }
+            }
+            match (is_out_of_time, is_done) {
+                (true, _) => break StopReason::Timeout,
+                (false, true) => break StopReason::Finished,
+                (false, false) => {}
+            }
+        };
+
+        let info = [
+            ("steps", u64::from(context.budget.turns())),
+            ("num_tool_calls", counts.calls.into()),
+            ("timeouts", counts.timeouts.into()),
+            ("errors", counts.errors.into()),
+            ("total_tokens", conversation.context_tokens),
+        ];
+        let info = info.into_iter().map(|(key, count)| (key.into(), count.into())).collect();
+        Ok(AgentResult { stop_reason, output, info })
+    }
+
+    fn uses_model(&self) -> bool {
+        true
+    }
+
+    fn needs_sandbox(&self) -> bool {
+        self.tools.as_ref().is_some_and(ToolList::needs_sandbox)
+    }
+}

@@ -1,0 +1,34 @@
+//! The two agents with no model, which bound what a task can score.
+
+use super::contract::{Agent, AgentContext};
+use crate::base::outcome::{AgentResult, Failure, StopReason};
+use async_trait::async_trait;
+use serde::Deserialize;
+
+/// Applies the task's reference solution.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Oracle {}
+
+#[async_trait]
+impl Agent for Oracle {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        context.solution.apply(context.sandbox, context.budget).await
+    }
+
+    fn needs_solution(&self) -> bool {
+        true
+    }
+}
+
+/// Does nothing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Noop {}
+
+#[async_trait]
+impl Agent for Noop {
+    async fn run(&self, _: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        Ok(AgentResult::new(StopReason::Finished))
+    }
+}

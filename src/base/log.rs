@@ -1,0 +1,21 @@
+//! An episode's log: a timed account, for people, of what happened in it.
+
+use super::text;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::Path;
+
+pub struct EpisodeLog(File);
+
+impl EpisodeLog {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        File::options().create(true).append(true).open(path).map(Self)
+    }
+
+    /// Further lines are indented, so that no text can pass for an entry.
+    pub fn note(&self, entry: impl Display) -> io::Result<()> {
+        let entry = text::printable(entry.to_string().trim_end()).replace('\n', "\n    ");
+        (&self.0).write_all(format!("{:.3} {entry}\n", jiff::Timestamp::now()).as_bytes())
+    }
+}

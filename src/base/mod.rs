@@ -1,0 +1,21 @@
+//! What every stage shares. Nothing here knows of any stage.
+
+pub mod log;
+pub mod merge;
+pub mod outcome;
+pub mod registry;
+pub mod text;
+pub mod typed;
+pub mod yaml;
+
+/// Call it before making a TLS client. With two providers in a build, rustls would not choose.
+pub fn use_ring_for_tls() {
+    // Deprecated for its lack of post-quantum key exchange; it is the one that all clients share.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+/// A short SHA-256 digest, in hex.
+pub fn digest(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(bytes)[..12])
+}

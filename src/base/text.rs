@@ -1,0 +1,50 @@
+//! Keeps text from users, models and sandboxes inert wherever it is shown.
+
+/// Escapes the control characters that a terminal would act on. Line breaks and tabs stay.
+pub fn printable(text: &str) -> String {
+    escape(text, |character| !matches!(character, '\n' | '\t'))
+}
+
+/// The same on one line.
+pub fn one_line(text: &str) -> String {
+    escape(text, |_| true)
+}
+
+fn escape(text: &str, applies: impl Fn(char) -> bool) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && applies(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// The first `limit` characters, and the rest.
+pub fn split_chars(text: &str, limit: usize) -> (&str, &str) {
+    text.split_at(text.char_indices().nth(limit).map_or(text.len(), |(at, _)| at))
+}
+
+/// The start of a text, to quote in a message.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    match split_chars(text.trim(), limit) {
+        (all, "") => all.into(),
+        (start, _) => format!("{start}…"),
+    }
+}
+
+/// The end of a text, to quote in a message.
+pub fn ending(text: &str, limit: usize) -> String {
+    let text = text.trim();
+    match text.char_indices().nth_back(limit) {
+        Some((at, _)) => format!("…{}", &text[at..]),
+        None => text.into(),
+    }
+}
+
+/// `1 task`, `2 tasks`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,97 @@
+//! Reads YAML, and finds the line of a key for an error.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Options, Spanned};
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+const MAX_BYTES: u64 = 16 << 20;
+
+fn options() -> Options {
+    let mut options = serde_saphyr::options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false };
+    // Task lists reuse one anchor many times. The budget of events still stops alias bombs.
+    options.budget.iter_mut().for_each(|budget| budget.enforce_alias_anchor_ratio = false);
+    options
+}
+
+pub fn parse(text: &str) -> Result<Value> {
+    serde_saphyr::from_str_with_options(text, options())
+        .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+}
+
+/// The file's text and its value.
+pub fn read(path: &Path) -> Result<(String, Value)> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+        .with_context(|| format!("can't read {} as UTF-8 text", path.display()))?;
+    ensure!(text.len() as u64 <= MAX_BYTES, "{} is over {} MB", path.display(), MAX_BYTES >> 20);
+    let value = parse(&text).with_context(|| path.display().to_string())?;
+    Ok((text, value))
+}
+
+/// The line of a dotted key, or of its nearest parent that the text has.
+pub fn line_of(text: &str, key: &str) -> Option<u64> {
+    let mut outline: &Outline = &serde_saphyr::from_str_with_options(text, options()).ok()?;
+    let mut line = None;
+    for part in key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
+        let Some((_, at, inner)) = outline.0.iter().find(|(name, ..)| name == part) else { break };
+        (line, outline) = (Some(*at), inner);
+    }
+    line
+}
+
+/// Each key or index of a node, its line, and what it holds.
+#[derive(Default)]
+struct Outline(Vec<(String, u64, Outline)>);
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Outline::default())
+    }
+}
+
+macro_rules! scalars_have_no_keys {
+    ($($method:ident($($type:ty)?)),*) => {$(
+        fn $method<E>(self $(, _: $type)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Outline {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("any value")
+    }
+
+    scalars_have_no_keys!(
+        visit_unit(),
+        visit_none(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<Spanned<Self>>()? {
+            self.0.push((self.0.len().to_string(), item.referenced.line(), item.value));
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, inner)) = entries.next_entry::<Spanned<String>, Self>()? {
+            self.0.push((key.value, key.referenced.line(), inner));
+        }
+        Ok(self)
+    }
+}

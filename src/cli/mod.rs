@@ -1,0 +1,93 @@
+//! The command line.
+
+mod clean;
+mod progress;
+mod run;
+mod signals;
+mod terminal;
+
+use crate::base::outcome::Failure;
+use crate::config::{DataOptions, Flags, Registries};
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+/// Runs agents on tasks in sandboxes, and grades what they leave.
+#[derive(Parser)]
+#[command(
+    name = "unirun",
+    version,
+    after_help = "Example:\n  unirun run --config configs/demo.yaml"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Say more about what is going on
+    #[arg(short, long, global = true, help_heading = "Options")]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(Box<run::RunArgs>),
+    Clean(clean::CleanArgs),
+}
+
+/// The flags of every command that reads a config.
+#[derive(Args)]
+struct ConfigArgs {
+    /// The YAML file with the tasks' defaults
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// Change a setting, such as sandbox.memory_mb=1024; the value is YAML, and null deletes
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    #[command(flatten)]
+    data: DataOptions,
+}
+
+impl From<ConfigArgs> for Flags {
+    fn from(args: ConfigArgs) -> Self {
+        Self { config: args.config, sets: args.set, data: args.data, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Success = 0,
+    CheckFailed = 1,
+    BadUsage = 2,
+    Errors = 3,
+    Interrupted = 130,
+}
+
+impl Exit {
+    fn after(error: &anyhow::Error) -> Self {
+        match error.downcast_ref() {
+            Some(Failure::Storage(_)) => Self::Errors,
+            _ => Self::BadUsage,
+        }
+    }
+}
+
+/// The whole program, with whatever the registries hold.
+pub fn main(registries: Registries) -> ExitCode {
+    let cli = Cli::parse();
+    terminal::start_logging(cli.verbose);
+    let exit = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let exit = runtime.block_on(async {
+            match cli.command {
+                Command::Run(args) => run::run(*args, registries).await,
+                Command::Clean(args) => clean::clean(args, registries).await,
+            }
+        });
+        // A thread may still be reading a dataset that is no longer wanted.
+        runtime.shutdown_background();
+        exit
+    });
+    let exit = exit.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        Exit::after(&error)
+    });
+    ExitCode::from(exit as u8)
+}

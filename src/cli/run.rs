@@ -1,0 +1,66 @@
+//! `unirun run`.
+
+use super::clean::Janitor;
+use super::progress::Progress;
+use super::{ConfigArgs, Exit, signals, terminal};
+use crate::config::{Config, Flags, PoolOptions, Registries, RunOptions};
+use crate::runner::{self, Finished, Plan};
+use anyhow::Result;
+use clap::Args;
+use std::sync::Arc;
+
+/// Run episodes, or resume a run
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  unirun run --config configs/model.yaml --base-url http://localhost:8000/v1 --model NAME --samples 4"
+)]
+pub struct RunArgs {
+    #[command(flatten)]
+    config: ConfigArgs,
+    #[command(flatten)]
+    run: RunOptions,
+    #[command(flatten)]
+    pool: PoolOptions,
+}
+
+pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
+    let cancel = signals::cancel_on_signal()?;
+    let flags = Flags { run: args.run, pool: args.pool, ..args.config.into() };
+    let config = Arc::new(Config::load(&flags, registries)?);
+    let planner = config.clone();
+    let Some(plan) =
+        cancel.run_until_cancelled(tokio::task::spawn_blocking(move || Plan::make(&planner))).await
+    else {
+        return Ok(Exit::Interrupted);
+    };
+    let (mut janitor, mut progress) = (Janitor::default(), Progress::new());
+    let Finished { folder, summary, failure } =
+        runner::run(config.clone(), plan??, &mut [&mut janitor, &mut progress], &cancel).await?;
+
+    let mut facts: Vec<_> =
+        summary.facts().into_iter().map(|(name, value)| [name.into(), value]).collect();
+    facts.push(["Results".into(), folder.display().to_string()]);
+    terminal::print(&terminal::table(&facts));
+
+    if cancel.is_cancelled() {
+        tracing::info!("interrupted; the same command resumes the run");
+        return Ok(Exit::Interrupted);
+    }
+    if let Some(failure) = failure {
+        return Err(anyhow::Error::new(failure).context("the run stopped"));
+    }
+    if summary.errors > config.run.max_errors.map_or(0, |count| count.get()) {
+        tracing::info!(
+            "add `--out {}` to the same command to try the errors again",
+            folder.display()
+        );
+        return Ok(Exit::Errors);
+    }
+    if let Some(least) =
+        config.run.min_reward.filter(|least| summary.mean_reward.is_none_or(|mean| mean < *least))
+    {
+        tracing::error!("the mean reward is below {least} (--min-reward)");
+        return Ok(Exit::CheckFailed);
+    }
+    Ok(Exit::Success)
+}

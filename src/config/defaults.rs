@@ -1,0 +1,129 @@
+//! One family's entry in the config file, with `--set` laid over it.
+
+use super::options::{DataOptions, RunOptions};
+use super::resolve::AgentSetup;
+use super::{Registries, spellings};
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::model::{Endpoint, ModelConfig};
+use crate::sandbox::SandboxConfig;
+use crate::task::TaskSettings;
+use anyhow::{Context, Result};
+use secrecy::SecretString;
+use serde_json::Value;
+use std::env;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// What every family has, beside the keys of `TaskSettings`.
+const COMMON_KEYS: [&str; 6] = ["name", "id", "sandbox", "agent", "prompt_template", "log_dir"];
+
+pub struct Defaults {
+    pub name: String,
+    /// The entry's own key in the file.
+    pub place: String,
+    /// With no endpoint in it.
+    pub values: Mapping,
+    pub log_dir: Option<PathBuf>,
+    base_url: Option<String>,
+    api_key: Option<SecretString>,
+    model_name: Option<String>,
+}
+
+/// What is read once for all the rows that leave it alone.
+pub struct Typed {
+    /// The top-level keys that a task of this family may have.
+    pub keys: Vec<&'static str>,
+    pub sandbox: Arc<SandboxConfig>,
+    pub agent: Arc<AgentSetup>,
+}
+
+impl Defaults {
+    pub fn new(name: String, place: String, mut values: Mapping) -> Result<Self, Invalid> {
+        let log_dir: Option<String> = typed::take(&mut values, "log_dir")?;
+        let mut none = Mapping::new();
+        let model =
+            values.get_mut("agent").and_then(|agent| agent.get_mut("model")?.as_object_mut());
+        let model = model.unwrap_or(&mut none);
+        let [base_url, api_key, model_name] = ModelConfig::ENDPOINT_KEYS.map(|key| {
+            typed::take::<String>(model, key).map_err(|invalid| invalid.under("agent.model"))
+        });
+        Ok(Self {
+            name,
+            place,
+            log_dir: log_dir.filter(|path| !path.is_empty()).map(PathBuf::from),
+            base_url: base_url?,
+            api_key: api_key?.map(SecretString::from),
+            model_name: model_name?,
+            values,
+        })
+    }
+
+    pub fn typed(&self, registries: &Registries, data: &DataOptions) -> Result<Typed, Invalid> {
+        let family =
+            registries.families.get(&self.name).map_err(|invalid| invalid.under("name"))?;
+        let settings_keys = typed::keys_of::<TaskSettings>();
+        let keys = COMMON_KEYS.iter().chain(settings_keys).chain(family.keys).copied();
+        let keys: Vec<_> = keys.chain(spellings::top_level()).collect();
+        if let Some(key) = self.values.keys().find(|key| !keys.contains(&key.as_str())) {
+            return Err(match super::file::run_keys().any(|known| known == key) {
+                true => Invalid::new(key, format!("it belongs under `run:`, as `run.{key}`")),
+                false => Invalid::unknown_key(key, keys.into_iter().chain(["run", "tasks"])),
+            });
+        }
+        let mut settings = self.values.clone();
+        settings.retain(|key, _| settings_keys.contains(&key.as_str()));
+        typed::parse::<TaskSettings>(settings)?;
+        Ok(Typed {
+            keys,
+            sandbox: Arc::new(super::resolve::read_sandbox(
+                self.values.get("sandbox").cloned(),
+                registries,
+            )?),
+            agent: Arc::new(AgentSetup::read(self.values.get("agent").cloned(), data, registries)?),
+        })
+    }
+
+    pub fn model_name<'a>(&'a self, run: &'a RunOptions) -> Option<&'a String> {
+        run.model.as_ref().or(self.model_name.as_ref())
+    }
+
+    /// The last layer: flags and `run:`, then the file's `agent.model`.
+    pub fn endpoint(&self, run: &RunOptions) -> Result<Endpoint> {
+        let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
+        let base_url =
+            run.base_url.clone().or(self.base_url.clone()).or_else(|| variable("OPENAI_BASE_URL"));
+        let base_url = base_url.context(
+            "the agent needs a model: give --base-url and --model, or try --agent oracle",
+        )?;
+        let model = self.model_name(run).context("the agent needs a model's name: give --model")?;
+        let key = match &run.api_key_env {
+            // The name is not quoted, in case the key itself was given.
+            Some(name) => {
+                Some(variable(name).context("the variable that --api-key-env names is not set")?)
+            }
+            None => variable("OPENAI_API_KEY"),
+        };
+        let key = key.map(SecretString::from).or(self.api_key.clone());
+        Endpoint::new(&base_url, model, key.unwrap_or_else(|| "EMPTY".into()))
+    }
+
+    /// The values, with those that may be secrets replaced by their digests.
+    pub fn public_values(&self) -> Value {
+        fn conceal(value: &mut Value) {
+            let Value::Object(mapping) = value else {
+                return value.as_array_mut().into_iter().flatten().for_each(conceal);
+            };
+            for (key, inner) in mapping {
+                match inner.as_object_mut().filter(|_| matches!(key.as_str(), "env" | "env_vars")) {
+                    Some(variables) => variables.values_mut().for_each(|text| {
+                        *text = format!("sha256:{}", crate::base::digest(text.to_string())).into();
+                    }),
+                    None => conceal(inner),
+                }
+            }
+        }
+        let mut values = self.values.clone().into();
+        conceal(&mut values);
+        values
+    }
+}

@@ -1,0 +1,233 @@
+//! The config file, with the command line laid over it.
+
+use super::defaults::{Defaults, Typed};
+use super::options::{DataOptions, PoolOptions, RunOptions};
+use super::{Registries, spellings};
+use crate::base::merge::{leaves, merge};
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::base::yaml;
+use crate::model::Endpoint;
+use crate::task::DEFAULT_FAMILY;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+/// The keys under `run:` whose paths are relative to the file.
+const PATH_KEYS: [&str; 3] = ["dataset", "out", "attempt_dir"];
+
+/// What the command line says.
+#[derive(Default)]
+pub struct Flags {
+    pub config: PathBuf,
+    /// Each is `KEY=VALUE`.
+    pub sets: Vec<String>,
+    pub data: DataOptions,
+    pub pool: PoolOptions,
+    pub run: RunOptions,
+}
+
+pub struct Config {
+    pub data: DataOptions,
+    pub pool: PoolOptions,
+    pub run: RunOptions,
+    pub registries: Registries,
+    pub(super) origin: Origin,
+    /// An entry's fault matters only once a row uses it.
+    pub(super) families: Vec<(Defaults, Result<Typed, Invalid>)>,
+}
+
+/// Tells where a setting was written.
+pub(super) struct Origin {
+    path: PathBuf,
+    text: String,
+    /// The layers of `--set`, in order.
+    pub sets: Vec<Mapping>,
+}
+
+impl Origin {
+    /// `place` is the key of the mapping in which the fault lies.
+    pub fn blame(&self, place: &str, invalid: &Invalid) -> anyhow::Error {
+        let is_set = |(key, _): &(String, _)| {
+            !invalid.key.is_empty() && format!("{key}.").starts_with(&format!("{}.", invalid.key))
+        };
+        if self.sets.iter().flat_map(leaves).any(|leaf| is_set(&leaf)) {
+            return anyhow!("--set {invalid}");
+        }
+        let line = yaml::line_of(&self.text, &format!("{place}.{}", invalid.key));
+        anyhow!(
+            "{}{}: {invalid}",
+            self.path.display(),
+            line.map(|line| format!(":{line}")).unwrap_or_default()
+        )
+    }
+}
+
+pub(super) fn run_keys() -> impl Iterator<Item = &'static str> {
+    let groups = [
+        typed::keys_of::<DataOptions>(),
+        typed::keys_of::<PoolOptions>(),
+        typed::keys_of::<RunOptions>(),
+    ];
+    groups.into_iter().flatten().copied()
+}
+
+fn read_set(assignment: &str) -> Result<Mapping> {
+    let (key, text) = assignment.split_once('=').context("write it as KEY=VALUE")?;
+    let parts: Vec<_> = key.trim().split('.').collect();
+    ensure!(!parts.contains(&"") && parts.len() <= 32, "the key has an empty part, or too many");
+    let value = if text.is_empty() { "".into() } else { yaml::parse(text)? };
+    let mut layer =
+        typed::parse(parts.iter().rev().fold(value, |inner, part| json!({*part: inner})))?;
+    spellings::normalise(&mut layer)?;
+    Ok(layer)
+}
+
+/// Takes one group of options out of the `run:` block, and lays its flags over them.
+fn take_options<T: Serialize + DeserializeOwned>(
+    block: &mut Mapping,
+    flags: &T,
+) -> Result<T, Invalid> {
+    let mut group: Mapping =
+        typed::keys_of::<T>().iter().filter_map(|key| block.shift_remove_entry(*key)).collect();
+    let mut given: Mapping = typed::parse(
+        serde_json::to_value(flags).map_err(|error| Invalid::new("", error.to_string()))?,
+    )?;
+    given.retain(|_, value| ![Value::Null, json!(false), json!([])].contains(value));
+    merge(&mut group, given);
+    typed::parse(group)
+}
+
+/// The file's `run:` block, and each entry with its key.
+fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
+    let numbered = |list: Vec<Mapping>, key: &str| {
+        list.into_iter()
+            .enumerate()
+            .map(|(index, entry)| (format!("{key}[{index}]"), entry))
+            .collect()
+    };
+    let mut top = match file {
+        Value::Array(_) => return Ok((Mapping::new(), numbered(typed::parse(file)?, ""))),
+        Value::Null => Mapping::new(),
+        _ => typed::parse(file)?,
+    };
+    let run = typed::take(&mut top, "run")?.unwrap_or_default();
+    match (typed::take(&mut top, "tasks")?, top.keys().next()) {
+        (Some(_), Some(key)) => {
+            Err(Invalid::new(key, "only `run` may stand beside `tasks`; move it into each entry"))
+        }
+        (Some(list), None) => Ok((run, numbered(list, "tasks"))),
+        (None, _) => {
+            top.entry("name").or_insert(DEFAULT_FAMILY.into());
+            Ok((run, vec![(String::new(), top)]))
+        }
+    }
+}
+
+fn read_entry(place: &str, mut entry: Mapping, sets: &[Mapping]) -> Result<Defaults, Invalid> {
+    spellings::normalise(&mut entry)?;
+    let mut values = Mapping::new();
+    [entry]
+        .into_iter()
+        .chain(sets.iter().cloned())
+        .for_each(|layer| spellings::lay(&mut values, layer));
+    values.shift_remove("run");
+    let name = typed::take(&mut values, "name")?;
+    Defaults::new(
+        name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
+        place.into(),
+        values,
+    )
+}
+
+impl Config {
+    pub fn load(flags: &Flags, registries: Registries) -> Result<Self> {
+        let (text, file) = yaml::read(&flags.config)?;
+        let read = |set: &String| {
+            read_set(set).with_context(|| format!("--set {}", set.split('=').next().unwrap_or(set)))
+        };
+        let sets = flags.sets.iter().map(read).collect::<Result<_>>()?;
+        let origin = Origin { path: flags.config.clone(), text, sets };
+        let (written, entries) = split(file).map_err(|invalid| origin.blame("", &invalid))?;
+        let (data, pool, run) = read_options(written, flags, &origin.sets)
+            .map_err(|invalid| origin.blame("", &invalid.under("run")))?;
+        if let Some(name) = &data.agent {
+            registries.agents.get(name).context("--agent")?;
+        }
+
+        let mut families: Vec<(Defaults, _)> = Vec::new();
+        for (place, entry) in entries {
+            let defaults = read_entry(&place, entry, &origin.sets)
+                .map_err(|invalid| origin.blame(&place, &invalid))?;
+            if families.iter().any(|(other, _)| other.name == defaults.name) {
+                return Err(origin.blame(
+                    &place,
+                    &Invalid::new("name", format!("`{}` has two entries", defaults.name)),
+                ));
+            }
+            let typed = defaults.typed(&registries, &data);
+            families.push((defaults, typed));
+        }
+        match families.as_slice() {
+            [] => bail!("{}: the list of tasks is empty", flags.config.display()),
+            [(only, Err(invalid))] => return Err(origin.blame(&only.place, invalid)),
+            _ => {}
+        }
+        Ok(Self { data, pool, run, registries, origin, families })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.origin.path
+    }
+
+    /// Where run directories go.
+    pub fn log_dir(&self) -> &Path {
+        self.families
+            .iter()
+            .find_map(|(defaults, _)| defaults.log_dir.as_deref())
+            .unwrap_or(Path::new("runs"))
+    }
+
+    pub fn endpoint(&self, family: &str) -> Result<Endpoint> {
+        let entry = self.families.iter().find(|(defaults, _)| defaults.name == family);
+        entry.context("the family has no entry")?.0.endpoint(&self.run)
+    }
+
+    /// All that can change a reward, and no secret. A run is resumed only if this is the same.
+    pub fn settings(&self) -> Value {
+        let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network});
+        for (defaults, _) in &self.families {
+            let entry = &mut settings["tasks"][&defaults.name];
+            *entry = defaults.public_values();
+            entry["model"] = json!(defaults.model_name(&self.run));
+        }
+        crate::base::merge::drop_nulls(&mut settings);
+        settings.sort_all_objects();
+        settings
+    }
+}
+
+fn read_options(
+    mut written: Mapping,
+    flags: &Flags,
+    sets: &[Mapping],
+) -> Result<(DataOptions, PoolOptions, RunOptions), Invalid> {
+    let folder = flags.config.parent().unwrap_or(Path::new(""));
+    for key in PATH_KEYS {
+        if let Some(Value::String(path)) = written.get_mut(key).filter(|path| *path != "-") {
+            *path = folder.join(&*path).display().to_string();
+        }
+    }
+    let mut block = Mapping::new();
+    merge(&mut block, written);
+    for layer in sets.iter().filter_map(|set| set.get("run")) {
+        merge(&mut block, typed::parse(layer.clone())?);
+    }
+    let options = (
+        take_options(&mut block, &flags.data)?,
+        take_options(&mut block, &flags.pool)?,
+        take_options(&mut block, &flags.run)?,
+    );
+    block.keys().next().map_or(Ok(options), |key| Err(Invalid::unknown_key(key, run_keys())))
+}

@@ -1,0 +1,50 @@
+//! From a config file, flags and a dataset row to one typed task.
+
+mod defaults;
+mod file;
+mod options;
+mod policy;
+mod resolve;
+mod row;
+mod spellings;
+mod template;
+
+pub use file::{Config, Flags};
+pub use options::{DataOptions, PoolOptions, RunOptions};
+pub use resolve::{AgentSetup, Resolved, RowError, TaskConfig};
+
+use crate::agent::AgentEntry;
+use crate::base::registry::Registry;
+use crate::sandbox::ProviderEntry;
+use crate::task::FamilyEntry;
+
+/// All that a config can name. A program that adds its own gets the whole command line.
+pub struct Registries {
+    pub families: Registry<FamilyEntry>,
+    pub agents: Registry<AgentEntry>,
+    pub providers: Registry<ProviderEntry>,
+}
+
+impl Default for Registries {
+    fn default() -> Self {
+        Self {
+            families: crate::task::built_in(),
+            agents: crate::agent::built_in(),
+            providers: crate::sandbox::built_in(),
+        }
+    }
+}
+
+impl Registries {
+    pub fn with_family<F: crate::task::Family>(self, name: &'static str) -> Self {
+        Self { families: self.families.with(name, FamilyEntry::of::<F>()), ..self }
+    }
+
+    pub fn with_agent(self, name: &'static str, entry: AgentEntry) -> Self {
+        Self { agents: self.agents.with(name, entry), ..self }
+    }
+
+    pub fn with_provider(self, name: &'static str, entry: ProviderEntry) -> Self {
+        Self { providers: self.providers.with(name, entry), ..self }
+    }
+}

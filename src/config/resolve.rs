@@ -1,0 +1,286 @@
+//! Lays a row over its family's defaults, and reads the result into a task.
+
+use super::defaults::{Defaults, Typed};
+use super::file::Config;
+use super::options::DataOptions;
+use super::{Registries, policy, row, spellings, template};
+use crate::agent::Agent;
+use crate::base::merge::{drop_nulls, leaves};
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::model::ModelConfig;
+use crate::sandbox::{SandboxConfig, Spec};
+use crate::task::{GradingMode, Task, TaskSettings, Workspace};
+use serde_json::Value;
+use std::sync::Arc;
+
+const MAX_ID_BYTES: usize = 1024;
+
+pub struct AgentSetup {
+    pub name: String,
+    pub agent: Arc<dyn Agent>,
+    pub model: ModelConfig,
+}
+
+/// Everything that one episode of a task needs, the endpoint aside.
+pub struct TaskConfig {
+    pub id: String,
+    pub family: String,
+    pub settings: TaskSettings,
+    pub agent: Arc<AgentSetup>,
+    pub task: Box<dyn Task>,
+}
+
+pub struct Resolved {
+    pub task: TaskConfig,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum RowError {
+    #[error(transparent)]
+    Row(#[from] Invalid),
+    /// The row is the first to meet a fault in the config file.
+    #[error(transparent)]
+    Config(anyhow::Error),
+}
+
+impl AgentSetup {
+    /// `--agent` is laid over the block here, as the last layer.
+    pub(super) fn read(
+        block: Option<Value>,
+        data: &DataOptions,
+        registries: &Registries,
+    ) -> Result<Self, Invalid> {
+        let read = || {
+            let mut block: Mapping = block.map_or_else(|| Ok(Mapping::new()), typed::parse)?;
+            let model = typed::take(&mut block, "model")?.unwrap_or_default();
+            let mut name = typed::take(&mut block, "name")?
+                .unwrap_or_else(|| spellings::DEFAULT_AGENT.to_string());
+            if let Some(forced) = data.agent.as_ref().filter(|forced| **forced != name) {
+                (name, block) = (forced.clone(), Mapping::new());
+            }
+            let entry = registries.agents.get(&name).map_err(|invalid| invalid.under("name"))?;
+            if let Some(key) = block.keys().find(|key| !entry.keys.contains(&key.as_str())) {
+                let known = entry
+                    .keys
+                    .iter()
+                    .copied()
+                    .chain(["name", "model"])
+                    .chain(spellings::in_agent());
+                return Err(Invalid::unknown_key(key, known));
+            }
+            Ok(Self { agent: (entry.parse)(block)?, name, model })
+        };
+        read().map_err(|invalid| invalid.under("agent"))
+    }
+}
+
+pub(super) fn read_sandbox(
+    block: Option<Value>,
+    registries: &Registries,
+) -> Result<SandboxConfig, Invalid> {
+    let read = || {
+        let sandbox: SandboxConfig =
+            block.map_or_else(|| Ok(SandboxConfig::default()), typed::parse)?;
+        sandbox.check()?;
+        sandbox.check_providers(&registries.providers)?;
+        Ok(sandbox)
+    };
+    read().map_err(|invalid: Invalid| invalid.under("sandbox"))
+}
+
+impl TaskConfig {
+    /// The sandboxes for the agent and for grading; `None` if the episode needs none.
+    pub fn specs(&self) -> Option<[Spec; 2]> {
+        let needed_anyway = || self.agent.agent.needs_sandbox().then(Workspace::default);
+        let Workspace { path, read_only } = self.task.workspace().or_else(needed_anyway)?;
+        let sandbox = &self.settings.sandbox;
+        let network = sandbox.network.unwrap_or(false);
+        let grading_network =
+            self.settings.grading_network.filter(|_| self.settings.grading() == GradingMode::Clean);
+        Some(
+            [network, grading_network.unwrap_or(network)]
+                .map(|network| sandbox.spec(&path, read_only, network)),
+        )
+    }
+}
+
+fn read_id(value: &Value) -> Result<String, Invalid> {
+    let id = match value {
+        Value::String(id) => Some(id.clone()),
+        _ if value.is_i64() || value.is_u64() => Some(value.to_string()),
+        _ => value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number.to_string()),
+    };
+    id.filter(|id| !id.trim().is_empty() && id.len() <= MAX_ID_BYTES).ok_or_else(|| {
+        Invalid::new("id", format!("expected a whole number, or text of 1 to {MAX_ID_BYTES} bytes"))
+    })
+}
+
+impl Config {
+    /// `fallback_id` is the task's folder or row number.
+    pub fn resolve(&self, row: Value, fallback_id: &str) -> Result<Resolved, RowError> {
+        let mut warnings = Vec::new();
+        let (defaults, typed, layer) = self.row_layer(row, &mut warnings)?;
+        let set_by_row: Vec<bool> =
+            defaults.values.keys().map(|key| layer.contains_key(key)).collect();
+        match self.build(defaults, typed, layer, fallback_id, &mut warnings) {
+            Ok(task) => Ok(Resolved { task, warnings }),
+            Err(invalid) => {
+                let block = invalid
+                    .key
+                    .split(['.', '['])
+                    .next()
+                    .filter(|block| *block != "prompt_template");
+                let mut blocks = defaults.values.keys().zip(set_by_row);
+                match blocks.any(|(key, by_row)| Some(key.as_str()) == block && !by_row) {
+                    true => Err(RowError::Config(self.origin.blame(&defaults.place, &invalid))),
+                    false => Err(invalid.into()),
+                }
+            }
+        }
+    }
+
+    /// The row's family, and its layer in one shape and spelling.
+    pub(super) fn row_layer(
+        &self,
+        mut row: Value,
+        warnings: &mut Vec<String>,
+    ) -> Result<(&Defaults, &Typed, Mapping), RowError> {
+        drop_nulls(&mut row);
+        let Value::Object(mut row) = row else {
+            return Err(
+                Invalid::new("", "a row must be an object, such as {\"prompt\": ...}").into()
+            );
+        };
+        let nested = row::take_nested(&mut row)?;
+        let is_flat = nested.is_none();
+        let mut layer = nested.unwrap_or(row);
+        let (defaults, typed, name_is_data) = self.route(&layer, is_flat)?;
+        let name = layer.shift_remove_entry("name");
+        if is_flat {
+            row::gather_metadata(&mut layer, &typed.keys)?;
+        } else if let Some(key) =
+            layer.keys().find(|key| !typed.keys.contains(&key.as_str()) && *key != "run")
+        {
+            return Err(Invalid::unknown_key(key, typed.keys.iter().copied()).into());
+        }
+        if name_is_data
+            && let Value::Object(metadata) =
+                layer.entry("metadata").or_insert(Mapping::new().into())
+        {
+            metadata.extend(name);
+        }
+        spellings::normalise(&mut layer)?;
+        let family = self.registries.families.get(&defaults.name)?;
+        policy::enforce(&mut layer, &defaults.values, family, &self.registries, warnings)?;
+        if defaults.values.contains_key("prompt_template") {
+            layer.shift_remove("prompt_template");
+        }
+        for (key, _) in self.origin.sets.iter().flat_map(leaves) {
+            let mut parts = key.split('.');
+            if parts
+                .next()
+                .and_then(|first| parts.try_fold(layer.get(first)?, |block, part| block.get(part)))
+                .is_some()
+            {
+                warnings.push(format!("the row's own `{key}` wins over --set"));
+            }
+        }
+        Ok((defaults, typed, layer))
+    }
+
+    /// Also tells whether the row's `name` is only a column of its data.
+    fn route(&self, layer: &Mapping, is_flat: bool) -> Result<(&Defaults, &Typed, bool), RowError> {
+        let entries = || self.families.iter().map(|(defaults, _)| defaults.name.as_str());
+        let name = layer
+            .get("name")
+            .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from));
+        let means_a_family = |name: &String| {
+            let is_near = |family: &str| typed::distance(name, family) <= 1;
+            !is_flat || self.registries.families.names().any(is_near) || entries().any(is_near)
+        };
+        let wanted = name.clone().filter(means_a_family);
+        let found = match (&wanted, self.families.as_slice()) {
+            (None, [only]) => Some(only),
+            (_, all) => all.iter().find(|(entry, _)| {
+                entry.name == wanted.as_deref().unwrap_or(crate::task::DEFAULT_FAMILY)
+            }),
+        };
+        let Some((defaults, typed)) = found else {
+            let available = entries().collect::<Vec<_>>().join(", ");
+            let problem = name.map_or("the row names no family".into(), |name| {
+                format!("the config has no entry for `{name}`")
+            });
+            return Err(Invalid::new("name", format!("{problem} (available: {available})")).into());
+        };
+        let typed = typed
+            .as_ref()
+            .map_err(|invalid| RowError::Config(self.origin.blame(&defaults.place, invalid)))?;
+        Ok((defaults, typed, name.is_some() && wanted.is_none()))
+    }
+
+    fn build(
+        &self,
+        defaults: &Defaults,
+        typed: &Typed,
+        layer: Mapping,
+        fallback_id: &str,
+        warnings: &mut Vec<String>,
+    ) -> Result<TaskConfig, Invalid> {
+        let names_image =
+            layer.get("sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
+        let is_read_already =
+            |key: &str| matches!(key, "sandbox" | "agent") && !layer.contains_key(key);
+        let needed = defaults.values.iter().filter(|(key, _)| !is_read_already(key));
+        let mut values: Mapping = needed.map(|(key, value)| (key.clone(), value.clone())).collect();
+        if values.is_empty() {
+            values = layer;
+        } else {
+            spellings::lay(&mut values, layer);
+        }
+
+        let sandbox = match values.swap_remove("sandbox") {
+            None => typed.sandbox.clone(),
+            block => Arc::new(SandboxConfig {
+                image_is_required: names_image,
+                ..read_sandbox(block, &self.registries)?
+            }),
+        };
+        let agent = match values.swap_remove("agent") {
+            None => typed.agent.clone(),
+            block => Arc::new(AgentSetup::read(block, &self.data, &self.registries)?),
+        };
+        let id = values.swap_remove("id");
+        let template: Option<Vec<_>> = typed::take(&mut values, "prompt_template")?;
+        let family = self.registries.families.get(&defaults.name)?;
+        let own: Mapping =
+            family.keys.iter().filter_map(|key| values.swap_remove_entry(*key)).collect();
+        let mut settings = TaskSettings { sandbox, ..typed::parse(values)? };
+        if let Some(template) = template {
+            settings.prompt = template::render(&template, &settings.metadata)?;
+        }
+        let id = id
+            .as_ref()
+            .or(settings.metadata.get("instance_id"))
+            .map_or_else(|| Ok(fallback_id.into()), read_id)?;
+        let task = (family.build)(own, &mut settings)?;
+
+        if settings.prompt.0.is_empty() {
+            return Err(Invalid::new("prompt", "it is missing or blank"));
+        }
+        if agent.agent.needs_solution() && !task.has_solution() {
+            return Err(Invalid::new(
+                "solution",
+                format!("it is missing, and the `{}` agent needs one", agent.name),
+            ));
+        }
+        if self.data.no_network
+            && (settings.sandbox.network == Some(true) || settings.grading_network == Some(true))
+        {
+            warnings.push("the task asks for a network, and gets none under --no-network".into());
+            Arc::make_mut(&mut settings.sandbox).network = Some(false);
+            settings.grading_network = Some(false);
+        }
+        Ok(TaskConfig { id, family: defaults.name.clone(), settings, agent, task })
+    }
+}

@@ -1,0 +1,72 @@
+//! Finds a row's layer of task settings, in either shape of row.
+
+use crate::base::merge::merge;
+use crate::base::typed::{self, Invalid, Mapping};
+use serde_json::Value;
+
+const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
+
+/// The known key that a column is most likely a misspelling of. Short keys are too near to
+/// ordinary words for that, and match only in another case.
+fn near_miss<'a>(column: &str, known: &[&'a str]) -> Option<&'a str> {
+    let allowed = |key: &str| match key.len() {
+        0..5 => 0,
+        5..10 => 1,
+        _ => 2,
+    };
+    let is_near = |key: &&str| {
+        column.len().abs_diff(key.len()) <= allowed(key)
+            && typed::distance(column, key) <= allowed(key)
+    };
+    known.iter().copied().find(is_near).filter(|key| *key != column)
+}
+
+fn typo(column: &str, meant: &str) -> Invalid {
+    Invalid::new(
+        column,
+        format!("unknown key; did you mean `{meant}`? If it is data, put it under `metadata`"),
+    )
+}
+
+/// The task inside a Uni-Agent row; `None` for a flat row.
+pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
+    let mut found = row.shift_remove("tools_kwargs");
+    if let Some(Value::Object(extra)) = row.get_mut("extra_info") {
+        if let Some(key) = extra.keys().find(|key| near_miss(key, &["tools_kwargs"]).is_some()) {
+            return Err(typo(key, "tools_kwargs").under("extra_info"));
+        }
+        found = extra.shift_remove("tools_kwargs").or(found);
+    }
+    let Some(found) = found else { return Ok(None) };
+    let mut tools: Mapping =
+        typed::parse(found).map_err(|invalid| invalid.under("tools_kwargs"))?;
+    let Some(Value::Object(mut task)) = tools.shift_remove("task") else {
+        let problem =
+            "it has no `task` mapping (rows with `env` and `reward` there are an older format)";
+        return Err(Invalid::new("tools_kwargs", problem));
+    };
+    task.extend(row.shift_remove_entry("prompt"));
+    if !task.contains_key("id") {
+        task.extend(row.shift_remove_entry("id"));
+    }
+    Ok(Some(task))
+}
+
+/// Moves a flat row's extra columns into its `metadata`.
+pub fn gather_metadata(row: &mut Mapping, known: &[&str]) -> Result<(), Invalid> {
+    let mut extra = Mapping::new();
+    row.retain(|key, value| {
+        known.contains(&key.as_str()) || extra.insert(key.clone(), value.take()).is_some()
+    });
+    if extra.is_empty() {
+        return Ok(());
+    }
+    for column in extra.keys() {
+        if let Some(meant) = near_miss(column, known).or_else(|| near_miss(column, &NESTING_KEYS)) {
+            return Err(typo(column, meant));
+        }
+    }
+    merge(&mut extra, typed::take(row, "metadata")?.unwrap_or_default());
+    row.insert("metadata".into(), extra.into());
+    Ok(())
+}

@@ -1,0 +1,85 @@
+//! Gives each setting one spelling, layer by layer, so that layers merge whichever they used.
+
+use crate::base::merge::merge;
+use crate::base::typed::{Invalid, Mapping};
+use serde_json::{Value, json};
+
+/// Other spellings: whether the key is in the `agent` block, the key, and the key it stands for.
+const OTHER_SPELLINGS: [(bool, &str, &str); 4] = [
+    (true, "max_steps", "max_turns"),
+    (true, "max_turns", "max_turns"),
+    (true, "run_timeout", "timeout"),
+    (false, "eval_timeout", "verify_timeout"),
+];
+const ORACLE_FLAGS: [&str; 2] = ["run_gold_patch", "run_oracle_solution"];
+const SAMPLING_BLOCK: &str = "sampling_params_override";
+
+pub fn top_level() -> impl Iterator<Item = &'static str> {
+    OTHER_SPELLINGS
+        .iter()
+        .filter(|(in_agent, ..)| !in_agent)
+        .map(|(_, key, _)| *key)
+        .chain(ORACLE_FLAGS)
+}
+
+pub fn in_agent() -> impl Iterator<Item = &'static str> {
+    OTHER_SPELLINGS
+        .iter()
+        .filter(|(in_agent, ..)| *in_agent)
+        .map(|(_, key, _)| *key)
+        .chain([SAMPLING_BLOCK])
+}
+
+fn agent(layer: &mut Mapping) -> Option<&mut Mapping> {
+    layer.get_mut("agent")?.as_object_mut()
+}
+
+pub fn normalise(layer: &mut Mapping) -> Result<(), Invalid> {
+    if let Some(name @ Value::String(_)) = layer.get_mut("agent") {
+        *name = json!({"name": name.take()});
+    }
+    for (in_agent, other, key) in OTHER_SPELLINGS {
+        let block = if in_agent { agent(layer) } else { Some(&mut *layer) };
+        let Some(value) = block.and_then(|block| block.shift_remove(other)) else { continue };
+        if layer.get(key).is_some_and(|given| given.as_f64() != value.as_f64()) {
+            let other = if in_agent { format!("agent.{other}") } else { other.into() };
+            return Err(Invalid::new(
+                other,
+                format!("it is another name for `{key}`, which has another value; keep one"),
+            ));
+        }
+        layer.insert(key.into(), value);
+    }
+    if let Some(agent) = agent(layer)
+        && let Some(sampling) = agent.shift_remove(SAMPLING_BLOCK).filter(|block| !block.is_null())
+    {
+        merge(agent, Mapping::from_iter([("model".into(), sampling)]));
+    }
+    for flag in ORACLE_FLAGS {
+        match layer.shift_remove(flag) {
+            Some(Value::Bool(true)) => {
+                drop(layer.insert("agent".into(), json!({"name": "oracle"})))
+            }
+            None | Some(Value::Null | Value::Bool(false)) => {}
+            Some(_) => return Err(Invalid::new(flag, "expected true or false")),
+        }
+    }
+    Ok(())
+}
+
+pub const DEFAULT_AGENT: &str = "react";
+
+pub fn agent_name(layer: &Mapping) -> Option<&str> {
+    layer.get("agent")?.get("name")?.as_str()
+}
+
+/// Merges a layer of task settings. An agent of another name replaces the old one's keys, `model`
+/// aside.
+pub fn lay(base: &mut Mapping, layer: Mapping) {
+    if agent_name(&layer).is_some_and(|name| name != agent_name(base).unwrap_or(DEFAULT_AGENT))
+        && let Some(old) = agent(base)
+    {
+        old.retain(|key, _| key == "model");
+    }
+    merge(base, layer);
+}

@@ -1,0 +1,179 @@
+//! A folder of tasks: `<id>/{task.yaml,prompt.md,workspace/,grader/,solution/}`, and an optional
+//! `grader/` beside them that every task's own is laid over.
+
+use super::Rows;
+use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use crate::base::merge::merge;
+use crate::base::typed::{self, Mapping};
+use crate::base::yaml;
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+const SHARED_GRADER: &str = "grader";
+const TASK_PARTS: [&str; 5] = ["task.yaml", "prompt.md", "workspace", "grader", "solution"];
+const ENTRYPOINTS: [&str; 3] = ["grade.py", "grade.sh", "grade"];
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// The entries of a folder down to `depth`, in order, less what the dataset's `.gitignore` files
+/// name. Those of folders above the dataset have no say: a dataset is often itself ignored.
+fn entries(dataset: &Path, folder: &Path, depth: Option<usize>) -> Result<Vec<ignore::DirEntry>> {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false)
+        .git_ignore(true)
+        .require_git(false)
+        .max_depth(depth)
+        .sort_by_file_name(Ord::cmp);
+    let mut above = Vec::new();
+    for parent in folder.ancestors().skip(1).take_while(|parent| parent.starts_with(dataset)) {
+        above.push(ignore::gitignore::Gitignore::new(parent.join(".gitignore")).0);
+    }
+    walk.filter_entry(move |entry| {
+        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+        let mut verdicts = above.iter().map(|rules| rules.matched(entry.path(), is_folder));
+        !verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+    });
+    Ok(walk.build().skip(1).collect::<Result<_, _>>()?)
+}
+
+pub fn rows(dataset: &Path) -> Result<Rows> {
+    let is_task = |folder: &Path| TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file());
+    let (dataset, tasks) = match is_task(dataset) {
+        true => {
+            let task = dataset.canonicalize()?;
+            (task.parent().unwrap_or(&task).to_path_buf(), vec![task])
+        }
+        false => {
+            let found =
+                entries(dataset, dataset, Some(1))?.into_iter().map(ignore::DirEntry::into_path);
+            let is_listed = |path: &PathBuf| {
+                path.is_dir() && name_of(path) != SHARED_GRADER && !name_of(path).starts_with('.')
+            };
+            (dataset.to_path_buf(), found.filter(is_listed).collect())
+        }
+    };
+    Ok(Box::new(tasks.into_iter().map(move |task| {
+        let body = read_task(&dataset, &task)
+            .map_or_else(|error| Body::Bad(format!("{error:#}")), Body::Value);
+        let place = Place { file: task.display().to_string().into(), line: None };
+        Ok(Row { place, name: Some(name_of(&task)), body })
+    })))
+}
+
+fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
+    for entry in entries(dataset, task, Some(1))? {
+        let name = name_of(entry.path());
+        if let Some(meant) =
+            TASK_PARTS.iter().find(|part| **part != name && typed::distance(&name, part) <= 1)
+        {
+            bail!("`{name}` is not read; did you mean `{meant}`?");
+        }
+    }
+    let mut reader = FileReader { dataset, room: MAX_ROW_BYTES as u64 };
+    let mut row = reader.read(&[task.join("workspace")])?;
+    let grader = reader.read(&[dataset.join(SHARED_GRADER), task.join("grader")])?;
+    let entrypoint =
+        ENTRYPOINTS.into_iter().find(|name| grader.values().any(|files| files.get(name).is_some()));
+    for (key, files) in [("grader", grader), ("solution", reader.read(&[task.join("solution")])?)] {
+        if !files.is_empty() {
+            row.insert(key.into(), files.into());
+        }
+    }
+    if let Some(entrypoint) = entrypoint {
+        row["grader"]["entrypoint"] = entrypoint.into();
+    }
+    let (prompt, settings) = (task.join("prompt.md"), task.join("task.yaml"));
+    ensure!(prompt.exists() || settings.exists(), "a task folder needs a prompt.md or a task.yaml");
+    if prompt.exists() {
+        let text = fs::read_to_string(&prompt).context("can't read prompt.md as UTF-8 text")?;
+        row.insert(
+            "prompt".into(),
+            text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into(),
+        );
+    }
+    if settings.exists() {
+        let written: Option<Mapping> =
+            typed::parse(yaml::read(&settings)?.1).context("task.yaml")?;
+        let written = written.unwrap_or_default();
+        ensure!(
+            !(prompt.exists() && written.contains_key("prompt")),
+            "both prompt.md and task.yaml give a prompt; keep one"
+        );
+        merge(&mut row, written);
+    }
+    Ok(row.into())
+}
+
+struct FileReader<'a> {
+    dataset: &'a Path,
+    /// How many more bytes the task may hold.
+    room: u64,
+}
+
+impl FileReader<'_> {
+    /// The folders, each laid over the one before, in the keys that a row has for files. A link
+    /// stays a link, so that a dataset can't bring in a file from elsewhere on the host.
+    fn read(&mut self, folders: &[PathBuf]) -> Result<Mapping> {
+        let mut found = BTreeMap::new();
+        for folder in folders.iter().filter(|folder| folder.is_dir()) {
+            let is_inside = folder
+                .canonicalize()?
+                .starts_with(folder.parent().unwrap_or(folder).canonicalize()?)
+                || folder.canonicalize()?.starts_with(self.dataset.canonicalize()?);
+            ensure!(is_inside, "{} is a link that leads out of the dataset", folder.display());
+            for entry in entries(self.dataset, folder, None)? {
+                let path = entry.path().strip_prefix(folder)?.to_str();
+                found.insert(
+                    path.with_context(|| format!("{:?} is not UTF-8", entry.path()))?.to_string(),
+                    entry,
+                );
+            }
+        }
+        let mut set = json!({});
+        for (path, entry) in &found {
+            let metadata = entry.metadata()?;
+            if metadata.is_symlink() {
+                set["symlinks"][path] = fs::read_link(entry.path())?.to_string_lossy().into();
+            } else if metadata.is_file() {
+                let too_large = || format!("the task is over {} MB", MAX_ROW_BYTES >> 20);
+                self.room = self.room.checked_sub(metadata.len()).with_context(too_large)?;
+                match String::from_utf8(fs::read(entry.path()).with_context(|| path.clone())?) {
+                    Ok(text) => set["files"][path] = text.into(),
+                    Err(binary) => {
+                        set["binary_files"][path] = BASE64_STANDARD.encode(binary.as_bytes()).into()
+                    }
+                }
+                // A checkout's umask must not change a task, so others get what the owner has.
+                let mode = metadata.permissions().mode();
+                let mode =
+                    (mode & 0o700) | if mode & 0o077 == 0 { 0 } else { (mode >> 6 & 0o5) * 0o11 };
+                if mode != 0o644 {
+                    set["file_modes"][path] = format!("{mode:o}").into();
+                }
+            } else if metadata.is_dir() {
+                let inside = format!("{path}/");
+                if found
+                    .range(inside.clone()..)
+                    .next()
+                    .is_none_or(|(next, _)| !next.starts_with(&inside))
+                {
+                    let folders = &mut set["empty_folders"];
+                    folders
+                        .as_array_mut()
+                        .map(|list| list.push(json!(path)))
+                        .unwrap_or_else(|| *folders = json!([path]));
+                }
+            } else {
+                bail!("{path} is not a file, folder or link");
+            }
+        }
+        Ok(typed::parse(set)?)
+    }
+}

@@ -1,0 +1,38 @@
+//! JSON Lines.
+
+use super::Rows;
+use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use anyhow::{Context, Result, ensure};
+use std::io::{BufRead, Read};
+use std::sync::Arc;
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub fn rows(file: Arc<str>, mut input: impl BufRead + Send + 'static) -> Rows {
+    let mut line = 0;
+    let mut next_row = move || -> Result<Option<Row>> {
+        loop {
+            line += 1;
+            let mut bytes = Vec::new();
+            let read = input.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes);
+            if read.with_context(|| format!("{file}:{line}"))? == 0 {
+                return Ok(None);
+            }
+            ensure!(
+                bytes.len() <= MAX_ROW_BYTES,
+                "{file}:{line}: the row is over {} MB",
+                MAX_ROW_BYTES >> 20
+            );
+            // On any line, since files are joined with `cat`.
+            if bytes.starts_with(BYTE_ORDER_MARK) {
+                bytes.drain(..BYTE_ORDER_MARK.len());
+            }
+            bytes.truncate(bytes.trim_ascii_end().len());
+            if !bytes.is_empty() {
+                let place = Place { file: file.clone(), line: Some(line) };
+                return Ok(Some(Row { place, name: None, body: Body::Json(bytes) }));
+            }
+        }
+    };
+    Box::new(std::iter::from_fn(move || next_row().transpose()))
+}

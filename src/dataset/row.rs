@@ -1,0 +1,53 @@
+//! One row, and where it came from.
+
+use serde_json::Value;
+use std::fmt;
+use std::sync::Arc;
+
+pub const MAX_ROW_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Clone)]
+pub struct Place {
+    pub file: Arc<str>,
+    /// From 1. A task folder has none.
+    pub line: Option<u64>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.file)?;
+        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
+    }
+}
+
+pub struct Row {
+    pub place: Place,
+    /// A task folder's name.
+    pub name: Option<String>,
+    pub body: Body,
+}
+
+pub enum Body {
+    /// Not parsed yet, so that this can be done on many cores.
+    Json(Vec<u8>),
+    Value(Value),
+    /// Why the row can't be read.
+    Bad(String),
+}
+
+impl Body {
+    pub fn parse(self) -> Result<Value, String> {
+        match self {
+            Body::Value(value) => Ok(value),
+            Body::Bad(problem) => Err(problem),
+            Body::Json(bytes) => {
+                let text = str::from_utf8(&bytes)
+                    .map_err(|_| "the line is not UTF-8; save the file as UTF-8")?;
+                serde_json::from_str(text).map_err(|error| {
+                    let cause = error.to_string().replace(" line 1 column", " column");
+                    format!("not JSON: {cause}; each line must hold one whole object")
+                })
+            }
+        }
+    }
+}

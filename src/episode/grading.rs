@@ -1,0 +1,108 @@
+//! Grades the submission, and finds out whose fault it is when the grader fails.
+
+use super::verdict::Verdict;
+use super::{Episode, Setting};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
+use crate::sandbox::Kind;
+use crate::task::{Grade, Grading, GradingMode};
+use std::path::Path;
+
+impl Episode<'_> {
+    pub(super) async fn grade(&mut self) -> Result<Verdict, Failure> {
+        let agent = self.work.agent.clone().unwrap_or(AgentResult::new(StopReason::Failed));
+        let artifacts = self.artifacts.clone();
+        let mut grade = self.try_grading(&agent, &artifacts).await;
+        let is_clean = self.setting.config.settings.grading() == GradingMode::Clean;
+        if matches!(grade, Ok(Grade::Failed(_)) | Err(Failure::SandboxLost(_)))
+            && (is_clean || self.lease.is_some())
+        {
+            grade = self.try_grading(&agent, &artifacts).await;
+        }
+        let why = match grade? {
+            Grade::Scored(result) => return Ok(Verdict::Graded(result)),
+            Grade::TimedOut => return Ok(Verdict::TimedOut),
+            Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
+            Grade::Failed(why) => why,
+        };
+        let doubt = match self.setting.config.task.has_solution() {
+            true if self.passes_reference().await? => return Ok(Verdict::BrokeGrader(why)),
+            true => "it does not pass the reference solution either",
+            false => "the task has no reference solution to tell whether the submission broke it",
+        };
+        Err(Failure::of(ErrorKind::Grader, format_args!("the grader failed, and {doubt}: {why}")))
+    }
+
+    async fn passes_reference(&mut self) -> Result<bool, Failure> {
+        let Setting { config, kinds, .. } = self.setting;
+        self.log.note("trying the grader on the reference solution")?;
+        let artifacts = self.artifacts.join("reference");
+        std::fs::create_dir_all(&artifacts)?;
+        if let Some(kinds) = kinds {
+            self.renew(&kinds.for_agent).await?;
+        }
+        if let Some(sandbox) = self.lease.as_deref() {
+            config.task.prepare(sandbox).await?;
+        }
+        let solved = config.task.solve(self.lease.as_deref(), config.settings.timeout()).await?;
+        if self.collect(&artifacts).await?.is_err() {
+            return Ok(false);
+        }
+        let grade = self.try_grading(&solved, &artifacts).await?;
+        Ok(matches!(grade, Grade::Scored(result) if result.reward > 0.0))
+    }
+
+    async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
+        self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
+        Ok(())
+    }
+
+    async fn try_grading(
+        &mut self,
+        agent: &AgentResult,
+        artifacts: &Path,
+    ) -> Result<Grade, Failure> {
+        let grade = match self.run_grader(agent, artifacts).await {
+            Err(Failure::SandboxLost(loss)) => Grade::Failed(self.inquire(loss).await?),
+            Ok(Grade::Scored(result))
+                if !(result.reward.is_finite() && result.accuracy.is_finite()) =>
+            {
+                Grade::Failed("its reward is not a finite number".into())
+            }
+            grade => grade?,
+        };
+        if let Grade::Failed(why) = &grade {
+            self.log.note(format_args!("the grader failed: {why}"))?;
+        }
+        Ok(grade)
+    }
+
+    async fn run_grader(
+        &mut self,
+        agent: &AgentResult,
+        artifacts: &Path,
+    ) -> Result<Grade, Failure> {
+        let Setting { stage, config, kinds, .. } = self.setting;
+        let kinds = kinds.filter(|_| config.task.workspace().is_some());
+        let mode = config.settings.grading();
+        if let Some(kinds) = kinds
+            && (mode == GradingMode::Clean || self.lease.is_none())
+        {
+            self.renew(&kinds.for_grading).await?;
+            if let Some(sandbox) = self.lease.as_deref() {
+                config.task.restore(sandbox, artifacts).await?;
+            }
+        }
+        // The grader's clock starts only once it has a core to itself.
+        let _slot = stage.graders.acquire().await;
+        let grading = Grading {
+            sandbox: kinds.and(self.lease.as_deref()),
+            agent,
+            metadata: &config.settings.metadata,
+            mode,
+            timeout: config.settings.verify_timeout(),
+            artifacts,
+            log: &self.log,
+        };
+        config.task.grade(&grading).await
+    }
+}

@@ -1,0 +1,124 @@
+//! One episode: start the log, start a sandbox, run the agent, grade, and give the sandbox back.
+
+mod grading;
+mod stage;
+mod verdict;
+mod work;
+
+pub use stage::{Kinds, Stage};
+
+use crate::agent::Agent;
+use crate::base::log::EpisodeLog;
+use crate::base::outcome::{Ending, EpisodeError, ErrorKind, Failure, Phases, TaskResult, Work};
+use crate::config::TaskConfig;
+use crate::model::Endpoint;
+use crate::sandbox::Lease;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+use tokio::sync::SemaphorePermit;
+use verdict::Verdict;
+
+/// What an episode is of, and where it happens.
+pub struct Setting<'a> {
+    pub stage: &'a Stage,
+    pub config: &'a TaskConfig,
+    /// Usually the config's own.
+    pub agent: &'a dyn Agent,
+    /// Absent if the episode needs no sandbox.
+    pub kinds: Option<&'a Kinds>,
+    pub endpoint: Option<&'a Endpoint>,
+    /// It exists, and takes the log, the trace and the artifacts.
+    pub folder: &'a Path,
+}
+
+struct Episode<'a> {
+    setting: Setting<'a>,
+    log: EpisodeLog,
+    artifacts: PathBuf,
+    slot: Option<SemaphorePermit<'a>>,
+    lease: Option<Lease>,
+    work: Work,
+    seconds: Phases,
+}
+
+/// Runs an episode. Given `stored` work, whose submission is in the folder, it only grades that.
+/// A `Failure` is the whole run's; an episode's own error is part of its `Ending`.
+pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, Failure> {
+    let artifacts = setting.folder.join("artifacts");
+    std::fs::create_dir_all(&artifacts)?;
+    let log = EpisodeLog::open(&setting.folder.join("episode.log"))?;
+    let work = stored.unwrap_or_default();
+    let mut episode = Episode {
+        setting,
+        log,
+        artifacts,
+        slot: None,
+        lease: None,
+        work,
+        seconds: Phases::default(),
+    };
+
+    let outcome = match episode.play().await {
+        Ok(result) => Ok(result),
+        Err(Failure::Episode(error)) => Err(error),
+        Err(Failure::SandboxLost(message)) => {
+            Err(EpisodeError { kind: ErrorKind::Sandbox, message })
+        }
+        Err(of_the_run) => return Err(of_the_run),
+    };
+    match &outcome {
+        Ok(result) => episode.log.note(format_args!("reward {}", result.reward))?,
+        Err(error) => episode.log.note(error)?,
+    }
+    if let Some(lease) = episode.lease.take() {
+        episode.setting.stage.pool.release(lease).await;
+    }
+    Ok(Ending { outcome, work: episode.work, seconds: episode.seconds })
+}
+
+impl Episode<'_> {
+    async fn play(&mut self) -> Result<TaskResult, Failure> {
+        let config = self.setting.config;
+        self.log.note(format_args!(
+            "task {} ({}), agent {}",
+            config.id, config.family, config.agent.name
+        ))?;
+        let forfeit = match self.work.submission {
+            Some(_) => {
+                self.log.note("grading the stored submission")?;
+                self.take_slot().await;
+                None
+            }
+            None => self.let_agent_work().await?,
+        };
+        let began = Instant::now();
+        let verdict = match forfeit {
+            Some(why) => Ok(Verdict::Forfeited(why)),
+            None => self.grade().await,
+        };
+        self.seconds.grading = seconds_since(began);
+        Ok(verdict::decide(verdict?, &self.work, config.settings.require_agent_success()))
+    }
+
+    async fn take_slot(&mut self) {
+        if self.slot.is_none() {
+            self.slot = self.setting.stage.episodes.acquire().await.ok();
+        }
+    }
+
+    /// Gives up a lost sandbox. `Ok` is evidence that what ran in it brought it down.
+    async fn inquire(&mut self, loss: String) -> Result<String, Failure> {
+        let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
+        let autopsy = lease.autopsy().await;
+        let loss = format!("{loss} {}", autopsy.last_words).trim_end().to_string();
+        self.log.note(&loss)?;
+        match autopsy.out_of_memory {
+            true => Ok("the sandbox ran out of memory".into()),
+            false => Err(Failure::SandboxLost(loss)),
+        }
+    }
+}
+
+fn seconds_since(began: Instant) -> f64 {
+    began.elapsed().as_micros() as f64 / 1e6
+}

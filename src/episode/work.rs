@@ -1,0 +1,126 @@
+//! The agent's part of an episode, up to the stored submission.
+
+use super::{Episode, Setting, seconds_since};
+use crate::agent::{AgentContext, Solution};
+use crate::base::outcome::{AgentResult, Failure, StopReason};
+use crate::base::typed::Mapping;
+use crate::model::{Budget, ModelSession, trace};
+use crate::sandbox::{Cause, Sandbox, SandboxError};
+use crate::task::{GradingMode, Task};
+use async_trait::async_trait;
+use std::path::Path;
+use std::time::Instant;
+
+struct Reference<'a>(&'a dyn Task);
+
+#[async_trait]
+impl Solution for Reference<'_> {
+    async fn apply(
+        &self,
+        sandbox: Option<&Sandbox>,
+        budget: &Budget,
+    ) -> Result<AgentResult, Failure> {
+        self.0.solve(sandbox, budget.time_left()).await
+    }
+}
+
+impl Episode<'_> {
+    /// Returns why the agent forfeits, if it left nothing that can be graded.
+    pub(super) async fn let_agent_work(&mut self) -> Result<Option<String>, Failure> {
+        self.get_ready().await?;
+        let worked = async {
+            self.run_agent().await?;
+            self.collect(&self.artifacts).await
+        };
+        match worked.await {
+            Ok(Ok(notes)) => {
+                self.work.submission = Some(notes);
+                Ok(None)
+            }
+            Ok(Err(forfeit)) => Ok(Some(forfeit)),
+            Err(Failure::SandboxLost(loss)) => {
+                let evidence = self.inquire(loss).await?;
+                self.work.agent.get_or_insert(AgentResult::new(StopReason::Failed));
+                Ok(Some(evidence))
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn get_ready(&mut self) -> Result<(), Failure> {
+        let Setting { stage, config, kinds, .. } = self.setting;
+        if let Some(kinds) = kinds {
+            // A sandbox that will be reused is worth waiting for. Any other starts ahead of need.
+            if kinds.for_agent.spec.may_be_reused() {
+                self.take_slot().await;
+            }
+            let began = Instant::now();
+            let lease = self.lease.insert(stage.pool.acquire(&kinds.for_agent).await?);
+            config.task.prepare(lease).await?;
+            self.seconds.sandbox = seconds_since(began);
+            self.log.note(format_args!("sandbox ready ({})", kinds.for_agent.provider_name))?;
+        }
+        self.take_slot().await;
+        Ok(())
+    }
+
+    /// The model session ends with this call, so the agent has no model once grading begins.
+    async fn run_agent(&mut self) -> Result<(), Failure> {
+        let Setting { config, agent, kinds, endpoint, folder, .. } = self.setting;
+        let began = Instant::now();
+        let budget = Budget::start(config.settings.max_turns(), config.settings.timeout());
+        let model = endpoint.map(|endpoint| {
+            ModelSession::new(
+                endpoint,
+                &config.agent.model,
+                &budget,
+                &self.log,
+                folder.join(trace::FILE_NAME),
+            )
+        });
+        let context = AgentContext {
+            prompt: &config.settings.prompt.0,
+            sandbox: self.lease.as_deref(),
+            workspace: kinds.map_or(Path::new("/"), |kinds| &kinds.for_agent.spec.workspace),
+            model: model.as_ref(),
+            budget: &budget,
+            log: &self.log,
+            artifacts: &self.artifacts,
+            solution: &Reference(&*config.task),
+        };
+        let result = agent.run(context).await;
+        self.seconds.agent = seconds_since(began);
+        self.work.turns = budget.turns();
+        self.work.usage = model.map(|model| model.usage()).unwrap_or_default();
+        let result = self.work.agent.insert(result?);
+        Ok(self.log.note(format_args!("the agent stopped: {}", result.stop_reason))?)
+    }
+
+    /// Stores the submission. The inner error says how the agent made that impossible.
+    pub(super) async fn collect(
+        &self,
+        artifacts: &Path,
+    ) -> Result<Result<Mapping, String>, Failure> {
+        let config = self.setting.config;
+        let Some(sandbox) = self.lease.as_deref().filter(|_| config.task.workspace().is_some())
+        else {
+            return Ok(Ok(Mapping::new()));
+        };
+        let is_clean = config.settings.grading() == GradingMode::Clean;
+        if is_clean {
+            sandbox.end_processes().await?;
+        }
+        match config.task.collect(sandbox, config.settings.max_submission_bytes(), artifacts).await
+        {
+            // Grading in place does not need the copy.
+            Err(SandboxError::Refused { message, .. }) if !is_clean => {
+                self.log.note(format_args!("the submission is not stored: {message}"))?;
+                Ok(Ok(Mapping::new()))
+            }
+            Err(SandboxError::Refused { cause: Cause::Missing | Cause::TooLarge, message }) => {
+                Ok(Err(format!("the workspace can't be submitted: {message}")))
+            }
+            collected => Ok(Ok(collected?)),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! Turns a folder into pieces, and pieces into a folder.
+
+use super::protocol::{BATCH_BYTES, Piece, Reply};
+use super::user::User;
+use super::{files, sys};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::vec;
+
+/// Leaves room for the longest root that a folder may be unpacked under.
+const MAX_PATH_BYTES: usize = 3000;
+const BLOCK_BYTES: u64 = 4096;
+/// Set-user and set-group bits never travel.
+const MODE_BITS: u32 = 0o1777;
+const OWNER_BITS: u32 = 0o700;
+
+fn too_large(message: String) -> io::Error {
+    io::Error::new(ErrorKind::FileTooLarge, message)
+}
+
+pub struct Packer {
+    root: PathBuf,
+    entries: vec::IntoIter<Piece>,
+    /// The file being sent, and how much of it is left.
+    open: Option<(File, u64)>,
+}
+
+impl Packer {
+    /// Lists the folders, links and ordinary files below `root`.
+    ///
+    /// They are counted in whole blocks, and against the disk's size too, so that what is packed
+    /// also fits when it is unpacked, with no holes or hard links, in a sandbox like this one.
+    pub fn new(root: PathBuf, limit: u64) -> io::Result<Self> {
+        let metadata = fs::symlink_metadata(&root)?;
+        if !metadata.is_dir() {
+            return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
+        }
+        files::unlock(&root, &metadata, 0o500);
+        let disk_bytes = sys::disk_space(&root)?.total;
+        let limit = if disk_bytes > 0 { limit.min(disk_bytes) } else { limit };
+
+        let (mut entries, mut locked, mut total) = (Vec::new(), Vec::new(), 0u64);
+        files::walk(&root, |absolute, metadata| {
+            let path = absolute.strip_prefix(&root).unwrap_or(absolute).to_path_buf();
+            let size = if metadata.is_file() { metadata.len() } else { 0 };
+            total = total.saturating_add(size.max(1).next_multiple_of(BLOCK_BYTES));
+            if total > limit {
+                return Err(too_large(format!("larger than {} MB", limit >> 20)));
+            }
+            if path.as_os_str().len() > MAX_PATH_BYTES {
+                return Err(too_large(format!("holds a path of over {MAX_PATH_BYTES} bytes")));
+            }
+            let mode = metadata.mode() & MODE_BITS;
+            files::unlock(absolute, metadata, if metadata.is_dir() { 0o500 } else { 0o400 });
+            if metadata.is_dir() {
+                if mode & OWNER_BITS != OWNER_BITS {
+                    locked.push(Piece::Folder { path: path.clone(), mode });
+                }
+                entries.push(Piece::Folder { path, mode: mode | OWNER_BITS });
+            } else if metadata.is_symlink() {
+                let target = fs::read_link(absolute)?;
+                entries.push(Piece::Link { path, target });
+            } else if metadata.is_file() {
+                let modified = Some(metadata.mtime());
+                entries.push(Piece::File { path, mode, size, modified });
+            }
+            Ok(true)
+        })?;
+        // A folder that its owner can't write gets its mode once it is filled, the deepest first.
+        entries.extend(locked.into_iter().rev());
+        Ok(Self { root, entries: entries.into_iter(), open: None })
+    }
+
+    fn next_piece(&mut self) -> io::Result<Option<Piece>> {
+        if let Some((file, left @ 1..)) = &mut self.open {
+            let mut bytes = vec![0; (*left).min(BATCH_BYTES as u64) as usize];
+            file.read_exact(&mut bytes)?;
+            *left -= bytes.len() as u64;
+            return Ok(Some(Piece::Data { bytes }));
+        }
+        let piece = self.entries.next();
+        self.open = match &piece {
+            Some(Piece::File { path, size, .. }) => Some((
+                files::open_ordinary(&self.root.join(path), File::options().read(true))?,
+                *size,
+            )),
+            _ => None,
+        };
+        Ok(piece)
+    }
+
+    pub fn next_batch(&mut self) -> io::Result<Reply> {
+        let (mut pieces, mut weight) = (Vec::new(), 0);
+        while weight < BATCH_BYTES {
+            let Some(piece) = self.next_piece()? else {
+                return Ok(Reply::Batch { pieces, last: true });
+            };
+            weight += piece.weight();
+            pieces.push(piece);
+        }
+        Ok(Reply::Batch { pieces, last: false })
+    }
+}
+
+/// Writes pieces over what is there. It replaces links, and never writes through one.
+#[derive(Default)]
+pub struct Unpacker {
+    /// The file being written, how much of it is to come, and the time to give it then.
+    open: Option<(File, u64, Option<SystemTime>)>,
+}
+
+impl Unpacker {
+    pub fn write(&mut self, root: &Path, pieces: &[Piece], owner: &User) -> io::Result<()> {
+        let mut known_folder = root.to_path_buf();
+        for piece in pieces {
+            match piece {
+                Piece::Folder { path, mode } => {
+                    known_folder = make_folders(root, path, owner)?;
+                    files::set_mode(&known_folder, mode & MODE_BITS)?;
+                }
+                Piece::Link { path, target } => {
+                    let path = make_way(root, path, &mut known_folder, owner)?;
+                    symlink(target, &path)?;
+                    owner.give(&path)?;
+                }
+                Piece::File { path, mode, size, modified } => {
+                    let path = make_way(root, path, &mut known_folder, owner)?;
+                    let file = File::create_new(&path)?;
+                    owner.give(&path)?;
+                    files::set_mode(&path, mode & MODE_BITS)?;
+                    let time =
+                        |seconds: i64| UNIX_EPOCH + Duration::from_secs(seconds.max(0) as u64);
+                    self.open = Some((file, *size, modified.map(time)));
+                    self.append(&[])?;
+                }
+                Piece::Data { bytes } => self.append(bytes)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let (file, left, modified) = self.open.as_mut().ok_or(ErrorKind::InvalidInput)?;
+        *left = left.checked_sub(bytes.len() as u64).ok_or(ErrorKind::InvalidInput)?;
+        file.write_all(bytes)?;
+        if *left == 0 {
+            modified.map_or(Ok(()), |time| file.set_modified(time))?;
+            self.open = None;
+        }
+        Ok(())
+    }
+}
+
+/// Makes every part of `path` a real folder.
+fn make_folders(root: &Path, path: &Path, owner: &User) -> io::Result<PathBuf> {
+    let mut folder = root.to_path_buf();
+    for part in path.components() {
+        let Component::Normal(name) = part else {
+            return Err(io::Error::other(format!("{} leaves its folder", path.display())));
+        };
+        folder.push(name);
+        if !fs::symlink_metadata(&folder).is_ok_and(|metadata| metadata.is_dir()) {
+            files::remove_tree(&folder)?;
+            fs::create_dir(&folder)?;
+            owner.give(&folder)?;
+        }
+    }
+    Ok(folder)
+}
+
+/// Makes the folders above `path` and removes what is at it. `known_folder` was made last.
+fn make_way(
+    root: &Path,
+    path: &Path,
+    known_folder: &mut PathBuf,
+    owner: &User,
+) -> io::Result<PathBuf> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
+    if root.join(parent) != *known_folder {
+        *known_folder = make_folders(root, parent, owner)?;
+    }
+    let target = known_folder.join(name);
+    files::remove_tree(&target)?;
+    Ok(target)
+}

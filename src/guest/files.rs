@@ -1,0 +1,127 @@
+//! Single files and folder trees, which the agent may have made as awkward as it can.
+
+use super::protocol::Reply;
+use super::sys;
+use std::fs::{self, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+const MAX_LISTED: usize = 10_000;
+
+pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+/// Visits all below `root`, each folder before its entries, and follows no link. `visit` says
+/// whether to enter a folder. Entries that vanish meanwhile are passed over.
+pub fn walk(
+    root: &Path,
+    mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>,
+) -> io::Result<()> {
+    let mut folders = vec![root.to_path_buf()];
+    while let Some(folder) = folders.pop() {
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            let entry = entry?;
+            let metadata = match entry.metadata() {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                metadata => metadata?,
+            };
+            let path = entry.path();
+            if visit(&path, &metadata)? && metadata.is_dir() {
+                folders.push(path);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Gives the owner back the access that it took from itself.
+pub fn unlock(path: &Path, metadata: &Metadata, needed: u32) {
+    if metadata.mode() & needed != needed && sys::geteuid() != 0 {
+        let _ = set_mode(path, metadata.mode() | needed);
+    }
+}
+
+/// Removes whatever is at `path`, if anything.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    let metadata = match fs::symlink_metadata(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        metadata => metadata?,
+    };
+    if !metadata.is_dir() {
+        return fs::remove_file(path);
+    }
+    fs::remove_dir_all(path).or_else(|_| {
+        unlock(path, &metadata, 0o700);
+        walk(path, |path, metadata| {
+            if metadata.is_dir() {
+                unlock(path, metadata, 0o700);
+            }
+            Ok(true)
+        })?;
+        fs::remove_dir_all(path)
+    })
+}
+
+/// Leaves a real, empty folder at `path`. One that is there stays, as it may be a mount point.
+pub fn make_empty(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(metadata) if metadata.is_dir() => {
+            unlock(path, &metadata, 0o700);
+            fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))
+        }
+        _ => remove_tree(path).and_then(|()| fs::create_dir_all(path)),
+    }
+}
+
+/// Opens an ordinary file only. The guest's own stream and memory are within its reach under
+/// `/proc`, and a pipe or device could block it.
+pub fn open_ordinary(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(sys::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.dev() == fs::metadata("/proc/self")?.dev() {
+        return Err(io::Error::other("not an ordinary file"));
+    }
+    Ok(file)
+}
+
+pub fn read(path: &Path, limit: u64) -> io::Result<Reply> {
+    if path.is_dir() {
+        return Ok(Reply::Folder { entries: list(path) });
+    }
+    let mut data = Vec::new();
+    open_ordinary(path, File::options().read(true))?.take(limit + 1).read_to_end(&mut data)?;
+    if data.len() as u64 > limit {
+        let message = format!("larger than {limit} bytes");
+        return Err(io::Error::new(ErrorKind::FileTooLarge, message));
+    }
+    Ok(Reply::File { data })
+}
+
+fn list(folder: &Path) -> Vec<PathBuf> {
+    let visible = |folder: &Path| {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
+    };
+    let with_children = visible(folder).flat_map(|entry| {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        let children = is_folder.then(|| visible(&entry.path())).into_iter().flatten();
+        [entry.path()].into_iter().chain(children.map(|child| child.path()))
+    });
+    let mut entries: Vec<_> = with_children.take(MAX_LISTED).collect();
+    entries.sort();
+    entries
+}
+
+pub fn write(path: &Path, data: &[u8], must_be_new: bool) -> io::Result<()> {
+    let mut options = File::options();
+    let mut file = open_ordinary(path, options.write(true).create(true).create_new(must_be_new))?;
+    file.write_all(data)?;
+    file.set_len(data.len() as u64)
+}

@@ -1,0 +1,40 @@
+//! The first process of every sandbox. It serves the runner's requests, one at a time, over its
+//! standard input and output, and takes everything it started with it when that stream closes.
+//!
+//! It is compiled on its own by `build.rs`, so it uses the standard library alone. It has one
+//! thread, so that a sandbox which has run out of processes can't stall it.
+
+mod archive;
+mod capture;
+mod files;
+mod jobs;
+mod limits;
+mod link;
+mod places;
+mod processes;
+pub mod protocol;
+mod server;
+mod shell;
+mod supervisor;
+mod sys;
+mod tripwire;
+mod user;
+pub mod wire;
+
+use std::process::ExitCode;
+
+/// Serves the stream until it closes. An argument names a folder to remove at the end.
+pub fn main() -> ExitCode {
+    let served = server::serve();
+    processes::end_all();
+    if let Some(folder) = std::env::args_os().nth(1) {
+        let _ = files::remove_tree(folder.as_ref());
+    }
+    match served {
+        Err(error) if !link::is_closed(&error) => {
+            eprintln!("unirun guest: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

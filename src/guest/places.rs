@@ -1,0 +1,136 @@
+//! Resets a sandbox whose only state is in known places, and checks that nothing is left over.
+
+use super::archive::Unpacker;
+use super::protocol::Place;
+use super::user::User;
+use super::{files, processes, sys};
+use std::collections::BTreeMap;
+use std::fs::{self, File, FileTimes};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// Writable in every container, beside the places that the provider names.
+const KERNEL_PLACES: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
+
+/// A description of each thing that a wipe does not restore.
+type Fingerprint = BTreeMap<PathBuf, String>;
+
+pub struct Places {
+    places: Vec<Place>,
+    at_start: Fingerprint,
+}
+
+impl Places {
+    pub fn prepare(mut places: Vec<Place>, user: &User) -> io::Result<Self> {
+        if processes::is_init() && !places.is_empty() {
+            let present = KERNEL_PLACES.into_iter().filter(|path| Path::new(path).is_dir());
+            places.extend(present.map(|path| Place {
+                path: path.into(),
+                shared: true,
+                seed: Vec::new(),
+            }));
+        }
+        let mut prepared = Self { places, at_start: Fingerprint::new() };
+        if !prepared.places.is_empty() {
+            prepared.wipe(user)?;
+            prepared.at_start = prepared.fingerprint()?;
+        }
+        Ok(prepared)
+    }
+
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.places.iter().map(|place| place.path.clone()).collect()
+    }
+
+    /// Call it once no process is left. After an error the sandbox must not be used again.
+    pub fn reset(&self, user: &User) -> io::Result<()> {
+        if self.places.is_empty() {
+            return Err(io::Error::other("the whole image is writable"));
+        }
+        self.wipe(user)?;
+        if processes::is_init() {
+            remove_ipc_objects()?;
+            self.remove_added_devices()?;
+        }
+        let now = self.fingerprint()?;
+        let mut paths = self.at_start.keys().chain(now.keys());
+        match paths.find(|path| self.at_start.get(*path) != now.get(*path)) {
+            Some(path) => Err(io::Error::other(format!("{} has changed", path.display()))),
+            None => Ok(()),
+        }
+    }
+
+    fn wipe(&self, user: &User) -> io::Result<()> {
+        for place in &self.places {
+            files::make_empty(&place.path)?;
+            // A guest that is not root may not own a place; the fingerprint has the last word.
+            let _ = files::set_mode(&place.path, if place.shared { 0o1777 } else { 0o755 });
+            if !place.shared {
+                user.give(&place.path)?;
+            }
+            Unpacker::default().write(&place.path, &place.seed, user)?;
+        }
+        Ok(())
+    }
+
+    fn remove_added_devices(&self) -> io::Result<()> {
+        for entry in fs::read_dir("/dev")? {
+            let path = entry?.path();
+            if !self.at_start.contains_key(&path) {
+                files::remove_tree(&path)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fingerprint(&self) -> io::Result<Fingerprint> {
+        let mut print = Fingerprint::new();
+        let mut folders = self.paths();
+        if processes::is_init() {
+            folders.push("/dev".into());
+            files::walk("/dev".as_ref(), |path, entry| {
+                let identity = (entry.ino(), entry.mode(), entry.ctime(), entry.ctime_nsec());
+                print.insert(path.into(), format!("{identity:?}"));
+                Ok(path == Path::new("/dev/pts"))
+            })?;
+            for path in ["/proc/self/limits", "/proc/self/oom_score_adj"] {
+                print.insert(path.into(), fs::read_to_string(path).unwrap_or_default());
+            }
+            print.insert("/proc/net/sockstat".into(), closing_connections());
+        }
+        for path in folders {
+            print.insert(path.clone(), describe_and_touch(&path)?);
+        }
+        Ok(print)
+    }
+}
+
+/// Describes a folder's own attributes. Its times could carry a message too, so they are reset.
+fn describe_and_touch(path: &Path) -> io::Result<String> {
+    let folder = File::open(path)?;
+    let now = SystemTime::now();
+    let _ = folder.set_times(FileTimes::new().set_accessed(now).set_modified(now));
+    let metadata = folder.metadata()?;
+    let owner = (metadata.mode(), metadata.uid(), metadata.gid());
+    Ok(format!("{owner:?} {:?}", sys::hidden_attributes(&folder)))
+}
+
+/// The count of connections in TIME_WAIT, which outlive their processes and keep their ports.
+fn closing_connections() -> String {
+    let counts = fs::read_to_string("/proc/net/sockstat").unwrap_or_default();
+    let mut words = counts.split_whitespace().skip_while(|word| *word != "tw");
+    words.nth(1).unwrap_or_default().into()
+}
+
+fn remove_ipc_objects() -> io::Result<()> {
+    for kind in ["shm", "msg", "sem"] {
+        let table = fs::read_to_string(format!("/proc/sysvipc/{kind}")).unwrap_or_default();
+        let ids = table.lines().filter_map(|line| line.split_whitespace().nth(1)?.parse().ok());
+        for id in ids {
+            sys::remove_ipc_object(kind, id)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+//! Finds and ends the processes below the guest.
+
+use super::sys::{self, Reaped};
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::time::Duration;
+
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub threads: u64,
+    pub resident_bytes: u64,
+    started: Moment,
+}
+
+/// Orders process starts: by clock tick, then by pid within a tick.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Moment(u64, i32);
+
+impl Moment {
+    pub fn now() -> Self {
+        let ticks = sys::boot_ticks();
+        let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let last_pid = load.split_whitespace().nth(4).and_then(|pid| pid.parse().ok());
+        Self(ticks, last_pid.unwrap_or(0))
+    }
+}
+
+/// Whether the guest is the first process of its own namespace, where all is its to end.
+pub fn is_init() -> bool {
+    std::process::id() == 1
+}
+
+fn read_process(pid: i32) -> Option<Process> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name comes first, in brackets, and may hold any byte.
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
+    let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
+    let threads = number(17)?;
+    let is_zombie = fields[0] == "Z" && threads == 1;
+    (!is_zombie).then_some(Process {
+        pid,
+        parent: number(1)? as i32,
+        threads,
+        resident_bytes: number(21)? * sys::page_bytes(),
+        started: Moment(number(19)?, pid),
+    })
+}
+
+/// The guest's living descendants, each after its parent.
+pub fn descendants() -> Vec<Process> {
+    let mut children: HashMap<i32, Vec<Process>> = HashMap::new();
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for process in pids.filter_map(read_process) {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let mut found = children.remove(&(std::process::id() as i32)).unwrap_or_default();
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(&parent.pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Signals what one command started, and returns how many that was. Older background processes
+/// and their children are spared, and so is `shell`.
+pub fn signal_since(start: Moment, shell: Option<i32>, signal: i32) -> usize {
+    let mut spared = HashSet::new();
+    let mut count = 0;
+    for process in descendants().iter().filter(|process| Some(process.pid) != shell) {
+        if process.started <= start || spared.contains(&process.parent) {
+            spared.insert(process.pid);
+        } else {
+            sys::kill(process.pid, signal);
+            count += 1;
+        }
+    }
+    count
+}
+
+pub fn signal_all(signal: i32) {
+    if is_init() {
+        // One atomic step, which a fork bomb can't outrun.
+        sys::kill(-1, signal);
+    } else {
+        for process in descendants() {
+            sys::kill(process.pid, signal);
+        }
+    }
+}
+
+/// Kills everything below the guest, and returns when all of it is gone.
+pub fn end_all() {
+    loop {
+        match sys::reap(false) {
+            Reaped::NoChildren => return,
+            Reaped::Child { .. } => {}
+            Reaped::NoneEnded if is_init() => {
+                signal_all(sys::SIGKILL);
+                sys::reap(true);
+            }
+            // A process may have forked since the scan, so there is none to wait on safely.
+            Reaped::NoneEnded => {
+                signal_all(sys::SIGKILL);
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What the runner and the guest say to each other. The runner speaks first, and each request
+//! but `Interrupt` gets exactly one reply.
+
+use super::wire::{Wire, wire_enum, wire_struct};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Files travel in batches of about this many bytes, so that memory stays flat on both sides.
+pub const BATCH_BYTES: usize = 1 << 20;
+/// The name of every isolated sandbox, and the hosts file of one with no network.
+pub const HOSTNAME: &str = "sandbox";
+pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
+
+wire_enum! {
+    Request {
+        /// The first request. Answered by `Ready`.
+        Init { setup: Setup },
+        /// Runs a program until it exits. Answered by `Ran`.
+        Exec { exec: Exec },
+        /// Runs a command in the lasting shell, which starts with `env`. Answered by `Ran`.
+        Shell { command: String, env: Vec<(String, String)>, bounds: Bounds },
+        /// Ends the running command as its timeout would.
+        Interrupt,
+        /// Answered by `File`, or by `Folder` with two levels of visible entries.
+        Read { path: PathBuf, limit: u64 },
+        Write { path: PathBuf, data: Vec<u8>, must_be_new: bool },
+        Remove { path: PathBuf },
+        /// Starts sending a folder. Answered by `Batch`.
+        Pack { root: PathBuf, limit: u64 },
+        /// Answered by the next `Batch`.
+        PackMore,
+        /// Writes into a folder, which is first made empty if `fresh`.
+        Unpack { root: PathBuf, fresh: bool, pieces: Vec<Piece> },
+        EndProcesses,
+        /// Returns to the state after `Init`. Refused if any difference remains.
+        Reset,
+        /// Ends the shell and stops the processes that it leaves, until `Guard`.
+        Freeze,
+        /// Lets the processes go on, and watches whether they touch a folder's files.
+        Guard { root: PathBuf },
+        /// Answered by `Tampered`.
+        CheckGuard,
+    }
+}
+
+wire_enum! {
+    Reply {
+        Done,
+        Ready { facts: Facts },
+        Ran { output: Output },
+        File { data: Vec<u8> },
+        Folder { entries: Vec<PathBuf> },
+        Batch { pieces: Vec<Piece>, last: bool },
+        Tampered { evidence: Option<String> },
+        /// The request failed, and the guest is well.
+        Refused { cause: Cause, message: String },
+    }
+}
+
+wire_enum! {
+    /// Why a request was refused, where the runner has to tell.
+    #[derive(Copy)]
+    Cause { Missing, Exists, TooLarge, Other }
+}
+
+wire_struct! {
+    Setup {
+        /// `name`, `uid` or either with `:group`; empty for the guest's own user.
+        user: String,
+        env: Vec<(String, String)>,
+        /// Where commands start. It is made if it is missing.
+        workspace: PathBuf,
+        /// All that commands can write to, if the sandbox can be reset.
+        places: Vec<Place>,
+        /// Limits that the kernel does not enforce here, and the guest must.
+        polled: PolledLimits,
+    }
+}
+
+wire_struct! {
+    /// A writable folder that a reset wipes.
+    Place {
+        path: PathBuf,
+        /// Open to all users, like `/tmp`. Otherwise it belongs to the commands' user.
+        shared: bool,
+        /// What it holds after a wipe.
+        seed: Vec<Piece>,
+    }
+}
+
+wire_struct! {
+    PolledLimits {
+        memory_bytes: Option<u64>,
+        processes: Option<u64>,
+        /// A folder, and how much may be written below it.
+        storage: Option<(PathBuf, u64)>,
+    }
+}
+
+wire_struct! {
+    Facts {
+        home: PathBuf,
+        has_shell: bool,
+    }
+}
+
+wire_struct! {
+    #[derive(Copy)]
+    Bounds {
+        timeout: Duration,
+        /// How much of each stream is kept, half from its start and half from its end.
+        output_bytes: u64,
+    }
+}
+
+wire_struct! {
+    Exec {
+        argv: Vec<String>,
+        /// The workspace if absent.
+        cwd: Option<PathBuf>,
+        env: Vec<(String, String)>,
+        stdin: Vec<u8>,
+        bounds: Bounds,
+        /// Sends standard output over a socket, which other processes can't open through `/proc`.
+        private_stdout: bool,
+    }
+}
+
+wire_struct! {
+    Output {
+        /// 128 plus the signal's number for a process that was killed.
+        exit_code: i32,
+        timed_out: bool,
+        /// The shell ended, and the next command starts a new one.
+        shell_ended: bool,
+        /// The limit for which the guest killed something.
+        limit_hit: Option<String>,
+        stdout: Captured,
+        stderr: Captured,
+    }
+}
+
+wire_struct! {
+    /// A stream's two ends, and how many bytes lay between them.
+    Captured {
+        head: Vec<u8>,
+        dropped: u64,
+        tail: Vec<u8>,
+    }
+}
+
+wire_enum! {
+    /// A step in writing a folder. Paths are relative to it.
+    Piece {
+        Folder { path: PathBuf, mode: u32 },
+        Link { path: PathBuf, target: PathBuf },
+        /// Followed by `Data` pieces of `size` bytes in all. `modified` is in Unix seconds.
+        File { path: PathBuf, mode: u32, size: u64, modified: Option<i64> },
+        Data { bytes: Vec<u8> },
+    }
+}
+
+impl Piece {
+    /// About how much of a batch this takes.
+    pub fn weight(&self) -> usize {
+        const OVERHEAD: usize = 64;
+        let length = |path: &PathBuf| path.as_os_str().len();
+        OVERHEAD
+            + match self {
+                Piece::Folder { path, .. } | Piece::File { path, .. } => length(path),
+                Piece::Link { path, target } => length(path) + length(target),
+                Piece::Data { bytes } => bytes.len(),
+            }
+    }
+}
+
+impl Captured {
+    /// The stream as text, with a note in place of what was dropped.
+    pub fn text(&self) -> String {
+        let gap = match self.dropped {
+            0 => String::new(),
+            count => format!("\n<response clipped> {count} bytes dropped\n"),
+        };
+        String::from_utf8_lossy(&[&self.head, gap.as_bytes(), &self.tail].concat()).into_owned()
+    }
+}

@@ -1,0 +1,69 @@
+//! The lasting shell. It reads one line of script for each command, and ends it by writing the
+//! exit code and its directory to its own standard output. Commands never see those two pipes.
+
+use super::jobs::{Feed, Job, Spawner, Tap};
+use super::sys;
+use std::ffi::OsStr;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+/// Bash, or the POSIX shell of an image that has no other.
+pub fn find(search_path: &str) -> Option<PathBuf> {
+    let folders = || search_path.split(':').chain(["/bin"]).map(Path::new);
+    let named = |name| folders().map(|folder| folder.join(name)).find(|path| path.is_file());
+    named("bash").or_else(|| named("sh"))
+}
+
+pub fn start(
+    spawner: &Spawner,
+    program: &Path,
+    cwd: &Path,
+    env: &[(String, String)],
+) -> io::Result<Job> {
+    let (stdin, script) = Feed::pipe(true)?;
+    let (mut status, status_end) = Tap::pipe()?;
+    status.kept.set_limit(1 << 14);
+    let (stdout, stdout_end) = spawner.user.acting(Tap::pipe)?;
+    let (stderr, stderr_end) = spawner.user.acting(Tap::pipe)?;
+
+    let mut command = spawner.command(program, cwd, env);
+    command.stdin(script).stdout(status_end).stderr(Stdio::inherit());
+    let moves = vec![
+        (sys::NULL_FD, 2),
+        (sys::NULL_FD, 7),
+        (stdout_end.as_raw_fd(), 8),
+        (stderr_end.as_raw_fd(), 9),
+    ];
+    Ok(Job { pid: spawner.spawn(command, moves)?, exit_code: None, stdin, stdout, stderr, status })
+}
+
+/// The script that runs one command.
+///
+/// The loop gives an interrupt something to break out of, so that the shell outlives it.
+/// `set -e` ends with the command: left on, it would end the shell at some later failure.
+pub fn script(command: &str) -> Vec<u8> {
+    let quoted = command.replace('\0', "").replace('\'', r"'\''");
+    format!(
+        "\\trap '[ -z \"${{FUNCNAME-}}\" ] || return 130; break 9999' INT; \
+         for __unirun in 1; do \\command eval '{quoted}' <&7 >&8 2>&9 7<&- 8>&- 9>&-; done; \
+         \\command printf '%s %s\\0' \"$?\" \"${{PWD-}}\"; \\set +e\n"
+    )
+    .into_bytes()
+}
+
+/// The exit code and directory, once the shell has said them.
+pub fn take_status(shell: &mut Job) -> Option<(i32, PathBuf)> {
+    if !shell.status.kept.ends_with_nul() {
+        return None;
+    }
+    let said = shell.status.kept.take().head;
+    // Traps that the agent set may have printed lines before it.
+    let last_line =
+        said.strip_suffix(b"\0").unwrap_or(&said).rsplit(|&byte| byte == b'\n').next()?;
+    let mut fields = last_line.splitn(2, |&byte| byte == b' ');
+    let exit_code = String::from_utf8_lossy(fields.next()?).parse().unwrap_or(-1);
+    Some((exit_code, OsStr::from_bytes(fields.next().unwrap_or_default()).into()))
+}

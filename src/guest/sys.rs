@@ -1,0 +1,282 @@
+//! The Linux calls that the standard library lacks. The constants hold on x86-64 and AArch64.
+
+use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr;
+use std::time::Duration;
+
+const SIGHUP: c_int = 1;
+pub const SIGINT: c_int = 2;
+const SIGQUIT: c_int = 3;
+pub const SIGKILL: c_int = 9;
+const SIGTERM: c_int = 15;
+const SIGCHLD: c_int = 17;
+pub const SIGCONT: c_int = 18;
+pub const SIGSTOP: c_int = 19;
+pub const O_NONBLOCK: c_int = 0o4000;
+const O_CLOEXEC: c_int = 0o2000000;
+pub const POLLIN: i16 = 1;
+pub const POLLOUT: i16 = 4;
+/// Children find `/dev/null` here. Descriptors up to 9 are kept free for the shell's use.
+pub const NULL_FD: RawFd = 3;
+
+#[repr(C)]
+pub struct PollFd {
+    pub fd: RawFd,
+    pub events: i16,
+    pub returned: i16,
+}
+
+type SignalSet = [u64; 16];
+
+mod c {
+    use super::*;
+
+    unsafe extern "C" {
+        pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
+        pub safe fn setsid() -> c_int;
+        pub safe fn geteuid() -> u32;
+        pub safe fn getegid() -> u32;
+        pub safe fn setuid(uid: u32) -> c_int;
+        pub safe fn setgid(gid: u32) -> c_int;
+        pub safe fn setresgid(real: u32, effective: u32, saved: u32) -> c_int;
+        pub safe fn setfsuid(uid: u32) -> c_int;
+        pub safe fn setfsgid(gid: u32) -> c_int;
+        pub safe fn umask(mask: u32) -> u32;
+        pub safe fn sysconf(name: c_int) -> c_long;
+        pub safe fn inotify_init1(flags: c_int) -> c_int;
+        pub fn inotify_add_watch(fd: c_int, path: *const c_char, mask: u32) -> c_int;
+        pub fn setgroups(count: usize, groups: *const u32) -> c_int;
+        pub fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
+        pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
+        pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
+        pub fn signal(signal: c_int, handler: usize) -> usize;
+        pub fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
+        pub fn signalfd(fd: c_int, set: *const SignalSet, flags: c_int) -> c_int;
+        pub fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int;
+        pub fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
+        pub fn statvfs(path: *const c_char, stats: *mut [u64; 16]) -> c_int;
+        pub fn flistxattr(fd: c_int, names: *mut c_void, size: usize) -> isize;
+        pub fn shmctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
+        pub fn msgctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
+        pub fn semctl(id: c_int, number: c_int, command: c_int, ...) -> c_int;
+        pub fn prctl(option: c_int, ...) -> c_int;
+        pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+        pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
+        pub fn syscall(number: c_long, ...) -> c_long;
+    }
+}
+
+pub use c::{getegid, geteuid, kill, setfsgid, setfsuid};
+
+fn checked(result: c_int) -> io::Result<c_int> {
+    match result {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(result),
+    }
+}
+
+fn c_path(path: &Path) -> io::Result<CString> {
+    Ok(CString::new(path.as_os_str().as_bytes())?)
+}
+
+fn owned(fd: c_int) -> io::Result<File> {
+    // SAFETY: callers pass a descriptor that the kernel has just made.
+    Ok(unsafe { File::from_raw_fd(checked(fd)?) })
+}
+
+fn prctl(option: c_int, argument: c_ulong) -> io::Result<c_int> {
+    let zero: c_ulong = 0;
+    // SAFETY: the options used in this file take integers only.
+    checked(unsafe { c::prctl(option, argument, zero, zero, zero) })
+}
+
+fn set_signal_mask(set: &SignalSet) -> io::Result<c_int> {
+    const SIG_SETMASK: c_int = 2;
+    // SAFETY: the set is as large as the C library's.
+    checked(unsafe { c::sigprocmask(SIG_SETMASK, set, ptr::null_mut()) })
+}
+
+/// Sheds whatever the provider's process left set, and adopts orphans. Call it before opening
+/// any file.
+pub fn start_clean() -> io::Result<()> {
+    const SYS_CLOSE_RANGE: c_long = 436;
+    const RLIMIT_CORE: c_int = 4;
+    const PR_SET_CHILD_SUBREAPER: c_int = 36;
+    // SAFETY: nothing owns a descriptor above 2 yet, and 0 is the default signal handler.
+    unsafe {
+        c::syscall(SYS_CLOSE_RANGE, 3u64, u64::from(u32::MAX), 0u64);
+        c::setrlimit(RLIMIT_CORE, &[0, 0]);
+        for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD] {
+            c::signal(signal, 0);
+        }
+    }
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    for fd in (NULL_FD..=9).filter(|&fd| fd != null.as_raw_fd()) {
+        // SAFETY: as above.
+        checked(unsafe { c::dup3(null.as_raw_fd(), fd, O_CLOEXEC) })?;
+    }
+    std::mem::forget(null);
+    c::umask(0o022);
+    c::setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1).map(drop)
+}
+
+/// Puts the guest out of the reach of its children, even those that run as root.
+pub fn shield() -> io::Result<()> {
+    const PR_SET_DUMPABLE: c_int = 4;
+    const PR_CAPBSET_DROP: c_int = 24;
+    const PR_CAP_AMBIENT: c_int = 47;
+    const AMBIENT_CLEAR_ALL: c_ulong = 4;
+    const CAP_LEASE: c_ulong = 28;
+    // A process can't renice or pin one that holds a capability which it lacks. Providers give
+    // the guest one such, which it keeps and does not pass on. These fail where there is none.
+    let _ = prctl(PR_CAP_AMBIENT, AMBIENT_CLEAR_ALL);
+    let _ = prctl(PR_CAPBSET_DROP, CAP_LEASE);
+    // Nor can it set the limits of a process whose three group ids differ.
+    c::setresgid(u32::MAX, u32::MAX, 65533);
+    // Closes `/proc/1/fd`, `/proc/1/mem` and ptrace.
+    prctl(PR_SET_DUMPABLE, 0).map(drop)
+}
+
+/// A descriptor that is readable when a child has ended.
+pub fn child_signals() -> io::Result<File> {
+    let mut set = [0; 16];
+    set[0] = 1 << (SIGCHLD - 1);
+    set_signal_mask(&set)?;
+    // SAFETY: the set is as large as the C library's.
+    owned(unsafe { c::signalfd(-1, &set, O_NONBLOCK | O_CLOEXEC) })
+}
+
+/// Runs between fork and exec: a new session, `moves` as (from, to), then the user's ids.
+pub fn enter_child(moves: &[(RawFd, RawFd)], ids: Option<(u32, u32)>) -> io::Result<()> {
+    c::setsid();
+    set_signal_mask(&[0; 16])?;
+    for &(from, to) in moves {
+        // SAFETY: this process is about to exec, so nothing goes on to use a replaced descriptor.
+        checked(unsafe { c::dup3(from, to, 0) })?;
+    }
+    if let Some((uid, gid)) = ids {
+        checked(c::setgid(gid))?;
+        checked(c::setuid(uid))?;
+    }
+    Ok(())
+}
+
+pub fn set_groups(groups: &[u32]) -> io::Result<()> {
+    // SAFETY: the count is the slice's.
+    checked(unsafe { c::setgroups(groups.len(), groups.as_ptr()) }).map(drop)
+}
+
+pub enum Reaped {
+    Child { pid: i32, exit_code: i32 },
+    NoneEnded,
+    NoChildren,
+}
+
+pub fn reap(block: bool) -> Reaped {
+    const WNOHANG: c_int = 1;
+    const WALL: c_int = 0x4000_0000;
+    let mut status = 0;
+    // SAFETY: `status` outlives the call.
+    match unsafe { c::waitpid(-1, &mut status, WALL | if block { 0 } else { WNOHANG }) } {
+        -1 => Reaped::NoChildren,
+        0 => Reaped::NoneEnded,
+        pid => {
+            let exit_code = match status & 0x7f {
+                0 => (status >> 8) & 0xff,
+                signal => 128 + signal,
+            };
+            Reaped::Child { pid, exit_code }
+        }
+    }
+}
+
+pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) {
+    let milliseconds = timeout
+        .map_or(-1, |time| c_int::try_from(time.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX));
+    // SAFETY: the count is the slice's. On failure nothing is marked ready, and callers loop.
+    unsafe { c::poll(fds.as_mut_ptr(), fds.len() as c_ulong, milliseconds) };
+}
+
+pub fn set_nonblocking(file: &File) -> io::Result<()> {
+    const F_SETFL: c_int = 4;
+    // SAFETY: the command takes an integer.
+    checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETFL, O_NONBLOCK) }).map(drop)
+}
+
+fn ioctl_integer(file: &File, request: c_ulong) -> u64 {
+    let mut value = 0u64;
+    // SAFETY: the requests used in this file write at most eight bytes.
+    unsafe { c::ioctl(file.as_raw_fd(), request, &raw mut value) };
+    value
+}
+
+pub fn bytes_waiting(pipe: &File) -> usize {
+    const FIONREAD: c_ulong = 0x541b;
+    ioctl_integer(pipe, FIONREAD) as usize
+}
+
+/// What can be set on a folder besides its mode, owner and times: its flags, and the size of
+/// its list of extended attributes.
+pub fn hidden_attributes(folder: &File) -> (u64, isize) {
+    const FS_IOC_GETFLAGS: c_ulong = 0x8008_6601;
+    // SAFETY: with a size of 0 nothing is written.
+    let attributes = unsafe { c::flistxattr(folder.as_raw_fd(), ptr::null_mut(), 0) };
+    (ioctl_integer(folder, FS_IOC_GETFLAGS), attributes)
+}
+
+/// Hundredths of a second since boot, the unit of a process's start time.
+pub fn boot_ticks() -> u64 {
+    const CLOCK_BOOTTIME: c_int = 7;
+    let mut time = [0; 2];
+    // SAFETY: the array has the layout of `timespec`.
+    unsafe { c::clock_gettime(CLOCK_BOOTTIME, &mut time) };
+    (time[0] * 100 + time[1] / 10_000_000) as u64
+}
+
+pub fn page_bytes() -> u64 {
+    const SC_PAGESIZE: c_int = 30;
+    c::sysconf(SC_PAGESIZE) as u64
+}
+
+pub struct DiskSpace {
+    pub total: u64,
+    pub used: u64,
+}
+
+pub fn disk_space(path: &Path) -> io::Result<DiskSpace> {
+    let mut stats = [0; 16];
+    // SAFETY: the array is larger than `statvfs`, whose first fields are eight bytes each.
+    checked(unsafe { c::statvfs(c_path(path)?.as_ptr(), &mut stats) })?;
+    let [_, block, blocks, free, ..] = stats;
+    Ok(DiskSpace { total: block * blocks, used: block * (blocks - free) })
+}
+
+/// Removes a System V object; `kind` is its table's name under `/proc/sysvipc`.
+pub fn remove_ipc_object(kind: &str, id: c_int) -> io::Result<()> {
+    const IPC_RMID: c_int = 0;
+    // SAFETY: this command reads and writes no buffer.
+    let result = unsafe {
+        match kind {
+            "shm" => c::shmctl(id, IPC_RMID, ptr::null_mut()),
+            "msg" => c::msgctl(id, IPC_RMID, ptr::null_mut()),
+            _ => c::semctl(id, 0, IPC_RMID),
+        }
+    };
+    checked(result).map(drop)
+}
+
+pub fn new_inotify() -> io::Result<File> {
+    owned(c::inotify_init1(O_NONBLOCK | O_CLOEXEC))
+}
+
+pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<()> {
+    // SAFETY: the path ends in NUL and outlives the call.
+    checked(unsafe { c::inotify_add_watch(inotify.as_raw_fd(), c_path(path)?.as_ptr(), mask) })
+        .map(drop)
+}

@@ -1,0 +1,78 @@
+//! The user that commands run as. A static program can't use the C library's lookups.
+
+use super::sys;
+use std::fs;
+use std::io;
+use std::os::unix::fs::lchown;
+use std::path::{Path, PathBuf};
+
+pub struct User {
+    /// The uid and gid, if they are not the guest's own.
+    pub other_ids: Option<(u32, u32)>,
+    pub home: PathBuf,
+}
+
+fn table(path: &str) -> Vec<Vec<String>> {
+    let bytes = fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(|line| line.split(':').map(String::from).collect::<Vec<_>>())
+        .filter(|fields| fields.len() >= 4)
+        .collect()
+}
+
+/// The numeric id for a name or number, and its row if it has one.
+fn look_up<'a>(table: &'a [Vec<String>], key: &str) -> io::Result<(u32, Option<&'a [String]>)> {
+    let row = table.iter().find(|row| row[0] == key || row[2] == key);
+    let id = row.map_or(key, |row| &row[2]).parse();
+    let id = id.map_err(|_| io::Error::other(format!("the image has no user or group {key:?}")))?;
+    Ok((id, row.map(Vec::as_slice)))
+}
+
+impl User {
+    /// Reads `user` or `user:group` as Docker does, and takes on the user's further groups.
+    pub fn adopt(spec: &str) -> io::Result<Self> {
+        let own = (sys::geteuid(), sys::getegid());
+        let own_spec = format!("{}:{}", own.0, own.1);
+        let wanted = if spec.is_empty() { &own_spec } else { spec };
+        let (name, group) = wanted.split_once(':').unwrap_or((wanted, ""));
+
+        let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
+        let (uid, row) = look_up(&users, name)?;
+        let group = match group {
+            "" => row.map_or("0", |row| &row[3]),
+            named => named,
+        };
+        let ids = (uid, look_up(&groups, group)?.0);
+        if ids != own {
+            let name = row.map_or(name, |row| &row[0]);
+            let further = groups
+                .iter()
+                .filter(|group| group[3].split(',').any(|member| member == name))
+                .filter_map(|group| group[2].parse().ok());
+            sys::set_groups(&further.chain([ids.1]).collect::<Vec<_>>())?;
+        }
+        Ok(Self {
+            other_ids: (ids != own).then_some(ids),
+            home: row.and_then(|row| row.get(5)).map_or("/", |home| home).into(),
+        })
+    }
+
+    /// Runs `work` with this user's rights to files.
+    pub fn acting<T>(&self, work: impl FnOnce() -> T) -> T {
+        let Some((uid, gid)) = self.other_ids else {
+            return work();
+        };
+        sys::setfsgid(gid);
+        sys::setfsuid(uid);
+        let result = work();
+        sys::setfsuid(sys::geteuid());
+        sys::setfsgid(sys::getegid());
+        result
+    }
+
+    /// Hands over something that the guest has made.
+    pub fn give(&self, path: &Path) -> io::Result<()> {
+        self.other_ids.map_or(Ok(()), |(uid, gid)| lchown(path, Some(uid), Some(gid)))
+    }
+}

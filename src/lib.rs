@@ -1,0 +1,30 @@
+//! Runs agents on tasks in sandboxes, and grades what they leave.
+//!
+//! The `unirun` binary is [`cli::main`] with the built-in [`Registries`]. A program that adds its
+//! own task family, agent or sandbox provider to those gets the same command line.
+
+pub mod agent;
+pub mod base;
+pub mod cli;
+pub mod config;
+pub mod dataset;
+pub mod episode;
+pub mod guest;
+pub mod model;
+pub mod results;
+pub mod runner;
+pub mod sandbox;
+pub mod task;
+
+pub use async_trait::async_trait;
+pub use config::Registries;
+
+#[cfg(test)]
+mod testing {
+    use proptest::test_runner::{Config, RngSeed};
+
+    /// The same cases on every run.
+    pub fn seeded() -> Config {
+        Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    }
+}

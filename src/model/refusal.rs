@@ -1,0 +1,133 @@
+//! What a server's error response means for the episode.
+
+use super::endpoint::Response;
+use crate::base::text;
+use serde_json::Value;
+use std::time::{Duration, SystemTime};
+
+/// How OpenAI, vLLM, SGLang, llama.cpp and Anthropic say that the context is full.
+const OVERFLOW_MARKERS: &[&str] = &[
+    "context_length_exceeded",
+    "maximum context length",
+    "exceeds the context window",
+    "input tokens exceed the configured limit",
+    "longer than the maximum model length",
+    "exceeds the maximum allowed length",
+    "is longer than the model's context length",
+    "exceed_context_size_error",
+    "exceeds the available context size",
+    "prompt is too long",
+    "exceed context limit",
+];
+const UNKNOWN_MODEL_MARKERS: &[&str] = &[
+    "model_not_found",
+    "model not found",
+    "invalid model",
+    "unknown model",
+    "not a valid model",
+    "does not exist",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Refusal {
+    /// A limit of the episode, and no error.
+    ContextFull,
+    /// Worth trying again, after the time that the server asked for, if it did.
+    Passing(Option<Duration>),
+    /// This request will never work.
+    Final,
+    /// No request will, until the operator does this.
+    Settings(&'static str),
+}
+
+/// `is_proven` says that the endpoint has accepted other requests.
+pub fn classify(response: &Response, is_proven: bool) -> Refusal {
+    let said =
+        format!("{} {}", String::from_utf8_lossy(&response.body), message(response)).to_lowercase();
+    let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
+    let header = |name| response.headers.get(name)?.to_str().ok();
+    let is_passing = match header("x-should-retry") {
+        Some(wish @ ("true" | "false")) => wish == "true",
+        _ => matches!(response.status, 200..300 | 408 | 409 | 429 | 500..),
+    };
+    match response.status {
+        // A history that outgrows a gateway's body limit is the agent's doing too.
+        413 => Refusal::ContextFull,
+        _ if says(OVERFLOW_MARKERS) => Refusal::ContextFull,
+        401 => Refusal::Settings(
+            "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
+        ),
+        402 | 429 if response.status == 402 || says(&["insufficient_quota"]) => {
+            Refusal::Settings("the account has no credit left")
+        }
+        _ if is_passing => Refusal::Passing(retry_after(header)),
+        _ if is_proven => Refusal::Final,
+        403 => Refusal::Settings("check that the key may use this model"),
+        400 if says(&["api key", "api_key"]) => Refusal::Settings("check the key"),
+        400 | 404 if says(UNKNOWN_MODEL_MARKERS) => Refusal::Settings("check --model"),
+        300..400 | 404 | 405 => {
+            Refusal::Settings("check --model and --base-url, which usually ends in /v1")
+        }
+        _ => Refusal::Final,
+    }
+}
+
+fn retry_after<'a>(header: impl Fn(&'static str) -> Option<&'a str>) -> Option<Duration> {
+    let seconds = |name, unit: f64| {
+        Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? * unit).ok()
+    };
+    seconds("retry-after-ms", 1e-3).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
+        let date = httpdate::parse_http_date(header("retry-after")?).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    })
+}
+
+/// The server's own words, from whichever envelope it uses.
+pub fn message(response: &Response) -> String {
+    let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    let places = ["/error/message", "/message", "/error", "/detail"];
+    match places.iter().find_map(|place| body.pointer(place)?.as_str()) {
+        Some(words) => text::excerpt(words, 500),
+        None => text::excerpt(&String::from_utf8_lossy(&response.body), 500),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn classified(
+        status: u16,
+        headers: &[(&'static str, &str)],
+        body: &str,
+        is_proven: bool,
+    ) -> Refusal {
+        let header =
+            |&(name, value): &(&'static str, &str)| (name.parse().unwrap(), value.parse().unwrap());
+        let headers = headers.iter().map(header).collect();
+        classify(&Response { status, headers, body: body.into() }, is_proven)
+    }
+
+    #[test]
+    fn the_server_says_when_to_retry() {
+        let after = |seconds| Refusal::Passing(Some(Duration::from_secs_f64(seconds)));
+        let both = [("retry-after", "7"), ("retry-after-ms", "250")];
+        assert_eq!(classified(429, &both, "", false), after(0.25));
+        assert_eq!(classified(529, &both[..1], "<html>", false), after(7.0));
+        let past = [("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")];
+        assert_eq!(classified(503, &past, "", false), after(0.0));
+        assert_eq!(classified(500, &[("retry-after", "-1")], "", false), Refusal::Passing(None));
+        assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), Refusal::Final);
+        assert_eq!(
+            classified(400, &[("x-should-retry", "true")], "", false),
+            Refusal::Passing(None)
+        );
+    }
+
+    #[test]
+    fn one_forbidden_request_does_not_stop_a_run_that_works() {
+        assert!(matches!(classified(403, &[], "", false), Refusal::Settings(_)));
+        assert_eq!(classified(403, &[], "flagged", true), Refusal::Final);
+        assert!(matches!(classified(429, &[], "insufficient_quota", true), Refusal::Settings(_)));
+    }
+}

@@ -1,0 +1,22 @@
+//! What the runner announces. The result files and the progress display only listen.
+
+use super::record::EpisodeResult;
+use std::io;
+
+pub enum Event<'a> {
+    /// The first episode is about to start.
+    Planned {
+        episodes: usize,
+        needs_sweeping: bool,
+    },
+    /// A result from before the run was resumed.
+    Kept(&'a EpisodeResult),
+    Ended(&'a EpisodeResult),
+    /// No more episodes will end.
+    Stopping,
+}
+
+pub trait Listener: Send {
+    /// An error stops the run.
+    fn hear(&mut self, event: &Event<'_>) -> io::Result<()>;
+}

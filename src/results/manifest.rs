@@ -1,0 +1,48 @@
+//! `run.json`: what a run is of.
+
+use crate::base::merge::leaves;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub versions: BTreeMap<String, String>,
+    pub started_at: String,
+    /// Whether the last run of it reached its end.
+    pub complete: bool,
+    /// With no secrets.
+    pub settings: Value,
+    pub config: PathBuf,
+    pub dataset: PathBuf,
+    pub dataset_digest: String,
+    /// The options that chose the tasks, and the number of samples.
+    pub selection: Value,
+    /// By family.
+    pub base_urls: BTreeMap<String, String>,
+    /// The provider for each sort of sandbox.
+    pub providers: BTreeMap<String, String>,
+    pub image_digests: BTreeMap<String, String>,
+}
+
+impl Manifest {
+    /// Each setting that differs from `now`, with both its values.
+    pub fn changed_settings(&self, now: &Value) -> Vec<String> {
+        let [was, now] = [&self.settings, now]
+            .map(|settings| BTreeMap::from_iter(settings.as_object().into_iter().flat_map(leaves)));
+        let show = |side: &BTreeMap<String, &Value>, key| {
+            side.get(key)
+                .map_or("unset".into(), |value| crate::base::text::excerpt(&value.to_string(), 60))
+        };
+        let keys: BTreeSet<_> = was.keys().chain(now.keys()).collect();
+        let changed = keys.into_iter().filter(|key| was.get(*key) != now.get(*key));
+        changed
+            .map(|key| format!("`{key}` was {}, and is now {}", show(&was, key), show(&now, key)))
+            .collect()
+    }
+}

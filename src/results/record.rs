@@ -1,0 +1,87 @@
+//! One episode's result, as `result.json` and `results.jsonl` hold it.
+
+use crate::base::outcome::{AgentResult, Ending, EpisodeError, Phases, StopReason, Usage, Work};
+use crate::base::typed::Mapping;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EpisodeId {
+    pub task_id: String,
+    /// The task's row in the dataset, from 0.
+    pub prompt_index: usize,
+    pub sample_index: usize,
+    pub session_id: String,
+    pub family: String,
+    /// Of the task's row and the run's settings.
+    pub task_digest: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Scored,
+    Error,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EpisodeResult {
+    #[serde(flatten)]
+    pub id: EpisodeId,
+    pub status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reward: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<EpisodeError>,
+    pub info: Mapping,
+    /// `None` if the episode failed before the agent ended.
+    pub stop_reason: Option<StopReason>,
+    pub turns: u32,
+    pub usage: Usage,
+    pub seconds: Phases,
+    pub agent_output: String,
+    pub agent_info: Mapping,
+    /// Present if the submission is stored; it holds the notes on it that `info` repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission: Option<Mapping>,
+}
+
+impl EpisodeResult {
+    pub fn new(id: EpisodeId, ending: Ending) -> Self {
+        let Ending { outcome, work, seconds } = ending;
+        let stop_reason = work.agent.as_ref().map(|agent| agent.stop_reason);
+        let (agent_output, agent_info) =
+            work.agent.map(|agent| (agent.output, agent.info)).unwrap_or_default();
+        Self {
+            id,
+            status: if outcome.is_ok() { Status::Scored } else { Status::Error },
+            reward: outcome.as_ref().ok().map(|result| result.reward),
+            accuracy: outcome.as_ref().ok().map(|result| result.accuracy),
+            error: outcome.as_ref().err().cloned(),
+            info: outcome.map(|result| result.info).unwrap_or_default(),
+            stop_reason,
+            turns: work.turns,
+            usage: work.usage,
+            seconds,
+            agent_output,
+            agent_info,
+            submission: work.submission,
+        }
+    }
+
+    /// The agent's part, if enough of it is stored to grade it again.
+    pub fn stored_work(&self) -> Option<Work> {
+        let agent = AgentResult {
+            stop_reason: self.stop_reason?,
+            output: self.agent_output.clone(),
+            info: self.agent_info.clone(),
+        };
+        let submission = Some(self.submission.clone()?);
+        Some(Work { agent: Some(agent), turns: self.turns, usage: self.usage, submission })
+    }
+
+    pub fn is_flagged(&self, flag: &str) -> bool {
+        self.info.get(flag).is_some_and(|value| value == true)
+    }
+}

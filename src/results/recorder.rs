@@ -1,0 +1,75 @@
+//! Writes each result as it comes, and the summaries at the end.
+
+use super::directory::RunDir;
+use super::event::{Event, Listener};
+use super::record::EpisodeResult;
+use super::summary::{Summary, Tally};
+use super::summary_files;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+
+const RESULTS: &str = "results.jsonl";
+
+pub struct Recorder<'a> {
+    run: &'a RunDir,
+    results: File,
+    written: u64,
+    /// Each line's row, sample, offset and length, so that results need not stay in memory.
+    lines: Vec<(usize, usize, u64, usize)>,
+}
+
+impl<'a> Recorder<'a> {
+    /// Starts `results.jsonl` anew: whatever state it was left in, kept results are heard again.
+    pub fn new(run: &'a RunDir) -> io::Result<Self> {
+        let results = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(run.path().join(RESULTS))?;
+        Ok(Self { run, results, written: 0, lines: Vec::new() })
+    }
+
+    fn append(&mut self, result: &EpisodeResult) -> io::Result<()> {
+        let mut line = serde_json::to_vec(result)?;
+        line.push(b'\n');
+        self.results.write_all_at(&line, self.written)?;
+        self.lines.push((result.id.prompt_index, result.id.sample_index, self.written, line.len()));
+        self.written += line.len() as u64;
+        Ok(())
+    }
+
+    /// Puts the results in the dataset's order, and sums them up. `pending` never ended.
+    pub fn finish(mut self, pending: usize) -> io::Result<Summary> {
+        let path = self.run.path().join(RESULTS);
+        let partial = path.with_added_extension("partial");
+        let mut sorted = BufWriter::new(File::create(&partial)?);
+        let mut tally = Tally::default();
+        let mut line = Vec::new();
+        self.lines.sort_unstable();
+        for (.., offset, length) in self.lines {
+            line.resize(length, 0);
+            self.results.read_exact_at(&mut line, offset)?;
+            tally.add(&serde_json::from_slice(&line)?);
+            sorted.write_all(&line)?;
+        }
+        sorted.flush()?;
+        fs::rename(partial, path)?;
+        let summary = tally.finish(pending);
+        summary_files::write(self.run.path(), &summary)?;
+        Ok(summary)
+    }
+}
+
+impl Listener for Recorder<'_> {
+    fn hear(&mut self, event: &Event<'_>) -> io::Result<()> {
+        match event {
+            Event::Ended(result) => {
+                self.run.write_result(result).and_then(|()| self.append(result))
+            }
+            Event::Kept(result) => self.append(result),
+            Event::Planned { .. } | Event::Stopping => Ok(()),
+        }
+    }
+}

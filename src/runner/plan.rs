@@ -1,0 +1,203 @@
+//! Checks every row before anything starts, and keeps the chosen ones at hand on disk.
+
+use super::selection::Selection;
+use crate::base::outcome::Failure;
+use crate::base::{digest, text};
+use crate::config::{Config, RowError, TaskConfig};
+use crate::dataset::{self, Place, Row};
+use crate::sandbox::{SandboxConfig, Spec};
+use anyhow::{Context, Result, bail, ensure};
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const MAX_ROWS_NAMED: usize = 20;
+
+pub struct PlannedTask {
+    pub id: String,
+    /// Its row, from 0.
+    pub index: usize,
+    pub digest: String,
+    /// An index into `Plan::needs`.
+    pub(super) needs: usize,
+    spooled: Range<u64>,
+}
+
+/// What some of the tasks need from outside.
+#[derive(PartialEq, Eq, Hash, Clone)]
+pub(super) struct Needs {
+    pub family: String,
+    pub uses_model: bool,
+    /// For the agent and for grading.
+    pub specs: Option<[Spec; 2]>,
+    pub providers: Vec<String>,
+}
+
+pub struct Plan {
+    pub dataset: PathBuf,
+    pub dataset_digest: String,
+    /// In the order in which they run.
+    pub tasks: Vec<PlannedTask>,
+    /// The place and digest of every valid task, chosen or not, by id.
+    pub known: HashMap<String, (Place, String)>,
+    /// Each with a sandbox config that it came from.
+    pub(super) needs: Vec<(Needs, Arc<SandboxConfig>)>,
+    /// The chosen rows. Memory stays flat, and a dataset that changes mid-run changes nothing.
+    spool: File,
+}
+
+struct Checked {
+    id: String,
+    json: Vec<u8>,
+    row_digest: String,
+    needs: Needs,
+    sandbox: Arc<SandboxConfig>,
+    warnings: Vec<String>,
+}
+
+fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
+    let mut value =
+        row.body.parse().map_err(|problem| crate::base::typed::Invalid::new("", problem))?;
+    let json = value.to_string().into_bytes();
+    let resolved = config.resolve(value.clone(), &row.name.unwrap_or_else(|| index.to_string()))?;
+    let task = resolved.task;
+    value.sort_all_objects();
+    let needs = Needs {
+        specs: task.specs(),
+        uses_model: task.agent.agent.uses_model(),
+        providers: task.settings.sandbox.providers(),
+        family: task.family,
+    };
+    let (row_digest, sandbox) = (digest(value.to_string()), task.settings.sandbox);
+    Ok(Checked { id: task.id, json, row_digest, needs, sandbox, warnings: resolved.warnings })
+}
+
+impl Plan {
+    pub fn make(config: &Config) -> Result<Self> {
+        let path = config
+            .data
+            .dataset
+            .clone()
+            .context("no dataset is named: give --dataset, or `run.dataset` in the config")?;
+        let selection = Selection::new(&config.data)?;
+        let settings = digest(config.settings().to_string());
+        let mut spool =
+            BufWriter::new(tempfile::tempfile().context("can't make a temporary file")?);
+        let (mut tasks, mut known, mut needs) =
+            (Vec::new(), HashMap::<_, (Place, _)>::new(), Vec::new());
+        let (mut needs_index, mut spooled, mut whole) = (HashMap::new(), 0, Sha256::new());
+        let mut notes = Notes::default();
+
+        let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
+        dataset::scan(dataset::open(&path)?, work, |(index, place, checked)| {
+            let row = match checked {
+                Ok(row) => row,
+                Err(RowError::Row(invalid)) => return Ok(notes.bad_row(&place, invalid)),
+                Err(RowError::Config(error)) => {
+                    return Err(error.context(format!("the row at {place} uses a bad setting")));
+                }
+            };
+            if let Some((first, _)) = known.get(&row.id) {
+                return Ok(notes.bad_row(
+                    &place,
+                    format_args!("the id `{}` is also at {first}; give each task its own", row.id),
+                ));
+            }
+            row.warnings.into_iter().for_each(|warning| notes.warning(&place, warning));
+            whole.update(&row.row_digest);
+            let digest = digest(format!("{settings}{}", row.row_digest));
+            known.insert(row.id.clone(), (place, digest.clone()));
+            let is_past_limit = config.data.shuffle.is_none()
+                && config.data.limit.is_some_and(|limit| tasks.len() >= limit.get());
+            if selection.admits(&row.id) && !is_past_limit {
+                spool.write_all(&row.json).context("can't write to the temporary folder")?;
+                let start = spooled;
+                spooled += row.json.len() as u64;
+                let needs = *needs_index.entry(row.needs).or_insert_with_key(|new| {
+                    needs.push((new.clone(), row.sandbox));
+                    needs.len() - 1
+                });
+                tasks.push(PlannedTask {
+                    id: row.id,
+                    index,
+                    digest,
+                    needs,
+                    spooled: start..spooled,
+                });
+            }
+            Ok(())
+        })?;
+
+        notes.report(config.data.skip_invalid)?;
+        ensure!(!known.is_empty(), "{} holds no valid task", path.display());
+        ensure!(
+            !tasks.is_empty(),
+            "--task and --exclude leave none of the {}",
+            text::counted(known.len(), "task")
+        );
+        selection.arrange(&mut tasks, |task| &task.id);
+        let dataset_digest = hex::encode(whole.finalize());
+        Ok(Self { dataset: path, dataset_digest, tasks, known, needs, spool: spool.into_inner()? })
+    }
+
+    /// Builds the task anew, as each sample gets its own.
+    pub fn build(&self, config: &Config, task: &PlannedTask) -> Result<TaskConfig, Failure> {
+        let mut json = vec![0; (task.spooled.end - task.spooled.start) as usize];
+        self.spool.read_exact_at(&mut json, task.spooled.start)?;
+        let row = serde_json::from_slice(&json).map_err(std::io::Error::from)?;
+        let resolved = config
+            .resolve(row, &task.id)
+            .map_err(|error| Failure::Settings(format!("task {}: {error}", task.id)));
+        Ok(resolved?.task)
+    }
+}
+
+#[derive(Default)]
+struct Notes {
+    bad_rows: usize,
+    named: String,
+    /// Each with its first row and its count.
+    warnings: BTreeMap<String, (Place, usize)>,
+}
+
+impl Notes {
+    fn bad_row(&mut self, place: &Place, problem: impl std::fmt::Display) {
+        self.bad_rows += 1;
+        if self.bad_rows <= MAX_ROWS_NAMED {
+            self.named += &format!("\n  {}", text::one_line(&format!("{place}: {problem}")));
+        }
+    }
+
+    fn warning(&mut self, place: &Place, warning: String) {
+        self.warnings.entry(warning).or_insert_with(|| (place.clone(), 0)).1 += 1;
+    }
+
+    fn report(mut self, skip_invalid: bool) -> Result<()> {
+        for (warning, (first, count)) in self.warnings {
+            let others = if count > 1 {
+                format!(" (and {})", text::counted(count - 1, "more row"))
+            } else {
+                String::new()
+            };
+            tracing::warn!("{first}{others}: {warning}");
+        }
+        if self.bad_rows > MAX_ROWS_NAMED {
+            self.named += &format!("\n  and {} more", self.bad_rows - MAX_ROWS_NAMED);
+        }
+        let count = text::counted(self.bad_rows, "bad row");
+        match self.bad_rows {
+            0 => {}
+            _ if skip_invalid => tracing::warn!("leaving out {count}:{}", self.named),
+            _ => bail!(
+                "the dataset has {count}, so nothing was run (--skip-invalid runs the rest):{}",
+                self.named
+            ),
+        }
+        Ok(())
+    }
+}

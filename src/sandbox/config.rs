@@ -1,0 +1,190 @@
+//! The `sandbox` block of a task, and what it resolves to.
+
+use super::image_map::{ImageRule, map_image};
+use crate::base::typed::{AtLeast, Count, Invalid, Mapping, OneOrMany, Seconds, Variables};
+use serde::Deserialize;
+use std::path::{Component, Path, PathBuf};
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxConfig {
+    pub provider: OneOrMany<String>,
+    pub image: Option<String>,
+    pub network: Option<bool>,
+    pub read_only: Option<bool>,
+    pub reuse: Option<bool>,
+    pub cpus: Option<f64>,
+    pub memory_mb: Option<AtLeast<32>>,
+    pub pids: Option<AtLeast<16>>,
+    pub storage_mb: Option<Count>,
+    pub runtime_timeout: Option<Seconds>,
+    pub env: Variables,
+    pub labels: Variables,
+    pub mounts: Vec<Mount>,
+    pub image_map: OneOrMany<ImageRule>,
+    /// The provider's own options.
+    pub sandbox_kwargs: Mapping,
+    /// The task itself named the image, so a provider without images can't run it.
+    #[serde(skip)]
+    pub image_is_required: bool,
+}
+
+/// A host folder or file that sandboxes may read.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    pub source: PathBuf,
+    target: Option<PathBuf>,
+}
+
+impl Mount {
+    pub fn target(&self) -> &Path {
+        self.target.as_ref().unwrap_or(&self.source)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum ReadOnly {
+    Yes,
+    No,
+    /// Where it hides nothing and breaks nothing.
+    WhereHarmless,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Limits {
+    pub cpu_thousandths: u64,
+    pub memory_bytes: u64,
+    pub processes: u64,
+    pub storage_bytes: u64,
+}
+
+/// Everything that decides how a sandbox is made. Equal specs can share sandboxes.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Spec {
+    pub image: String,
+    pub image_is_required: bool,
+    pub workspace: PathBuf,
+    pub network: bool,
+    pub read_only: ReadOnly,
+    pub reuse: bool,
+    pub limits: Limits,
+    pub env: Variables,
+    pub labels: Variables,
+    pub mounts: Vec<Mount>,
+}
+
+const DEFAULT_IMAGE: &str = "python:3.12-slim";
+
+impl SandboxConfig {
+    /// The keys that a dataset row may set.
+    pub const ROW_KEYS: &[&str] = &[
+        "image",
+        "network",
+        "read_only",
+        "cpus",
+        "memory_mb",
+        "pids",
+        "storage_mb",
+        "runtime_timeout",
+        "env",
+    ];
+
+    pub fn check(&self) -> Result<(), Invalid> {
+        if self.cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
+            return Err(Invalid::new("cpus", "expected a number from 0.01 to 4096"));
+        }
+        let is_name_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+        if let Some(image) = &self.image
+            && (image.is_empty() || image.contains("..") || !image.chars().all(is_name_character))
+        {
+            return Err(Invalid::new("image", format!("{image:?} is not an image's name")));
+        }
+        for (index, mount) in self.mounts.iter().enumerate() {
+            let invalid = |problem| Err(Invalid::new(format!("mounts[{index}]"), problem));
+            let is_plain = |path: &Path| {
+                path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
+            };
+            if !is_plain(&mount.source) || !is_plain(mount.target()) {
+                return invalid("`source` and `target` must be absolute paths with no `..`");
+            }
+            let taken = ["/workspace", "/tmp", "/dev", "/proc"].map(Path::new);
+            if taken
+                .iter()
+                .any(|path| mount.target().starts_with(path) || path.starts_with(mount.target()))
+            {
+                return invalid("give a `target` outside /workspace, /tmp, /dev and /proc");
+            }
+        }
+        Ok(())
+    }
+
+    /// The providers to try, in order.
+    pub fn providers(&self) -> Vec<String> {
+        match (self.provider.0.as_slice(), &self.image) {
+            ([], Some(_)) => vec!["docker".into()],
+            ([], None) => vec!["native".into(), "docker".into()],
+            (named, _) => named.to_vec(),
+        }
+    }
+
+    /// Fills in the defaults. `read_only` is the task family's.
+    pub fn spec(&self, workspace: &Path, read_only: ReadOnly, network: bool) -> Spec {
+        Spec {
+            image: map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE)),
+            image_is_required: self.image_is_required,
+            workspace: workspace.into(),
+            network,
+            read_only: match self.read_only {
+                Some(true) => ReadOnly::Yes,
+                Some(false) => ReadOnly::No,
+                None if network => ReadOnly::No,
+                None => read_only,
+            },
+            reuse: self.reuse.unwrap_or(true),
+            limits: Limits {
+                cpu_thousandths: (self.cpus.unwrap_or(2.0) * 1000.0) as u64,
+                memory_bytes: u64::from(self.memory_mb.map_or(4096, |size| size.0)) << 20,
+                processes: self.pids.map_or(1024, |count| count.0).into(),
+                storage_bytes: u64::from(self.storage_mb.map_or(10_240, |size| size.0)) << 20,
+            },
+            env: self.env.clone(),
+            labels: self.labels.clone(),
+            mounts: self.mounts.clone(),
+        }
+    }
+}
+
+impl Spec {
+    pub fn may_be_reused(&self) -> bool {
+        self.reuse && self.read_only != ReadOnly::No
+    }
+
+    /// The writable folders of a read-only sandbox, with their sizes. They are held in memory, so
+    /// together with `/dev/shm` they get half of it and no more.
+    pub(super) fn writable_folders(&self, home: &Path) -> Vec<(PathBuf, u64)> {
+        let mut folders = vec![
+            (self.workspace.clone(), self.limits.share(4)),
+            ("/tmp".into(), self.limits.share(8)),
+        ];
+        if !folders.iter().any(|(path, _)| path == home) {
+            folders.push((home.into(), self.limits.share(16)));
+        }
+        folders
+    }
+}
+
+impl Limits {
+    fn share(&self, divisor: u64) -> u64 {
+        self.storage_bytes.min(self.memory_bytes / divisor)
+    }
+
+    pub(super) fn shared_memory_bytes(&self) -> u64 {
+        self.share(16)
+    }
+}
+
+/// Mount options for a folder in memory. Empty files take memory too, so their number is capped.
+pub(super) fn tmpfs_options(bytes: u64) -> String {
+    format!("size={bytes},nr_inodes={},mode=1777", bytes / 4096 + 16)
+}

@@ -1,0 +1,86 @@
+//! One container, from its creation to its removal.
+
+use super::oom::OomLog;
+use super::owner;
+use super::settings::Settings;
+use crate::sandbox::provider::{Autopsy, Instance, Started};
+use anyhow::Result;
+use async_trait::async_trait;
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::query_parameters::AttachContainerOptions;
+use futures_util::{TryStreamExt, future};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use tokio_util::io::StreamReader;
+
+/// How long a container has to remove itself once its stream is closed.
+const STOP_GRACE: Duration = Duration::from_secs(15);
+const LAST_WORDS_BYTES: usize = 4096;
+
+pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Result<Started> {
+    let id = docker.create_container(None, settings.container()).await?.id;
+    let options = AttachContainerOptions {
+        stream: true,
+        stdin: true,
+        stdout: true,
+        stderr: true,
+        ..Default::default()
+    };
+    // Attached first, so that no container ever runs without a stream whose end would stop it.
+    let attach_and_start = async {
+        let attached = docker.attach_container(&id, Some(options)).await?;
+        docker.start_container(&id, None).await.map(|_| attached)
+    };
+    let attached = match attach_and_start.await {
+        Ok(attached) => attached,
+        Err(error) => {
+            owner::remove(docker, &id).await;
+            return Err(error.into());
+        }
+    };
+
+    let stderr = Arc::new(Mutex::new(Vec::new()));
+    let kept = stderr.clone();
+    let stdout = attached.output.map_err(io::Error::other).try_filter_map(move |output| {
+        let LogOutput::StdErr { message } = output else {
+            return future::ok(Some(output.into_bytes()));
+        };
+        let mut kept = kept.lock().unwrap();
+        kept.extend_from_slice(&message);
+        kept.truncate(LAST_WORDS_BYTES);
+        future::ok(None)
+    });
+    Ok(Started {
+        from_guest: Box::pin(StreamReader::new(stdout)),
+        to_guest: attached.input,
+        setup: settings.setup(),
+        temp_dir: "/tmp".into(),
+        instance: Box::new(Container { docker: docker.clone(), id, stderr, oom: oom.clone() }),
+    })
+}
+
+struct Container {
+    docker: Docker,
+    id: String,
+    stderr: Arc<Mutex<Vec<u8>>>,
+    oom: OomLog,
+}
+
+#[async_trait]
+impl Instance for Container {
+    async fn autopsy(&self, last_seen: Instant) -> Autopsy {
+        Autopsy {
+            out_of_memory: self.oom.ran_out(&self.id, last_seen).await,
+            last_words: String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into(),
+        }
+    }
+
+    async fn stop(&mut self) {
+        if tokio::time::timeout(STOP_GRACE, owner::removed(&self.docker, &self.id)).await.is_err() {
+            owner::remove(&self.docker, &self.id).await;
+        }
+        self.oom.forget(&self.id);
+    }
+}

@@ -1,0 +1,122 @@
+//! Puts the guest in a volume named by its digest. A bind would fail on a remote daemon.
+
+use super::images::{Image, is_not_found};
+use super::owner::{self, Owner};
+use crate::guest::protocol::HOSTS;
+use crate::sandbox::program::GUEST;
+use anyhow::{Context, Result};
+use bollard::Docker;
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, VolumeCreateRequest};
+use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+const FOLDER: &str = "/.unirun";
+pub const PROGRAM: &str = "/.unirun/guest";
+
+pub struct Installed {
+    name: String,
+    /// The volume's folder on the daemon's machine.
+    mountpoint: String,
+}
+
+impl Installed {
+    pub fn mount(&self, read_only: bool) -> Mount {
+        Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(self.name.clone()),
+            target: Some(FOLDER.into()),
+            read_only: Some(read_only),
+            ..Default::default()
+        }
+    }
+
+    /// A hosts file, on the daemon's machine, for containers whose guest can't write one.
+    pub fn hosts_file(&self) -> String {
+        format!("{}/hosts", self.mountpoint)
+    }
+}
+
+#[derive(Default)]
+struct State {
+    installed: Option<Arc<Installed>>,
+    doubted: bool,
+}
+
+pub struct GuestVolume {
+    docker: Docker,
+    state: Mutex<State>,
+}
+
+impl GuestVolume {
+    pub fn new(docker: Docker) -> Self {
+        Self { docker, state: Mutex::default() }
+    }
+
+    /// A volume that exists is trusted until a start fails, as looking inside costs a container.
+    pub async fn installed(&self, image: &Image, owner: &Owner) -> Result<Arc<Installed>> {
+        let mut state = self.state.lock().await;
+        if let Some(installed) = &state.installed {
+            return Ok(installed.clone());
+        }
+        let installed = self.install(image, owner, state.doubted).await;
+        let installed = installed.context("can't put the guest in a Docker volume")?;
+        Ok(state.installed.insert(Arc::new(installed)).clone())
+    }
+
+    /// Has the next start check the volume's contents.
+    pub async fn doubt(&self) {
+        *self.state.lock().await = State { installed: None, doubted: true };
+    }
+
+    async fn install(&self, image: &Image, owner: &Owner, doubted: bool) -> Result<Installed> {
+        let name = format!("unirun-guest-{}", crate::base::digest(GUEST));
+        let (volume, is_new) = match self.docker.inspect_volume(&name).await {
+            Err(error) if is_not_found(&error) => {
+                let request =
+                    VolumeCreateRequest { name: Some(name.clone()), ..Default::default() };
+                (self.docker.create_volume(request).await?, true)
+            }
+            volume => (volume?, false),
+        };
+        let installed = Installed { name, mountpoint: volume.mountpoint };
+        if is_new || doubted {
+            // The API reaches a volume only through a container, which need not run.
+            let carrier = ContainerCreateBody {
+                image: Some(image.id.clone()),
+                entrypoint: Some(vec![PROGRAM.into()]),
+                labels: Some(owner.labels()),
+                network_disabled: Some(true),
+                host_config: Some(HostConfig {
+                    mounts: Some(vec![installed.mount(false)]),
+                    ..Default::default()
+                }),
+                ..Default::default()
+            };
+            let carrier = self.docker.create_container(None, carrier).await?.id;
+            let filled = self.fill(&carrier).await;
+            owner::remove(&self.docker, &carrier).await;
+            filled?;
+        }
+        Ok(installed)
+    }
+
+    async fn fill(&self, carrier: &str) -> Result<()> {
+        // It is written last, so the guest before it is whole, and may be running.
+        let last_file = ContainerArchiveInfoOptions { path: format!("{FOLDER}/hosts") };
+        let found = self.docker.get_container_archive_info(carrier, Some(last_file)).await;
+        if found.is_ok_and(|file| file.size as usize == HOSTS.len()) {
+            return Ok(());
+        }
+        let mut archive = tar::Builder::new(Vec::new());
+        for (name, content, mode) in [("guest", GUEST, 0o555), ("hosts", HOSTS.as_bytes(), 0o444)] {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(content.len() as u64);
+            header.set_mode(mode);
+            archive.append_data(&mut header, name, content)?;
+        }
+        let options = UploadToContainerOptions { path: FOLDER.into(), ..Default::default() };
+        let body = bollard::body_full(archive.into_inner()?.into());
+        Ok(self.docker.upload_to_container(carrier, Some(options), body).await?)
+    }
+}

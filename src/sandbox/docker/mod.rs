@@ -1,0 +1,156 @@
+//! The `docker` provider: a container for each sandbox, through the Engine's API.
+
+mod container;
+mod guest_volume;
+mod images;
+mod network;
+mod oom;
+mod owner;
+mod read_only;
+mod settings;
+
+use super::config::{ReadOnly, Spec};
+use super::handle::Sandbox;
+use super::provider::{Host, Provider, ProviderConfig, Started};
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use bollard::Docker;
+use guest_volume::GuestVolume;
+use images::{Image, Images, PullPolicy};
+use oom::OomLog;
+use owner::Owner;
+use read_only::Writable;
+use serde::Deserialize;
+use settings::Settings;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::sync::OnceCell;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DockerConfig {
+    pull_policy: PullPolicy,
+}
+
+#[async_trait]
+impl ProviderConfig for DockerConfig {
+    async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
+        crate::base::use_ring_for_tls();
+        let connect = async { Docker::connect_with_defaults()?.negotiate_version().await };
+        let docker = tokio::time::timeout(CONNECT_DEADLINE, connect)
+            .await
+            .map_err(|_| anyhow!("it does not answer"))
+            .and_then(|connected| Ok(connected?))
+            .context("can't reach the Docker daemon (is it running, and is DOCKER_HOST right?)")?;
+        let owner = Owner::current()?;
+        Ok(Arc::new(DockerProvider {
+            images: Images::new(docker.clone(), self.pull_policy),
+            guest: GuestVolume::new(docker.clone()),
+            oom: OomLog::follow(docker.clone(), &owner),
+            network: OnceCell::new(),
+            surveys: Mutex::default(),
+            docker,
+            owner,
+        }))
+    }
+}
+
+/// What is writable in a read-only container; `None` where the container is not to be read-only.
+type Survey = OnceCell<Option<Arc<Writable>>>;
+
+struct DockerProvider {
+    docker: Docker,
+    owner: Owner,
+    images: Images,
+    guest: GuestVolume,
+    oom: OomLog,
+    network: OnceCell<String>,
+    surveys: Mutex<HashMap<(String, PathBuf, ReadOnly), Arc<Survey>>>,
+}
+
+impl DockerProvider {
+    async fn launch(
+        &self,
+        spec: &Spec,
+        image: &Image,
+        writable: Option<&Writable>,
+    ) -> Result<Started> {
+        let network = match spec.network {
+            true => Some(self.network.get_or_try_init(|| network::shared(&self.docker)).await?),
+            false => None,
+        };
+        let settings = Settings {
+            spec,
+            image,
+            writable,
+            network: network.map(String::as_str),
+            guest: &*self.guest.installed(image, &self.owner).await?,
+            owner: &self.owner,
+        };
+        let started = container::start(&self.docker, &settings, &self.oom).await;
+        if started.is_err() {
+            self.guest.doubt().await;
+        }
+        started
+    }
+
+    async fn writable(&self, spec: &Spec, image: &Image) -> Result<Option<Arc<Writable>>> {
+        if !read_only::is_possible(spec, image)? {
+            return Ok(None);
+        }
+        let key = (image.id.clone(), spec.workspace.clone(), spec.read_only);
+        let survey = self.surveys.lock().unwrap().entry(key).or_default().clone();
+        let look_inside = || async {
+            let connect =
+                || async { Sandbox::connect(self.launch(spec, image, None).await?).await };
+            // The first container may be the one to find the guest's volume damaged.
+            let mut probe = match connect().await {
+                Ok(probe) => probe,
+                Err(_) => connect().await.context("the sandbox did not start")?,
+            };
+            let writable = read_only::survey(&probe, spec).await;
+            tokio::spawn(async move { probe.stop().await });
+            writable.map(|writable| writable.map(Arc::new))
+        };
+        survey.get_or_try_init(look_inside).await.cloned()
+    }
+}
+
+#[async_trait]
+impl Provider for DockerProvider {
+    fn runs_images(&self) -> bool {
+        true
+    }
+
+    async fn prepare(&self, spec: &Spec) -> Result<()> {
+        self.writable(spec, &*self.images.get(&spec.image).await?).await.map(drop)
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        let image = self.images.get(&spec.image).await?;
+        let writable = self.writable(spec, &image).await?;
+        self.launch(spec, &image, writable.as_deref()).await
+    }
+
+    fn image_digests(&self) -> BTreeMap<String, String> {
+        self.images.digests()
+    }
+
+    fn needs_sweeping(&self) -> bool {
+        true
+    }
+
+    async fn sweep(&self) -> Result<usize> {
+        self.owner.remove_abandoned(&self.docker).await
+    }
+
+    async fn close(&self) {
+        if let Err(error) = self.owner.remove_own(&self.docker).await {
+            tracing::warn!("containers may be left, which `unirun clean` removes: {error:#}");
+        }
+    }
+}

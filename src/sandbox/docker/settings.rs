@@ -1,0 +1,120 @@
+//! How a spec becomes a container's settings, and its guest's.
+
+use super::guest_volume::{Installed, PROGRAM};
+use super::images::Image;
+use super::owner::Owner;
+use super::read_only::Writable;
+use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
+use crate::sandbox::config::{Spec, tmpfs_options};
+use crate::sandbox::provider::DEFAULT_PATH;
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
+};
+
+const CPU_PERIOD_US: i64 = 100_000;
+
+pub struct Settings<'a> {
+    pub spec: &'a Spec,
+    pub image: &'a Image,
+    /// Present if the container is read-only.
+    pub writable: Option<&'a Writable>,
+    pub network: Option<&'a str>,
+    pub guest: &'a Installed,
+    pub owner: &'a Owner,
+}
+
+fn read_only_bind(source: String, target: String) -> Mount {
+    Mount {
+        typ: Some(MountType::BIND),
+        source: Some(source),
+        target: Some(target),
+        read_only: Some(true),
+        ..Default::default()
+    }
+}
+
+impl Settings<'_> {
+    pub fn container(&self) -> ContainerCreateBody {
+        ContainerCreateBody {
+            image: Some(self.image.id.clone()),
+            entrypoint: Some(vec![PROGRAM.into()]),
+            // The guest is root, and runs commands as the image's user.
+            user: Some("0:0".into()),
+            working_dir: Some("/".into()),
+            hostname: Some(HOSTNAME.into()),
+            // The guest's input closes with its first client, and `auto_remove` does the rest.
+            open_stdin: Some(true),
+            stdin_once: Some(true),
+            attach_stdin: Some(true),
+            attach_stdout: Some(true),
+            attach_stderr: Some(true),
+            // Starts in half the time of the network `none`.
+            network_disabled: Some(self.network.is_none()),
+            healthcheck: Some(HealthConfig {
+                test: Some(vec!["NONE".into()]),
+                ..Default::default()
+            }),
+            labels: Some(self.spec.labels.0.iter().cloned().chain(self.owner.labels()).collect()),
+            host_config: Some(self.host_config()),
+            ..Default::default()
+        }
+    }
+
+    fn host_config(&self) -> HostConfig {
+        let limits = self.spec.limits;
+        let mut mounts = vec![self.guest.mount(true)];
+        mounts.extend(self.spec.mounts.iter().map(|mount| {
+            read_only_bind(mount.source.display().to_string(), mount.target().display().to_string())
+        }));
+        if self.writable.is_some() && self.network.is_none() {
+            mounts.push(read_only_bind(self.guest.hosts_file(), "/etc/hosts".into()));
+        }
+        let tmpfs = self.writable.map(|writable| {
+            let folders = self.spec.writable_folders(&writable.home).into_iter();
+            let options = |bytes| format!("exec,{}", tmpfs_options(bytes));
+            folders.map(|(path, bytes)| (path.display().to_string(), options(bytes))).collect()
+        });
+        HostConfig {
+            auto_remove: Some(true),
+            init: Some(false),
+            ipc_mode: Some("private".into()),
+            network_mode: Some(self.network.unwrap_or("none").into()),
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            // Harmless, and for the guest alone: see its `shield`.
+            cap_add: Some(vec!["LEASE".into()]),
+            readonly_rootfs: Some(self.writable.is_some()),
+            mounts: Some(mounts),
+            tmpfs,
+            shm_size: Some(limits.shared_memory_bytes() as i64),
+            memory: Some(limits.memory_bytes as i64),
+            memory_swap: Some(limits.memory_bytes as i64),
+            pids_limit: Some(limits.processes as i64),
+            cpu_period: Some(CPU_PERIOD_US),
+            cpu_quota: Some(limits.cpu_thousandths as i64 * CPU_PERIOD_US / 1000),
+            ..Default::default()
+        }
+    }
+
+    pub fn setup(&self) -> Setup {
+        let mut env = vec![("PATH".into(), DEFAULT_PATH.into())];
+        env.extend(self.image.env.clone());
+        env.extend(
+            self.writable.map(|writable| ("HOME".into(), writable.home.display().to_string())),
+        );
+        env.extend(self.spec.env.0.clone());
+        Setup {
+            user: self.image.user.clone(),
+            env,
+            workspace: self.spec.workspace.clone(),
+            places: self.writable.map(|writable| writable.places.clone()).unwrap_or_default(),
+            polled: PolledLimits {
+                // Few storage drivers have quotas.
+                storage: self
+                    .writable
+                    .is_none()
+                    .then(|| ("/".into(), self.spec.limits.storage_bytes)),
+                ..PolledLimits::default()
+            },
+        }
+    }
+}

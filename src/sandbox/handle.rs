@@ -1,0 +1,215 @@
+//! A running sandbox, as agents and tasks use it.
+
+use super::channel::Channel;
+use super::provider::{Autopsy, Instance, Started};
+use crate::base::outcome::{ErrorKind, Failure};
+use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request};
+use crate::guest::wire;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+/// How long the guest may take over a request, beyond a command's own timeout.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Debug, thiserror::Error)]
+pub enum SandboxError {
+    /// The request failed, and the sandbox is well.
+    #[error("{message}")]
+    Refused { cause: Cause, message: String },
+    #[error("the sandbox was lost: {0}")]
+    Lost(String),
+    /// A file on the runner's side failed.
+    #[error(transparent)]
+    Storage(#[from] std::io::Error),
+}
+
+impl SandboxError {
+    pub(super) fn out_of_turn() -> Self {
+        Self::Lost("it sent a reply that does not fit the request".into())
+    }
+}
+
+impl From<SandboxError> for Failure {
+    fn from(error: SandboxError) -> Self {
+        match error {
+            SandboxError::Refused { .. } => Failure::of(ErrorKind::Sandbox, error),
+            SandboxError::Lost(_) => Failure::SandboxLost(error.to_string()),
+            SandboxError::Storage(error) => error.into(),
+        }
+    }
+}
+
+type Result<T> = std::result::Result<T, SandboxError>;
+
+pub enum Found {
+    File(Vec<u8>),
+    /// Two levels of entries, without hidden ones.
+    Folder(Vec<PathBuf>),
+}
+
+pub struct Sandbox {
+    channel: Channel,
+    instance: Box<dyn Instance>,
+    last_seen: Mutex<Instant>,
+    workspace: PathBuf,
+    temp_dir: PathBuf,
+    resettable: bool,
+    facts: Facts,
+}
+
+impl Sandbox {
+    pub(super) async fn connect(started: Started) -> anyhow::Result<Self> {
+        let Started { setup, .. } = started;
+        let mut sandbox = Self {
+            channel: Channel::open(started.from_guest, started.to_guest),
+            instance: started.instance,
+            last_seen: Mutex::new(Instant::now()),
+            workspace: setup.workspace.clone(),
+            temp_dir: started.temp_dir,
+            resettable: !setup.places.is_empty(),
+            facts: Facts::default(),
+        };
+        let cause = match sandbox.call(Request::Init { setup }).await {
+            Ok(Reply::Ready { facts }) => return Ok(Self { facts, ..sandbox }),
+            Ok(_) => SandboxError::out_of_turn().to_string(),
+            Err(lost @ SandboxError::Lost(_)) => match sandbox.autopsy().await.last_words {
+                words if words.is_empty() => lost.to_string(),
+                words => words,
+            },
+            Err(refused) => refused.to_string(),
+        };
+        sandbox.stop().await;
+        anyhow::bail!(cause)
+    }
+
+    pub(super) async fn call(&self, request: Request) -> Result<Reply> {
+        let running_time = match &request {
+            Request::Exec { exec } => exec.bounds.timeout,
+            Request::Shell { bounds, .. } => bounds.timeout,
+            _ => Duration::ZERO,
+        };
+        let frame = wire::encode(&request);
+        drop(request);
+        if frame.len() > wire::MAX_FRAME {
+            let message = format!("larger than {} MB", wire::MAX_FRAME >> 20);
+            return Err(SandboxError::Refused { cause: Cause::TooLarge, message });
+        }
+        let reply = self.channel.call(frame, PATIENCE + running_time).await;
+        let reply = reply.map_err(SandboxError::Lost)?;
+        *self.last_seen.lock().unwrap() = Instant::now();
+        match reply {
+            Reply::Refused { cause, message } => Err(SandboxError::Refused { cause, message }),
+            reply => Ok(reply),
+        }
+    }
+
+    pub(super) async fn order(&self, request: Request) -> Result<()> {
+        match self.call(request).await? {
+            Reply::Done => Ok(()),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    async fn run(&self, request: Request) -> Result<Output> {
+        match self.call(request).await? {
+            Reply::Ran { output } => Ok(output),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    /// Where commands start. On `local` it is not the path that the task asked for.
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// A path in the sandbox's temporary folder that no one could have guessed.
+    pub fn secret_path(&self) -> PathBuf {
+        self.temp_dir.join(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    pub fn home(&self) -> &Path {
+        &self.facts.home
+    }
+
+    pub fn has_shell(&self) -> bool {
+        self.facts.has_shell
+    }
+
+    /// Runs a program, and returns when it exits, whatever it leaves in the background.
+    pub async fn exec(&self, exec: Exec) -> Result<Output> {
+        self.run(Request::Exec { exec }).await
+    }
+
+    /// Runs a command in the shell that lasts for the episode. `env` applies when it starts.
+    pub async fn shell(
+        &self,
+        command: &str,
+        env: &[(String, String)],
+        bounds: Bounds,
+    ) -> Result<Output> {
+        let (command, env) = (command.into(), env.into());
+        self.run(Request::Shell { command, env, bounds }).await
+    }
+
+    /// Reads as the sandbox's user, as `write` and `remove` act.
+    pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
+        match self.call(Request::Read { path: path.into(), limit }).await? {
+            Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
+            Reply::Folder { entries } => Ok(Found::Folder(entries)),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    pub async fn write(&self, path: &Path, data: Vec<u8>, must_be_new: bool) -> Result<()> {
+        self.order(Request::Write { path: path.into(), data, must_be_new }).await
+    }
+
+    pub async fn remove(&self, path: &Path) -> Result<()> {
+        self.order(Request::Remove { path: path.into() }).await
+    }
+
+    /// Kills all that was started in the sandbox.
+    pub async fn end_processes(&self) -> Result<()> {
+        self.order(Request::EndProcesses).await
+    }
+
+    /// Ends the shell, and holds its background processes still until `guard`.
+    pub async fn freeze(&self) -> Result<()> {
+        self.order(Request::Freeze).await
+    }
+
+    /// Lets the held processes go on, and watches whether they touch the files below `root`.
+    pub async fn guard(&self, root: &Path) -> Result<()> {
+        self.order(Request::Guard { root: root.into() }).await
+    }
+
+    /// What the guard has seen, if anything.
+    pub async fn tampering(&self) -> Result<Option<String>> {
+        match self.call(Request::CheckGuard).await? {
+            Reply::Tampered { evidence } => Ok(evidence),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    /// Tries to make the sandbox as good as new, and tells whether it is.
+    pub(super) async fn reset(&self) -> bool {
+        let note = |error: &SandboxError| tracing::debug!("a sandbox can't be reused: {error}");
+        self.resettable && self.order(Request::Reset).await.inspect_err(note).is_ok()
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.channel.is_open()
+    }
+
+    /// What the provider knows of why the sandbox was lost.
+    pub async fn autopsy(&self) -> Autopsy {
+        let last_seen = *self.last_seen.lock().unwrap();
+        self.instance.autopsy(last_seen).await
+    }
+
+    pub(super) async fn stop(&mut self) {
+        self.channel.close();
+        self.instance.stop().await;
+    }
+}

@@ -1,0 +1,125 @@
+//! The `local` provider: a temporary folder on the host, with no isolation.
+
+use super::config::Spec;
+use super::program;
+use super::provider::{
+    self, Autopsy, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+};
+use crate::guest::protocol::{Place, PolledLimits, Setup};
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use serde::Deserialize;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+use tokio::process::{Child, ChildStderr, Command};
+use tokio::sync::Mutex;
+
+const STOP_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LocalConfig {}
+
+#[async_trait]
+impl ProviderConfig for LocalConfig {
+    async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>> {
+        let parent = host.attempt_dir.clone().unwrap_or_else(std::env::temp_dir);
+        let parent = std::fs::create_dir_all(&parent)
+            .and_then(|()| parent.canonicalize())
+            .with_context(|| format!("can't make {} (`run.attempt_dir`)", parent.display()))?;
+        Ok(Arc::new(Local { guest: program::in_memory()?, parent }))
+    }
+}
+
+struct Local {
+    guest: File,
+    parent: PathBuf,
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn runs_images(&self) -> bool {
+        false
+    }
+
+    fn accepts(&self, spec: &Spec) -> Result<()> {
+        let stay_put = spec.mounts.iter().all(|mount| mount.target() == mount.source);
+        ensure!(stay_put, "it can't show a mount at another path");
+        Ok(())
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        let folder = tempfile::Builder::new()
+            .prefix("unirun-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir_in(&self.parent)?;
+        let root = folder.path().join("root");
+        let [workspace, temp_dir, home] = ["workspace", "tmp", "home"].map(|name| root.join(name));
+        let mut guest = Command::new(format!("/proc/self/fd/{}", self.guest.as_raw_fd()))
+            .arg0("unirun-guest")
+            .arg(folder.path())
+            .env_clear()
+            .current_dir("/")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+
+        let mut env = vec![
+            ("PATH".into(), std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.into())),
+            ("HOME".into(), home.display().to_string()),
+            ("TMPDIR".into(), temp_dir.display().to_string()),
+            ("LANG".into(), "C.UTF-8".into()),
+        ];
+        env.extend(spec.env.0.clone());
+        let place = |path: &PathBuf| Place { path: path.clone(), ..Place::default() };
+        let setup = Setup {
+            user: String::new(),
+            env,
+            places: [&root, &workspace, &temp_dir, &home].map(place).into(),
+            workspace,
+            polled: PolledLimits {
+                memory_bytes: Some(spec.limits.memory_bytes),
+                processes: Some(spec.limits.processes),
+                storage: Some((root, spec.limits.storage_bytes)),
+            },
+        };
+        Ok(Started {
+            from_guest: Box::pin(guest.stdout.take().context("no stdout")?),
+            to_guest: Box::pin(guest.stdin.take().context("no stdin")?),
+            setup,
+            temp_dir,
+            instance: Box::new(LocalInstance {
+                stderr: Mutex::new(guest.stderr.take().context("no stderr")?),
+                guest,
+                _folder: folder,
+            }),
+        })
+    }
+}
+
+struct LocalInstance {
+    guest: Child,
+    stderr: Mutex<ChildStderr>,
+    /// The guest removes it, unless the guest is killed.
+    _folder: TempDir,
+}
+
+#[async_trait]
+impl Instance for LocalInstance {
+    async fn autopsy(&self, _: Instant) -> Autopsy {
+        provider::read_last_words(&mut *self.stderr.lock().await).await
+    }
+
+    async fn stop(&mut self) {
+        if tokio::time::timeout(STOP_DEADLINE, self.guest.wait()).await.is_err() {
+            let _ = self.guest.start_kill();
+        }
+    }
+}

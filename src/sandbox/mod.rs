@@ -1,0 +1,33 @@
+//! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
+
+mod archive;
+mod channel;
+mod choice;
+mod config;
+mod docker;
+mod handle;
+mod image_map;
+mod local;
+mod native;
+mod pool;
+mod program;
+mod provider;
+
+pub use archive::{Entry, Files};
+pub use choice::Providers;
+pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
+pub use handle::{Found, Sandbox, SandboxError};
+pub use pool::{Kind, Lease, Pool};
+pub use program::GUEST;
+pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};
+
+pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece};
+
+use crate::base::registry::Registry;
+
+pub fn built_in() -> Registry<ProviderEntry> {
+    Registry::new("sandbox provider")
+        .with("docker", ProviderEntry::of::<docker::DockerConfig>())
+        .with("native", ProviderEntry::of::<native::NativeConfig>())
+        .with("local", ProviderEntry::of::<local::LocalConfig>())
+}

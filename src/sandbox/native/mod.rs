@@ -1,0 +1,149 @@
+//! The `native` provider: Linux namespaces over the host's programs, with no daemon, image or root.
+
+mod launch;
+mod layout;
+mod seccomp;
+
+use super::config::{ReadOnly, Spec};
+use super::program;
+use super::provider::{
+    self, Autopsy, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+};
+use crate::guest::protocol::{Place, PolledLimits, Setup};
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use launch::Launch;
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::CpuSet;
+use serde::Deserialize;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+
+const STOP_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NativeConfig {}
+
+#[async_trait]
+impl ProviderConfig for NativeConfig {
+    async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>> {
+        launch::check_namespaces().context(
+            "this machine does not let this user make namespaces \
+             (see the sysctls user.max_user_namespaces and \
+             kernel.apparmor_restrict_unprivileged_userns)",
+        )?;
+        let allowed = rustix::thread::sched_getaffinity(None)?;
+        Ok(Arc::new(Native {
+            guest: Arc::new(program::in_memory()?),
+            filter: Arc::new(seccomp::filter()?),
+            hidden: host.hidden.iter().cloned().chain(std::env::home_dir()).collect(),
+            cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
+            next_cpu: AtomicUsize::new(0),
+        }))
+    }
+}
+
+struct Native {
+    guest: Arc<File>,
+    filter: Arc<seccompiler::BpfProgram>,
+    hidden: Vec<PathBuf>,
+    cpus: Vec<usize>,
+    next_cpu: AtomicUsize,
+}
+
+impl Native {
+    /// Without cgroups the only bound on CPU time is the set of cores. Sandboxes take turns.
+    fn next_cpus(&self, spec: &Spec) -> CpuSet {
+        let count = (spec.limits.cpu_thousandths.div_ceil(1000) as usize).min(self.cpus.len());
+        let first = self.next_cpu.fetch_add(count, Ordering::Relaxed);
+        let mut set = CpuSet::new();
+        (first..first + count).for_each(|turn| set.set(self.cpus[turn % self.cpus.len()]));
+        set
+    }
+}
+
+#[async_trait]
+impl Provider for Native {
+    fn runs_images(&self) -> bool {
+        false
+    }
+
+    fn accepts(&self, spec: &Spec) -> Result<()> {
+        ensure!(!spec.network, "it has no network to give (`sandbox.network`)");
+        ensure!(
+            spec.read_only != ReadOnly::No,
+            "its system is never writable (`sandbox.read_only`)"
+        );
+        Ok(())
+    }
+
+    async fn start(&self, spec: &Spec) -> Result<Started> {
+        let launch = Launch {
+            layout: layout::plan(spec, &self.hidden)?,
+            guest: self.guest.clone(),
+            filter: self.filter.clone(),
+            cpus: self.next_cpus(spec),
+            processes: spec.limits.processes,
+        };
+        let launched = tokio::task::spawn_blocking(move || launch.run()).await??;
+        let (from_guest, to_guest) = UnixStream::from_std(launched.stream)?.into_split();
+
+        let mut env = vec![
+            ("PATH".into(), DEFAULT_PATH.into()),
+            ("USER".into(), layout::USER.into()),
+            ("LANG".into(), "C.UTF-8".into()),
+        ];
+        env.extend(spec.env.0.clone());
+        let place = |(path, _): (PathBuf, u64)| Place {
+            shared: path == Path::new("/tmp"),
+            path,
+            seed: Vec::new(),
+        };
+        let setup = Setup {
+            user: String::new(),
+            env,
+            workspace: spec.workspace.clone(),
+            places: spec.writable_folders(layout::HOME.as_ref()).into_iter().map(place).collect(),
+            polled: PolledLimits {
+                memory_bytes: Some(spec.limits.memory_bytes),
+                ..PolledLimits::default()
+            },
+        };
+        Ok(Started {
+            from_guest: Box::pin(from_guest),
+            to_guest: Box::pin(to_guest),
+            setup,
+            temp_dir: "/tmp".into(),
+            instance: Box::new(NativeInstance {
+                guest: launched.pid,
+                stderr: Mutex::new(UnixStream::from_std(launched.stderr)?),
+            }),
+        })
+    }
+}
+
+struct NativeInstance {
+    guest: Pid,
+    stderr: Mutex<UnixStream>,
+}
+
+#[async_trait]
+impl Instance for NativeInstance {
+    async fn autopsy(&self, _: Instant) -> Autopsy {
+        provider::read_last_words(&mut *self.stderr.lock().await).await
+    }
+
+    /// The kernel ends a namespace's processes and mounts with its first process.
+    async fn stop(&mut self) {
+        let guest = self.guest;
+        let _ = rustix::process::kill_process(guest, Signal::KILL);
+        let reap = move || rustix::process::waitpid(Some(guest), WaitOptions::empty());
+        let _ = tokio::time::timeout(STOP_DEADLINE, tokio::task::spawn_blocking(reap)).await;
+    }
+}

@@ -1,0 +1,121 @@
+//! What a sandbox provider supplies.
+
+use super::config::Spec;
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::guest::protocol::Setup;
+use anyhow::Result;
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+pub(super) const DEFAULT_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// What providers need to know of the runner's machine.
+#[derive(Debug, Clone, Default)]
+pub struct Host {
+    /// Where `local` makes its folders; the system's temporary folder if absent.
+    pub attempt_dir: Option<PathBuf>,
+    /// The dataset, the results and the like, which no sandbox may see.
+    pub hidden: Vec<PathBuf>,
+}
+
+/// A provider's options, read from `sandbox.sandbox_kwargs`.
+#[async_trait]
+pub trait ProviderConfig: Send + Sync {
+    /// Fails, saying why, if the provider can't work on this machine.
+    async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>>;
+}
+
+#[derive(Clone)]
+pub struct ProviderEntry {
+    pub(super) parse: fn(Mapping) -> Result<Box<dyn ProviderConfig>, Invalid>,
+}
+
+impl ProviderEntry {
+    pub fn of<C: ProviderConfig + DeserializeOwned + 'static>() -> Self {
+        Self { parse: |options| Ok(Box::new(typed::parse::<C>(options)?)) }
+    }
+
+    pub fn check(&self, options: &Mapping) -> Result<(), Invalid> {
+        (self.parse)(options.clone()).map(drop)
+    }
+}
+
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// If not, it runs the host's programs.
+    fn runs_images(&self) -> bool;
+
+    /// Fails, saying why, if this provider can never make such a sandbox.
+    fn accepts(&self, _spec: &Spec) -> Result<()> {
+        Ok(())
+    }
+
+    /// Does what is slow and needed only once for such sandboxes, such as pulling their image.
+    async fn prepare(&self, _spec: &Spec) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts the guest. A failed start leaves nothing behind, and is tried again.
+    async fn start(&self, spec: &Spec) -> Result<Started>;
+
+    /// The digest of each image used so far.
+    fn image_digests(&self) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
+    /// Whether a runner that is killed can leave something for `sweep`.
+    fn needs_sweeping(&self) -> bool {
+        false
+    }
+
+    /// Removes what dead runners left, and returns how many sandboxes that was.
+    async fn sweep(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    /// Removes whatever is left of this runner's own sandboxes.
+    async fn close(&self) {}
+}
+
+/// A guest that waits for its first request.
+pub struct Started {
+    pub from_guest: Pin<Box<dyn AsyncRead + Send>>,
+    pub to_guest: Pin<Box<dyn AsyncWrite + Send>>,
+    pub setup: Setup,
+    /// The sandbox's own `/tmp`.
+    pub temp_dir: PathBuf,
+    pub instance: Box<dyn Instance>,
+}
+
+/// The container, pod or process that holds a guest.
+#[async_trait]
+pub trait Instance: Send + Sync {
+    /// What is known of why the stream broke. The guest last answered at `last_seen`.
+    async fn autopsy(&self, last_seen: Instant) -> Autopsy;
+
+    /// Called once the stream is closed. Returns when nothing is left, or after a deadline.
+    async fn stop(&mut self);
+}
+
+#[derive(Debug, Default)]
+pub struct Autopsy {
+    pub out_of_memory: bool,
+    /// What the guest wrote to standard error.
+    pub last_words: String,
+}
+
+/// The autopsy of a guest that is a child of the runner.
+pub(super) async fn read_last_words(stderr: &mut (impl AsyncRead + Unpin)) -> Autopsy {
+    let mut words = Vec::new();
+    let mut start = stderr.take(4096);
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(1), start.read_to_end(&mut words))
+        .await;
+    Autopsy { out_of_memory: false, last_words: String::from_utf8_lossy(&words).trim().into() }
+}

@@ -1,0 +1,154 @@
+//! Files as a row writes them, checked so that each stays inside its folder.
+
+use crate::base::typed::Invalid;
+use crate::sandbox::{Entry, Files};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use std::collections::BTreeMap;
+
+const MAX_NAME_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 1024;
+
+/// The path without `.` parts and doubled slashes, or what is wrong with it.
+pub fn check_path(path: &str) -> Result<String, &'static str> {
+    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if path.starts_with('/') {
+        Err("the path is absolute; make it relative to its folder")
+    } else if parts.is_empty() {
+        Err("the path is empty")
+    } else if parts.contains(&"..") {
+        Err("the path holds `..`; it must stay inside its folder")
+    } else if path.contains('\0') {
+        Err("the path holds a NUL character")
+    } else if path.len() > MAX_PATH_BYTES || parts.iter().any(|part| part.len() > MAX_NAME_BYTES) {
+        Err("the path is over 1024 bytes, or a name in it over 255")
+    } else {
+        Ok(parts.join("/"))
+    }
+}
+
+#[derive(Default)]
+pub struct FileSet {
+    pub files: BTreeMap<String, String>,
+    /// In base64.
+    pub binary_files: BTreeMap<String, String>,
+    pub symlinks: BTreeMap<String, String>,
+    pub empty_folders: Vec<String>,
+    /// In octal, such as `"755"`.
+    pub file_modes: BTreeMap<String, String>,
+}
+
+/// Declares a config that has the keys of a `FileSet` beside its own. Serde's `flatten` would
+/// hide unknown keys.
+macro_rules! with_files {
+    ($(#[$meta:meta])* $visibility:vis struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$meta])*
+        #[derive(Default, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        $visibility struct $name {
+            files: std::collections::BTreeMap<String, String>,
+            binary_files: std::collections::BTreeMap<String, String>,
+            symlinks: std::collections::BTreeMap<String, String>,
+            empty_folders: Vec<String>,
+            file_modes: std::collections::BTreeMap<String, String>,
+            $($(#[$doc])* $field: $type,)*
+        }
+
+        impl $name {
+            fn take_files(&mut self) -> Result<$crate::sandbox::Files, $crate::base::typed::Invalid> {
+                use std::mem::take;
+                let set = $crate::task::file_set::FileSet {
+                    files: take(&mut self.files),
+                    binary_files: take(&mut self.binary_files),
+                    symlinks: take(&mut self.symlinks),
+                    empty_folders: take(&mut self.empty_folders),
+                    file_modes: take(&mut self.file_modes),
+                };
+                set.check()
+            }
+        }
+    };
+}
+pub(super) use with_files;
+
+impl FileSet {
+    pub fn check(self) -> Result<Files, Invalid> {
+        let invalid =
+            |key: &str, path: &str, problem: &str| Invalid::new(format!("{key}.{path}"), problem);
+        let mut checked = Files::new();
+        let mut add = |key, path: String, entry: Result<Entry, &str>| {
+            let place = || match checked.insert(check_path(&path)?, entry?) {
+                Some(_) => Err("the path is given twice"),
+                None => Ok(()),
+            };
+            place().map_err(|problem| invalid(key, &path, problem))
+        };
+        for (path, text) in self.files {
+            add("files", path, Ok(Entry::file(text)))?;
+        }
+        for (path, mut encoded) in self.binary_files {
+            encoded.retain(|character| !character.is_ascii_whitespace());
+            let content = BASE64_STANDARD.decode(encoded).map_err(|_| "the content is not base64");
+            add("binary_files", path, content.map(Entry::file))?;
+        }
+        for (path, target) in self.symlinks {
+            let is_usable = (1..=MAX_PATH_BYTES).contains(&target.len()) && !target.contains('\0');
+            add(
+                "symlinks",
+                path,
+                is_usable.then_some(Entry::Link { target }).ok_or("the target is no path"),
+            )?;
+        }
+        for path in self.empty_folders {
+            add("empty_folders", path, Ok(Entry::Folder))?;
+        }
+
+        for (path, written) in self.file_modes {
+            let Some(Entry::File { mode, .. }) =
+                check_path(&path).ok().and_then(|path| checked.get_mut(&path))
+            else {
+                return Err(invalid("file_modes", &path, "there is no such file"));
+            };
+            let bits = u32::from_str_radix(&written, 8).ok().filter(|bits| *bits <= 0o777);
+            *mode = bits.ok_or_else(|| {
+                invalid("file_modes", &path, "expected octal text such as \"755\"")
+            })?;
+        }
+        for path in checked.keys() {
+            let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
+            if let Some(parent) =
+                parents.find(|parent| checked.get(*parent).is_some_and(|it| *it != Entry::Folder))
+            {
+                return Err(invalid(
+                    "files",
+                    path,
+                    &format!("`{parent}` is a file or link, and can't hold it"),
+                ));
+            }
+        }
+        Ok(checked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use std::path::{Component, Path};
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn an_accepted_path_stays_inside_and_is_its_own_normal_form(path in "[a./\\\\\\x00]{0,10}") {
+            let parts: Vec<_> = Path::new(&path).components().filter(|part| *part != Component::CurDir).collect();
+            let is_safe = !parts.is_empty()
+                && !path.contains('\0')
+                && parts.iter().all(|part| matches!(part, Component::Normal(_)));
+            prop_assert_eq!(check_path(&path).is_ok(), is_safe);
+            if let Ok(normal) = check_path(&path) {
+                prop_assert_eq!(Path::new(&normal).components().collect::<Vec<_>>(), parts);
+                prop_assert_eq!(check_path(&normal), Ok(normal));
+            }
+        }
+    }
+}

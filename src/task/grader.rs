@@ -1,0 +1,136 @@
+//! A grading program: it enters the sandbox after the agent, runs there, and gives a reward.
+
+use super::contract::{Grade, Grading};
+use super::settings::GradingMode;
+use crate::base::outcome::{Failure, TaskResult};
+use crate::base::text;
+use crate::sandbox::{Bounds, Cause, Exec, Files, Output, Sandbox, SandboxError};
+use serde::Deserialize;
+use serde_json::Value;
+use std::fs;
+use std::path::Path;
+
+/// Of each stream, so the reward's line may be half of this.
+const OUTPUT_BYTES: u64 = 2 << 20;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Score {
+    /// Exit 0, and a last line of `{"reward": number, ...}`.
+    #[default]
+    Json,
+    /// 1 for exit 0, else 0.
+    ExitCode,
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Grader {
+    /// They go in a new folder outside the workspace.
+    pub files: Files,
+    /// An argument that names one of `files` stands for that file's full path.
+    pub command: Vec<String>,
+    /// Adds the workspace as a last argument.
+    pub takes_workspace: bool,
+    pub env: Vec<(String, String)>,
+    pub score: Score,
+}
+
+impl Grader {
+    pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
+        let sandbox = grading.sandbox()?;
+        let folder = sandbox.secret_path();
+        let in_place = grading.mode == GradingMode::InPlace;
+        let ran = async {
+            if in_place {
+                sandbox.freeze().await?;
+            }
+            if !self.files.is_empty() || in_place {
+                sandbox.upload_fresh(&folder, &self.files).await?;
+            }
+            if in_place {
+                sandbox.guard(&folder).await?;
+            }
+            self.execute(sandbox, &folder, grading).await
+        };
+        let output = match ran.await {
+            // The submission can cause this too, by taking up the sandbox's room.
+            Err(SandboxError::Refused { message, .. }) => return Ok(Grade::Failed(message)),
+            ran => ran?,
+        };
+
+        let (stdout, stderr) = (output.stdout.text(), output.stderr.text());
+        for (name, text) in [("grader.stdout", &stdout), ("grader.stderr", &stderr)] {
+            if !text.is_empty() {
+                fs::write(grading.artifacts.join(name), text)?;
+            }
+        }
+        if in_place && let Some(evidence) = sandbox.tampering().await? {
+            return Ok(Grade::Tampered(evidence));
+        }
+        Ok(match self.score {
+            _ if output.timed_out => Grade::TimedOut,
+            Score::ExitCode => Grade::Scored(TaskResult::new(f64::from(output.exit_code == 0))),
+            Score::Json if output.exit_code != 0 => Grade::Failed(format!(
+                "it exited with {}: {}",
+                output.exit_code,
+                text::ending(&stderr, 500)
+            )),
+            Score::Json => read_reward(&stdout).map_or_else(Grade::Failed, Grade::Scored),
+        })
+    }
+
+    async fn execute(
+        &self,
+        sandbox: &Sandbox,
+        folder: &Path,
+        grading: &Grading<'_>,
+    ) -> Result<Output, SandboxError> {
+        let workspace = sandbox.workspace().display().to_string();
+        let resolve =
+            |argument: &String| match self.files.contains_key(argument.trim_start_matches("./")) {
+                true => folder.join(argument).display().to_string(),
+                false => argument.clone(),
+            };
+        let mut argv: Vec<_> = self.command.iter().map(resolve).collect();
+        argv.extend(self.takes_workspace.then(|| workspace.clone()));
+        let mut env = vec![
+            ("UNIRUN_GRADER".into(), folder.display().to_string()),
+            ("UNIRUN_WORKSPACE".into(), workspace),
+        ];
+        env.extend(self.env.clone());
+        let mut exec = Exec {
+            argv,
+            env,
+            bounds: Bounds { timeout: grading.timeout, output_bytes: OUTPUT_BYTES },
+            private_stdout: grading.mode == GradingMode::InPlace,
+            ..Exec::default()
+        };
+        match sandbox.exec(exec.clone()).await {
+            Err(missing @ SandboxError::Refused { cause: Cause::Missing, .. })
+                if exec.argv[0] == "python3" =>
+            {
+                exec.argv[0] = "python".into();
+                sandbox.exec(exec).await.map_err(|error| match error {
+                    SandboxError::Refused { .. } => missing,
+                    other => other,
+                })
+            }
+            output => output,
+        }
+    }
+}
+
+fn read_reward(stdout: &str) -> Result<TaskResult, String> {
+    let line = stdout.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
+    if let Ok(Value::Object(mut info)) = serde_json::from_str(line)
+        && let Some(reward) = info.shift_remove("reward").and_then(|reward| reward.as_f64())
+    {
+        return Ok(TaskResult { info, ..TaskResult::new(reward) });
+    }
+    let found = if line.is_empty() {
+        "it printed nothing".into()
+    } else {
+        format!("it was `{}`", text::excerpt(line, 200))
+    };
+    Err(format!(r#"its last line must be {{"reward": a finite number}}, but {found}"#))
+}

@@ -1,0 +1,101 @@
+//! The settings that every family has.
+
+use crate::base::typed::{Count, Mapping, Seconds};
+use crate::sandbox::SandboxConfig;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GradingMode {
+    /// The untouched image plus the submission.
+    Clean,
+    /// The sandbox as the agent left it.
+    InPlace,
+}
+
+/// What is `None` here a family may fill in; the methods give the defaults for the rest.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TaskSettings {
+    pub prompt: Prompt,
+    pub metadata: Mapping,
+    pub max_turns: Option<Count>,
+    pub timeout: Option<Seconds>,
+    pub verify_timeout: Option<Seconds>,
+    pub require_agent_success: Option<bool>,
+    pub grading: Option<GradingMode>,
+    pub grading_network: Option<bool>,
+    pub max_submission_mb: Option<Count>,
+    #[serde(skip)]
+    pub sandbox: Arc<SandboxConfig>,
+}
+
+impl TaskSettings {
+    pub fn max_turns(&self) -> u32 {
+        self.max_turns.map_or(32, |count| count.0)
+    }
+
+    /// A sandbox's lifetime ends the agent's time: were it to end the sandbox instead, an agent
+    /// could trade its zero for an error by waiting.
+    pub fn timeout(&self) -> Duration {
+        let lifetime = self.sandbox.runtime_timeout.map_or(Duration::MAX, |time| time.0);
+        self.timeout.unwrap_or(Seconds::new(1800)).0.min(lifetime)
+    }
+
+    pub fn verify_timeout(&self) -> Duration {
+        self.verify_timeout.unwrap_or(Seconds::new(120)).0
+    }
+
+    pub fn require_agent_success(&self) -> bool {
+        self.require_agent_success.unwrap_or(true)
+    }
+
+    pub fn grading(&self) -> GradingMode {
+        self.grading.unwrap_or(GradingMode::Clean)
+    }
+
+    pub fn max_submission_bytes(&self) -> u64 {
+        u64::from(self.max_submission_mb.map_or(512, |size| size.0)) << 20
+    }
+}
+
+/// OpenAI messages. A string is one user message.
+#[derive(Debug, Default, Clone, PartialEq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Prompt(pub Vec<Value>);
+
+impl Prompt {
+    pub fn from_text(text: String) -> Self {
+        let mut message = json!({"role": "user"});
+        message["content"] = text.into();
+        Self(vec![message])
+    }
+}
+
+impl TryFrom<Value> for Prompt {
+    type Error = String;
+
+    fn try_from(written: Value) -> Result<Self, String> {
+        let has_content = |message: &Value| {
+            let content = &message["content"];
+            content.is_string() || content.is_array() || message["tool_calls"].is_array()
+        };
+        match written {
+            Value::String(text) if text.trim().is_empty() => Ok(Self::default()),
+            Value::String(text) => Ok(Self::from_text(text)),
+            Value::Array(messages) => {
+                match messages
+                    .iter()
+                    .position(|message| !message["role"].is_string() || !has_content(message))
+                {
+                    Some(index) => Err(format!("message {index} needs a `role` and a `content`")),
+                    None => Ok(Self(messages)),
+                }
+            }
+            _ => Err("it must be text, or a list of messages with a `role` and a `content`".into()),
+        }
+    }
+}
