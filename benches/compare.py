@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Run unirun beside mini-swe-agent, taking turns, and print the table of docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+from workloads import WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+PEER = "mini-swe-agent"
+SANDBOXES: dict[str, dict[str, object]] = {
+    "`docker`, default settings": {"provider": "docker"},
+    "`docker`, a fresh container each": {"provider": "docker", "reuse": False},
+    "`native`": {"provider": "native"},
+}
+
+
+def measure(runner: str, workload: str, args: argparse.Namespace) -> dict[str, float]:
+    command = [sys.executable, str(HERE / "run_peer.py"), "--image", args.image]
+    env = dict(os.environ)
+    if runner == PEER:
+        command += [PEER, workload, "--python", args.peer_python]
+    else:
+        command += [str(HERE / "drivers" / "run_unirun.py"), workload]
+        env |= {"UNIRUN": str(args.unirun), "UNIRUN_SANDBOX": json.dumps(SANDBOXES[runner])}
+    line = subprocess.check_output(command, env=env, text=True)
+    print(runner, line, end="", file=sys.stderr)
+    return dict(json.loads(line))
+
+
+def overhead(workload: str, wall_s: float) -> float:
+    """The time above what the model's latency alone would take."""
+    script = WORKLOADS[workload]
+    return wall_s - (script.calls + 1) * script.latency_s
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True, help="an interpreter with the peer")
+    parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
+    parser.add_argument("--image", default="bench-base:latest")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", default=["short", "long", "wide"])
+    args = parser.parse_args()
+    args.unirun = args.unirun.resolve()
+
+    runners = [PEER, *SANDBOXES]
+    runs: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
+    for workload in args.workloads * args.rounds:
+        for runner in runners:
+            runs[runner, workload].append(measure(runner, workload, args))
+
+    def wall_s(runner: str, workload: str) -> float:
+        return statistics.median(run["wall_s"] for run in runs[runner, workload])
+
+    print("| Runner |", " | ".join(f"`{name}`" for name in args.workloads), "| Peak MB |")
+    print("|---" * (len(args.workloads) + 2) + "|")
+    for runner in runners:
+        cells = []
+        for workload in args.workloads:
+            own, peer = wall_s(runner, workload), wall_s(PEER, workload)
+            ratio = overhead(workload, peer) / overhead(workload, own)
+            cells.append(f"{own:.2f} s" + ("" if runner == PEER else f" (**{ratio:.1f}x**)"))
+        peak = max(run["rss_mb"] for workload in args.workloads for run in runs[runner, workload])
+        print(f"| {runner} |", " | ".join(cells), f"| {peak} |")
+
+
+if __name__ == "__main__":
+    main()
