@@ -1,0 +1,82 @@
+pub mod model;
+pub mod project;
+pub mod providers;
+
+pub use model::{Model, Reply};
+pub use project::{Project, Ran};
+pub use providers::{IMAGE, Provider};
+pub use serde_json::{Value, json};
+
+use std::time::{Duration, Instant};
+
+/// Gives 1 for 42 in `answer`, 0.5 for 41, and 0 for anything else.
+pub const GRADER: &str = r#"#!/bin/sh
+case $(cat answer 2>/dev/null) in 42) r=1;; 41) r=0.5;; *) r=0;; esac
+echo "{\"reward\": $r}""#;
+
+pub fn grader(script: &str) -> Value {
+    json!({"entrypoint": "grade.sh", "files": {"grade.sh": script}})
+}
+
+/// A row whose prompt makes `Model::obedient` take these steps: a string is a shell command, and
+/// `[name, arguments]` any other call.
+pub fn task(id: &str, steps: Value) -> Value {
+    json!({"id": id, "prompt": steps.to_string(), "grader": grader(GRADER)})
+}
+
+/// `base` with `layer` merged over it.
+pub fn with(base: Value, layer: Value) -> Value {
+    let (Value::Object(mut base), Value::Object(layer)) = (base, layer) else { panic!("not objects") };
+    unirun::base::merge::merge(&mut base, layer);
+    base.into()
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A number for `sleep` that no other process has among its arguments.
+pub fn marker() -> String {
+    format!("600.{}", uuid::Uuid::new_v4().as_u128() % 1_000_000_000_000)
+}
+
+/// How many processes on this machine run `sleep` with the marker.
+pub fn sleepers(marker: &str) -> usize {
+    let lines = std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    lines.filter(|line| *line == format!("sleep\0{marker}\0").into_bytes()).count()
+}
+
+macro_rules! assert_has {
+    ($text:expr, $($part:expr),+ $(,)?) => {{
+        let text = $text.to_string();
+        $(assert!(text.contains(&*$part), "{:?} is not in:\n{}", $part, unirun::base::text::excerpt(&text, 3000));)+
+    }};
+}
+
+/// Makes each function of a `Provider` a test for each of the listed providers.
+macro_rules! on_providers {
+    ([$($provider:ident),+] $tests:tt) => { $(on_providers!(@module $provider $tests);)+ };
+    (@module local $tests:tt) => { on_providers!(@tests local Local [] $tests); };
+    (@module native $tests:tt) => { on_providers!(@tests native Native [] $tests); };
+    (@module docker $tests:tt) => { on_providers!(@tests docker Docker [ignore = "needs Docker"] $tests); };
+    (@module docker_writable $tests:tt) => {
+        on_providers!(@tests docker_writable DockerWritable [ignore = "needs Docker"] $tests);
+    };
+    (@tests $module:ident $variant:ident $attribute:tt { $($test:ident),+ $(,)? }) => {
+        mod $module { $(on_providers!(@test $variant $attribute $test);)+ }
+    };
+    (@test $variant:ident [$($attribute:meta)?] $test:ident) => {
+        #[test]
+        $(#[$attribute])?
+        fn $test() {
+            let provider = $crate::support::Provider::$variant;
+            if provider.is_available() {
+                super::$test(provider);
+            }
+        }
+    };
+}

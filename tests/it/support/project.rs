@@ -1,0 +1,148 @@
+//! A folder with a config and a dataset, in which the binary runs.
+
+use super::{Model, Provider, with};
+use serde_json::{Value, json};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+
+pub const KEY: &str = "sk-the-operators-secret";
+
+pub struct Project {
+    folder: tempfile::TempDir,
+}
+
+impl Project {
+    pub fn empty() -> Self {
+        Self { folder: tempfile::tempdir().unwrap() }
+    }
+
+    /// With `config.yaml`, which is `config` over the provider's, and `rows.jsonl`.
+    pub fn new(provider: Provider, config: Value, rows: &[Value]) -> Self {
+        let project = Self::empty();
+        let mut sandbox = provider.sandbox();
+        sandbox["labels"] = json!({"unirun-test": project.path("").display().to_string()});
+        let base = json!({"sandbox": sandbox, "run": {"dataset": "rows.jsonl", "attempt_dir": "attempts"}});
+        project.write("config.yaml", with(base, config).to_string());
+        project.write_rows(rows);
+        project
+    }
+
+    pub fn local(rows: &[Value]) -> Self {
+        Self::new(Provider::Local, json!({}), rows)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn write_rows(&self, rows: &[Value]) {
+        self.write("rows.jsonl", rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    }
+
+    /// The ids of this project's containers, in any state.
+    pub fn containers(&self) -> Vec<String> {
+        let filter = format!("label=unirun-test={}", self.path("").display());
+        super::providers::docker(&["ps", "-aq", "--filter", &filter]).lines().map(String::from).collect()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        // CI copies the binary to where an ordinary user can run it.
+        let binary = std::env::var_os("UNIRUN").unwrap_or(env!("CARGO_BIN_EXE_unirun").into());
+        let mut command = Command::new(binary);
+        command.args(arguments).current_dir(self.path("")).env("OPENAI_API_KEY", KEY).env_remove("OPENAI_BASE_URL");
+        // A version manager's shims are slow, and need the real home folder.
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// `unirun run` on the config, into `out`.
+    pub fn run_command(&self, model: Option<&Model>, arguments: &[&str]) -> Command {
+        let mut command = self.command(&["run", "--config", "config.yaml", "--out", "out"]);
+        command.args(model.iter().flat_map(|model| ["--base-url", &model.url, "--model", "m"])).args(arguments);
+        command
+    }
+
+    pub fn unirun(&self, arguments: &[&str]) -> Ran {
+        self.ran(self.command(arguments).output().unwrap())
+    }
+
+    pub fn run_with(&self, model: &Model, arguments: &[&str]) -> Ran {
+        self.ran(self.run_command(Some(model), arguments).output().unwrap())
+    }
+
+    /// With the obedient model.
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        self.run_with(&Model::obedient(), arguments)
+    }
+
+    pub fn ran(&self, output: Output) -> Ran {
+        Ran {
+            code: output.status.code().unwrap_or(-1),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+            out: self.path("out"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+    pub out: PathBuf,
+}
+
+pub fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    pub fn results(&self) -> Vec<Value> {
+        let text = fs::read_to_string(self.out.join("results.jsonl")).unwrap();
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    pub fn result(&self, id: &str) -> Value {
+        read_json(&self.episode(id).join("result.json"))
+    }
+
+    /// In the dataset's order; `None` for an error.
+    pub fn rewards(&self) -> Vec<Option<f64>> {
+        self.results().iter().map(|result| result.get("reward").map(|reward| reward.as_f64().unwrap())).collect()
+    }
+
+    pub fn summary(&self) -> Value {
+        read_json(&self.out.join("summary.json"))
+    }
+
+    pub fn episode(&self, id: &str) -> PathBuf {
+        unirun::results::episode_folder(&self.out, id, 0)
+    }
+
+    /// What the model was told of each of its calls.
+    pub fn observations(&self, id: &str) -> Vec<String> {
+        let last = unirun::model::trace::read(&self.episode(id).join("trace.jsonl")).unwrap().last().unwrap().unwrap();
+        let request: Value = serde_json::from_str(&last.request).unwrap();
+        let answers = request["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "tool");
+        answers.map(|message| message["content"].as_str().unwrap().strip_prefix("Observation:\n").unwrap().into()).collect()
+    }
+}
+
+/// The observation of a command that succeeded and printed this.
+pub fn printed(stdout: &str) -> String {
+    format!("[exit code: 0]\n[stdout]\n{stdout}")
+}

@@ -1,0 +1,52 @@
+use serde_json::{Value, json};
+use std::process::Command;
+
+/// Debian with bash and Python. `.ci/setup/images` makes it, and the others that tests name.
+pub const IMAGE: &str = "unirun-test:base";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Provider {
+    Local,
+    Native,
+    Docker,
+    DockerWritable,
+}
+
+impl Provider {
+    pub fn sandbox(self) -> Value {
+        let docker = json!({"provider": "docker", "image": IMAGE, "sandbox_kwargs": {"pull_policy": "never"}});
+        match self {
+            Provider::Local => json!({"provider": "local"}),
+            Provider::Native => json!({"provider": "native"}),
+            Provider::Docker => docker,
+            Provider::DockerWritable => super::with(docker, json!({"read_only": false})),
+        }
+    }
+
+    /// Some distributions forbid what `native` needs. In CI that fails its tests.
+    pub fn is_available(self) -> bool {
+        let has_namespaces = || Command::new("unshare").args(["-Urmpf", "--mount-proc", "true"]).output().is_ok_and(|ran| ran.status.success());
+        let is_available = self != Provider::Native || std::env::var_os("CI").is_some() || has_namespaces();
+        if !is_available {
+            eprintln!("skipped: this machine forbids user namespaces");
+        }
+        is_available
+    }
+
+    /// A command that runs only once it has seen that its processes and files are not the host's.
+    pub fn only_if_isolated(self, destructive: &str) -> String {
+        assert!(self != Provider::Local);
+        let differs = |kind| {
+            let ours = std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
+            format!("readlink /proc/self/ns/{kind} | grep -qvF '{}'", ours.display())
+        };
+        format!("if {} && {} && grep -q guest /proc/1/cmdline; then {destructive}\nelse echo NOT ISOLATED; fi", differs("pid"), differs("mnt"))
+    }
+}
+
+/// Runs the Docker client, and returns what it prints.
+pub fn docker(arguments: &[&str]) -> String {
+    let ran = Command::new("docker").args(arguments).output().unwrap();
+    assert!(ran.status.success(), "docker {arguments:?}: {}", String::from_utf8_lossy(&ran.stderr));
+    String::from_utf8(ran.stdout).unwrap().trim().into()
+}
