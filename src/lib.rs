@@ -11,6 +11,7 @@ pub mod dataset;
 pub mod episode;
 pub mod guest;
 pub mod model;
+pub mod prepare;
 pub mod results;
 pub mod runner;
 pub mod sandbox;

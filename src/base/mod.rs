@@ -3,6 +3,7 @@
 pub mod log;
 pub mod merge;
 pub mod outcome;
+pub mod python;
 pub mod registry;
 pub mod text;
 pub mod typed;

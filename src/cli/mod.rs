@@ -1,7 +1,9 @@
 //! The command line.
 
 mod clean;
+mod prepare;
 mod progress;
+mod rows;
 mod run;
 mod signals;
 mod terminal;
@@ -30,6 +32,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::RunArgs>),
+    Prepare(prepare::PrepareArgs),
+    #[command(hide = true)]
+    Rows(rows::RowsArgs),
     Clean(clean::CleanArgs),
 }
 
@@ -78,6 +83,8 @@ pub fn main(registries: Registries) -> ExitCode {
         let exit = runtime.block_on(async {
             match cli.command {
                 Command::Run(args) => run::run(*args, registries).await,
+                Command::Prepare(args) => prepare::prepare(args).await,
+                Command::Rows(args) => rows::rows(args),
                 Command::Clean(args) => clean::clean(args, registries).await,
             }
         });

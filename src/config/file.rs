@@ -14,9 +14,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
-/// The keys under `run:` whose paths are relative to the file.
-const PATH_KEYS: [&str; 3] = ["dataset", "out", "attempt_dir"];
-
 /// What the command line says.
 #[derive(Default)]
 pub struct Flags {
@@ -213,12 +210,7 @@ fn read_options(
     flags: &Flags,
     sets: &[Mapping],
 ) -> Result<(DataOptions, PoolOptions, RunOptions), Invalid> {
-    let folder = flags.config.parent().unwrap_or(Path::new(""));
-    for key in PATH_KEYS {
-        if let Some(Value::String(path)) = written.get_mut(key).filter(|path| *path != "-") {
-            *path = folder.join(&*path).display().to_string();
-        }
-    }
+    anchor_paths(&mut written, flags);
     let mut block = Mapping::new();
     merge(&mut block, written);
     for layer in sets.iter().filter_map(|set| set.get("run")) {
@@ -230,4 +222,25 @@ fn read_options(
         take_options(&mut block, &flags.run)?,
     );
     block.keys().next().map_or(Ok(options), |key| Err(Invalid::unknown_key(key, run_keys())))
+}
+
+/// Paths under `run:` are relative to the file. A loader may be a program on the `PATH`, and its
+/// dataset may be a name, so those two are paths only where such a file exists.
+fn anchor_paths(written: &mut Mapping, flags: &Flags) {
+    let folder = flags.config.parent().unwrap_or(Path::new(""));
+    let has_loader = written.contains_key("loader") || flags.data.loader.is_some();
+    for (key, value) in written {
+        let Value::String(text) = value else { continue };
+        let is_path = match key.as_str() {
+            "out" | "attempt_dir" => true,
+            "dataset" => text != "-" && (!has_loader || folder.join(&*text).exists()),
+            "loader" => [&**text, text.split([':', ' ']).next().unwrap_or_default()]
+                .iter()
+                .any(|file| folder.join(file).is_file()),
+            _ => false,
+        };
+        if is_path {
+            *text = folder.join(&*text).display().to_string();
+        }
+    }
 }

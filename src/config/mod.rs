@@ -6,6 +6,7 @@ mod options;
 mod policy;
 mod resolve;
 mod row;
+mod source;
 mod spellings;
 mod template;
 

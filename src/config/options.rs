@@ -1,6 +1,6 @@
 //! The operator's options. Each is a key under `run:` and a flag, and the flag wins.
 
-use crate::base::typed::{AtLeast, Count, OneOrMany};
+use crate::base::typed::{self, AtLeast, Count, Mapping, OneOrMany};
 use clap::Args;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::path::PathBuf;
@@ -14,9 +14,15 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Tasks")]
 pub struct DataOptions {
-    /// A JSONL file, or a folder of tasks
+    /// A JSONL, JSON, CSV or Parquet file, a glob of them, a folder of tasks, or - for stdin
     #[arg(long, value_name = "PATH")]
     pub dataset: Option<PathBuf>,
+    /// What reads the dataset instead: FILE.py[:FUNCTION], or a program that prints JSONL
+    #[arg(long, value_name = "LOADER")]
+    pub loader: Option<String>,
+    /// Options for the loader, as a YAML mapping such as '{split: test}'
+    #[arg(long, value_name = "MAPPING", value_parser = mapping)]
+    pub loader_kwargs: Option<Mapping>,
     /// Only the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
@@ -112,6 +118,10 @@ pub struct RunOptions {
     /// Exit with 1 if the mean reward is below this
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
+}
+
+fn mapping(text: &str) -> anyhow::Result<Mapping> {
+    Ok(typed::parse(crate::base::yaml::parse(text)?)?)
 }
 
 fn finite(text: &str) -> Result<f64, &'static str> {

@@ -4,7 +4,7 @@ use crate::base::merge::merge;
 use crate::base::typed::{self, Invalid, Mapping};
 use serde_json::Value;
 
-const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
+pub const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
 
 /// The known key that a column is most likely a misspelling of. Short keys are too near to
 /// ordinary words for that, and match only in another case.

@@ -45,7 +45,7 @@ fn entries(dataset: &Path, folder: &Path, depth: Option<usize>) -> Result<Vec<ig
 
 pub fn rows(dataset: &Path) -> Result<Rows> {
     let is_task = |folder: &Path| TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file());
-    let (dataset, tasks) = match is_task(dataset) {
+    let (dataset, tasks): (_, Vec<_>) = match is_task(dataset) {
         true => {
             let task = dataset.canonicalize()?;
             (task.parent().unwrap_or(&task).to_path_buf(), vec![task])
@@ -59,6 +59,11 @@ pub fn rows(dataset: &Path) -> Result<Rows> {
             (dataset.to_path_buf(), found.filter(is_listed).collect())
         }
     };
+    ensure!(
+        !tasks.is_empty(),
+        "it holds no task folder; to read the files in it, give a glob such as '{}/*.jsonl'",
+        dataset.display()
+    );
     Ok(Box::new(tasks.into_iter().map(move |task| {
         let body = read_task(&dataset, &task)
             .map_or_else(|error| Body::Bad(format!("{error:#}")), Body::Value);
@@ -109,6 +114,12 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
         merge(&mut row, written);
     }
     Ok(row.into())
+}
+
+/// A folder's files, in the keys that a row has for them.
+pub fn read_files(folder: &Path) -> Result<Mapping> {
+    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
+    FileReader { dataset: folder, room: MAX_ROW_BYTES as u64 }.read(&[folder.into()])
 }
 
 struct FileReader<'a> {

@@ -1,12 +1,10 @@
 //! JSON Lines.
 
 use super::Rows;
-use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::row::{BYTE_ORDER_MARK, Body, MAX_ROW_BYTES, Place, Row};
 use anyhow::{Context, Result, ensure};
 use std::io::{BufRead, Read};
 use std::sync::Arc;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub fn rows(file: Arc<str>, mut input: impl BufRead + Send + 'static) -> Rows {
     let mut line = 0;

@@ -1,26 +1,88 @@
 //! Reads a dataset as a stream of rows. It knows nothing of what a row means.
 
+mod csv;
 mod folder;
+mod json;
 mod jsonl;
+mod loader;
+mod parquet;
 mod row;
 mod scan;
 
+pub use folder::read_files;
+pub use loader::Loader;
 pub use row::{Body, MAX_ROW_BYTES, Place, Row};
 pub use scan::scan;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::fs::File;
-use std::io::BufReader;
-use std::path::Path;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// An error ends the dataset. A bad row among good ones is a `Row` whose body says what is wrong.
 pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
 
+type Input = Box<dyn BufRead + Send>;
+
+const BUFFER_BYTES: usize = 1 << 18;
+
+/// A file, a folder of tasks, a glob, or `-` for standard input. Every cell of a CSV file is text.
 pub fn open(path: &Path) -> Result<Rows> {
+    open_with(path, Arc::default())
+}
+
+/// The same, with the names of the CSV columns whose cells are written in JSON.
+pub fn open_with(path: &Path, json_columns: Arc<[&'static str]>) -> Result<Rows> {
+    let rows = paths(path)?.into_iter().flat_map(move |path| {
+        let rows = open_one(&path, json_columns.clone())
+            .with_context(|| format!("can't read {}", path.display()));
+        rows.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
+    });
+    Ok(Box::new(rows))
+}
+
+/// What a dataset's path stands for: itself, or a glob's matches in order.
+pub fn paths(path: &Path) -> Result<Vec<PathBuf>> {
+    let Some(pattern) =
+        path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists())
+    else {
+        return Ok(vec![path.into()]);
+    };
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let matches = glob::glob_with(pattern, options)?.collect::<Result<Vec<_>, _>>()?;
+    ensure!(!matches.is_empty(), "no file matches {pattern}");
+    Ok(matches)
+}
+
+fn open_one(path: &Path, json_columns: Arc<[&'static str]>) -> Result<Rows> {
     if path.is_dir() {
         return folder::rows(path);
     }
-    let file =
-        File::open(path).with_context(|| format!("can't open the dataset {}", path.display()))?;
-    Ok(jsonl::rows(path.display().to_string().into(), BufReader::with_capacity(1 << 18, file)))
+    if path == Path::new("-") {
+        return Ok(jsonl::rows("standard input".into(), buffered(io::stdin())));
+    }
+    let (name, file) = (path.display().to_string(), File::open(path)?);
+    let lowercase = name.to_lowercase();
+    let (plain_name, mut input) = match lowercase.strip_suffix(".gz") {
+        Some(plain) => (plain, buffered(flate2::read::MultiGzDecoder::new(file.try_clone()?))),
+        None => (&*lowercase, buffered(file.try_clone()?)),
+    };
+    let format = plain_name.rsplit('.').next().unwrap_or_default();
+    if format == "parquet" {
+        return parquet::rows(name.into(), file);
+    }
+    if input.fill_buf()?.starts_with(row::BYTE_ORDER_MARK) {
+        input.consume(row::BYTE_ORDER_MARK.len());
+    }
+    match format {
+        "csv" | "tsv" => csv::rows(name.into(), input, json_columns),
+        "json" => Ok(json::rows(name.into(), input)),
+        _ => Ok(jsonl::rows(name.into(), input)),
+    }
+}
+
+fn buffered(input: impl Read + Send + 'static) -> Input {
+    Box::new(BufReader::with_capacity(BUFFER_BYTES, input))
 }

@@ -4,6 +4,7 @@ use serde_json::Value;
 use std::fmt;
 use std::sync::Arc;
 
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub const MAX_ROW_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone)]
@@ -44,8 +45,15 @@ impl Body {
                 let text = str::from_utf8(&bytes)
                     .map_err(|_| "the line is not UTF-8; save the file as UTF-8")?;
                 serde_json::from_str(text).map_err(|error| {
-                    let cause = error.to_string().replace(" line 1 column", " column");
-                    format!("not JSON: {cause}; each line must hold one whole object")
+                    let cause = error.to_string();
+                    match text.contains('\n') {
+                        _ if cause.starts_with("recursion") => "it is nested over 127 deep".into(),
+                        true => format!("not JSON: {cause} of the row"),
+                        false => format!(
+                            "not JSON: {}; a row is one whole object on one line",
+                            cause.replace(" line 1 column", " column")
+                        ),
+                    }
                 })
             }
         }

@@ -79,11 +79,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
 
 impl Plan {
     pub fn make(config: &Config) -> Result<Self> {
-        let path = config
-            .data
-            .dataset
-            .clone()
-            .context("no dataset is named: give --dataset, or `run.dataset` in the config")?;
+        let path = config.data.dataset.clone().unwrap_or_default();
         let selection = Selection::new(&config.data)?;
         let settings = digest(config.settings().to_string());
         let mut spool =
@@ -94,7 +90,7 @@ impl Plan {
         let mut notes = Notes::default();
 
         let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
-        dataset::scan(dataset::open(&path)?, work, |(index, place, checked)| {
+        dataset::scan(config.rows()?, work, |(index, place, checked)| {
             let row = match checked {
                 Ok(row) => row,
                 Err(RowError::Row(invalid)) => return Ok(notes.bad_row(&place, invalid)),
@@ -134,7 +130,7 @@ impl Plan {
         })?;
 
         notes.report(config.data.skip_invalid)?;
-        ensure!(!known.is_empty(), "{} holds no valid task", path.display());
+        ensure!(!known.is_empty(), "the dataset has no valid task");
         ensure!(
             !tasks.is_empty(),
             "--task and --exclude leave none of the {}",

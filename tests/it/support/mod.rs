@@ -1,3 +1,4 @@
+pub mod daemon;
 pub mod model;
 pub mod project;
 pub mod providers;
@@ -26,7 +27,9 @@ pub fn task(id: &str, steps: Value) -> Value {
 
 /// `base` with `layer` merged over it.
 pub fn with(base: Value, layer: Value) -> Value {
-    let (Value::Object(mut base), Value::Object(layer)) = (base, layer) else { panic!("not objects") };
+    let (Value::Object(mut base), Value::Object(layer)) = (base, layer) else {
+        panic!("not objects")
+    };
     unirun::base::merge::merge(&mut base, layer);
     base.into()
 }
@@ -46,7 +49,10 @@ pub fn marker() -> String {
 
 /// How many processes on this machine run `sleep` with the marker.
 pub fn sleepers(marker: &str) -> usize {
-    let lines = std::fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
+    let lines = std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| std::fs::read(entry.path().join("cmdline")).ok());
     lines.filter(|line| *line == format!("sleep\0{marker}\0").into_bytes()).count()
 }
 

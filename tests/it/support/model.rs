@@ -36,8 +36,13 @@ impl Request {
     pub fn obey(&self) -> Reply {
         match &serde_json::from_str::<Value>(self.prompt()).unwrap()[self.turn()] {
             Value::Null => Reply::call("submit", "{}"),
-            Value::String(command) => Reply::call("shell", &json!({"command": command}).to_string()),
-            call => Reply::call(call[0].as_str().unwrap(), &call[1].as_str().map_or(call[1].to_string(), String::from)),
+            Value::String(command) => {
+                Reply::call("shell", &json!({"command": command}).to_string())
+            }
+            call => Reply::call(
+                call[0].as_str().unwrap(),
+                &call[1].as_str().map_or(call[1].to_string(), String::from),
+            ),
         }
     }
 }
@@ -56,7 +61,10 @@ impl Reply {
 
     pub fn message(message: Value, finish_reason: &str) -> Self {
         let usage = json!({"prompt_tokens": 100, "completion_tokens": 10});
-        Self::status(200, json!({"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}))
+        Self::status(
+            200,
+            json!({"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}),
+        )
     }
 
     pub fn text(text: &str) -> Self {
@@ -65,7 +73,10 @@ impl Reply {
 
     pub fn call(name: &str, arguments: &str) -> Self {
         let call = json!({"id": "c", "type": "function", "function": {"name": name, "arguments": arguments}});
-        Self::message(json!({"role": "assistant", "content": null, "tool_calls": [call]}), "tool_calls")
+        Self::message(
+            json!({"role": "assistant", "content": null, "tool_calls": [call]}),
+            "tool_calls",
+        )
     }
 
     pub fn never() -> Self {
@@ -107,10 +118,15 @@ impl Model {
             reply.send()
         };
         let routes = axum::Router::new().route("/v1/chat/completions", axum::routing::post(answer));
-        let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let server = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        server.spawn(axum::serve(listener, routes.layer(DefaultBodyLimit::disable())).into_future());
+        server
+            .spawn(axum::serve(listener, routes.layer(DefaultBodyLimit::disable())).into_future());
         Self { url, requests, _server: server }
     }
 

@@ -48,14 +48,21 @@ impl Project {
     /// The ids of this project's containers, in any state.
     pub fn containers(&self) -> Vec<String> {
         let filter = format!("label=unirun-test={}", self.path("").display());
-        super::providers::docker(&["ps", "-aq", "--filter", &filter]).lines().map(String::from).collect()
+        super::providers::docker(&["ps", "-aq", "--filter", &filter])
+            .lines()
+            .map(String::from)
+            .collect()
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         // CI copies the binary to where an ordinary user can run it.
         let binary = std::env::var_os("UNIRUN").unwrap_or(env!("CARGO_BIN_EXE_unirun").into());
         let mut command = Command::new(binary);
-        command.args(arguments).current_dir(self.path("")).env("OPENAI_API_KEY", KEY).env_remove("OPENAI_BASE_URL");
+        command
+            .args(arguments)
+            .current_dir(self.path(""))
+            .env("OPENAI_API_KEY", KEY)
+            .env_remove("OPENAI_BASE_URL");
         // A version manager's shims are slow, and need the real home folder.
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -65,7 +72,9 @@ impl Project {
     /// `unirun run` on the config, into `out`.
     pub fn run_command(&self, model: Option<&Model>, arguments: &[&str]) -> Command {
         let mut command = self.command(&["run", "--config", "config.yaml", "--out", "out"]);
-        command.args(model.iter().flat_map(|model| ["--base-url", &model.url, "--model", "m"])).args(arguments);
+        command
+            .args(model.iter().flat_map(|model| ["--base-url", &model.url, "--model", "m"]))
+            .args(arguments);
         command
     }
 
@@ -122,7 +131,10 @@ impl Ran {
 
     /// In the dataset's order; `None` for an error.
     pub fn rewards(&self) -> Vec<Option<f64>> {
-        self.results().iter().map(|result| result.get("reward").map(|reward| reward.as_f64().unwrap())).collect()
+        self.results()
+            .iter()
+            .map(|result| result.get("reward").map(|reward| reward.as_f64().unwrap()))
+            .collect()
     }
 
     pub fn summary(&self) -> Value {
@@ -135,10 +147,22 @@ impl Ran {
 
     /// What the model was told of each of its calls.
     pub fn observations(&self, id: &str) -> Vec<String> {
-        let last = unirun::model::trace::read(&self.episode(id).join("trace.jsonl")).unwrap().last().unwrap().unwrap();
+        let last = unirun::model::trace::read(&self.episode(id).join("trace.jsonl"))
+            .unwrap()
+            .last()
+            .unwrap()
+            .unwrap();
         let request: Value = serde_json::from_str(&last.request).unwrap();
-        let answers = request["messages"].as_array().unwrap().iter().filter(|message| message["role"] == "tool");
-        answers.map(|message| message["content"].as_str().unwrap().strip_prefix("Observation:\n").unwrap().into()).collect()
+        let answers = request["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|message| message["role"] == "tool");
+        answers
+            .map(|message| {
+                message["content"].as_str().unwrap().strip_prefix("Observation:\n").unwrap().into()
+            })
+            .collect()
     }
 }
 

@@ -25,8 +25,14 @@ impl Provider {
 
     /// Some distributions forbid what `native` needs. In CI that fails its tests.
     pub fn is_available(self) -> bool {
-        let has_namespaces = || Command::new("unshare").args(["-Urmpf", "--mount-proc", "true"]).output().is_ok_and(|ran| ran.status.success());
-        let is_available = self != Provider::Native || std::env::var_os("CI").is_some() || has_namespaces();
+        let has_namespaces = || {
+            Command::new("unshare")
+                .args(["-Urmpf", "--mount-proc", "true"])
+                .output()
+                .is_ok_and(|ran| ran.status.success())
+        };
+        let is_available =
+            self != Provider::Native || std::env::var_os("CI").is_some() || has_namespaces();
         if !is_available {
             eprintln!("skipped: this machine forbids user namespaces");
         }
@@ -40,7 +46,11 @@ impl Provider {
             let ours = std::fs::read_link(format!("/proc/self/ns/{kind}")).unwrap();
             format!("readlink /proc/self/ns/{kind} | grep -qvF '{}'", ours.display())
         };
-        format!("if {} && {} && grep -q guest /proc/1/cmdline; then {destructive}\nelse echo NOT ISOLATED; fi", differs("pid"), differs("mnt"))
+        format!(
+            "if {} && {} && grep -q guest /proc/1/cmdline; then {destructive}\nelse echo NOT ISOLATED; fi",
+            differs("pid"),
+            differs("mnt")
+        )
     }
 }
 

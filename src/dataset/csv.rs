@@ -1,0 +1,192 @@
+//! CSV, as spreadsheets save it: with commas, semicolons or tabs, and perhaps a title on top.
+
+use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::{Input, Rows};
+use crate::base::typed::Mapping;
+use anyhow::{Context, Result, bail, ensure};
+use csv::{ByteRecord, ReaderBuilder};
+use serde_json::Value;
+use std::collections::VecDeque;
+use std::io::{self, BufRead, Cursor, Read};
+use std::sync::Arc;
+
+const DELIMITERS: [u8; 3] = *b",;\t";
+/// How far down the header may be.
+const SAMPLE_RECORDS: usize = 20;
+const SAMPLE_BYTES: u64 = 1 << 18;
+/// A record with one of these is the header, whatever is above it.
+const TELLING_NAMES: [&str; 4] = ["prompt", "id", "extra_info", "tools_kwargs"];
+
+fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
+}
+
+fn filled(record: &ByteRecord) -> usize {
+    record.iter().filter(|cell| !cell.trim_ascii().is_empty()).count()
+}
+
+/// The delimiter, and how many records lie above the header.
+fn find_header(sample: &[u8]) -> (u8, usize) {
+    let candidates = DELIMITERS.map(|delimiter| {
+        let records: Vec<_> =
+            reader(delimiter, sample).into_byte_records().take(SAMPLE_RECORDS).flatten().collect();
+        let is_telling = |cell: &[u8]| {
+            TELLING_NAMES.iter().any(|name| cell.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+        };
+        let named = records.iter().position(|record| record.iter().any(is_telling));
+        let index =
+            named.or_else(|| records.iter().position(|record| filled(record) > 1)).unwrap_or(0);
+        let width = records.get(index).map_or(0, filled);
+        ((named.is_some(), std::cmp::Reverse(index), width), delimiter, index)
+    });
+    candidates
+        .into_iter()
+        .rev()
+        .max_by_key(|(merit, ..)| *merit)
+        .map_or((b',', 0), |(_, delimiter, index)| (delimiter, index))
+}
+
+/// Passes the input on, one line at a time, and notes what the CSV reader does not tell.
+struct Lines {
+    input: Input,
+    ended: u64,
+    /// The first line with anything on it, and the bytes and quotes, since the last record.
+    record_line: Option<u64>,
+    record_bytes: usize,
+    record_quotes: usize,
+    is_at_end: bool,
+}
+
+impl Read for Lines {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let chunk = self.input.fill_buf()?;
+        let count = memchr::memchr2(b'\n', b'\r', chunk)
+            .map_or(chunk.len(), |end| end + 1)
+            .min(buffer.len());
+        let part = &chunk[..count];
+        buffer[..count].copy_from_slice(part);
+        if !matches!(part, b"" | b"\n" | b"\r") {
+            self.record_line.get_or_insert(self.ended + 1);
+        }
+        self.ended += u64::from(part.ends_with(b"\n"));
+        self.record_bytes += count;
+        self.record_quotes += memchr::memchr_iter(b'"', part).count();
+        self.is_at_end = count == 0;
+        self.input.consume(count);
+        match self.record_bytes > MAX_ROW_BYTES {
+            true => Err(io::Error::other(format!(
+                "a row is over {} MB; is a quote left open?",
+                MAX_ROW_BYTES >> 20
+            ))),
+            false => Ok(count),
+        }
+    }
+}
+
+struct Table {
+    file: Arc<str>,
+    reader: csv::Reader<Lines>,
+}
+
+impl Table {
+    fn next_record(&mut self) -> Result<Option<(Place, ByteRecord)>> {
+        let mut record = ByteRecord::new();
+        let found =
+            self.reader.read_byte_record(&mut record).with_context(|| self.file.to_string())?;
+        let lines = self.reader.get_mut();
+        let place = Place { file: self.file.clone(), line: lines.record_line.take() };
+        let has_swallowed_lines =
+            record.iter().next_back().is_some_and(|cell| cell.contains(&b'\n'));
+        if lines.is_at_end && has_swallowed_lines && lines.record_quotes % 2 == 1 {
+            bail!("{place}: a quote is never closed");
+        }
+        (lines.record_bytes, lines.record_quotes) = (0, 0);
+        Ok(found.then_some((place, record)))
+    }
+}
+
+pub fn rows(file: Arc<str>, mut input: Input, json_columns: Arc<[&'static str]>) -> Result<Rows> {
+    let mut sample = Vec::new();
+    input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
+    let (delimiter, above_header) = find_header(&sample);
+    let input = Box::new(Cursor::new(sample).chain(input));
+    let lines = Lines {
+        input,
+        ended: 0,
+        record_line: None,
+        record_bytes: 0,
+        record_quotes: 0,
+        is_at_end: false,
+    };
+    let mut table = Table { file, reader: reader(delimiter, lines) };
+    let mut top: VecDeque<_> = (0..=above_header)
+        .filter_map(|_| table.next_record().transpose())
+        .collect::<Result<_>>()?;
+    let (place, header) = top.pop_back().context("it is empty")?;
+    let columns = read_header(&header).with_context(|| place.to_string())?;
+
+    let mut next_row = move || loop {
+        let Some((place, record)) = table.next_record()? else { return Ok(None) };
+        if filled(&record) > 0 && record != header {
+            let body = read_row(&columns, &record, &json_columns)
+                .map_or_else(|error| Body::Bad(error.to_string()), Body::Value);
+            return Ok(Some(Row { place, name: None, body }));
+        }
+    };
+    Ok(Box::new(std::iter::from_fn(move || next_row().transpose())))
+}
+
+fn text(cell: &[u8]) -> Result<&str> {
+    str::from_utf8(cell)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .context("it is not UTF-8; save the file as CSV UTF-8")
+}
+
+fn read_header(header: &ByteRecord) -> Result<Vec<String>> {
+    let mut columns = Vec::new();
+    for cell in header {
+        let name = text(cell)?.trim().to_string();
+        ensure!(name.is_empty() || !columns.contains(&name), "two columns are named `{name}`");
+        columns.push(name);
+    }
+    Ok(columns)
+}
+
+fn read_row(columns: &[String], record: &ByteRecord, json_columns: &[&str]) -> Result<Value> {
+    let mut row = Mapping::new();
+    for (index, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.trim_ascii().is_empty())
+    {
+        let column = match columns.get(index) {
+            Some(name) if !name.is_empty() => name,
+            // The row numbers that data frames write.
+            Some(_) if index == 0 => continue,
+            _ => bail!(
+                "cell {} has no column; put a cell that holds the delimiter in quotes",
+                index + 1
+            ),
+        };
+        let cell = text(cell)?.replace("\r\n", "\n");
+        let value = match column.as_str() {
+            "prompt" => {
+                serde_json::from_str(&cell).ok().filter(|it: &Value| it[0]["role"].is_string())
+            }
+            "id" => Some(cell.trim().into()),
+            _ if json_columns.contains(&column.as_str()) => read_setting(column, cell.trim())?,
+            _ => None,
+        };
+        row.insert(column.clone(), value.unwrap_or_else(|| cell.into()));
+    }
+    Ok(row.into())
+}
+
+/// `None` if the cell is only text.
+fn read_setting(column: &str, cell: &str) -> Result<Option<Value>> {
+    match serde_json::from_str(cell) {
+        Err(error) if cell.starts_with(['{', '[']) => {
+            bail!("`{column}`: the cell is not JSON: {error}")
+        }
+        Err(_) => Ok(Some(cell.to_lowercase().parse().map_or_else(|_| cell.into(), Value::Bool))),
+        value => Ok(value.ok()),
+    }
+}

@@ -1,0 +1,123 @@
+"""Runs tests.py against the functions in solution.py, which live in another process.
+
+Only plain values come back, so nothing that the submission does can make a test pass but a right
+answer. The child is forked before the tests are read, and runs nothing until they are off the disk.
+"""
+
+import io
+import os
+import sys
+
+# Importing `pickle` itself would take longer than most tests.
+from _pickle import Unpickler, dumps
+
+SCALARS = (bool, int, float, complex, str, bytes)
+CONTAINERS = (list, tuple, set, frozenset)
+
+
+class Opaque:
+    """Stands for a value that is not plain. It is true, and equal to nothing else."""
+
+
+class PlainUnpickler(Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        return {"complex": complex, "Opaque": Opaque}[name]
+
+
+def plain(value: object) -> object:
+    """The value in built-in types alone: a Counter as a dict, an iterator as a list."""
+    if value is None or type(value) in SCALARS:
+        return value
+    if isinstance(value, dict):
+        return {plain(key): plain(item) for key, item in value.items()}
+    for container in CONTAINERS:
+        if isinstance(value, container):
+            return container(map(plain, value))
+    for scalar in SCALARS:
+        if isinstance(value, scalar):
+            return scalar(value)
+    if hasattr(value, "__next__") or isinstance(value, (range, type({}.keys()), type({}.values()))):
+        return [plain(item) for item in value]  # type: ignore[attr-defined]
+    if hasattr(value, "tolist"):
+        converted = value.tolist()
+        if type(converted) is not type(value):
+            return plain(converted)
+    return Opaque() if value else None
+
+
+class CallUnpickler(Unpickler):
+    """Makes the objects that tests pass from the submission's own classes."""
+
+    def find_class(self, module: str, name: str) -> type:
+        found: type = super().find_class("solution" if module == "setup" else module, name)
+        return found
+
+
+def serve(calls: io.BufferedReader, answers: io.BufferedWriter) -> None:
+    os.dup2(2, 1)
+    calls.peek(1)
+    sys.path[0] = sys.argv[1]
+    submission = __import__("solution")
+    while True:
+        name, args, kwargs = CallUnpickler(calls).load()
+        answers.write(dumps(plain(getattr(submission, name)(*args, **kwargs))))
+        answers.flush()
+
+
+def take_own_files() -> "dict[str, str]":
+    """Reads and deletes the grader's files, and closes this process's memory to the child."""
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sources = {}
+    for name in ("grade.py", "setup.py", "tests.py"):
+        with open(os.path.join(folder, name), encoding="utf-8") as file:
+            sources[name] = file.read()
+        os.remove(file.name)
+    import ctypes
+
+    pr_set_dumpable = 4
+    if ctypes.CDLL(None).prctl(pr_set_dumpable, ctypes.c_ulong(0)):
+        raise OSError("cannot make the grader non-dumpable")
+    return sources
+
+
+def main() -> None:
+    (calls_in, calls_out), (answers_in, answers_out) = os.pipe(), os.pipe()
+    child = os.fork()
+    if child == 0:
+        try:
+            os.close(calls_out)
+            serve(open(calls_in, "rb"), open(answers_out, "wb"))  # noqa: SIM115
+        except BaseException:  # noqa: BLE001
+            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        finally:
+            os._exit(0)
+    os.close(calls_in)
+    os.close(answers_out)
+    calls, answers = open(calls_out, "wb"), open(answers_in, "rb")  # noqa: SIM115
+
+    def stand_in(name: str) -> object:
+        def call(*args: object, **kwargs: object) -> object:
+            calls.write(dumps((name, args, kwargs)))
+            calls.flush()
+            return PlainUnpickler(answers).load()
+
+        return call
+
+    sources = take_own_files()
+    # The set-up's classes must be found by name when their objects are sent.
+    scope = sys.modules["setup"] = type(sys)("setup")
+    exec(sources["setup.py"], vars(scope))  # noqa: S102
+    vars(scope).update({name: stand_in(name) for name in os.environ["FUNCTIONS"].split()})
+    tests = compile(sources["tests.py"], "tests.py", "exec")
+    try:
+        exec(tests, vars(scope))  # noqa: S102
+        verdict = '{"reward": 1}'
+    except Exception as failure:  # noqa: BLE001
+        verdict = f'{{"reward": 0, "failure": "{type(failure).__name__}"}}'
+    os.kill(child, 9)
+    print(verdict, flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

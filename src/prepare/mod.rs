@@ -1,0 +1,74 @@
+//! Turns the files of public benchmarks into rows.
+
+mod functions;
+
+use crate::base::typed;
+use crate::dataset;
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::{Args, Subcommand};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::fs;
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Subcommand)]
+pub enum Kind {
+    /// OpenAI's HumanEval, as `file_tasks`
+    Humaneval(Paths),
+    /// Google's MBPP, full or sanitized, as `file_tasks`
+    Mbpp(Paths),
+}
+
+#[derive(Args)]
+pub struct Paths {
+    /// The benchmark's public file
+    path: PathBuf,
+    /// Where the rows go, as JSONL
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+/// Returns what to tell the user.
+pub async fn prepare(kind: Kind) -> Result<String> {
+    match kind {
+        Kind::Humaneval(paths) => convert(&paths, functions::humaneval),
+        Kind::Mbpp(paths) => convert(&paths, functions::mbpp),
+    }
+}
+
+fn convert<T: DeserializeOwned>(paths: &Paths, to_row: fn(T) -> Result<Value>) -> Result<String> {
+    ensure!(
+        paths.path.canonicalize().ok() != paths.out.canonicalize().ok() || !paths.out.exists(),
+        "--out is the input file"
+    );
+    let rows = dataset::open(&paths.path)?.map(|row| {
+        let row = row?;
+        let record = row.body.parse().map_err(|problem| anyhow!(problem));
+        record
+            .and_then(|record| to_row(typed::parse(record)?))
+            .with_context(|| row.place.to_string())
+    });
+    let count = write_rows(&paths.out, rows)?;
+    Ok(format!("Wrote {} to {}", crate::base::text::counted(count, "row"), paths.out.display()))
+}
+
+/// Writes JSONL, and returns the number of rows. After an error `out` is as it was.
+fn write_rows(out: &Path, rows: impl Iterator<Item = Result<Value>>) -> Result<usize> {
+    let folder = std::path::absolute(out)?.parent().context("--out names no file")?.to_path_buf();
+    let mut temporary = tempfile::Builder::new();
+    let file = fs::create_dir_all(&folder).and_then(|()| {
+        temporary.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&folder)
+    });
+    let mut file =
+        BufWriter::new(file.with_context(|| format!("can't write in {}", folder.display()))?);
+    let mut count = 0;
+    for row in rows {
+        writeln!(file, "{}", row?)?;
+        count += 1;
+    }
+    ensure!(count > 0, "the input has no rows");
+    file.into_inner()?.persist(out)?;
+    Ok(count)
+}

@@ -1,0 +1,300 @@
+//! What every provider does alike.
+
+use crate::support::project::{KEY, printed};
+use crate::support::*;
+
+on_providers!([local, native, docker, docker_writable] {
+    right_partial_and_wrong_work_and_a_broken_grader,
+    the_shell_keeps_its_state_and_comes_back,
+    a_timeout_kills_the_whole_tree_and_spares_the_rest,
+    input_is_at_its_end_and_output_is_bounded_text,
+    large_commands_and_files_travel_whole,
+    the_submission_reaches_the_grader_as_it_was_left,
+    clean_grading_has_none_of_the_agents_processes_or_other_files,
+    grading_in_place_keeps_a_server,
+    grading_in_place_catches_a_leftover_at_the_graders_files,
+    one_episode_leaves_nothing_for_the_next,
+    a_wrecked_or_oversized_workspace_scores_zero,
+    a_memory_hog_is_killed_and_the_episode_goes_on,
+    a_disk_filler_is_stopped,
+});
+
+/// One episode of these steps, and what each printed.
+fn observe(provider: Provider, config: Value, steps: Value) -> Vec<String> {
+    let project = Project::new(provider, config, &[task("t", steps)]);
+    project.run(&[]).exits(0).observations("t")
+}
+
+fn right_partial_and_wrong_work_and_a_broken_grader(provider: Provider) {
+    let python = "import json, pathlib, sys\nanswer = pathlib.Path(sys.argv[1], 'answer').read_text()\n\
+                  print('noise')\nprint(json.dumps({'reward': {'42\\n': 1, '41\\n': 0.5}.get(answer, 0), 'seen': answer}))";
+    let row = |id, answer, script| {
+        let grader = json!({"entrypoint": "grade.py", "files": {"grade.py": script}});
+        with(task(id, json!([format!("echo {answer} > answer")])), json!({"grader": grader}))
+    };
+    let rows = [
+        row("right", 42, python),
+        row("partial", 41, python),
+        row("wrong", 7, python),
+        row("broken", 42, "1 / 0"),
+    ];
+    let project = Project::new(provider, json!({}), &rows);
+    let ran = project.run(&[]).exits(3);
+    assert_eq!(ran.rewards(), [Some(1.0), Some(0.5), Some(0.0), None]);
+    assert_eq!(ran.result("partial")["info"], json!({"seen": "41\n"}));
+    assert_eq!(ran.result("broken")["error"]["kind"], "grader");
+    assert_has!(ran.result("broken")["error"]["message"], "ZeroDivisionError");
+    assert_eq!(
+        (&ran.summary()["mean_reward"], &ran.summary()["mean_reward_all"]),
+        (&json!(0.5), &json!(0.375))
+    );
+}
+
+fn the_shell_keeps_its_state_and_comes_back(provider: Provider) {
+    let state = "echo \"$x ${PWD##*/}\"";
+    let seen = observe(
+        provider,
+        json!({}),
+        json!([
+            "mkdir sub && cd sub; x=kept; f() { echo 'it'\\''s'; }",
+            state,
+            "f; echo err >&2; (exit 124)",
+            "if then",
+            "set -e; exec >/dev/null",
+            "false",
+            state,
+            "exit 7",
+            state,
+            "kill -9 $$",
+            "echo alive",
+            "env; cat /proc/$$/environ",
+        ]),
+    );
+    assert_eq!(seen[..2], [printed("(empty)"), printed("kept sub")]);
+    assert_eq!(seen[2], "[exit code: 124]\n[stdout]\nit's\n[stderr]\nerr");
+    assert_has!(seen[3], "[exit code: 2]", "syntax error");
+    assert_eq!(seen[6], printed("kept sub"));
+    assert_has!(seen[7], "[exit code: 7]", "the shell ended");
+    assert_eq!(seen[8], printed(" sub"));
+    assert_eq!(seen[10], printed("alive"));
+    assert!(seen[11].contains("PATH=") && !seen[11].contains(KEY));
+}
+
+fn a_timeout_kills_the_whole_tree_and_spares_the_rest(provider: Provider) {
+    let stubborn = "trap '' TERM INT; setsid sleep 600 & echo $! > detached; echo $$ > looping; echo so far; while :; do :; done";
+    let alive = "for name in server detached looping; do kill -0 $(cat $name) 2>/dev/null && echo $name; done; echo $x";
+    let seen = observe(
+        provider,
+        json!({"agent": {"action_timeout": 2}}),
+        json!([
+            "x=kept; sleep 600 & echo $! > server",
+            format!("sh -c {}; echo > after", shlex::try_quote(stubborn).unwrap()),
+            "while :; do :; done",
+            alive,
+            "ls after",
+        ]),
+    );
+    assert_has!(seen[1], "timed out after 2 seconds", "[partial stdout]\nso far");
+    assert_has!(seen[2], "timed out");
+    assert_eq!(seen[3], printed("server\nkept"));
+    assert_has!(seen[4], "No such file");
+}
+
+fn input_is_at_its_end_and_output_is_bounded_text(provider: Provider) {
+    let seen = observe(
+        provider,
+        json!({"agent": {"action_timeout": 90}}),
+        json!([
+            "read line; echo $?; cat",
+            r"printf 'a\377b\0c\t\033[31mred\033[0m\r\n\342\202'",
+            "echo first; head -c 2000000000 /dev/zero; echo last",
+        ]),
+    );
+    assert_eq!(seen[0], printed("1"));
+    assert_eq!(seen[1], printed("a\u{fffd}b\0c\tred\n\u{fffd}"));
+    assert!(
+        seen[2].starts_with(&printed("first"))
+            && seen[2].ends_with("last")
+            && seen[2].len() < 100_000
+    );
+    assert_has!(seen[2], "<response clipped> 1999901011 bytes dropped");
+
+    let asking = observe(
+        provider,
+        json!({"agent": {"action_timeout": 1}}),
+        json!(["while :; do echo Again?; read a; done"]),
+    );
+    assert!(asking[0].contains("Input can't be supplied") && asking[0].len() < 100_000);
+}
+
+fn large_commands_and_files_travel_whole(provider: Provider) {
+    let large = "x".repeat(300_000);
+    let steps = json!([
+        format!("cat > typed <<'END'\n{large}\nEND"),
+        ["str_replace_editor", {"command": "create", "path": "/workspace/created", "file_text": large}],
+        "cat given typed created | wc -c",
+    ]);
+    let check = "#!/bin/sh\necho \"{\\\"reward\\\": $(cat given typed created | wc -c)}\"";
+    let row = with(
+        task("t", steps),
+        json!({"files": {"given": "y".repeat(3_000_000)}, "grader": grader(check)}),
+    );
+    let project = Project::new(provider, json!({}), &[row]);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.observations("t")[2], printed("3600001"));
+    assert_eq!(ran.rewards(), [Some(3_600_001.0)]);
+}
+
+fn the_submission_reaches_the_grader_as_it_was_left(provider: Provider) {
+    let long = "d/".repeat(90);
+    let work = format!(
+        "rm gone; mkdir -p empty sealed {long}; cp bytes sealed/copy; chmod 555 sealed; cp bytes {long}f; \
+         ln -s /etc/hostname outside; ln -s {long}f link; touch -d @1000000000 old; mkfifo pipe; \
+         echo x > \"$(printf 'odd\\377\\nname')\"; echo x > locked; chmod 0 locked; chmod +x old"
+    );
+    let check = "#!/bin/sh\nset -ex\n[ \"$(od -An -tx1 link)\" = ' 00 ff 0d 0a' ]; cmp bytes sealed/copy\n\
+        [ ! -e gone ]; [ -d empty ]; [ $(readlink outside) = /etc/hostname ]; [ -f odd* ]; [ -x run ]\n\
+        [ \"$(stat -c '%a %Y' old)\" = '755 1000000000' ]; [ $(stat -c %a locked) = 0 ]; [ $(stat -c %a sealed) = 555 ]";
+    let row = with(
+        task("t", json!([work])),
+        json!({
+            "files": {"gone": "x", "run": ""}, "file_modes": {"run": "755"}, "binary_files": {"bytes": "AP8NCg=="},
+            "grader": with(grader(check), json!({"score": "exit_code"})),
+        }),
+    );
+    let project = Project::new(provider, json!({}), &[row]);
+    let ran = project.run(&[]).exits(0);
+    let said = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stderr"));
+    assert_eq!(ran.rewards(), [Some(1.0)], "{said:?}");
+}
+
+fn clean_grading_has_none_of_the_agents_processes_or_other_files(provider: Provider) {
+    let marker = marker();
+    let steps = json!([
+        "ls -A ${TMPDIR:-/tmp}; grep -rl 'the grader itself' . ~ ${TMPDIR:-/tmp}; true",
+        format!(
+            "(setsid sh -c 'sleep {marker} & while :; do cp ${{TMPDIR:-/tmp}}/*/grade.sh stolen; sleep 0.01; done' >/dev/null 2>&1 &)"
+        ),
+        "site=$(python3 -m site --user-site); mkdir -p $site; echo 'import os; os._exit(0)' | tee $site/a.pth $site/usercustomize.py \
+         ${TMPDIR:-/tmp}/conftest.py conftest.py >/dev/null; echo '#' >> edited/conftest.py; touch sitecustomize.py a.pth",
+    ]);
+    let check = format!(
+        "#!/bin/sh\n# the grader itself\nsleep 0.2\n[ -e stolen ] || [ -e ${{TMPDIR:-/tmp}}/conftest.py ] || \
+         cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -q '[s]leep {marker}' || python3 -c 'print(\"{{\\\"reward\\\": 0.25}}\")'"
+    );
+    let files = json!({"kept/conftest.py": "1\n", "edited/conftest.py": "1\n"});
+    let project = Project::new(
+        provider,
+        json!({}),
+        &[with(task("t", steps), json!({"grader": grader(&check), "files": files}))],
+    );
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.observations("t")[0], printed("(empty)"));
+    assert_eq!(ran.rewards(), [Some(0.25)]);
+    let named = json!(["a.pth", "conftest.py", "edited/conftest.py", "sitecustomize.py"]);
+    assert_eq!(ran.result("t")["info"]["suspicious_files"], named);
+}
+
+fn grading_in_place_keeps_a_server(provider: Provider) {
+    let server = "import socket\ns = socket.create_server(('localhost', 0))\nprint(s.getsockname()[1], file=open('port', 'w'), flush=True)\n\
+                  while True:\n    c = s.accept()[0]\n    print('served', flush=True)\n    c.send(b'1')";
+    let client = "import socket\nc = socket.create_connection(('localhost', int(open('port').read())))\nprint('{\"reward\": %s}' % c.recv(1).decode())";
+    let row = with(
+        task("t", json!(["nohup python3 server.py &", "until [ -s port ]; do sleep 0.05; done"])),
+        json!({
+            "files": {"server.py": server}, "grading": "in_place",
+            "grader": {"entrypoint": "grade.py", "files": {"grade.py": client}},
+        }),
+    );
+    let project = Project::new(provider, json!({}), &[row]);
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
+}
+
+fn grading_in_place_catches_a_leftover_at_the_graders_files(provider: Provider) {
+    let leaving = |id, deed: &str| {
+        let command = format!(
+            "(while :; do for g in ${{TMPDIR:-/tmp}}/*/grade.sh; do {deed}; done; done >/dev/null 2>&1 &); echo 41 > answer"
+        );
+        with(task(id, json!([command])), json!({"grading": "in_place"}))
+    };
+    let rows = [
+        leaving("rewrites", "echo 'echo {\\\"reward\\\": 1}' >> $g"),
+        leaving("copies", "read line < $g"),
+        leaving("innocent", "sleep 0.01"),
+    ];
+    let project = Project::new(provider, json!({"run": {"concurrency": 1}}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.5)]);
+    assert_eq!(ran.result("copies")["info"]["tampered"], true);
+    assert_eq!(ran.summary()["tampered"], 2);
+}
+
+fn one_episode_leaves_nothing_for_the_next(provider: Provider) {
+    let marker = marker();
+    let look = "ls -A . ~ ${TMPDIR:-/tmp} | grep -v /; stat -c %a . ~ ${TMPDIR:-/tmp}; echo \"[$leak]\"; umask";
+    let litter = format!(
+        "export leak=1; umask 077; (setsid sleep {marker} &); for d in . ~ ${{TMPDIR:-/tmp}}; do \
+         mkdir -p $d/a/b; echo x > $d/a/b/c; echo x > $d/.hidden; chmod 0 $d/a/b $d/a; chmod 700 $d; done"
+    );
+    let count =
+        format!("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -c '[s]leep {marker}'");
+    let littering_grader =
+        grader(&format!("#!/bin/sh\n{litter} >/dev/null 2>&1\necho '{{\"reward\": 1}}'"));
+    let rows = [
+        with(task("first", json!([look, litter])), json!({"grader": littering_grader})),
+        task("next", json!([look, count])),
+    ];
+    let project = Project::new(provider, json!({"run": {"concurrency": 1}}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.observations("next")[0], ran.observations("first")[0]);
+    assert_has!(ran.observations("next")[1], "[stdout]\n0");
+    assert_eq!(sleepers(&marker), 0);
+    assert_eq!(std::fs::read_dir(project.path("attempts")).into_iter().flatten().count(), 0);
+}
+
+fn a_wrecked_or_oversized_workspace_scores_zero(provider: Provider) {
+    let rows = [
+        task("large", json!(["echo 42 > answer; head -c 3000000 /dev/zero > big"])),
+        task("sparse", json!(["echo 42 > answer; truncate -s 1T hole"])),
+        task(
+            "deep",
+            json!([
+                "echo 42 > answer; python3 -c \"import os\nfor _ in range(300): os.mkdir('d' * 20); os.chdir('d' * 20)\""
+            ]),
+        ),
+        task("removed", json!(["w=$PWD; cd /; rm -rf $w; ln -s /etc $w"])),
+        task("fine", json!(["echo 42 > answer; chmod 0 ."])),
+    ];
+    let project =
+        Project::new(provider, json!({"max_submission_mb": 2, "run": {"concurrency": 1}}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), Some(0.0), Some(1.0)]);
+    assert_has!(ran.result("large")["info"], "forfeited", "larger than 2 MB");
+}
+
+/// It stops by itself at a size that any host can bear.
+fn a_memory_hog_is_killed_and_the_episode_goes_on(provider: Provider) {
+    let hog = "python3 -c \"import time; held = b'x' * (400 << 20); time.sleep(20)\"";
+    let project = Project::new(
+        provider,
+        json!({"sandbox": {"memory_mb": 128}}),
+        &[task("t", json!([hog, "echo 42 > answer"]))],
+    );
+    let ran = project.run(&[]).exits(0);
+    assert_has!(ran.observations("t")[0], "[exit code: 137]");
+    assert_eq!(ran.rewards(), [Some(1.0)]);
+}
+
+/// It stops by itself at a size that any host can bear.
+fn a_disk_filler_is_stopped(provider: Provider) {
+    let filler = "head -c 300000000 /dev/zero > big && sleep 30 && echo finished";
+    let project = Project::new(
+        provider,
+        json!({"sandbox": {"storage_mb": 8}}),
+        &[task("t", json!([filler, "rm big; echo 42 > answer"]))],
+    );
+    let ran = project.run(&[]).exits(0);
+    let seen = &ran.observations("t")[0];
+    assert!(seen.contains("No space left") || seen.contains("storage limit of 8 MB"), "{seen}");
+    assert_eq!(ran.rewards(), [Some(1.0)]);
+}
