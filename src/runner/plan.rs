@@ -93,16 +93,20 @@ impl Plan {
         dataset::scan(config.rows()?, work, |(index, place, checked)| {
             let row = match checked {
                 Ok(row) => row,
-                Err(RowError::Row(invalid)) => return Ok(notes.bad_row(&place, invalid)),
+                Err(RowError::Row(invalid)) => {
+                    notes.bad_row(&place, invalid);
+                    return Ok(());
+                }
                 Err(RowError::Config(error)) => {
                     return Err(error.context(format!("the row at {place} uses a bad setting")));
                 }
             };
             if let Some((first, _)) = known.get(&row.id) {
-                return Ok(notes.bad_row(
+                notes.bad_row(
                     &place,
                     format_args!("the id `{}` is also at {first}; give each task its own", row.id),
-                ));
+                );
+                return Ok(());
             }
             row.warnings.into_iter().for_each(|warning| notes.warning(&place, warning));
             whole.update(&row.row_digest);

@@ -33,16 +33,13 @@ impl Earlier {
                 return Ok(());
             }
             earlier.scored.insert(key);
-            match plan.known.get(&id.task_id) {
-                Some((_, digest)) if *digest == id.task_digest => {}
+            changed.extend(match plan.known.get(&id.task_id) {
+                Some((_, digest)) if *digest == id.task_digest => None,
                 Some((place, _)) => {
-                    drop(changed.insert(format!("the task `{}` has changed ({place})", id.task_id)))
+                    Some(format!("the task `{}` has changed ({place})", id.task_id))
                 }
-                None => drop(
-                    changed
-                        .insert(format!("the task `{}` is no longer in the dataset", id.task_id)),
-                ),
-            }
+                None => Some(format!("the task `{}` is no longer in the dataset", id.task_id)),
+            });
             Ok(())
         })?;
         if changed.is_empty() {

@@ -45,7 +45,8 @@ impl Venue {
             Rlimit { current: files.current.map(|now| now.max(wanted)), ..files },
         );
 
-        let hidden = [config.path(), &plan.dataset, config.log_dir(), results];
+        let mut hidden = crate::dataset::paths(&plan.dataset).unwrap_or_default();
+        hidden.extend([config.path(), config.log_dir(), results].map(Into::into));
         let host = Host {
             attempt_dir: config.pool.attempt_dir.clone(),
             hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),

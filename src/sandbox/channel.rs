@@ -91,7 +91,9 @@ impl Stream {
             let reply = tokio::time::timeout(patience, self.exchange(call)).await;
             let reply =
                 reply.map_err(|_| format!("it did not answer in {} s", patience.as_secs()))??;
-            current.take().map(|call| call.reply.send(reply));
+            if let Some(call) = current.take() {
+                let _ = call.reply.send(reply);
+            }
         }
     }
 

@@ -48,7 +48,10 @@ impl GraderConfig {
     fn build(mut self) -> Result<Grader, Invalid> {
         let mut files = self.take_files()?;
         let mut make_executable = |path: &str| match files.get_mut(&check_path(path).ok()?)? {
-            Entry::File { mode, .. } => Some(*mode |= 0o555),
+            Entry::File { mode, .. } => {
+                *mode |= 0o555;
+                Some(())
+            }
             _ => None,
         };
         // A row's command wins over an entrypoint in the defaults.
