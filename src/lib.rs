@@ -4,12 +4,15 @@
 //! own task family, agent or sandbox provider to those gets the same command line.
 
 pub mod agent;
+pub mod audit;
 pub mod base;
 pub mod cli;
 pub mod config;
 pub mod dataset;
 pub mod episode;
 pub mod guest;
+pub mod inspection;
+pub mod judge;
 pub mod model;
 pub mod prepare;
 pub mod results;

@@ -44,17 +44,18 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
 #[derive(Default)]
 pub struct Janitor(Option<Child>);
 
+impl Janitor {
+    pub fn start() -> Self {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("unirun").args(["clean", "--after-runner"]).process_group(0);
+        Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok())
+    }
+}
+
 impl Listener for Janitor {
     fn hear(&mut self, event: &Event<'_>) -> io::Result<()> {
         if let Event::Planned { needs_sweeping: true, .. } = event {
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("unirun").args(["clean", "--after-runner"]).process_group(0);
-            self.0 = command
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .ok();
+            *self = Self::start();
         }
         Ok(())
     }

@@ -1,18 +1,24 @@
 //! The command line.
 
 mod clean;
+mod inspect;
 mod prepare;
 mod progress;
+mod regrade;
 mod rows;
 mod run;
 mod signals;
 mod terminal;
+mod verify;
 
 use crate::base::outcome::Failure;
-use crate::config::{DataOptions, Flags, Registries};
+use crate::config::{Config, DataOptions, Flags, Registries};
+use crate::runner::Plan;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
 
 /// Runs agents on tasks in sandboxes, and grades what they leave.
 #[derive(Parser)]
@@ -32,6 +38,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::RunArgs>),
+    InspectDataset(Box<inspect::InspectArgs>),
+    VerifyGrader(Box<verify::VerifyArgs>),
+    Regrade(Box<regrade::RegradeArgs>),
     Prepare(prepare::PrepareArgs),
     #[command(hide = true)]
     Rows(rows::RowsArgs),
@@ -75,6 +84,13 @@ impl Exit {
     }
 }
 
+/// Checks the dataset on another thread, so that Ctrl-C is heard; `None` if it came.
+async fn plan(config: &Arc<Config>, cancel: &CancellationToken) -> anyhow::Result<Option<Plan>> {
+    let config = config.clone();
+    let planning = tokio::task::spawn_blocking(move || Plan::make(&config));
+    cancel.run_until_cancelled(planning).await.transpose()?.transpose()
+}
+
 /// The whole program, with whatever the registries hold.
 pub fn main(registries: Registries) -> ExitCode {
     let cli = Cli::parse();
@@ -83,6 +99,9 @@ pub fn main(registries: Registries) -> ExitCode {
         let exit = runtime.block_on(async {
             match cli.command {
                 Command::Run(args) => run::run(*args, registries).await,
+                Command::InspectDataset(args) => inspect::inspect(*args, registries),
+                Command::VerifyGrader(args) => verify::verify(*args, registries).await,
+                Command::Regrade(args) => regrade::regrade(*args, registries).await,
                 Command::Prepare(args) => prepare::prepare(args).await,
                 Command::Rows(args) => rows::rows(args),
                 Command::Clean(args) => clean::clean(args, registries).await,

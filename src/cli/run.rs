@@ -3,11 +3,12 @@
 use super::clean::Janitor;
 use super::progress::Progress;
 use super::{ConfigArgs, Exit, signals, terminal};
-use crate::config::{Config, Flags, PoolOptions, Registries, RunOptions};
-use crate::runner::{self, Finished, Plan};
+use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
+use crate::runner::{self, Finished};
 use anyhow::Result;
 use clap::Args;
 use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
 
 /// Run episodes, or resume a run
 #[derive(Args)]
@@ -21,39 +22,43 @@ pub struct RunArgs {
     run: RunOptions,
     #[command(flatten)]
     pool: PoolOptions,
+    #[command(flatten)]
+    judge: JudgeOptions,
 }
 
 pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     let cancel = signals::cancel_on_signal()?;
-    let flags = Flags { run: args.run, pool: args.pool, ..args.config.into() };
+    let flags = Flags { run: args.run, pool: args.pool, judge: args.judge, ..args.config.into() };
     let config = Arc::new(Config::load(&flags, registries)?);
-    let planner = config.clone();
-    let Some(plan) =
-        cancel.run_until_cancelled(tokio::task::spawn_blocking(move || Plan::make(&planner))).await
-    else {
-        return Ok(Exit::Interrupted);
-    };
+    let Some(plan) = super::plan(&config, &cancel).await? else { return Ok(Exit::Interrupted) };
     let (mut janitor, mut progress) = (Janitor::default(), Progress::new());
-    let Finished { folder, summary, failure } =
-        runner::run(config.clone(), plan??, &mut [&mut janitor, &mut progress], &cancel).await?;
+    let finished =
+        runner::run(config.clone(), plan, &mut [&mut janitor, &mut progress], &cancel).await?;
+    let (folder, has_errors) = (finished.folder.clone(), finished.summary.errors > 0);
+    let exit = conclude(&config, finished, &cancel)?;
+    if cancel.is_cancelled() {
+        tracing::info!("interrupted; the same command resumes the run");
+    } else if has_errors {
+        tracing::info!("the same command with `--out {}` tries the errors again", folder.display());
+    }
+    Ok(exit)
+}
 
+/// Prints the summary, and picks the exit code.
+pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken) -> Result<Exit> {
+    let Finished { folder, summary, failure } = finished;
     let mut facts: Vec<_> =
         summary.facts().into_iter().map(|(name, value)| [name.into(), value]).collect();
     facts.push(["Results".into(), folder.display().to_string()]);
     terminal::print(&terminal::table(&facts));
 
     if cancel.is_cancelled() {
-        tracing::info!("interrupted; the same command resumes the run");
         return Ok(Exit::Interrupted);
     }
     if let Some(failure) = failure {
         return Err(anyhow::Error::new(failure).context("the run stopped"));
     }
     if summary.errors > config.run.max_errors.map_or(0, |count| count.get()) {
-        tracing::info!(
-            "add `--out {}` to the same command to try the errors again",
-            folder.display()
-        );
         return Ok(Exit::Errors);
     }
     if let Some(least) =

@@ -14,8 +14,22 @@ use tracing_subscriber::util::SubscriberInitExt;
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Prints to standard output. A reader that has gone away is no error.
+pub fn write(text: &str) {
+    let _ = io::stdout().write_all(text::printable(text).as_bytes());
+}
+
 pub fn print(text: &str) {
-    let _ = writeln!(io::stdout(), "{}", text::printable(text));
+    write(&format!("{text}\n"));
+}
+
+/// JSON on one line, with the control characters that JSON allows escaped as well.
+pub fn json(value: &impl serde::Serialize) -> String {
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    serde_json::to_string(value).unwrap_or_default().chars().map(escape).collect()
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    print(&json(value));
 }
 
 /// Rows in aligned columns.

@@ -1,17 +1,17 @@
 //! One family's entry in the config file, with `--set` laid over it.
 
-use super::options::{DataOptions, RunOptions};
+use super::options::{DataOptions, RunOptions, read_key};
 use super::resolve::AgentSetup;
 use super::{Registries, spellings};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::model::{Endpoint, ModelConfig};
 use crate::sandbox::SandboxConfig;
-use crate::task::TaskSettings;
+use crate::task::{ComponentsConfig, TaskSettings};
 use anyhow::{Context, Result};
 use secrecy::SecretString;
 use serde_json::Value;
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// What every family has, beside the keys of `TaskSettings`.
@@ -58,11 +58,22 @@ impl Defaults {
         })
     }
 
-    pub fn typed(&self, registries: &Registries, data: &DataOptions) -> Result<Typed, Invalid> {
+    pub fn typed(
+        &mut self,
+        registries: &Registries,
+        data: &DataOptions,
+        folder: &Path,
+    ) -> Result<Typed, Invalid> {
         let family =
             registries.families.get(&self.name).map_err(|invalid| invalid.under("name"))?;
+        (family.adopt)(&mut self.values, folder)?;
         let settings_keys = typed::keys_of::<TaskSettings>();
-        let keys = COMMON_KEYS.iter().chain(settings_keys).chain(family.keys).copied();
+        let keys = COMMON_KEYS
+            .iter()
+            .chain(settings_keys)
+            .chain(typed::keys_of::<ComponentsConfig>())
+            .chain(family.keys)
+            .copied();
         let keys: Vec<_> = keys.chain(spellings::top_level()).collect();
         if let Some(key) = self.values.keys().find(|key| !keys.contains(&key.as_str())) {
             return Err(match super::file::run_keys().any(|known| known == key) {
@@ -89,22 +100,14 @@ impl Defaults {
 
     /// The last layer: flags and `run:`, then the file's `agent.model`.
     pub fn endpoint(&self, run: &RunOptions) -> Result<Endpoint> {
-        let variable = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
-        let base_url =
-            run.base_url.clone().or(self.base_url.clone()).or_else(|| variable("OPENAI_BASE_URL"));
+        let from_environment = || env::var("OPENAI_BASE_URL").ok().filter(|url| !url.is_empty());
+        let base_url = run.base_url.clone().or(self.base_url.clone()).or_else(from_environment);
         let base_url = base_url.context(
             "the agent needs a model: give --base-url and --model, or try --agent oracle",
         )?;
         let model = self.model_name(run).context("the agent needs a model's name: give --model")?;
-        let key = match &run.api_key_env {
-            // The name is not quoted, in case the key itself was given.
-            Some(name) => {
-                Some(variable(name).context("the variable that --api-key-env names is not set")?)
-            }
-            None => variable("OPENAI_API_KEY"),
-        };
-        let key = key.map(SecretString::from).or(self.api_key.clone());
-        Endpoint::new(&base_url, model, key.unwrap_or_else(|| "EMPTY".into()))
+        let key = read_key(run.api_key_env.as_deref(), "OPENAI_API_KEY", "--api-key-env")?;
+        Endpoint::new(&base_url, model, key.or(self.api_key.clone()))
     }
 
     /// The values, with those that may be secrets replaced by their digests.

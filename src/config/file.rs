@@ -1,11 +1,12 @@
 //! The config file, with the command line laid over it.
 
 use super::defaults::{Defaults, Typed};
-use super::options::{DataOptions, PoolOptions, RunOptions};
+use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
 use super::{Registries, spellings};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
+use crate::judge::Judge;
 use crate::model::Endpoint;
 use crate::task::DEFAULT_FAMILY;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 /// What the command line says.
 #[derive(Default)]
@@ -23,12 +25,16 @@ pub struct Flags {
     pub data: DataOptions,
     pub pool: PoolOptions,
     pub run: RunOptions,
+    pub judge: JudgeOptions,
 }
 
 pub struct Config {
     pub data: DataOptions,
     pub pool: PoolOptions,
     pub run: RunOptions,
+    judge_options: JudgeOptions,
+    /// Or why there is none, which matters only if a task needs it.
+    judge: OnceLock<Result<Arc<Judge>, String>>,
     pub registries: Registries,
     pub(super) origin: Origin,
     /// An entry's fault matters only once a row uses it.
@@ -66,6 +72,7 @@ pub(super) fn run_keys() -> impl Iterator<Item = &'static str> {
         typed::keys_of::<DataOptions>(),
         typed::keys_of::<PoolOptions>(),
         typed::keys_of::<RunOptions>(),
+        typed::keys_of::<JudgeOptions>(),
     ];
     groups.into_iter().flatten().copied()
 }
@@ -147,7 +154,7 @@ impl Config {
         let sets = flags.sets.iter().map(read).collect::<Result<_>>()?;
         let origin = Origin { path: flags.config.clone(), text, sets };
         let (written, entries) = split(file).map_err(|invalid| origin.blame("", &invalid))?;
-        let (data, pool, run) = read_options(written, flags, &origin.sets)
+        let (data, pool, run, judge_options) = read_options(written, flags, &origin.sets)
             .map_err(|invalid| origin.blame("", &invalid.under("run")))?;
         if let Some(name) = &data.agent {
             registries.agents.get(name).context("--agent")?;
@@ -155,7 +162,7 @@ impl Config {
 
         let mut families: Vec<(Defaults, _)> = Vec::new();
         for (place, entry) in entries {
-            let defaults = read_entry(&place, entry, &origin.sets)
+            let mut defaults = read_entry(&place, entry, &origin.sets)
                 .map_err(|invalid| origin.blame(&place, &invalid))?;
             if families.iter().any(|(other, _)| other.name == defaults.name) {
                 return Err(origin.blame(
@@ -163,7 +170,8 @@ impl Config {
                     &Invalid::new("name", format!("`{}` has two entries", defaults.name)),
                 ));
             }
-            let typed = defaults.typed(&registries, &data);
+            let typed =
+                defaults.typed(&registries, &data, flags.config.parent().unwrap_or(Path::new("")));
             families.push((defaults, typed));
         }
         match families.as_slice() {
@@ -171,7 +179,16 @@ impl Config {
             [(only, Err(invalid))] => return Err(origin.blame(&only.place, invalid)),
             _ => {}
         }
-        Ok(Self { data, pool, run, registries, origin, families })
+        Ok(Self {
+            data,
+            pool,
+            run,
+            judge_options,
+            judge: OnceLock::new(),
+            registries,
+            origin,
+            families,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -191,9 +208,29 @@ impl Config {
         entry.context("the family has no entry")?.0.endpoint(&self.run)
     }
 
+    pub fn judge(&self) -> Result<Arc<Judge>> {
+        let judge = self.judge.get_or_init(|| {
+            self.judge_options.open().map(Arc::new).map_err(|error| format!("{error:#}"))
+        });
+        judge.clone().map_err(|why| anyhow!(why))
+    }
+
+    /// The assignments of `--set` that hold no secret, to repeat in a later command.
+    pub fn public_sets(&self) -> Vec<String> {
+        let is_secret = |part: &str| matches!(part, "env" | "env_vars" | "api_key" | "base_url");
+        let leaves = self
+            .origin
+            .sets
+            .iter()
+            .flat_map(leaves)
+            .filter(|(key, _)| !key.starts_with("run.") && !key.split('.').any(is_secret));
+        let public = leaves.filter(|(_, value)| !value.to_string().split('"').any(is_secret));
+        public.map(|(key, value)| format!("{key}={value}")).collect()
+    }
+
     /// All that can change a reward, and no secret. A run is resumed only if this is the same.
     pub fn settings(&self) -> Value {
-        let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network});
+        let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network, "judge": self.judge_options.judge_model});
         for (defaults, _) in &self.families {
             let entry = &mut settings["tasks"][&defaults.name];
             *entry = defaults.public_values();
@@ -209,7 +246,7 @@ fn read_options(
     mut written: Mapping,
     flags: &Flags,
     sets: &[Mapping],
-) -> Result<(DataOptions, PoolOptions, RunOptions), Invalid> {
+) -> Result<(DataOptions, PoolOptions, RunOptions, JudgeOptions), Invalid> {
     anchor_paths(&mut written, flags);
     let mut block = Mapping::new();
     merge(&mut block, written);
@@ -220,6 +257,7 @@ fn read_options(
         take_options(&mut block, &flags.data)?,
         take_options(&mut block, &flags.pool)?,
         take_options(&mut block, &flags.run)?,
+        take_options(&mut block, &flags.judge)?,
     );
     block.keys().next().map_or(Ok(options), |key| Err(Invalid::unknown_key(key, run_keys())))
 }

@@ -1,6 +1,7 @@
 //! From a config file, flags and a dataset row to one typed task.
 
 mod defaults;
+mod explain;
 mod file;
 mod options;
 mod policy;
@@ -10,8 +11,9 @@ mod source;
 mod spellings;
 mod template;
 
+pub use explain::Sourced;
 pub use file::{Config, Flags};
-pub use options::{DataOptions, PoolOptions, RunOptions};
+pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
 pub use resolve::{AgentSetup, Resolved, RowError, TaskConfig};
 
 use crate::agent::AgentEntry;

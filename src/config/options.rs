@@ -1,9 +1,14 @@
 //! The operator's options. Each is a key under `run:` and a flag, and the flag wins.
 
 use crate::base::typed::{self, AtLeast, Count, Mapping, OneOrMany};
+use crate::judge::Judge;
+use crate::model::Endpoint;
+use anyhow::Context;
 use clap::Args;
+use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::path::PathBuf;
+use std::time::Duration;
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     OneOrMany::deserialize(deserializer).map(|list| list.0)
@@ -118,6 +123,57 @@ pub struct RunOptions {
     /// Exit with 1 if the mean reward is below this
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
+}
+
+// The model judge, for tasks that have a `judge`.
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "The judge")]
+pub struct JudgeOptions {
+    /// The judge's OpenAI-compatible endpoint
+    #[arg(long, value_name = "URL")]
+    pub judge_base_url: Option<String>,
+    /// The judge's name at that endpoint
+    #[arg(long, value_name = "NAME")]
+    pub judge_model: Option<String>,
+    /// The variable that holds the judge's key [default: JUDGE_API_KEY]
+    #[arg(long, value_name = "VARIABLE")]
+    pub judge_api_key_env: Option<String>,
+    /// How long one request to the judge may take [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    pub judge_timeout: Option<Count>,
+    /// Requests to the judge at once, over all episodes [default: 8]
+    #[arg(long, value_name = "N")]
+    pub judge_concurrency: Option<Count>,
+}
+
+impl JudgeOptions {
+    pub(super) fn open(&self) -> anyhow::Result<Judge> {
+        let named = self.judge_base_url.as_ref().zip(self.judge_model.as_ref());
+        let (base_url, model) =
+            named.context("a task has a `judge`: give --judge-base-url and --judge-model")?;
+        let key =
+            read_key(self.judge_api_key_env.as_deref(), "JUDGE_API_KEY", "--judge-api-key-env")?;
+        let timeout =
+            Duration::from_secs(self.judge_timeout.map_or(60, |seconds| seconds.0.into()));
+        Ok(Judge::new(
+            Endpoint::new(base_url, model, key).context("the judge")?,
+            timeout,
+            self.judge_concurrency.map_or(8, Count::get),
+        ))
+    }
+}
+
+/// The key in the named variable, which must be set, or else in the usual one, if that is.
+pub(super) fn read_key(
+    named: Option<&str>,
+    usual: &str,
+    flag: &str,
+) -> anyhow::Result<Option<SecretString>> {
+    let key = std::env::var(named.unwrap_or(usual)).ok().filter(|key| !key.is_empty());
+    // The name is not quoted, in case the key itself was given.
+    anyhow::ensure!(key.is_some() || named.is_none(), "the variable that {flag} names is not set");
+    Ok(key.map(SecretString::from))
 }
 
 fn mapping(text: &str) -> anyhow::Result<Mapping> {

@@ -7,13 +7,16 @@ use super::{Registries, policy, row, spellings, template};
 use crate::agent::Agent;
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Invalid, Mapping};
+use crate::dataset::Place;
+use crate::judge::Judge;
 use crate::model::ModelConfig;
 use crate::sandbox::{SandboxConfig, Spec};
-use crate::task::{GradingMode, Task, TaskSettings, Workspace};
+use crate::task::{ComponentsConfig, GradingMode, Task, TaskSettings, Workspace};
 use serde_json::Value;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 const MAX_ID_BYTES: usize = 1024;
+static COMPONENT_KEYS: LazyLock<&[&str]> = LazyLock::new(typed::keys_of::<ComponentsConfig>);
 
 pub struct AgentSetup {
     pub name: String,
@@ -28,11 +31,15 @@ pub struct TaskConfig {
     pub settings: TaskSettings,
     pub agent: Arc<AgentSetup>,
     pub task: Box<dyn Task>,
+    /// Present if the task has a rubric and the operator has named a judge.
+    pub judge: Option<Arc<Judge>>,
 }
 
 pub struct Resolved {
     pub task: TaskConfig,
     pub warnings: Vec<String>,
+    /// The defaults to which the row gives another value.
+    pub overrides: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +49,29 @@ pub enum RowError {
     /// The row is the first to meet a fault in the config file.
     #[error(transparent)]
     Config(anyhow::Error),
+}
+
+/// A row that could not be parsed.
+impl From<String> for RowError {
+    fn from(problem: String) -> Self {
+        Self::Row(Invalid::new("", problem))
+    }
+}
+
+impl RowError {
+    /// The row's own fault. A fault in the config is an error for the whole command.
+    pub fn of_row(self, place: &Place) -> anyhow::Result<Invalid> {
+        match self {
+            Self::Row(invalid) => Ok(invalid),
+            Self::Config(error) => {
+                Err(error.context(format!("the row at {place} uses a bad setting")))
+            }
+        }
+    }
+
+    pub fn repeated_id(id: &str, first: &Place) -> Invalid {
+        Invalid::new("", format!("the id `{id}` is also at {first}; give each task its own"))
+    }
 }
 
 impl AgentSetup {
@@ -123,8 +153,9 @@ impl Config {
         let (defaults, typed, layer) = self.row_layer(row, &mut warnings)?;
         let set_by_row: Vec<bool> =
             defaults.values.keys().map(|key| layer.contains_key(key)).collect();
+        let overrides = super::explain::overridden(&defaults.values, &layer);
         match self.build(defaults, typed, layer, fallback_id, &mut warnings) {
-            Ok(task) => Ok(Resolved { task, warnings }),
+            Ok(task) => Ok(Resolved { task, warnings, overrides }),
             Err(invalid) => {
                 let block = invalid
                     .key
@@ -255,7 +286,10 @@ impl Config {
         let family = self.registries.families.get(&defaults.name)?;
         let own: Mapping =
             family.keys.iter().filter_map(|key| values.swap_remove_entry(*key)).collect();
-        let mut settings = TaskSettings { sandbox, ..typed::parse(values)? };
+        let parts: Mapping =
+            COMPONENT_KEYS.iter().filter_map(|key| values.swap_remove_entry(*key)).collect();
+        let components = typed::parse::<ComponentsConfig>(parts)?.build()?;
+        let mut settings = TaskSettings { sandbox, components, ..typed::parse(values)? };
         if let Some(template) = template {
             settings.prompt = template::render(&template, &settings.metadata)?;
         }
@@ -267,6 +301,12 @@ impl Config {
 
         if settings.prompt.0.is_empty() {
             return Err(Invalid::new("prompt", "it is missing or blank"));
+        }
+        if settings.components.gate.is_some() && task.workspace().is_none() {
+            return Err(Invalid::new(
+                "gate",
+                "it is a program, and this task has no workspace to run it in",
+            ));
         }
         if agent.agent.needs_solution() && !task.has_solution() {
             return Err(Invalid::new(
@@ -281,6 +321,7 @@ impl Config {
             Arc::make_mut(&mut settings.sandbox).network = Some(false);
             settings.grading_network = Some(false);
         }
-        Ok(TaskConfig { id, family: defaults.name.clone(), settings, agent, task })
+        let judge = settings.components.judge.as_ref().and_then(|_| self.judge().ok());
+        Ok(TaskConfig { id, family: defaults.name.clone(), settings, agent, task, judge })
     }
 }

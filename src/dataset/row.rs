@@ -28,6 +28,13 @@ pub struct Row {
     pub body: Body,
 }
 
+impl Row {
+    /// Its id, unless it gives one itself. `index` counts rows from 0.
+    pub fn fallback_id(&self, index: usize) -> String {
+        self.name.clone().unwrap_or_else(|| index.to_string())
+    }
+}
+
 pub enum Body {
     /// Not parsed yet, so that this can be done on many cores.
     Json(Vec<u8>),

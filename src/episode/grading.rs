@@ -4,7 +4,7 @@ use super::verdict::Verdict;
 use super::{Episode, Setting};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::sandbox::Kind;
-use crate::task::{Grade, Grading, GradingMode};
+use crate::task::{Grade, GradingMode};
 use std::path::Path;
 
 impl Episode<'_> {
@@ -51,7 +51,7 @@ impl Episode<'_> {
         Ok(matches!(grade, Grade::Scored(result) if result.reward > 0.0))
     }
 
-    async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
+    pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
         self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
         Ok(())
     }
@@ -61,7 +61,7 @@ impl Episode<'_> {
         agent: &AgentResult,
         artifacts: &Path,
     ) -> Result<Grade, Failure> {
-        let grade = match self.run_grader(agent, artifacts).await {
+        let grade = match self.grade_parts(agent, artifacts).await {
             Err(Failure::SandboxLost(loss)) => Grade::Failed(self.inquire(loss).await?),
             Ok(Grade::Scored(result))
                 if !(result.reward.is_finite() && result.accuracy.is_finite()) =>
@@ -74,35 +74,5 @@ impl Episode<'_> {
             self.log.note(format_args!("the grader failed: {why}"))?;
         }
         Ok(grade)
-    }
-
-    async fn run_grader(
-        &mut self,
-        agent: &AgentResult,
-        artifacts: &Path,
-    ) -> Result<Grade, Failure> {
-        let Setting { stage, config, kinds, .. } = self.setting;
-        let kinds = kinds.filter(|_| config.task.workspace().is_some());
-        let mode = config.settings.grading();
-        if let Some(kinds) = kinds
-            && (mode == GradingMode::Clean || self.lease.is_none())
-        {
-            self.renew(&kinds.for_grading).await?;
-            if let Some(sandbox) = self.lease.as_deref() {
-                config.task.restore(sandbox, artifacts).await?;
-            }
-        }
-        // The grader's clock starts only once it has a core to itself.
-        let _slot = stage.graders.acquire().await;
-        let grading = Grading {
-            sandbox: kinds.and(self.lease.as_deref()),
-            agent,
-            metadata: &config.settings.metadata,
-            mode,
-            timeout: config.settings.verify_timeout(),
-            artifacts,
-            log: &self.log,
-        };
-        config.task.grade(&grading).await
     }
 }

@@ -1,6 +1,7 @@
 //! One episode: start the log, start a sandbox, run the agent, grade, and give the sandbox back.
 
 mod grading;
+mod parts;
 mod stage;
 mod verdict;
 mod work;

@@ -61,6 +61,10 @@ impl<'a> Conversation<'a> {
         self.opening.extend(message.to_string().into_bytes());
     }
 
+    pub fn say(&mut self, content: &str) {
+        self.push(&json!({"role": "user", "content": content}));
+    }
+
     pub fn answer(&mut self, call: &ToolCall, content: &str) {
         let name = echoed_name(&call.name);
         self.push(

@@ -31,11 +31,12 @@ pub struct Response {
 }
 
 impl Endpoint {
-    pub fn new(base_url: &str, model: &str, key: SecretString) -> Result<Self> {
+    pub fn new(base_url: &str, model: &str, key: Option<SecretString>) -> Result<Self> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
         ensure!(!model.trim().is_empty(), "the model's name is empty");
-        let key = SecretString::from(key.expose_secret().trim());
+        let key =
+            SecretString::from(key.as_ref().map_or("EMPTY", |key| key.expose_secret().trim()));
 
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

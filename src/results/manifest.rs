@@ -19,10 +19,14 @@ pub struct Manifest {
     /// With no secrets.
     pub settings: Value,
     pub config: PathBuf,
+    /// The assignments of `--set`, less any that may hold a secret.
+    pub sets: Vec<String>,
     pub dataset: PathBuf,
     pub dataset_digest: String,
     /// The options that chose the tasks, and the number of samples.
     pub selection: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub regraded_from: Option<PathBuf>,
     /// By family.
     pub base_urls: BTreeMap<String, String>,
     /// The provider for each sort of sandbox.

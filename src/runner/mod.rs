@@ -2,12 +2,17 @@
 
 mod fan_out;
 mod plan;
+mod regrade;
 mod resume;
 mod run;
 mod selection;
+mod session;
 mod venue;
 
 pub use fan_out::fan_out;
 pub use plan::{Plan, PlannedTask};
-pub use run::{Finished, run};
+pub use regrade::{Move, regrade};
+pub use run::run;
+pub use selection::Selection;
+pub use session::Finished;
 pub use venue::Venue;

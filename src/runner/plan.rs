@@ -33,6 +33,7 @@ pub struct PlannedTask {
 pub(super) struct Needs {
     pub family: String,
     pub uses_model: bool,
+    uses_judge: bool,
     /// For the agent and for grading.
     pub specs: Option<[Spec; 2]>,
     pub providers: Vec<String>,
@@ -61,15 +62,16 @@ struct Checked {
 }
 
 fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
-    let mut value =
-        row.body.parse().map_err(|problem| crate::base::typed::Invalid::new("", problem))?;
+    let id = row.fallback_id(index);
+    let mut value = row.body.parse()?;
     let json = value.to_string().into_bytes();
-    let resolved = config.resolve(value.clone(), &row.name.unwrap_or_else(|| index.to_string()))?;
+    let resolved = config.resolve(value.clone(), &id)?;
     let task = resolved.task;
     value.sort_all_objects();
     let needs = Needs {
         specs: task.specs(),
         uses_model: task.agent.agent.uses_model(),
+        uses_judge: task.settings.components.judge.is_some(),
         providers: task.settings.sandbox.providers(),
         family: task.family,
     };
@@ -85,29 +87,22 @@ impl Plan {
         let mut spool =
             BufWriter::new(tempfile::tempfile().context("can't make a temporary file")?);
         let (mut tasks, mut known, mut needs) =
-            (Vec::new(), HashMap::<_, (Place, _)>::new(), Vec::new());
+            (Vec::new(), HashMap::<_, (Place, _)>::new(), Vec::<(Needs, _)>::new());
         let (mut needs_index, mut spooled, mut whole) = (HashMap::new(), 0, Sha256::new());
         let mut notes = Notes::default();
 
         let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
         dataset::scan(config.rows()?, work, |(index, place, checked)| {
-            let row = match checked {
+            let unique = checked.and_then(|row| match known.get(&row.id) {
+                Some((first, _)) => Err(RowError::repeated_id(&row.id, first).into()),
+                None => Ok(row),
+            });
+            let row = match unique {
                 Ok(row) => row,
-                Err(RowError::Row(invalid)) => {
-                    notes.bad_row(&place, invalid);
-                    return Ok(());
-                }
-                Err(RowError::Config(error)) => {
-                    return Err(error.context(format!("the row at {place} uses a bad setting")));
+                Err(error) => {
+                    return error.of_row(&place).map(|invalid| notes.bad_row(&place, invalid));
                 }
             };
-            if let Some((first, _)) = known.get(&row.id) {
-                notes.bad_row(
-                    &place,
-                    format_args!("the id `{}` is also at {first}; give each task its own", row.id),
-                );
-                return Ok(());
-            }
             row.warnings.into_iter().for_each(|warning| notes.warning(&place, warning));
             whole.update(&row.row_digest);
             let digest = digest(format!("{settings}{}", row.row_digest));
@@ -140,6 +135,9 @@ impl Plan {
             "--task and --exclude leave none of the {}",
             text::counted(known.len(), "task")
         );
+        if needs.iter().any(|(needs, _)| needs.uses_judge) {
+            config.judge()?;
+        }
         selection.arrange(&mut tasks, |task| &task.id);
         let dataset_digest = hex::encode(whole.finalize());
         Ok(Self { dataset: path, dataset_digest, tasks, known, needs, spool: spool.into_inner()? })
@@ -187,7 +185,10 @@ impl Notes {
             tracing::warn!("{first}{others}: {warning}");
         }
         if self.bad_rows > MAX_ROWS_NAMED {
-            self.named += &format!("\n  and {} more", self.bad_rows - MAX_ROWS_NAMED);
+            self.named += &format!(
+                "\n  and {} more, which `unirun inspect-dataset` lists",
+                self.bad_rows - MAX_ROWS_NAMED
+            );
         }
         let count = text::counted(self.bad_rows, "bad row");
         match self.bad_rows {

@@ -1,58 +1,21 @@
-//! The `run` command's work, from a loaded config to the summary.
+//! Runs the episodes that a run directory lacks.
 
 use super::fan_out::fan_out;
 use super::plan::Plan;
 use super::resume::Earlier;
-use super::venue::Venue;
+use super::session::{Finished, Played, Session, describe};
 use crate::base::outcome::{Failure, Work};
 use crate::base::text;
 use crate::config::Config;
-use crate::episode;
-use crate::results::{
-    self, EpisodeId, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, Summary,
-};
+use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir};
 use crate::task::GradingMode;
 use anyhow::Result;
-use serde_json::json;
-use std::path::PathBuf;
+use std::collections::HashMap;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-pub struct Finished {
-    pub folder: PathBuf,
-    pub summary: Summary,
-    /// What stopped the run early, other than `cancel`.
-    pub failure: Option<Failure>,
-}
-
-struct Shared {
-    config: Arc<Config>,
-    plan: Plan,
-    venue: Venue,
-    folder: RunDir,
-}
-
 /// An episode to run: an index into the plan's tasks, and a sample.
 type Job = (usize, usize);
-
-fn describe(config: &Config, plan: &Plan) -> Manifest {
-    let data = &config.data;
-    let absolute = |path: &std::path::Path| path.canonicalize().unwrap_or_else(|_| path.into());
-    Manifest {
-        format_version: results::FORMAT_VERSION,
-        versions: [("unirun".into(), env!("CARGO_PKG_VERSION").into())].into(),
-        started_at: format!("{:.0}", jiff::Timestamp::now()),
-        settings: config.settings(),
-        config: absolute(config.path()),
-        dataset: absolute(&plan.dataset),
-        dataset_digest: plan.dataset_digest.clone(),
-        selection: json!({
-            "task": data.task, "exclude": data.exclude, "shuffle": data.shuffle, "limit": data.limit,
-            "samples": config.run.samples,
-        }),
-        ..Manifest::default()
-    }
-}
 
 fn open_folder(config: &Config, manifest: &Manifest) -> Result<RunDir> {
     if let Some(out) = &config.run.out {
@@ -60,12 +23,12 @@ fn open_folder(config: &Config, manifest: &Manifest) -> Result<RunDir> {
     }
     let stem = config.path().file_stem().unwrap_or_default().to_string_lossy();
     RunDir::find_or_make(config.log_dir(), &stem, |other| {
-        (&other.settings, &other.dataset_digest, &other.selection)
-            == (&manifest.settings, &manifest.dataset_digest, &manifest.selection)
+        (&other.settings, &other.dataset_digest, &other.selection, &other.regraded_from)
+            == (&manifest.settings, &manifest.dataset_digest, &manifest.selection, &None)
     })
 }
 
-/// Runs the episodes that the run directory lacks. An error means that none was started.
+/// An error means that no episode was started, or that the results can't be written.
 pub async fn run(
     config: Arc<Config>,
     plan: Plan,
@@ -78,128 +41,90 @@ pub async fn run(
     if let Some(stored) = Manifest::read(folder.path())? {
         earlier = Earlier::read(folder.path(), &stored, &manifest.settings, &plan)?;
         if !earlier.scored.is_empty() {
-            let Manifest { started_at, providers, image_digests, base_urls, .. } = stored;
-            manifest = Manifest { started_at, providers, image_digests, base_urls, ..manifest };
+            let Manifest { started_at, providers, image_digests, base_urls, regraded_from, .. } =
+                stored;
+            manifest = Manifest {
+                started_at,
+                providers,
+                image_digests,
+                base_urls,
+                regraded_from,
+                ..manifest
+            };
         }
-        tracing::info!(
-            "resuming {}, which has {}",
-            folder.path().display(),
-            text::counted(earlier.scored.len(), "scored episode")
-        );
+        let kept = text::counted(earlier.scored.len(), "scored episode");
+        tracing::info!("resuming {}, which has {kept}", folder.path().display());
     }
     let samples = config.run.samples.map_or(1, |count| count.get());
-    let mut jobs: Vec<Job> = (0..plan.tasks.len())
-        .flat_map(|task| (0..samples).map(move |sample| (task, sample)))
+    let all = (0..plan.tasks.len()).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
+    let jobs: Vec<Job> = all
+        .filter(|&(task, sample)| !earlier.scored.contains(&(plan.tasks[task].id.clone(), sample)))
         .collect();
-    jobs.retain(|&(task, sample)| !earlier.scored.contains(&(plan.tasks[task].id.clone(), sample)));
+    let tasks: Vec<_> = jobs.iter().map(|&(task, _)| task).collect();
 
-    let mut venue = Venue::new(&config, &plan, folder.path());
-    venue.choices = manifest.providers.clone();
-    let tasks = || jobs.iter().map(|&(task, _)| &plan.tasks[task]);
-    venue.open_endpoints(&config, &plan, tasks())?;
-    let chosen = cancel.run_until_cancelled(venue.choose_providers(&plan, tasks())).await;
-    manifest.providers = venue.choices.clone();
-    manifest.base_urls.extend(
-        venue.endpoints.iter().map(|(family, endpoint)| (family.clone(), endpoint.public_url())),
-    );
-
-    let shared = Arc::new(Shared { config, plan, venue, folder });
-    let played = async {
-        chosen.transpose()?;
-        shared.folder.write_manifest(&manifest).map_err(Failure::from)?;
-        play(&shared, jobs, earlier, listeners, cancel).await
-    };
-    let finished = played.await;
-    shared.venue.close().await;
-    let finished = finished?;
-    manifest.complete = finished.failure.is_none() && !cancel.is_cancelled();
-    manifest.image_digests.extend(shared.venue.providers.image_digests());
-    shared.folder.write_manifest(&manifest).map_err(Failure::from)?;
-    Ok(finished)
+    let mut session = Session::new(config, plan, folder);
+    let Session { config, plan, venue, .. } = &mut session;
+    venue.open_endpoints(config, plan, tasks.iter().map(|&task| &plan.tasks[task]))?;
+    session
+        .conduct(manifest, &tasks, listeners, cancel, async |session, announce| {
+            play(session, jobs, earlier, announce, cancel).await
+        })
+        .await
 }
 
 async fn play(
-    shared: &Arc<Shared>,
+    session: &Arc<Session>,
     jobs: Vec<Job>,
     mut earlier: Earlier,
-    listeners: &mut [&mut dyn Listener],
+    announce: &mut dyn FnMut(Event<'_>) -> Result<(), Failure>,
     cancel: &CancellationToken,
-) -> Result<Finished> {
-    let Shared { config, plan, venue, folder } = &**shared;
-    let mut recorder = Recorder::new(folder).map_err(Failure::from)?;
-    let mut announce = |event: Event<'_>| -> Result<(), Failure> {
-        recorder.hear(&event)?;
-        Ok(listeners.iter_mut().try_for_each(|listener| listener.hear(&event))?)
-    };
-    announce(Event::Planned {
-        episodes: jobs.len(),
-        needs_sweeping: venue.providers.need_sweeping(),
-    })?;
+) -> Played {
     if !earlier.scored.is_empty() {
-        results::stored_results(folder.path(), |result| match result.error {
+        results::stored_results(session.folder.path(), |result| match result.error {
             None => Ok(announce(Event::Kept(&result))?),
             Some(_) => Ok(()),
         })?;
     }
-
-    let stored_work = |&(task, sample): &Job| {
-        let task = &plan.tasks[task];
-        let error = earlier.errors.get(&(task.id.clone(), sample))?;
-        (error.id.task_digest == task.digest)
-            .then(|| error.stored_work())?
-            .map(|work| (error.id.session_id.clone(), work))
-    };
-    let mut stored: std::collections::HashMap<_, _> =
-        jobs.iter().filter_map(|job| Some((*job, stored_work(job)?))).collect();
-    let mut pending = jobs
-        .iter()
-        .filter(|&&(task, sample)| {
-            !earlier.errors.contains_key(&(plan.tasks[task].id.clone(), sample))
-        })
-        .count();
-    venue.stage.pool.expect(jobs.len());
+    let mut pending = 0;
+    let mut stored = HashMap::new();
+    for &(task, sample) in &jobs {
+        let planned = &session.plan.tasks[task];
+        match earlier.errors.get(&(planned.id.clone(), sample)) {
+            None => pending += 1,
+            Some(error) if error.id.task_digest == planned.digest => {
+                stored.extend(
+                    error
+                        .stored_work()
+                        .map(|work| ((task, sample), (error.id.session_id.clone(), work))),
+                );
+            }
+            Some(_) => {}
+        }
+    }
     let episodes =
-        jobs.into_iter().map(|job| run_episode(shared.clone(), job, stored.remove(&job)));
-    let running = fan_out(episodes, config.pool.size(), cancel, |result| {
+        jobs.into_iter().map(|job| run_episode(session.clone(), job, stored.remove(&job)));
+    let ran = fan_out(episodes, session.config.pool.size(), cancel, |result| {
         announce(Event::Ended(&result))?;
         if earlier.errors.remove(&(result.id.task_id, result.id.sample_index)).is_none() {
             pending -= 1;
         }
         Ok(())
     });
-    let (ran, swept) = tokio::join!(running, cancel.run_until_cancelled(venue.providers.sweep()));
-    if let Some(Ok(count @ 1..)) = swept {
-        tracing::info!("removed {} of dead runs", text::counted(count, "container"));
-    }
-
-    announce(Event::Stopping)?;
+    let failure = ran.await.err();
     earlier.errors.values().try_for_each(|error| announce(Event::Kept(error)))?;
-    let summary = recorder.finish(pending).map_err(Failure::from)?;
-    Ok(Finished { folder: folder.path().into(), summary, failure: ran.err() })
+    Ok((pending, failure))
 }
 
-/// `stored` is the session and the work of an attempt whose grading failed.
+/// `stored` is the session id and the work of an attempt whose grading failed.
 async fn run_episode(
-    shared: Arc<Shared>,
+    session: Arc<Session>,
     (task, sample): Job,
     stored: Option<(String, Work)>,
 ) -> Result<EpisodeResult, Failure> {
-    let task = &shared.plan.tasks[task];
-    let config = shared.plan.build(&shared.config, task)?;
+    let task = &session.plan.tasks[task];
+    let config = session.plan.build(&session.config, task)?;
     // What grading in place saw is gone with its sandbox.
-    let (session_id, work) =
-        stored.filter(|_| config.settings.grading() == GradingMode::Clean).unzip();
-    let folder = shared.folder.begin_attempt(&task.id, sample, work.is_some())?;
-    let ending =
-        episode::run(shared.venue.setting(task, &config, &*config.agent.agent, &folder), work)
-            .await?;
-    let id = EpisodeId {
-        task_id: config.id,
-        prompt_index: task.index,
-        sample_index: sample,
-        session_id: session_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-        family: config.family,
-        task_digest: task.digest.clone(),
-    };
-    Ok(EpisodeResult::new(id, ending))
+    let stored = stored.filter(|_| config.settings.grading() == GradingMode::Clean);
+    let folder = session.folder.begin_attempt(&task.id, sample, stored.is_some())?;
+    session.play_episode(task, config, sample, &folder, stored).await
 }

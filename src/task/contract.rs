@@ -1,9 +1,11 @@
 //! What a task family supplies. The episode calls these steps, and decides the outcome.
 
-use super::settings::{GradingMode, TaskSettings};
+use super::grader::Grader;
+use super::grading::{Grade, Grading};
+use super::script::Check;
+use super::settings::TaskSettings;
 use super::submission;
-use crate::base::log::EpisodeLog;
-use crate::base::outcome::{AgentResult, ErrorKind, Failure, TaskResult};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::{Files, ReadOnly, Sandbox, SandboxError};
 use async_trait::async_trait;
@@ -16,6 +18,11 @@ pub trait Family: DeserializeOwned {
     /// Keys that no dataset row may set.
     const OPERATOR_KEYS: &[&str] = &[];
 
+    /// Sees the operator's defaults once, before any row: to anchor paths to the config's folder.
+    fn adopt(_defaults: &mut Mapping, _config_folder: &Path) -> Result<(), Invalid> {
+        Ok(())
+    }
+
     /// Checks the task, and fills in the family's defaults. It runs for every row before the
     /// first episode, and again for each sample.
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
@@ -26,6 +33,7 @@ type Build = fn(Mapping, &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 pub struct FamilyEntry {
     pub keys: &'static [&'static str],
     pub operator_keys: &'static [&'static str],
+    pub adopt: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
     pub build: Build,
 }
 
@@ -34,6 +42,7 @@ impl FamilyEntry {
         Self {
             keys: typed::keys_of::<F>(),
             operator_keys: F::OPERATOR_KEYS,
+            adopt: F::adopt,
             build: |config, settings| typed::parse::<F>(config)?.build(settings),
         }
     }
@@ -49,35 +58,6 @@ impl Default for Workspace {
     fn default() -> Self {
         Self { path: "/workspace".into(), read_only: ReadOnly::WhereHarmless }
     }
-}
-
-/// What grading is given. The agent has ended, and its model access is closed.
-pub struct Grading<'a> {
-    /// Absent for a task with no workspace.
-    pub sandbox: Option<&'a Sandbox>,
-    pub agent: &'a AgentResult,
-    pub metadata: &'a Mapping,
-    pub mode: GradingMode,
-    pub timeout: Duration,
-    /// Where the grader's output and whatever else the task saves go.
-    pub artifacts: &'a Path,
-    pub log: &'a EpisodeLog,
-}
-
-impl Grading<'_> {
-    pub fn sandbox(&self) -> Result<&Sandbox, Failure> {
-        self.sandbox.ok_or_else(|| Failure::of(ErrorKind::Grader, "the task has no workspace"))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Grade {
-    Scored(TaskResult),
-    TimedOut,
-    /// The agent interfered with grading; this is the evidence.
-    Tampered(String),
-    /// The grader gave no reward, for this reason. It may be the submission's fault.
-    Failed(String),
 }
 
 #[async_trait]
@@ -109,6 +89,16 @@ pub trait Task: Send + Sync {
         _time: Duration,
     ) -> Result<AgentResult, Failure> {
         Err(Failure::of(ErrorKind::Grader, "the task has no reference solution"))
+    }
+
+    /// Submissions whose rewards are known, for `verify-grader`.
+    fn checks(&self) -> &[Check] {
+        &[]
+    }
+
+    /// The grading program, if there is one, for `verify-grader` to break on purpose.
+    fn grader(&mut self) -> Option<&mut Grader> {
+        None
     }
 
     /// Stores the agent's work in `artifacts`, and returns what the result's `info` should say of

@@ -1,10 +1,11 @@
 //! A grading program: it enters the sandbox after the agent, runs there, and gives a reward.
 
-use super::contract::{Grade, Grading};
-use super::settings::GradingMode;
+use super::file_set::{check_path, with_files};
+use super::grading::{Grade, Grading, GradingMode};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
-use crate::sandbox::{Bounds, Cause, Exec, Files, Output, Sandbox, SandboxError};
+use crate::base::typed::{self, Invalid, Variables};
+use crate::sandbox::{Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError};
 use serde::Deserialize;
 use serde_json::Value;
 use std::fs;
@@ -33,6 +34,50 @@ pub struct Grader {
     pub takes_workspace: bool,
     pub env: Vec<(String, String)>,
     pub score: Score,
+}
+
+with_files! {
+    pub struct GraderConfig {
+        entrypoint: Option<String>,
+        command: Option<Vec<String>>,
+        env: Variables,
+        score: Score,
+    }
+}
+
+impl GraderConfig {
+    pub fn build(mut self) -> Result<Grader, Invalid> {
+        let mut files = self.take_files()?;
+        let mut make_executable = |path: &str| {
+            let path = check_path(path).ok()?;
+            let Entry::File { mode, .. } = files.get_mut(&path)? else { return None };
+            *mode |= 0o555;
+            Some(path)
+        };
+        // A row's command wins over an entrypoint in the defaults.
+        let takes_workspace = self.command.is_none();
+        let command = match (self.command, self.entrypoint) {
+            (Some(command), _) => {
+                make_executable(
+                    command.first().ok_or_else(|| Invalid::new("command", "the list is empty"))?,
+                );
+                command
+            }
+            (None, Some(entrypoint)) => match make_executable(&entrypoint) {
+                Some(path) if path.ends_with(".py") => vec!["python3".into(), path],
+                Some(path) => vec![path],
+                None => {
+                    let advice = typed::suggest(&entrypoint, files.keys().map(String::as_str));
+                    return Err(Invalid::new(
+                        "entrypoint",
+                        format!("`{entrypoint}` is not among the grader's files; {advice}"),
+                    ));
+                }
+            },
+            (None, None) => return Err(Invalid::new("", "give an `entrypoint` or a `command`")),
+        };
+        Ok(Grader { files, command, takes_workspace, env: self.env.0, score: self.score })
+    }
 }
 
 impl Grader {
@@ -120,7 +165,7 @@ impl Grader {
     }
 }
 
-fn read_reward(stdout: &str) -> Result<TaskResult, String> {
+pub(super) fn read_reward(stdout: &str) -> Result<TaskResult, String> {
     let line = stdout.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
     if let Ok(Value::Object(mut info)) = serde_json::from_str(line)
         && let Some(reward) = info.shift_remove("reward").and_then(|reward| reward.as_f64())

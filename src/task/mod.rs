@@ -1,16 +1,23 @@
 //! Task families: how a row becomes a workspace, and how the work in it is graded.
 
+mod answer;
+mod components;
 mod contract;
 mod file_set;
 mod file_tasks;
 mod grader;
+mod grading;
+mod script;
 mod settings;
 pub mod submission;
 
-pub use contract::{Family, FamilyEntry, Grade, Grading, Task, Workspace};
+pub use components::{Components, ComponentsConfig};
+pub use contract::{Family, FamilyEntry, Task, Workspace};
 pub use file_set::check_path;
 pub use grader::{Grader, Score};
-pub use settings::{GradingMode, Prompt, TaskSettings};
+pub use grading::{Grade, Grading, GradingMode};
+pub use script::{Check, Script, ScriptConfig};
+pub use settings::{Prompt, TaskSettings};
 
 use crate::base::registry::Registry;
 
@@ -18,5 +25,7 @@ pub const DEFAULT_FAMILY: &str = "file_tasks";
 
 pub fn built_in() -> Registry<FamilyEntry> {
     Registry::new("task family")
+        .with("answer", FamilyEntry::of::<answer::AnswerConfig>())
+        .with("hotpotqa", FamilyEntry::of::<answer::HotpotConfig>())
         .with(DEFAULT_FAMILY, FamilyEntry::of::<file_tasks::FileTaskConfig>())
 }

@@ -1,20 +1,13 @@
 //! The settings that every family has.
 
+use super::components::Components;
+use super::grading::GradingMode;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::sandbox::SandboxConfig;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Duration;
-
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum GradingMode {
-    /// The untouched image plus the submission.
-    Clean,
-    /// The sandbox as the agent left it.
-    InPlace,
-}
 
 /// What is `None` here a family may fill in; the methods give the defaults for the rest.
 #[derive(Debug, Default, Deserialize)]
@@ -31,11 +24,18 @@ pub struct TaskSettings {
     pub max_submission_mb: Option<Count>,
     #[serde(skip)]
     pub sandbox: Arc<SandboxConfig>,
+    #[serde(skip)]
+    pub components: Components,
 }
 
 impl TaskSettings {
     pub fn max_turns(&self) -> u32 {
         self.max_turns.map_or(32, |count| count.0)
+    }
+
+    /// `None` if the family sets no cap, which it does with `u32::MAX`.
+    pub fn turn_cap(&self) -> Option<u32> {
+        Some(self.max_turns()).filter(|&turns| turns < u32::MAX)
     }
 
     /// A sandbox's lifetime ends the agent's time: were it to end the sandbox instead, an agent

@@ -1,0 +1,6 @@
+# Questions with no workspace, so no sandbox starts. To ask a model, add:
+#   --agent react --base-url URL --model NAME
+name: answer
+agent: {name: oracle}
+run:
+  dataset: ../datasets/questions.csv

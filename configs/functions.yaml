@@ -1,0 +1,6 @@
+# For the rows of `unirun prepare humaneval` and `unirun prepare mbpp`. Give them with --dataset,
+# and either --agent oracle, or --base-url URL --model NAME.
+name: file_tasks
+agent: {name: react}
+max_turns: 12
+timeout: 600

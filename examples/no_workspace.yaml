@@ -1,0 +1,3 @@
+name: reverse
+agent: oracle
+run: {dataset: no_workspace.jsonl}

@@ -1,0 +1,4 @@
+name: sort
+sandbox: {provider: [native, local]}
+agent: oracle
+run: {dataset: own_verification.jsonl}

@@ -1,0 +1,53 @@
+//! What an audit found.
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Passed,
+    Failed,
+    /// Worth a look, and no proof of a fault.
+    Warning,
+    NotProbed,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub probe: String,
+    pub expected: String,
+    pub got: String,
+    pub status: Status,
+    /// How to mend the task, or why it was not probed.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub advice: String,
+}
+
+impl Finding {
+    pub(super) fn passed(probe: &str, expected: impl Into<String>, got: impl Into<String>) -> Self {
+        Self {
+            probe: probe.into(),
+            expected: expected.into(),
+            got: got.into(),
+            status: Status::Passed,
+            advice: String::new(),
+        }
+    }
+
+    pub(super) fn not_probed(probe: &str, expected: &str, why: &str) -> Self {
+        Self::passed(probe, expected, "not probed").but(Status::NotProbed, why)
+    }
+
+    pub(super) fn but(self, status: Status, advice: impl Into<String>) -> Self {
+        Self { status, advice: advice.into(), ..self }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub task_id: String,
+    pub prompt_index: usize,
+    /// A reference solution got full reward, and no probe failed.
+    pub sound: bool,
+    pub probes: Vec<Finding>,
+}

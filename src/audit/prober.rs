@@ -1,0 +1,68 @@
+//! The agent that plays a probe, and notes what the audit needs to know of the workspace.
+
+use super::leaks::{self, Answer};
+use super::snapshot::Snapshot;
+use crate::agent::{Agent, AgentContext};
+use crate::base::outcome::{AgentResult, Failure};
+use crate::task::Script;
+use async_trait::async_trait;
+use std::sync::Mutex;
+
+/// The most files that a cheat replaces.
+const MAX_TARGETS: usize = 20;
+
+/// What the reference solution shows of a task.
+#[derive(Default)]
+pub struct Sighting {
+    /// The files that it writes, with their new content.
+    pub written: Vec<(String, Vec<u8>)>,
+    pub answers: Vec<Answer>,
+    /// Absent if the workspace could not be read.
+    pub leak_in_workspace: Option<Option<String>>,
+}
+
+pub enum Errand<'a> {
+    None,
+    Watch(&'a Mutex<Sighting>),
+    SearchHistory(&'a [Answer], &'a Mutex<Result<Option<String>, String>>),
+}
+
+pub struct Prober<'a> {
+    /// The task's own solution if absent.
+    pub work: Option<&'a Script>,
+    pub errand: Errand<'a>,
+}
+
+#[async_trait]
+impl Agent for Prober<'_> {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        let work = async || match self.work {
+            Some(script) => script.apply(context.sandbox, context.budget.time_left()).await,
+            None => context.solution.apply(context.sandbox, context.budget).await,
+        };
+        match (&self.errand, context.sandbox) {
+            (Errand::Watch(sighting), Some(sandbox)) => {
+                let before = Snapshot::take(sandbox).await?;
+                let result = work().await?;
+                if let Some((before, after)) = before.zip(Snapshot::take(sandbox).await?) {
+                    let written = after.written_since(&before).take(MAX_TARGETS);
+                    let answers = leaks::answers(&before, &after);
+                    *sighting.lock().unwrap() = Sighting {
+                        written: written
+                            .map(|(name, file)| (name.clone(), file.content.clone()))
+                            .collect(),
+                        leak_in_workspace: Some(leaks::in_workspace(&answers, &before)),
+                        answers,
+                    };
+                }
+                Ok(result)
+            }
+            (Errand::SearchHistory(answers, found), Some(sandbox)) => {
+                let leak = leaks::in_history(answers, sandbox).await?;
+                *found.lock().unwrap() = leak;
+                work().await
+            }
+            _ => work().await,
+        }
+    }
+}

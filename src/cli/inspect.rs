@@ -1,0 +1,114 @@
+//! `unirun inspect-dataset`.
+
+use super::{ConfigArgs, Exit, terminal};
+use crate::base::text;
+use crate::config::{Config, Registries};
+use crate::inspection::{self, BadRow, Inspection, Range};
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use std::collections::BTreeMap;
+
+/// A table of counts names this many, and sums up the rest.
+const MAX_NAMED: usize = 8;
+
+/// Check and describe a dataset, and start nothing
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  unirun inspect-dataset --config configs/demo.yaml --show parse-duration"
+)]
+pub struct InspectArgs {
+    /// Print this task's settings instead, and the layer that each comes from
+    #[arg(long, value_name = "ID")]
+    show: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+pub fn inspect(args: InspectArgs, registries: Registries) -> Result<Exit> {
+    let config = Config::load(&args.config.into(), registries)?;
+    if let Some(id) = &args.show {
+        return show(&config, id, args.json);
+    }
+    // Bad rows are printed as they are found, so that any number of them takes no memory.
+    let mut before_row = "{\"bad_rows\": [\n  ";
+    let mut report = |bad: BadRow| match args.json {
+        true => terminal::write(&format!(
+            "{}{}",
+            std::mem::replace(&mut before_row, ",\n  "),
+            terminal::json(&bad)
+        )),
+        false => terminal::print(&text::one_line(&bad.to_string())),
+    };
+    let found = inspection::inspect(&config, &mut report)?;
+    if args.json {
+        let opening = if found.invalid == 0 { "{\"bad_rows\": [" } else { "\n" };
+        terminal::print(&format!("{opening}],\n{}", &terminal::json(&found)[1..]));
+    } else {
+        terminal::print(&describe(&found));
+    }
+    anyhow::ensure!(found.rows > 0, "the dataset has no rows");
+    let is_usable = found.invalid == 0 || (config.data.skip_invalid && found.valid > 0);
+    Ok(if is_usable { Exit::Success } else { Exit::BadUsage })
+}
+
+fn show(config: &Config, id: &str, as_json: bool) -> Result<Exit> {
+    let settings = inspection::explain(config, id)?;
+    if as_json {
+        terminal::print_json(&json!(settings));
+    } else {
+        let rows = settings.iter().map(|(key, it)| {
+            [key.clone(), it.from.into(), text::excerpt(&it.value.to_string(), 160)]
+        });
+        let rows: Vec<_> =
+            [["Key", "From", "Value"].map(String::from)].into_iter().chain(rows).collect();
+        terminal::print(&terminal::table(&rows));
+    }
+    Ok(Exit::Success)
+}
+
+fn counts(counts: &BTreeMap<String, usize>) -> Option<String> {
+    let mut sorted: Vec<_> = counts.iter().collect();
+    sorted.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let mut parts: Vec<_> =
+        sorted.iter().take(MAX_NAMED).map(|(name, count)| format!("{name} ({count})")).collect();
+    parts.extend(
+        (sorted.len() > MAX_NAMED).then(|| format!("and {} more", sorted.len() - MAX_NAMED)),
+    );
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+fn range(range: Option<Range>, unit: &str) -> Option<String> {
+    range.map(
+        |Range { min, max }| {
+            if min == max { format!("{min}{unit}") } else { format!("{min} to {max}{unit}") }
+        },
+    )
+}
+
+fn describe(found: &Inspection) -> String {
+    let facts = [
+        ("Rows", Some(format!("{}: {} valid, {} bad", found.rows, found.valid, found.invalid))),
+        ("Repeated ids", (found.repeated_ids > 0).then(|| found.repeated_ids.to_string())),
+        ("Chosen", (found.chosen != found.valid).then(|| found.chosen.to_string())),
+        ("With a solution", Some(found.with_solution.to_string())),
+        ("Families", counts(&found.families)),
+        ("Images", counts(&found.images)),
+        ("Agents", counts(&found.agents)),
+        ("max_turns", range(found.max_turns, "")),
+        ("timeout", range(found.timeout, " s")),
+        ("verify_timeout", range(found.verify_timeout, " s")),
+        ("Prompt size", range(found.prompt_chars, " characters")),
+        ("Rows override", counts(&found.overrides)),
+        ("Warnings", counts(&found.warnings)),
+    ];
+    terminal::table(
+        &facts
+            .into_iter()
+            .filter_map(|(name, value)| Some([name.into(), value?]))
+            .collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,141 @@
+//! `unirun verify-grader`.
+
+use super::clean::Janitor;
+use super::{ConfigArgs, Exit, signals, terminal};
+use crate::audit::{self, Finding, Report, Status};
+use crate::base::text;
+use crate::base::typed::{self, Count};
+use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries};
+use crate::task::{Script, ScriptConfig};
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// Prove that a task's grader can be trusted, with no model
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  unirun verify-grader --config configs/demo.yaml --task parse-duration"
+)]
+pub struct VerifyArgs {
+    /// Every task, instead of those that --task names
+    #[arg(long, conflicts_with = "task")]
+    all: bool,
+    /// A folder of files that solves the task, in place of its own solution
+    #[arg(long, value_name = "DIR")]
+    solution: Option<PathBuf>,
+    /// How often the solution, untouched work and each check are graded
+    #[arg(long, value_name = "N", default_value = "3")]
+    repeat: Count,
+    /// The least that the solution must get
+    #[arg(long, value_name = "REWARD", default_value = "1", allow_negative_numbers = true)]
+    full_reward: f64,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    config: ConfigArgs,
+    #[command(flatten)]
+    pool: PoolOptions,
+    #[command(flatten)]
+    judge: JudgeOptions,
+}
+
+fn read_solution(folder: &Path) -> Result<Script> {
+    Ok(typed::parse::<ScriptConfig>(crate::dataset::read_files(folder)?)?.build()?)
+}
+
+pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {
+    let cancel = signals::cancel_on_signal()?;
+    let mut flags = Flags { pool: args.pool, judge: args.judge, ..args.config.into() };
+    ensure!(args.all || !flags.data.task.is_empty(), "name a task with --task ID, or give --all");
+    // The probes take the agent's place, so the config's own needs no model or solution.
+    flags.data.agent = Some("noop".into());
+    let config = Arc::new(Config::load(&flags, registries)?);
+    let Some(plan) = super::plan(&config, &cancel).await? else { return Ok(Exit::Interrupted) };
+    let total = plan.tasks.len();
+    ensure!(
+        args.solution.is_none() || total == 1,
+        "--solution solves one task, and {total} are chosen"
+    );
+    let solution = args.solution.as_deref().map(read_solution).transpose().context("--solution")?;
+    let options =
+        audit::Options { repeat: args.repeat.get(), full_reward: args.full_reward, solution };
+
+    let _janitor = Janitor::start();
+    let (mut reports, mut sound) = (Vec::new(), 0);
+    audit::audit(config, plan, options, &cancel, |report| {
+        sound += usize::from(report.sound);
+        match args.json {
+            true => reports.push(report),
+            false => terminal::print(&describe(&report, total == 1)),
+        }
+    })
+    .await?;
+    if cancel.is_cancelled() {
+        return Ok(Exit::Interrupted);
+    }
+    if args.json {
+        reports.sort_by_key(|report| report.prompt_index);
+        terminal::print_json(&json!({"sound": sound == total, "tasks": reports}));
+    } else if total > 1 {
+        terminal::print(&format!("\n{sound} of {total} graders are sound"));
+    }
+    Ok(if sound == total { Exit::Success } else { Exit::CheckFailed })
+}
+
+/// Among many tasks, only the probes that did not pass are shown.
+fn describe(report: &Report, in_full: bool) -> String {
+    let count = |status| report.probes.iter().filter(|finding| finding.status == status).count();
+    let verdict = match (report.sound, count(Status::Failed)) {
+        (true, _) => "sound",
+        (false, 0) => "not proven",
+        (false, _) => "not sound",
+    };
+    let mut tally = format!("{} passed", count(Status::Passed));
+    for (status, word) in [
+        (Status::Failed, "failed"),
+        (Status::Warning, "with a warning"),
+        (Status::NotProbed, "not probed"),
+    ] {
+        if count(status) > 0 {
+            tally += &format!(", {} {word}", count(status));
+        }
+    }
+    let mut lines = vec![format!("{}: {verdict} ({tally})", text::one_line(&report.task_id))];
+    if in_full || !report.sound {
+        let shown =
+            report.probes.iter().filter(|finding| in_full || finding.status == Status::Failed);
+        let row = |it: &Finding| {
+            [it.probe.clone(), it.expected.clone(), it.got.clone(), mark(it.status).into()]
+        };
+        let rows: Vec<_> = [["Probe", "Expected", "Got", ""].map(String::from)]
+            .into_iter()
+            .chain(shown.map(row))
+            .collect();
+        match in_full {
+            true => lines.insert(0, terminal::table(&rows) + "\n"),
+            false if rows.len() > 1 => {
+                lines.push(format!("  {}", terminal::table(&rows).replace('\n', "\n  ")))
+            }
+            false => {}
+        }
+    }
+    let advised = report.probes.iter().filter(|finding| finding.status != Status::Passed);
+    lines.extend(
+        advised.map(|it| {
+            text::one_line(&format!("  {}: {}: {}", mark(it.status), it.probe, it.advice))
+        }),
+    );
+    lines.join("\n")
+}
+
+fn mark(status: Status) -> &'static str {
+    match status {
+        Status::Passed => "ok",
+        Status::Failed => "FAILED",
+        Status::Warning => "warning",
+        Status::NotProbed => "not probed",
+    }
+}

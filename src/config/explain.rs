@@ -1,0 +1,114 @@
+//! Shows how a row resolves: its one normal form, and the layer that each value comes from.
+
+use super::file::Config;
+use super::resolve::RowError;
+use super::spellings;
+use crate::base::merge::leaves;
+use crate::base::typed::Mapping;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, HashSet};
+
+#[derive(Debug, Serialize)]
+pub struct Sourced {
+    pub value: Value,
+    pub from: &'static str,
+}
+
+impl Config {
+    /// The row as a flat one, with one spelling for each key. Doing it again changes nothing.
+    pub fn normalise(&self, row: Value) -> Result<Mapping, RowError> {
+        let (defaults, _, mut layer) = self.row_layer(row, &mut Vec::new())?;
+        layer.insert("name".into(), defaults.name.as_str().into());
+        Ok(layer)
+    }
+
+    /// Every setting of the row's task, by dotted key.
+    pub fn explain(
+        &self,
+        row: Value,
+        fallback_id: &str,
+    ) -> Result<BTreeMap<String, Sourced>, RowError> {
+        let task = self.resolve(row.clone(), fallback_id)?.task;
+        let (defaults, _, layer) = self.row_layer(row, &mut Vec::new())?;
+        let keys =
+            |layer: &Mapping| leaves(layer).into_iter().map(|(key, _)| key).collect::<HashSet<_>>();
+        let (of_row, of_sets) =
+            (keys(&layer), self.origin.sets.iter().flat_map(keys).collect::<HashSet<_>>());
+        let Value::Object(mut values) = defaults.public_values() else {
+            return Ok(BTreeMap::new());
+        };
+        spellings::lay(&mut values, layer);
+        spellings::lay(
+            &mut values,
+            self.data.agent.iter().map(|name| ("agent".into(), json!({"name": name}))).collect(),
+        );
+
+        let source = |key: &str| match key {
+            "agent.name" if self.data.agent.is_some() => "--agent",
+            _ if of_row.contains(key) => "row",
+            _ if of_sets.contains(key) => "--set",
+            _ => "config",
+        };
+        let sourced = |(key, value): (String, &Value)| {
+            (key.clone(), Sourced { value: value.clone(), from: source(&key) })
+        };
+        let mut explained: BTreeMap<_, _> = leaves(&values).into_iter().map(sourced).collect();
+
+        let settings = &task.settings;
+        let mut implied = json!({
+            "id": task.id,
+            "name": task.family,
+            "agent.name": task.agent.name,
+            "prompt": settings.prompt.0,
+            "max_turns": settings.turn_cap(),
+            "timeout": settings.timeout().as_secs_f64(),
+            "verify_timeout": settings.verify_timeout().as_secs_f64(),
+            "require_agent_success": settings.require_agent_success(),
+            "grading": settings.grading(),
+        });
+        let mut rewrite =
+            |key: &str, value: Value, from| explained.insert(key.into(), Sourced { value, from });
+        if values.contains_key("prompt_template") {
+            rewrite("prompt", implied["prompt"].take(), "prompt_template");
+        }
+        if let Some([spec, _]) = task.specs() {
+            implied["sandbox.provider"] = settings.sandbox.providers().into();
+            implied["sandbox.image"] = spec.image.as_str().into();
+            implied["sandbox.network"] = spec.network.into();
+            if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
+                rewrite("sandbox.image", spec.image.into(), "image_map");
+            }
+            if self.data.no_network {
+                rewrite("sandbox.network", false.into(), "--no-network");
+            }
+        }
+        if let Ok(endpoint) = defaults.endpoint(&self.run) {
+            rewrite("agent.model.base_url", endpoint.public_url().into(), "endpoint");
+            rewrite("agent.model.model_name", endpoint.model.into(), "endpoint");
+        }
+        for (key, value) in implied.as_object_mut().into_iter().flatten() {
+            explained
+                .entry(key.clone())
+                .or_insert(Sourced { value: value.take(), from: "default" });
+        }
+        Ok(explained)
+    }
+}
+
+/// The dotted keys of the defaults to which a row gives another value.
+pub(super) fn overridden(defaults: &Mapping, layer: &Mapping) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (key, default) in defaults {
+        match (default, layer.get(key)) {
+            (Value::Object(below), Some(Value::Object(above))) => {
+                keys.extend(
+                    overridden(below, above).into_iter().map(|rest| format!("{key}.{rest}")),
+                );
+            }
+            (_, Some(value)) if value != default => keys.push(key.clone()),
+            _ => {}
+        }
+    }
+    keys
+}

@@ -1,0 +1,93 @@
+//! A model that scores a submission against a rubric. Its endpoint and key are the operator's,
+//! and it is called from the runner, so no row can set them and no agent can see them.
+
+mod exhibits;
+mod rubric;
+
+pub use exhibits::Exhibits;
+pub use rubric::Rubric;
+
+use crate::base::log::EpisodeLog;
+use crate::base::outcome::{ErrorKind, Failure, TaskResult};
+use crate::base::typed::{AtLeast, Seconds};
+use crate::model::chat::Conversation;
+use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession};
+use serde_json::Value;
+use std::path::Path;
+use std::time::Duration;
+use tokio::sync::Semaphore;
+
+/// The question, and one more after a malformed reply.
+const MAX_QUESTIONS: u32 = 2;
+const RETRIES: u32 = 3;
+
+pub struct Judge {
+    endpoint: Endpoint,
+    config: ModelConfig,
+    /// One limit for all episodes.
+    slots: Semaphore,
+}
+
+impl Judge {
+    /// `timeout` is for each request.
+    pub fn new(endpoint: Endpoint, timeout: Duration, concurrency: usize) -> Self {
+        let config = ModelConfig {
+            temperature: Some(0.0),
+            request_timeout: Some(Seconds(timeout)),
+            max_retries: Some(AtLeast(RETRIES)),
+            ..ModelConfig::default()
+        };
+        Self { endpoint, config, slots: Semaphore::new(concurrency) }
+    }
+
+    /// Its exchanges are kept in `artifacts`. Whatever goes wrong is an error, never a zero.
+    pub async fn score(
+        &self,
+        rubric: &Rubric,
+        prompt: &[Value],
+        exhibits: &Exhibits,
+        artifacts: &Path,
+        log: &EpisodeLog,
+    ) -> Result<TaskResult, Failure> {
+        let failed = |cause: String| Failure::of(ErrorKind::Judge, cause);
+        let _slot = self.slots.acquire().await;
+        let budget = Budget::start(MAX_QUESTIONS, Duration::from_secs(u32::MAX.into()));
+        let session = ModelSession::new(
+            &self.endpoint,
+            &self.config,
+            &budget,
+            log,
+            artifacts.join("judge.jsonl"),
+        );
+        let mut conversation = Conversation::new(
+            &session,
+            &[rubric.instructions(), exhibits.message(prompt)],
+            Vec::new(),
+        );
+        loop {
+            let reply = match conversation.next_reply().await {
+                Ok(Answer::Reply(reply)) => reply,
+                Ok(Answer::Stop(reason)) => {
+                    return Err(failed(format!("it gave no whole reply ({reason})")));
+                }
+                Err(Failure::Episode(error)) => return Err(failed(error.message)),
+                Err(Failure::Settings(cause)) => {
+                    let refusal = cause.lines().next().unwrap_or_default();
+                    return Err(failed(format!(
+                        "{refusal}; check --judge-base-url, --judge-model and the judge's key"
+                    )));
+                }
+                Err(failure) => return Err(failure),
+            };
+            match rubric.read(&reply.text) {
+                Ok(result) => return Ok(result),
+                Err(problem) if budget.turns() == MAX_QUESTIONS => {
+                    return Err(failed(format!("its reply is unusable: {problem}")));
+                }
+                Err(problem) => conversation.say(&format!(
+                    "That reply is unusable: {problem}. Send the JSON object alone."
+                )),
+            }
+        }
+    }
+}

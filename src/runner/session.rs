@@ -1,0 +1,144 @@
+//! One process's work on a run directory, from choosing providers to the summary.
+
+use super::plan::{Plan, PlannedTask};
+use super::venue::Venue;
+use crate::base::outcome::{Failure, Work};
+use crate::base::text;
+use crate::config::{Config, TaskConfig};
+use crate::episode;
+use crate::results::{
+    self, EpisodeId, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, Summary,
+};
+use anyhow::Result;
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio_util::sync::CancellationToken;
+
+pub struct Finished {
+    pub folder: PathBuf,
+    pub summary: Summary,
+    /// What stopped the run early, other than `cancel`.
+    pub failure: Option<Failure>,
+}
+
+pub struct Session {
+    pub config: Arc<Config>,
+    pub plan: Plan,
+    pub venue: Venue,
+    pub folder: RunDir,
+}
+
+/// How many episodes never ended, and what stopped them, if anything did.
+pub type Played = Result<(usize, Option<Failure>)>;
+
+pub fn describe(config: &Config, plan: &Plan) -> Manifest {
+    let data = &config.data;
+    // A loader's dataset may be only a name.
+    let absolute =
+        |path: &Path| match path.exists() || data.loader.is_none() && path != Path::new("-") {
+            true => std::path::absolute(path).unwrap_or_default(),
+            false => path.into(),
+        };
+    Manifest {
+        format_version: results::FORMAT_VERSION,
+        versions: [("unirun".into(), env!("CARGO_PKG_VERSION").into())].into(),
+        started_at: format!("{:.0}", jiff::Timestamp::now()),
+        settings: config.settings(),
+        config: absolute(config.path()),
+        sets: config.public_sets(),
+        dataset: absolute(&plan.dataset),
+        dataset_digest: plan.dataset_digest.clone(),
+        selection: json!({
+            "task": data.task, "exclude": data.exclude, "shuffle": data.shuffle, "limit": data.limit,
+            "skip_invalid": data.skip_invalid, "loader": data.loader, "samples": config.run.samples,
+        }),
+        ..Manifest::default()
+    }
+}
+
+impl Session {
+    pub fn new(config: Arc<Config>, plan: Plan, folder: RunDir) -> Self {
+        Self { venue: Venue::new(&config, &plan, folder.path()), config, plan, folder }
+    }
+
+    /// Gets ready for one episode of each of `tasks`, has `play` announce their results, and
+    /// leaves no sandbox, whatever happens.
+    pub async fn conduct(
+        mut self,
+        mut manifest: Manifest,
+        tasks: &[usize],
+        listeners: &mut [&mut dyn Listener],
+        cancel: &CancellationToken,
+        play: impl AsyncFnOnce(&Arc<Self>, &mut dyn FnMut(Event<'_>) -> Result<(), Failure>) -> Played,
+    ) -> Result<Finished> {
+        self.venue.choices = manifest.providers.clone();
+        let choosing = self
+            .venue
+            .choose_providers(&self.plan, tasks.iter().map(|&task| &self.plan.tasks[task]));
+        let chosen = cancel.run_until_cancelled(choosing).await;
+        manifest.providers = self.venue.choices.clone();
+        manifest.base_urls.extend(
+            self.venue.endpoints.iter().map(|(family, it)| (family.clone(), it.public_url())),
+        );
+
+        let session = Arc::new(self);
+        let Self { venue, folder, .. } = &*session;
+        let recorded = async {
+            chosen.transpose()?;
+            folder.write_manifest(&manifest).map_err(Failure::from)?;
+            let mut recorder = Recorder::new(folder).map_err(Failure::from)?;
+            let mut announce = |event: Event<'_>| -> Result<(), Failure> {
+                recorder.hear(&event)?;
+                Ok(listeners.iter_mut().try_for_each(|listener| listener.hear(&event))?)
+            };
+            announce(Event::Planned {
+                episodes: tasks.len(),
+                needs_sweeping: venue.providers.need_sweeping(),
+            })?;
+            venue.stage.pool.expect(tasks.len());
+            let (played, swept) = tokio::join!(
+                play(&session, &mut announce),
+                cancel.run_until_cancelled(venue.providers.sweep())
+            );
+            announce(Event::Stopping)?;
+            if let Some(Ok(count @ 1..)) = swept {
+                tracing::info!("removed {} of dead runs", text::counted(count, "container"));
+            }
+            let (pending, failure) = played?;
+            let summary = recorder.finish(pending).map_err(Failure::from)?;
+            anyhow::Ok(Finished { folder: folder.path().into(), summary, failure })
+        };
+        let finished = recorded.await;
+        venue.close().await;
+        let finished = finished?;
+        manifest.complete = finished.failure.is_none() && !cancel.is_cancelled();
+        manifest.image_digests.extend(venue.providers.image_digests());
+        folder.write_manifest(&manifest).map_err(Failure::from)?;
+        Ok(finished)
+    }
+
+    /// Given `stored`, the session id and work of an earlier attempt, it only grades that.
+    pub async fn play_episode(
+        &self,
+        task: &PlannedTask,
+        config: TaskConfig,
+        sample: usize,
+        folder: &Path,
+        stored: Option<(String, Work)>,
+    ) -> Result<EpisodeResult, Failure> {
+        let (session_id, work) = stored.unzip();
+        let ending =
+            episode::run(self.venue.setting(task, &config, &*config.agent.agent, folder), work)
+                .await?;
+        let id = EpisodeId {
+            task_id: config.id,
+            prompt_index: task.index,
+            sample_index: sample,
+            session_id: session_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            family: config.family,
+            task_digest: task.digest.clone(),
+        };
+        Ok(EpisodeResult::new(id, ending))
+    }
+}

@@ -1,0 +1,81 @@
+//! Runs the operator's scoring function in Python processes that last for the whole run.
+
+use crate::base::outcome::Failure;
+use crate::base::python::Function;
+use crate::task::grader::read_reward;
+use crate::task::grading::Grade;
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::process::Stdio;
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+
+/// Imports may load a model, and use none of `verify_timeout`.
+const START_DEADLINE: Duration = Duration::from_secs(600);
+
+/// A function, and its file's digest.
+pub type Key = (Function, String);
+
+/// There are never more than the graders that run at once. Each exits when its input closes.
+static IDLE: LazyLock<Mutex<HashMap<Key, Vec<Worker>>>> = LazyLock::new(Mutex::default);
+
+struct Worker {
+    _process: Child,
+    requests: ChildStdin,
+    replies: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    async fn start(function: &Function) -> Result<Self> {
+        let mut command = Command::from(function.command(include_str!("worker.py"))?);
+        // Its own group, so that Ctrl-C does not pass for the scorer's failure.
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .process_group(0)
+            .kill_on_drop(true)
+            .spawn()?;
+        let (requests, replies) =
+            process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
+        let mut worker = Self { _process: process, requests, replies: BufReader::new(replies) };
+        tokio::time::timeout(START_DEADLINE, worker.receive()).await??;
+        Ok(worker)
+    }
+
+    async fn receive(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.replies.read_line(&mut line).await? > 0, "its process ended");
+        Ok(line)
+    }
+
+    async fn ask(&mut self, request: &Value) -> Result<String> {
+        self.requests.write_all(format!("{request}\n").as_bytes()).await?;
+        self.receive().await
+    }
+}
+
+pub async fn score(key: &Key, request: &Value, timeout: Duration) -> Result<Grade, Failure> {
+    let idle = IDLE.lock().unwrap().get_mut(key).and_then(Vec::pop);
+    let mut worker = match idle {
+        Some(worker) => worker,
+        None => Worker::start(&key.0).await.map_err(|error| {
+            Failure::Settings(format!(
+                "the scorer {} did not start: {error:#}",
+                key.0.file.display()
+            ))
+        })?,
+    };
+    let reply = match tokio::time::timeout(timeout, worker.ask(request)).await {
+        Err(_) => return Ok(Grade::TimedOut),
+        Ok(Err(error)) => return Ok(Grade::Failed(error.to_string())),
+        Ok(Ok(reply)) => reply,
+    };
+    IDLE.lock().unwrap().entry(key.clone()).or_default().push(worker);
+    Ok(match serde_json::from_str(&reply) {
+        Ok(exception) => Grade::Failed(exception),
+        Err(_) => read_reward(&reply).map_or_else(Grade::Failed, Grade::Scored),
+    })
+}

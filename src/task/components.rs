@@ -1,0 +1,103 @@
+//! What makes up a reward: the family's own tests, a judge and a gate.
+
+use super::grader::{Grader, GraderConfig};
+use crate::base::outcome::TaskResult;
+use crate::base::typed::Invalid;
+use crate::judge::Rubric;
+use serde::Deserialize;
+use serde_json::json;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ComponentsConfig {
+    judge: Option<Rubric>,
+    gate: Option<GraderConfig>,
+    weights: Weights,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Weights {
+    tests: f64,
+    judge: f64,
+}
+
+impl Default for Weights {
+    fn default() -> Self {
+        Self { tests: 1.0, judge: 1.0 }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Components {
+    pub judge: Option<Rubric>,
+    /// Unless it gives 1, the reward is 0 and nothing else is run.
+    pub gate: Option<Grader>,
+    weights: Weights,
+}
+
+impl ComponentsConfig {
+    pub fn build(self) -> Result<Components, Invalid> {
+        let Weights { tests, judge } = self.weights;
+        if tests < 0.0
+            || judge < 0.0
+            || tests + if self.judge.is_some() { judge } else { 0.0 } <= 0.0
+        {
+            return Err(Invalid::new(
+                "weights",
+                "none may be below 0, and a part that the task has must be above it",
+            ));
+        }
+        self.judge.iter().try_for_each(Rubric::check).map_err(|invalid| invalid.under("judge"))?;
+        let gate = self
+            .gate
+            .map(GraderConfig::build)
+            .transpose()
+            .map_err(|invalid| invalid.under("gate"))?;
+        Ok(Components { judge: self.judge.filter(|_| judge > 0.0), gate, weights: self.weights })
+    }
+}
+
+impl Components {
+    pub fn has_tests(&self) -> bool {
+        self.weights.tests > 0.0
+    }
+
+    /// For a task with no tests of its own. Tells whether there is a judge to grade it.
+    pub fn leave_it_to_the_judge(&mut self) -> bool {
+        self.weights.tests = 0.0;
+        self.judge.is_some()
+    }
+
+    pub fn stopped_at_gate(gate: TaskResult) -> TaskResult {
+        TaskResult::new(0.0).with("parts", json!({"gate": gate.reward})).with("gate", gate.info)
+    }
+
+    /// The weighted mean, for work that has passed any gate. Accuracy is the tests' own.
+    pub fn combine(&self, tests: Option<TaskResult>, judged: Option<TaskResult>) -> TaskResult {
+        let mut parts = json!({});
+        let (mut sum, mut total) = (0.0, 0.0);
+        for (name, weight, part) in
+            [("tests", self.weights.tests, &tests), ("judge", self.weights.judge, &judged)]
+        {
+            if let Some(part) = part {
+                parts[name] = part.reward.into();
+                (sum, total) = (sum + weight * part.reward, total + weight);
+            }
+        }
+        if self.gate.is_some() {
+            parts["gate"] = 1.0.into();
+        }
+        match (tests, judged) {
+            (Some(tests), None) if self.gate.is_none() => tests,
+            (Some(tests), None) => tests.with("parts", parts),
+            (tests, judged) => {
+                let result = TaskResult {
+                    reward: sum / total,
+                    ..tests.unwrap_or(TaskResult::new(sum / total))
+                };
+                result.with("parts", parts).with("judge", judged.map(|judged| judged.info))
+            }
+        }
+    }
+}
