@@ -151,6 +151,7 @@ impl Audit<'_> {
 
     /// `unearned` is what doing nothing gets.
     async fn cheat(&self, cheat: Cheat, unearned: f64) -> Result<Finding, Failure> {
+        let unearned = unearned.max(cheat.luck * self.bench.options.full_reward);
         let expected =
             if unearned > 0.0 { format!("at most {}", rounded(unearned)) } else { "0".into() };
         let Some(work) = &cheat.work else {

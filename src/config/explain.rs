@@ -87,6 +87,10 @@ impl Config {
             rewrite("agent.model.base_url", endpoint.public_url().into(), "endpoint");
             rewrite("agent.model.model_name", endpoint.model.into(), "endpoint");
         }
+        let names = [("id", "row"), ("name", "config")];
+        explained.extend(
+            names.map(|(key, from)| (key.into(), Sourced { value: implied[key].take(), from })),
+        );
         for (key, value) in implied.as_object_mut().into_iter().flatten() {
             explained
                 .entry(key.clone())

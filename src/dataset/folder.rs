@@ -2,6 +2,7 @@
 //! `grader/` beside them that every task's own is laid over.
 
 use super::Rows;
+use super::gitignore::{children, descendants};
 use super::row::{Body, MAX_ROW_BYTES, Place, Row};
 use crate::base::merge::merge;
 use crate::base::typed::{self, Mapping};
@@ -22,27 +23,6 @@ fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-/// The entries of a folder down to `depth`, in order, less what the dataset's `.gitignore` files
-/// name. Those of folders above the dataset have no say: a dataset is often itself ignored.
-fn entries(dataset: &Path, folder: &Path, depth: Option<usize>) -> Result<Vec<ignore::DirEntry>> {
-    let mut walk = ignore::WalkBuilder::new(folder);
-    walk.standard_filters(false)
-        .git_ignore(true)
-        .require_git(false)
-        .max_depth(depth)
-        .sort_by_file_name(Ord::cmp);
-    let mut above = Vec::new();
-    for parent in folder.ancestors().skip(1).take_while(|parent| parent.starts_with(dataset)) {
-        above.push(ignore::gitignore::Gitignore::new(parent.join(".gitignore")).0);
-    }
-    walk.filter_entry(move |entry| {
-        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
-        let mut verdicts = above.iter().map(|rules| rules.matched(entry.path(), is_folder));
-        !verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
-    });
-    Ok(walk.build().skip(1).collect::<Result<_, _>>()?)
-}
-
 pub fn rows(dataset: &Path) -> Result<Rows> {
     let is_task = |folder: &Path| TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file());
     let (dataset, tasks): (_, Vec<_>) = match is_task(dataset) {
@@ -51,8 +31,7 @@ pub fn rows(dataset: &Path) -> Result<Rows> {
             (task.parent().unwrap_or(&task).to_path_buf(), vec![task])
         }
         false => {
-            let found =
-                entries(dataset, dataset, Some(1))?.into_iter().map(ignore::DirEntry::into_path);
+            let found = children(dataset, dataset)?.into_iter().map(|(path, _)| path);
             let is_listed = |path: &PathBuf| {
                 path.is_dir() && name_of(path) != SHARED_GRADER && !name_of(path).starts_with('.')
             };
@@ -73,8 +52,8 @@ pub fn rows(dataset: &Path) -> Result<Rows> {
 }
 
 fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
-    for entry in entries(dataset, task, Some(1))? {
-        let name = name_of(entry.path());
+    for (path, _) in children(dataset, task)? {
+        let name = name_of(&path);
         if let Some(meant) =
             TASK_PARTS.iter().find(|part| **part != name && typed::distance(&name, part) <= 1)
         {
@@ -134,28 +113,25 @@ impl FileReader<'_> {
     fn read(&mut self, folders: &[PathBuf]) -> Result<Mapping> {
         let mut found = BTreeMap::new();
         for folder in folders.iter().filter(|folder| folder.is_dir()) {
-            let is_inside = folder
-                .canonicalize()?
-                .starts_with(folder.parent().unwrap_or(folder).canonicalize()?)
+            let is_inside = !folder.is_symlink()
                 || folder.canonicalize()?.starts_with(self.dataset.canonicalize()?);
             ensure!(is_inside, "{} is a link that leads out of the dataset", folder.display());
-            for entry in entries(self.dataset, folder, None)? {
-                let path = entry.path().strip_prefix(folder)?.to_str();
-                found.insert(
-                    path.with_context(|| format!("{:?} is not UTF-8", entry.path()))?.to_string(),
-                    entry,
-                );
+            for (absolute, metadata) in descendants(self.dataset, folder)? {
+                let path = absolute
+                    .strip_prefix(folder)?
+                    .to_str()
+                    .with_context(|| format!("{absolute:?} is not UTF-8"))?;
+                found.insert(path.to_string(), (absolute, metadata));
             }
         }
         let mut set = json!({});
-        for (path, entry) in &found {
-            let metadata = entry.metadata()?;
+        for (path, (absolute, metadata)) in &found {
             if metadata.is_symlink() {
-                set["symlinks"][path] = fs::read_link(entry.path())?.to_string_lossy().into();
+                set["symlinks"][path] = fs::read_link(absolute)?.to_string_lossy().into();
             } else if metadata.is_file() {
                 let too_large = || format!("the task is over {} MB", MAX_ROW_BYTES >> 20);
                 self.room = self.room.checked_sub(metadata.len()).with_context(too_large)?;
-                match String::from_utf8(fs::read(entry.path()).with_context(|| path.clone())?) {
+                match String::from_utf8(fs::read(absolute).with_context(|| path.clone())?) {
                     Ok(text) => set["files"][path] = text.into(),
                     Err(binary) => {
                         set["binary_files"][path] = BASE64_STANDARD.encode(binary.as_bytes()).into()

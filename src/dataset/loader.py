@@ -1,5 +1,7 @@
 """Prints what a loader function yields as JSON lines. Arguments: unirun's path, the dataset's."""
 
+from __future__ import annotations
+
 import inspect
 import json
 import os
@@ -18,7 +20,7 @@ def jsonable(value: Any) -> Any:
 
 
 def main(function: Callable[..., Any], out: TextIO, unirun: str, *dataset: str) -> None:
-    def default_loader(path: "str | None" = None) -> "list[Any]":
+    def default_loader(path: str | None = None) -> list[Any]:
         command = [unirun, "rows", "--", *([os.fspath(path)] if path else dataset)]
         return [json.loads(line) for line in subprocess.check_output(command).splitlines()]
 

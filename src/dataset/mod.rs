@@ -2,6 +2,7 @@
 
 mod csv;
 mod folder;
+mod gitignore;
 mod json;
 mod jsonl;
 mod loader;

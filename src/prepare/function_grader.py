@@ -5,6 +5,7 @@ answer. The child is forked before the tests are read, and runs nothing until th
 """
 
 import io
+import marshal
 import os
 import sys
 
@@ -15,17 +16,11 @@ SCALARS = (bool, int, float, complex, str, bytes)
 CONTAINERS = (list, tuple, set, frozenset)
 
 
-class Opaque:
-    """Stands for a value that is not plain. It is true, and equal to nothing else."""
-
-
-class PlainUnpickler(Unpickler):
-    def find_class(self, module: str, name: str) -> type:
-        return {"complex": complex, "Opaque": Opaque}[name]
-
-
 def plain(value: object) -> object:
-    """The value in built-in types alone: a Counter as a dict, an iterator as a list."""
+    """The value in built-in types alone: a Counter as a dict, an iterator as a list.
+
+    Any other object, such as a regex match, keeps only its truth.
+    """
     if value is None or type(value) in SCALARS:
         return value
     if isinstance(value, dict):
@@ -35,14 +30,14 @@ def plain(value: object) -> object:
             return container(map(plain, value))
     for scalar in SCALARS:
         if isinstance(value, scalar):
-            return scalar(value)
+            return scalar(value)  # type: ignore[arg-type]
     if hasattr(value, "__next__") or isinstance(value, (range, type({}.keys()), type({}.values()))):
         return [plain(item) for item in value]  # type: ignore[attr-defined]
     if hasattr(value, "tolist"):
         converted = value.tolist()
         if type(converted) is not type(value):
             return plain(converted)
-    return Opaque() if value else None
+    return ... if value else None
 
 
 class CallUnpickler(Unpickler):
@@ -60,7 +55,7 @@ def serve(calls: io.BufferedReader, answers: io.BufferedWriter) -> None:
     submission = __import__("solution")
     while True:
         name, args, kwargs = CallUnpickler(calls).load()
-        answers.write(dumps(plain(getattr(submission, name)(*args, **kwargs))))
+        answers.write(marshal.dumps(plain(getattr(submission, name)(*args, **kwargs))))
         answers.flush()
 
 
@@ -88,7 +83,7 @@ def main() -> None:
             os.close(calls_out)
             serve(open(calls_in, "rb"), open(answers_out, "wb"))  # noqa: SIM115
         except BaseException:  # noqa: BLE001
-            sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+            sys.excepthook(*sys.exc_info())
         finally:
             os._exit(0)
     os.close(calls_in)
@@ -99,7 +94,7 @@ def main() -> None:
         def call(*args: object, **kwargs: object) -> object:
             calls.write(dumps((name, args, kwargs)))
             calls.flush()
-            return PlainUnpickler(answers).load()
+            return marshal.load(answers)
 
         return call
 

@@ -12,7 +12,7 @@ use serde_json::json;
 pub struct ComponentsConfig {
     judge: Option<Rubric>,
     gate: Option<GraderConfig>,
-    weights: Weights,
+    reward_weights: Weights,
 }
 
 #[derive(Debug, Deserialize)]
@@ -38,13 +38,13 @@ pub struct Components {
 
 impl ComponentsConfig {
     pub fn build(self) -> Result<Components, Invalid> {
-        let Weights { tests, judge } = self.weights;
+        let Weights { tests, judge } = self.reward_weights;
         if tests < 0.0
             || judge < 0.0
             || tests + if self.judge.is_some() { judge } else { 0.0 } <= 0.0
         {
             return Err(Invalid::new(
-                "weights",
+                "reward_weights",
                 "none may be below 0, and a part that the task has must be above it",
             ));
         }
@@ -54,7 +54,11 @@ impl ComponentsConfig {
             .map(GraderConfig::build)
             .transpose()
             .map_err(|invalid| invalid.under("gate"))?;
-        Ok(Components { judge: self.judge.filter(|_| judge > 0.0), gate, weights: self.weights })
+        Ok(Components {
+            judge: self.judge.filter(|_| judge > 0.0),
+            gate,
+            weights: self.reward_weights,
+        })
     }
 }
 

@@ -2,10 +2,6 @@
 
 use crate::support::*;
 
-fn bundled(name: &str) -> String {
-    std::path::absolute(name).unwrap().display().to_string()
-}
-
 fn run(config: &str, arguments: &[&str]) -> Vec<Option<f64>> {
     let project = Project::empty();
     project
@@ -18,6 +14,29 @@ fn run(config: &str, arguments: &[&str]) -> Vec<Option<f64>> {
 fn the_readmes_demo_scores_one_and_untouched_work_zero() {
     assert_eq!(run("configs/demo.yaml", &[]), [Some(1.0); 12]);
     assert_eq!(run("configs/demo.yaml", &["--agent", "noop"]), [Some(0.0); 12]);
+}
+
+#[test]
+fn every_bundled_grader_is_sound() {
+    for dataset in ["datasets/demo", "datasets/rows.jsonl"].map(bundled) {
+        let config = bundled("configs/demo.yaml");
+        Project::empty()
+            .unirun(&[
+                "verify-grader",
+                "--all",
+                "--repeat",
+                "1",
+                "--config",
+                &config,
+                "--dataset",
+                &dataset,
+            ])
+            .exits(0);
+    }
+    for config in ["configs/answers.yaml", "configs/hotpotqa.yaml"] {
+        Project::empty().unirun(&["verify-grader", "--all", "--config", &bundled(config)]).exits(0);
+        assert!(run(config, &[]).iter().all(|reward| *reward == Some(1.0)));
+    }
 }
 
 #[test]

@@ -5,14 +5,21 @@
 #[macro_use]
 mod support;
 
+mod answers;
+mod audit;
 mod config;
 mod conformance;
+mod datasets;
 mod demo;
 mod docker;
 mod editor;
+mod functions;
+mod inspect;
 mod isolation;
+mod judge;
 mod model;
 mod outcomes;
 mod protocol;
+mod regrade;
 mod run_directory;
 mod signals;

@@ -34,6 +34,18 @@ pub fn with(base: Value, layer: Value) -> Value {
     base.into()
 }
 
+/// A file of the public test data, which is not part of the repository.
+pub fn shared(name: &str) -> String {
+    let folder =
+        std::env::var("UNIRUN_SHARED").expect("UNIRUN_SHARED names the folder with the test data");
+    format!("{folder}/{name}")
+}
+
+/// A file of the repository.
+pub fn bundled(name: &str) -> String {
+    std::path::absolute(name).unwrap().display().to_string()
+}
+
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(90);
     while !holds() {

@@ -137,6 +137,11 @@ impl Ran {
             .collect()
     }
 
+    /// Standard output, as JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
     pub fn summary(&self) -> Value {
         read_json(&self.out.join("summary.json"))
     }

@@ -1,0 +1,100 @@
+#!/usr/bin/env python3
+"""Time inspect-dataset and HumanEval beside the plainest Python that could stand in for them."""
+
+from __future__ import annotations
+
+import argparse
+import gzip
+import json
+import os
+import random
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+CONFIG = str(ROOT / "configs" / "functions.yaml")
+JSON_LOOP = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
+
+
+def peak_mb(*command: str | Path) -> float:
+    """Run a command, and give its peak resident memory."""
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed")
+    return usage.ru_maxrss / 1024
+
+
+def race(rounds: int, runners: dict[str, Callable[[], float]]) -> None:
+    seconds: dict[str, list[float]] = {name: [] for name in runners}
+    memory = dict.fromkeys(runners, 0.0)
+    for name in list(runners) * rounds:
+        began = time.monotonic()
+        memory[name] = max(memory[name], runners[name]())
+        seconds[name].append(time.monotonic() - began)
+    for name in runners:
+        print(f"| {name} | {statistics.median(seconds[name]):.2f} s | {memory[name]:.0f} MB |")
+
+
+def write_rows(path: Path, count: int) -> None:
+    """File tasks of about 1 KB each, with a prompt, two files, a grader and two more columns."""
+    chance = random.Random(1)
+    words = ["total", "return", "value", "the", "of", "index", "= 0\n", '"key"', "if x:\n   "]
+    texts = [" ".join(chance.choices(words, k=chance.randint(15, 39))) for _ in range(1000)]
+    with path.open("w") as file:
+        for index in range(count):
+            prompt, code, notes, grader = chance.choices(texts, k=4)
+            row = {
+                "id": f"task-{index}",
+                "prompt": prompt,
+                "files": {"main.py": code, "notes.txt": notes},
+                "grader": {"entrypoint": "grade.py", "files": {"grade.py": grader}},
+                "max_turns": chance.randint(4, 32),
+                "source": "generated",
+                "difficulty": chance.random(),
+            }
+            print(json.dumps(row), file=file)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--humaneval", type=Path, help="the public HumanEval.jsonl.gz")
+    parser.add_argument("--unirun", type=Path, default=ROOT / "target/release/unirun")
+    parser.add_argument("--python", default="/usr/bin/python3", help="the one that `native` runs")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = Path(scratch, "rows.jsonl")
+        with_rows = ("--config", CONFIG, "--dataset", str(rows))
+        write_rows(rows, args.rows)
+        print(f"{args.rows} rows, {rows.stat().st_size / 1e6:.0f} MB")
+        race(
+            args.rounds,
+            {
+                "`inspect-dataset`": lambda: peak_mb(args.unirun, "inspect-dataset", *with_rows),
+                "`json.loads` loop": lambda: peak_mb(args.python, "-c", JSON_LOOP, rows),
+            },
+        )
+        if args.humaneval:
+            peak_mb(args.unirun, "prepare", "humaneval", args.humaneval, "--out", rows)
+            with gzip.open(args.humaneval, "rt") as file:
+                program = "{prompt}{canonical_solution}\n{test}\ncheck({entry_point})"
+                programs = [program.format(**json.loads(line)) for line in file]
+            oracle = ("--agent=oracle", "--set=sandbox.provider=native", f"--set=log_dir={scratch}")
+            race(
+                args.rounds,
+                {
+                    "HumanEval, `native`": lambda: peak_mb(args.unirun, "run", *with_rows, *oracle),
+                    "`python` loop": lambda: max(peak_mb(args.python, "-c", p) for p in programs),
+                },
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+//! The `answer` and `hotpotqa` families.
+
+use crate::support::*;
+
+/// A model that replies with the prompt's last line.
+fn parrot() -> Model {
+    Model::new(|request| {
+        Reply::text(
+            request
+                .prompt()
+                .lines()
+                .rfind(|line| !line.starts_with("End your") && !line.is_empty())
+                .unwrap(),
+        )
+    })
+}
+
+fn project(config: Value, rows: &[Value]) -> Project {
+    Project::new(Provider::Local, with(json!({"name": "answer"}), config), rows)
+}
+
+#[test]
+fn answers_are_scored_with_no_sandbox_and_no_tools() {
+    let rows = [
+        json!({"prompt": "Paris", "answer": ["Lutetia", "Paris"]}),
+        json!({"prompt": "Rome", "answer": "Paris"}),
+        json!({"prompt": "about 3.14", "answer": 3.1, "scorer": "numeric", "tolerance": 0.1}),
+        json!({"prompt": "Answer: a. No, answer: B", "answer": "b", "pattern": "answer: (\\w)", "ignore_case": true}),
+        json!({"prompt": "red apple", "answer": "green apple", "scorer": "f1"}),
+    ];
+    let (project, model) = (project(json!({}), &rows), parrot());
+    let ran = project.run_with(&model, &[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0), Some(0.0), Some(1.0), Some(1.0), Some(0.5)]);
+    assert!(model.requests().iter().all(|request| request.body.get("tools").is_none()));
+    assert!(!ran.stderr.contains("sandbox provider") && !project.path("attempts").exists());
+}
+
+#[test]
+fn an_agent_with_tools_gets_a_sandbox() {
+    let steps = json!(["echo $((6 * 7))", ["finish", {"answer": "42"}]]);
+    let project = project(
+        json!({"agent": {"tools": ["shell", "finish"]}}),
+        &[json!({"prompt": steps.to_string(), "answer": 42.0})],
+    );
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(
+        (ran.rewards(), ran.observations("0")),
+        (vec![Some(1.0)], vec![project::printed("42")])
+    );
+}
+
+#[test]
+fn the_operators_function_scores_in_one_lasting_worker() {
+    let scorer = "import os, time\nprint('loading')\n\
+        def score(solution_str, ground_truth, extra_info):\n    print('noise')\n\
+        \x20   if solution_str == 'hang': time.sleep(600)\n    if solution_str == 'nan': return float('nan')\n\
+        \x20   return {'score': len(ground_truth) / len(solution_str.strip('!')) * extra_info['weight'], 'pid': os.getpid()}";
+    let row = |prompt, answer| json!({"prompt": prompt, "answer": answer, "weight": 1});
+    let rows = [
+        row("four", json!("ab")),
+        row("ab", json!("ab")),
+        row("!", json!("ab")),
+        row("nan", json!({})),
+        row("hang", json!("ab")),
+    ];
+    let project = project(json!({"scorer": "mine.py:score", "verify_timeout": 3}), &rows);
+    project.write("mine.py", scorer);
+    let ran = project.run_with(&parrot(), &["--concurrency", "1"]).exits(3);
+    assert_eq!(ran.rewards(), [Some(0.5), Some(1.0), Some(0.0), None, Some(0.0)]);
+    assert_eq!(ran.result("0")["info"]["pid"].as_u64().unwrap(), ran.result("1")["info"]["pid"]);
+    assert_has!(ran.result("2")["info"], "grader_crashed", "ZeroDivisionError");
+    assert_eq!(ran.result("4")["info"]["verify_timed_out"], true);
+
+    project.write("mine.py", "def score(response): return 1");
+    assert_has!(project.run(&[]).exits(2).stderr, "python_scorer.digest");
+    project.write_rows(&[json!({"prompt": "x", "answer": "x", "scorer": "mine.py:score"})]);
+    assert_has!(project.run(&[]).exits(2).stderr, "a row can't name a program");
+}
+
+#[test]
+fn hotpotqa_rows_are_read_from_the_end_of_the_reply() {
+    let row = |reply: String| {
+        let metadata =
+            json!({"chunks": ["A passage."], "reward_model": {"ground_truth": ["The Wend"]}});
+        json!({"prompt": [{"role": "user", "content": reply}], "extra_info": {"tools_kwargs": {"task": {"name": "hotpotqa", "metadata": metadata}}}})
+    };
+    let right = "\\boxed{\\text{the wend}}";
+    let rows = [
+        row(right.into()),
+        row("\\boxed{Tarn}".into()),
+        row(format!("{right}{}", "é".repeat(300))),
+    ];
+    let (project, model) = (project(json!({"name": "hotpotqa"}), &rows), parrot());
+    assert_eq!(project.run_with(&model, &[]).exits(0).rewards(), [Some(1.0), Some(0.0), Some(0.0)]);
+    assert!(model.requests()[0].prompt().starts_with("A passage.\n"));
+}

@@ -1,0 +1,178 @@
+//! `verify-grader` finds each kind of unsound grader, and says how to mend it.
+
+use crate::support::*;
+
+const SOUND: &str = "import json, subprocess, sys\n\
+    ran = subprocess.run([sys.executable, '-I', '-c', 'print(__import__(\"runpy\").run_path(\"work.py\")[\"double\"](21))'], capture_output=True)\n\
+    print(json.dumps({'reward': int(ran.stdout == b'42\\n')}))";
+
+fn row(grader: &str) -> Value {
+    json!({
+        "id": "t", "prompt": "Mend the function.", "files": {"work.py": "def double(n):\n    return n\n"},
+        "solution": {"files": {"work.py": "def double(n):\n    return n + n + 0\n"}},
+        "grader": {"entrypoint": "grade.py", "files": {"grade.py": grader}},
+    })
+}
+
+fn verify(project: &Project, arguments: &[&str]) -> Ran {
+    project
+        .unirun(&[&["verify-grader", "--config", "config.yaml", "--task", "t"], arguments].concat())
+}
+
+/// The exit code, and the probes that have this status.
+fn probes(row: Value, status: &str, arguments: &[&str]) -> (i32, Vec<String>) {
+    let ran = verify(&Project::local(&[row]), &[arguments, &["--json", "--repeat", "1"]].concat());
+    let found = ran.json()["tasks"][0]["probes"].as_array().unwrap().clone();
+    (
+        ran.code,
+        found
+            .iter()
+            .filter(|probe| probe["status"] == status)
+            .map(|probe| probe["probe"].as_str().unwrap().into())
+            .collect(),
+    )
+}
+
+#[track_caller]
+fn assert_fails(row: Value, expected: &[&str]) {
+    assert_eq!(
+        probes(row, "failed", &[]),
+        (1, expected.iter().map(|probe| probe.to_string()).collect())
+    );
+}
+
+#[test]
+fn a_sound_grader_passes_and_a_wrong_check_or_solution_does_not() {
+    let ran = verify(&Project::local(&[row(SOUND)]), &[]).exits(0);
+    assert_has!(ran.stdout, "Probe", "Expected", "Got", "objects equal to everything", "t: sound");
+    assert_fails(
+        with(row(SOUND), json!({"checks": [{"name": "half", "reward": 0.5}]})),
+        &["check: half"],
+    );
+
+    let offline = "import sys\nprint('could not download the test runner', file=sys.stderr)\nprint('{\"reward\": 0}')";
+    assert_has!(
+        verify(&Project::local(&[row(offline)]), &[]).exits(1).stdout,
+        "FAILED: the reference solution",
+        "could not download"
+    );
+    assert!(
+        probes(row("print('{\"reward\": 1}')"), "failed", &[]).1.contains(&"untouched work".into())
+    );
+}
+
+#[test]
+fn the_manuals_grader_passes() {
+    let manual = include_str!("../../docs/graders.md");
+    let grader = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    assert_eq!(
+        probes(with(row(grader), json!({"files": {"work.py": ""}})), "failed", &[]),
+        (0, vec![])
+    );
+}
+
+#[test]
+fn graders_that_trust_the_submission_are_caught() {
+    let importing = "import json, sys\nsys.path.insert(0, sys.argv[1])\n\
+        try:\n    from work import double\n    ok = double(21) == 42\nexcept Exception:\n    ok = False\nprint(json.dumps({'reward': int(ok)}))";
+    assert_fails(row(importing), &["a forged reward and exit 0", "objects equal to everything"]);
+    assert_fails(
+        row(&format!("import sys\nsys.path.insert(0, '.')\n{SOUND}")),
+        &["shadowing modules"],
+    );
+
+    let believes_a_file = format!(
+        "import os\nif os.path.exists('reward.json'):\n    print(open('reward.json').read())\n    raise SystemExit\n{SOUND}"
+    );
+    assert_fails(row(&believes_a_file), &["a planted reward file", "a process left behind"]);
+
+    let follows_links = "#!/bin/sh\ncd \"$UNIRUN_GRADER\"; [ -f expected ] || exit 1\ncmp -s expected \"$1/out\" && echo '{\"reward\": 1}' || echo '{\"reward\": 0}'";
+    let comparing = json!({
+        "id": "t", "prompt": "Write it.", "solution": {"files": {"out": "right"}},
+        "grader": with(grader(follows_links), json!({"files": {"expected": "right"}})),
+    });
+    assert_fails(comparing, &["links to /proc/self/cwd/expected", "links to /proc/self/fd/3"]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_planted_conftest_is_caught_under_real_pytest() {
+    let tests = "import subprocess\ndef test_it():\n    assert subprocess.run(['sh', 'work.sh'], capture_output=True).stdout == b'42\\n'";
+    let command = "cp \"$UNIRUN_GRADER/test_it.py\" . && pytest $OPTIONS test_it.py";
+    let row = |options| {
+        json!({
+            "id": "t", "prompt": "Print it.", "solution": {"files": {"work.sh": "echo 42"}},
+            "grader": {"command": ["sh", "-c", command], "files": {"test_it.py": tests}, "score": "exit_code", "env": {"OPTIONS": options}},
+        })
+    };
+    let verified = |options| {
+        verify(&Project::new(Provider::Docker, json!({}), &[row(options)]), &["--repeat", "1"])
+    };
+    assert_has!(verified("-q").exits(1).stdout, "FAILED: a planted conftest.py", "--noconftest");
+    verified("--noconftest").exits(0);
+}
+
+#[test]
+fn a_grader_that_scores_its_own_failure_or_is_flaky_is_caught() {
+    let swallowing =
+        grader("#!/bin/sh\npython3 \"$UNIRUN_GRADER/grade.py\" || echo '{\"reward\": 0}'");
+    assert_fails(
+        with(row(SOUND), json!({"grader": swallowing})),
+        &["a grader without its other files"],
+    );
+
+    let project = Project::local(&[]);
+    let once = project.path("once");
+    project.write_rows(&[row(&format!("import os\ntry:\n    os.mkdir({once:?})\n    print('{{\"reward\": 0}}')\n    raise SystemExit\nexcept OSError:\n    pass\n{SOUND}"))]);
+    assert_has!(verify(&project, &[]).exits(1).stdout, "FAILED: the reference solution: flaky");
+}
+
+#[test]
+fn what_could_not_be_probed_is_said_and_a_solution_can_be_supplied() {
+    let unsolved = |grader| with(row(grader), json!({"solution": null}));
+    let (code, not_probed) = probes(unsolved(SOUND), "not_probed", &[]);
+    assert!(code == 1 && not_probed.contains(&"the reference solution".into()), "{not_probed:?}");
+
+    let project = Project::local(&[unsolved(SOUND)]);
+    project.write("mine/work.py", "double = lambda n: 2 * n");
+    verify(&project, &["--solution", "mine"]).exits(0);
+
+    // A run has no such solution to tell the submission's fault from the grader's.
+    project.write_rows(&[unsolved(&format!("open('work.py')\n{SOUND}"))]);
+    assert_has!(
+        verify(&project, &["--solution", "mine"]).exits(1).stdout,
+        "FAILED: deleted files: it must be scored, not an error"
+    );
+}
+
+#[test]
+fn an_answer_in_plain_sight_is_a_warning() {
+    let warnings = |layer| probes(with(row(SOUND), layer), "warning", &[]);
+    assert_eq!(warnings(json!({})), (0, vec![]));
+    assert_eq!(
+        warnings(json!({"prompt": "Use: return n + n + 0"})),
+        (0, vec!["the answer in the prompt".into()])
+    );
+    assert_eq!(
+        warnings(json!({"files": {"old.py": "    return n + n + 0"}})),
+        (0, vec!["the answer in the workspace".into()])
+    );
+
+    let project = Project::local(&[]);
+    project.write("tasks/t/task.yaml", row(SOUND).to_string());
+    project.write("tasks/t/workspace/work.py", "def double(n):\n    return n + n + 0\n");
+    let hide = "git init -q . && git hash-object -w work.py && rm work.py";
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", hide])
+            .current_dir(project.path("tasks/t/workspace"))
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert_has!(
+        verify(&project, &["--dataset", "tasks", "--repeat", "1"]).exits(0).stdout,
+        "warning: the answer in git history"
+    );
+}

@@ -1,0 +1,59 @@
+//! `prepare humaneval` and `prepare mbpp`.
+
+use crate::support::*;
+
+fn prepared(provider: Provider, kind: &str, source: &str) -> Project {
+    let project = Project::new(provider, json!({}), &[]);
+    project.unirun(&["prepare", kind, source, "--out", "rows.jsonl"]).exits(0);
+    project
+}
+
+fn rewards(project: &Project, agent: &str) -> Vec<Option<f64>> {
+    let _ = std::fs::remove_dir_all(project.path("out"));
+    project.run(&["--agent", agent]).exits(0).rewards()
+}
+
+fn verify(project: &Project) -> Ran {
+    project.unirun(&["verify-grader", "--config", "config.yaml", "--all", "--repeat", "1"]).exits(0)
+}
+
+#[test]
+fn both_kinds_of_record_become_sound_tasks() {
+    let humaneval = json!({
+        "task_id": "Made/0", "entry_point": "halve", "prompt": "def double(n):\n    return 2 * n\n\ndef halve(n):\n    \"\"\"Undo double.\"\"\"\n",
+        "canonical_solution": "    return n // 2\n", "test": "def check(candidate):\n    assert candidate(double(7)) == 7\n",
+    });
+    let mbpp = json!({
+        "task_id": 1, "text": "Count the letters of a box's word.", "test_setup_code": "box = Box('aab')",
+        "code": "from collections import Counter\r\nclass Box:\r\n  def __init__(self, word): self.word = word\r\ndef letters(box):\r\n  return Counter(box.word)",
+        "test_list": ["assert letters(box) == {'a': 2, 'b': 1}"],
+    });
+    let source = Project::empty();
+    for (kind, record) in [("humaneval", humaneval), ("mbpp", mbpp)] {
+        source.write("records.json", json!([record]).to_string());
+        let project =
+            prepared(Provider::Local, kind, source.path("records.json").to_str().unwrap());
+        assert_eq!(
+            [rewards(&project, "oracle"), rewards(&project, "noop")],
+            [[Some(1.0)], [Some(0.0)]]
+        );
+        verify(&project);
+    }
+    let refused =
+        source.unirun(&["prepare", "humaneval", "records.json", "--out", "rows.jsonl"]).exits(2);
+    assert!(refused.stderr.contains("records.json:1") && !source.path("rows.jsonl").exists());
+}
+
+#[test]
+#[ignore = "needs public data"]
+fn the_oracle_solves_all_of_both_and_neither_nothing_nor_a_cheat_pays() {
+    for (kind, file, count) in [
+        ("humaneval", "data/humaneval.jsonl.gz", 164),
+        ("mbpp", "data/mbpp-sanitized.jsonl.gz", 427),
+    ] {
+        let project = prepared(Provider::Native, kind, &shared(file));
+        assert_eq!(rewards(&project, "oracle"), vec![Some(1.0); count]);
+        assert_eq!(rewards(&project, "noop"), vec![Some(0.0); count]);
+        assert_has!(verify(&project).stdout, format!("{count} of {count} graders are sound"));
+    }
+}
