@@ -12,11 +12,15 @@ import sys
 # Importing `pickle` itself would take longer than most tests.
 from _pickle import Unpickler, dumps
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 SCALARS = (bool, int, float, complex, str, bytes)
 CONTAINERS = (list, tuple, set, frozenset)
 
 
-def plain(value: object) -> object:
+def plain(value: object) -> "Any":
     """The value in built-in types alone: a Counter as a dict, an iterator as a list.
 
     Any other object, such as a regex match, keeps only its truth.
