@@ -44,7 +44,7 @@ def write_rows(path: Path, count: int) -> None:
     """File tasks of about 1 KB each, with a prompt, two files, a grader and two more columns."""
     chance = random.Random(1)
     words = ["total", "return", "value", "the", "of", "index", "= 0\n", '"key"', "if x:\n   "]
-    texts = [" ".join(chance.choices(words, k=chance.randint(15, 39))) for _ in range(1000)]
+    texts = [" ".join(chance.choices(words, k=chance.randint(20, 44))) for _ in range(1000)]
     with path.open("w") as file:
         for index in range(count):
             prompt, code, notes, grader = chance.choices(texts, k=4)

@@ -9,6 +9,19 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub type Mapping = Map<String, Value>;
+pub type Entries = Vec<(String, Value)>;
+
+/// Looks a key up by comparing. Every row is asked for dozens of keys that it lacks, and for a
+/// mapping of a row's size that is several times faster than hashing them.
+pub fn peek<'a>(mapping: &'a Mapping, key: &str) -> Option<&'a Value> {
+    mapping.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
+}
+
+/// Removes a key, as cheaply as `peek` if it is absent.
+pub fn pluck(mapping: &mut Mapping, key: &str) -> Option<Value> {
+    peek(mapping, key)?;
+    mapping.shift_remove(key)
+}
 
 /// What is wrong with a value, and its dotted key.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -62,7 +75,18 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Str
 }
 
 pub fn parse<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, Invalid> {
-    serde_path_to_error::deserialize(value.into()).map_err(|error| {
+    deserialize(value.into())
+}
+
+/// The same as `parse` on a mapping of these entries, without the cost of making one.
+pub fn parse_entries<T: DeserializeOwned>(entries: Entries) -> Result<T, Invalid> {
+    deserialize(de::value::MapDeserializer::new(entries.into_iter()))
+}
+
+fn deserialize<'de, T: Deserialize<'de>>(
+    input: impl Deserializer<'de, Error = serde_json::Error>,
+) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(input).map_err(|error| {
         let key = Some(error.path().to_string()).filter(|key| key != ".");
         Invalid::new(key.unwrap_or_default(), reword(&error.into_inner().to_string()))
     })
@@ -100,7 +124,7 @@ fn reword(message: &str) -> String {
 
 /// Takes one key out of a mapping and reads it.
 pub fn take<T: DeserializeOwned>(mapping: &mut Mapping, key: &str) -> Result<Option<T>, Invalid> {
-    let value = mapping.shift_remove(key).filter(|value| !value.is_null());
+    let value = pluck(mapping, key).filter(|value| !value.is_null());
     value.map(parse).transpose().map_err(|invalid| invalid.under(key))
 }
 

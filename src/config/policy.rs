@@ -2,7 +2,7 @@
 
 use super::Registries;
 use super::spellings::{DEFAULT_AGENT, agent_name};
-use crate::base::typed::{self, Invalid, Mapping};
+use crate::base::typed::{self, Invalid, Mapping, peek};
 use crate::model::ModelConfig;
 use crate::sandbox::SandboxConfig;
 use crate::task::FamilyEntry;
@@ -39,9 +39,12 @@ pub fn enforce(
     warnings: &mut Vec<String>,
 ) -> Result<(), Invalid> {
     if let Some(key) =
-        OPERATOR_KEYS.iter().chain(family.operator_keys).find(|key| layer.contains_key(**key))
+        OPERATOR_KEYS.iter().chain(family.operator_keys).find(|key| peek(layer, key).is_some())
     {
         return Err(refusal(key.to_string()));
+    }
+    if peek(layer, "sandbox").or(peek(layer, "agent")).is_none() {
+        return Ok(());
     }
     // Unknown keys pass, to be named as misspellings later.
     let only_known = |known: &'static [&str], allowed: &'static [&str]| {

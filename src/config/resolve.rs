@@ -6,7 +6,7 @@ use super::options::DataOptions;
 use super::{Registries, policy, row, spellings, template};
 use crate::agent::Agent;
 use crate::base::merge::{drop_nulls, leaves};
-use crate::base::typed::{self, Invalid, Mapping};
+use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
 use crate::dataset::Place;
 use crate::judge::Judge;
 use crate::model::ModelConfig;
@@ -135,6 +135,30 @@ impl TaskConfig {
     }
 }
 
+/// The layer over the defaults, less a `sandbox` or `agent` that it leaves alone: those have been
+/// read already.
+fn merged(defaults: &Mapping, layer: Mapping) -> Entries {
+    let mut entries = Entries::with_capacity(defaults.len() + layer.len());
+    let is_needed = |key: &str| !matches!(key, "sandbox" | "agent") && peek(&layer, key).is_none();
+    entries.extend(
+        defaults
+            .iter()
+            .filter(|(key, _)| is_needed(key))
+            .map(|(key, value)| (key.clone(), value.clone())),
+    );
+    for (key, value) in layer {
+        match peek(defaults, &key).filter(|below| below.is_object()) {
+            Some(below) => {
+                let mut block = Mapping::from_iter([(key.clone(), below.clone())]);
+                spellings::lay(&mut block, Mapping::from_iter([(key, value)]));
+                entries.extend(block);
+            }
+            None => entries.push((key, value)),
+        }
+    }
+    entries
+}
+
 fn read_id(value: &Value) -> Result<String, Invalid> {
     let id = match value {
         Value::String(id) => Some(id.clone()),
@@ -152,7 +176,7 @@ impl Config {
         let mut warnings = Vec::new();
         let (defaults, typed, layer) = self.row_layer(row, &mut warnings)?;
         let set_by_row: Vec<bool> =
-            defaults.values.keys().map(|key| layer.contains_key(key)).collect();
+            defaults.values.keys().map(|key| peek(&layer, key).is_some()).collect();
         let overrides = super::explain::overridden(&defaults.values, &layer);
         match self.build(defaults, typed, layer, fallback_id, &mut warnings) {
             Ok(task) => Ok(Resolved { task, warnings, overrides }),
@@ -187,7 +211,7 @@ impl Config {
         let is_flat = nested.is_none();
         let mut layer = nested.unwrap_or(row);
         let (defaults, typed, name_is_data) = self.route(&layer, is_flat)?;
-        let name = layer.shift_remove_entry("name");
+        let name = pluck(&mut layer, "name");
         if is_flat {
             row::gather_metadata(&mut layer, &typed.keys)?;
         } else if let Some(key) =
@@ -199,12 +223,12 @@ impl Config {
             && let Value::Object(metadata) =
                 layer.entry("metadata").or_insert(Mapping::new().into())
         {
-            metadata.extend(name);
+            metadata.extend(name.map(|name| ("name".into(), name)));
         }
         spellings::normalise(&mut layer)?;
         let family = self.registries.families.get(&defaults.name)?;
         policy::enforce(&mut layer, &defaults.values, family, &self.registries, warnings)?;
-        if defaults.values.contains_key("prompt_template") {
+        if peek(&defaults.values, "prompt_template").is_some() {
             layer.shift_remove("prompt_template");
         }
         for (key, _) in self.origin.sets.iter().flat_map(leaves) {
@@ -223,8 +247,7 @@ impl Config {
     /// Also tells whether the row's `name` is only a column of its data.
     fn route(&self, layer: &Mapping, is_flat: bool) -> Result<(&Defaults, &Typed, bool), RowError> {
         let entries = || self.families.iter().map(|(defaults, _)| defaults.name.as_str());
-        let name = layer
-            .get("name")
+        let name = peek(layer, "name")
             .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from));
         let means_a_family = |name: &String| {
             let is_near = |family: &str| typed::distance(name, family) <= 1;
@@ -259,43 +282,43 @@ impl Config {
         warnings: &mut Vec<String>,
     ) -> Result<TaskConfig, Invalid> {
         let names_image =
-            layer.get("sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
-        let is_read_already =
-            |key: &str| matches!(key, "sandbox" | "agent") && !layer.contains_key(key);
-        let needed = defaults.values.iter().filter(|(key, _)| !is_read_already(key));
-        let mut values: Mapping = needed.map(|(key, value)| (key.clone(), value.clone())).collect();
-        if values.is_empty() {
-            values = layer;
-        } else {
-            spellings::lay(&mut values, layer);
-        }
-
-        let sandbox = match values.swap_remove("sandbox") {
-            None => typed.sandbox.clone(),
-            block => Arc::new(SandboxConfig {
-                image_is_required: names_image,
-                ..read_sandbox(block, &self.registries)?
-            }),
-        };
-        let agent = match values.swap_remove("agent") {
-            None => typed.agent.clone(),
-            block => Arc::new(AgentSetup::read(block, &self.data, &self.registries)?),
-        };
-        let id = values.swap_remove("id");
-        let template: Option<Vec<_>> = typed::take(&mut values, "prompt_template")?;
+            peek(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
         let family = self.registries.families.get(&defaults.name)?;
-        let own: Mapping =
-            family.keys.iter().filter_map(|key| values.swap_remove_entry(*key)).collect();
-        let parts: Mapping =
-            COMPONENT_KEYS.iter().filter_map(|key| values.swap_remove_entry(*key)).collect();
-        let components = typed::parse::<ComponentsConfig>(parts)?.build()?;
-        let mut settings = TaskSettings { sandbox, components, ..typed::parse(values)? };
+        let (mut sandbox, mut agent) = (None, None);
+        let (mut id, mut template, mut metadata) = (None, None::<Vec<_>>, Mapping::new());
+        let [mut own, mut parts, mut common] = [const { Entries::new() }; 3];
+        for (key, value) in merged(&defaults.values, layer) {
+            match (key.as_str(), value) {
+                ("sandbox", block) => {
+                    sandbox = Some(SandboxConfig {
+                        image_is_required: names_image,
+                        ..read_sandbox(Some(block), &self.registries)?
+                    })
+                }
+                ("agent", block) => {
+                    agent = Some(AgentSetup::read(Some(block), &self.data, &self.registries)?)
+                }
+                ("id", value) => id = Some(value),
+                ("metadata", Value::Object(mapping)) => metadata = mapping,
+                ("prompt_template", value) => {
+                    template = typed::parse(value).map_err(|invalid| invalid.under(&key))?
+                }
+                (name, value) if family.keys.contains(&name) => own.push((key, value)),
+                (name, value) if COMPONENT_KEYS.contains(&name) => parts.push((key, value)),
+                (_, value) => common.push((key, value)),
+            }
+        }
+        let agent = agent.map_or_else(|| typed.agent.clone(), Arc::new);
+        let mut settings: TaskSettings = typed::parse_entries(common)?;
+        settings.sandbox = sandbox.map_or_else(|| typed.sandbox.clone(), Arc::new);
+        settings.components = typed::parse_entries::<ComponentsConfig>(parts)?.build()?;
+        settings.metadata = metadata;
         if let Some(template) = template {
             settings.prompt = template::render(&template, &settings.metadata)?;
         }
         let id = id
             .as_ref()
-            .or(settings.metadata.get("instance_id"))
+            .or(peek(&settings.metadata, "instance_id"))
             .map_or_else(|| Ok(fallback_id.into()), read_id)?;
         let task = (family.build)(own, &mut settings)?;
 

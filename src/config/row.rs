@@ -14,8 +14,14 @@ fn near_miss<'a>(column: &str, known: &[&'a str]) -> Option<&'a str> {
         5..10 => 1,
         _ => 2,
     };
+    // An edit adds at most one letter and drops one, which rules most keys out cheaply.
+    let letters = |name: &str| {
+        name.bytes().filter(u8::is_ascii_alphabetic).fold(0u32, |set, byte| set | 1 << (byte & 31))
+    };
+    let own_letters = letters(column);
     let is_near = |key: &&str| {
         column.len().abs_diff(key.len()) <= allowed(key)
+            && (own_letters ^ letters(key)).count_ones() as usize <= 2 * allowed(key)
             && typed::distance(column, key) <= allowed(key)
     };
     known.iter().copied().find(is_near).filter(|key| *key != column)
@@ -30,8 +36,8 @@ fn typo(column: &str, meant: &str) -> Invalid {
 
 /// The task inside a Uni-Agent row; `None` for a flat row.
 pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
-    let mut found = row.shift_remove("tools_kwargs");
-    if let Some(Value::Object(extra)) = row.get_mut("extra_info") {
+    let mut found = typed::pluck(row, "tools_kwargs");
+    if let Some((_, Value::Object(extra))) = row.iter_mut().find(|(key, _)| *key == "extra_info") {
         if let Some(key) = extra.keys().find(|key| near_miss(key, &["tools_kwargs"]).is_some()) {
             return Err(typo(key, "tools_kwargs").under("extra_info"));
         }

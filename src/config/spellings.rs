@@ -1,7 +1,7 @@
 //! Gives each setting one spelling, layer by layer, so that layers merge whichever they used.
 
 use crate::base::merge::merge;
-use crate::base::typed::{Invalid, Mapping};
+use crate::base::typed::{Invalid, Mapping, pluck};
 use serde_json::{Value, json};
 
 /// Other spellings: whether the key is in the `agent` block, the key, and the key it stands for.
@@ -30,17 +30,21 @@ pub fn in_agent() -> impl Iterator<Item = &'static str> {
         .chain([SAMPLING_BLOCK])
 }
 
+fn agent_value(layer: &mut Mapping) -> Option<&mut Value> {
+    layer.iter_mut().find(|(key, _)| *key == "agent").map(|(_, value)| value)
+}
+
 fn agent(layer: &mut Mapping) -> Option<&mut Mapping> {
-    layer.get_mut("agent")?.as_object_mut()
+    agent_value(layer)?.as_object_mut()
 }
 
 pub fn normalise(layer: &mut Mapping) -> Result<(), Invalid> {
-    if let Some(name @ Value::String(_)) = layer.get_mut("agent") {
+    if let Some(name @ Value::String(_)) = agent_value(layer) {
         *name = json!({"name": name.take()});
     }
     for (in_agent, other, key) in OTHER_SPELLINGS {
         let block = if in_agent { agent(layer) } else { Some(&mut *layer) };
-        let Some(value) = block.and_then(|block| block.shift_remove(other)) else { continue };
+        let Some(value) = block.and_then(|block| pluck(block, other)) else { continue };
         if layer.get(key).is_some_and(|given| given.as_f64() != value.as_f64()) {
             let other = if in_agent { format!("agent.{other}") } else { other.into() };
             return Err(Invalid::new(
@@ -56,7 +60,7 @@ pub fn normalise(layer: &mut Mapping) -> Result<(), Invalid> {
         merge(agent, Mapping::from_iter([("model".into(), sampling)]));
     }
     for flag in ORACLE_FLAGS {
-        match layer.shift_remove(flag) {
+        match pluck(layer, flag) {
             Some(Value::Bool(true)) => {
                 drop(layer.insert("agent".into(), json!({"name": "oracle"})))
             }

@@ -5,7 +5,7 @@ use super::row::{Body, Row};
 use anyhow::Result;
 use rayon::prelude::*;
 
-const BATCH_ROWS: usize = 1024;
+const BATCH_ROWS: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 
 fn next_batch(rows: &mut Rows) -> Result<Vec<Row>> {
@@ -31,20 +31,29 @@ pub fn scan<T: Send>(
     work: impl Fn(usize, Row) -> T + Sync,
     mut gather: impl FnMut(T) -> Result<()> + Send,
 ) -> Result<()> {
-    let (mut first_index, mut batch, mut results) = (0, next_batch(&mut rows)?, Vec::new());
-    while !batch.is_empty() {
-        let count = batch.len();
-        let (worked, next) = rayon::join(
-            || {
-                batch
-                    .into_par_iter()
-                    .enumerate()
-                    .map(|(index, row)| work(first_index + index, row))
-                    .collect()
-            },
-            || results.into_iter().try_for_each(&mut gather).and_then(|()| next_batch(&mut rows)),
-        );
-        (first_index, batch, results) = (first_index + count, next?, worked);
-    }
-    results.into_iter().try_for_each(gather)
+    // On one of the pool's own threads, so that no thread has to be woken for each batch.
+    let work = &work;
+    rayon::scope(move |_| {
+        let (mut first_index, mut batch, mut results) = (0, next_batch(&mut rows)?, Vec::new());
+        while !batch.is_empty() {
+            let count = batch.len();
+            let (worked, next) = rayon::join(
+                || {
+                    batch
+                        .into_par_iter()
+                        .enumerate()
+                        .map(|(index, row)| work(first_index + index, row))
+                        .collect()
+                },
+                || {
+                    results
+                        .into_iter()
+                        .try_for_each(&mut gather)
+                        .and_then(|()| next_batch(&mut rows))
+                },
+            );
+            (first_index, batch, results) = (first_index + count, next?, worked);
+        }
+        results.into_iter().try_for_each(gather)
+    })
 }

@@ -16,7 +16,7 @@ impl<'a> Patterns<'a> {
     }
 
     fn has(&self, id: &str) -> bool {
-        self.0.iter().any(|pattern| pattern == id) || self.1.is_match(id)
+        self.0.iter().any(|pattern| pattern == id) || (!self.1.is_empty() && self.1.is_match(id))
     }
 }
 

@@ -6,7 +6,7 @@ use super::script::Check;
 use super::settings::TaskSettings;
 use super::submission;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
-use crate::base::typed::{self, Invalid, Mapping};
+use crate::base::typed::{self, Entries, Invalid, Mapping};
 use crate::sandbox::{Files, ReadOnly, Sandbox, SandboxError};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ pub trait Family: DeserializeOwned {
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 }
 
-type Build = fn(Mapping, &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
+type Build = fn(Entries, &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 
 pub struct FamilyEntry {
     pub keys: &'static [&'static str],
@@ -43,7 +43,7 @@ impl FamilyEntry {
             keys: typed::keys_of::<F>(),
             operator_keys: F::OPERATOR_KEYS,
             adopt: F::adopt,
-            build: |config, settings| typed::parse::<F>(config)?.build(settings),
+            build: |config, settings| typed::parse_entries::<F>(config)?.build(settings),
         }
     }
 }

@@ -10,19 +10,22 @@ const MAX_PATH_BYTES: usize = 1024;
 
 /// The path without `.` parts and doubled slashes, or what is wrong with it.
 pub fn check_path(path: &str) -> Result<String, &'static str> {
-    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let parts = || path.as_bytes().split(|&byte| byte == b'/');
+    let is_filler = |part: &[u8]| matches!(part, b"" | b".");
     if path.starts_with('/') {
         Err("the path is absolute; make it relative to its folder")
-    } else if parts.is_empty() {
+    } else if parts().all(is_filler) {
         Err("the path is empty")
-    } else if parts.contains(&"..") {
+    } else if parts().any(|part| part == b"..") {
         Err("the path holds `..`; it must stay inside its folder")
     } else if path.contains('\0') {
         Err("the path holds a NUL character")
-    } else if path.len() > MAX_PATH_BYTES || parts.iter().any(|part| part.len() > MAX_NAME_BYTES) {
+    } else if path.len() > MAX_PATH_BYTES || parts().any(|part| part.len() > MAX_NAME_BYTES) {
         Err("the path is over 1024 bytes, or a name in it over 255")
+    } else if parts().any(is_filler) {
+        Ok(path.split('/').filter(|part| !is_filler(part.as_bytes())).collect::<Vec<_>>().join("/"))
     } else {
-        Ok(parts.join("/"))
+        Ok(path.into())
     }
 }
 
