@@ -32,7 +32,9 @@ impl Snapshot {
                 Piece::Data { bytes } => {
                     if let Some(file) = arriving.as_ref().and_then(|name| files.get_mut(name)) {
                         file.digest.update(&bytes);
-                        file.content.extend(file.is_kept.then_some(bytes).unwrap_or_default());
+                        if file.is_kept {
+                            file.content.extend(bytes);
+                        }
                     }
                 }
                 Piece::File { path, size, mode, .. }

@@ -160,6 +160,11 @@ pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     keys
 }
 
+/// A number, which may be in quotes.
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
 fn unexpected<E: de::Error>(value: &Value, expected: &str) -> E {
     E::custom(format!("{value}, expected {expected}"))
 }
@@ -180,7 +185,7 @@ impl<'de, const MIN: u32> Deserialize<'de> for AtLeast<MIN> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
         let range = f64::from(MIN)..=1e9;
-        match value.as_f64().filter(|number| number.fract() == 0.0 && range.contains(number)) {
+        match number(&value).filter(|number| number.fract() == 0.0 && range.contains(number)) {
             Some(number) => Ok(Self(number as u32)),
             None => Err(unexpected(&value, &format!("a whole number from {MIN} to a billion"))),
         }
@@ -191,7 +196,7 @@ impl<const MIN: u32> FromStr for AtLeast<MIN> {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        parse(text.parse::<i64>().map_or_else(|_| text.into(), Value::from))
+        parse(text)
     }
 }
 
@@ -208,7 +213,7 @@ impl Seconds {
 impl<'de> Deserialize<'de> for Seconds {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let value = Value::deserialize(deserializer)?;
-        match value.as_f64().filter(|&seconds| seconds > 0.0 && seconds <= 1e9) {
+        match number(&value).filter(|&seconds| seconds > 0.0 && seconds <= 1e9) {
             Some(seconds) => Ok(Self(Duration::from_secs_f64(seconds))),
             None => Err(unexpected(&value, "a number of seconds above 0")),
         }

@@ -1,11 +1,11 @@
 //! Opens the dataset that a config names.
 
 use super::file::Config;
-use crate::dataset::{self, Loader, Rows};
+use crate::dataset::{self, Column, Loader, Rows};
 use anyhow::{Context, Result};
 
 /// Keys whose values are text, however much they look like JSON.
-const TEXT_KEYS: [&str; 4] = ["name", "answer", "pattern", "log_dir"];
+const TEXT_KEYS: [&str; 5] = ["name", "answer", "ground_truth", "pattern", "log_dir"];
 
 impl Config {
     pub fn rows(&self) -> Result<Rows> {
@@ -23,14 +23,12 @@ impl Config {
             .iter()
             .flat_map(|(_, typed)| typed)
             .flat_map(|typed| typed.keys.iter().copied());
-        let json_columns = settings
-            .filter(|key| !TEXT_KEYS.contains(key))
-            .chain(super::row::NESTING_KEYS)
-            .collect();
+        let column = |name| Column { name, is_json: !TEXT_KEYS.contains(&name) };
+        let known = settings.chain(super::row::NESTING_KEYS).map(column).collect();
         dataset::open_with(
             dataset
                 .context("no dataset is named: give --dataset, or `run.dataset` in the config")?,
-            json_columns,
+            known,
         )
     }
 }

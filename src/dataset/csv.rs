@@ -2,7 +2,7 @@
 
 use super::row::{Body, MAX_ROW_BYTES, Place, Row};
 use super::{Input, Rows};
-use crate::base::typed::Mapping;
+use crate::base::typed::{self, Mapping};
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
@@ -16,6 +16,13 @@ const SAMPLE_RECORDS: usize = 20;
 const SAMPLE_BYTES: u64 = 1 << 18;
 /// A record with one of these is the header, whatever is above it.
 const TELLING_NAMES: [&str; 4] = ["prompt", "id", "extra_info", "tools_kwargs"];
+
+/// A setting that a column may hold.
+pub struct Column {
+    pub name: &'static str,
+    /// Its cells are written in JSON.
+    pub is_json: bool,
+}
 
 fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
     ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
@@ -105,7 +112,7 @@ impl Table {
     }
 }
 
-pub fn rows(file: Arc<str>, mut input: Input, json_columns: Arc<[&'static str]>) -> Result<Rows> {
+pub fn rows(file: Arc<str>, mut input: Input, known: Arc<[Column]>) -> Result<Rows> {
     let mut sample = Vec::new();
     input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let (delimiter, above_header) = find_header(&sample);
@@ -123,12 +130,13 @@ pub fn rows(file: Arc<str>, mut input: Input, json_columns: Arc<[&'static str]>)
         .filter_map(|_| table.next_record().transpose())
         .collect::<Result<_>>()?;
     let (place, header) = top.pop_back().context("it is empty")?;
-    let columns = read_header(&header).with_context(|| place.to_string())?;
+    let columns = Header::read(&header, &known).with_context(|| place.to_string())?;
 
     let mut next_row = move || loop {
         let Some((place, record)) = table.next_record()? else { return Ok(None) };
         if filled(&record) > 0 && record != header {
-            let body = read_row(&columns, &record, &json_columns)
+            let body = columns
+                .read_row(&record)
                 .map_or_else(|error| Body::Bad(error.to_string()), Body::Value);
             return Ok(Some(Row { place, name: None, body }));
         }
@@ -143,41 +151,65 @@ fn text(cell: &[u8]) -> Result<&str> {
         .context("it is not UTF-8; save the file as CSV UTF-8")
 }
 
-fn read_header(header: &ByteRecord) -> Result<Vec<String>> {
-    let mut columns = Vec::new();
-    for cell in header {
-        let name = text(cell)?.trim().to_string();
-        ensure!(name.is_empty() || !columns.contains(&name), "two columns are named `{name}`");
-        columns.push(name);
-    }
-    Ok(columns)
+struct Header {
+    /// Each name, and whether its cells are JSON.
+    columns: Vec<(String, bool)>,
+    /// A space follows each delimiter.
+    is_padded: bool,
 }
 
-fn read_row(columns: &[String], record: &ByteRecord, json_columns: &[&str]) -> Result<Value> {
-    let mut row = Mapping::new();
-    for (index, cell) in record.iter().enumerate().filter(|(_, cell)| !cell.trim_ascii().is_empty())
-    {
-        let column = match columns.get(index) {
-            Some(name) if !name.is_empty() => name,
-            // The row numbers that data frames write.
-            Some(_) if index == 0 => continue,
-            _ => bail!(
-                "cell {} has no column; put a cell that holds the delimiter in quotes",
-                index + 1
-            ),
-        };
-        let cell = text(cell)?.replace("\r\n", "\n");
-        let value = match column.as_str() {
-            "prompt" => {
-                serde_json::from_str(&cell).ok().filter(|it: &Value| it[0]["role"].is_string())
-            }
-            "id" => Some(cell.trim().into()),
-            _ if json_columns.contains(&column.as_str()) => read_setting(column, cell.trim())?,
-            _ => None,
-        };
-        row.insert(column.clone(), value.unwrap_or_else(|| cell.into()));
+impl Header {
+    fn read(record: &ByteRecord, known: &[Column]) -> Result<Self> {
+        let mut columns: Vec<(String, bool)> = Vec::new();
+        for cell in record {
+            let written = text(cell)?.trim();
+            // `Max turns` is how people head a column.
+            let setting = known.iter().find(|column| typed::distance(written, column.name) == 0);
+            let (name, is_json) =
+                setting.map_or((written, false), |column| (column.name, column.is_json));
+            ensure!(
+                name.is_empty() || columns.iter().all(|(other, _)| other != name),
+                "two columns are named `{name}`"
+            );
+            columns.push((name.into(), is_json));
+        }
+        let is_padded =
+            record.len() > 1 && record.iter().skip(1).all(|cell| cell.starts_with(b" "));
+        Ok(Self { columns, is_padded })
     }
-    Ok(row.into())
+
+    fn read_row(&self, record: &ByteRecord) -> Result<Value> {
+        let mut row = Mapping::new();
+        for (index, cell) in
+            record.iter().enumerate().filter(|(_, cell)| !cell.trim_ascii().is_empty())
+        {
+            let (name, is_json) = match self.columns.get(index) {
+                Some(column) if !column.0.is_empty() => column,
+                // The row numbers that data frames write.
+                Some(_) if index == 0 => continue,
+                _ => bail!(
+                    "cell {} has no column; put a cell that holds the delimiter in quotes",
+                    index + 1
+                ),
+            };
+            let cell = text(if self.is_padded { cell.trim_ascii_start() } else { cell })?
+                .replace("\r\n", "\n");
+            ensure!(
+                !(self.is_padded && cell.starts_with('"')),
+                "`{name}`: remove the space before the opening quote"
+            );
+            let value = match name.as_str() {
+                "prompt" => {
+                    serde_json::from_str(&cell).ok().filter(|it: &Value| it[0]["role"].is_string())
+                }
+                "id" => Some(cell.trim().into()),
+                _ if *is_json => read_setting(name, cell.trim())?,
+                _ => None,
+            };
+            row.insert(name.clone(), value.unwrap_or_else(|| cell.into()));
+        }
+        Ok(row.into())
+    }
 }
 
 /// `None` if the cell is only text.

@@ -10,6 +10,7 @@ mod parquet;
 mod row;
 mod scan;
 
+pub use csv::Column;
 pub use folder::read_files;
 pub use loader::Loader;
 pub use row::{Body, MAX_ROW_BYTES, Place, Row};
@@ -33,10 +34,10 @@ pub fn open(path: &Path) -> Result<Rows> {
     open_with(path, Arc::default())
 }
 
-/// The same, with the names of the CSV columns whose cells are written in JSON.
-pub fn open_with(path: &Path, json_columns: Arc<[&'static str]>) -> Result<Rows> {
+/// The same, with the columns that mean something in a CSV file.
+pub fn open_with(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     let rows = paths(path)?.into_iter().flat_map(move |path| {
-        let rows = open_one(&path, json_columns.clone())
+        let rows = open_one(&path, known.clone())
             .with_context(|| format!("can't read {}", path.display()));
         rows.unwrap_or_else(|error| Box::new([Err(error)].into_iter()))
     });
@@ -57,7 +58,7 @@ pub fn paths(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(matches)
 }
 
-fn open_one(path: &Path, json_columns: Arc<[&'static str]>) -> Result<Rows> {
+fn open_one(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     if path.is_dir() {
         return folder::rows(path);
     }
@@ -78,8 +79,9 @@ fn open_one(path: &Path, json_columns: Arc<[&'static str]>) -> Result<Rows> {
         input.consume(row::BYTE_ORDER_MARK.len());
     }
     match format {
-        "csv" | "tsv" => csv::rows(name.into(), input, json_columns),
+        "csv" | "tsv" => csv::rows(name.into(), input, known),
         "json" => Ok(json::rows(name.into(), input)),
+        _ if input.fill_buf()?.starts_with(b"[") => Ok(json::rows(name.into(), input)),
         _ => Ok(jsonl::rows(name.into(), input)),
     }
 }

@@ -55,6 +55,9 @@ impl Body {
                     let cause = error.to_string();
                     match text.contains('\n') {
                         _ if cause.starts_with("recursion") => "it is nested over 127 deep".into(),
+                        _ if error.is_syntax() && [": NaN", "Infinity"].iter().any(|word| text.contains(word)) => {
+                            format!("not JSON: {cause} of the row; write null in place of NaN or Infinity")
+                        }
                         true => format!("not JSON: {cause} of the row"),
                         false => format!(
                             "not JSON: {}; a row is one whole object on one line",

@@ -5,7 +5,7 @@ use super::row::{Body, Row};
 use anyhow::Result;
 use rayon::prelude::*;
 
-const BATCH_ROWS: usize = 512;
+const BATCH_ROWS: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
 
 fn next_batch(rows: &mut Rows) -> Result<Vec<Row>> {

@@ -41,8 +41,9 @@ fn every_format_reads_the_same_however_it_was_saved() {
     project.write("packed.jsonl.gz", [gzip(&format!("{a}\n")), gzip(&b.to_string())].concat());
     project.write("list.json", format!("\u{feff}{:#}", json!([a, b])));
     project.write("lines.json", &lines);
+    project.write("list.jsonl", json!([a, b]).to_string());
     project.write("plain.csv", format!("id,prompt,answer,max_turns\na,{cell},1,3\nb,[x],2,\n"));
-    project.write("excel.CSV", format!("\u{feff}My tasks, 2027;;;\n;;;\nid; prompt ;answer;max_turns\na;{cell};1;3.0\n;;;\nb;[x];2\n").replace('\n', "\r\n"));
+    project.write("excel.CSV", format!("\u{feff}My tasks, 2027;;;\n;;;\nID; Prompt ;Answer;Max turns\na;{cell};1;3.0\n;;;\nb;[x];2\n").replace('\n', "\r\n"));
     project.write(
         "frame.tsv.gz",
         gzip(&format!("\tid\tprompt\tanswer\tmax_turns\n0\ta\t{cell}\t1\t3\n1\tb\t[x]\t2\t\n")),
@@ -64,6 +65,7 @@ fn every_format_reads_the_same_however_it_was_saved() {
         "packed.jsonl.gz",
         "list.json",
         "lines.json",
+        "list.jsonl",
         "plain.csv",
         "excel.CSV",
         "frame.tsv.gz",
