@@ -143,6 +143,11 @@ impl Job {
         }
     }
 
+    pub fn keep_output(&mut self, bytes: u64) {
+        self.stdout.kept.set_limit(bytes);
+        self.stderr.kept.set_limit(bytes);
+    }
+
     pub fn is_silent(&self) -> bool {
         self.stdout.pipe.is_none() && self.stderr.pipe.is_none()
     }
@@ -162,18 +167,28 @@ impl Spawner {
         found.map(|(_, value)| value.as_str())
     }
 
-    pub fn command(&self, program: &Path, cwd: &Path, env: &[(String, String)]) -> Command {
+    /// `other` is a user to run as in place of the sandbox's.
+    pub fn command(
+        &self,
+        program: &Path,
+        cwd: &Path,
+        env: &[(String, String)],
+        other: Option<&User>,
+    ) -> Command {
         let mut command = Command::new(program);
         let variables = self.env.iter().chain(env).map(|(key, value)| (key, value));
-        command.current_dir(cwd).env_clear().envs(variables);
+        let user = other.unwrap_or(&self.user);
+        command.current_dir(cwd).env_clear().env("HOME", &user.home).envs(variables);
+        let (ids, groups) = (user.other_ids, other.map(|user| user.groups.clone()));
+        // SAFETY: the guest has one thread, so the child may call anything.
+        unsafe { command.pre_exec(move || sys::become_user(ids, groups.as_deref())) };
         command
     }
 
     /// Starts the command with the further descriptors `moves`, and returns its pid.
     pub fn spawn(&self, mut command: Command, moves: Vec<(RawFd, RawFd)>) -> io::Result<i32> {
-        let ids = self.user.other_ids;
         // SAFETY: the guest has one thread, so the child may call anything.
-        unsafe { command.pre_exec(move || sys::enter_child(&moves, ids)) };
+        unsafe { command.pre_exec(move || sys::enter_child(&moves)) };
         // The child inherits the score, which makes it the OOM killer's choice before the guest.
         self.set_oom_score(b"1000");
         let child = command.spawn();

@@ -6,6 +6,7 @@
 
 mod archive;
 mod capture;
+mod decoys;
 mod files;
 mod jobs;
 mod limits;

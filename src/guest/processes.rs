@@ -65,6 +65,12 @@ pub fn descendants() -> Vec<Process> {
     found
 }
 
+pub fn is_any_running(argv: &[&str]) -> bool {
+    let wanted: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
+    let line = |process: &Process| fs::read(format!("/proc/{}/cmdline", process.pid)).ok();
+    descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
+}
+
 /// Signals what one command started, and returns how many that was. Older background processes
 /// and their children are spared, and so is `shell`.
 pub fn signal_since(start: Moment, shell: Option<i32>, signal: i32) -> usize {

@@ -10,6 +10,8 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// The name of every isolated sandbox, and the hosts file of one with no network.
 pub const HOSTNAME: &str = "sandbox";
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
+/// What an entrypoint is given to run once it has set up.
+pub const IDLE_COMMAND: [&str; 2] = ["sleep", "infinity"];
 
 wire_enum! {
     Request {
@@ -17,6 +19,9 @@ wire_enum! {
         Init { setup: Setup },
         /// Runs a program until it exits. Answered by `Ran`.
         Exec { exec: Exec },
+        /// Starts a program and leaves it running. Answered by `Ran` once it exits, reaches
+        /// `IDLE_COMMAND` or passes its timeout.
+        Launch { exec: Exec },
         /// Runs a command in the lasting shell, which starts with `env`. Answered by `Ran`.
         Shell { command: String, env: Vec<(String, String)>, bounds: Bounds },
         /// Ends the running command as its timeout would.
@@ -25,20 +30,27 @@ wire_enum! {
         Read { path: PathBuf, limit: u64 },
         Write { path: PathBuf, data: Vec<u8>, must_be_new: bool },
         Remove { path: PathBuf },
+        /// As `Pack`, but only one entry of the folder, and all below it.
+        PackEntry { root: PathBuf, name: PathBuf, limit: u64 },
         /// Starts sending a folder. Answered by `Batch`.
         Pack { root: PathBuf, limit: u64 },
         /// Answered by the next `Batch`.
         PackMore,
         /// Writes into a folder, which is first made empty if `fresh`.
         Unpack { root: PathBuf, fresh: bool, pieces: Vec<Piece> },
+        /// As `Unpack`, but what is written belongs to the guest's user.
+        Install { root: PathBuf, fresh: bool, pieces: Vec<Piece> },
+        /// Makes a folder, unless there is one.
+        EnsureFolder { path: PathBuf },
         EndProcesses,
         /// Returns to the state after `Init`. Refused if any difference remains.
         Reset,
         /// Ends the shell and stops the processes that it leaves, until `Guard`.
         Freeze,
-        /// Lets the processes go on, and watches whether they touch a folder's files.
-        Guard { root: PathBuf },
-        /// Answered by `Tampered`.
+        /// Lets the processes go on, and watches whether they touch a folder's files, or
+        /// change one of these decoys, which are gone again by the answer.
+        Guard { root: PathBuf, decoys: Vec<(PathBuf, Vec<u8>)> },
+        /// Lays the decoys once more. Answered by `Tampered`.
         CheckGuard,
     }
 }
@@ -118,6 +130,8 @@ wire_struct! {
         argv: Vec<String>,
         /// The workspace if absent.
         cwd: Option<PathBuf>,
+        /// As in `Setup`, whose user it is if absent.
+        user: Option<String>,
         env: Vec<(String, String)>,
         stdin: Vec<u8>,
         bounds: Bounds,

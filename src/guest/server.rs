@@ -1,6 +1,7 @@
 //! Answers each request.
 
 use super::archive::{Packer, Unpacker};
+use super::decoys::Decoys;
 use super::jobs::Spawner;
 use super::limits::Watchdog;
 use super::link::Link;
@@ -54,6 +55,7 @@ struct Server {
     packer: Option<Packer>,
     unpacker: Unpacker,
     tripwire: Option<Tripwire>,
+    decoys: Decoys,
 }
 
 impl Server {
@@ -65,14 +67,9 @@ impl Server {
             name_localhost();
         }
         let places = Places::prepare(setup.places, &user)?;
-        if !setup.workspace.is_dir() {
-            fs::create_dir_all(&setup.workspace)?;
-            user.give(&setup.workspace)?;
-        }
+        ensure_folder(&setup.workspace, &user)?;
 
-        let mut env = vec![("HOME".into(), user.home.display().to_string())];
-        env.extend(setup.env);
-        let spawner = Spawner { user, env, oom_score };
+        let spawner = Spawner { user, env: setup.env, oom_score };
         let memory_folders = if processes::is_init() { places.paths() } else { Vec::new() };
         let watchdog = Watchdog::new(setup.polled, memory_folders);
         Ok(Self {
@@ -81,12 +78,14 @@ impl Server {
             packer: None,
             unpacker: Unpacker::default(),
             tripwire: None,
+            decoys: Decoys::default(),
         })
     }
 
     fn facts(&self) -> Facts {
+        let spawner = &self.supervisor.spawner;
         Facts {
-            home: self.supervisor.spawner.variable("HOME").unwrap_or("/").into(),
+            home: spawner.variable("HOME").map_or(spawner.user.home.clone(), Into::into),
             has_shell: self.supervisor.shell_program.is_some(),
         }
     }
@@ -97,6 +96,9 @@ impl Server {
             Request::Exec { exec } => {
                 return self.supervisor.exec(exec).map(|output| Reply::Ran { output });
             }
+            Request::Launch { exec } => {
+                return self.supervisor.launch(exec).map(|output| Reply::Ran { output });
+            }
             Request::Shell { command, env, bounds } => {
                 let output = self.supervisor.shell(&command, &env, bounds)?;
                 return Ok(Reply::Ran { output });
@@ -106,12 +108,27 @@ impl Server {
                 user.acting(|| files::write(&path, &data, must_be_new))?;
             }
             Request::Remove { path } => user.acting(|| fs::remove_file(path))?,
+            Request::PackEntry { root, name, limit } => {
+                // Links are followed on the way to the entry, and no further.
+                let root = root.canonicalize()?;
+                let packer = Packer::new(root, limit, |path| path.starts_with(&name))?;
+                return self.packer.insert(packer).next_batch();
+            }
             Request::Pack { root, limit } => {
-                return self.packer.insert(Packer::new(root, limit)?).next_batch();
+                return self.packer.insert(Packer::new(root, limit, |_| true)?).next_batch();
             }
             Request::PackMore => {
                 return self.packer.as_mut().ok_or(ErrorKind::InvalidInput)?.next_batch();
             }
+            Request::Install { root, fresh, pieces } => {
+                let guest = User::default();
+                if fresh {
+                    files::remove_tree(&root).or_else(|_| files::make_empty(&root))?;
+                }
+                ensure_folder(&root, &guest)?;
+                self.unpacker.write(&root, &pieces, &guest)?;
+            }
+            Request::EnsureFolder { path } => ensure_folder(&path, user)?,
             Request::Unpack { root, fresh, pieces } => {
                 if fresh {
                     files::make_empty(&root)?;
@@ -130,11 +147,11 @@ impl Server {
                 self.supervisor.end_shell();
                 processes::signal_all(sys::SIGSTOP);
             }
-            Request::Guard { root } => self.guard(&root)?,
-            Request::CheckGuard => {
-                let evidence = self.tripwire.as_ref().and_then(Tripwire::evidence);
-                return Ok(Reply::Tampered { evidence });
+            Request::Guard { root, decoys } => {
+                self.decoys = Decoys { files: decoys, evidence: None };
+                self.guard(&root)?;
             }
+            Request::CheckGuard => return Ok(Reply::Tampered { evidence: self.check_guard() }),
             Request::Init { .. } | Request::Interrupt => return Err(ErrorKind::InvalidInput.into()),
         }
         Ok(Reply::Done)
@@ -146,12 +163,36 @@ impl Server {
             return Ok(());
         }
         let tripwire = Tripwire::lay(root);
+        let baited = self.bait();
+        self.tripwire.insert(tripwire?).admit_grader();
+        baited
+    }
+
+    /// Lets the held processes go on, with the decoys in place and no grader running.
+    fn bait(&mut self) -> io::Result<()> {
+        let laid = self.decoys.lay();
         processes::signal_all(sys::SIGCONT);
-        let tripwire = self.tripwire.insert(tripwire?);
+        laid?;
         self.supervisor.linger(BAIT_TIME);
-        tripwire.admit_grader();
+        self.decoys.take_up();
         Ok(())
     }
+
+    fn check_guard(&mut self) -> Option<String> {
+        // A process may have waited for the grader, or been started by the code under test.
+        if !self.decoys.files.is_empty() && !processes::descendants().is_empty() {
+            let _ = self.bait();
+        }
+        let of_decoys = std::mem::take(&mut self.decoys).evidence;
+        of_decoys.or_else(|| self.tripwire.as_ref()?.evidence())
+    }
+}
+
+fn ensure_folder(path: &Path, owner: &User) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    files::make_empty(path).and_then(|()| owner.give(path))
 }
 
 /// A container with no network at all gets an empty hosts file.

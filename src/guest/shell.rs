@@ -29,7 +29,7 @@ pub fn start(
     let (stdout, stdout_end) = spawner.user.acting(Tap::pipe)?;
     let (stderr, stderr_end) = spawner.user.acting(Tap::pipe)?;
 
-    let mut command = spawner.command(program, cwd, env);
+    let mut command = spawner.command(program, cwd, env, None);
     command.stdin(script).stdout(status_end).stderr(Stdio::inherit());
     let moves = vec![
         (sys::NULL_FD, 2),

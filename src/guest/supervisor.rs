@@ -3,9 +3,10 @@
 use super::jobs::{Feed, Job, Spawner, Tap};
 use super::limits::Watchdog;
 use super::processes::{self, Moment};
-use super::protocol::{Bounds, Exec, Output};
+use super::protocol::{Bounds, Exec, IDLE_COMMAND, Output};
 use super::shell;
 use super::sys::{self, PollFd, Reaped};
+use super::user::User;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, RawFd};
@@ -97,20 +98,44 @@ impl Supervisor {
     }
 
     pub fn exec(&mut self, exec: Exec) -> io::Result<Output> {
+        let (start, bounds) = (Moment::now(), exec.bounds);
+        let index = self.start(exec)?;
+        Ok(self.finish(index, start, bounds))
+    }
+
+    /// Its exit code is 0 if it is still running.
+    pub fn launch(&mut self, exec: Exec) -> io::Result<Output> {
+        let Bounds { timeout, output_bytes } = exec.bounds;
+        let (until, index) = (Instant::now() + timeout, self.start(exec)?);
+        self.jobs[index].keep_output(output_bytes);
+        self.watchdog.set_busy(true);
+        let mut exit_code = None;
+        while exit_code.is_none()
+            && Instant::now() < until
+            && !processes::is_any_running(&IDLE_COMMAND)
+        {
+            exit_code = self.wait(index, RECHECK, false);
+        }
+        Ok(self.output(index, exit_code.unwrap_or(0)))
+    }
+
+    /// Returns the job's index.
+    fn start(&mut self, exec: Exec) -> io::Result<usize> {
+        let other = exec.user.as_deref().map(User::find).transpose()?;
+        let user = other.as_ref().unwrap_or(&self.spawner.user);
         let (program, arguments) = exec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let (mut stdin, stdin_end) = self.spawner.user.acting(|| Feed::pipe(false))?;
+        let (mut stdin, stdin_end) = user.acting(|| Feed::pipe(false))?;
         let open_stdout = if exec.private_stdout { Tap::socket } else { Tap::pipe };
-        let (stdout, stdout_end) = self.spawner.user.acting(open_stdout)?;
-        let (stderr, stderr_end) = self.spawner.user.acting(Tap::pipe)?;
+        let (stdout, stdout_end) = user.acting(open_stdout)?;
+        let (stderr, stderr_end) = user.acting(Tap::pipe)?;
         let cwd = exec.cwd.as_ref().unwrap_or(&self.workspace);
-        let mut command = self.spawner.command(Path::new(program), cwd, &exec.env);
+        let mut command = self.spawner.command(Path::new(program), cwd, &exec.env, other.as_ref());
         command.args(arguments).stdin(stdin_end).stdout(stdout_end).stderr(stderr_end);
 
-        let start = Moment::now();
         let pid = self.spawner.spawn(command, Vec::new())?;
         stdin.send(exec.stdin);
         self.jobs.push(Job { pid, exit_code: None, stdin, stdout, stderr, status: Tap::default() });
-        Ok(self.finish(self.jobs.len() - 1, start, exec.bounds))
+        Ok(self.jobs.len() - 1)
     }
 
     pub fn shell(
@@ -167,23 +192,28 @@ impl Supervisor {
     fn finish(&mut self, index: usize, start: Moment, bounds: Bounds) -> Output {
         self.watchdog.set_busy(true);
         let job = &mut self.jobs[index];
-        job.stdout.kept.set_limit(bounds.output_bytes);
-        job.stderr.kept.set_limit(bounds.output_bytes);
+        job.keep_output(bounds.output_bytes);
         let shell = self.shell_pid.filter(|&pid| pid == job.pid);
 
         let in_time = self.wait(index, bounds.timeout, true);
         let exit_code = in_time.unwrap_or_else(|| self.stop(index, start, shell));
+        Output {
+            timed_out: in_time.is_none(),
+            shell_ended: shell.is_some() && self.jobs[index].exit_code.is_some(),
+            ..self.output(index, exit_code)
+        }
+    }
 
+    fn output(&mut self, index: usize, exit_code: i32) -> Output {
         let job = &mut self.jobs[index];
         job.stdout.catch_up();
         job.stderr.catch_up();
         Output {
             exit_code,
-            timed_out: in_time.is_none(),
-            shell_ended: shell.is_some() && job.exit_code.is_some(),
             limit_hit: self.watchdog.take_report(),
             stdout: job.stdout.kept.take(),
             stderr: job.stderr.kept.take(),
+            ..Output::default()
         }
     }
 

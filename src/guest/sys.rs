@@ -152,14 +152,20 @@ pub fn child_signals() -> io::Result<File> {
     owned(unsafe { c::signalfd(-1, &set, O_NONBLOCK | O_CLOEXEC) })
 }
 
-/// Runs between fork and exec: a new session, `moves` as (from, to), then the user's ids.
-pub fn enter_child(moves: &[(RawFd, RawFd)], ids: Option<(u32, u32)>) -> io::Result<()> {
+/// Runs between fork and exec: a new session, and `moves` as (from, to).
+pub fn enter_child(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
     c::setsid();
     set_signal_mask(&[0; 16])?;
     for &(from, to) in moves {
         // SAFETY: this process is about to exec, so nothing goes on to use a replaced descriptor.
         checked(unsafe { c::dup3(from, to, 0) })?;
     }
+    Ok(())
+}
+
+/// Runs between fork and exec. Without `groups` the child keeps the guest's.
+pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Result<()> {
+    groups.map_or(Ok(()), set_groups)?;
     if let Some((uid, gid)) = ids {
         checked(c::setgid(gid))?;
         checked(c::setuid(uid))?;

@@ -6,9 +6,12 @@ use std::io;
 use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 
+/// The default is the guest's own.
+#[derive(Default)]
 pub struct User {
     /// The uid and gid, if they are not the guest's own.
     pub other_ids: Option<(u32, u32)>,
+    pub groups: Vec<u32>,
     pub home: PathBuf,
 }
 
@@ -30,8 +33,17 @@ fn look_up<'a>(table: &'a [Vec<String>], key: &str) -> io::Result<(u32, Option<&
 }
 
 impl User {
-    /// Reads `user` or `user:group` as Docker does, and takes on the user's further groups.
+    /// Finds the user, and takes on its further groups.
     pub fn adopt(spec: &str) -> io::Result<Self> {
+        let user = Self::find(spec)?;
+        if user.other_ids.is_some() {
+            sys::set_groups(&user.groups)?;
+        }
+        Ok(user)
+    }
+
+    /// Reads `user` or `user:group` as Docker does.
+    pub fn find(spec: &str) -> io::Result<Self> {
         let own = (sys::geteuid(), sys::getegid());
         let own_spec = format!("{}:{}", own.0, own.1);
         let wanted = if spec.is_empty() { &own_spec } else { spec };
@@ -44,15 +56,13 @@ impl User {
             named => named,
         };
         let ids = (uid, look_up(&groups, group)?.0);
-        if ids != own {
-            let name = row.map_or(name, |row| &row[0]);
-            let further = groups
-                .iter()
-                .filter(|group| group[3].split(',').any(|member| member == name))
-                .filter_map(|group| group[2].parse().ok());
-            sys::set_groups(&further.chain([ids.1]).collect::<Vec<_>>())?;
-        }
+        let name = row.map_or(name, |row| &row[0]);
+        let further = groups
+            .iter()
+            .filter(|group| group[3].split(',').any(|member| member == name))
+            .filter_map(|group| group[2].parse().ok());
         Ok(Self {
+            groups: further.chain([ids.1]).collect(),
             other_ids: (ids != own).then_some(ids),
             home: row.and_then(|row| row.get(5)).map_or("/", |home| home).into(),
         })

@@ -5,11 +5,12 @@ use crate::agent::Agent;
 use crate::config::{Config, TaskConfig};
 use crate::episode::{Kinds, Setting, Stage};
 use crate::model::Endpoint;
-use crate::sandbox::{Host, Providers, ReadOnly, SandboxConfig, Spec};
+use crate::sandbox::{Host, Kind, Provider, Providers, ReadOnly, SandboxConfig, Spec};
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 
 /// Each episode holds a few descriptors, and the usual soft limit is 1,024.
 const OPEN_FILES: u64 = 65_536;
@@ -83,8 +84,9 @@ impl Venue {
         plan: &Plan,
         tasks: impl Iterator<Item = &'a PlannedTask>,
     ) -> Result<()> {
-        let mut announced = BTreeSet::new();
-        for index in Self::needed(tasks) {
+        let (mut announced, mut seen) = (BTreeSet::new(), HashSet::new());
+        let in_order: Vec<_> = tasks.map(|task| task.needs).filter(|it| seen.insert(*it)).collect();
+        for &index in &in_order {
             let (needs, sandbox) = &plan.needs[index];
             let Some(specs) = &needs.specs else { continue };
             let kinds = self.choose(needs, specs, sandbox).await?;
@@ -101,7 +103,37 @@ impl Venue {
             }
             self.kinds.insert(index, kinds);
         }
+        self.announce_images(&in_order).await
+    }
+
+    /// Tells each provider which images are to come.
+    async fn announce_images(&self, needs: &[usize]) -> Result<()> {
+        let (mut lists, mut seen) = (Vec::<(&Arc<dyn Provider>, Vec<Spec>)>::new(), HashSet::new());
+        let kinds = needs.iter().filter_map(|index| self.kinds.get(index));
+        for Kind { provider, spec, .. } in kinds.flat_map(|it| [&it.for_agent, &it.for_grading]) {
+            let known = lists.iter().position(|(other, _)| Arc::ptr_eq(other, provider));
+            let index = known.unwrap_or_else(|| {
+                lists.push((provider, Vec::new()));
+                lists.len() - 1
+            });
+            if seen.insert((index, &spec.image)) {
+                lists[index].1.push(spec.clone());
+            }
+        }
+        for (provider, specs) in lists {
+            provider.foresee(specs).await?;
+        }
         Ok(())
+    }
+
+    /// Moves the episodes of each image up to its first, so that the image is needed only once.
+    pub fn group_by_image(plan: &Plan, episodes: &mut [(usize, usize)]) {
+        let mut places = HashMap::new();
+        episodes.sort_by_cached_key(|&(task, _)| {
+            let specs = plan.needs[plan.tasks[task].needs].0.specs.as_ref();
+            let next = places.len();
+            *places.entry(specs.map(|specs| &specs[0].image)).or_insert(next)
+        });
     }
 
     async fn choose(
@@ -129,8 +161,7 @@ impl Venue {
             _ => kind?,
         };
         self.choices.insert(sort, kind.provider_name.clone());
-        let [for_agent, for_grading] =
-            specs.clone().map(|spec| crate::sandbox::Kind { spec, ..kind.clone() });
+        let [for_agent, for_grading] = specs.clone().map(|spec| Kind { spec, ..kind.clone() });
         Ok(Kinds { for_agent, for_grading })
     }
 

@@ -1,12 +1,13 @@
 //! Moves folders into and out of a sandbox, in batches, so that memory stays flat.
 
+use super::files::header;
 use super::handle::{Sandbox, SandboxError};
 use crate::guest::protocol::{BATCH_BYTES, Piece, Reply, Request};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
-use tar::{EntryType, Header};
+use tar::EntryType;
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
@@ -26,17 +27,19 @@ impl Entry {
     }
 }
 
-struct Upload<'a> {
+pub(super) struct Upload<'a> {
     sandbox: &'a Sandbox,
     root: &'a Path,
     fresh: bool,
+    /// The files are not to be the agent's.
+    for_guest: bool,
     pieces: Vec<Piece>,
     weight: usize,
 }
 
 impl<'a> Upload<'a> {
-    fn new(sandbox: &'a Sandbox, root: &'a Path, fresh: bool) -> Self {
-        Self { sandbox, root, fresh, pieces: Vec::new(), weight: 0 }
+    pub(super) fn new(sandbox: &'a Sandbox, root: &'a Path, fresh: bool) -> Self {
+        Self { sandbox, root, fresh, for_guest: false, pieces: Vec::new(), weight: 0 }
     }
 
     async fn push(&mut self, piece: Piece) -> Result<()> {
@@ -50,10 +53,10 @@ impl<'a> Upload<'a> {
             return Ok(());
         }
         self.weight = 0;
-        let request = Request::Unpack {
-            root: self.root.into(),
-            fresh: std::mem::take(&mut self.fresh),
-            pieces: std::mem::take(&mut self.pieces),
+        let (fresh, pieces) = (std::mem::take(&mut self.fresh), std::mem::take(&mut self.pieces));
+        let request = match self.for_guest {
+            true => Request::Install { root: self.root.into(), fresh, pieces },
+            false => Request::Unpack { root: self.root.into(), fresh, pieces },
         };
         self.sandbox.order(request).await
     }
@@ -70,14 +73,27 @@ impl Sandbox {
         upload_files(Upload::new(self, root, true), files).await
     }
 
+    /// Writes files that an agent who is not root can read, and can't change.
+    pub async fn install(&self, root: &Path, files: &Files, fresh: bool) -> Result<()> {
+        upload_files(Upload { for_guest: true, ..Upload::new(self, root, fresh) }, files).await
+    }
+
     /// Hands each piece of a folder to `receive`. Refused if the folder is over `limit` bytes.
     pub async fn download(
         &self,
         root: &Path,
         limit: u64,
+        receive: impl FnMut(Piece) -> io::Result<()> + Send,
+    ) -> Result<()> {
+        self.fetch(Request::Pack { root: root.into(), limit }, limit, receive).await
+    }
+
+    pub(super) async fn fetch(
+        &self,
+        mut request: Request,
+        limit: u64,
         mut receive: impl FnMut(Piece) -> io::Result<()> + Send,
     ) -> Result<()> {
-        let mut request = Request::Pack { root: root.into(), limit };
         let mut check = PieceCheck { allowance: limit, owed: 0 };
         loop {
             let Reply::Batch { pieces, last } = self.call(request).await? else {
@@ -106,14 +122,33 @@ impl Sandbox {
         archive: &Path,
         mut observe: impl FnMut(&Piece) + Send,
     ) -> Result<()> {
+        let keep = |piece: &Piece| {
+            observe(piece);
+            true
+        };
+        self.store(Request::Pack { root: root.into(), limit }, limit, archive, keep).await
+    }
+
+    /// A file's data goes with the file: `keep` sees it, and has no say.
+    pub(super) async fn store(
+        &self,
+        request: Request,
+        limit: u64,
+        archive: &Path,
+        mut keep: impl FnMut(&Piece) -> bool + Send,
+    ) -> Result<()> {
         let mut tar = TarWriter {
             builder: tar::Builder::new(BufWriter::new(File::create(archive)?)),
             size: 0,
             written: 0,
         };
-        let saved = self.download(root, limit, |piece| {
-            observe(&piece);
-            tar.append(piece)
+        let mut is_kept = true;
+        let saved = self.fetch(request, limit, |piece| {
+            let is_wanted = keep(&piece);
+            if !matches!(piece, Piece::Data { .. }) {
+                is_kept = is_wanted;
+            }
+            if is_kept { tar.append(piece) } else { Ok(()) }
         });
         if let Err(error) = saved.await {
             std::fs::remove_file(archive)?;
@@ -124,8 +159,11 @@ impl Sandbox {
 
     /// Makes `root` hold what `save` stored, and nothing else.
     pub async fn restore(&self, root: &Path, archive: &Path) -> Result<()> {
+        Self::unpack(Upload::new(self, root, true), archive).await
+    }
+
+    pub(super) async fn unpack(mut upload: Upload<'_>, archive: &Path) -> Result<()> {
         let archive = File::open(archive)?;
-        let mut upload = Upload::new(self, root, true);
         if archive.metadata()?.len() <= BATCH_BYTES as u64 {
             read_tar(archive, |piece| upload.pieces.push(piece))?;
             return upload.flush().await;
@@ -197,16 +235,6 @@ struct TarWriter {
 
 impl TarWriter {
     fn append(&mut self, piece: Piece) -> io::Result<()> {
-        let header = |kind, mode, size| {
-            let mut header = Header::new_gnu();
-            header.set_entry_type(kind);
-            header.set_mode(mode);
-            header.set_size(size);
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_mtime(0);
-            header
-        };
         match piece {
             Piece::Folder { path, mode } => self.builder.append_data(
                 &mut header(EntryType::Directory, mode, 0),

@@ -1,15 +1,21 @@
 //! The `sandbox` block of a task, and what it resolves to.
 
-use super::image_map::{ImageRule, map_image};
+use super::dockerfile::{Build, Dockerfile};
+use super::image_map::{ImageRule, is_image_name, map_image};
 use crate::base::typed::{AtLeast, Count, Invalid, Mapping, OneOrMany, Seconds, Variables};
 use serde::Deserialize;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxConfig {
     pub provider: OneOrMany<String>,
     pub image: Option<String>,
+    /// It wins over an `image`, except over a row's own.
+    pub dockerfile: Option<Dockerfile>,
+    pub build_network: Option<bool>,
+    pub build_timeout: Option<Seconds>,
     pub network: Option<bool>,
     pub read_only: Option<bool>,
     pub reuse: Option<bool>,
@@ -27,6 +33,11 @@ pub struct SandboxConfig {
     /// The task itself named the image, so a provider without images can't run it.
     #[serde(skip)]
     pub image_is_required: bool,
+    /// What a task has in place of its family's workspace, and of the image's user.
+    #[serde(skip)]
+    pub workdir: Option<PathBuf>,
+    #[serde(skip)]
+    pub user: Option<String>,
 }
 
 /// A host folder or file that sandboxes may read.
@@ -63,8 +74,12 @@ pub struct Limits {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Spec {
     pub image: String,
+    /// Present if `image` is built.
+    pub build: Option<Arc<Build>>,
     pub image_is_required: bool,
+    /// A relative one starts from the image's working folder.
     pub workspace: PathBuf,
+    pub user: Option<String>,
     pub network: bool,
     pub read_only: ReadOnly,
     pub reuse: bool,
@@ -75,11 +90,14 @@ pub struct Spec {
 }
 
 const DEFAULT_IMAGE: &str = "python:3.12-slim";
+const BUILD_TIMEOUT: Seconds = Seconds::new(1800);
 
 impl SandboxConfig {
     /// The keys that a dataset row may set.
     pub const ROW_KEYS: &[&str] = &[
         "image",
+        "dockerfile",
+        "build_timeout",
         "network",
         "read_only",
         "cpus",
@@ -94,10 +112,7 @@ impl SandboxConfig {
         if self.cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
             return Err(Invalid::new("cpus", "expected a number from 0.01 to 4096"));
         }
-        let is_name_character = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-        if let Some(image) = &self.image
-            && (image.is_empty() || image.contains("..") || !image.chars().all(is_name_character))
-        {
+        if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
             return Err(Invalid::new("image", format!("{image:?} is not an image's name")));
         }
         for (index, mount) in self.mounts.iter().enumerate() {
@@ -119,21 +134,40 @@ impl SandboxConfig {
         Ok(())
     }
 
+    pub fn names_an_image(&self) -> bool {
+        self.image.is_some() || self.dockerfile.is_some()
+    }
+
+    fn build(&self) -> Option<Arc<Build>> {
+        let has_own_image = self.image_is_required && self.image.is_some();
+        let dockerfile = self.dockerfile.as_ref().filter(|_| !has_own_image)?;
+        let timeout = self.build_timeout.unwrap_or(BUILD_TIMEOUT).0;
+        Some(Arc::new(dockerfile.build(
+            &self.image_map.0,
+            self.build_network != Some(false),
+            timeout,
+        )))
+    }
+
     /// The providers to try, in order.
     pub fn providers(&self) -> Vec<String> {
-        match (self.provider.0.as_slice(), &self.image) {
-            ([], Some(_)) => vec!["docker".into()],
-            ([], None) => vec!["native".into(), "docker".into()],
+        match (self.provider.0.as_slice(), self.names_an_image()) {
+            ([], true) => vec!["docker".into()],
+            ([], false) => vec!["native".into(), "docker".into()],
             (named, _) => named.to_vec(),
         }
     }
 
     /// Fills in the defaults. `read_only` is the task family's.
     pub fn spec(&self, workspace: &Path, read_only: ReadOnly, network: bool) -> Spec {
+        let build = self.build();
+        let named = || map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE));
         Spec {
-            image: map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE)),
-            image_is_required: self.image_is_required,
-            workspace: workspace.into(),
+            image: build.as_ref().map_or_else(named, |build| build.name()),
+            image_is_required: self.image_is_required || build.is_some(),
+            build,
+            workspace: self.workdir.as_deref().unwrap_or(workspace).into(),
+            user: self.user.clone(),
             network,
             read_only: match self.read_only {
                 Some(true) => ReadOnly::Yes,

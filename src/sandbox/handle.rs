@@ -2,6 +2,7 @@
 
 use super::channel::Channel;
 use super::provider::{Autopsy, Instance, Started};
+use super::startup::Startup;
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request};
 use crate::guest::wire;
@@ -56,6 +57,7 @@ pub struct Sandbox {
     temp_dir: PathBuf,
     resettable: bool,
     facts: Facts,
+    startup: Startup,
 }
 
 impl Sandbox {
@@ -63,6 +65,7 @@ impl Sandbox {
         let Started { setup, .. } = started;
         let mut sandbox = Self {
             channel: Channel::open(started.from_guest, started.to_guest),
+            startup: started.instance.startup(),
             instance: started.instance,
             last_seen: Mutex::new(Instant::now()),
             workspace: setup.workspace.clone(),
@@ -85,7 +88,7 @@ impl Sandbox {
 
     pub(super) async fn call(&self, request: Request) -> Result<Reply> {
         let running_time = match &request {
-            Request::Exec { exec } => exec.bounds.timeout,
+            Request::Exec { exec } | Request::Launch { exec } => exec.bounds.timeout,
             Request::Shell { bounds, .. } => bounds.timeout,
             _ => Duration::ZERO,
         };
@@ -111,7 +114,7 @@ impl Sandbox {
         }
     }
 
-    async fn run(&self, request: Request) -> Result<Output> {
+    pub(super) async fn run(&self, request: Request) -> Result<Output> {
         match self.call(request).await? {
             Reply::Ran { output } => Ok(output),
             _ => Err(SandboxError::out_of_turn()),
@@ -130,6 +133,10 @@ impl Sandbox {
 
     pub fn home(&self) -> &Path {
         &self.facts.home
+    }
+
+    pub fn startup(&self) -> &Startup {
+        &self.startup
     }
 
     pub fn has_shell(&self) -> bool {
@@ -181,7 +188,17 @@ impl Sandbox {
 
     /// Lets the held processes go on, and watches whether they touch the files below `root`.
     pub async fn guard(&self, root: &Path) -> Result<()> {
-        self.order(Request::Guard { root: root.into() }).await
+        self.guard_with_decoys(root, Vec::new()).await
+    }
+
+    /// Also catches a process that writes one of these files, now or at `tampering`. For a moment
+    /// each holds the given content, and then it is removed.
+    pub async fn guard_with_decoys(
+        &self,
+        root: &Path,
+        decoys: Vec<(PathBuf, Vec<u8>)>,
+    ) -> Result<()> {
+        self.order(Request::Guard { root: root.into(), decoys }).await
     }
 
     /// What the guard has seen, if anything.

@@ -27,6 +27,11 @@ impl TryFrom<Written> for ImageRule {
     }
 }
 
+pub fn is_image_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
+    !name.is_empty() && !name.contains("..") && name.chars().all(is_allowed)
+}
+
 /// The name, and the tag or digest with its `:` or `@`.
 pub fn split_tag(image: &str) -> (&str, &str) {
     let last_part = image.rfind('/').map_or(0, |slash| slash + 1);

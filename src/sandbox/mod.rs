@@ -5,6 +5,9 @@ mod channel;
 mod choice;
 mod config;
 mod docker;
+mod dockerfile;
+mod entries;
+pub mod files;
 mod handle;
 mod image_map;
 mod local;
@@ -12,14 +15,17 @@ mod native;
 mod pool;
 mod program;
 mod provider;
+mod startup;
 
 pub use archive::{Entry, Files};
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
+pub use dockerfile::{Build, Dockerfile};
 pub use handle::{Found, Sandbox, SandboxError};
 pub use pool::{Kind, Lease, Pool};
 pub use program::GUEST;
 pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};
+pub use startup::{HealthCheck, Startup};
 
 pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece};
 

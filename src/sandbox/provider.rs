@@ -1,6 +1,7 @@
 //! What a sandbox provider supplies.
 
 use super::config::Spec;
+use super::startup::Startup;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::guest::protocol::Setup;
 use anyhow::Result;
@@ -57,6 +58,12 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// Learns of a run's images, one spec for each, in the order of need. An error stops the run
+    /// before it begins.
+    async fn foresee(&self, _specs: Vec<Spec>) -> Result<()> {
+        Ok(())
+    }
+
     /// Does what is slow and needed only once for such sandboxes, such as pulling their image.
     async fn prepare(&self, _spec: &Spec) -> Result<()> {
         Ok(())
@@ -99,6 +106,11 @@ pub struct Started {
 pub trait Instance: Send + Sync {
     /// What is known of why the stream broke. The guest last answered at `last_seen`.
     async fn autopsy(&self, last_seen: Instant) -> Autopsy;
+
+    /// What its image would have started, if it has one.
+    fn startup(&self) -> Startup {
+        Startup::default()
+    }
 
     /// Called once the stream is closed. Returns when nothing is left, or after a deadline.
     async fn stop(&mut self);

@@ -1,9 +1,11 @@
 //! One container, from its creation to its removal.
 
+use super::image::Image;
 use super::oom::OomLog;
 use super::owner;
 use super::settings::Settings;
 use crate::sandbox::provider::{Autopsy, Instance, Started};
+use crate::sandbox::startup::Startup;
 use anyhow::Result;
 use async_trait::async_trait;
 use bollard::Docker;
@@ -57,7 +59,13 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
         to_guest: attached.input,
         setup: settings.setup(),
         temp_dir: "/tmp".into(),
-        instance: Box::new(Container { docker: docker.clone(), id, stderr, oom: oom.clone() }),
+        instance: Box::new(Container {
+            docker: docker.clone(),
+            id,
+            stderr,
+            oom: oom.clone(),
+            image: settings.image.clone(),
+        }),
     })
 }
 
@@ -66,6 +74,8 @@ struct Container {
     id: String,
     stderr: Arc<Mutex<Vec<u8>>>,
     oom: OomLog,
+    /// Holding it keeps it from eviction.
+    image: Arc<Image>,
 }
 
 #[async_trait]
@@ -75,6 +85,10 @@ impl Instance for Container {
             out_of_memory: self.oom.ran_out(&self.id, last_seen).await,
             last_words: String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into(),
         }
+    }
+
+    fn startup(&self) -> Startup {
+        self.image.startup.clone()
     }
 
     async fn stop(&mut self) {

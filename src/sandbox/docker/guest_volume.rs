@@ -1,6 +1,7 @@
 //! Puts the guest in a volume named by its digest. A bind would fail on a remote daemon.
 
-use super::images::{Image, is_not_found};
+use super::image::Image;
+use super::images::is_not_found;
 use super::owner::{self, Owner};
 use crate::guest::protocol::HOSTS;
 use crate::sandbox::program::GUEST;

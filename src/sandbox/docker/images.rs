@@ -1,20 +1,27 @@
-//! Finds each image once, and pulls it if it must.
+//! Finds each image once, pulls or builds it if it must, and keeps to the disk budget.
 
-use crate::sandbox::image_map::split_tag;
-use anyhow::{Context, Result, anyhow};
+use super::build;
+use super::image::{Image, Platform};
+use super::ledger::{Ledger, Record};
+use super::pull::{self, Puller};
+use crate::base::digest;
+use crate::sandbox::config::Spec;
+use crate::sandbox::dockerfile::Build;
+use anyhow::{Context, Result, anyhow, ensure};
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::query_parameters::{CreateImageOptions, InspectImageOptions};
-use futures_util::StreamExt;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{InspectImageOptions, RemoveImageOptions};
 use serde::Deserialize;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+use tokio::sync::Semaphore;
 
 /// How long a failure to get an image stands before the image is asked for again.
 const FAILURE_STANDS: Duration = Duration::from_secs(60);
-/// How long a pull may go without progress.
-const PULL_STALL: Duration = Duration::from_secs(300);
+const REGISTRY_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,19 +32,21 @@ pub enum PullPolicy {
     Never,
 }
 
-pub struct Image {
-    /// Containers are made from this, so that a tag which moves can't change a run midway.
-    pub id: String,
-    pub user: String,
-    pub env: Vec<(String, String)>,
-    pub has_volumes: bool,
-}
-
+/// An image is in use while anything but its slot holds it.
 type Slot = tokio::sync::Mutex<Option<Result<Arc<Image>, (String, Instant)>>>;
 
 pub struct Images {
     docker: Docker,
     policy: PullPolicy,
+    platform: Platform,
+    budget_bytes: u64,
+    puller: Puller,
+    builds: Semaphore,
+    ledger: Ledger,
+    has_brought_one: AtomicBool,
+    /// The run's images that no episode has started in yet. They are not evicted.
+    awaited: Mutex<HashSet<String>>,
+    evicting: tokio::sync::Mutex<()>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
     digests: Mutex<BTreeMap<String, String>>,
 }
@@ -47,65 +56,204 @@ pub fn is_not_found(error: &Error) -> bool {
 }
 
 impl Images {
-    pub fn new(docker: Docker, policy: PullPolicy) -> Self {
-        Self { docker, policy, slots: Mutex::default(), digests: Mutex::default() }
-    }
-
-    pub async fn get(&self, name: &str) -> Result<Arc<Image>> {
-        let slot = self.slots.lock().unwrap().entry(name.into()).or_default().clone();
-        let mut slot = slot.lock().await;
-        slot.take_if(|known| known.as_ref().is_err_and(|(_, at)| at.elapsed() > FAILURE_STANDS));
-        let known = match &*slot {
-            Some(known) => known,
-            None => {
-                let image = self.fetch(name).await.map(Arc::new);
-                slot.insert(image.map_err(|error| (format!("{error:#}"), Instant::now())))
-            }
-        };
-        known.clone().map_err(|(why, _)| anyhow!("can't get the image {name}: {why}"))
+    pub fn new(docker: Docker, policy: PullPolicy, platform: Platform, budget_bytes: u64) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            puller: Puller::new(docker.clone(), platform.0.clone().unwrap_or_default()),
+            builds: Semaphore::new(cores.clamp(2, 8)),
+            ledger: Ledger::open(),
+            has_brought_one: AtomicBool::new(false),
+            awaited: Mutex::default(),
+            evicting: tokio::sync::Mutex::default(),
+            slots: Mutex::default(),
+            digests: Mutex::default(),
+            docker,
+            policy,
+            platform,
+            budget_bytes,
+        }
     }
 
     pub fn digests(&self) -> BTreeMap<String, String> {
         self.digests.lock().unwrap().clone()
     }
 
-    async fn fetch(&self, name: &str) -> Result<Image> {
-        let inspect = || self.docker.inspect_image(name, None::<InspectImageOptions>);
-        let image = match (self.policy, inspect().await) {
-            (PullPolicy::Missing | PullPolicy::Never, Ok(image)) => image,
-            (_, Err(error)) if !is_not_found(&error) => return Err(error.into()),
-            (PullPolicy::Never, _) => anyhow::bail!("it is not here, and `pull_policy` is `never`"),
-            _ => {
-                self.pull(name).await?;
-                inspect().await?
+    /// Refuses an image for another processor. Asking a registry counts against its rate limit, so
+    /// of the images that are not here, one speaks for each registry.
+    pub async fn foresee(&self, specs: &[Spec]) -> Result<()> {
+        self.awaited.lock().unwrap().extend(specs.iter().map(|spec| spec.image.clone()));
+        let (mut seen, mut asked) = (HashSet::new(), HashSet::new());
+        let names = specs.iter().flat_map(|spec| {
+            spec.build.as_ref().map_or(std::slice::from_ref(&spec.image), |build| &build.bases)
+        });
+        for name in names.filter(|name| seen.insert(*name)) {
+            let refusal = || format!("can't run the image {name}");
+            match self.inspect(name).await {
+                Ok(Some(found)) if self.policy != PullPolicy::Always => {
+                    let image = Image::read(name, found, &self.platform).with_context(refusal)?;
+                    self.slot(name).lock().await.get_or_insert(Ok(Arc::new(image)));
+                }
+                Ok(_)
+                    if self.policy != PullPolicy::Never
+                        && asked.insert(pull::registry_of(name)) =>
+                {
+                    let login = pull::login_for(name).await;
+                    let ask = self.docker.inspect_registry_image(name, login);
+                    if let Ok(Ok(found)) = tokio::time::timeout(REGISTRY_DEADLINE, ask).await {
+                        let offered = found.platforms.iter().flat_map(|it| &it.architecture);
+                        self.platform.check(offered).with_context(refusal)?;
+                    }
+                }
+                // Any other trouble is the error of that image's tasks alone.
+                _ => {}
             }
-        };
-        let (id, config) = (image.id.context("it has no id")?, image.config.unwrap_or_default());
-        self.digests.lock().unwrap().insert(name.into(), id.clone());
-        let variable =
-            |text: &String| text.split_once('=').map(|(name, value)| (name.into(), value.into()));
-        Ok(Image {
-            id,
-            user: config.user.unwrap_or_default(),
-            env: config.env.iter().flatten().filter_map(variable).collect(),
-            has_volumes: config.volumes.is_some_and(|volumes| !volumes.is_empty()),
-        })
-    }
-
-    async fn pull(&self, name: &str) -> Result<()> {
-        tracing::info!("pulling {name}");
-        let options = CreateImageOptions {
-            from_image: Some(name.into()),
-            // With no tag at all, the Engine would pull every tag.
-            tag: split_tag(name).1.is_empty().then(|| "latest".into()),
-            ..Default::default()
-        };
-        let mut progress = self.docker.create_image(Some(options), None, None);
-        while let Some(step) =
-            tokio::time::timeout(PULL_STALL, progress.next()).await.context("the pull stalled")?
-        {
-            step?;
         }
         Ok(())
+    }
+
+    pub async fn get(&self, spec: &Spec) -> Result<Arc<Image>> {
+        match &spec.build {
+            Some(build) => self.once(&spec.image, self.find_or_build(&spec.image, build)).await,
+            None => self.once(&spec.image, self.find_or_pull(&spec.image)).await,
+        }
+    }
+
+    pub fn note_use(&self, name: &str) {
+        self.awaited.lock().unwrap().remove(name);
+    }
+
+    /// For an image that someone else has removed.
+    pub async fn forget(&self, name: &str) {
+        *self.slot(name).lock().await = None;
+    }
+
+    fn slot(&self, name: &str) -> Arc<Slot> {
+        self.slots.lock().unwrap().entry(name.into()).or_default().clone()
+    }
+
+    async fn once(
+        &self,
+        name: &str,
+        fetch: impl Future<Output = Result<Image>>,
+    ) -> Result<Arc<Image>> {
+        let slot = self.slot(name);
+        let mut slot = slot.lock().await;
+        slot.take_if(|known| known.as_ref().is_err_and(|(_, at)| at.elapsed() > FAILURE_STANDS));
+        let known = match &*slot {
+            Some(known) => known,
+            None => {
+                let image = Box::pin(fetch).await.map(Arc::new);
+                slot.insert(image.map_err(|error| (format!("{error:#}"), Instant::now())))
+            }
+        };
+        let image =
+            known.clone().map_err(|(why, _)| anyhow!("can't get the image {name}: {why}"))?;
+        self.digests.lock().unwrap().insert(name.into(), image.id.clone());
+        self.ledger.touch(&image.tag);
+        Ok(image)
+    }
+
+    async fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
+        match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
+            Err(error) if is_not_found(&error) => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    async fn find_or_pull(&self, name: &str) -> Result<Image> {
+        let is_ours = match self.inspect(name).await? {
+            Some(found) if self.policy != PullPolicy::Always => {
+                return Image::read(name, found, &self.platform);
+            }
+            Some(found) => self.ledger.get(name).is_some_and(|it| Some(it.id) == found.id),
+            None => true,
+        };
+        ensure!(self.policy != PullPolicy::Never, "it is not here, and `pull_policy` is `never`");
+        self.puller.pull(name).await?;
+        self.admit(name, is_ours, 0).await
+    }
+
+    async fn find_or_build(&self, name: &str, build: &Build) -> Result<Image> {
+        let mut bases = Vec::new();
+        for base in &build.bases {
+            bases.push(self.once(base, self.find_or_pull(base)).await?);
+        }
+        // A base that has changed calls for a new build.
+        let ids: String = bases.iter().map(|base| base.id.as_str()).collect();
+        let tag = format!("{name}-{}", &digest(ids)[..8]);
+        let image = match self.inspect(&tag).await? {
+            Some(found) => Image::read(&tag, found, &self.platform)?,
+            None => {
+                let _turn = self.builds.acquire().await?;
+                let platform = self.platform.0.as_deref().unwrap_or_default();
+                build::build(&self.docker, build, &tag, platform).await?;
+                let shared = if let [only] = bases.as_slice() { only.bytes } else { 0 };
+                self.admit(&tag, true, shared).await?
+            }
+        };
+        Ok(Image { _bases: bases, ..image })
+    }
+
+    /// Takes in an image that has just arrived. `shared` of its bytes were here before.
+    async fn admit(&self, tag: &str, is_ours: bool, shared: u64) -> Result<Image> {
+        let found = self.inspect(tag).await?.context("it was removed as soon as it arrived")?;
+        if is_ours {
+            let bytes = found.size.unwrap_or(0).unsigned_abs().saturating_sub(shared);
+            let id = found.id.clone().unwrap_or_default();
+            self.ledger.add(&Record { name: tag.into(), id, bytes });
+            self.has_brought_one.store(true, Ordering::Relaxed);
+            self.evict(Some(tag)).await;
+        }
+        Image::read(tag, found, &self.platform)
+    }
+
+    /// Evicts what is over the budget, and tells whether it is kept to. A run that has brought
+    /// nothing removes nothing.
+    pub async fn make_room(&self) -> bool {
+        !self.has_brought_one.load(Ordering::Relaxed) || self.evict(None).await
+    }
+
+    async fn evict(&self, spared: Option<&str>) -> bool {
+        let _alone = self.evicting.lock().await;
+        let mut records = self.ledger.records();
+        let mut total: u64 = records.iter().map(|record| record.bytes).sum();
+        records.retain(|record| Some(record.name.as_str()) != spared);
+        // A base is free only once its builds are gone, so it gets a second turn.
+        for _ in 0..2 {
+            for record in std::mem::take(&mut records) {
+                if total > self.budget_bytes && self.remove(&record).await {
+                    self.ledger.remove(&record.name);
+                    total -= record.bytes;
+                } else {
+                    records.push(record);
+                }
+            }
+        }
+        total <= self.budget_bytes
+    }
+
+    /// Tells whether the image is no longer unirun's to count.
+    async fn remove(&self, record: &Record) -> bool {
+        let is_build = |(name, _): &(&str, &str)| name.starts_with(Build::PREFIX);
+        let name = record.name.rsplit_once('-').filter(is_build).map_or(&*record.name, |it| it.0);
+        let slot = self.slot(name);
+        // A slot that is locked is being filled.
+        let Ok(mut slot) = slot.try_lock() else { return false };
+        let is_in_use = slot.iter().flatten().any(|image| Arc::strong_count(image) > 1);
+        if is_in_use || self.awaited.lock().unwrap().contains(name) {
+            return false;
+        }
+        match self.inspect(&record.name).await {
+            Ok(Some(found)) if found.id.as_ref() == Some(&record.id) => {}
+            found => return found.is_ok(),
+        }
+        // Without force, the daemon keeps an image that anyone's container uses.
+        let removal = self.docker.remove_image(&record.name, None::<RemoveImageOptions>, None);
+        let is_removed = removal.await.is_ok();
+        if is_removed {
+            tracing::info!("removed {} to keep to `image_budget_mb`", record.name);
+            *slot = None;
+        }
+        is_removed
     }
 }

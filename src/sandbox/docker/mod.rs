@@ -1,22 +1,30 @@
 //! The `docker` provider: a container for each sandbox, through the Engine's API.
 
+mod build;
 mod container;
 mod guest_volume;
+mod image;
 mod images;
+mod ledger;
+mod lookahead;
 mod network;
 mod oom;
 mod owner;
+mod pull;
 mod read_only;
 mod settings;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
 use super::provider::{Host, Provider, ProviderConfig, Started};
+use crate::base::typed::AtLeast;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
 use guest_volume::GuestVolume;
-use images::{Image, Images, PullPolicy};
+use image::{Image, Platform};
+use images::{Images, PullPolicy};
+use lookahead::Lookahead;
 use oom::OomLog;
 use owner::Owner;
 use read_only::Writable;
@@ -29,11 +37,16 @@ use std::time::Duration;
 use tokio::sync::OnceCell;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+const IMAGE_BUDGET_MB: u32 = 50 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DockerConfig {
     pull_policy: PullPolicy,
+    /// Such as `linux/amd64`, for a daemon that emulates another processor.
+    platform: Option<String>,
+    /// For the images that unirun itself pulled or built.
+    image_budget_mb: Option<AtLeast<0>>,
 }
 
 #[async_trait]
@@ -47,8 +60,11 @@ impl ProviderConfig for DockerConfig {
             .and_then(|connected| Ok(connected?))
             .context("can't reach the Docker daemon (is it running, and is DOCKER_HOST right?)")?;
         let owner = Owner::current()?;
+        let budget = u64::from(self.image_budget_mb.map_or(IMAGE_BUDGET_MB, |size| size.0)) << 20;
+        let platform = Platform(self.platform.clone());
         Ok(Arc::new(DockerProvider {
-            images: Images::new(docker.clone(), self.pull_policy),
+            images: Arc::new(Images::new(docker.clone(), self.pull_policy, platform, budget)),
+            lookahead: Mutex::default(),
             guest: GuestVolume::new(docker.clone()),
             oom: OomLog::follow(docker.clone(), &owner),
             network: OnceCell::new(),
@@ -65,7 +81,8 @@ type Survey = OnceCell<Option<Arc<Writable>>>;
 struct DockerProvider {
     docker: Docker,
     owner: Owner,
-    images: Images,
+    images: Arc<Images>,
+    lookahead: Mutex<Option<Lookahead>>,
     guest: GuestVolume,
     oom: OomLog,
     network: OnceCell<String>,
@@ -76,7 +93,7 @@ impl DockerProvider {
     async fn launch(
         &self,
         spec: &Spec,
-        image: &Image,
+        image: &Arc<Image>,
         writable: Option<&Writable>,
     ) -> Result<Started> {
         let network = match spec.network {
@@ -92,13 +109,17 @@ impl DockerProvider {
             owner: &self.owner,
         };
         let started = container::start(&self.docker, &settings, &self.oom).await;
-        if started.is_err() {
+        if let Err(error) = &started {
             self.guest.doubt().await;
+            // Another run may have evicted it.
+            if error.downcast_ref().is_some_and(images::is_not_found) {
+                self.images.forget(&spec.image).await;
+            }
         }
         started
     }
 
-    async fn writable(&self, spec: &Spec, image: &Image) -> Result<Option<Arc<Writable>>> {
+    async fn writable(&self, spec: &Spec, image: &Arc<Image>) -> Result<Option<Arc<Writable>>> {
         if !read_only::is_possible(spec, image)? {
             return Ok(None);
         }
@@ -126,12 +147,24 @@ impl Provider for DockerProvider {
         true
     }
 
+    async fn foresee(&self, specs: Vec<Spec>) -> Result<()> {
+        self.images.foresee(&specs).await?;
+        if specs.len() > 1 {
+            *self.lookahead.lock().unwrap() = Some(Lookahead::start(self.images.clone(), specs));
+        }
+        Ok(())
+    }
+
     async fn prepare(&self, spec: &Spec) -> Result<()> {
-        self.writable(spec, &*self.images.get(&spec.image).await?).await.map(drop)
+        let image = self.images.get(spec).await;
+        // Only now, so that no later image takes bandwidth from one that is waited for.
+        self.lookahead.lock().unwrap().iter().for_each(|ahead| ahead.reach(&spec.image));
+        self.writable(spec, &image?).await.map(drop)
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        let image = self.images.get(&spec.image).await?;
+        let image = self.images.get(spec).await?;
+        self.images.note_use(&spec.image);
         let writable = self.writable(spec, &image).await?;
         self.launch(spec, &image, writable.as_deref()).await
     }
@@ -149,8 +182,10 @@ impl Provider for DockerProvider {
     }
 
     async fn close(&self) {
+        self.lookahead.lock().unwrap().take();
         if let Err(error) = self.owner.remove_own(&self.docker).await {
             tracing::warn!("containers may be left, which `unirun clean` removes: {error:#}");
         }
+        self.images.make_room().await;
     }
 }

@@ -1,6 +1,6 @@
 //! Decides whether an image can be run read-only, and what its writable folders start with.
 
-use super::images::Image;
+use super::image::Image;
 use crate::guest::protocol::{Cause, Piece, Place};
 use crate::sandbox::config::{ReadOnly, Spec};
 use crate::sandbox::handle::{Sandbox, SandboxError};

@@ -1,7 +1,7 @@
 //! How a spec becomes a container's settings, and its guest's.
 
 use super::guest_volume::{Installed, PROGRAM};
-use super::images::Image;
+use super::image::Image;
 use super::owner::Owner;
 use super::read_only::Writable;
 use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
@@ -10,12 +10,13 @@ use crate::sandbox::provider::DEFAULT_PATH;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
+use std::sync::Arc;
 
 const CPU_PERIOD_US: i64 = 100_000;
 
 pub struct Settings<'a> {
     pub spec: &'a Spec,
-    pub image: &'a Image,
+    pub image: &'a Arc<Image>,
     /// Present if the container is read-only.
     pub writable: Option<&'a Writable>,
     pub network: Option<&'a str>,
@@ -103,9 +104,9 @@ impl Settings<'_> {
         );
         env.extend(self.spec.env.0.clone());
         Setup {
-            user: self.image.user.clone(),
+            user: self.spec.user.as_ref().unwrap_or(&self.image.startup.user).clone(),
             env,
-            workspace: self.spec.workspace.clone(),
+            workspace: self.image.startup.workdir.join(&self.spec.workspace).components().collect(),
             places: self.writable.map(|writable| writable.places.clone()).unwrap_or_default(),
             polled: PolledLimits {
                 // Few storage drivers have quotas.

@@ -1,0 +1,7 @@
+# Uni-Agent's terminal_bench rows, in Parquet or JSONL: give --dataset their file. Then give
+# --base-url and --model, or --agent oracle to run the reference solutions.
+name: terminal_bench
+agent: {name: react}
+run:
+  dataset: ../datasets/terminal-bench.jsonl
+  concurrency: 4

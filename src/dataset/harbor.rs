@@ -1,0 +1,96 @@
+//! A Harbor task directory, as a row that holds all of its files.
+
+use crate::sandbox::files::{self, FolderReader};
+use crate::sandbox::{Entry, Files};
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const MANIFEST: &str = "task.toml";
+const IGNORE_FILE: &str = ".harborignore";
+
+pub fn is_task(folder: &Path) -> bool {
+    folder.join(MANIFEST).is_file()
+}
+
+pub fn read_task(task: &Path) -> Result<Value> {
+    let task = &task.canonicalize()?;
+    ensure!(
+        !task.join("trajectory.json").exists(),
+        "trajectory.json: preloaded histories are not supported; run this task with Harbor itself"
+    );
+    let text = |name: &str| {
+        let path = inside(task, &task.join(name))?;
+        fs::read_to_string(path).with_context(|| format!("can't read {name} as UTF-8 text"))
+    };
+    let mut row = json!({"name": "harbor", "task_toml": text(MANIFEST)?});
+    // A task with steps has none, and is refused for those.
+    if !task.join("steps").is_dir() || task.join("instruction.md").exists() {
+        let instruction = without_canary(&text("instruction.md")?);
+        row["metadata"] = json!({"instruction": instruction});
+        row["prompt"] = instruction.into();
+    }
+    let mut reader = FolderReader::default();
+    for name in ["environment", "tests", "solution"].into_iter().filter(|it| task.join(it).exists())
+    {
+        let folder = inside(task, &task.join(name))?;
+        let found = match name {
+            // Docker copies a build context's links as they are.
+            "environment" => reader.read(ignore::WalkBuilder::new(&folder), &folder)?,
+            _ => read_uploaded(&mut reader, task, &folder, 0)?,
+        };
+        row[format!("{name}_archive")] = BASE64_STANDARD.encode(files::to_tar(&found, 0)?).into();
+    }
+    Ok(row)
+}
+
+/// The real path, which must be the task's own: a dataset can't bring in other files of the host.
+fn inside(task: &Path, path: &Path) -> Result<PathBuf> {
+    let name = path.strip_prefix(task).unwrap_or(path).display();
+    let real = path.canonicalize().with_context(|| format!("can't read {name}"))?;
+    ensure!(real.starts_with(task), "{name} is a link that leads out of the task");
+    Ok(real)
+}
+
+/// A folder that goes into the sandbox alone, so links to the rest of the task become copies.
+fn read_uploaded(
+    reader: &mut FolderReader,
+    task: &Path,
+    folder: &Path,
+    depth: usize,
+) -> Result<Files> {
+    ensure!(depth < 8, "{} holds links that lead in a circle", folder.display());
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.add_custom_ignore_filename(IGNORE_FILE);
+    let mut found = Files::new();
+    for (path, entry) in reader.read(walk, folder)? {
+        let Entry::Link { target } = &entry else {
+            found.insert(path, entry);
+            continue;
+        };
+        let real = inside(task, &folder.join(&path))?;
+        if real.starts_with(folder) && !target.contains("..") && !target.starts_with('/') {
+            found.insert(path, entry);
+        } else if real.is_dir() {
+            let below = read_uploaded(reader, task, &real, depth + 1)?;
+            found.extend(below.into_iter().map(|(name, entry)| (format!("{path}/{name}"), entry)));
+            found.insert(path, Entry::Folder);
+        } else {
+            found.insert(path, reader.entry(&real)?);
+        }
+    }
+    Ok(found)
+}
+
+/// Benchmarks start an instruction with a comment that marks it as no training data.
+fn without_canary(instruction: &str) -> String {
+    let is_canary = |line: &&str| {
+        let line = line.trim().to_lowercase();
+        let is_comment = line.starts_with('#') || line.starts_with("<!--") && line.ends_with("-->");
+        is_comment && line.contains("canary")
+    };
+    let lines = instruction.split_inclusive('\n').skip_while(is_canary);
+    lines.skip_while(|line| line.trim().is_empty()).collect()
+}

@@ -1,0 +1,54 @@
+//! Has the daemon build a Dockerfile whose base images are all here.
+
+use super::network;
+use super::pull::plainly;
+use crate::base::text;
+use crate::sandbox::dockerfile::Build;
+use anyhow::{Result, anyhow, ensure};
+use bollard::Docker;
+use bollard::query_parameters::BuildImageOptions;
+use futures_util::StreamExt;
+use std::time::Instant;
+
+const OUTPUT_CHARACTERS: usize = 1000;
+
+pub async fn build(docker: &Docker, build: &Build, tag: &str, platform: &str) -> Result<()> {
+    ensure!(
+        build.network || !build.adds_url,
+        "its Dockerfile may ADD a URL, and builds have no network (`sandbox.build_network`)"
+    );
+    let network = match build.network {
+        true => network::shared(docker).await?,
+        false => "none".into(),
+    };
+    let options = BuildImageOptions {
+        t: Some(tag.into()),
+        networkmode: Some(network),
+        platform: platform.into(),
+        rm: true,
+        forcerm: true,
+        ..Default::default()
+    };
+    tracing::info!("building {tag}");
+    let (began, mut output) = (Instant::now(), String::new());
+    let mut steps =
+        docker.build_image(options, None, Some(bollard::body_full(build.archive()?.into())));
+    let follow = async {
+        while let Some(step) = steps.next().await {
+            let printed = step.map_err(plainly)?.stream.unwrap_or_default();
+            output += &console::strip_ansi_codes(&printed);
+            if output.len() > 64 * OUTPUT_CHARACTERS {
+                output = text::ending(&output, OUTPUT_CHARACTERS) + "\n";
+            }
+        }
+        anyhow::Ok(())
+    };
+    let built = tokio::time::timeout(build.timeout, follow).await.unwrap_or_else(|_| {
+        Err(anyhow!("it took over {} s (`sandbox.build_timeout`)", build.timeout.as_secs()))
+    });
+    built.map_err(|error| {
+        anyhow!("the build failed: {error:#}\n{}", text::ending(&output, OUTPUT_CHARACTERS))
+    })?;
+    tracing::info!("built {tag} in {:.0} s", began.elapsed().as_secs_f64());
+    Ok(())
+}

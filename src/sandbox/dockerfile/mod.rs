@@ -1,0 +1,113 @@
+//! An image that is built, not pulled: a Dockerfile and the files that it may copy.
+
+mod context;
+mod syntax;
+
+use super::archive::Files;
+use super::image_map::{ImageRule, map_image};
+use crate::base::digest;
+use crate::base::typed::{self, Invalid, Mapping};
+use anyhow::{Context as _, Result};
+use context::Context;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::path::Path;
+use std::time::Duration;
+use syntax::Outline;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Dockerfile {
+    outline: Outline,
+    context: Context,
+}
+
+/// A Dockerfile with its images' names mapped, and how it is to be built.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Build {
+    text: String,
+    context: Context,
+    /// The images that it starts or copies from.
+    pub bases: Vec<String>,
+    /// The daemon itself fetches something for it, so the build's network has no say.
+    pub adds_url: bool,
+    pub network: bool,
+    pub timeout: Duration,
+}
+
+impl Dockerfile {
+    pub fn new(text: &str, folder: &Files) -> Result<Self> {
+        let outline = Outline::read(text)?;
+        let context =
+            Context::store(if outline.copies_files { folder } else { const { &Files::new() } })?;
+        Ok(Self { outline, context })
+    }
+
+    /// Reads the file that a config's `sandbox.dockerfile` names, and leaves its text and the
+    /// digest of its folder in place of the path. A row's path never gets here, and is refused.
+    pub fn load(entry: &mut Mapping, config_folder: &Path) -> Result<(), Invalid> {
+        let written = entry.get_mut("sandbox").and_then(|sandbox| sandbox.get_mut("dockerfile"));
+        let Some(written) = written else { return Ok(()) };
+        let Some(path) = written.as_str().map(|path| config_folder.join(path)) else {
+            return Ok(());
+        };
+        let load = || -> Result<Value> {
+            let path = path.canonicalize()?;
+            let text = std::fs::read_to_string(&path)?;
+            let folder = match Outline::read(&text)?.copies_files {
+                true => context::read_folder(path.parent().context("it has no folder")?)?,
+                false => Files::new(),
+            };
+            Ok(json!({"text": text, "context": Context::store(&folder)?.digest}))
+        };
+        let blame = |error| format!("{}: {error:#}", path.display());
+        *written = load().map_err(|error| Invalid::new("sandbox.dockerfile", blame(error)))?;
+        Ok(())
+    }
+
+    pub(super) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
+        let (text, bases) = self.outline.with_images(|image| map_image(rules, image));
+        let adds_url = self.outline.adds_url;
+        Build { text, bases, adds_url, context: self.context.clone(), network, timeout }
+    }
+}
+
+impl TryFrom<Value> for Dockerfile {
+    type Error = String;
+
+    fn try_from(written: Value) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct Written {
+            text: String,
+            context: Option<String>,
+        }
+
+        if written.is_string() {
+            return Err("only the config file can name a path; a row gives {text: ...}".into());
+        }
+        let Written { text, context } = typed::parse(written).map_err(|it| it.to_string())?;
+        let dockerfile = Self::new(&text, &Files::new()).map_err(|error| format!("{error:#}"))?;
+        match context.map(|digest| Context::find(&digest)) {
+            None => Ok(dockerfile),
+            Some(Some(context)) => Ok(Self { context, ..dockerfile }),
+            Some(None) => {
+                Err("to copy files, name the Dockerfile's path in the config file".into())
+            }
+        }
+    }
+}
+
+impl Build {
+    pub const PREFIX: &str = "unirun-build:";
+
+    /// The same for the same Dockerfile and files, wherever they lie.
+    pub fn name(&self) -> String {
+        format!("{}{}", Self::PREFIX, digest(format!("{}{}", self.context.digest, self.text)))
+    }
+
+    /// What the daemon is sent.
+    pub fn archive(&self) -> Result<Vec<u8>> {
+        self.context.with_dockerfile(&self.text)
+    }
+}

@@ -1,0 +1,162 @@
+//! What is copied out of the agent's sandbox. It is all that a separate verifier sees of the work.
+
+use super::environment;
+use super::manifest::{CollectHook, check_service};
+use crate::base::typed::{self, Invalid, Mapping, Seconds};
+use crate::sandbox::{Bounds, Cause, Exec, Piece, Sandbox, SandboxError};
+use crate::task::check_path;
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::path::{Component, Path, PathBuf};
+
+const ALWAYS_COPIED: &str = "/logs/artifacts";
+const HOOK_TIMEOUT: Seconds = Seconds::new(60);
+
+#[derive(Deserialize)]
+struct Written {
+    source: String,
+    #[serde(default)]
+    exclude: Vec<String>,
+    service: Option<String>,
+}
+
+struct Artifact {
+    /// Absolute, or relative to the working folder.
+    path: PathBuf,
+    excluded: GlobSet,
+}
+
+impl Artifact {
+    fn read(written: Value) -> Result<Self, Invalid> {
+        let written = if written.is_string() { json!({"source": written}) } else { written };
+        let Written { source, exclude, service } = typed::parse(written)?;
+        check_service(service.as_deref())?;
+        check_path(source.trim_start_matches('/'))
+            .map_err(|problem| Invalid::new("source", problem))?;
+        let bad_pattern = |error: globset::Error| Invalid::new("exclude", error.to_string());
+        let mut excluded = GlobSetBuilder::new();
+        for pattern in exclude {
+            // As for tar, a pattern matches at any depth.
+            let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
+            excluded.add(Glob::new(&format!("**/{pattern}")).map_err(bad_pattern)?);
+        }
+        Ok(Self { path: source.into(), excluded: excluded.build().map_err(bad_pattern)? })
+    }
+
+    /// A piece's path starts with the artifact's own name.
+    fn keeps(&self, piece: &Piece) -> bool {
+        let path = match piece {
+            Piece::Link { path, target } if leads_out(path, target) => return false,
+            Piece::Link { path, .. } | Piece::File { path, .. } | Piece::Folder { path, .. } => {
+                path
+            }
+            Piece::Data { .. } => return true,
+        };
+        let inside: PathBuf = path.components().skip(1).collect();
+        !inside.ancestors().any(|part| part != Path::new("") && self.excluded.is_match(part))
+    }
+}
+
+/// Such a link could stand for the verifier's own expected output. A `..` after a name counts,
+/// since that name may be a link too.
+fn leads_out(link: &Path, target: &Path) -> bool {
+    let parts = || target.components().filter(|part| *part != Component::CurDir);
+    let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
+    climbs + 2 > link.components().count()
+        || !parts().skip(climbs).all(|part| matches!(part, Component::Normal(_)))
+}
+
+pub struct Artifacts {
+    artifacts: Vec<Artifact>,
+    hooks: Vec<CollectHook>,
+}
+
+fn archive(folder: &Path, index: usize) -> PathBuf {
+    folder.join(format!("artifact-{index}.tar"))
+}
+
+impl Artifacts {
+    pub fn new(written: Vec<Value>, hooks: Vec<CollectHook>) -> Result<Self, Invalid> {
+        for (index, hook) in hooks.iter().enumerate() {
+            check_service(hook.service.as_deref())
+                .map_err(|invalid| invalid.under(&format!("verifier.collect[{index}]")))?;
+        }
+        let read = |(index, written)| {
+            Artifact::read(written).map_err(|it| it.under(&format!("artifacts[{index}]")))
+        };
+        let all = written.into_iter().chain([ALWAYS_COPIED.into()]).enumerate();
+        Ok(Self { artifacts: all.map(read).collect::<Result<_, _>>()?, hooks })
+    }
+
+    /// A hook that fails is noted, and the verifier judges what there is.
+    pub async fn run_hooks(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
+        let mut failed = Vec::new();
+        for hook in &self.hooks {
+            let user = hook.user.as_ref().map_or(&sandbox.startup().user, |user| &user.0);
+            let timeout = hook.timeout_sec.unwrap_or(HOOK_TIMEOUT).0;
+            let exec = Exec {
+                argv: environment::in_shell(&hook.command),
+                user: Some(user.clone()),
+                bounds: Bounds { timeout, output_bytes: 0 },
+                ..Exec::default()
+            };
+            match sandbox.exec(exec).await {
+                Ok(output) if output.exit_code == 0 => {}
+                Ok(_) | Err(SandboxError::Refused { .. }) => failed.push(hook.command.clone()),
+                Err(error) => return Err(error),
+            }
+        }
+        let note = (!failed.is_empty()).then(|| ("failed_collect_hooks".into(), failed.into()));
+        Ok(note.into_iter().collect())
+    }
+
+    /// One that is missing is left out, for the verifier to miss.
+    pub async fn save(
+        &self,
+        sandbox: &Sandbox,
+        mut room: u64,
+        folder: &Path,
+    ) -> Result<(), SandboxError> {
+        for (index, artifact) in self.artifacts.iter().enumerate() {
+            let (path, archive) =
+                (sandbox.workspace().join(&artifact.path), archive(folder, index));
+            match sandbox.save_entry(&path, room, &archive, |piece| artifact.keeps(piece)).await {
+                Ok(()) => room = room.saturating_sub(archive.metadata()?.len()),
+                Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn restore(&self, sandbox: &Sandbox, folder: &Path) -> Result<(), SandboxError> {
+        for (index, artifact) in self.artifacts.iter().enumerate() {
+            let (path, archive) =
+                (sandbox.workspace().join(&artifact.path), archive(folder, index));
+            if archive.exists() {
+                sandbox.restore_entry(&path, &archive).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_may_lead_only_to_its_own_artifact() {
+        for (link, target, is_out) in [
+            ("out/a", "b", false),
+            ("out/sub/a", "../b", false),
+            ("out/a", "../b", true),
+            ("out/a", "/tests/expected", true),
+            ("out/sub/a", "up/..", true),
+            ("answer.txt", "expected.txt", true),
+        ] {
+            assert_eq!(leads_out(link.as_ref(), target.as_ref()), is_out, "{link} -> {target}");
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! An `[environment]` table: the sandbox that it asks for, and how that is made ready.
+
+use super::families::Options;
+use super::manifest::{EnvironmentTable, HealthTable, unsupported};
+use super::variables;
+use crate::base::outcome::Failure;
+use crate::base::typed::{AtLeast, Invalid, Seconds};
+use crate::sandbox::{Dockerfile, Entry, Files, HealthCheck, Sandbox, SandboxConfig};
+use std::time::Duration;
+
+/// Open to all users, from the start.
+pub const LOG_FOLDERS: [&str; 4] = ["/logs", "/logs/agent", "/logs/artifacts", "/logs/verifier"];
+const BUILD_TIMEOUT: Seconds = Seconds::new(600);
+/// Harbor has no limit, and tasks run compilers and servers with many threads.
+const PROCESSES: u32 = 8192;
+
+/// Where an environment's image comes from. Files go in the working folder after the start.
+pub enum Source {
+    Prebuilt(String, Files),
+    Built(Dockerfile),
+    /// The config's image.
+    Unnamed(Files),
+}
+
+impl Source {
+    pub fn of(
+        folder: &str,
+        files: &Files,
+        table: &EnvironmentTable,
+        options: &Options,
+    ) -> Result<Self, Invalid> {
+        if files.contains_key("docker-compose.yaml") {
+            return Err(unsupported(&format!("{folder}/docker-compose.yaml"), "Compose services"));
+        }
+        let to_copy = || if folder == "environment" { files.clone() } else { Files::new() };
+        match (table.docker_image.clone(), files.get("Dockerfile")) {
+            (Some(image), None) => Ok(Self::Prebuilt(image, to_copy())),
+            (Some(image), Some(_)) if !options.force_build => {
+                Ok(Self::Prebuilt(image, Files::new()))
+            }
+            (_, Some(Entry::File { content, .. })) => {
+                let dockerfile = Dockerfile::new(&String::from_utf8_lossy(content), files);
+                let blame = |error| Invalid::new("", format!("{folder}/Dockerfile: {error:#}"));
+                dockerfile.map(Self::Built).map_err(blame)
+            }
+            (_, Some(_)) => Err(Invalid::new("", format!("{folder}/Dockerfile is not a file"))),
+            (None, None) => Ok(Self::Unnamed(to_copy())),
+        }
+    }
+}
+
+pub struct Environment {
+    files: Files,
+    runs_entrypoint: bool,
+    health: Option<HealthCheck>,
+}
+
+pub fn configure(
+    table: &EnvironmentTable,
+    source: &Source,
+    options: &Options,
+    defaults: &SandboxConfig,
+) -> Result<(SandboxConfig, Environment), Invalid> {
+    table.refuse_unsupported()?;
+    if table.workdir.as_ref().is_some_and(|path| !path.starts_with('/') || path.contains('\0')) {
+        return Err(Invalid::new("workdir", "expected an absolute path"));
+    }
+    let build_timeout = table.build_timeout_sec.or(defaults.build_timeout).unwrap_or(BUILD_TIMEOUT);
+    let mut sandbox = SandboxConfig {
+        image_is_required: true,
+        workdir: table.workdir.clone().map(Into::into),
+        network: table.network()?.or(defaults.network).or(Some(true)),
+        cpus: options.override_cpus.or(table.cpus).or(defaults.cpus),
+        memory_mb: options.override_memory_mb.or(table.memory_mb()?).or(defaults.memory_mb),
+        storage_mb: table.storage_mb()?.or(defaults.storage_mb),
+        pids: defaults.pids.or(Some(AtLeast(PROCESSES))),
+        build_timeout: Some(options.scale(build_timeout)),
+        ..defaults.clone()
+    };
+    sandbox.env.0.extend(variables::resolve(&table.env, &options.host_env)?);
+    let files = match source {
+        Source::Prebuilt(image, files) => {
+            (sandbox.image, sandbox.dockerfile) = (Some(image.clone()), None);
+            files.clone()
+        }
+        Source::Built(dockerfile) => {
+            (sandbox.image, sandbox.dockerfile) = (None, Some(dockerfile.clone()));
+            Files::new()
+        }
+        Source::Unnamed(files) => files.clone(),
+    };
+    sandbox
+        .check()
+        .map_err(|it| Invalid::new(it.key.replace("image", "docker_image"), it.problem))?;
+    let health = table.healthcheck.as_ref().map(read_health).transpose()?;
+    Ok((sandbox, Environment { files, runs_entrypoint: !options.skip_entrypoint, health }))
+}
+
+fn read_health(table: &HealthTable) -> Result<HealthCheck, Invalid> {
+    let time = |key, seconds: f64| match (0.0..=86_400.0).contains(&seconds) {
+        true => Ok(Duration::from_secs_f64(seconds)),
+        false => Err(Invalid::new(key, "expected seconds, from 0 to a day").under("healthcheck")),
+    };
+    Ok(HealthCheck {
+        argv: in_shell(&table.command),
+        timeout: table.timeout_sec.unwrap_or(Seconds::new(30)).0,
+        start_period: time("start_period_sec", table.start_period_sec.unwrap_or(0.0))?,
+        interval: time("interval_sec", table.interval_sec.unwrap_or(5.0))?,
+        retries: table.retries.map_or(3, |count| count.0),
+    })
+}
+
+/// Harbor gives each command a new bash.
+pub fn in_shell(command: &str) -> Vec<String> {
+    ["bash", "-c", command].map(String::from).into()
+}
+
+impl Environment {
+    pub async fn bring_up(&self, sandbox: &Sandbox) -> Result<(), Failure> {
+        sandbox.open_folders(&LOG_FOLDERS).await?;
+        if self.runs_entrypoint {
+            sandbox.start_entrypoint().await?;
+        }
+        sandbox.upload(sandbox.workspace(), &self.files).await?;
+        match &self.health {
+            Some(check) => sandbox.await_health(check).await,
+            None => Ok(()),
+        }
+    }
+}

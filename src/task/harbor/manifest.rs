@@ -1,0 +1,257 @@
+//! A `task.toml`, and which of its features are refused. Ignoring one would change scores.
+
+use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+
+/// Top-level keys that describe a task, and have no bearing on how it runs.
+const DESCRIPTIVE_KEYS: [&str; 5] =
+    ["schema_version", "version", "source", "task", "multi_step_reward_strategy"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Manifest {
+    pub metadata: Mapping,
+    pub artifacts: Vec<Value>,
+    pub agent: AgentTable,
+    pub verifier: VerifierTable,
+    pub solution: SolutionTable,
+    pub environment: EnvironmentTable,
+    pub steps: Vec<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AgentTable {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<UserName>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct VerifierTable {
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<UserName>,
+    pub env: Variables,
+    pub environment_mode: Option<EnvironmentMode>,
+    pub environment: Option<EnvironmentTable>,
+    pub collect: Vec<CollectHook>,
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SolutionTable {
+    pub env: Variables,
+}
+
+#[derive(Default, Clone, Deserialize)]
+#[serde(default)]
+pub struct EnvironmentTable {
+    pub docker_image: Option<String>,
+    pub build_timeout_sec: Option<Seconds>,
+    pub workdir: Option<String>,
+    pub env: Variables,
+    pub healthcheck: Option<HealthTable>,
+    pub cpus: Option<f64>,
+    memory_mb: Option<AtLeast<32>>,
+    memory: Value,
+    storage_mb: Option<Count>,
+    storage: Value,
+    network_mode: Option<NetworkMode>,
+    allow_internet: Option<bool>,
+    allowed_hosts: Vec<String>,
+    gpus: f64,
+    gpu_types: Vec<String>,
+    tpu: Option<Value>,
+    os: Option<String>,
+    mcp_servers: Vec<Value>,
+    skills_dir: Option<String>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct HealthTable {
+    pub command: String,
+    pub timeout_sec: Option<Seconds>,
+    pub interval_sec: Option<f64>,
+    pub start_period_sec: Option<f64>,
+    pub retries: Option<AtLeast<0>>,
+}
+
+#[derive(Deserialize)]
+pub struct CollectHook {
+    pub command: String,
+    pub service: Option<String>,
+    pub timeout_sec: Option<Seconds>,
+    pub user: Option<UserName>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NetworkMode {
+    Public,
+    NoNetwork,
+    Allowlist,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EnvironmentMode {
+    Shared,
+    Separate,
+}
+
+/// A name or a uid.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct UserName(pub String);
+
+impl TryFrom<Value> for UserName {
+    type Error = &'static str;
+
+    fn try_from(written: Value) -> Result<Self, Self::Error> {
+        match written {
+            Value::String(name) if !name.is_empty() => Ok(Self(name)),
+            _ if written.is_u64() => Ok(Self(written.to_string())),
+            _ => Err("it must be a user's name or number"),
+        }
+    }
+}
+
+pub fn unsupported(key: &str, feature: &str) -> Invalid {
+    Invalid::new(key, format!("{feature} are not supported; run this task with Harbor itself"))
+}
+
+pub fn check_service(service: Option<&str>) -> Result<(), Invalid> {
+    match service {
+        None | Some("main") => Ok(()),
+        Some(_) => Err(unsupported("service", "Compose services")),
+    }
+}
+
+/// Whether there is to be a network, if the table says.
+pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<bool>, Invalid> {
+    match mode {
+        Some(NetworkMode::Allowlist) => Err(unsupported("network_mode", "network allow-lists")),
+        _ if !hosts.is_empty() => Err(unsupported("allowed_hosts", "network allow-lists")),
+        mode => Ok(mode.map(|mode| mode == NetworkMode::Public)),
+    }
+}
+
+impl Manifest {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+            let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| **byte == b'\n').count();
+            Invalid::new("", format!("line {line}: {}", error.message()))
+        })?;
+        let written =
+            serde_json::to_value(table).map_err(|error| Invalid::new("", error.to_string()))?;
+        note_unknown_keys(&written);
+        let manifest: Self = typed::parse(written)?;
+        if !manifest.steps.is_empty() {
+            return Err(unsupported("steps", "multi-step tasks"));
+        }
+        Ok(manifest)
+    }
+}
+
+/// Harbor passes over keys that it does not know, so such a task is valid. It may also be a typo,
+/// or a later Harbor's feature, so each key is pointed out once.
+fn note_unknown_keys(written: &Value) {
+    static NOTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let tables = [
+        ("", typed::keys_of::<Manifest>()),
+        ("/agent", typed::keys_of::<AgentTable>()),
+        ("/solution", typed::keys_of::<SolutionTable>()),
+        ("/verifier", typed::keys_of::<VerifierTable>()),
+        ("/verifier/environment", typed::keys_of::<EnvironmentTable>()),
+        ("/environment", typed::keys_of::<EnvironmentTable>()),
+    ];
+    for (place, known) in tables {
+        let keys = written.pointer(place).and_then(Value::as_object).into_iter().flatten();
+        for key in keys.map(|(key, _)| key.as_str()).filter(|key| !known.contains(key)) {
+            let dotted = format!("{place}/{key}")[1..].replace('/', ".");
+            if !DESCRIPTIVE_KEYS.contains(&&*dotted) && NOTED.lock().unwrap().insert(dotted.clone())
+            {
+                let unknown = Invalid::unknown_key(key, known.iter().copied());
+                let unknown = Invalid::new(dotted, unknown.problem).to_string();
+                let unknown = crate::base::text::one_line(&unknown);
+                tracing::warn!("a task.toml has a key that Harbor 0.25 also skips: {unknown}");
+            }
+        }
+    }
+}
+
+impl EnvironmentTable {
+    pub fn refuse_unsupported(&self) -> Result<(), Invalid> {
+        let features = [
+            (self.gpus > 0.0, "gpus", "GPUs"),
+            (self.tpu.is_some(), "tpu", "TPUs"),
+            (self.os.as_ref().is_some_and(|os| os != "linux"), "os", "systems other than Linux"),
+            (!self.mcp_servers.is_empty(), "mcp_servers", "MCP servers"),
+            (self.skills_dir.is_some(), "skills_dir", "skills"),
+        ];
+        let used = features.into_iter().find(|(is_used, ..)| *is_used);
+        used.map_or(Ok(()), |(_, key, feature)| Err(unsupported(key, feature)))
+    }
+
+    pub fn network(&self) -> Result<Option<bool>, Invalid> {
+        Ok(network(self.network_mode, &self.allowed_hosts)?.or(self.allow_internet))
+    }
+
+    pub fn memory_mb(&self) -> Result<Option<AtLeast<32>>, Invalid> {
+        size("memory", &self.memory, self.memory_mb)
+    }
+
+    pub fn storage_mb(&self) -> Result<Option<Count>, Invalid> {
+        size("storage", &self.storage, self.storage_mb)
+    }
+}
+
+/// A size in megabytes, from its key or from the older one, which holds text such as `2G`.
+fn size<const MIN: u32>(
+    older_key: &str,
+    older: &Value,
+    newer: Option<AtLeast<MIN>>,
+) -> Result<Option<AtLeast<MIN>>, Invalid> {
+    // Harbor discards a bare number.
+    let Some(text) = older.as_str().map(|text| text.trim().to_uppercase()) else {
+        return Ok(newer);
+    };
+    let megabytes = [('G', 1024.0), ('M', 1.0), ('K', 1.0 / 1024.0)]
+        .into_iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * scale))
+        .ok_or_else(|| Invalid::new(older_key, "expected a size such as \"2G\" or \"512M\""))?;
+    let older = typed::parse(megabytes.trunc()).map_err(|invalid| invalid.under(older_key))?;
+    match newer {
+        Some(newer) if newer != older => {
+            Err(Invalid::new(older_key, format!("it disagrees with `{older_key}_mb`; keep one")))
+        }
+        _ => Ok(Some(older)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn older_sizes_are_read_as_harbor_reads_them() {
+        let memory = |keys: &str| {
+            let manifest = Manifest::parse(&format!("[environment]\n{keys}")).unwrap();
+            manifest.environment.memory_mb().map(|size| size.map(|size| size.0)).ok()
+        };
+        assert_eq!(memory("memory = '1.5g'"), Some(Some(1536)));
+        assert_eq!(memory("memory = '65536K'"), Some(Some(64)));
+        assert_eq!(memory("memory = '2G'\nmemory_mb = 2048"), Some(Some(2048)));
+        assert_eq!(memory("memory = 2048"), Some(None));
+        assert_eq!(memory("memory = '2GB'"), None);
+        assert_eq!(memory("memory = '2G'\nmemory_mb = 1024"), None);
+    }
+}

@@ -1,0 +1,14 @@
+//! Harbor's task format: the `harbor` family reads its directories, and `terminal_bench` reads
+//! Uni-Agent's rows of the same tasks.
+
+mod artifacts;
+mod assemble;
+mod environment;
+mod families;
+mod manifest;
+mod reward;
+mod task;
+mod variables;
+mod verifier;
+
+pub use families::{HarborConfig, TerminalBenchConfig};

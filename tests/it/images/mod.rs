@@ -1,0 +1,167 @@
+//! Pulling, building and evicting images, against a real registry.
+
+mod registry;
+
+use crate::support::project::printed;
+use crate::support::providers::docker;
+use crate::support::*;
+use registry::{IMAGE_MB, Registry};
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+
+const HERE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+fn in_images(images: &[&String], options: Value) -> Project {
+    let row = |(index, image): (usize, _)| {
+        with(
+            task(&index.to_string(), json!(["echo 42 > answer"])),
+            json!({"sandbox": {"image": image}}),
+        )
+    };
+    let options = with(json!({"pull_policy": "missing"}), options);
+    let config = json!({
+        "sandbox": {"read_only": false, "sandbox_kwargs": options},
+        "run": {"concurrency": 1, "spare_sandboxes": 0},
+    });
+    Project::new(Provider::Docker, config, &images.iter().enumerate().map(row).collect::<Vec<_>>())
+}
+
+/// The project has a ledger of its own, and the registry's login if one is given.
+fn run_with(project: &Project, model: &Model, login: Option<&Registry>, arguments: &[&str]) -> Ran {
+    let _ = std::fs::remove_dir_all(project.path("out"));
+    let mut command = project.run_command(Some(model), arguments);
+    command.env("XDG_STATE_HOME", project.path("state"));
+    command.env("DOCKER_CONFIG", login.map_or(project.path("none"), Registry::logins));
+    project.ran(command.output().unwrap())
+}
+
+fn run(project: &Project, login: Option<&Registry>, arguments: &[&str]) -> Ran {
+    run_with(project, &Model::obedient(), login, arguments)
+}
+
+fn is_here(image: &str) -> bool {
+    Command::new("docker").args(["image", "inspect", image]).output().unwrap().status.success()
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn each_image_is_pulled_once_with_the_users_login_and_ahead_of_need() {
+    let registry = Registry::start();
+    let [a, b] = ["a", "b"].map(|name| registry.push(name, HERE));
+    let project = in_images(&[&a, &b, &a], json!({}));
+    assert_has!(
+        run(&project, None, &[]).exits(3).result("0")["error"],
+        "sandbox",
+        "`docker login`"
+    );
+
+    // The only episode that can run waits until the next image has arrived.
+    let next = b.clone();
+    let model = Model::new(move |request| {
+        if request.number == 0 {
+            eventually("the next image is here", || is_here(&next));
+        }
+        request.obey()
+    });
+    let ran = run_with(&project, &model, Some(&registry), &["--samples", "2"]).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0); 6]);
+    for image in [&a, &b] {
+        assert_eq!(ran.stderr.matches(&format!("pulled {image}")).count(), 1, "{}", ran.stderr);
+    }
+    let ended = |id| ran.episode(id).join("result.json").metadata().unwrap().modified().unwrap();
+    assert!(ended("2") < ended("1"), "the episodes of one image run together");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_rate_limit_pauses_the_run_and_costs_no_episode() {
+    let registry = Registry::start();
+    let project = in_images(&[&registry.push("a", HERE)], json!({}));
+    registry.refusals.store(usize::MAX, SeqCst);
+    let model = Model::obedient();
+    let mut command = project.run_command(Some(&model), &["--set", "timeout=20"]);
+    command.env("XDG_STATE_HOME", project.path("state")).env("DOCKER_CONFIG", registry.logins());
+    let runner =
+        command.stderr(std::fs::File::create(project.path("log")).unwrap()).spawn().unwrap();
+    let log = || std::fs::read_to_string(project.path("log")).unwrap();
+    eventually("it has paused twice", || log().matches("the run pauses").count() >= 2);
+    registry.refusals.store(0, SeqCst);
+    assert_eq!(project.ran(runner.wait_with_output().unwrap()).exits(0).rewards(), [Some(1.0)]);
+    assert_has!(log(), "rate limit", "`sandbox.image_map`");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_for_another_processor_is_refused_before_the_run() {
+    let registry = Registry::start();
+    let (foreign, native) = (registry.push("foreign", "s390x"), registry.push("native", HERE));
+    let assert_refused = |images: &[&String]| {
+        let project = in_images(images, json!({}));
+        let ran = run(&project, Some(&registry), &[]).exits(2);
+        assert_has!(ran.stderr, foreign, "it is for s390x", "`sandbox.image_map`");
+        assert!(!ran.out.join("episodes").read_dir().is_ok_and(|mut all| all.next().is_some()));
+    };
+    assert_refused(&[&foreign, &native]);
+    assert!(!is_here(&foreign));
+
+    // One that the registry was not asked about is its own tasks' error, and never their zero.
+    let project = in_images(&[&native, &foreign], json!({}));
+    let ran = run(&project, Some(&registry), &[]).exits(3);
+    assert_eq!(ran.rewards(), [Some(1.0), None]);
+    assert_has!(ran.result("1")["error"], "s390x");
+    assert_refused(&[&native, &foreign]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_disk_budget_evicts_only_what_unirun_brought() {
+    let registry = Registry::start();
+    let [users, a, b, c, d] = ["users", "a", "b", "c", "d"].map(|name| registry.push(name, HERE));
+    registry.client(&["pull", &users]);
+    let project =
+        in_images(&[&users, &a, &b, &c, &d], json!({"image_budget_mb": IMAGE_MB * 5 / 2}));
+    let ran = run(&project, Some(&registry), &[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0); 5]);
+    assert_eq!(
+        [&users, &a, &b, &c, &d].map(|image| is_here(image)),
+        [true, false, false, true, true]
+    );
+    assert_eq!(ran.stderr.matches("pulled ").count(), 4, "{}", ran.stderr);
+    let position = |text: String| ran.stderr.find(&text).unwrap();
+    assert!(position(format!("removed {a}")) < position(format!("pulling {d}")));
+
+    // A later run evicts an earlier one's, but not a name that the user has since taken over.
+    docker(&["rmi", &c]);
+    docker(&["tag", &users, &c]);
+    let arguments = ["--task", "1", "--set", "sandbox.sandbox_kwargs.image_budget_mb=0"];
+    run(&project, Some(&registry), &arguments).exits(0);
+    assert_eq!([&users, &a, &c, &d].map(|image| is_here(image)), [true, false, true, false]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_dockerfile_serves_any_family_and_is_built_once_per_digest() {
+    let registry = Registry::start();
+    let base = registry.push("base", HERE);
+    let steps = json!(["cat /given; cat /given > answer"]);
+    let inline = json!({"sandbox": {"dockerfile": {"text": "FROM base:1\nRUN echo 41 > /given"}}});
+    let sandbox = json!({
+        "image": null, "dockerfile": "image/Dockerfile", "read_only": false,
+        "image_map": {"from": "base", "to": base}, "sandbox_kwargs": {"pull_policy": "missing"},
+    });
+    let rows =
+        [task("a", steps.clone()), task("b", steps.clone()), with(task("own", steps), inline)];
+    let project = Project::new(Provider::Docker, json!({"sandbox": sandbox}), &rows);
+    project.write("image/Dockerfile", "ARG TAG=1\nFROM base:$TAG\nCOPY given /");
+    let builds = |given: &str, options: &[&str]| {
+        project.write("image/given", given);
+        let ran = run(&project, Some(&registry), &[&["--no-network"], options].concat()).exits(0);
+        assert_eq!(ran.observations("b"), [printed(given)]);
+        assert_eq!(ran.result("own")["reward"], 0.5);
+        ran.stderr.matches("building ").count()
+    };
+    assert_eq!(builds("42", &[]), 2);
+    assert_eq!(builds("42", &[]), 0);
+    assert_eq!(builds("43", &["--set", "sandbox.sandbox_kwargs.image_budget_mb=0"]), 1);
+    assert!(!is_here(&base));
+}

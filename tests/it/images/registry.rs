@@ -1,0 +1,129 @@
+//! Debian's image registry on loopback, with a login, behind a relay that can refuse requests.
+
+use crate::support::providers::docker;
+use crate::support::*;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use unirun::sandbox::{Entry, Files, files};
+
+const LOGIN: &str = "tester:open-sesame";
+/// The same in bcrypt.
+const PASSWORD_FILE: &str = "tester:$2b$04$qQx6KulPI3t0KAXJb1ubr.HT40iprhzrFScnJ5SWIqFcIhXmvYPGm";
+const RATE_LIMIT: &str = r#"{"errors": [{"code": "TOOMANYREQUESTS", "message": "slow down"}]}"#;
+/// About what each image takes.
+pub const IMAGE_MB: usize = 10;
+
+pub struct Registry {
+    pub address: String,
+    /// How many more requests for a manifest get status 429.
+    pub refusals: Arc<AtomicUsize>,
+    pushed: Mutex<Vec<String>>,
+    folder: Project,
+    server: Child,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        let folder = Project::empty();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, socket) = (listener.local_addr().unwrap().to_string(), folder.path("socket"));
+        let config = json!({
+            "version": 0.1,
+            "storage": {"filesystem": {"rootdirectory": folder.path("store")}},
+            "http": {"net": "unix", "addr": socket},
+            "auth": {"htpasswd": {"realm": "tests", "path": folder.path("passwords")}},
+        });
+        folder.write("registry.yaml", config.to_string());
+        folder.write("passwords", PASSWORD_FILE);
+        let logins = json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(LOGIN)}}});
+        folder.write("client/config.json", logins.to_string());
+
+        let tools = std::env::var_os("UNIRUN_TOOLS").expect("UNIRUN_TOOLS is not set");
+        let mut server = Command::new(Path::new(&tools).join("registry/usr/bin/docker-registry"));
+        server.arg("serve").arg(folder.path("registry.yaml"));
+        let server = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        eventually("the registry listens", || socket.exists());
+        let refusals = Arc::new(AtomicUsize::new(0));
+        let left = refusals.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let (socket, left) = (socket.clone(), left.clone());
+                thread::spawn(move || relay(client, &socket, &left));
+            }
+        });
+        Self { address, refusals, pushed: Mutex::default(), folder, server }
+    }
+
+    /// A value for `DOCKER_CONFIG` that is logged in.
+    pub fn logins(&self) -> PathBuf {
+        self.folder.path("client")
+    }
+
+    /// Puts a new BusyBox image in the registry alone, and returns its full name.
+    pub fn push(&self, name: &str, architecture: &str) -> String {
+        let name = format!("{}/{name}:1", self.address);
+        let busybox = std::fs::read("/bin/busybox").unwrap();
+        let mut root = Files::from([
+            ("name".into(), Entry::file(&*name)),
+            ("padding".into(), Entry::file(vec![0; (IMAGE_MB << 20) - busybox.len()])),
+            ("bin/busybox".into(), Entry::File { content: busybox, mode: 0o755 }),
+        ]);
+        for applet in ["sh", "cat"] {
+            root.insert(format!("bin/{applet}"), Entry::Link { target: "busybox".into() });
+        }
+        let layer = files::to_tar(&root, 0).unwrap();
+        let digest = format!("sha256:{}", hex::encode(Sha256::digest(&layer)));
+        let config = json!({
+            "architecture": architecture, "os": "linux", "config": {},
+            "rootfs": {"type": "layers", "diff_ids": [digest]},
+        });
+        let manifest =
+            json!([{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]);
+        let saved = Files::from([
+            ("layer.tar".into(), Entry::file(layer)),
+            ("config.json".into(), Entry::file(config.to_string())),
+            ("manifest.json".into(), Entry::file(manifest.to_string())),
+        ]);
+        self.folder.write("image.tar", files::to_tar(&saved, 0).unwrap());
+        self.pushed.lock().unwrap().push(name.clone());
+        docker(&["load", "--input", self.folder.path("image.tar").to_str().unwrap()]);
+        self.client(&["push", &name]);
+        docker(&["rmi", &name]);
+        name
+    }
+
+    pub fn client(&self, arguments: &[&str]) {
+        docker(&[&["--config", self.logins().to_str().unwrap()], arguments].concat());
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.server.kill().and_then(|()| self.server.wait());
+        let _ = Command::new("docker").arg("rmi").args(&*self.pushed.lock().unwrap()).output();
+    }
+}
+
+fn relay(mut client: TcpStream, socket: &Path, refusals: &AtomicUsize) -> io::Result<()> {
+    // The daemon makes a connection for each request.
+    let mut start = [0; 4096];
+    let length = client.read(&mut start)?;
+    let wants_manifest = String::from_utf8_lossy(&start[..length]).contains("/manifests/");
+    if wants_manifest && refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+        let head = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: application/json";
+        return write!(client, "{head}\r\nConnection: close\r\n\r\n{RATE_LIMIT}");
+    }
+    let mut server = UnixStream::connect(socket)?;
+    server.write_all(&start[..length])?;
+    let (mut from_client, mut to_server) = (client.try_clone()?, server.try_clone()?);
+    thread::spawn(move || io::copy(&mut from_client, &mut to_server));
+    io::copy(&mut server, &mut client).and(client.shutdown(Shutdown::Both))
+}
