@@ -47,7 +47,10 @@ impl Tripwire {
                 sys::add_watch(&events, path, folder_events)?;
             } else if metadata.is_file() {
                 sys::add_watch(&events, path, file_events)?;
-                versions.push((path.to_path_buf(), version(metadata)));
+                // Python itself rewrites a stale one.
+                if !path.parent().is_some_and(|folder| folder.ends_with("__pycache__")) {
+                    versions.push((path.to_path_buf(), version(metadata)));
+                }
             }
             Ok(true)
         })?;

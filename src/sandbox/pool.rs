@@ -46,7 +46,7 @@ impl Drop for Lease {
         if let Some((mut sandbox, room)) = self.held.take() {
             tokio::spawn(async move {
                 sandbox.stop().await;
-                drop(room);
+                drop((sandbox, room));
             });
         }
     }

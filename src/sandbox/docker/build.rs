@@ -6,11 +6,22 @@ use crate::base::text;
 use crate::sandbox::dockerfile::Build;
 use anyhow::{Result, anyhow, ensure};
 use bollard::Docker;
-use bollard::query_parameters::BuildImageOptions;
+use bollard::errors::Error;
+use bollard::query_parameters::{BuildImageOptions, BuilderVersion};
 use futures_util::StreamExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const OUTPUT_CHARACTERS: usize = 1000;
+
+fn explain(error: Error) -> anyhow::Error {
+    match error {
+        // A quiet build sends its progress only once it has failed.
+        Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
+            anyhow!("BuildKit stopped; `docker build` on the Dockerfile's folder shows why")
+        }
+        other => plainly(other),
+    }
+}
 
 pub async fn build(docker: &Docker, build: &Build, tag: &str, platform: &str) -> Result<()> {
     ensure!(
@@ -18,6 +29,8 @@ pub async fn build(docker: &Docker, build: &Build, tag: &str, platform: &str) ->
         "its Dockerfile may ADD a URL, and builds have no network (`sandbox.build_network`)"
     );
     let network = match build.network {
+        // It takes no other.
+        true if build.needs_buildkit => "default".into(),
         true => network::shared(docker).await?,
         false => "none".into(),
     };
@@ -25,17 +38,24 @@ pub async fn build(docker: &Docker, build: &Build, tag: &str, platform: &str) ->
         t: Some(tag.into()),
         networkmode: Some(network),
         platform: platform.into(),
+        // The client can't read BuildKit's progress, so that builder is used only where needed.
+        version: match build.needs_buildkit {
+            true => BuilderVersion::BuilderBuildKit,
+            false => BuilderVersion::BuilderV1,
+        },
+        q: build.needs_buildkit,
         rm: true,
         forcerm: true,
         ..Default::default()
     };
     tracing::info!("building {tag}");
     let (began, mut output) = (Instant::now(), String::new());
+    let docker = docker.clone().with_timeout(build.timeout + Duration::from_secs(1));
     let mut steps =
         docker.build_image(options, None, Some(bollard::body_full(build.archive()?.into())));
     let follow = async {
         while let Some(step) = steps.next().await {
-            let printed = step.map_err(plainly)?.stream.unwrap_or_default();
+            let printed = step.map_err(explain)?.stream.unwrap_or_default();
             output += &console::strip_ansi_codes(&printed);
             if output.len() > 64 * OUTPUT_CHARACTERS {
                 output = text::ending(&output, OUTPUT_CHARACTERS) + "\n";

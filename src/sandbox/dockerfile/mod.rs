@@ -31,6 +31,7 @@ pub struct Build {
     pub bases: Vec<String>,
     /// The daemon itself fetches something for it, so the build's network has no say.
     pub adds_url: bool,
+    pub needs_buildkit: bool,
     pub network: bool,
     pub timeout: Duration,
 }
@@ -58,7 +59,7 @@ impl Dockerfile {
                 true => context::read_folder(path.parent().context("it has no folder")?)?,
                 false => Files::new(),
             };
-            Ok(json!({"text": text, "context": Context::store(&folder)?.digest}))
+            Ok(json!({"loaded": [text, Context::store(&folder)?.digest]}))
         };
         let blame = |error| format!("{}: {error:#}", path.display());
         *written = load().map_err(|error| Invalid::new("sandbox.dockerfile", blame(error)))?;
@@ -67,8 +68,16 @@ impl Dockerfile {
 
     pub(super) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
         let (text, bases) = self.outline.with_images(|image| map_image(rules, image));
-        let adds_url = self.outline.adds_url;
-        Build { text, bases, adds_url, context: self.context.clone(), network, timeout }
+        let Outline { adds_url, needs_buildkit, .. } = self.outline;
+        Build {
+            text,
+            bases,
+            adds_url,
+            needs_buildkit,
+            context: self.context.clone(),
+            network,
+            timeout,
+        }
     }
 }
 
@@ -79,22 +88,24 @@ impl TryFrom<Value> for Dockerfile {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Written {
-            text: String,
-            context: Option<String>,
+            text: Option<String>,
+            /// What `load` left. A row's `text` is merged in beside it, and wins.
+            loaded: Option<(String, String)>,
         }
 
         if written.is_string() {
             return Err("only the config file can name a path; a row gives {text: ...}".into());
         }
-        let Written { text, context } = typed::parse(written).map_err(|it| it.to_string())?;
-        let dockerfile = Self::new(&text, &Files::new()).map_err(|error| format!("{error:#}"))?;
-        match context.map(|digest| Context::find(&digest)) {
-            None => Ok(dockerfile),
-            Some(Some(context)) => Ok(Self { context, ..dockerfile }),
-            Some(None) => {
-                Err("to copy files, name the Dockerfile's path in the config file".into())
+        let written: Written = typed::parse(written).map_err(|it| it.to_string())?;
+        let read = || match (written.text, written.loaded) {
+            (Some(text), _) => Self::new(&text, &Files::new()),
+            (None, loaded) => {
+                let found = loaded.and_then(|(text, digest)| Some((text, Context::find(&digest)?)));
+                let (text, context) = found.context("expected a path, or {text: ...}")?;
+                Ok(Self { outline: Outline::read(&text)?, context })
             }
-        }
+        };
+        read().map_err(|error| format!("{error:#}"))
     }
 }
 

@@ -2,10 +2,12 @@
 
 use crate::sandbox::image_map::is_image_name;
 use anyhow::{Result, ensure};
-use regex::{Captures, Regex};
+use regex::{Captures, Match, Regex};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
+
+const CLASSIC_FLAGS: [&str; 3] = ["--from=", "--chown=", "--platform="];
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is fixed")
@@ -16,6 +18,9 @@ static INSTRUCTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[ \t]*([A-Za-z]+)((?:[^\n]*\\[ \t\r]*\n(?:[ \t\r]*(?:#[^\n]*)?\n)*)*[^\n]*)")
 });
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[^\s\\]+"));
+static SYNTAX_LINE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?im)^[ \t]*#[ \t]*syntax[ \t]*=.*"));
+static SOURCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[-=,]from=([^,]+)"));
 static HEREDOC: LazyLock<Regex> = LazyLock::new(|| pattern(r#"\s\d?<<-?["']?([A-Za-z_]\w*)["']?"#));
 static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})"));
@@ -27,60 +32,71 @@ pub struct Outline {
     images: Vec<(Range<usize>, String)>,
     pub copies_files: bool,
     pub adds_url: bool,
+    pub needs_buildkit: bool,
+}
+
+/// The words of a text, each with its place in the file.
+fn words_of(arguments: Match<'_>) -> Vec<(Range<usize>, &str)> {
+    let start = arguments.start();
+    let words = WORD.find_iter(arguments.as_str());
+    words.map(|word| (start + word.start()..start + word.end(), word.as_str())).collect()
+}
+
+/// The place of the stage or image in `--from=NAME` or `--mount=from=NAME,...`.
+fn source_in((place, flag): &(Range<usize>, &str)) -> Option<Range<usize>> {
+    let name = SOURCE.captures(flag)?.get(1)?;
+    Some(place.start + name.start()..place.start + name.end())
 }
 
 impl Outline {
     pub fn read(text: &str) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
+        // It would have the daemon fetch a parser, past the logins and `image_map`.
+        let text = &*SYNTAX_LINE.replace_all(text.trim_start_matches('\u{feff}'), "#");
         let mut outline = Self { text: text.into(), ..Self::default() };
         let (mut variables, mut stages) = (HashMap::new(), vec!["scratch".to_string()]);
         let (mut at, mut has_begun) = (0, false);
         while let Some(found) = INSTRUCTION.captures_at(text, at) {
             let arguments = found.get(2).expect("the group always takes part");
             at = after_heredocs(text, arguments.end(), arguments.as_str());
-            let words: Vec<_> = WORD.find_iter(arguments.as_str()).collect();
-            let named = match found[1].to_uppercase().as_str() {
+            let words = words_of(arguments);
+            let (flags, operands) =
+                words.split_at(words.iter().take_while(|(_, it)| it.starts_with("--")).count());
+            let is_classic =
+                |(_, flag): &(_, &str)| CLASSIC_FLAGS.iter().any(|it| flag.starts_with(it));
+            outline.needs_buildkit |= at > arguments.end()
+                || !found[1].eq_ignore_ascii_case("HEALTHCHECK") && !flags.iter().all(is_classic);
+
+            let mut named: Vec<_> = flags.iter().filter_map(source_in).collect();
+            let mut stage = None;
+            match found[1].to_uppercase().as_str() {
                 "ARG" if !has_begun => {
-                    for (name, value) in words.iter().filter_map(|it| it.as_str().split_once('=')) {
+                    for (name, value) in operands.iter().filter_map(|(_, it)| it.split_once('=')) {
                         variables.insert(name, expand(value, &variables));
                     }
-                    None
                 }
                 "FROM" => {
                     has_begun = true;
-                    words.iter().find(|word| !word.as_str().starts_with("--")).map(|it| it.range())
+                    named.extend(operands.first().map(|(place, _)| place.clone()));
+                    stage = operands.get(2).map(|(_, name)| name.to_lowercase());
                 }
-                "COPY" | "ADD" => {
-                    let from = words.iter().find(|word| word.as_str().starts_with("--from="));
-                    outline.copies_files |= from.is_none();
+                "COPY" => outline.copies_files |= named.is_empty(),
+                "ADD" => {
+                    outline.copies_files = true;
                     // A variable may hold a URL too.
-                    let sources = &words[..words.len().saturating_sub(1)];
-                    outline.adds_url |= found[1].eq_ignore_ascii_case("ADD")
-                        && sources.iter().any(|word| {
-                            !word.as_str().starts_with("--") && word.as_str().contains([':', '$'])
-                        });
-                    from.map(|word| word.start() + "--from=".len()..word.end())
+                    outline.adds_url |=
+                        operands.iter().rev().skip(1).any(|it| it.1.contains([':', '$']));
                 }
-                "RUN" => {
-                    outline.copies_files |= arguments.as_str().contains("--mount=");
-                    None
-                }
-                _ => None,
-            };
-            if let Some(word) = named {
-                let place = arguments.start() + word.start..arguments.start() + word.end;
+                "RUN" => outline.copies_files |= !flags.is_empty(),
+                _ => {}
+            }
+            for place in named {
                 let name = expand(&text[place.clone()], &variables);
                 if !stages.contains(&name.to_lowercase()) && name.parse::<u32>().is_err() {
                     ensure!(is_image_name(&name), "`{}` is not an image's name", &text[place]);
                     outline.images.push((place, name));
                 }
             }
-            if let [.., keyword, stage] = words.as_slice()
-                && found[1].eq_ignore_ascii_case("FROM")
-                && keyword.as_str().eq_ignore_ascii_case("AS")
-            {
-                stages.push(stage.as_str().to_lowercase());
-            }
+            stages.extend(stage);
         }
         ensure!(has_begun, "it has no FROM line");
         Ok(outline)
@@ -136,6 +152,10 @@ mod tests {
         );
         assert!(!outline.copies_files && !outline.adds_url);
         assert!(Outline::read("FROM a\nADD https://example.invalid/a /a").unwrap().adds_url);
+        assert!(outline.needs_buildkit);
+        assert!(!Outline::read("FROM a\nCOPY --chown=1 a /\nRUN ls --all").unwrap().needs_buildkit);
+        let mounted = Outline::read("FROM a\nRUN --mount=from=b:1,target=/b ls").unwrap();
+        assert_eq!(mounted.with_images(str::to_string).1, ["a", "b:1"]);
         assert!(Outline::read("FROM $UNSET").is_err());
         assert!(Outline::read("RUN true").is_err());
     }

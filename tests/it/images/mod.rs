@@ -165,3 +165,30 @@ fn a_dockerfile_serves_any_family_and_is_built_once_per_digest() {
     assert_eq!(builds("43", &["--set", "sandbox.sandbox_kwargs.image_budget_mb=0"]), 1);
     assert!(!is_here(&base));
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_dockerfile_may_use_buildkits_flags_and_a_build_keeps_to_its_limits() {
+    let built = |id, lines: &str| {
+        let text = format!("# syntax=docker/dockerfile:1\nFROM unirun-test:busybox\n{lines}");
+        with(
+            task(id, json!(["cp /made answer"])),
+            json!({"sandbox": {"dockerfile": {"text": text}}}),
+        )
+    };
+    let rows = [
+        built("mount", "RUN --mount=type=tmpfs,target=/t echo 42 > /t/a && cp /t/a /made"),
+        built("offline", "RUN grep -q eth /proc/net/dev || echo 42 > /made"),
+        built("fails", "RUN --mount=type=tmpfs,target=/t false"),
+        built("url", "ADD http://127.0.0.1:9/made /"),
+        with(built("slow", "RUN sleep 60"), json!({"sandbox": {"build_timeout": 1}})),
+    ];
+    let sandbox = json!({"read_only": false, "sandbox_kwargs": {"image_budget_mb": 0}});
+    let project = Project::new(Provider::Docker, json!({"sandbox": sandbox}), &rows);
+    let ran = run(&project, None, &["--no-network"]).exits(3);
+    assert_eq!(ran.rewards(), [Some(1.0), Some(1.0), None, None, None], "{}", ran.stderr);
+    assert_has!(ran.result("fails")["error"], "the build failed");
+    assert_has!(ran.result("url")["error"], "`sandbox.build_network`");
+    assert_has!(ran.result("slow")["error"], "`sandbox.build_timeout`");
+    assert_eq!(ran.stderr.matches("removed unirun-build").count(), 2, "{}", ran.stderr);
+}
