@@ -4,6 +4,13 @@ use super::*;
 
 const REWARD: &str = "/logs/verifier/reward";
 
+/// A test script that carries on when its test runner does not arrive.
+fn needs_a_download() -> String {
+    format!(
+        "curl -sS http://localhost:9/uv | sh\nuvx pytest; echo $(($? == 0)) > {REWARD}.txt"
+    )
+}
+
 #[test]
 #[ignore = "needs Docker"]
 fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
@@ -52,12 +59,9 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_script_that_cant_get_its_test_runner_leaves_its_output() {
-    let script = format!(
-        "curl -sS http://localhost:9/uv | sh\nuvx pytest; echo $(($? == 0)) > {REWARD}.txt"
-    );
     let suite = Suite::new(json!({}));
     let ran =
-        suite.add_tested("t", &[], &script).run(&["--no-network", "--agent", "oracle"]).exits(0);
+        suite.add_tested("t", &[], &needs_a_download()).run(&["--no-network", "--agent", "oracle"]).exits(0);
     assert_rewards(&ran, &[("t", 0.0)]);
     let kept = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stdout")).unwrap();
     assert_has!(kept, "curl: (7)", "uvx: command not found");
@@ -132,4 +136,17 @@ fn a_server_left_running_is_there_for_the_tests() {
     let suite = Suite::new(json!({}));
     suite.add_tested("served", &[serve, wait], &script).add_tested("not", &[SOLVE], &script);
     assert_rewards(&suite.run_offline().exits(0), &[("served", 1.0), ("not", 0.0)]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn verify_grader_tells_a_sound_task_from_one_whose_tests_cant_run() {
+    let suite = Suite::new(json!({}));
+    suite.add_tested("sound", &[], CHECK).add_tested("offline", &[], &needs_a_download());
+    let verify = |id| {
+        let arguments = ["--config", "config.yaml", "--no-network", "--repeat", "1", "--task", id];
+        suite.0.unirun(&[&["verify-grader"], &arguments[..]].concat())
+    };
+    assert_has!(verify("sound").exits(0).stdout, "a process left behind", "tampered");
+    assert_has!(verify("offline").exits(1).stdout, "the reference solution", "uvx: command not found");
 }
