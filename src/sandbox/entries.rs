@@ -3,6 +3,8 @@
 use super::archive::{Entry, Files, Upload};
 use super::handle::{Sandbox, SandboxError};
 use crate::guest::protocol::{Piece, Request};
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
 type Result<T> = std::result::Result<T, SandboxError>;
@@ -14,6 +16,12 @@ fn folder_of(path: &Path) -> &Path {
 fn pack_entry(path: &Path, limit: u64) -> Request {
     let name = path.file_name().unwrap_or_default().into();
     Request::PackEntry { root: folder_of(path).into(), name, limit }
+}
+
+fn holds_a_folder(archive: &Path) -> io::Result<bool> {
+    let mut archive = tar::Archive::new(File::open(archive)?);
+    let first = archive.entries()?.next().transpose()?;
+    Ok(first.is_some_and(|entry| entry.header().entry_type().is_dir()))
 }
 
 impl Sandbox {
@@ -74,9 +82,12 @@ impl Sandbox {
         self.store(pack_entry(path, limit), limit, archive, keep).await
     }
 
-    /// Writes what `save_entry` stored over what is at that path.
+    /// Puts what `save_entry` stored in place of what is at that path.
     pub async fn restore_entry(&self, path: &Path, archive: &Path) -> Result<()> {
         self.ensure_folder(folder_of(path)).await?;
+        if holds_a_folder(archive)? {
+            self.upload_fresh(path, &Files::new()).await?;
+        }
         Self::unpack(Upload::new(self, folder_of(path), false), archive).await
     }
 }

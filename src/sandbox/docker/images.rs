@@ -198,7 +198,7 @@ impl Images {
     async fn admit(&self, tag: &str, is_ours: bool, shared: u64) -> Result<Image> {
         let found = self.inspect(tag).await?.context("it was removed as soon as it arrived")?;
         if is_ours {
-            let bytes = found.size.unwrap_or(0).unsigned_abs().saturating_sub(shared);
+            let bytes = found.size.unwrap_or(0).unsigned_abs().saturating_sub(shared).max(1);
             let id = found.id.clone().unwrap_or_default();
             self.ledger.add(&Record { name: tag.into(), id, bytes });
             self.has_brought_one.store(true, Ordering::Relaxed);

@@ -87,7 +87,11 @@ pub fn configure(
             (sandbox.image, sandbox.dockerfile) = (None, Some(dockerfile.clone()));
             Files::new()
         }
-        Source::Unnamed(files) => files.clone(),
+        Source::Unnamed(files) => {
+            // The config's image must not pass for the task's own, which beats a Dockerfile.
+            sandbox.image.take_if(|_| defaults.dockerfile.is_some() && !defaults.image_is_required);
+            files.clone()
+        }
     };
     sandbox
         .check()

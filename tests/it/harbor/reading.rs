@@ -97,6 +97,16 @@ fn a_tasks_own_settings_beat_the_defaults_and_turns_have_no_cap() {
     assert_eq!((spec.limits.cpu_thousandths, spec.limits.memory_bytes), (500, 2 << 30));
 }
 
+#[test]
+fn a_task_never_runs_on_a_provider_with_no_images() {
+    let suite = Suite::new(json!({}));
+    let local = ["--set", "sandbox.provider=local", "--set", "sandbox.sandbox_kwargs=null"];
+    assert_has!(
+        suite.add("t", "", &[], &[]).run(&local).exits(2).stderr,
+        "it runs the host's programs"
+    );
+}
+
 fn uni_agent(name: &str) -> PathBuf {
     let shared = std::env::var_os("UNIRUN_SHARED").expect("UNIRUN_SHARED is not set");
     Path::new(&shared).join("inputs/uni-agent").join(name)

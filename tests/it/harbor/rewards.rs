@@ -6,9 +6,7 @@ const REWARD: &str = "/logs/verifier/reward";
 
 /// A test script that carries on when its test runner does not arrive.
 fn needs_a_download() -> String {
-    format!(
-        "curl -sS http://localhost:9/uv | sh\nuvx pytest; echo $(($? == 0)) > {REWARD}.txt"
-    )
+    format!("curl -sS http://localhost:9/uv | sh\nuvx pytest; echo $(($? == 0)) > {REWARD}.txt")
 }
 
 #[test]
@@ -60,8 +58,10 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
 #[ignore = "needs Docker"]
 fn a_script_that_cant_get_its_test_runner_leaves_its_output() {
     let suite = Suite::new(json!({}));
-    let ran =
-        suite.add_tested("t", &[], &needs_a_download()).run(&["--no-network", "--agent", "oracle"]).exits(0);
+    let ran = suite
+        .add_tested("t", &[], &needs_a_download())
+        .run(&["--no-network", "--agent", "oracle"])
+        .exits(0);
     assert_rewards(&ran, &[("t", 0.0)]);
     let kept = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stdout")).unwrap();
     assert_has!(kept, "curl: (7)", "uvx: command not found");
@@ -148,5 +148,9 @@ fn verify_grader_tells_a_sound_task_from_one_whose_tests_cant_run() {
         suite.0.unirun(&[&["verify-grader"], &arguments[..]].concat())
     };
     assert_has!(verify("sound").exits(0).stdout, "a process left behind", "tampered");
-    assert_has!(verify("offline").exits(1).stdout, "the reference solution", "uvx: command not found");
+    assert_has!(
+        verify("offline").exits(1).stdout,
+        "the reference solution",
+        "uvx: command not found"
+    );
 }

@@ -5,14 +5,15 @@ use super::*;
 #[test]
 #[ignore = "needs Docker"]
 fn only_the_artifacts_reach_a_separate_verifier() {
-    let toml = "artifacts = ['/app/answer', '/app/absent', {source = '/srv/out', exclude = ['*.tmp']}]\n\
+    let toml = "artifacts = ['/app/answer', '/app/absent', {source = 'out', exclude = ['*.tmp']}]\n\
         [environment]\nworkdir = '/app'\n[verifier]\nenvironment_mode = 'separate'\n\
         [[verifier.collect]]\ncommand = 'pgrep -cx sleep > /logs/artifacts/running'";
     let script =
-        format!("find /app /srv /logs/artifacts ! -type d | sort; cat /logs/artifacts/*\n{CHECK}");
-    let files = [("tests/test.sh", &*script), ("tests/expected", "42")];
+        format!("find /app /logs/artifacts ! -type d | sort; cat /logs/artifacts/*\n{CHECK}");
+    let files =
+        [("tests/test.sh", &*script), ("tests/expected", "42"), ("environment/out/old", "")];
     let work =
-        "echo 42 > answer; mkdir -p /srv/out/sub; touch other /srv/out/sub/{a,b.tmp}; sleep 600 &";
+        "echo 42 > answer; rm out/old; mkdir out/sub; touch other out/sub/{a,b.tmp}; sleep 600 &";
     let suite = Suite::new(json!({"max_submission_mb": 1}));
     suite
         .add("right", toml, &[work], &files)
@@ -29,10 +30,14 @@ fn only_the_artifacts_reach_a_separate_verifier() {
     assert_rewards(&ran, &[("right", 1.0), ("loop", 0.0), ("link", 0.0), ("large", 0.0)]);
     assert_eq!(
         ran.result("right")["info"]["eval_report"]["test_output_tail"],
-        "/app/answer\n/logs/artifacts/running\n/srv/out/sub/a\n1"
+        "/app/answer\n/app/out/sub/a\n/logs/artifacts/running\n1"
     );
     assert_eq!(ran.result("loop")["info"]["tampered"], Value::Null);
     assert_eq!(ran.result("large")["info"]["forfeited"], true);
+
+    suite.0.write("tasks/right/tests/test.sh", CHECK.replace("echo 1", "echo 0.5"));
+    let again = suite.0.unirun(&["regrade", "out", "--out", "again"]).exits(0);
+    assert_rewards(&Ran { out: suite.0.path("again"), ..again }, &[("right", 0.5), ("link", 0.0)]);
 }
 
 #[test]

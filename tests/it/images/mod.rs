@@ -74,20 +74,21 @@ fn each_image_is_pulled_once_with_the_users_login_and_ahead_of_need() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_rate_limit_pauses_the_run_and_costs_no_episode() {
+fn a_rate_limit_and_a_slow_pull_are_reported_and_cost_no_episode() {
     let registry = Registry::start();
     let project = in_images(&[&registry.push("a", HERE)], json!({}));
-    registry.refusals.store(usize::MAX, SeqCst);
+    registry.faults.is_limited.store(true, SeqCst);
     let model = Model::obedient();
-    let mut command = project.run_command(Some(&model), &["--set", "timeout=20"]);
+    let mut command = project.run_command(Some(&model), &["--set", "timeout=10"]);
     command.env("XDG_STATE_HOME", project.path("state")).env("DOCKER_CONFIG", registry.logins());
     let runner =
         command.stderr(std::fs::File::create(project.path("log")).unwrap()).spawn().unwrap();
     let log = || std::fs::read_to_string(project.path("log")).unwrap();
     eventually("it has paused twice", || log().matches("the run pauses").count() >= 2);
-    registry.refusals.store(0, SeqCst);
+    registry.faults.is_slow.store(true, SeqCst);
+    registry.faults.is_limited.store(false, SeqCst);
     assert_eq!(project.ran(runner.wait_with_output().unwrap()).exits(0).rewards(), [Some(1.0)]);
-    assert_has!(log(), "rate limit", "`sandbox.image_map`");
+    assert_has!(log(), "rate limit", "`sandbox.image_map`", " MB\n");
 }
 
 #[test]

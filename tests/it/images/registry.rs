@@ -9,9 +9,10 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 use unirun::sandbox::{Entry, Files, files};
 
 const LOGIN: &str = "tester:open-sesame";
@@ -21,10 +22,17 @@ const RATE_LIMIT: &str = r#"{"errors": [{"code": "TOOMANYREQUESTS", "message": "
 /// About what each image takes.
 pub const IMAGE_MB: usize = 10;
 
+#[derive(Default)]
+pub struct Faults {
+    /// Requests for a manifest get status 429.
+    pub is_limited: AtomicBool,
+    /// Layers take six seconds to start.
+    pub is_slow: AtomicBool,
+}
+
 pub struct Registry {
     pub address: String,
-    /// How many more requests for a manifest get status 429.
-    pub refusals: Arc<AtomicUsize>,
+    pub faults: Arc<Faults>,
     pushed: Mutex<Vec<String>>,
     folder: Project,
     server: Child,
@@ -51,15 +59,15 @@ impl Registry {
         server.arg("serve").arg(folder.path("registry.yaml"));
         let server = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         eventually("the registry listens", || socket.exists());
-        let refusals = Arc::new(AtomicUsize::new(0));
-        let left = refusals.clone();
+        let faults = Arc::new(Faults::default());
+        let shared = faults.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (socket, left) = (socket.clone(), left.clone());
-                thread::spawn(move || relay(client, &socket, &left));
+                let (socket, faults) = (socket.clone(), shared.clone());
+                thread::spawn(move || relay(client, &socket, &faults));
             }
         });
-        Self { address, refusals, pushed: Mutex::default(), folder, server }
+        Self { address, faults, pushed: Mutex::default(), folder, server }
     }
 
     /// A value for `DOCKER_CONFIG` that is logged in.
@@ -112,12 +120,15 @@ impl Drop for Registry {
     }
 }
 
-fn relay(mut client: TcpStream, socket: &Path, refusals: &AtomicUsize) -> io::Result<()> {
+fn relay(mut client: TcpStream, socket: &Path, faults: &Faults) -> io::Result<()> {
     // The daemon makes a connection for each request.
     let mut start = [0; 4096];
     let length = client.read(&mut start)?;
-    let wants_manifest = String::from_utf8_lossy(&start[..length]).contains("/manifests/");
-    if wants_manifest && refusals.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)).is_ok() {
+    let request = String::from_utf8_lossy(&start[..length]);
+    if request.contains("/blobs/") && faults.is_slow.load(SeqCst) {
+        thread::sleep(Duration::from_secs(6));
+    }
+    if request.contains("/manifests/") && faults.is_limited.load(SeqCst) {
         let head = "HTTP/1.1 429 Too Many Requests\r\nContent-Type: application/json";
         return write!(client, "{head}\r\nConnection: close\r\n\r\n{RATE_LIMIT}");
     }
