@@ -71,6 +71,16 @@ pub fn is_any_running(argv: &[&str]) -> bool {
     descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
 }
 
+/// Whether any thread is running, or waits for a core or the disk.
+pub fn is_any_busy() -> bool {
+    let threads = |process: Process| fs::read_dir(format!("/proc/{}/task", process.pid)).ok();
+    let threads = descendants().into_iter().filter_map(threads).flatten().flatten();
+    threads.filter_map(|thread| fs::read(thread.path().join("stat")).ok()).any(|stat| {
+        let after_name = stat.rsplit(|&byte| byte == b')').next();
+        matches!(after_name, Some([_, b'R' | b'D', ..]))
+    })
+}
+
 /// Signals what one command started, and returns how many that was. Older background processes
 /// and their children are spared, and so is `shell`.
 pub fn signal_since(start: Moment, shell: Option<i32>, signal: i32) -> usize {

@@ -19,8 +19,8 @@ wire_enum! {
         Init { setup: Setup },
         /// Runs a program until it exits. Answered by `Ran`.
         Exec { exec: Exec },
-        /// Starts a program and leaves it running. Answered by `Ran` once it exits, reaches
-        /// `IDLE_COMMAND` or passes its timeout.
+        /// Starts a program and leaves it running. Answered by `Ran` once it has exited or reached
+        /// `IDLE_COMMAND` and what it started has settled, or else at its timeout.
         Launch { exec: Exec },
         /// Runs a command in the lasting shell, which starts with `env`. Answered by `Ran`.
         Shell { command: String, env: Vec<(String, String)>, bounds: Bounds },

@@ -16,6 +16,10 @@ use std::time::{Duration, Instant};
 /// How long an interrupted command has to end by itself, and then how long killing it may take.
 const GRACE: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_millis(20);
+/// What a launched program's background servers get at least, and how many checks in a row must
+/// then find them asleep. Tasks count on the seconds that other runners take to start an agent.
+const HEAD_START: Duration = Duration::from_secs(1);
+const QUIET_CHECKS: u32 = 5;
 
 pub struct Supervisor {
     pub spawner: Spawner,
@@ -109,14 +113,19 @@ impl Supervisor {
         let (until, index) = (Instant::now() + timeout, self.start(exec)?);
         self.jobs[index].keep_output(output_bytes);
         self.watchdog.set_busy(true);
-        let mut exit_code = None;
-        while exit_code.is_none()
+        while self.jobs[index].exit_code.is_none()
             && Instant::now() < until
             && !processes::is_any_running(&IDLE_COMMAND)
         {
-            exit_code = self.wait(index, RECHECK, false);
+            self.linger(RECHECK);
         }
-        Ok(self.output(index, exit_code.unwrap_or(0)))
+        self.linger(HEAD_START);
+        let mut quiet = 0;
+        while quiet < QUIET_CHECKS && Instant::now() < until {
+            quiet = if processes::is_any_busy() { 0 } else { quiet + 1 };
+            self.linger(RECHECK);
+        }
+        Ok(self.output(index, self.jobs[index].exit_code.unwrap_or(0)))
     }
 
     /// Returns the job's index.

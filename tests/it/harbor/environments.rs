@@ -3,6 +3,11 @@
 use super::*;
 use crate::support::project::{KEY, printed};
 
+/// Sets up for a while, and leaves a server that is busy for some more before it is ready.
+const START: &str = r#"sleep 1.5
+(SECONDS=0; while ((SECONDS < 3)); do :; done; echo 42 > /run/ready) &
+exec "$@""#;
+
 fn dockerfile(lines: &str) -> String {
     format!("FROM {IMAGE}\n{lines}")
 }
@@ -18,7 +23,7 @@ fn a_built_image_brings_its_folder_its_entrypoint_and_its_share_of_the_tests() {
         [ ! -e /tests/notes.md ]; echo $(($? == 0)) > /logs/verifier/reward.txt";
     let files = [
         ("environment/Dockerfile", &*image),
-        ("environment/start.sh", "sleep 0.5; echo 42 > /run/ready; exec \"$@\""),
+        ("environment/start.sh", START),
         ("environment/.dockerignore", "secret"),
         ("environment/secret", ""),
         ("tests/test.sh", script),
@@ -42,10 +47,10 @@ fn a_built_image_brings_its_folder_its_entrypoint_and_its_share_of_the_tests() {
 #[ignore = "needs Docker"]
 fn an_environment_that_does_not_come_up_is_an_error() {
     let health = |command: &str| {
-        format!("[environment.healthcheck]\ncommand = '{command}'\ninterval_sec = 1\nretries = 3")
+        format!("[environment.healthcheck]\ncommand = '{command}'\ninterval_sec = 1\nretries = 5")
     };
     let slow =
-        "ENTRYPOINT [\"sh\", \"-c\", \"(sleep 1; echo 42 > /ready) & exec \\\"$@\\\"\", \"-\"]";
+        "ENTRYPOINT [\"sh\", \"-c\", \"(sleep 3; echo 42 > /ready) & exec \\\"$@\\\"\", \"-\"]";
     let [slow, of_image, broken] = [
         slow,
         &format!("{slow}\nHEALTHCHECK CMD test -s /ready"),
