@@ -129,14 +129,15 @@ fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
     }
 }
 
-fn read_entry(place: &str, mut entry: Mapping, sets: &[Mapping]) -> Result<Defaults, Invalid> {
+fn read_entry(place: &str, mut entry: Mapping, origin: &Origin) -> Result<Defaults, Invalid> {
     spellings::normalise(&mut entry)?;
     let mut values = Mapping::new();
     [entry]
         .into_iter()
-        .chain(sets.iter().cloned())
+        .chain(origin.sets.iter().cloned())
         .for_each(|layer| spellings::lay(&mut values, layer));
     values.shift_remove("run");
+    crate::sandbox::Dockerfile::load(&mut values, origin.path.parent().unwrap_or(Path::new("")))?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
@@ -162,7 +163,7 @@ impl Config {
 
         let mut families: Vec<(Defaults, _)> = Vec::new();
         for (place, entry) in entries {
-            let mut defaults = read_entry(&place, entry, &origin.sets)
+            let mut defaults = read_entry(&place, entry, &origin)
                 .map_err(|invalid| origin.blame(&place, &invalid))?;
             if families.iter().any(|(other, _)| other.name == defaults.name) {
                 return Err(origin.blame(

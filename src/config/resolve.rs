@@ -128,9 +128,10 @@ impl TaskConfig {
         let network = sandbox.network.unwrap_or(false);
         let grading_network =
             self.settings.grading_network.filter(|_| self.settings.grading() == GradingMode::Clean);
+        let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
         Some(
-            [network, grading_network.unwrap_or(network)]
-                .map(|network| sandbox.spec(&path, read_only, network)),
+            [(sandbox, network), (for_grading, grading_network.unwrap_or(network))]
+                .map(|(sandbox, network)| sandbox.spec(&path, read_only, network)),
         )
     }
 }
@@ -320,6 +321,9 @@ impl Config {
             .as_ref()
             .or(peek(&settings.metadata, "instance_id"))
             .map_or_else(|| Ok(fallback_id.into()), read_id)?;
+        if self.data.no_network {
+            Arc::make_mut(&mut settings.sandbox).build_network = Some(false);
+        }
         let task = (family.build)(own, &mut settings)?;
 
         if settings.prompt.0.is_empty() {

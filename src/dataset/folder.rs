@@ -24,7 +24,10 @@ fn name_of(path: &Path) -> String {
 }
 
 pub fn rows(dataset: &Path) -> Result<Rows> {
-    let is_task = |folder: &Path| TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file());
+    let is_task = |folder: &Path| {
+        super::harbor::is_task(folder)
+            || TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file())
+    };
     let (dataset, tasks): (_, Vec<_>) = match is_task(dataset) {
         true => {
             let task = dataset.canonicalize()?;
@@ -52,6 +55,9 @@ pub fn rows(dataset: &Path) -> Result<Rows> {
 }
 
 fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
+    if super::harbor::is_task(task) {
+        return super::harbor::read_task(task);
+    }
     for (path, _) in children(dataset, task)? {
         let name = name_of(&path);
         if let Some(meant) =

@@ -3,6 +3,7 @@
 mod csv;
 mod folder;
 mod gitignore;
+mod harbor;
 mod json;
 mod jsonl;
 mod loader;

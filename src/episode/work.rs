@@ -107,6 +107,7 @@ impl Episode<'_> {
             return Ok(Ok(Mapping::new()));
         };
         let is_clean = config.settings.grading() == GradingMode::Clean;
+        let notes = config.task.wind_up(sandbox).await?;
         if is_clean {
             sandbox.end_processes().await?;
         }
@@ -115,12 +116,12 @@ impl Episode<'_> {
             // Grading in place does not need the copy.
             Err(SandboxError::Refused { message, .. }) if !is_clean => {
                 self.log.note(format_args!("the submission is not stored: {message}"))?;
-                Ok(Ok(Mapping::new()))
+                Ok(Ok(notes))
             }
             Err(SandboxError::Refused { cause: Cause::Missing | Cause::TooLarge, message }) => {
                 Ok(Err(format!("the workspace can't be submitted: {message}")))
             }
-            collected => Ok(Ok(collected?)),
+            collected => Ok(Ok(notes.into_iter().chain(collected?).collect())),
         }
     }
 }

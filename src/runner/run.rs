@@ -57,9 +57,10 @@ pub async fn run(
     }
     let samples = config.run.samples.map_or(1, |count| count.get());
     let all = (0..plan.tasks.len()).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
-    let jobs: Vec<Job> = all
+    let mut jobs: Vec<Job> = all
         .filter(|&(task, sample)| !earlier.scored.contains(&(plan.tasks[task].id.clone(), sample)))
         .collect();
+    super::Venue::group_by_image(&plan, &mut jobs);
     let tasks: Vec<_> = jobs.iter().map(|&(task, _)| task).collect();
 
     let mut session = Session::new(config, plan, folder);

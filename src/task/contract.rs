@@ -101,6 +101,11 @@ pub trait Task: Send + Sync {
         None
     }
 
+    /// Runs once the agent has ended, while what it started still runs. Returns notes for `info`.
+    async fn wind_up(&self, _sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
+        Ok(Mapping::new())
+    }
+
     /// Stores the agent's work in `artifacts`, and returns what the result's `info` should say of
     /// it. A refusal for a missing or oversized workspace is the agent's doing.
     async fn collect(

@@ -7,6 +7,7 @@ mod file_set;
 mod file_tasks;
 mod grader;
 mod grading;
+mod harbor;
 mod script;
 mod settings;
 pub mod submission;
@@ -28,4 +29,6 @@ pub fn built_in() -> Registry<FamilyEntry> {
         .with("answer", FamilyEntry::of::<answer::AnswerConfig>())
         .with("hotpotqa", FamilyEntry::of::<answer::HotpotConfig>())
         .with(DEFAULT_FAMILY, FamilyEntry::of::<file_tasks::FileTaskConfig>())
+        .with("harbor", FamilyEntry::of::<harbor::HarborConfig>())
+        .with("terminal_bench", FamilyEntry::of::<harbor::TerminalBenchConfig>())
 }

@@ -26,6 +26,9 @@ pub struct TaskSettings {
     pub sandbox: Arc<SandboxConfig>,
     #[serde(skip)]
     pub components: Components,
+    /// For a grader whose sandbox is not made like the agent's.
+    #[serde(skip)]
+    pub grading_sandbox: Option<Arc<SandboxConfig>>,
 }
 
 impl TaskSettings {

@@ -14,6 +14,8 @@ mod demo;
 mod docker;
 mod editor;
 mod functions;
+mod harbor;
+mod images;
 mod inspect;
 mod isolation;
 mod judge;

@@ -14,10 +14,9 @@ use bollard::models::ImageInspect;
 use bollard::query_parameters::{InspectImageOptions, RemoveImageOptions};
 use serde::Deserialize;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 /// How long a failure to get an image stands before the image is asked for again.
 const FAILURE_STANDS: Duration = Duration::from_secs(60);
@@ -43,7 +42,8 @@ pub struct Images {
     puller: Puller,
     builds: Semaphore,
     ledger: Ledger,
-    has_brought_one: AtomicBool,
+    /// Known once this run has brought an image.
+    daemon: OnceCell<String>,
     /// The run's images that no episode has started in yet. They are not evicted.
     awaited: Mutex<HashSet<String>>,
     evicting: tokio::sync::Mutex<()>,
@@ -62,7 +62,7 @@ impl Images {
             puller: Puller::new(docker.clone(), platform.0.clone().unwrap_or_default()),
             builds: Semaphore::new(cores.clamp(2, 8)),
             ledger: Ledger::open(),
-            has_brought_one: AtomicBool::new(false),
+            daemon: OnceCell::new(),
             awaited: Mutex::default(),
             evicting: tokio::sync::Mutex::default(),
             slots: Mutex::default(),
@@ -165,7 +165,12 @@ impl Images {
             Some(found) if self.policy != PullPolicy::Always => {
                 return Image::read(name, found, &self.platform);
             }
-            Some(found) => self.ledger.get(name).is_some_and(|it| Some(it.id) == found.id),
+            Some(found) => {
+                let daemon = self.name_daemon().await?;
+                self.ledger
+                    .get(name)
+                    .is_some_and(|it| Some(it.id) == found.id && it.daemon == daemon)
+            }
             None => true,
         };
         ensure!(self.policy != PullPolicy::Never, "it is not here, and `pull_policy` is `never`");
@@ -200,22 +205,28 @@ impl Images {
         if is_ours {
             let bytes = found.size.unwrap_or(0).unsigned_abs().saturating_sub(shared).max(1);
             let id = found.id.clone().unwrap_or_default();
-            self.ledger.add(&Record { name: tag.into(), id, bytes });
-            self.has_brought_one.store(true, Ordering::Relaxed);
+            let daemon = self.daemon.get_or_try_init(|| self.name_daemon()).await?.clone();
+            self.ledger.add(&Record { name: tag.into(), id, bytes, daemon });
             self.evict(Some(tag)).await;
         }
         Image::read(tag, found, &self.platform)
     }
 
+    async fn name_daemon(&self) -> Result<String> {
+        let info = self.docker.info().await?;
+        Ok([info.name, info.docker_root_dir].map(Option::unwrap_or_default).join(":"))
+    }
+
     /// Evicts what is over the budget, and tells whether it is kept to. A run that has brought
     /// nothing removes nothing.
     pub async fn make_room(&self) -> bool {
-        !self.has_brought_one.load(Ordering::Relaxed) || self.evict(None).await
+        !self.daemon.initialized() || self.evict(None).await
     }
 
     async fn evict(&self, spared: Option<&str>) -> bool {
         let _alone = self.evicting.lock().await;
         let mut records = self.ledger.records();
+        records.retain(|record| Some(&record.daemon) == self.daemon.get());
         let mut total: u64 = records.iter().map(|record| record.bytes).sum();
         records.retain(|record| Some(record.name.as_str()) != spared);
         // A base is free only once its builds are gone, so it gets a second turn.

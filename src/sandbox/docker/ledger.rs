@@ -13,6 +13,8 @@ pub struct Record {
     /// If the name has another image by now, that one is the user's.
     pub id: String,
     pub bytes: u64,
+    /// Docker contexts can lead to several, with no change of `DOCKER_HOST`.
+    pub daemon: String,
 }
 
 pub struct Ledger {
