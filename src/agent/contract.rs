@@ -12,6 +12,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub struct AgentContext<'a> {
+    pub task_id: &'a str,
     /// OpenAI messages.
     pub prompt: &'a [Value],
     /// Absent if neither the task nor the agent needs one.

@@ -2,6 +2,7 @@
 
 use super::directory::RunDir;
 use super::event::{Event, Listener};
+use super::predictions::Predictions;
 use super::record::EpisodeResult;
 use super::summary::{Summary, Tally};
 use super::summary_files;
@@ -45,17 +46,20 @@ impl<'a> Recorder<'a> {
         let path = self.run.path().join(RESULTS);
         let partial = path.with_added_extension("partial");
         let mut sorted = BufWriter::new(File::create(&partial)?);
-        let mut tally = Tally::default();
+        let (mut tally, mut predictions) = (Tally::default(), Predictions::default());
         let mut line = Vec::new();
         self.lines.sort_unstable();
         for (.., offset, length) in self.lines {
             line.resize(length, 0);
             self.results.read_exact_at(&mut line, offset)?;
-            tally.add(&serde_json::from_slice(&line)?);
+            let result = serde_json::from_slice(&line)?;
+            tally.add(&result);
+            predictions.add(&result);
             sorted.write_all(&line)?;
         }
         sorted.flush()?;
         fs::rename(partial, path)?;
+        predictions.write(self.run.path())?;
         let summary = tally.finish(pending);
         summary_files::write(self.run.path(), &summary)?;
         Ok(summary)

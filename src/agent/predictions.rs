@@ -1,0 +1,121 @@
+//! The agent that applies the patches of a SWE-bench predictions file, so that they are graded.
+
+use super::contract::{Agent, AgentContext, AgentEntry};
+use crate::base::outcome::{AgentResult, Failure, StopReason};
+use crate::task::swe;
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+pub fn entry() -> AgentEntry {
+    AgentEntry { operator_keys: &["file"], ..AgentEntry::of::<Predictions>() }.knows_the_answer()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Predictions {
+    file: Patches,
+}
+
+/// By instance.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "PathBuf")]
+struct Patches(HashMap<String, String>);
+
+impl TryFrom<PathBuf> for Patches {
+    type Error = String;
+
+    fn try_from(path: PathBuf) -> Result<Self, String> {
+        let read = |path: &Path| Self::parse(&std::fs::read_to_string(path)?);
+        read(&path).map_err(|error| format!("can't read {}: {error:#}", path.display()))
+    }
+}
+
+impl Patches {
+    /// JSON lines, a list, or a mapping by instance.
+    fn parse(text: &str) -> Result<Self> {
+        let mut patches = HashMap::new();
+        for value in serde_json::Deserializer::from_str(text).into_iter() {
+            let entries = match value? {
+                Value::Array(list) => list.into_iter().map(|entry| (None, entry)).collect(),
+                Value::Object(by_id) if !by_id.contains_key("instance_id") => {
+                    by_id.into_iter().map(|(id, entry)| (Some(id), entry)).collect()
+                }
+                entry => vec![(None, entry)],
+            };
+            for (key, entry) in entries {
+                let id = entry["instance_id"].as_str().map(String::from).or(key);
+                let id = id.context("a prediction has no `instance_id`")?;
+                let patch = entry.get("model_patch").filter(|it| it.is_string() || it.is_null());
+                let patch =
+                    patch.with_context(|| format!("`{id}` needs a `model_patch`: text or null"))?;
+                let is_new = patches.insert(id.clone(), patch.as_str().unwrap_or_default().into());
+                ensure!(is_new.is_none(), "`{id}` has two predictions; keep one");
+            }
+        }
+        ensure!(!patches.is_empty(), "it holds no prediction");
+        Ok(Self(patches))
+    }
+}
+
+#[async_trait]
+impl Agent for Predictions {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        let (state, stop_reason) = match self.file.0.get(context.task_id).zip(context.sandbox) {
+            None => ("missing", StopReason::Failed),
+            Some((patch, _)) if patch.trim().is_empty() => ("empty", StopReason::Finished),
+            Some((patch, sandbox)) => match swe::apply_patch(sandbox, patch).await? {
+                Ok(()) => ("applied", StopReason::Finished),
+                Err(why) => {
+                    context.log.note(format_args!("the patch does not apply: {why}"))?;
+                    ("rejected", StopReason::Failed)
+                }
+            },
+        };
+        let mut result = AgentResult::new(stop_reason);
+        result.info.insert("prediction".into(), state.into());
+        Ok(result)
+    }
+
+    fn needs_sandbox(&self) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn the_three_forms_read_alike(patches in prop::collection::hash_map("[a-z]{1,3}", ".{0,9}", 1..4)) {
+            let entry = |(id, patch)| json!({"instance_id": id, "model_patch": patch});
+            let list: Vec<_> = patches.iter().map(entry).collect();
+            let lines: String = list.iter().map(|entry| format!("{entry}\n")).collect();
+            let keyed: Value = patches.iter().map(|(id, it)| (id, json!({"model_patch": it}))).collect();
+            for text in [lines, json!(list).to_string(), format!("{keyed:#}")] {
+                prop_assert_eq!(&Patches::parse(&text).unwrap().0, &patches);
+            }
+        }
+    }
+
+    #[test]
+    fn a_doubtful_file_is_refused() {
+        let one = r#"{"instance_id": "a", "model_patch": null}"#;
+        for (text, problem) in [
+            ("[]", "no prediction"),
+            (r#"[{"model_patch": ""}]"#, "no `instance_id`"),
+            (r#"{"a": {"patch": ""}}"#, "`a` needs a `model_patch`"),
+            (&format!("{one}\n{one}"), "`a` has two"),
+        ] {
+            assert!(Patches::parse(text).unwrap_err().to_string().contains(problem), "{text}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Finds what has changed in a repository's tree, with no help from any program in the sandbox.
+
+use super::files;
+use super::protocol::Reply;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Two listings of this size fit in a frame.
+const MAX_LISTED_BYTES: usize = 30 << 20;
+
+/// The inode, the size and the status-change time, which a process can't set back.
+type Stamp = (u64, u64, i64, i64);
+
+/// The ordinary files and links below a folder, outside any `.git`.
+pub struct Survey {
+    root: PathBuf,
+    stamps: BTreeMap<PathBuf, Stamp>,
+}
+
+impl Survey {
+    pub fn new(root: PathBuf) -> io::Result<Self> {
+        let metadata = fs::symlink_metadata(&root)?;
+        if !metadata.is_dir() {
+            return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
+        }
+        files::unlock(&root, &metadata, 0o500);
+        let (mut stamps, mut listed) = (BTreeMap::new(), 0);
+        files::walk(&root, |absolute, metadata| {
+            let path = absolute.strip_prefix(&root).unwrap_or(absolute);
+            listed += path.as_os_str().len() + 1;
+            if listed > MAX_LISTED_BYTES || path.as_os_str().len() > super::archive::MAX_PATH_BYTES
+            {
+                let message = "it holds too many files, or too long a path";
+                return Err(io::Error::new(ErrorKind::FileTooLarge, message));
+            }
+            if path.ends_with(".git") {
+                return Ok(false);
+            }
+            if metadata.is_dir() {
+                files::unlock(absolute, metadata, 0o500);
+            } else if metadata.is_file() || metadata.is_symlink() {
+                let stamp =
+                    (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+                stamps.insert(path.into(), stamp);
+            }
+            Ok(true)
+        })?;
+        Ok(Self { root, stamps })
+    }
+
+    pub fn changes(&self) -> io::Result<Reply> {
+        let now = Self::new(self.root.clone())?;
+        Ok(Reply::Changed { replaced: self.missing_from(&now), written: now.missing_from(self) })
+    }
+
+    fn missing_from(&self, other: &Self) -> Vec<u8> {
+        let differs = |(path, stamp): &(&PathBuf, &Stamp)| other.stamps.get(*path) != Some(stamp);
+        join_paths(self.stamps.iter().filter(differs).map(|(path, _)| path.as_path()))
+    }
+}
+
+/// A listing: each path, and a NUL after it.
+pub fn join_paths<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
+    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
+}
+
+pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
+    let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| Path::new(OsStr::from_bytes(path)))
+}
+
+pub(super) fn with_parents(listing: &[u8]) -> HashSet<&Path> {
+    split_paths(listing).flat_map(Path::ancestors).collect()
+}

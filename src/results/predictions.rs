@@ -1,0 +1,62 @@
+//! `preds.json`: the patches of a run's SWE episodes, as the official harness reads them.
+
+use super::directory::{episode_folder, pretty, write_whole};
+use super::manifest::Manifest;
+use super::record::EpisodeResult;
+use crate::base::typed::Mapping;
+use crate::task::swe::PATCH_FILE;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+struct Entry {
+    instance_id: String,
+    task_id: String,
+    family: String,
+}
+
+/// By sample, as a file has room for one patch for each instance.
+#[derive(Default)]
+pub struct Predictions(BTreeMap<usize, Vec<Entry>>);
+
+impl Predictions {
+    pub fn add(&mut self, result: &EpisodeResult) {
+        let notes = result.submission.as_ref();
+        if let Some(instance_id) = notes.and_then(|notes| notes.get("instance_id")?.as_str()) {
+            self.0.entry(result.id.sample_index).or_default().push(Entry {
+                instance_id: instance_id.into(),
+                task_id: result.id.task_id.clone(),
+                family: result.id.family.clone(),
+            });
+        }
+    }
+
+    pub fn write(self, run: &Path) -> io::Result<()> {
+        for (sample, entries) in self.0 {
+            let settings =
+                Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default().settings;
+            let mut predictions = Mapping::new();
+            for Entry { instance_id, task_id, family } in entries {
+                let path = episode_folder(run, &task_id, sample).join("artifacts").join(PATCH_FILE);
+                let patch = match fs::read_to_string(path) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {
+                        tracing::warn!("{instance_id} has no patch for the predictions file");
+                        None
+                    }
+                    patch => Some(patch?),
+                };
+                let task = &settings["tasks"][family];
+                let names = [&task["model"], &settings["agent"], &task["agent"]["name"]];
+                let name = names.into_iter().find_map(|name| name.as_str()).unwrap_or("unirun");
+                let prediction = json!({"instance_id": instance_id, "model_name_or_path": name, "model_patch": patch});
+                predictions.insert(instance_id, prediction);
+            }
+            let name =
+                if sample == 0 { "preds.json".into() } else { format!("preds.{sample}.json") };
+            write_whole(&run.join(name), &pretty(&predictions)?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,15 @@
+# Applies the patch in the file $1 with the official harness's tolerance, wholly or not at all.
+git apply --whitespace=nowarn "$1" && exit
+
+merge() (
+    export GIT_INDEX_FILE=$1.index
+    cp .git/index "$GIT_INDEX_FILE" && git add -A && before=$(git write-tree) &&
+        git apply --3way --cached "$1" && git diff-index --cached --binary "$before" >"$1.merged"
+)
+merge "$1" && git apply --whitespace=nowarn "$1.merged" && exit
+
+fuzzy=(patch --batch --forward --fuzz=5 --no-backup-if-mismatch -p1 -i "$1")
+"${fuzzy[@]}" --dry-run >&2 && "${fuzzy[@]}" >&2 && exit
+
+# It may be in the tree already.
+git apply --check --reverse "$1"

@@ -1,0 +1,109 @@
+//! Runs the evaluation script, and tells a wrong answer from an evaluation that did not take place.
+
+use super::git::OUTPUT_BYTES;
+use super::instance::Instance;
+use super::report::NotFound;
+use super::{script, submission};
+use crate::base::outcome::TaskResult;
+use crate::base::text;
+use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
+use crate::task::{Grade, Grading, GradingMode};
+use serde_json::json;
+use std::fs;
+use std::time::Instant;
+
+/// What an environment says when it can't run tests. A submission can print these too, so they
+/// only raise the question; grading the gold patch settles it.
+const TROUBLE: [&str; 13] = [
+    "Temporary failure in name resolution",
+    "Could not resolve",
+    "UnknownHostException",
+    "Network is unreachable",
+    "network is unreachable",
+    "EAI_AGAIN",
+    "dial tcp",
+    "Too Many Requests",
+    "No space left on device",
+    "Cannot allocate memory",
+    "OutOfMemoryError",
+    "Resource temporarily unavailable",
+    "Exec format error",
+];
+/// Bash's codes for a command that can't be run, is not found, or was killed.
+const TROUBLED_EXITS: [i32; 3] = [126, 127, 137];
+
+pub async fn run(
+    instance: &Instance,
+    sandbox: &Sandbox,
+    grading: &Grading<'_>,
+) -> Result<Grade, SandboxError> {
+    let tag = format!(" {}", uuid::Uuid::new_v4().simple());
+    let script = script::instrument(&instance.script, &tag);
+    fs::write(grading.artifacts.join("eval.sh"), &script)?;
+    let path = sandbox.secret_path();
+    sandbox.write(&path, script.into(), true).await?;
+
+    // The markers are in bash's trace, so both streams must share a pipe.
+    let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
+    let bounds = Bounds { timeout: grading.timeout, output_bytes: OUTPUT_BYTES };
+    let began = Instant::now();
+    let output = sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await?;
+    let seconds = began.elapsed().as_secs_f64();
+    let log = output.stdout.text();
+    fs::write(grading.artifacts.join("test_output.txt"), &log)?;
+    if output.timed_out {
+        return Ok(Grade::TimedOut);
+    }
+    if log.contains(&format!("{}{tag}", script::TEST_PATCH_FAILED)) {
+        return Ok(Grade::Failed("the test patch does not apply; see test_output.txt".into()));
+    }
+
+    let rules = &instance.rules;
+    let read = rules.read(&log, &tag, output.exit_code);
+    let not_found = read.as_ref().err().copied();
+    if not_found == Some(NotFound::NoMarkers) {
+        let ending = text::ending(&log, 300);
+        return Ok(Grade::Failed(format!("its script stopped before the tests ended: {ending}")));
+    }
+    let statuses = read.unwrap_or_default();
+    let report = rules.report(&statuses);
+    if !report.is_resolved()
+        && let Some(trouble) = trouble(&output, &log, rules.sees_a_test(&statuses))
+    {
+        return Ok(Grade::Failed(trouble));
+    }
+
+    let is_empty = grading.mode == GradingMode::Clean && submission::is_empty(grading.artifacts);
+    let resolved = report.is_resolved() && !is_empty;
+    let status = match not_found {
+        _ if is_empty => json!("empty_patch"),
+        Some(why) => json!(why),
+        None => json!("completed"),
+    };
+    let found = not_found.is_none();
+    let report = json!({"resolved": resolved, "found_eval_status": found, "test_status": report});
+    Ok(Grade::Scored(
+        TaskResult::new(resolved.into())
+            .with("resolved", resolved)
+            .with("eval_status", status)
+            .with("eval_completed", true)
+            .with("eval_execution_time", seconds)
+            .with("test_exit_code", output.exit_code)
+            .with("eval_report", report),
+    ))
+}
+
+/// Why a failure may not be the submission's.
+fn trouble(output: &Output, log: &str, tests_ran: bool) -> Option<String> {
+    if output.stdout.dropped > 0 {
+        return Some(format!("its output is over {} MB", OUTPUT_BYTES >> 20));
+    }
+    if let Some(limit) = &output.limit_hit {
+        return Some(format!("it hit a limit: {limit}"));
+    }
+    if TROUBLED_EXITS.contains(&output.exit_code) {
+        return Some(format!("the tests' command exited with {}", output.exit_code));
+    }
+    let sign = TROUBLE.iter().find(|sign| !tests_ran && log.contains(**sign))?;
+    Some(format!("no test ran, and the output says `{sign}`"))
+}

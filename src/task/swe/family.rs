@@ -1,0 +1,67 @@
+//! The three families, which differ only in where a row's script and parser come from.
+
+use super::instance::Instance;
+use super::task::SweTask;
+use crate::base::typed::{AtLeast, Invalid, Seconds};
+use crate::task::{Family, Prompt, Task, TaskSettings};
+use serde::Deserialize;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub const BENCH: &str = "swe_bench";
+pub const MULTILINGUAL: &str = "swe_bench_multilingual";
+pub const REBENCH: &str = "swe_rebench";
+
+pub trait Flavour {
+    const FAMILY: &str;
+}
+
+pub struct Bench;
+pub struct Multilingual;
+pub struct Rebench;
+
+impl Flavour for Bench {
+    const FAMILY: &str = BENCH;
+}
+
+impl Flavour for Multilingual {
+    const FAMILY: &str = MULTILINGUAL;
+}
+
+impl Flavour for Rebench {
+    const FAMILY: &str = REBENCH;
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SweConfig<F> {
+    /// Shell text that runs first in every new sandbox, the agent's and the grader's.
+    setup: Option<String>,
+    #[serde(skip)]
+    flavour: PhantomData<F>,
+}
+
+impl<F: Flavour> Family for SweConfig<F> {
+    const OPERATOR_KEYS: &[&str] = &["setup"];
+
+    fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
+        let instance = Instance::read(F::FAMILY, &settings.metadata)
+            .map_err(|invalid| invalid.under("metadata"))?;
+        let sandbox = Arc::make_mut(&mut settings.sandbox);
+        if !sandbox.image_is_required && (instance.names_image || sandbox.image.is_none()) {
+            (sandbox.image, sandbox.image_is_required) = (Some(instance.image.clone()), true);
+            sandbox.check().map_err(|invalid| invalid.under("metadata"))?;
+        }
+        // The official harness sets no limits, and these projects' builds are large.
+        sandbox.memory_mb.get_or_insert(AtLeast(8192));
+        sandbox.pids.get_or_insert(AtLeast(4096));
+        settings.max_turns.get_or_insert(AtLeast(50));
+        settings.verify_timeout.get_or_insert(Seconds::new(1800));
+        settings.require_agent_success.get_or_insert(false);
+        settings.grading_network.get_or_insert(true);
+        if settings.prompt.0.is_empty() && !instance.problem_statement.trim().is_empty() {
+            settings.prompt = Prompt::from_text(instance.problem_statement.clone());
+        }
+        Ok(Box::new(SweTask::new(instance, self.setup, settings.grading())))
+    }
+}

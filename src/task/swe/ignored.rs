@@ -1,0 +1,83 @@
+//! The repository's ignore rules as they were before the agent, which keep what it builds out of
+//! its submission.
+
+use super::git;
+use crate::guest::changes::split_paths;
+use crate::sandbox::{Sandbox, SandboxError};
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+/// Stale or planted bytecode would run in place of the source.
+const ALWAYS: &str = "__pycache__/\n.pytest_cache/\n";
+/// Prints a path and a text for each file of rules, the weakest first.
+const LIST_RULES: &str = r#"
+show() { printf '%s\0' "$1"; tr -d '\0' <"$2"; printf '\n\0'; }
+[ ! -f .git/info/exclude ] || show .gitignore .git/info/exclude
+find . -name .git -prune -o -name .gitignore -type f -print0 |
+    while IFS= read -r -d '' file; do show "${file#./}" "$file"; done"#;
+
+#[derive(Default)]
+pub struct Ignored {
+    /// By folder.
+    rules: HashMap<PathBuf, Gitignore>,
+    /// Files that count whatever the rules say.
+    exempt: HashSet<PathBuf>,
+}
+
+impl Ignored {
+    pub async fn read(sandbox: &Sandbox, exempt: &[String]) -> Result<Self, SandboxError> {
+        let rules = git::run(sandbox, LIST_RULES, &[], &[]).await?;
+        let tracked = git::run(sandbox, "git ls-files -z -ci --exclude-standard", &[], &[]).await?;
+        let fields: Vec<_> = split_paths(&rules).collect();
+        let files = fields.chunks_exact(2).map(|pair| (pair[0], pair[1].to_string_lossy()));
+        let exempt = split_paths(&tracked).chain(exempt.iter().map(Path::new));
+        Ok(Self { rules: compile(files), exempt: exempt.map(PathBuf::from).collect() })
+    }
+
+    pub fn covers(&self, file: &Path) -> bool {
+        // The nearest folder that has a say decides, and nothing below an ignored folder returns.
+        let is_ignored = |path: &Path| {
+            let verdicts = path.ancestors().skip(1).filter_map(|folder| {
+                Some(self.rules.get(folder)?.matched(path.strip_prefix(folder).ok()?, path != file))
+            });
+            verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
+        };
+        !self.exempt.contains(file) && file.ancestors().any(is_ignored)
+    }
+}
+
+fn compile<'a>(
+    files: impl Iterator<Item = (&'a Path, impl AsRef<str>)>,
+) -> HashMap<PathBuf, Gitignore> {
+    let mut builders = HashMap::new();
+    let mut add = |folder: &Path, text: &str| {
+        let builder =
+            builders.entry(folder.to_path_buf()).or_insert_with(|| GitignoreBuilder::new("."));
+        for line in text.lines() {
+            // Git too passes over a pattern that it can't read.
+            let _ = builder.add_line(None, line);
+        }
+    };
+    files.for_each(|(file, text)| add(file.parent().unwrap_or(file), text.as_ref()));
+    add(Path::new(""), ALWAYS);
+    builders.into_iter().filter_map(|(folder, it)| Some((folder, it.build().ok()?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn follows_gits_precedence() {
+        let files = [(".gitignore", "*.log\n/build/\n!build/kept"), ("a/.gitignore", "!x.log\n/y")];
+        let rules = compile(files.into_iter().map(|(path, text)| (Path::new(path), text)));
+        let ignored = Ignored { rules, exempt: ["build/tracked".into()].into() };
+        for path in ["x.log", "a/z.log", "a/y", "build/kept", "a/__pycache__/m.pyc"] {
+            assert!(ignored.covers(Path::new(path)), "{path}");
+        }
+        for path in ["a/x.log", "a/b/x.log", "y", "a/b/y", "build", "a/build/z", "build/tracked"] {
+            assert!(!ignored.covers(Path::new(path)), "{path}");
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The SWE families: fix an issue in the repository at `/testbed`, and pass the tests of its fix.
+
+mod evaluation;
+mod family;
+mod git;
+mod ignored;
+mod instance;
+pub mod parsers;
+mod patch;
+pub mod report;
+mod repos;
+mod script;
+mod submission;
+mod task;
+
+pub use family::{BENCH, Bench, Flavour, MULTILINGUAL, Multilingual, REBENCH, Rebench, SweConfig};
+pub use git::apply_patch;
+pub use instance::Instance;
+pub use submission::PATCH_FILE;

@@ -1,0 +1,146 @@
+//! From an evaluation's log to its verdict, by the rules of swebench 5.0.
+
+use super::parsers::{ERROR, FAILED, PASSED, Parser, SKIPPED, Statuses, XFAIL};
+use super::script::{END, START};
+use serde::Serialize;
+
+const HARNESS_FAILURES: [&str; 4] = [
+    ">>>>> Patch Apply Failed",
+    ">>>>> Reset Failed",
+    ">>>>> Tests Errored",
+    ">>>>> Tests Timed Out",
+];
+
+pub struct Rules {
+    pub parser: Parser,
+    /// Whether results outside the markers count when there are none between them.
+    pub retries_on_whole_log: bool,
+    pub fail_to_pass: Vec<String>,
+    pub pass_to_pass: Vec<String>,
+}
+
+/// Why a log tells nothing of the tests.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NotFound {
+    /// The script did not reach the end of the tests.
+    NoMarkers,
+    FailureReported,
+    NoResults,
+    /// The tests' command failed, and yet the log shows no failure.
+    ExitCodeDisagrees,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Outcomes<'a> {
+    pub success: Vec<&'a str>,
+    pub failure: Vec<&'a str>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub struct Report<'a> {
+    pub fail_to_pass: Outcomes<'a>,
+    pub pass_to_pass: Outcomes<'a>,
+}
+
+impl Report<'_> {
+    pub fn is_resolved(&self) -> bool {
+        self.fail_to_pass.failure.is_empty() && self.pass_to_pass.failure.is_empty()
+    }
+}
+
+fn passes(status: &str) -> bool {
+    status == PASSED || status == XFAIL
+}
+
+/// The datasets cut some names short inside their brackets. Such a name stands for the tests
+/// that begin with it, if those agree.
+fn status_of<'a>(test: &str, statuses: &'a Statuses) -> Option<&'a str> {
+    statuses.get(test).or_else(|| {
+        (test.matches('[').count() > test.matches(']').count()).then_some(())?;
+        let mut longer = statuses.iter().filter(|(name, _)| name.starts_with(test));
+        let (_, first) = longer.next()?;
+        longer.all(|(_, status)| passes(status) == passes(first)).then_some(first)
+    })
+}
+
+impl Rules {
+    /// `tag` follows each marker, and `exit_code` is that of the tests' command.
+    pub fn read(&self, log: &str, tag: &str, exit_code: i32) -> Result<Statuses, NotFound> {
+        let log = log.replace("\r\n", "\n").replace('\r', "\n");
+        if HARNESS_FAILURES.iter().any(|phrase| log.contains(phrase)) {
+            return Err(NotFound::FailureReported);
+        }
+        let [start, end] = [START, END].map(|marker| format!("{marker}{tag}"));
+        let section = log.split(&start).nth(1).filter(|_| log.contains(&end));
+        let section =
+            section.and_then(|rest| rest.split(&end).next()).ok_or(NotFound::NoMarkers)?;
+        let mut statuses = (self.parser)(section);
+        if statuses.is_empty() && self.retries_on_whole_log {
+            statuses = (self.parser)(&log);
+        }
+        if statuses.is_empty() {
+            return Err(NotFound::NoResults);
+        }
+        if exit_code != 0 && !statuses.iter().any(|(_, status)| [FAILED, ERROR].contains(&status)) {
+            return Err(NotFound::ExitCodeDisagrees);
+        }
+        Ok(statuses)
+    }
+
+    /// Any status but a known good one is a failure, where the official harness passes it over.
+    pub fn report(&self, statuses: &Statuses) -> Report<'_> {
+        fn sort<'a>(tests: &'a [String], succeeds: impl Fn(&str) -> bool) -> Outcomes<'a> {
+            let (success, failure) = tests.iter().map(String::as_str).partition(|it| succeeds(it));
+            Outcomes { success, failure }
+        }
+        let status = |test: &str| status_of(test, statuses).unwrap_or(FAILED);
+        Report {
+            fail_to_pass: sort(&self.fail_to_pass, |test| passes(status(test))),
+            pass_to_pass: sort(&self.pass_to_pass, |test| {
+                passes(status(test)) || status(test) == SKIPPED
+            }),
+        }
+    }
+
+    /// Whether the log has a result for any test that counts.
+    pub fn sees_a_test(&self, statuses: &Statuses) -> bool {
+        let mut tests = self.fail_to_pass.iter().chain(&self.pass_to_pass);
+        tests.any(|test| status_of(test, statuses).is_some())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn resolves(output: &str, exit_code: i32) -> Result<bool, NotFound> {
+        let rules = Rules {
+            parser: super::super::parsers::named("parse_log_pytest_v2", "", false).unwrap(),
+            retries_on_whole_log: true,
+            fail_to_pass: vec!["new[a".into()],
+            pass_to_pass: vec!["old".into()],
+        };
+        let log = format!("+ : '{START} tag'\r\n{output}\r+ : '{END} tag'\n");
+        rules.read(&log, " tag", exit_code).map(|statuses| rules.report(&statuses).is_resolved())
+    }
+
+    #[test]
+    fn each_expected_test_must_be_seen_to_pass() {
+        assert_eq!(resolves("PASSED new[a b]\nXFAIL new[a c]\nSKIPPED old", 0), Ok(true));
+        for new in ["FAILED new[a b]", "SKIPPED new[a b]", "PASSED new[a b]\nFAILED new[a c]", ""] {
+            assert_eq!(resolves(&format!("{new}\nPASSED old"), 0), Ok(false), "{new}");
+        }
+        assert_eq!(resolves("Traceback", 1), Err(NotFound::NoResults));
+    }
+
+    #[test]
+    fn what_fools_the_official_harness_fails() {
+        assert_eq!(resolves("ERROR: new[a b]\nPASSED old", 0), Ok(false));
+        let passes = "PASSED new[a b]\nPASSED old";
+        assert_eq!(resolves(&format!("{passes}\n{END}\nFAILED old"), 1), Ok(false));
+        let forged = format!("{passes}\n>>>>> Test Exit Code: 0");
+        assert_eq!(resolves(&forged, 1), Err(NotFound::ExitCodeDisagrees));
+    }
+}

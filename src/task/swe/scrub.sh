@@ -1,0 +1,41 @@
+# Leaves nothing in git that is newer than the base commit, $1. The working tree is not touched.
+export GIT_NO_REPLACE_OBJECTS=1
+stand_in=refs/replace/$1
+base=$(git rev-parse -q --verify "$stand_in^{commit}" || git rev-parse -q --verify "$1^{commit}") ||
+    { echo "the repository lacks the base commit $1" >&2; exit 1; }
+
+# What the image committed on top of the base stays committed, so that `git diff` starts empty.
+head=$base
+tree=$(git rev-parse 'HEAD^{tree}')
+if [ "$tree" != "$(git rev-parse "$base^{tree}")" ]; then
+    head=$(GIT_AUTHOR_NAME=setup GIT_AUTHOR_EMAIL=setup@localhost \
+        GIT_COMMITTER_NAME=setup GIT_COMMITTER_EMAIL=setup@localhost \
+        git commit-tree --no-gpg-sign -p "$base" -m 'Set up the environment' "$tree")
+fi
+git update-ref HEAD "$head"
+git reset -q
+
+# Older tags stay, as builds take their version from them.
+kept=$(
+    git for-each-ref --format='%(refname)' --merged="$base" refs/tags
+    git symbolic-ref -q HEAD || true
+    echo "$stand_in"
+)
+git for-each-ref --format='%(refname)' | { grep -vxFf <(echo "$kept") || true; } |
+    sed 's/^/delete /' | git update-ref --no-deref --stdin
+git remote | while IFS= read -r remote; do git config --remove-section "remote.$remote"; done
+rm -rf .git/{logs,worktrees,lost-found,rr-cache,rebase-apply,rebase-merge,sequencer,refs/remotes}
+rm -f .git/{*_HEAD,*MSG,AUTO_MERGE,info/refs}
+
+is_clean() {
+    [ ! -e .git/objects/info/alternates ] &&
+        [ "$(git cat-file --batch-all-objects --batch-check='%(objectname)' | wc -l)" = \
+            "$(git rev-list --objects --all HEAD | wc -l)" ]
+}
+if ! is_clean; then
+    rm -rf .git/objects/pack/{*.keep,*.promisor,multi-pack-index*} .git/objects/info/commit-graph*
+    git -c repack.writeBitmaps=false repack -a -d -q --window=0
+    rm -f .git/objects/info/alternates
+    git prune --expire=now
+    is_clean || { echo "objects that no kept commit needs are still there" >&2; exit 1; }
+fi

@@ -1,0 +1,82 @@
+//! The agent's change to the tree. It travels as files, so that no transfer can fail for what
+//! they hold. The patch is only a record of it, for `preds.json`.
+
+use super::git;
+use super::ignored::Ignored;
+use crate::base::typed::Mapping;
+use crate::guest::changes::{join_paths, split_paths};
+use crate::sandbox::{Changes, Sandbox, SandboxError};
+use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+pub const PATCH_FILE: &str = "model.patch";
+const LISTINGS: [&str; 2] = ["submission.replaced", "submission.written"];
+/// Removes the files, and the folders that this empties, as applying a patch would.
+const REMOVE: &str = r#"xargs -0 -r bash -c 'rm -f -- "$@" || exit
+    dirname -z -- "$@" | sort -zru | xargs -0 rmdir -p -- 2>/dev/null || true' bash"#;
+/// Build tools must see the files as newer than what the image built.
+const TOUCH: &str = "xargs -0 -r touch -ch --";
+
+type Result<T> = std::result::Result<T, SandboxError>;
+
+/// Stores the change since the survey, and returns notes on it.
+pub async fn collect(
+    sandbox: &Sandbox,
+    ignored: &Ignored,
+    limit: u64,
+    artifacts: &Path,
+) -> Result<Mapping> {
+    let Changes { replaced, written } = sandbox.changes().await?;
+    let [replaced, written] = [&replaced, &written]
+        .map(|listing| join_paths(split_paths(listing).filter(|path| !ignored.covers(path))));
+    sandbox.save_only(written.clone(), limit, &artifacts.join(FILE_NAME)).await?;
+    fs::write(artifacts.join(LISTINGS[0]), &replaced)?;
+    fs::write(artifacts.join(LISTINGS[1]), &written)?;
+
+    let changed: BTreeSet<_> = split_paths(&replaced).chain(split_paths(&written)).collect();
+    let mut notes = Mapping::from_iter([("changed_files".into(), changed.len().into())]);
+    let hooks = split_paths(&written).filter(|path| is_hook(path)).take(MAX_NAMED);
+    let hooks: Vec<_> = hooks.map(Path::to_string_lossy).collect();
+    notes.extend((!hooks.is_empty()).then(|| ("suspicious_files".into(), hooks.into())));
+    Ok(notes)
+}
+
+fn stored(artifacts: &Path) -> Result<Changes> {
+    let [replaced, written] = LISTINGS.map(|name| fs::read(artifacts.join(name)));
+    Ok(Changes { replaced: replaced?, written: written? })
+}
+
+/// Makes the stored change in an untouched sandbox, whose git then writes its patch.
+pub async fn restore(sandbox: &Sandbox, artifacts: &Path) -> Result<()> {
+    let Changes { replaced, written } = stored(artifacts)?;
+    let before = git::write_tree(sandbox, &replaced).await;
+    git::run(sandbox, REMOVE, &[], &replaced).await?;
+    sandbox.restore_over(&artifacts.join(FILE_NAME)).await?;
+    git::run(sandbox, TOUCH, &[], &written).await?;
+    record_patch(sandbox, before, artifacts).await
+}
+
+/// Writes the patch from the tree `before` to the sandbox's. Grading does not depend on it.
+pub async fn record_patch(
+    sandbox: &Sandbox,
+    before: Result<String>,
+    artifacts: &Path,
+) -> Result<()> {
+    let Changes { replaced, written } = stored(artifacts)?;
+    let patch = async {
+        let after = git::write_tree(sandbox, &written).await?;
+        git::diff(sandbox, [&before?, &after], &[&*replaced, &written].concat()).await
+    };
+    match patch.await {
+        Err(SandboxError::Refused { message, .. }) => {
+            Ok(fs::write(artifacts.join(PATCH_FILE).with_added_extension("error"), message)?)
+        }
+        patch => Ok(fs::write(artifacts.join(PATCH_FILE), patch?)?),
+    }
+}
+
+pub fn is_empty(artifacts: &Path) -> bool {
+    fs::metadata(artifacts.join(PATCH_FILE)).is_ok_and(|patch| patch.len() == 0)
+}

@@ -1,0 +1,137 @@
+//! The steps of a SWE episode.
+
+use super::git::{self, failed};
+use super::ignored::Ignored;
+use super::instance::Instance;
+use super::{evaluation, patch, submission};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
+use crate::base::typed::Mapping;
+use crate::guest::changes::join_paths;
+use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError};
+use crate::task::{Grade, Grading, GradingMode, Task, Workspace};
+use async_trait::async_trait;
+use std::path::Path;
+use std::time::Duration;
+use tempfile::NamedTempFile;
+use tokio::sync::Mutex;
+
+const LIST_FILES: &str = "git ls-files -z -co --exclude-standard";
+
+pub struct SweTask {
+    instance: Instance,
+    setup: Option<String>,
+    mode: GradingMode,
+    found: Mutex<Found>,
+}
+
+/// What the current sandbox held before the agent's work entered it.
+#[derive(Default)]
+struct Found {
+    ignored: Ignored,
+    /// An archive of the files that the test patch touches.
+    tests: Option<NamedTempFile>,
+    /// The id of the whole tree, where no clean sandbox will follow to write the patch.
+    tree: Option<String>,
+}
+
+impl SweTask {
+    pub fn new(instance: Instance, setup: Option<String>, mode: GradingMode) -> Self {
+        Self { instance, setup, mode, found: Mutex::default() }
+    }
+
+    async fn enter(&self, sandbox: &Sandbox) -> Result<(), Failure> {
+        if let Some(setup) = &self.setup {
+            git::bash(sandbox, setup, &[], &[]).await.map_err(failed("run `setup`"))?;
+        }
+        let tests = NamedTempFile::new()?;
+        let listing = join_paths(self.instance.test_files.iter().map(Path::new));
+        sandbox.save_only(listing, u64::MAX, tests.path()).await?;
+        self.found.lock().await.tests = Some(tests);
+        Ok(())
+    }
+
+    /// The script's own reset does nothing if one of its files is new, and trusts the agent's git.
+    async fn reset_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
+        let paths = &self.instance.test_files;
+        // Writing first clears whatever is in the way, and follows no link.
+        let blanks = paths.iter().map(|path| (path.clone(), Entry::file(""))).collect();
+        sandbox.upload(sandbox.workspace(), &blanks).await?;
+        for path in paths {
+            sandbox.remove(&sandbox.workspace().join(path)).await?;
+        }
+        match &self.found.lock().await.tests {
+            Some(tests) => sandbox.restore_over(tests.path()).await,
+            None => Err(std::io::Error::other("the tests were not saved before grading").into()),
+        }
+    }
+}
+
+#[async_trait]
+impl Task for SweTask {
+    fn workspace(&self) -> Option<Workspace> {
+        Some(Workspace { path: "/testbed".into(), read_only: ReadOnly::No })
+    }
+
+    async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
+        self.enter(sandbox).await?;
+        let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
+        scrubbed.map_err(failed("remove the newer history of /testbed"))?;
+        let read = async {
+            let mut found = self.found.lock().await;
+            found.ignored = Ignored::read(sandbox, &patch::paths(&self.instance.patch)).await?;
+            if self.mode == GradingMode::InPlace {
+                let files = git::run(sandbox, LIST_FILES, &[], &[]).await?;
+                found.tree = Some(git::write_tree(sandbox, &files).await?);
+            }
+            sandbox.survey().await
+        };
+        read.await.map_err(failed("record the state of /testbed"))
+    }
+
+    fn has_solution(&self) -> bool {
+        !self.instance.patch.trim().is_empty()
+    }
+
+    async fn solve(&self, sandbox: Option<&Sandbox>, _: Duration) -> Result<AgentResult, Failure> {
+        let broken = |why: &str| Failure::of(ErrorKind::Grader, format!("the gold patch {why}"));
+        let sandbox = sandbox.ok_or_else(|| broken("needs a sandbox"))?;
+        let applied = git::apply_patch(sandbox, &self.instance.patch).await?;
+        applied.map_err(|why| broken(&format!("does not apply: {why}")))?;
+        Ok(AgentResult::new(StopReason::Finished))
+    }
+
+    async fn collect(
+        &self,
+        sandbox: &Sandbox,
+        limit: u64,
+        artifacts: &Path,
+    ) -> Result<Mapping, SandboxError> {
+        // No SWE task needs a service, so none may stay to meddle with grading in place.
+        sandbox.end_processes().await?;
+        let found = self.found.lock().await;
+        let mut notes = submission::collect(sandbox, &found.ignored, limit, artifacts).await?;
+        if let Some(tree) = &found.tree {
+            submission::record_patch(sandbox, Ok(tree.clone()), artifacts).await?;
+        }
+        notes.insert("instance_id".into(), self.instance.id.clone().into());
+        Ok(notes)
+    }
+
+    async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
+        self.enter(sandbox).await?;
+        submission::restore(sandbox, artifacts).await.map_err(failed("transfer the submission"))
+    }
+
+    async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
+        let sandbox = grading.sandbox()?;
+        let graded = async {
+            self.reset_tests(sandbox).await?;
+            evaluation::run(&self.instance, sandbox, grading).await
+        };
+        match graded.await {
+            // The submission can cause this too, by taking up the sandbox's room.
+            Err(SandboxError::Refused { message, .. }) => Ok(Grade::Failed(message)),
+            graded => Ok(graded?),
+        }
+    }
+}
