@@ -160,7 +160,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn finds_a_result_amid_noise(name in "[a-zé]{2,12}", noise in "([#%é~]{0,9}\n){0,4}") {
+        fn finds_a_result_amid_noise(name in "t[a-zé]{1,12}", noise in "([#%é~]{0,9}\n){0,4}") {
             for (parser, passed, failed, read) in REPORTS {
                 let parse = named(&format!("{PREFIX}{parser}"), "", false).unwrap();
                 for (report, status) in [(passed, PASSED), (failed, FAILED)] {

@@ -1,0 +1,36 @@
+//! The SWE families.
+
+mod episodes;
+mod logs;
+mod oracle;
+mod predictions;
+mod prepare;
+mod real;
+mod rows;
+mod toy;
+
+use serde_json::Value;
+use std::path::PathBuf;
+
+fn folder(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("set {variable}, as .ci/run does")).into()
+}
+
+fn data_file(name: &str) -> String {
+    folder("UNIRUN_SHARED").join(format!("data/{name}.jsonl.gz")).display().to_string()
+}
+
+fn data(name: &str) -> Vec<Value> {
+    let rows = unirun::dataset::open(data_file(name).as_ref()).unwrap();
+    rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap()
+}
+
+fn as_release_4(mut row: Value) -> Value {
+    let added = ["image", "eval_script", "log_parser", "eval_type"];
+    row.as_object_mut().unwrap().retain(|key, _| !added.contains(&key.as_str()));
+    row
+}

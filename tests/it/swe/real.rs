@@ -1,0 +1,51 @@
+//! Real instances from the public file to a score, on the images of `make_images`.
+
+use super::{as_release_4, data, text};
+use crate::support::{Project, json};
+
+const IN_CI: [&str; 2] = ["django__django-16485", "pallets__flask-4992"];
+/// Run too if `UNIRUN_ALL_INSTANCES` is set.
+const OTHERS: [&str; 6] = [
+    "django__django-16527",
+    "django__django-16595",
+    "pytest-dev__pytest-10051",
+    "pytest-dev__pytest-10081",
+    "sympy__sympy-24066",
+    "sympy__sympy-24443",
+];
+
+#[test]
+#[ignore = "needs Docker and the public rows"]
+fn the_gold_patch_resolves_and_no_patch_fails() {
+    let others = OTHERS.into_iter().filter(|_| std::env::var_os("UNIRUN_ALL_INSTANCES").is_some());
+    let public = [data("swe-bench-verified"), data("swe-bench-lite")].concat();
+    let find = |id| public.iter().find(|row| row["instance_id"] == id).unwrap().clone();
+    let rows: Vec<_> = IN_CI.into_iter().chain(others).map(find).collect();
+    let release_4: Vec<_> = rows.iter().cloned().map(as_release_4).collect();
+
+    for (agent, rows) in [("oracle", &rows), ("noop", &rows), ("oracle", &release_4)] {
+        let project = Project::empty();
+        project.write_rows(rows);
+        project.unirun(&["prepare", "swe-bench", "rows.jsonl", "--out", "config.jsonl"]).exits(0);
+        let sandbox = json!({
+            "image_map": {"from": "swebench/**", "to": "unirun-test/**"},
+            "sandbox_kwargs": {"pull_policy": "never"},
+        });
+        let arguments = ["--agent", agent, "--no-network", "--set", &format!("sandbox={sandbox}")];
+        let results =
+            project.ran(project.run_command(None, &arguments).output().unwrap()).exits(0).results();
+        assert_eq!(results.len(), rows.len());
+        for result in results {
+            let tests = &result["info"]["eval_report"]["test_status"];
+            let failures = ["FAIL_TO_PASS", "PASS_TO_PASS"]
+                .map(|list| tests[list]["failure"].as_array().map(Vec::len));
+            let expected = if agent == "oracle" { (1.0, 0) } else { (0.0, 1) };
+            assert_eq!(
+                (&result["reward"], failures),
+                (&json!(expected.0), [Some(expected.1), Some(0)]),
+                "{result}"
+            );
+            println!("{agent} {} {}", text(&result["task_id"]), result["seconds"]);
+        }
+    }
+}
