@@ -3,11 +3,20 @@
 use super::script::Commands;
 use crate::base::typed::{self, Invalid};
 
+const PIP: &str = "python -m pip install";
 const PYTEST: &str = "pytest -rA";
 const DJANGO: &str = "./tests/runtests.py --verbosity 2 --settings=test_sqlite --parallel 1";
 const SYMPY: &str =
     "PYTHONWARNINGS='ignore::UserWarning,ignore::SyntaxWarning' bin/test -C --verbose";
 const SCIKIT: &str = "-v --no-use-pep517 --no-build-isolation -e .";
+const DJANGO_2_LOCALE: &str = "export LANG=en_US.UTF-8
+export LC_ALL=en_US.UTF-8
+export PYTHONIOENCODING=utf8
+export LANGUAGE=en_US:en";
+const DJANGO_3_LOCALE: &str = "sed -i '/en_US.UTF-8/s/^# //g' /etc/locale.gen && locale-gen
+export LANG=en_US.UTF-8
+export LANGUAGE=en_US:en
+export LC_ALL=en_US.UTF-8";
 
 /// The repository, its parser, what pip is given, and its test command.
 const REPOS: [(&str, &str, &str, &str); 12] = [
@@ -41,34 +50,25 @@ pub fn commands(repo: &str, version: Option<&str>) -> Result<Commands, Invalid> 
     });
     let number = number.ok_or_else(|| Invalid::new("version", "expected one such as \"4.2\""))?;
 
-    let (mut install, mut test) = (format!("python -m pip install {pip}"), test.to_string());
-    let mut before: &[&str] = &[];
-    match repo {
-        "astropy/astropy" if number <= (1, 3) => {
-            test += " -vv -o console_output_style=classic --tb=no"
+    let install = match (repo, number) {
+        ("django/django", (..=2, _)) => "python setup.py install".into(),
+        ("matplotlib/matplotlib", (..=2, _)) => {
+            "python setup.py build; python setup.py install".into()
         }
-        "django/django" if number <= (2, 2) => {
-            install = "python setup.py install".into();
-            before = &[
-                "export LANG=en_US.UTF-8",
-                "export LC_ALL=en_US.UTF-8",
-                "export PYTHONIOENCODING=utf8",
-                "export LANGUAGE=en_US:en",
-            ];
-        }
-        "django/django" if number <= (3, 2) => {
-            before = &[
-                "sed -i '/en_US.UTF-8/s/^# //g' /etc/locale.gen && locale-gen",
-                "export LANG=en_US.UTF-8",
-                "export LANGUAGE=en_US:en",
-                "export LC_ALL=en_US.UTF-8",
-            ];
-        }
-        _ => {}
-    }
-    Ok(Commands {
-        before: before.iter().map(|line| line.to_string()).collect(),
-        install: vec![install],
-        test,
-    })
+        ("matplotlib/matplotlib", (3, 8..)) => format!(r#"{PIP} --no-build-isolation -e ".[dev]""#),
+        ("mwaskom/seaborn", (0, ..=11)) => format!("{PIP} -e ."),
+        _ => format!("{PIP} {pip}"),
+    };
+    let test = match (repo, number) {
+        ("astropy/astropy", (..=1, _)) => "pytest -rA -vv -o console_output_style=classic --tb=no",
+        ("django/django", (1, 9)) => "./tests/runtests.py --verbosity 2",
+        _ => test,
+    };
+    let before = match (repo, number) {
+        ("django/django", (1, 7..) | (2, _)) => DJANGO_2_LOCALE,
+        ("django/django", (3, _)) => DJANGO_3_LOCALE,
+        _ => "",
+    };
+    let before = before.lines().map(String::from).collect();
+    Ok(Commands { before, install: vec![install], test: test.into() })
 }

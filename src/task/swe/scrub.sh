@@ -4,16 +4,17 @@ stand_in=refs/replace/$1
 base=$(git rev-parse -q --verify "$stand_in^{commit}" || git rev-parse -q --verify "$1^{commit}") ||
     { echo "the repository lacks the base commit $1" >&2; exit 1; }
 
-# What the image committed on top of the base stays committed, so that `git diff` starts empty.
-head=$base
-tree=$(git rev-parse 'HEAD^{tree}')
+# What the image committed on top of the base stays committed, so that `git diff` starts empty. It
+# is read from the working tree, as the old commit might hold more than the agent is to see.
+old_head=$(git rev-parse HEAD)
+git reset -q "$base"
+git diff-tree -r -z --name-only "$base" "$old_head" | git update-index --add --remove --replace -z --stdin
+tree=$(git write-tree)
 if [ "$tree" != "$(git rev-parse "$base^{tree}")" ]; then
-    head=$(GIT_AUTHOR_NAME=setup GIT_AUTHOR_EMAIL=setup@localhost \
-        GIT_COMMITTER_NAME=setup GIT_COMMITTER_EMAIL=setup@localhost \
-        git commit-tree --no-gpg-sign -p "$base" -m 'Set up the environment' "$tree")
+    export GIT_{AUTHOR,COMMITTER}_{NAME=setup,EMAIL=setup@localhost}
+    head=$(git commit-tree --no-gpg-sign -p "$base" -m 'Set up the environment' "$tree")
+    git update-ref HEAD "$head"
 fi
-git update-ref HEAD "$head"
-git reset -q
 
 # Older tags stay, as builds take their version from them.
 kept=$(

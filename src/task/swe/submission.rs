@@ -54,7 +54,11 @@ pub async fn restore(sandbox: &Sandbox, artifacts: &Path) -> Result<()> {
     let before = git::write_tree(sandbox, &replaced).await;
     git::run(sandbox, REMOVE, &[], &replaced).await?;
     sandbox.restore_over(&artifacts.join(FILE_NAME)).await?;
-    git::run(sandbox, TOUCH, &[], &written).await?;
+    match git::run(sandbox, TOUCH, &[], &written).await {
+        // The files are there, and only the submission can have put one out of reach.
+        Ok(_) | Err(SandboxError::Refused { .. }) => {}
+        Err(lost) => return Err(lost),
+    }
     record_patch(sandbox, before, artifacts).await
 }
 

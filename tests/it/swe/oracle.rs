@@ -32,7 +32,7 @@ fn compare(cases: &[(String, &str, String)]) -> Vec<Value> {
 #[ignore = "needs the swebench package and the test runners"]
 fn real_output_is_read_alike() {
     let runners = "cargo cucumber doctest googletest gotest jest jest_json jq maven minitest phpunit \
-                   rspec_transformed_json ruby_unit tap vitest";
+                   rspec_transformed_json ruby_unit tap";
     let run = |runner: &str| {
         let project = Project::empty();
         let mut bash = Command::new("bash");

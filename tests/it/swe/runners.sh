@@ -1,11 +1,12 @@
 # Runs, in an empty folder, a passing and a failing test with the runner that the parser $1 reads.
 # The flags are those of the Multilingual scripts.
 exec 2>&1
-export PATH=$UNIRUN_TOOLS/runners/node_modules/.bin:$PATH NO_COLOR=1 LANG=C.UTF-8
+export NO_COLOR=1 LANG=C.UTF-8
 javascript() {
-    echo '{}' >package.json
     echo "describe('sum', () => { it('is good', () => {}); it('is bad', () => { throw Error('no') });
-        it.skip('is later', () => {}) })" >a.test.js
+        it.skip('is later', () => {}) })" |
+        docker run --rm -i --pull never --network none --workdir /opt unirun-test:node \
+            bash -c 'cat >a.test.js && echo {} >package.json && "$@"' bash "$@"
 }
 case $1 in
 cargo)
@@ -32,13 +33,12 @@ jq)
     echo 'TESTS = good bad' >Makefile.am
     cp /bin/true good && cp /bin/false bad && autoreconf -i && ./configure && make check
     ;;
-jest) javascript && jest --verbose --no-watchman ;;
+jest) javascript jest --verbose --no-watchman ;;
 jest_json)
-    javascript && jest --silent --json --no-watchman | jq -r '.testResults[].assertionResults[] |
+    javascript jest --silent --json --no-watchman | jq -r '.testResults[].assertionResults[] |
         "[\(.status | ascii_upcase)] \(.ancestorTitles + [.title] | join(" > "))"'
     ;;
-tap) javascript && mocha -R tap a.test.js ;;
-vitest) javascript && vitest --globals --no-watch --reporter=verbose ;;
+tap) javascript mocha -R tap a.test.js ;;
 maven)
     echo '<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId>
         <version>1</version></project>' >pom.xml

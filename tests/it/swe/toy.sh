@@ -18,5 +18,6 @@ fix 'in the reflog' && git commit -qam 'THE FIX' && git reset -q --hard v1
 fix 'in a stash' && git stash -q
 echo 'THE FIX, loose' | git hash-object -w --stdin >/dev/null
 
-echo 'by the image' >committed && git add committed && git commit -qm 'THE FIX is not here'
+echo 'by the image' >committed && fix 'in HEAD alone' && git add -A && git commit -qm 'THE FIX'
+git checkout -q v1 -- lib.sh
 echo eight >>old/notes
