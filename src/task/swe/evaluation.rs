@@ -6,8 +6,10 @@ use super::report::NotFound;
 use super::{script, submission};
 use crate::base::outcome::TaskResult;
 use crate::base::text;
+use crate::guest::protocol::Captured;
 use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
 use crate::task::{Grade, Grading, GradingMode};
+use memchr::memmem;
 use serde_json::json;
 use std::fs;
 use std::time::Instant;
@@ -68,7 +70,7 @@ pub async fn run(
     let statuses = read.unwrap_or_default();
     let report = rules.report(&statuses);
     if !report.is_resolved()
-        && let Some(trouble) = trouble(&output, &log, rules.sees_a_test(&statuses))
+        && let Some(trouble) = trouble(&output, &log, &tag, rules.sees_a_test(&statuses))
     {
         return Ok(Grade::Failed(trouble));
     }
@@ -94,9 +96,14 @@ pub async fn run(
 }
 
 /// Why a failure may not be the submission's.
-fn trouble(output: &Output, log: &str, tests_ran: bool) -> Option<String> {
-    if output.stdout.dropped > 0 {
-        return Some(format!("its output is over {} MB", OUTPUT_BYTES >> 20));
+fn trouble(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<String> {
+    let Captured { head, dropped, tail } = &output.stdout;
+    let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
+    if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
+        return Some(format!(
+            "the tests' output was cut, as the log is over {} MB",
+            OUTPUT_BYTES >> 20
+        ));
     }
     if let Some(limit) = &output.limit_hit {
         return Some(format!("it hit a limit: {limit}"));

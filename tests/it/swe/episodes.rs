@@ -1,5 +1,5 @@
 use super::toy::{self, FIX, project, row};
-use crate::support::project::printed;
+use crate::support::project::{printed, read_json};
 use crate::support::{Provider, Ran, Value, json, with};
 
 on_providers!([local, native, docker_writable] {
@@ -172,4 +172,40 @@ fn a_submission_that_stops_the_evaluation_scores_zero() {
 fn an_agent_that_runs_out_of_turns_keeps_its_reward() {
     let result = outcome(json!({}), &[FIX], &["--set", "max_turns=1"]);
     assert_eq!((&result["stop_reason"], &result["reward"]), (&json!("max_turns"), &json!(1.0)));
+}
+
+#[test]
+fn a_stored_submission_can_be_graded_again() {
+    let project = project(Provider::Local, json!({}), &[row("right", &[FIX]), row("wrong", &[])]);
+    project.run(&[]).exits(0);
+    std::fs::rename(project.path("out"), project.path("first")).unwrap();
+    let again = project.unirun(&["regrade", "first", "--out", "out"]).exits(0);
+    assert_eq!(again.rewards(), [Some(1.0), Some(0.0)]);
+    assert_has!(read_json(&again.out.join("preds.json"))["right"]["model_patch"], "$1 + $2");
+}
+
+#[test]
+fn verify_grader_tells_a_sound_instance_from_a_broken_one() {
+    let broken = with(row("broken", &[]), json!({"FAIL_TO_PASS": ["no-such-test"]}));
+    let project = project(Provider::Local, json!({}), &[row("sound", &[]), broken]);
+    for (id, code) in [("sound", 0), ("broken", 1)] {
+        let arguments = ["verify-grader", "--config", "config.yaml", "--repeat", "1", "--task", id];
+        project.unirun(&arguments).exits(code);
+    }
+}
+
+#[test]
+fn a_flood_of_output_matters_only_among_the_tests() {
+    let flood = "head -c 33000000 /dev/zero; echo\n";
+    let before = outcome(
+        json!({"eval_script": flood.to_string() + &toy::script()}),
+        &["echo >>lib.sh"],
+        &[],
+    );
+    assert_eq!(
+        (&before["reward"], &before["info"]["eval_status"]),
+        (&json!(0.0), &json!("completed"))
+    );
+    let among = outcome(json!({}), &[&format!("echo '{flood}' >>lib.sh")], &[]);
+    assert_has!(among["info"]["reason"], "output was cut");
 }

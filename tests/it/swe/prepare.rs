@@ -1,10 +1,8 @@
-use super::rows::load;
 use super::{as_release_4, data, data_file, toy};
 use crate::support::{Project, Ran, Value, json, with};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Redirect;
 use axum::routing::get;
-use unirun::runner::Plan;
 
 const COMMIT: &str = "c104f840cc67f8b6eec6f759ebc8b2693d585d4a";
 
@@ -17,9 +15,10 @@ fn made(project: &Project) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// How many tasks the config beside the rows has, all of which pass the checks before a run.
-fn planned(project: &Project) -> usize {
-    Plan::make(&load(&project.path("made/swe.yaml"))).unwrap().tasks.len()
+/// How many rows the config beside them has, all of which are valid.
+fn inspected(project: &Project) -> Value {
+    let ran = project.unirun(&["inspect-dataset", "--config", "made/swe.yaml", "--json"]).exits(0);
+    serde_json::from_str::<Value>(&ran.stdout).unwrap()["valid"].take()
 }
 
 #[test]
@@ -28,7 +27,7 @@ fn each_benchmark_gets_rows_and_a_config_that_is_then_kept() {
         let project = Project::empty();
         project.write_rows(&[toy::row("a__b-1", &[]), toy::row("a__b-2", &[])]);
         prepare(&project, kind, "rows.jsonl", &[]).exits(0);
-        assert_eq!(planned(&project), 2);
+        assert_eq!(inspected(&project), 2);
         project.write("made/swe.yaml", "mine");
         assert_has!(prepare(&project, kind, "rows.jsonl", &[]).exits(0).stdout, "Kept the config");
         assert_eq!(std::fs::read(project.path("made/swe.yaml")).unwrap(), b"mine");
@@ -44,7 +43,7 @@ fn a_bad_row_stops_it_unless_skipped() {
     assert_has!(refused.stderr, "rows.jsonl:2", "`base_commit`");
     assert!(!project.path("made/swe.jsonl").exists());
     prepare(&project, "swe-bench", "rows.jsonl", &["--skip-invalid"]).exits(0);
-    assert_eq!(planned(&project), 1);
+    assert_eq!(inspected(&project), 1);
 }
 
 #[test]
@@ -134,7 +133,7 @@ fn every_public_row_prepares_in_both_forms() {
         let scripts: &[&str] = if kind == "swe-bench" { &[] } else { &["--scripts-from", &file] };
         for (source, more) in [(&*file, &[][..]), ("rows.jsonl", scripts)] {
             prepare(&project, kind, source, more).exits(0);
-            assert_eq!(planned(&project), count);
+            assert_eq!(inspected(&project), count);
             for (made, row) in made(&project).iter().zip(&rows) {
                 assert_eq!(
                     made["extra_info"]["tools_kwargs"]["task"]["sandbox"]["image"],

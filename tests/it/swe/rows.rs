@@ -7,7 +7,7 @@ use std::time::Duration;
 use unirun::config::{Config, Flags, Resolved};
 use unirun::task::swe::Instance;
 
-pub fn load(config: &Path) -> Config {
+fn load(config: &Path) -> Config {
     Config::load(&Flags { config: config.into(), ..Flags::default() }, Default::default()).unwrap()
 }
 
@@ -85,7 +85,7 @@ fn uni_agents_rows_resolve_as_they_are() {
     for (resolved, (number, turns, temperature, top_p, warned)) in
         lines.iter().zip(expected).chain(table[..2].iter().zip(expected))
     {
-        let Resolved { task, warnings } = resolved.as_ref().unwrap();
+        let Resolved { task, warnings, .. } = resolved.as_ref().unwrap();
         let (settings, model) = (&task.settings, &task.agent.model);
         let image = format!("mirror/rebench/sweb.eval.x86_64.acme_1776_tally-{number}:v3");
         assert_eq!(task.specs().unwrap()[0].image, image);
