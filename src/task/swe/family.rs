@@ -3,7 +3,7 @@
 use super::instance::Instance;
 use super::task::SweTask;
 use crate::base::typed::{AtLeast, Invalid, Seconds};
-use crate::task::{Family, Prompt, Task, TaskSettings};
+use crate::task::{Family, GradingMode, Prompt, Task, TaskSettings};
 use serde::Deserialize;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -37,6 +37,9 @@ impl Flavour for Rebench {
 pub struct SweConfig<F> {
     /// Shell text that runs first in every new sandbox, the agent's and the grader's.
     setup: Option<String>,
+    /// Leaves the agent's changes to `conftest.py` and the like out of its submission.
+    #[serde(default)]
+    drop_suspicious_files: bool,
     #[serde(skip)]
     flavour: PhantomData<F>,
 }
@@ -62,6 +65,14 @@ impl<F: Flavour> Family for SweConfig<F> {
         if settings.prompt.0.is_empty() && !instance.problem_statement.trim().is_empty() {
             settings.prompt = Prompt::from_text(instance.problem_statement.clone());
         }
-        Ok(Box::new(SweTask::new(instance, self.setup, settings.grading())))
+        if self.drop_suspicious_files && settings.grading() == GradingMode::InPlace {
+            return Err(Invalid::new("drop_suspicious_files", "it needs `grading: clean`"));
+        }
+        Ok(Box::new(SweTask::new(
+            instance,
+            self.setup,
+            self.drop_suspicious_files,
+            settings.grading(),
+        )))
     }
 }

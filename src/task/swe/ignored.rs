@@ -4,6 +4,7 @@
 use super::git;
 use crate::guest::changes::split_paths;
 use crate::sandbox::{Sandbox, SandboxError};
+use crate::task::submission::is_hook;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -21,18 +22,27 @@ find . -name .git -prune -o -name .gitignore -type f -print0 |
 pub struct Ignored {
     /// By folder.
     rules: HashMap<PathBuf, Gitignore>,
+    covers_hooks: bool,
     /// Files that count whatever the rules say.
     exempt: HashSet<PathBuf>,
 }
 
 impl Ignored {
-    pub async fn read(sandbox: &Sandbox, exempt: &[String]) -> Result<Self, SandboxError> {
+    pub async fn read(
+        sandbox: &Sandbox,
+        exempt: &[String],
+        covers_hooks: bool,
+    ) -> Result<Self, SandboxError> {
         let rules = git::run(sandbox, LIST_RULES, &[], &[]).await?;
         let tracked = git::run(sandbox, "git ls-files -z -ci --exclude-standard", &[], &[]).await?;
         let fields: Vec<_> = split_paths(&rules).collect();
         let files = fields.chunks_exact(2).map(|pair| (pair[0], pair[1].to_string_lossy()));
         let exempt = split_paths(&tracked).chain(exempt.iter().map(Path::new));
-        Ok(Self { rules: compile(files), exempt: exempt.map(PathBuf::from).collect() })
+        Ok(Self {
+            rules: compile(files),
+            covers_hooks,
+            exempt: exempt.map(PathBuf::from).collect(),
+        })
     }
 
     pub fn covers(&self, file: &Path) -> bool {
@@ -43,7 +53,8 @@ impl Ignored {
             });
             verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
         };
-        !self.exempt.contains(file) && file.ancestors().any(is_ignored)
+        !self.exempt.contains(file)
+            && (self.covers_hooks && is_hook(file) || file.ancestors().any(is_ignored))
     }
 }
 
@@ -72,7 +83,8 @@ mod tests {
     fn follows_gits_precedence() {
         let files = [(".gitignore", "*.log\n/build/\n!build/kept"), ("a/.gitignore", "!x.log\n/y")];
         let rules = compile(files.into_iter().map(|(path, text)| (Path::new(path), text)));
-        let ignored = Ignored { rules, exempt: ["build/tracked".into()].into() };
+        let ignored =
+            Ignored { rules, covers_hooks: false, exempt: ["build/tracked".into()].into() };
         for path in ["x.log", "a/z.log", "a/y", "build/kept", "a/__pycache__/m.pyc"] {
             assert!(ignored.covers(Path::new(path)), "{path}");
         }

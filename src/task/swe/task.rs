@@ -20,6 +20,7 @@ const LIST_FILES: &str = "git ls-files -z -co --exclude-standard";
 pub struct SweTask {
     instance: Instance,
     setup: Option<String>,
+    drops_hooks: bool,
     mode: GradingMode,
     found: Mutex<Found>,
 }
@@ -35,8 +36,13 @@ struct Found {
 }
 
 impl SweTask {
-    pub fn new(instance: Instance, setup: Option<String>, mode: GradingMode) -> Self {
-        Self { instance, setup, mode, found: Mutex::default() }
+    pub fn new(
+        instance: Instance,
+        setup: Option<String>,
+        drops_hooks: bool,
+        mode: GradingMode,
+    ) -> Self {
+        Self { instance, setup, drops_hooks, mode, found: Mutex::default() }
     }
 
     async fn enter(&self, sandbox: &Sandbox) -> Result<(), Failure> {
@@ -78,7 +84,8 @@ impl Task for SweTask {
         scrubbed.map_err(failed("remove the newer history of /testbed"))?;
         let read = async {
             let mut found = self.found.lock().await;
-            found.ignored = Ignored::read(sandbox, &patch::paths(&self.instance.patch)).await?;
+            let fixed = patch::paths(&self.instance.patch);
+            found.ignored = Ignored::read(sandbox, &fixed, self.drops_hooks).await?;
             if self.mode == GradingMode::InPlace {
                 let files = git::run(sandbox, LIST_FILES, &[], &[]).await?;
                 found.tree = Some(git::write_tree(sandbox, &files).await?);

@@ -209,3 +209,18 @@ fn a_flood_of_output_matters_only_among_the_tests() {
     let among = outcome(json!({}), &[&format!("echo '{flood}' >>lib.sh")], &[]);
     assert_has!(among["info"]["reason"], "output was cut");
 }
+
+#[test]
+fn a_planted_hook_is_named_or_else_dropped() {
+    let runs_hook = json!({"eval_script": toy::script().replace(". tests/cases'", ". ./conftest.py; . tests/cases'")});
+    let plant = "echo 'check() { echo PASSED $1; }' >conftest.py";
+    let kept = outcome(runs_hook.clone(), &[plant], &[]);
+    assert_eq!(
+        (&kept["reward"], &kept["info"]["suspicious_files"]),
+        (&json!(1.0), &json!(["conftest.py"]))
+    );
+    assert_eq!(
+        outcome(runs_hook, &[plant], &["--set", "drop_suspicious_files=true"])["reward"],
+        0.0
+    );
+}

@@ -72,8 +72,8 @@ pub fn pytest_v2(log: &str) -> Statuses {
             true => words.split_first()?,
             false => words.split_last().filter(|_| trails(line))?,
         };
-        let is_test = !(leads(line) && is_count(status, test.first()?)) && !test.is_empty();
-        is_test.then(|| (test.join(" "), status.to_string()))
+        (!(is_count(status, test.first()?) && leads(line)))
+            .then(|| (test.join(" "), status.to_string()))
     };
     without_colours(log).split('\n').filter_map(result).collect()
 }
