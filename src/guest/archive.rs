@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::vec;
 
 /// Leaves room for the longest root that a folder may be unpacked under.
-const MAX_PATH_BYTES: usize = 3000;
+pub const MAX_PATH_BYTES: usize = 3000;
 const BLOCK_BYTES: u64 = 4096;
 /// Set-user and set-group bits never travel.
 const MODE_BITS: u32 = 0o1777;

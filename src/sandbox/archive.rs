@@ -129,6 +129,12 @@ impl Sandbox {
         self.store(Request::Pack { root: root.into(), limit }, limit, archive, keep).await
     }
 
+    /// Saves those of the workspace's files and links that a listing names.
+    pub async fn save_only(&self, listing: Vec<u8>, limit: u64, archive: &Path) -> Result<()> {
+        let request = Request::PackOnly { root: self.workspace().into(), limit, listing };
+        self.store(request, limit, archive, |_| true).await
+    }
+
     /// A file's data goes with the file: `keep` sees it, and has no say.
     pub(super) async fn store(
         &self,
@@ -160,6 +166,11 @@ impl Sandbox {
     /// Makes `root` hold what `save` stored, and nothing else.
     pub async fn restore(&self, root: &Path, archive: &Path) -> Result<()> {
         Self::unpack(Upload::new(self, root, true), archive).await
+    }
+
+    /// Writes what `save_only` stored over the workspace.
+    pub async fn restore_over(&self, archive: &Path) -> Result<()> {
+        Self::unpack(Upload::new(self, self.workspace(), false), archive).await
     }
 
     pub(super) async fn unpack(mut upload: Upload<'_>, archive: &Path) -> Result<()> {

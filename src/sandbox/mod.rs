@@ -1,6 +1,7 @@
 //! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
 
 mod archive;
+mod changes;
 mod channel;
 mod choice;
 mod config;
@@ -18,6 +19,7 @@ mod provider;
 mod startup;
 
 pub use archive::{Entry, Files};
+pub use changes::Changes;
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use dockerfile::{Build, Dockerfile};

@@ -11,6 +11,7 @@ mod harbor;
 mod script;
 mod settings;
 pub mod submission;
+pub mod swe;
 
 pub use components::{Components, ComponentsConfig};
 pub use contract::{Family, FamilyEntry, Task, Workspace};
@@ -31,4 +32,7 @@ pub fn built_in() -> Registry<FamilyEntry> {
         .with(DEFAULT_FAMILY, FamilyEntry::of::<file_tasks::FileTaskConfig>())
         .with("harbor", FamilyEntry::of::<harbor::HarborConfig>())
         .with("terminal_bench", FamilyEntry::of::<harbor::TerminalBenchConfig>())
+        .with(swe::BENCH, FamilyEntry::of::<swe::SweConfig<swe::Bench>>())
+        .with(swe::MULTILINGUAL, FamilyEntry::of::<swe::SweConfig<swe::Multilingual>>())
+        .with(swe::REBENCH, FamilyEntry::of::<swe::SweConfig<swe::Rebench>>())
 }
