@@ -79,6 +79,7 @@ impl Episode<'_> {
             )
         });
         let context = AgentContext {
+            task_id: &config.id,
             prompt: &config.settings.prompt.0,
             sandbox: self.lease.as_deref(),
             workspace: kinds.map_or(Path::new("/"), |kinds| &kinds.for_agent.spec.workspace),

@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::vec;
 
 /// Leaves room for the longest root that a folder may be unpacked under.
-const MAX_PATH_BYTES: usize = 3000;
+pub const MAX_PATH_BYTES: usize = 3000;
 const BLOCK_BYTES: u64 = 4096;
 /// Set-user and set-group bits never travel.
 const MODE_BITS: u32 = 0o1777;
@@ -33,7 +33,7 @@ impl Packer {
     ///
     /// They are counted in whole blocks, and against the disk's size too, so that what is packed
     /// also fits when it is unpacked, with no holes or hard links, in a sandbox like this one.
-    pub fn new(root: PathBuf, limit: u64) -> io::Result<Self> {
+    pub fn new(root: PathBuf, limit: u64, admits: impl Fn(&Path) -> bool) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {
             return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
@@ -45,6 +45,9 @@ impl Packer {
         let (mut entries, mut locked, mut total) = (Vec::new(), Vec::new(), 0u64);
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute).to_path_buf();
+            if !admits(&path) {
+                return Ok(false);
+            }
             let size = if metadata.is_file() { metadata.len() } else { 0 };
             total = total.saturating_add(size.max(1).next_multiple_of(BLOCK_BYTES));
             if total > limit {

@@ -6,6 +6,7 @@
 
 mod archive;
 mod capture;
+pub mod changes;
 mod files;
 mod jobs;
 mod limits;

@@ -27,6 +27,12 @@ wire_enum! {
         Remove { path: PathBuf },
         /// Starts sending a folder. Answered by `Batch`.
         Pack { root: PathBuf, limit: u64 },
+        /// As `Pack`, but only the files and links of a listing, and the folders above them.
+        PackOnly { root: PathBuf, limit: u64, listing: Vec<u8> },
+        /// Remembers the state of a folder.
+        Survey { root: PathBuf },
+        /// Answered by `Changed`, with what differs from the survey.
+        Changes,
         /// Answered by the next `Batch`.
         PackMore,
         /// Writes into a folder, which is first made empty if `fresh`.
@@ -51,6 +57,7 @@ wire_enum! {
         File { data: Vec<u8> },
         Folder { entries: Vec<PathBuf> },
         Batch { pieces: Vec<Piece>, last: bool },
+        Changed { replaced: Vec<u8>, written: Vec<u8> },
         Tampered { evidence: Option<String> },
         /// The request failed, and the guest is well.
         Refused { cause: Cause, message: String },

@@ -1,6 +1,7 @@
 //! Answers each request.
 
 use super::archive::{Packer, Unpacker};
+use super::changes::{self, Survey};
 use super::jobs::Spawner;
 use super::limits::Watchdog;
 use super::link::Link;
@@ -52,6 +53,7 @@ struct Server {
     supervisor: Supervisor,
     places: Places,
     packer: Option<Packer>,
+    survey: Option<Survey>,
     unpacker: Unpacker,
     tripwire: Option<Tripwire>,
 }
@@ -79,6 +81,7 @@ impl Server {
             supervisor: Supervisor::new(spawner, setup.workspace, watchdog, link.input_fd())?,
             places,
             packer: None,
+            survey: None,
             unpacker: Unpacker::default(),
             tripwire: None,
         })
@@ -107,7 +110,16 @@ impl Server {
             }
             Request::Remove { path } => user.acting(|| fs::remove_file(path))?,
             Request::Pack { root, limit } => {
-                return self.packer.insert(Packer::new(root, limit)?).next_batch();
+                return self.packer.insert(Packer::new(root, limit, |_| true)?).next_batch();
+            }
+            Request::PackOnly { root, limit, listing } => {
+                let wanted = changes::with_parents(&listing);
+                let packer = Packer::new(root, limit, |path| wanted.contains(path))?;
+                return self.packer.insert(packer).next_batch();
+            }
+            Request::Survey { root } => self.survey = Some(Survey::new(root)?),
+            Request::Changes => {
+                return self.survey.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
             }
             Request::PackMore => {
                 return self.packer.as_mut().ok_or(ErrorKind::InvalidInput)?.next_batch();

@@ -1,6 +1,8 @@
 //! Turns the files of public benchmarks into rows.
 
 mod functions;
+mod hub;
+mod swe;
 
 use crate::base::typed;
 use crate::dataset;
@@ -19,6 +21,12 @@ pub enum Kind {
     Humaneval(Paths),
     /// Google's MBPP, full or sanitized, as `file_tasks`
     Mbpp(Paths),
+    /// SWE-bench, full, Verified or Lite, as `swe_bench`
+    SweBench(swe::Options),
+    /// SWE-bench Multilingual, as `swe_bench_multilingual`
+    SweBenchMultilingual(swe::Options),
+    /// SWE-rebench, as `swe_rebench`
+    SweRebench(swe::Options),
 }
 
 #[derive(Args)]
@@ -35,6 +43,9 @@ pub async fn prepare(kind: Kind) -> Result<String> {
     match kind {
         Kind::Humaneval(paths) => convert(&paths, functions::humaneval),
         Kind::Mbpp(paths) => convert(&paths, functions::mbpp),
+        Kind::SweBench(options) => swe::BENCH.prepare(options).await,
+        Kind::SweBenchMultilingual(options) => swe::MULTILINGUAL.prepare(options).await,
+        Kind::SweRebench(options) => swe::REBENCH.prepare(options).await,
     }
 }
 

@@ -3,6 +3,7 @@
 mod directory;
 mod event;
 mod manifest;
+mod predictions;
 mod record;
 mod recorder;
 mod summary;

@@ -75,9 +75,17 @@ impl Sandbox {
         &self,
         root: &Path,
         limit: u64,
+        receive: impl FnMut(Piece) -> io::Result<()> + Send,
+    ) -> Result<()> {
+        self.fetch(Request::Pack { root: root.into(), limit }, limit, receive).await
+    }
+
+    async fn fetch(
+        &self,
+        mut request: Request,
+        limit: u64,
         mut receive: impl FnMut(Piece) -> io::Result<()> + Send,
     ) -> Result<()> {
-        let mut request = Request::Pack { root: root.into(), limit };
         let mut check = PieceCheck { allowance: limit, owed: 0 };
         loop {
             let Reply::Batch { pieces, last } = self.call(request).await? else {
@@ -104,6 +112,22 @@ impl Sandbox {
         root: &Path,
         limit: u64,
         archive: &Path,
+        observe: impl FnMut(&Piece) + Send,
+    ) -> Result<()> {
+        self.store(Request::Pack { root: root.into(), limit }, limit, archive, observe).await
+    }
+
+    /// Saves those of the workspace's files and links that a listing names.
+    pub async fn save_only(&self, listing: Vec<u8>, limit: u64, archive: &Path) -> Result<()> {
+        let request = Request::PackOnly { root: self.workspace().into(), limit, listing };
+        self.store(request, limit, archive, |_| {}).await
+    }
+
+    async fn store(
+        &self,
+        request: Request,
+        limit: u64,
+        archive: &Path,
         mut observe: impl FnMut(&Piece) + Send,
     ) -> Result<()> {
         let mut tar = TarWriter {
@@ -111,7 +135,7 @@ impl Sandbox {
             size: 0,
             written: 0,
         };
-        let saved = self.download(root, limit, |piece| {
+        let saved = self.fetch(request, limit, |piece| {
             observe(&piece);
             tar.append(piece)
         });
@@ -124,8 +148,16 @@ impl Sandbox {
 
     /// Makes `root` hold what `save` stored, and nothing else.
     pub async fn restore(&self, root: &Path, archive: &Path) -> Result<()> {
+        Self::unpack(Upload::new(self, root, true), archive).await
+    }
+
+    /// Writes what `save_only` stored over the workspace.
+    pub async fn restore_over(&self, archive: &Path) -> Result<()> {
+        Self::unpack(Upload::new(self, self.workspace(), false), archive).await
+    }
+
+    async fn unpack(mut upload: Upload<'_>, archive: &Path) -> Result<()> {
         let archive = File::open(archive)?;
-        let mut upload = Upload::new(self, root, true);
         if archive.metadata()?.len() <= BATCH_BYTES as u64 {
             read_tar(archive, |piece| upload.pieces.push(piece))?;
             return upload.flush().await;

@@ -1,6 +1,7 @@
 //! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
 
 mod archive;
+mod changes;
 mod channel;
 mod choice;
 mod config;
@@ -14,6 +15,7 @@ mod program;
 mod provider;
 
 pub use archive::{Entry, Files};
+pub use changes::Changes;
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use handle::{Found, Sandbox, SandboxError};

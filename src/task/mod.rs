@@ -10,6 +10,7 @@ mod grading;
 mod script;
 mod settings;
 pub mod submission;
+pub mod swe;
 
 pub use components::{Components, ComponentsConfig};
 pub use contract::{Family, FamilyEntry, Task, Workspace};
@@ -28,4 +29,7 @@ pub fn built_in() -> Registry<FamilyEntry> {
         .with("answer", FamilyEntry::of::<answer::AnswerConfig>())
         .with("hotpotqa", FamilyEntry::of::<answer::HotpotConfig>())
         .with(DEFAULT_FAMILY, FamilyEntry::of::<file_tasks::FileTaskConfig>())
+        .with(swe::BENCH, FamilyEntry::of::<swe::SweConfig<swe::Bench>>())
+        .with(swe::MULTILINGUAL, FamilyEntry::of::<swe::SweConfig<swe::Multilingual>>())
+        .with(swe::REBENCH, FamilyEntry::of::<swe::SweConfig<swe::Rebench>>())
 }

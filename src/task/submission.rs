@@ -5,10 +5,10 @@ use crate::sandbox::{Entry, Files, Piece, Sandbox, SandboxError};
 use std::path::Path;
 
 pub const FILE_NAME: &str = "submission.tar";
-const MAX_NAMED: usize = 100;
+pub(super) const MAX_NAMED: usize = 100;
 
 /// Whether Python or pytest runs such a file unasked.
-fn is_hook(path: &Path) -> bool {
+pub(super) fn is_hook(path: &Path) -> bool {
     let is_named = |name| path.file_name().is_some_and(|file| file == name);
     ["conftest.py", "sitecustomize.py", "usercustomize.py"].into_iter().any(is_named)
         || path.extension().is_some_and(|extension| extension == "pth")

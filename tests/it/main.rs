@@ -23,3 +23,4 @@ mod protocol;
 mod regrade;
 mod run_directory;
 mod signals;
+mod swe;
