@@ -12,7 +12,7 @@ use crate::episode;
 use crate::model::chat::content_text;
 use crate::runner::PlannedTask;
 use crate::sandbox::Entry;
-use crate::task::{Check, Grader, Score, Script};
+use crate::task::{Check, Grader, Score, Script, Task};
 use futures_util::future::{try_join_all, try_join3};
 use std::sync::Mutex;
 
@@ -175,10 +175,10 @@ impl Audit<'_> {
     async fn with_broken_grader(
         &self,
         solution: Option<&Script>,
-        damage: impl Fn(&mut Grader) -> bool,
+        damage: fn(&mut dyn Task) -> bool,
     ) -> Result<Option<Played>, Failure> {
         let mut config = self.build()?;
-        match config.task.grader().is_some_and(damage) && config.settings.components.has_tests() {
+        match damage(&mut *config.task) && config.settings.components.has_tests() {
             true => self.play(config, solution, Errand::None).await.map(Some),
             false => Ok(None),
         }
@@ -194,7 +194,7 @@ impl Audit<'_> {
         let is_grader_error = |run: &Played| {
             run.ending.outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Grader)
         };
-        let Some(run) = self.with_broken_grader(work, garble).await? else {
+        let Some(run) = self.with_broken_grader(work, |task| task.break_grader()).await? else {
             return Ok(vec![Finding::not_probed(
                 BROKEN,
                 "an error",
@@ -230,18 +230,8 @@ fn is_run_directly(grader: &Grader, name: &str) -> bool {
     grader.command.iter().any(|argument| argument.trim_start_matches("./") == name)
 }
 
-/// Under `score: exit_code` only a grader that can't start is told from wrong work.
-fn garble(grader: &mut Grader) -> bool {
-    if grader.score == Score::ExitCode || grader.files.is_empty() {
-        grader.command = vec!["a-grader-that-is-not-there".into()];
-    }
-    for entry in grader.files.values_mut() {
-        *entry = Entry::File { content: b"#!/bin/sh\n)( broken on purpose\n".into(), mode: 0o755 };
-    }
-    true
-}
-
-fn drop_helpers(grader: &mut Grader) -> bool {
+fn drop_helpers(task: &mut dyn Task) -> bool {
+    let Some(grader) = task.grader() else { return false };
     let (whole, count) = (grader.clone(), grader.files.len());
     grader.files.retain(|name, _| is_run_directly(&whole, name));
     grader.files.len() < count

@@ -96,9 +96,14 @@ pub trait Task: Send + Sync {
         &[]
     }
 
-    /// The grading program, if there is one, for `verify-grader` to break on purpose.
+    /// The grading program, if it is a `Grader`, for `verify-grader` to examine.
     fn grader(&mut self) -> Option<&mut Grader> {
         None
+    }
+
+    /// Breaks the grading program on purpose, for `verify-grader`. Tells whether there is one.
+    fn break_grader(&mut self) -> bool {
+        self.grader().map(Grader::garble).is_some()
     }
 
     /// Runs once the agent has ended, while what it started still runs. Returns notes for `info`.

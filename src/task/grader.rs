@@ -80,7 +80,20 @@ impl GraderConfig {
     }
 }
 
+/// A script that no shell or Python can run.
+pub(super) const GARBLED: &str = "#!/bin/sh\n)( broken on purpose\n";
+
 impl Grader {
+    /// Under `score: exit_code` only a grader that can't start is told from wrong work.
+    pub(super) fn garble(&mut self) {
+        if self.score == Score::ExitCode || self.files.is_empty() {
+            self.command = vec!["a-grader-that-is-not-there".into()];
+        }
+        for entry in self.files.values_mut() {
+            *entry = Entry::File { content: GARBLED.into(), mode: 0o755 };
+        }
+    }
+
     pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
         let sandbox = grading.sandbox()?;
         let folder = sandbox.secret_path();

@@ -107,6 +107,11 @@ impl Task for SweTask {
         Ok(AgentResult::new(StopReason::Finished))
     }
 
+    fn break_grader(&mut self) -> bool {
+        self.instance.script = crate::task::grader::GARBLED.into();
+        true
+    }
+
     async fn collect(
         &self,
         sandbox: &Sandbox,

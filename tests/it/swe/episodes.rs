@@ -190,7 +190,11 @@ fn verify_grader_tells_a_sound_instance_from_a_broken_one() {
     let project = project(Provider::Local, json!({}), &[row("sound", &[]), broken]);
     for (id, code) in [("sound", 0), ("broken", 1)] {
         let arguments = ["verify-grader", "--config", "config.yaml", "--repeat", "1", "--task", id];
-        project.unirun(&arguments).exits(code);
+        let table = project.unirun(&arguments).exits(code).stdout;
+        assert_has!(
+            table.lines().find(|row| row.starts_with("a broken grader")).unwrap(),
+            "grader error"
+        );
     }
 }
 
