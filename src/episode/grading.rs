@@ -25,16 +25,21 @@ impl Episode<'_> {
             Grade::Failed(why) => why,
         };
         let doubt = match self.setting.config.task.has_solution() {
-            true if self.passes_reference().await? => return Ok(Verdict::BrokeGrader(why)),
+            true if self.passes_control(true).await? => return Ok(Verdict::BrokeGrader(why)),
             true => "it does not pass the reference solution either",
+            // In place the agent could wreck all that the grader needs, and an untouched sandbox shows that.
+            false if !is_clean && self.passes_control(false).await? => {
+                return Ok(Verdict::BrokeGrader(why));
+            }
             false => "the task has no reference solution to tell whether the submission broke it",
         };
         Err(Failure::of(ErrorKind::Grader, format_args!("the grader failed, and {doubt}: {why}")))
     }
 
-    async fn passes_reference(&mut self) -> Result<bool, Failure> {
+    /// Whether the grader works on the reference solution, or else on no work at all.
+    async fn passes_control(&mut self, is_solved: bool) -> Result<bool, Failure> {
         let Setting { config, kinds, .. } = self.setting;
-        self.log.note("trying the grader on the reference solution")?;
+        self.log.note("trying the grader without the agent's work")?;
         let artifacts = self.artifacts.join("reference");
         std::fs::create_dir_all(&artifacts)?;
         if let Some(kinds) = kinds {
@@ -43,12 +48,15 @@ impl Episode<'_> {
         if let Some(sandbox) = self.lease.as_deref() {
             config.task.prepare(sandbox).await?;
         }
-        let solved = config.task.solve(self.lease.as_deref(), config.settings.timeout()).await?;
+        let solved = match is_solved {
+            true => config.task.solve(self.lease.as_deref(), config.settings.timeout()).await?,
+            false => AgentResult::new(StopReason::Finished),
+        };
         if self.collect(&artifacts).await?.is_err() {
             return Ok(false);
         }
         let grade = self.try_grading(&solved, &artifacts).await?;
-        Ok(matches!(grade, Grade::Scored(result) if result.reward > 0.0))
+        Ok(matches!(grade, Grade::Scored(result) if result.reward > 0.0 || !is_solved))
     }
 
     pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {

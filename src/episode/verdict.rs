@@ -17,7 +17,7 @@ pub enum Verdict {
     Graded(TaskResult),
     TimedOut,
     Tampered(String),
-    /// The grader fails on this submission, and passes the reference solution.
+    /// The grader fails on this submission, and works without it.
     BrokeGrader(String),
     /// The agent wrecked its sandbox or its workspace.
     Forfeited(String),

@@ -14,7 +14,7 @@ pub async fn fan_out<T: Send + 'static>(
 ) -> Result<(), Failure> {
     let mut running = JoinSet::new();
     let mut outcome = Ok(());
-    let mut is_stopping = false;
+    let mut is_stopping = cancel.is_cancelled();
     loop {
         while !is_stopping
             && running.len() < width

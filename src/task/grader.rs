@@ -110,10 +110,14 @@ impl Grader {
             }
             self.execute(sandbox, &folder, grading).await
         };
-        let output = match ran.await {
+        let ran = ran.await;
+        // Before anything else, since tampering can also keep the grader from starting.
+        let evidence = if in_place { sandbox.tampering().await? } else { None };
+        let output = match (ran, evidence) {
+            (_, Some(evidence)) => return Ok(Grade::Tampered(evidence)),
             // The submission can cause this too, by taking up the sandbox's room.
-            Err(SandboxError::Refused { message, .. }) => return Ok(Grade::Failed(message)),
-            ran => ran?,
+            (Err(SandboxError::Refused { message, .. }), _) => return Ok(Grade::Failed(message)),
+            (ran, None) => ran?,
         };
 
         let (stdout, stderr) = (output.stdout.text(), output.stderr.text());
@@ -121,9 +125,6 @@ impl Grader {
             if !text.is_empty() {
                 fs::write(grading.artifacts.join(name), text)?;
             }
-        }
-        if in_place && let Some(evidence) = sandbox.tampering().await? {
-            return Ok(Grade::Tampered(evidence));
         }
         Ok(match self.score {
             _ if output.timed_out => Grade::TimedOut,

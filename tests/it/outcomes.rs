@@ -74,11 +74,15 @@ fn a_failing_grader_is_the_submissions_fault_only_if_it_passes_the_reference() {
         graded_by("no-reference", fragile),
         solved(graded_by("broken", "exit 1")),
         graded_by("flaky", &flaky),
+        with(
+            graded_by("wrecked", "[ ! -e answer ] && echo '{\"reward\": 0}'"),
+            json!({"grading": "in_place"}),
+        ),
     ]);
     let ran = project.run(&[]).exits(3);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), None, None, Some(0.5)]);
+    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), None, None, Some(0.5), Some(0.0)]);
     assert_eq!(ran.result("crashed")["info"]["grader_crashed"], true);
-    assert_eq!(ran.summary()["grader_crashed"], 3);
+    assert_eq!(ran.summary()["grader_crashed"], 4);
 }
 
 #[test]

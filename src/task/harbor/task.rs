@@ -73,6 +73,10 @@ impl Task for HarborTask {
         Ok(AgentResult { info, ..AgentResult::new(reason) })
     }
 
+    fn break_grader(&mut self) -> bool {
+        self.verifier.garble()
+    }
+
     async fn wind_up(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
         self.artifacts.run_hooks(sandbox).await
     }

@@ -58,6 +58,12 @@ impl Verifier {
         Self { tests, shipped: Mutex::default(), env, user, reward_keys }
     }
 
+    /// Tells whether the script is the task's to replace, and not its image's.
+    pub fn garble(&mut self) -> bool {
+        let garbled = Entry::File { content: crate::task::grader::GARBLED.into(), mode: 0o755 };
+        self.tests.get_mut(TEST_SCRIPT).map(|script| *script = garbled).is_some()
+    }
+
     /// Harbor lays the tests over whatever is in `/tests`, and some images count on that. The
     /// image's files are put back for grading, so that the agent's can go.
     pub async fn note_shipped_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
@@ -74,7 +80,12 @@ impl Verifier {
         let sandbox = grading.sandbox()?;
         let ran = match self.execute(sandbox, grading).await {
             // The agent can cause this too, by wrecking the shell or filling the disk.
-            Err(SandboxError::Refused { message, .. }) => return Ok(Grade::Failed(message)),
+            Err(SandboxError::Refused { message, .. }) => {
+                return Ok(sandbox
+                    .tampering()
+                    .await?
+                    .map_or(Grade::Failed(message), Grade::Tampered));
+            }
             ran => ran?,
         };
         if let Some(evidence) = sandbox.tampering().await?.or_else(|| self.planted_reward(&ran)) {

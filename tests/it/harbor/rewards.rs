@@ -147,7 +147,12 @@ fn verify_grader_tells_a_sound_task_from_one_whose_tests_cant_run() {
         let arguments = ["--config", "config.yaml", "--no-network", "--repeat", "1", "--task", id];
         suite.0.unirun(&[&["verify-grader"], &arguments[..]].concat())
     };
-    assert_has!(verify("sound").exits(0).stdout, "a process left behind", "tampered");
+    assert_has!(
+        verify("sound").exits(0).stdout,
+        "a process left behind",
+        "tampered",
+        "grader error"
+    );
     assert_has!(
         verify("offline").exits(1).stdout,
         "the reference solution",
