@@ -1,6 +1,6 @@
 //! A workspace's files before and after the reference solution, to see what the work consists of.
 
-use crate::sandbox::{Piece, Sandbox, SandboxError};
+use crate::sandbox::{Piece, Sandbox, SandboxError, unless_refused};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
@@ -53,10 +53,8 @@ impl Snapshot {
             }
             Ok(())
         };
-        match sandbox.download(sandbox.workspace(), MAX_WORKSPACE_BYTES, keep).await {
-            Err(SandboxError::Refused { .. }) => Ok(None),
-            downloaded => downloaded.map(|()| Some(Self { files })),
-        }
+        let downloaded = sandbox.download(sandbox.workspace(), MAX_WORKSPACE_BYTES, keep).await;
+        Ok(unless_refused(downloaded)?.map(|()| Self { files }))
     }
 
     /// The files that are new or different since `before`.

@@ -8,8 +8,8 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 const MANIFEST: &str = "run.json";
-const RESULT: &str = "result.json";
-const ATTEMPTS: &str = "attempts";
+pub const RESULT: &str = "result.json";
+pub const ATTEMPTS: &str = "attempts";
 const MAX_PLAIN_NAME: usize = 100;
 
 /// Only one process holds a run directory at a time.

@@ -9,7 +9,7 @@ mod recorder;
 mod summary;
 mod summary_files;
 
-pub use directory::{RunDir, episode_folder, stored_results};
+pub use directory::{ATTEMPTS, RESULT, RunDir, episode_folder, stored_results};
 pub use event::{Event, Listener};
 pub use manifest::{FORMAT_VERSION, Manifest};
 pub use record::{EpisodeId, EpisodeResult};

@@ -107,7 +107,7 @@ async fn regrade_episode(
     let work = before.stored_work().filter(|_| config.settings.grading() == GradingMode::Clean);
     let folder = session.folder.begin_attempt(&planned.id, sample, false)?;
     let is_outdated =
-        |name: &str| name == "result.json" || (work.is_some() && GRADING_OUTPUT.contains(&name));
+        |name: &str| name == results::RESULT || (work.is_some() && GRADING_OUTPUT.contains(&name));
     copy_folder(&results::episode_folder(&source, &planned.id, sample), &folder, &is_outdated)?;
     let Some(work) = work else { return Ok((before.reward, before, true)) };
     let after = session
@@ -126,7 +126,7 @@ fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&str) -> bool) -> io::Resu
         let entry = entry?;
         let (name, kind) = (entry.file_name(), entry.file_type()?);
         match name.to_str() {
-            Some("attempts") => {}
+            Some(results::ATTEMPTS) => {}
             Some(name) if skips(name) => {}
             _ if kind.is_dir() => copy_folder(&entry.path(), &to.join(name), skips)?,
             _ => drop(fs::copy(entry.path(), to.join(name))?),

@@ -43,6 +43,14 @@ impl From<SandboxError> for Failure {
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
+/// For a request whose refusal is no failure.
+pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(SandboxError::Refused { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 pub enum Found {
     File(Vec<u8>),
     /// Two levels of entries, without hidden ones.

@@ -23,7 +23,7 @@ pub use changes::Changes;
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use dockerfile::{Build, Dockerfile};
-pub use handle::{Found, Sandbox, SandboxError};
+pub use handle::{Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{Kind, Lease, Pool};
 pub use program::GUEST;
 pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};

@@ -5,6 +5,7 @@ use super::images::is_not_found;
 use super::owner::{self, Owner};
 use crate::guest::protocol::HOSTS;
 use crate::sandbox::program::GUEST;
+use crate::sandbox::{Entry, files};
 use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, VolumeCreateRequest};
@@ -109,15 +110,12 @@ impl GuestVolume {
         if found.is_ok_and(|file| file.size as usize == HOSTS.len()) {
             return Ok(());
         }
-        let mut archive = tar::Builder::new(Vec::new());
-        for (name, content, mode) in [("guest", GUEST, 0o555), ("hosts", HOSTS.as_bytes(), 0o444)] {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(content.len() as u64);
-            header.set_mode(mode);
-            archive.append_data(&mut header, name, content)?;
-        }
+        let file = |content: &[u8], mode| Entry::File { content: content.into(), mode };
+        let in_order =
+            [("guest".into(), file(GUEST, 0o555)), ("hosts".into(), file(HOSTS.as_bytes(), 0o444))];
+        let archive = files::to_tar(&in_order.into(), 0)?;
         let options = UploadToContainerOptions { path: FOLDER.into(), ..Default::default() };
-        let body = bollard::body_full(archive.into_inner()?.into());
+        let body = bollard::body_full(archive.into());
         Ok(self.docker.upload_to_container(carrier, Some(options), body).await?)
     }
 }

@@ -5,7 +5,9 @@ use super::reward::{self, JSON_FILE, TEXT_FILE};
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::Mapping;
-use crate::sandbox::{Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError};
+use crate::sandbox::{
+    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, unless_refused,
+};
 use crate::task::{Grade, Grading};
 use serde_json::json;
 use std::path::Path;
@@ -38,14 +40,6 @@ struct Ran {
     log: String,
     json: Option<Vec<u8>>,
     text: Option<Vec<u8>>,
-}
-
-/// A refusal is no failure here.
-fn unless_refused<T>(result: Result<T, SandboxError>) -> Result<Option<T>, SandboxError> {
-    match result {
-        Err(SandboxError::Refused { .. }) => Ok(None),
-        result => result.map(Some),
-    }
 }
 
 impl Verifier {

@@ -5,7 +5,7 @@ use super::git;
 use super::ignored::Ignored;
 use crate::base::typed::Mapping;
 use crate::guest::changes::{join_paths, split_paths};
-use crate::sandbox::{Changes, Sandbox, SandboxError};
+use crate::sandbox::{Changes, Sandbox, SandboxError, unless_refused};
 use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
 use std::collections::BTreeSet;
 use std::fs;
@@ -54,11 +54,8 @@ pub async fn restore(sandbox: &Sandbox, artifacts: &Path) -> Result<()> {
     let before = git::write_tree(sandbox, &replaced).await;
     git::run(sandbox, REMOVE, &[], &replaced).await?;
     sandbox.restore_over(&artifacts.join(FILE_NAME)).await?;
-    match git::run(sandbox, TOUCH, &[], &written).await {
-        // The files are there, and only the submission can have put one out of reach.
-        Ok(_) | Err(SandboxError::Refused { .. }) => {}
-        Err(lost) => return Err(lost),
-    }
+    // The files are there, and only the submission can have put one out of reach.
+    unless_refused(git::run(sandbox, TOUCH, &[], &written).await)?;
     record_patch(sandbox, before, artifacts).await
 }
 
