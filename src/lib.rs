@@ -10,14 +10,18 @@ pub mod cli;
 pub mod config;
 pub mod dataset;
 pub mod episode;
+pub mod export;
 pub mod guest;
 pub mod inspection;
 pub mod judge;
 pub mod model;
 pub mod prepare;
+pub mod report;
 pub mod results;
 pub mod runner;
 pub mod sandbox;
+pub mod serve;
+pub mod setup;
 pub mod task;
 
 pub use async_trait::async_trait;

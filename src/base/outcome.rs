@@ -114,6 +114,9 @@ pub struct Usage {
     /// Part of the input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
+    /// Part of the input, and apart from `cached_tokens`: what was written to the cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write_tokens: Option<u64>,
     /// Part of the output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_tokens: Option<u64>,
@@ -125,6 +128,7 @@ impl Default for Usage {
             input_tokens: Some(0),
             output_tokens: Some(0),
             cached_tokens: None,
+            cache_write_tokens: None,
             reasoning_tokens: None,
         }
     }
@@ -137,6 +141,7 @@ impl std::ops::AddAssign for Usage {
         self.input_tokens = total(self.input_tokens, more.input_tokens);
         self.output_tokens = total(self.output_tokens, more.output_tokens);
         self.cached_tokens = part(self.cached_tokens, more.cached_tokens);
+        self.cache_write_tokens = part(self.cache_write_tokens, more.cache_write_tokens);
         self.reasoning_tokens = part(self.reasoning_tokens, more.reasoning_tokens);
     }
 }

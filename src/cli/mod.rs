@@ -1,12 +1,21 @@
 //! The command line.
 
 mod clean;
+mod compare;
+mod completions;
+mod doctor;
+mod export;
+mod init;
 mod inspect;
 mod prepare;
 mod progress;
 mod regrade;
+mod report;
 mod rows;
 mod run;
+mod schema;
+mod serve;
+mod show;
 mod signals;
 mod terminal;
 mod verify;
@@ -44,6 +53,15 @@ enum Command {
     Prepare(prepare::PrepareArgs),
     #[command(hide = true)]
     Rows(rows::RowsArgs),
+    Serve(Box<serve::ServeArgs>),
+    Export(export::ExportArgs),
+    Report(report::ReportArgs),
+    Show(show::ShowArgs),
+    Compare(compare::CompareArgs),
+    Init(init::InitArgs),
+    Doctor(Box<doctor::DoctorArgs>),
+    Schema(schema::SchemaArgs),
+    Completions(completions::CompletionsArgs),
     Clean(clean::CleanArgs),
 }
 
@@ -104,6 +122,15 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Regrade(args) => regrade::regrade(*args, registries).await,
                 Command::Prepare(args) => prepare::prepare(args).await,
                 Command::Rows(args) => rows::rows(args),
+                Command::Serve(args) => serve::serve(*args, registries).await,
+                Command::Export(args) => export::export(args),
+                Command::Report(args) => report::report(args),
+                Command::Show(args) => show::show(args),
+                Command::Compare(args) => compare::compare(args),
+                Command::Init(args) => init::init(args),
+                Command::Doctor(args) => doctor::doctor(*args, registries).await,
+                Command::Schema(args) => schema::schema(args, registries),
+                Command::Completions(args) => completions::completions(args),
                 Command::Clean(args) => clean::clean(args, registries).await,
             }
         });

@@ -141,6 +141,7 @@ fn read_reply(body: &[u8], id_stem: usize) -> Result<(Reply, Usage), String> {
         input_tokens: count("/prompt_tokens"),
         output_tokens: count("/completion_tokens"),
         cached_tokens: count("/prompt_tokens_details/cached_tokens"),
+        cache_write_tokens: None,
         reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
     };
     let reply = Reply {

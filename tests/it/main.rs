@@ -5,6 +5,7 @@
 #[macro_use]
 mod support;
 
+mod agents;
 mod answers;
 mod audit;
 mod config;
@@ -19,10 +20,15 @@ mod images;
 mod inspect;
 mod isolation;
 mod judge;
+mod kubernetes;
 mod model;
 mod outcomes;
 mod protocol;
+mod recovery;
 mod regrade;
+mod reports;
 mod run_directory;
+mod setup;
 mod signals;
 mod swe;
+mod training;

@@ -1,0 +1,1 @@
+//! A first project, and checks of the machine.
