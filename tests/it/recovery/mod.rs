@@ -1,1 +1,3 @@
-//! Runs that outlive faults.
+//! A run loses nothing and leaks nothing, whatever fails.
+
+mod released;
