@@ -117,12 +117,21 @@ pub struct RunOptions {
     /// The variable that holds the endpoint's key [default: OPENAI_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     pub api_key_env: Option<String>,
+    /// How often an episode that ends in an error is tried again [default: 0]
+    #[arg(long, value_name = "N")]
+    pub retries: Option<AtLeast<0>>,
     /// Exit with 3 only if more episodes than this end in errors [default: 0]
     #[arg(long, value_name = "N")]
     pub max_errors: Option<AtLeast<0>>,
     /// Exit with 1 if the mean reward is below this
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
+}
+
+impl RunOptions {
+    pub fn retries(&self) -> usize {
+        self.retries.map_or(0, AtLeast::get)
+    }
 }
 
 // The model judge, for tasks that have a `judge`.

@@ -10,6 +10,18 @@ use std::path::{Path, PathBuf};
 const MANIFEST: &str = "run.json";
 pub const RESULT: &str = "result.json";
 pub const ATTEMPTS: &str = "attempts";
+const LOCK: &str = "run.lock";
+/// What grading writes among the artifacts, in any family.
+const GRADING_OUTPUT: [&str; 8] = [
+    "grader.stdout",
+    "grader.stderr",
+    "judge.jsonl",
+    "gate",
+    "reference",
+    "eval.sh",
+    "test_output.txt",
+    "verifier.tar",
+];
 const MAX_PLAIN_NAME: usize = 100;
 
 /// Only one process holds a run directory at a time.
@@ -39,7 +51,8 @@ pub fn episode_folder(run: &Path, task_id: &str, sample: usize) -> PathBuf {
 /// A reader sees the old file or the new one, never a part.
 pub(super) fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
     let partial = path.with_added_extension("partial");
-    fs::write(&partial, content).and_then(|()| fs::rename(&partial, path))
+    let written = fs::write(&partial, content).and_then(|()| fs::rename(&partial, path));
+    written.inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 
 pub(super) fn pretty(value: &impl serde::Serialize) -> io::Result<Vec<u8>> {
@@ -55,6 +68,13 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
         }
         entries => entries?.map(|entry| Ok(entry?.path())).collect(),
     }
+}
+
+fn move_into(folder: &Path, paths: &[PathBuf]) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    paths
+        .iter()
+        .try_for_each(|path| fs::rename(path, folder.join(path.file_name().unwrap_or_default())))
 }
 
 /// Visits the result of every episode that has a whole one. These files are the truth; all else
@@ -103,24 +123,26 @@ impl Manifest {
 impl RunDir {
     /// Makes the folder if it is missing. One that holds anything but a run is refused.
     pub fn open(path: &Path) -> Result<Self> {
-        let lock = fs::create_dir_all(path).and_then(|()| File::open(path));
-        let lock =
-            lock.with_context(|| format!("can't make the run directory {}", path.display()))?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another unirun is using {}", path.display()),
-            // Some network file systems can't lock a folder.
-            Err(TryLockError::Error(error)) => {
-                tracing::warn!("can't lock {}: {error}", path.display())
-            }
-            Ok(()) => {}
-        }
-        let is_ours =
-            |entry: &PathBuf| entry.file_name().is_some_and(|name| name == "run.json.partial");
+        let cannot_make = || format!("can't make the run directory {}", path.display());
+        fs::create_dir_all(path).with_context(cannot_make)?;
+        let is_harmless = |entry: &PathBuf| {
+            [LOCK, "run.json.partial", "lost+found"].iter().any(|name| entry.ends_with(name))
+        };
         ensure!(
-            path.join(MANIFEST).exists() || subfolders(path)?.iter().all(is_ours),
+            subfolders(path)?.iter().all(is_harmless) || path.join(MANIFEST).exists(),
             "{} is neither empty nor a run directory; give another --out",
             path.display()
         );
+        // A file, as NFS locks only what is open for writing.
+        let lock = File::create(path.join(LOCK)).with_context(cannot_make)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("another unirun is using {}", path.display()),
+            Err(TryLockError::Error(error)) => bail!(
+                "can't lock {} against a second runner ({error}); give an --out on a file system with locks",
+                path.display()
+            ),
+            Ok(()) => {}
+        }
         Ok(Self { path: path.into(), _lock: lock })
     }
 
@@ -153,13 +175,13 @@ impl RunDir {
         write_whole(&self.path.join(MANIFEST), &pretty(manifest)?)
     }
 
-    pub(super) fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
+    pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
         let folder = episode_folder(&self.path, &result.id.task_id, result.id.sample_index);
         write_whole(&folder.join(RESULT), &pretty(result)?)
     }
 
     /// Gives an episode its folder. What an earlier attempt left goes under `attempts/`: all of
-    /// it, or only a copy of its result if its submission is to be graded again.
+    /// it, or if its submission is to be graded again, grading's output and a copy of its result.
     pub fn begin_attempt(
         &self,
         task_id: &str,
@@ -172,25 +194,34 @@ impl RunDir {
         if earlier.is_empty() {
             return fs::create_dir_all(&folder).map(|()| folder);
         }
-        let attempt =
-            folder.join(format!("{ATTEMPTS}/{}", subfolders(&folder.join(ATTEMPTS))?.len()));
+        // Someone may have removed an attempt to make room.
+        let mut numbered = (0..).map(|number| folder.join(format!("{ATTEMPTS}/{number}")));
+        let attempt = numbered.find(|path| !path.exists()).unwrap_or_default();
         fs::create_dir_all(&attempt)?;
         if keeps_work {
-            return fs::copy(folder.join(RESULT), attempt.join(RESULT)).map(|_| folder);
+            fs::copy(folder.join(RESULT), attempt.join(RESULT))?;
+            let mut output = subfolders(&folder.join("artifacts"))?;
+            output.retain(|path| Self::is_grading_output(path));
+            return move_into(&attempt.join("artifacts"), &output).map(|()| folder);
         }
         // The result first, so that it never describes files which have gone.
         earlier.sort_by_key(|path| !path.ends_with(RESULT));
-        for path in earlier {
-            fs::rename(&path, attempt.join(path.file_name().unwrap_or_default()))?;
-        }
-        Ok(folder)
+        move_into(&attempt, &earlier).map(|()| folder)
+    }
+
+    /// Whether grading wrote this entry of an episode's folder, and not the agent.
+    pub fn is_grading_output(path: &Path) -> bool {
+        GRADING_OUTPUT.iter().any(|name| path.ends_with(Path::new("artifacts").join(name)))
     }
 }
 
 impl Drop for RunDir {
     /// A run that was refused before it began leaves no empty folder.
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.path);
+        if !self.path.join(MANIFEST).exists() {
+            let _ = fs::remove_file(self.path.join(LOCK));
+            let _ = fs::remove_dir(&self.path);
+        }
     }
 }
 

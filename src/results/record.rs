@@ -23,6 +23,26 @@ pub enum Status {
     Error,
 }
 
+/// What an episode's model calls cost, in the currency of `agent.model.price`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    /// The sum of the other fields, which do not overlap.
+    pub total: f64,
+    pub input: f64,
+    pub cached: f64,
+    pub cache_write: f64,
+    pub output: f64,
+    pub reasoning: f64,
+    pub earlier_attempts: f64,
+}
+
+/// The attempts that came before an episode's last.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub attempts: usize,
+    pub usage: Usage,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EpisodeResult {
     #[serde(flatten)]
@@ -39,6 +59,11 @@ pub struct EpisodeResult {
     pub stop_reason: Option<StopReason>,
     pub turns: u32,
     pub usage: Usage,
+    /// Absent if there is no price, or the server gave no token counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Cost>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Earlier>,
     pub seconds: Phases,
     pub agent_output: String,
     pub agent_info: Mapping,
@@ -63,6 +88,8 @@ impl EpisodeResult {
             stop_reason,
             turns: work.turns,
             usage: work.usage,
+            cost: None,
+            earlier: None,
             seconds,
             agent_output,
             agent_info,

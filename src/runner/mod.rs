@@ -1,5 +1,6 @@
 //! A whole run: check every row, open the run directory, and fan the episodes out.
 
+mod attempt;
 mod fan_out;
 mod plan;
 mod regrade;
@@ -9,8 +10,9 @@ mod selection;
 mod session;
 mod venue;
 
+pub use attempt::Attempts;
 pub use fan_out::fan_out;
-pub use plan::{Plan, PlannedTask};
+pub use plan::{Needs, Plan, PlannedTask};
 pub use regrade::{Move, regrade};
 pub use run::run;
 pub use selection::Selection;

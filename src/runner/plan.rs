@@ -30,13 +30,25 @@ pub struct PlannedTask {
 
 /// What some of the tasks need from outside.
 #[derive(PartialEq, Eq, Hash, Clone)]
-pub(super) struct Needs {
+pub struct Needs {
     pub family: String,
     pub uses_model: bool,
-    uses_judge: bool,
+    pub uses_judge: bool,
     /// For the agent and for grading.
     pub specs: Option<[Spec; 2]>,
     pub providers: Vec<String>,
+}
+
+impl Needs {
+    pub fn of(task: &TaskConfig) -> Self {
+        Self {
+            family: task.family.clone(),
+            uses_model: task.agent.agent.uses_model(),
+            uses_judge: task.settings.components.judge.is_some(),
+            specs: task.specs(),
+            providers: task.settings.sandbox.providers(),
+        }
+    }
 }
 
 pub struct Plan {
@@ -68,13 +80,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let resolved = config.resolve(value.clone(), &id)?;
     let task = resolved.task;
     value.sort_all_objects();
-    let needs = Needs {
-        specs: task.specs(),
-        uses_model: task.agent.agent.uses_model(),
-        uses_judge: task.settings.components.judge.is_some(),
-        providers: task.settings.sandbox.providers(),
-        family: task.family,
-    };
+    let needs = Needs::of(&task);
     let (row_digest, sandbox) = (digest(value.to_string()), task.settings.sandbox);
     Ok(Checked { id: task.id, json, row_digest, needs, sandbox, warnings: resolved.warnings })
 }

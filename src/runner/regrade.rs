@@ -7,7 +7,6 @@ use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
 use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir};
-use crate::task::GradingMode;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -104,32 +103,30 @@ async fn regrade_episode(
 ) -> Result<(Option<f64>, EpisodeResult, bool), Failure> {
     let (planned, sample) = (&session.plan.tasks[task], before.id.sample_index);
     let config = session.plan.build(&session.config, planned)?;
-    let work = before.stored_work().filter(|_| config.settings.grading() == GradingMode::Clean);
-    let folder = session.folder.begin_attempt(&planned.id, sample, false)?;
-    let is_outdated =
-        |name: &str| name == results::RESULT || (work.is_some() && GRADING_OUTPUT.contains(&name));
+    let folder = results::episode_folder(session.folder.path(), &planned.id, sample);
+    let attempts = session.attempts(planned, sample, &config, &folder);
+    let can_regrade = attempts.can_regrade(&before);
+    let is_outdated = |path: &Path| {
+        path.ends_with(results::RESULT) || (can_regrade && RunDir::is_grading_output(path))
+    };
     copy_folder(&results::episode_folder(&source, &planned.id, sample), &folder, &is_outdated)?;
-    let Some(work) = work else { return Ok((before.reward, before, true)) };
-    let after = session
-        .play_episode(planned, config, sample, &folder, Some((before.id.session_id, work)))
-        .await?;
+    if !can_regrade {
+        return Ok((before.reward, before, true));
+    }
+    let first = attempts.go_on_from(Some(&before)).await?;
+    let after = attempts.retry(first, session.config.run.retries(), |_| true).await?;
     Ok((before.reward, after, false))
 }
 
-/// What earlier grading wrote among the artifacts.
-const GRADING_OUTPUT: [&str; 5] =
-    ["grader.stdout", "grader.stderr", "judge.jsonl", "gate", "reference"];
-
-fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&str) -> bool) -> io::Result<()> {
+fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
-        let (name, kind) = (entry.file_name(), entry.file_type()?);
-        match name.to_str() {
-            Some(results::ATTEMPTS) => {}
-            Some(name) if skips(name) => {}
-            _ if kind.is_dir() => copy_folder(&entry.path(), &to.join(name), skips)?,
-            _ => drop(fs::copy(entry.path(), to.join(name))?),
+        let (path, copy) = (entry.path(), to.join(entry.file_name()));
+        match entry.file_type()?.is_dir() {
+            _ if path.ends_with(results::ATTEMPTS) || skips(&path) => {}
+            true => copy_folder(&path, &copy, skips)?,
+            false => drop(fs::copy(path, copy)?),
         }
     }
     Ok(())

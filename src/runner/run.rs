@@ -4,11 +4,10 @@ use super::fan_out::fan_out;
 use super::plan::Plan;
 use super::resume::Earlier;
 use super::session::{Finished, Played, Session, describe};
-use crate::base::outcome::{Failure, Work};
+use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
 use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir};
-use crate::task::GradingMode;
 use anyhow::Result;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -93,11 +92,7 @@ async fn play(
         match earlier.errors.get(&(planned.id.clone(), sample)) {
             None => pending += 1,
             Some(error) if error.id.task_digest == planned.digest => {
-                stored.extend(
-                    error
-                        .stored_work()
-                        .map(|work| ((task, sample), (error.id.session_id.clone(), work))),
-                );
+                stored.insert((task, sample), error.clone());
             }
             Some(_) => {}
         }
@@ -116,16 +111,15 @@ async fn play(
     Ok((pending, failure))
 }
 
-/// `stored` is the session id and the work of an attempt whose grading failed.
 async fn run_episode(
     session: Arc<Session>,
     (task, sample): Job,
-    stored: Option<(String, Work)>,
+    error: Option<EpisodeResult>,
 ) -> Result<EpisodeResult, Failure> {
     let task = &session.plan.tasks[task];
     let config = session.plan.build(&session.config, task)?;
-    // What grading in place saw is gone with its sandbox.
-    let stored = stored.filter(|_| config.settings.grading() == GradingMode::Clean);
-    let folder = session.folder.begin_attempt(&task.id, sample, stored.is_some())?;
-    session.play_episode(task, config, sample, &folder, stored).await
+    let folder = results::episode_folder(session.folder.path(), &task.id, sample);
+    let attempts = session.attempts(task, sample, &config, &folder);
+    let first = attempts.attempt(error.as_ref()).await?;
+    attempts.retry(first, session.config.run.retries(), |_| true).await
 }

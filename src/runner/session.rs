@@ -1,14 +1,12 @@
 //! One process's work on a run directory, from choosing providers to the summary.
 
+use super::attempt::Attempts;
 use super::plan::{Plan, PlannedTask};
 use super::venue::Venue;
-use crate::base::outcome::{Failure, Work};
+use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::{Config, TaskConfig};
-use crate::episode;
-use crate::results::{
-    self, EpisodeId, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, Summary,
-};
+use crate::results::{self, EpisodeId, Event, Listener, Manifest, Recorder, RunDir, Summary};
 use anyhow::Result;
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -118,27 +116,23 @@ impl Session {
         Ok(finished)
     }
 
-    /// Given `stored`, the session id and work of an earlier attempt, it only grades that.
-    pub async fn play_episode(
-        &self,
+    /// `config` is the task's, and `folder` the episode's.
+    pub fn attempts<'a>(
+        &'a self,
         task: &PlannedTask,
-        config: TaskConfig,
         sample: usize,
-        folder: &Path,
-        stored: Option<(String, Work)>,
-    ) -> Result<EpisodeResult, Failure> {
-        let (session_id, work) = stored.unzip();
-        let ending =
-            episode::run(self.venue.setting(task, &config, &*config.agent.agent, folder), work)
-                .await?;
+        config: &'a TaskConfig,
+        folder: &'a Path,
+    ) -> Attempts<'a> {
         let id = EpisodeId {
-            task_id: config.id,
+            task_id: config.id.clone(),
             prompt_index: task.index,
             sample_index: sample,
-            session_id: session_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
-            family: config.family,
+            session_id: uuid::Uuid::new_v4().to_string(),
+            family: config.family.clone(),
             task_digest: task.digest.clone(),
         };
-        Ok(EpisodeResult::new(id, ending))
+        let setting = self.venue.setting(task, config, &*config.agent.agent, folder);
+        Attempts { run: &self.folder, id, setting }
     }
 }
