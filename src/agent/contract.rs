@@ -8,7 +8,7 @@ use crate::sandbox::Sandbox;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub struct AgentContext<'a> {
@@ -56,6 +56,11 @@ pub trait Agent: Send + Sync {
 
     fn needs_solution(&self) -> bool {
         false
+    }
+
+    /// The host's files and folders that it depends on. A run is resumed only if they are the same.
+    fn inputs(&self) -> Vec<PathBuf> {
+        Vec::new()
     }
 }
 

@@ -20,23 +20,25 @@ struct Predictions {
     file: Patches,
 }
 
-/// By instance.
+/// By instance, and the file that they are from.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "PathBuf")]
-struct Patches(HashMap<String, String>);
+struct Patches(HashMap<String, String>, PathBuf);
 
 impl TryFrom<PathBuf> for Patches {
     type Error = String;
 
     fn try_from(path: PathBuf) -> Result<Self, String> {
-        let read = |path: &Path| Self::parse(&std::fs::read_to_string(path)?);
+        let read = |path: &Path| {
+            Self::parse(&std::fs::read_to_string(path)?).map(|it| Self(it, path.into()))
+        };
         read(&path).map_err(|error| format!("can't read {}: {error:#}", path.display()))
     }
 }
 
 impl Patches {
     /// JSON lines, a list, or a mapping by instance.
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str) -> Result<HashMap<String, String>> {
         let mut patches = HashMap::new();
         for value in serde_json::Deserializer::from_str(text).into_iter() {
             let entries = match value? {
@@ -57,7 +59,7 @@ impl Patches {
             }
         }
         ensure!(!patches.is_empty(), "it holds no prediction");
-        Ok(Self(patches))
+        Ok(patches)
     }
 }
 
@@ -83,6 +85,10 @@ impl Agent for Predictions {
     fn needs_sandbox(&self) -> bool {
         true
     }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        vec![self.file.1.clone()]
+    }
 }
 
 #[cfg(test)]
@@ -101,7 +107,7 @@ mod tests {
             let lines: String = list.iter().map(|entry| format!("{entry}\n")).collect();
             let keyed: Value = patches.iter().map(|(id, it)| (id, json!({"model_patch": it}))).collect();
             for text in [lines, json!(list).to_string(), format!("{keyed:#}")] {
-                prop_assert_eq!(&Patches::parse(&text).unwrap().0, &patches);
+                prop_assert_eq!(&Patches::parse(&text).unwrap(), &patches);
             }
         }
     }

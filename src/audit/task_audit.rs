@@ -9,7 +9,7 @@ use crate::base::outcome::{Ending, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::config::TaskConfig;
 use crate::episode;
-use crate::model::chat::content_text;
+use crate::model::content_text;
 use crate::runner::PlannedTask;
 use crate::sandbox::Entry;
 use crate::task::{Check, Grader, Score, Script, Task};

@@ -3,8 +3,8 @@
 use super::options::{DataOptions, RunOptions, read_key};
 use super::resolve::AgentSetup;
 use super::{Registries, spellings};
-use crate::base::typed::{self, Invalid, Mapping};
-use crate::model::{Endpoint, ModelConfig};
+use crate::base::typed::{self, Invalid, Mapping, Variables};
+use crate::model::Endpoint;
 use crate::sandbox::SandboxConfig;
 use crate::task::{ComponentsConfig, TaskSettings};
 use anyhow::{Context, Result};
@@ -27,6 +27,7 @@ pub struct Defaults {
     base_url: Option<String>,
     api_key: Option<SecretString>,
     model_name: Option<String>,
+    headers: Variables,
 }
 
 /// What is read once for all the rows that leave it alone.
@@ -44,7 +45,8 @@ impl Defaults {
         let model =
             values.get_mut("agent").and_then(|agent| agent.get_mut("model")?.as_object_mut());
         let model = model.unwrap_or(&mut none);
-        let [base_url, api_key, model_name] = ModelConfig::ENDPOINT_KEYS.map(|key| {
+        let headers = typed::take(model, "headers").map_err(|it| it.under("agent.model"))?;
+        let [base_url, api_key, model_name] = ["base_url", "api_key", "model_name"].map(|key| {
             typed::take::<String>(model, key).map_err(|invalid| invalid.under("agent.model"))
         });
         Ok(Self {
@@ -54,6 +56,7 @@ impl Defaults {
             base_url: base_url?,
             api_key: api_key?.map(SecretString::from),
             model_name: model_name?,
+            headers: headers.unwrap_or_default(),
             values,
         })
     }
@@ -107,7 +110,7 @@ impl Defaults {
         )?;
         let model = self.model_name(run).context("the agent needs a model's name: give --model")?;
         let key = read_key(run.api_key_env.as_deref(), "OPENAI_API_KEY", "--api-key-env")?;
-        Endpoint::new(&base_url, model, key.or(self.api_key.clone()))
+        Endpoint::new(&base_url, model, key.or(self.api_key.clone()))?.with_headers(&self.headers)
     }
 
     /// The values, with those that may be secrets replaced by their digests.
@@ -117,7 +120,10 @@ impl Defaults {
                 return value.as_array_mut().into_iter().flatten().for_each(conceal);
             };
             for (key, inner) in mapping {
-                match inner.as_object_mut().filter(|_| matches!(key.as_str(), "env" | "env_vars")) {
+                match inner
+                    .as_object_mut()
+                    .filter(|_| matches!(key.as_str(), "env" | "env_vars" | "extra_env"))
+                {
                     Some(variables) => variables.values_mut().for_each(|text| {
                         *text = format!("sha256:{}", crate::base::digest(text.to_string())).into();
                     }),

@@ -218,7 +218,9 @@ impl Config {
 
     /// The assignments of `--set` that hold no secret, to repeat in a later command.
     pub fn public_sets(&self) -> Vec<String> {
-        let is_secret = |part: &str| matches!(part, "env" | "env_vars" | "api_key" | "base_url");
+        let is_secret = |part: &str| {
+            matches!(part, "env" | "env_vars" | "extra_env" | "headers" | "api_key" | "base_url")
+        };
         let leaves = self
             .origin
             .sets

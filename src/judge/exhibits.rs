@@ -4,7 +4,7 @@
 use super::rubric::Rubric;
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
-use crate::model::chat::content_text;
+use crate::model::content_text;
 use crate::sandbox::{Piece, Sandbox};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};

@@ -10,8 +10,7 @@ pub use rubric::Rubric;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
 use crate::base::typed::{AtLeast, Seconds};
-use crate::model::chat::Conversation;
-use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession};
+use crate::model::{Answer, Budget, Conversation, Endpoint, ModelConfig, ModelSession};
 use serde_json::Value;
 use std::path::Path;
 use std::time::Duration;
@@ -59,11 +58,8 @@ impl Judge {
             log,
             artifacts.join("judge.jsonl"),
         );
-        let mut conversation = Conversation::new(
-            &session,
-            &[rubric.instructions(), exhibits.message(prompt)],
-            Vec::new(),
-        );
+        let mut conversation =
+            Conversation::new(&session, &[rubric.instructions(), exhibits.message(prompt)], &[]);
         loop {
             let reply = match conversation.next_reply().await {
                 Ok(Answer::Reply(reply)) => reply,

@@ -1,19 +1,27 @@
 //! The `agent.model` block, less the endpoint, which is never part of a task.
 
-use crate::base::typed::{AtLeast, Count, Seconds};
+use super::api::Api;
+use crate::base::typed::{AtLeast, Count, Mapping, Seconds};
 use serde::Deserialize;
-use serde_json::Number;
+use serde_json::{Number, Value};
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelConfig {
+    /// What `react` speaks. Any other agent chooses for itself.
+    pub api: Api,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
     pub top_k: Option<Number>,
+    pub reasoning_effort: Option<String>,
     pub max_tokens_per_turn: Option<Count>,
     /// Caps the context: the last reply's prompt and completion together.
     pub max_total_tokens: Option<Count>,
     pub max_tokens_field: MaxTokensField,
+    pub prompt_caching: Option<bool>,
+    /// Asks for the token ids and logprobs that training needs.
+    pub token_ids: bool,
+    pub extra_body: ExtraBody,
     pub request_timeout: Option<Seconds>,
     pub max_retries: Option<AtLeast<0>>,
 }
@@ -26,10 +34,49 @@ pub enum MaxTokensField {
     MaxTokens,
 }
 
+/// Fields for every request.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(try_from = "Mapping")]
+pub struct ExtraBody(pub Mapping);
+
+impl TryFrom<Mapping> for ExtraBody {
+    type Error = String;
+
+    fn try_from(fields: Mapping) -> Result<Self, String> {
+        let is_cap = |key: &&String| ModelConfig::CAP_FIELDS.contains(&key.as_str());
+        if let Some(key) = fields.keys().find(is_cap) {
+            return Err(format!("set `agent.model.max_tokens_per_turn` in place of `{key}`"));
+        }
+        match ["model", "messages", "input", "n"].iter().find(|key| fields.contains_key(**key)) {
+            Some(key) => Err(format!("`{key}` is not for the config to set; remove it")),
+            None => Ok(Self(fields)),
+        }
+    }
+}
+
 impl ModelConfig {
     /// The keys that a dataset row may set.
-    pub const ROW_KEYS: &[&str] =
-        &["temperature", "top_p", "top_k", "max_tokens_per_turn", "max_total_tokens"];
-    /// The keys that name the endpoint.
-    pub const ENDPOINT_KEYS: [&str; 3] = ["base_url", "api_key", "model_name"];
+    pub const ROW_KEYS: &[&str] = &[
+        "temperature",
+        "top_p",
+        "top_k",
+        "reasoning_effort",
+        "max_tokens_per_turn",
+        "max_total_tokens",
+    ];
+    /// The keys that belong to the endpoint.
+    pub const ENDPOINT_KEYS: [&str; 4] = ["base_url", "api_key", "model_name", "headers"];
+    /// The names that a request's cap on its output goes by.
+    pub(super) const CAP_FIELDS: [&str; 3] =
+        ["max_completion_tokens", "max_tokens", "max_output_tokens"];
+
+    pub(super) fn caches(&self) -> bool {
+        self.prompt_caching != Some(false)
+    }
+
+    /// Sends the episodes of one task to one cache. Strict servers refuse it, so it must be asked for.
+    pub(super) fn cache_key(&self, prompt: &[Value]) -> Option<String> {
+        let digest = || crate::base::digest(Value::from(prompt).to_string());
+        (self.prompt_caching == Some(true)).then(digest)
+    }
 }

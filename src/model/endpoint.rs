@@ -1,33 +1,96 @@
 //! A model server, and one HTTP exchange with it.
 
+use super::api::Api;
+use super::recording::Recording;
+use crate::base::typed::Variables;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use std::net::IpAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under the five seconds after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_RESPONSE_BYTES: usize = 64 << 20;
 /// Anything shorter is a placeholder, such as `EMPTY`, and may well occur in ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
+const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub struct Endpoint {
     pub model: String,
-    base_url: Url,
-    key: SecretString,
-    http: Client,
-    has_answered: AtomicBool,
+    /// A trainer's gateway, which knows the output cap only as `max_tokens`.
+    pub needs_max_tokens: bool,
+    source: Source,
+    answers: AtomicU64,
+    /// Until then the server wants no request, from any episode.
+    resting_until: Mutex<Instant>,
 }
 
+enum Source {
+    Server(Server),
+    Recording(Recording),
+}
+
+struct Server {
+    base_url: Url,
+    key: HeaderValue,
+    /// They win over an agent's.
+    headers: HeaderMap,
+    secrets: Vec<SecretString>,
+    http: Client,
+}
+
+#[derive(Default)]
 pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+}
+
+/// The part of a body that has not been read yet.
+pub(super) struct Rest(Option<reqwest::Response>, Option<Bytes>);
+
+impl Response {
+    pub fn is_success(&self) -> bool {
+        (200..300).contains(&self.status)
+    }
+}
+
+impl Rest {
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
+        match &mut self.0 {
+            Some(response) => Ok(response.chunk().await.map_err(reqwest::Error::without_url)?),
+            None => Ok(self.1.take()),
+        }
+    }
+}
+
+fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+fn client_for(base_url: &Url) -> Result<Client> {
+    crate::base::use_ring_for_tls();
+    let mut http = Client::builder()
+        .user_agent(concat!("unirun/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT);
+    if base_url.scheme() == "http" {
+        // Loading the system's certificates is slow, and fails where there are none.
+        http = http.tls_certs_only([]);
+    }
+    let host = base_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+        http = http.no_proxy();
+    }
+    Ok(http.build()?)
 }
 
 impl Endpoint {
@@ -35,75 +98,140 @@ impl Endpoint {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
         ensure!(!model.trim().is_empty(), "the model's name is empty");
-        let key =
-            SecretString::from(key.as_ref().map_or("EMPTY", |key| key.expose_secret().trim()));
-
-        let mut headers = HeaderMap::new();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        let mut bearer = HeaderValue::from_str(&format!("Bearer {}", key.expose_secret()))
-            .context("the API key holds a character that a header can't")?;
-        bearer.set_sensitive(true);
-        headers.insert(AUTHORIZATION, bearer);
-
-        crate::base::use_ring_for_tls();
-        let mut http = Client::builder()
-            .default_headers(headers)
-            .user_agent(concat!("unirun/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        if base_url.scheme() == "http" {
-            // Loading the system's certificates is slow, and fails where there are none.
-            http = http.tls_certs_only([]);
-        }
-        let host = base_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
-            http = http.no_proxy();
-        }
-        Ok(Self {
-            model: model.into(),
+        let secret = key.as_ref().map_or("EMPTY", |key| key.expose_secret().trim());
+        let [key, bearer] = [secret, &format!("Bearer {secret}")]
+            .map(|it| sensitive(it).context("the API key holds a character that a header can't"));
+        let server = Server {
+            key: key?,
+            headers: HeaderMap::from_iter([
+                (CONTENT_TYPE, HeaderValue::from_static("application/json")),
+                (AUTHORIZATION, bearer?),
+            ]),
+            secrets: vec![secret.into()],
+            http: client_for(&base_url)?,
             base_url,
-            key,
-            http: http.build()?,
-            has_answered: AtomicBool::new(false),
-        })
+        };
+        Ok(Self::of(model.into(), Source::Server(server)))
+    }
+
+    pub fn replaying(recording: Recording) -> Self {
+        Self::of(recording.model.clone(), Source::Recording(recording))
+    }
+
+    fn of(model: String, source: Source) -> Self {
+        let (answers, resting_until) = (AtomicU64::new(0), Mutex::new(Instant::now()));
+        Self { model, needs_max_tokens: false, source, answers, resting_until }
+    }
+
+    /// Adds headers to every request. Their values are kept as secret as the key.
+    pub fn with_headers(mut self, headers: &Variables) -> Result<Self> {
+        if let Source::Server(server) = &mut self.source {
+            for (name, text) in &headers.0 {
+                let header = HeaderName::try_from(name).ok().zip(sensitive(text));
+                let (name, value) = header.with_context(|| {
+                    format!("`agent.model.headers`: {name:?} is no usable name and value")
+                })?;
+                server.headers.insert(name, value);
+                server.secrets.push(text.trim_start_matches("Bearer ").into());
+            }
+        }
+        Ok(self)
     }
 
     /// The base URL, without the parts that may hold a secret.
     pub fn public_url(&self) -> String {
-        format!("{}{}", self.base_url.origin().ascii_serialization(), self.base_url.path())
+        match &self.source {
+            Source::Server(Server { base_url, .. }) => {
+                format!("{}{}", base_url.origin().ascii_serialization(), base_url.path())
+            }
+            Source::Recording(_) => "the stored episode".into(),
+        }
     }
 
-    /// Whether it has ever accepted a request, which proves the URL, key and model name.
-    pub(super) fn has_answered(&self) -> bool {
-        self.has_answered.load(Ordering::Relaxed)
+    pub(super) fn recording(&self) -> Option<&Recording> {
+        match &self.source {
+            Source::Recording(recording) => Some(recording),
+            Source::Server(_) => None,
+        }
     }
 
-    pub(super) async fn post(&self, path: &str, body: Bytes) -> Result<Response> {
+    /// The one API that it speaks, if that is known.
+    pub(super) fn api(&self) -> Option<Api> {
+        self.recording()?.api
+    }
+
+    /// How many requests it has accepted. One proves the URL, key and model name.
+    pub(super) fn answers(&self) -> u64 {
+        self.answers.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn resting_until(&self) -> Instant {
+        *self.resting_until.lock().unwrap()
+    }
+
+    pub(super) fn rest_until(&self, time: Instant) {
+        let mut until = self.resting_until.lock().unwrap();
+        *until = time.max(*until);
+    }
+
+    /// Returns once the status has come. `path` may have a query.
+    pub(super) async fn post(
+        &self,
+        path: &str,
+        headers: &HeaderMap,
+        body: Bytes,
+    ) -> Result<(Response, Rest)> {
+        let server = match &self.source {
+            Source::Server(server) => server,
+            Source::Recording(recording) => {
+                let mut response = recording.next(path).context("it holds no further reply")?;
+                let body = std::mem::take(&mut response.body).into();
+                return Ok((response, Rest(None, Some(body))));
+            }
+        };
+        let request = server.http.post(server.url(path)).headers(server.headers(path, headers));
+        let mut rest = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
+        let headers = std::mem::take(rest.headers_mut());
+        let response = Response { status: rest.status().as_u16(), headers, body: Vec::new() };
+        if response.is_success() {
+            self.answers.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok((response, Rest(Some(rest), None)))
+    }
+
+    /// For an error's text: some servers quote the key that they refuse.
+    pub(super) fn conceal(&self, text: &[u8]) -> Vec<u8> {
+        let Source::Server(server) = &self.source else { return text.into() };
+        let secrets = server.secrets.iter().map(SecretString::expose_secret);
+        let text = String::from_utf8_lossy(text).into_owned();
+        let real = secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
+        real.fold(text, |text, secret| text.replace(secret, "[key]")).into_bytes()
+    }
+}
+
+impl Server {
+    fn url(&self, path: &str) -> Url {
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
+        let base = self.base_url.path().trim_end_matches('/');
+        // By Anthropic's convention a base URL has no version.
+        let lacks_version = path.starts_with(Api::Messages.path()) && !base.ends_with("/v1");
         let mut url = self.base_url.clone();
-        url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
-        let sent = self.http.post(url).body(body).send().await;
-        let mut response = sent.map_err(reqwest::Error::without_url)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            body.extend_from_slice(&chunk);
-            ensure!(
-                body.len() <= MAX_RESPONSE_BYTES,
-                "the response is over {} MB",
-                MAX_RESPONSE_BYTES >> 20
-            );
+        url.set_path(&format!("{base}{}/{path}", if lacks_version { "/v1" } else { "" }));
+        if !query.is_empty() {
+            let both: Vec<_> = self.base_url.query().into_iter().chain([query]).collect();
+            url.set_query(Some(&both.join("&")));
         }
-        let key = self.key.expose_secret();
-        if response.status().is_success() {
-            self.has_answered.store(true, Ordering::Relaxed);
-        } else if key.len() >= MIN_SECRET_BYTES {
-            // Some servers quote the key that they refuse.
-            body = String::from_utf8_lossy(&body).replace(key, "[key]").into_bytes();
+        url
+    }
+
+    fn headers(&self, path: &str, agents: &HeaderMap) -> HeaderMap {
+        let mut headers = agents.clone();
+        if path.starts_with(Api::Messages.path()) {
+            headers.insert("x-api-key", self.key.clone());
+            let version = HeaderValue::from_static(ANTHROPIC_VERSION);
+            headers.entry("anthropic-version").or_insert(version);
         }
-        Ok(Response {
-            status: response.status().as_u16(),
-            headers: std::mem::take(response.headers_mut()),
-            body,
-        })
+        headers.extend(self.headers.clone());
+        headers
     }
 }

@@ -1,14 +1,24 @@
-//! The model's side of an episode: the client, the budgets and the trace.
+//! The model's side of an episode: the client, the proxy, the budgets and the trace.
 
+pub mod api;
 mod budget;
-pub mod chat;
+mod call;
 mod config;
+mod conversation;
 mod endpoint;
+mod events;
+mod message;
+mod recording;
 mod refusal;
 mod session;
 pub mod trace;
+pub mod transcript;
 
+pub use api::Api;
 pub use budget::Budget;
 pub use config::ModelConfig;
+pub use conversation::{Answer, Conversation};
 pub use endpoint::Endpoint;
-pub use session::{Answer, ModelSession};
+pub use message::{Message, Role, ToolCall, content_text};
+pub use recording::Recording;
+pub use session::ModelSession;

@@ -1,8 +1,10 @@
 //! What a server's error response means for the episode.
 
 use super::endpoint::Response;
+use super::events;
 use crate::base::text;
 use serde_json::Value;
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 /// How OpenAI, vLLM, SGLang, llama.cpp and Anthropic say that the context is full.
@@ -34,7 +36,9 @@ pub enum Refusal {
     ContextFull,
     /// Worth trying again, after the time that the server asked for, if it did.
     Passing(Option<Duration>),
-    /// This request will never work.
+    /// The request is malformed, or asks for what the server lacks.
+    Request,
+    /// This request will never work, by the server's doing.
     Final,
     /// No request will, until the operator does this.
     Settings(&'static str),
@@ -42,8 +46,8 @@ pub enum Refusal {
 
 /// `is_proven` says that the endpoint has accepted other requests.
 pub fn classify(response: &Response, is_proven: bool) -> Refusal {
-    let said =
-        format!("{} {}", String::from_utf8_lossy(&response.body), message(response)).to_lowercase();
+    let said = format!("{} {}", String::from_utf8_lossy(&complaint(response)), message(response))
+        .to_lowercase();
     let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
     let header = |name| response.headers.get(name)?.to_str().ok();
     let is_passing = match header("x-should-retry") {
@@ -61,6 +65,7 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
             Refusal::Settings("the account has no credit left")
         }
         _ if is_passing => Refusal::Passing(retry_after(header)),
+        400 | 403..=405 | 415 | 422 if is_proven => Refusal::Request,
         _ if is_proven => Refusal::Final,
         403 => Refusal::Settings("check that the key may use this model"),
         400 if says(&["api key", "api_key"]) => Refusal::Settings("check the key"),
@@ -68,6 +73,7 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
         300..400 | 404 | 405 => {
             Refusal::Settings("check --model and --base-url, which usually ends in /v1")
         }
+        400 | 415 | 422 => Refusal::Request,
         _ => Refusal::Final,
     }
 }
@@ -82,13 +88,23 @@ fn retry_after<'a>(header: impl Fn(&'static str) -> Option<&'a str>) -> Option<D
     })
 }
 
+/// The body, or only the error of a stream: the rest is what the model wrote.
+fn complaint(response: &Response) -> Cow<'_, [u8]> {
+    if !events::is_stream(&response.body) {
+        return response.body.as_slice().into();
+    }
+    let failure = |data: Value| events::failure(&data).map(Value::to_string);
+    events::all_data(&response.body).find_map(failure).unwrap_or_default().into_bytes().into()
+}
+
 /// The server's own words, from whichever envelope it uses.
 pub fn message(response: &Response) -> String {
-    let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+    let complaint = complaint(response);
+    let body: Value = serde_json::from_slice(&complaint).unwrap_or_default();
     let places = ["/error/message", "/message", "/error", "/detail"];
     match places.iter().find_map(|place| body.pointer(place)?.as_str()) {
         Some(words) => text::excerpt(words, 500),
-        None => text::excerpt(&String::from_utf8_lossy(&response.body), 500),
+        None => text::excerpt(&String::from_utf8_lossy(&complaint), 500),
     }
 }
 
@@ -127,7 +143,7 @@ mod tests {
     #[test]
     fn one_forbidden_request_does_not_stop_a_run_that_works() {
         assert!(matches!(classified(403, &[], "", false), Refusal::Settings(_)));
-        assert_eq!(classified(403, &[], "flagged", true), Refusal::Final);
+        assert_eq!(classified(403, &[], "flagged", true), Refusal::Request);
         assert!(matches!(classified(429, &[], "insufficient_quota", true), Refusal::Settings(_)));
     }
 }

@@ -1,18 +1,29 @@
 //! Every model request and response of an episode, exactly, as JSON lines.
 //!
-//! A request repeats the conversation so far, so each is stored as a change to the one before:
-//! that one's first `prefix` bytes, then `text`, then its last `suffix` bytes.
+//! A request repeats the conversation so far, so each is stored as a change to an earlier one:
+//! that one's first `prefix` bytes, then `text`, then its last `suffix` bytes. The earlier one is
+//! in the slot `from`, and the new one takes the slot `into`; an agent with one conversation needs
+//! only slot 0. A response's list of prompt token ids repeats likewise, and loses what it repeats.
 
+use super::call::{Attempt, Call};
 use super::endpoint::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use std::fs::File;
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 pub const FILE_NAME: &str = "trace.jsonl";
+/// How many conversations may take turns without repeating themselves.
+const SLOTS: usize = 16;
+/// A request that drops more than this of the one it changes is of another conversation.
+const SMALL_BYTES: usize = 2048;
+const BLOCK: usize = 512;
 
 /// One attempt at a model call. `R` is its request, as a change or whole.
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,16 +45,52 @@ pub struct Received {
     /// In place of `response`, if that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_base64: Option<String>,
-    /// Why no response came.
+    /// Why no response came, or not all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 struct Change {
     prefix: usize,
     text: String,
     suffix: usize,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    from: usize,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    into: usize,
+    /// How many bytes of the earlier call's prompt ids are left out of this one's response.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    repeated_ids: usize,
+}
+
+/// What later calls are stored as changes to.
+#[derive(Default)]
+struct Slot<R> {
+    request: R,
+    prompt_ids: String,
+}
+
+fn is_zero(number: &usize) -> bool {
+    *number == 0
+}
+
+/// Where the inside of a response's list of prompt token ids lies.
+fn prompt_ids(response: &str) -> Option<Range<usize>> {
+    static LIST: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#""(?:prompt_token_ids|input_ids|input_tokens)": ?\["#).unwrap()
+    });
+    let start = LIST.find(response)?.end();
+    Some(start..start + response[start..].find(']')?)
+}
+
+impl Received {
+    pub(super) fn into_response(self) -> Option<Response> {
+        let decoded = || BASE64_STANDARD.decode(self.response_base64?).ok();
+        let body = self.response.map(String::into_bytes).or_else(decoded)?;
+        let status = self.status.filter(|_| self.error.is_none() || !body.is_empty())?;
+        Some(Response { status, body, ..Response::default() })
+    }
 }
 
 /// How many bytes two slices share at one end. Whole blocks compare much faster than bytes.
@@ -62,21 +109,20 @@ fn shared<'a, I: Iterator<Item = &'a [u8]>>(
     count
 }
 
+fn shared_start(old: &[u8], new: &str) -> usize {
+    let within = |a: &[u8], b: &[u8]| a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    new.floor_char_boundary(shared(old.chunks(BLOCK), new.as_bytes().chunks(BLOCK), within))
+}
+
 impl Change {
     fn between(old: &[u8], new: &str) -> Self {
-        const BLOCK: usize = 512;
-        let same = |(a, b): &(&u8, &u8)| a == b;
-        let prefix = new.floor_char_boundary(shared(
-            old.chunks(BLOCK),
-            new.as_bytes().chunks(BLOCK),
-            |a, b| a.iter().zip(b).take_while(same).count(),
-        ));
+        let prefix = shared_start(old, new);
         let (old, new) = (&old[prefix..], &new[prefix..]);
         let suffix = shared(old.rchunks(BLOCK), new.as_bytes().rchunks(BLOCK), |a, b| {
-            a.iter().rev().zip(b.iter().rev()).take_while(same).count()
+            a.iter().rev().zip(b.iter().rev()).take_while(|(a, b)| a == b).count()
         });
         let end = new.ceil_char_boundary(new.len() - suffix);
-        Self { prefix, text: new[..end].into(), suffix: new.len() - end }
+        Self { prefix, text: new[..end].into(), suffix: new.len() - end, ..Self::default() }
     }
 
     fn apply(&self, old: &str) -> Option<String> {
@@ -88,47 +134,69 @@ impl Change {
 pub(super) struct Trace {
     path: PathBuf,
     file: Option<File>,
-    previous: Bytes,
+    /// How many were written.
+    pub bytes: u64,
+    /// Each with the size of the trace when it was last filled.
+    slots: Vec<(Slot<Bytes>, u64)>,
 }
 
 impl Trace {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, previous: Bytes::new() }
+        Self { path, file: None, bytes: 0, slots: vec![Default::default()] }
+    }
+
+    fn smallest_change(&mut self, request: &str) -> Change {
+        let changes = self.slots.iter().enumerate().map(|(from, (slot, _))| Change {
+            from,
+            into: from,
+            ..Change::between(&slot.request, request)
+        });
+        let mut change = changes.min_by_key(|change| change.text.len()).unwrap_or_default();
+        if self.slots[change.from].0.request.len() - change.prefix - change.suffix > SMALL_BYTES {
+            if self.slots.len() < SLOTS {
+                self.slots.push(Default::default());
+            }
+            change.into =
+                (0..self.slots.len()).rev().min_by_key(|&it| self.slots[it].1).unwrap_or(0);
+        }
+        change
     }
 
     /// The line is on disk when this returns, whatever then becomes of the runner.
     pub fn record(
         &mut self,
         turn: u32,
-        path: &str,
-        request: &Bytes,
+        call: &Call,
         took: Duration,
-        response: Result<&Response, &String>,
+        attempt: &Attempt,
     ) -> io::Result<()> {
-        let result = match response {
-            Ok(Response { status, body, .. }) => {
-                let text = str::from_utf8(body).ok();
-                Received {
-                    status: Some(*status),
-                    response: text.map(String::from),
-                    response_base64: text.is_none().then(|| BASE64_STANDARD.encode(body)),
-                    error: None,
-                }
-            }
-            Err(error) => Received { error: Some(error.clone()), ..Received::default() },
+        let Response { status, body, .. } = &attempt.response;
+        let status = Some(*status).filter(|status| *status > 0);
+        let mut response = status.and_then(|_| String::from_utf8(body.clone()).ok());
+        let mut request =
+            self.smallest_change(str::from_utf8(&call.body).map_err(io::Error::other)?);
+        let mut ids = self.slots[request.from].0.prompt_ids.clone();
+        if let Some((list, response)) =
+            response.as_deref().and_then(prompt_ids).zip(response.as_mut())
+        {
+            request.repeated_ids = shared_start(ids.as_bytes(), &response[list.clone()]);
+            ids = response[list.clone()].into();
+            response.replace_range(list.start..list.start + request.repeated_ids, "");
+        }
+        let into = request.into;
+        let result = Received {
+            status,
+            response_base64: status
+                .filter(|_| response.is_none())
+                .map(|_| BASE64_STANDARD.encode(body)),
+            response,
+            error: attempt.broken.clone(),
         };
-        let change =
-            Change::between(&self.previous, str::from_utf8(request).map_err(io::Error::other)?);
-        self.previous = request.clone();
-        let seconds = took.as_micros() as f64 / 1e6;
-        let mut line = serde_json::to_vec(&Exchange {
-            turn,
-            path: path.into(),
-            seconds,
-            request: change,
-            result,
-        })?;
+        let (path, seconds) = (call.path.clone(), took.as_micros() as f64 / 1e6);
+        let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
         line.push(b'\n');
+        self.bytes += line.len() as u64;
+        self.slots[into] = (Slot { request: call.body.clone(), prompt_ids: ids }, self.bytes);
         match &mut self.file {
             Some(file) => file.write_all(&line),
             None => self.file.insert(File::create(&self.path)?).write_all(&line),
@@ -138,15 +206,27 @@ impl Trace {
 
 /// The exchanges in a trace, each with its whole request. A torn last line is left out.
 pub fn read(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Exchange<String>>> + use<>> {
-    let lines =
-        serde_json::Deserializer::from_reader(BufReader::new(File::open(path)?)).into_iter();
-    let mut previous = String::new();
+    let mut slots: [Slot<String>; SLOTS] = Default::default();
+    let lines = BufReader::new(File::open(path)?).split(b'\n');
+    let lines = lines.map(|line| serde_json::from_slice(&line.map_err(serde_json::Error::io)?));
     let whole = lines.take_while(|line| !line.as_ref().is_err_and(serde_json::Error::is_eof));
     Ok(whole.map(move |line| {
-        let Exchange::<Change> { turn, path, seconds, request, result } = line?;
-        previous = request.apply(&previous).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Exchange { turn, path, seconds, request: previous.clone(), result })
+        restore(line?, &mut slots).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }))
+}
+
+fn restore(stored: Exchange<Change>, slots: &mut [Slot<String>]) -> Option<Exchange<String>> {
+    let Exchange { turn, path, seconds, request: change, mut result } = stored;
+    let earlier = slots.get(change.from)?;
+    let (request, mut ids) = (change.apply(&earlier.request)?, earlier.prompt_ids.clone());
+    if let Some((list, response)) =
+        result.response.as_deref().and_then(prompt_ids).zip(result.response.as_mut())
+    {
+        response.insert_str(list.start, ids.get(..change.repeated_ids)?);
+        ids = response[list.start..list.end + change.repeated_ids].into();
+    }
+    *slots.get_mut(change.into)? = Slot { request: request.clone(), prompt_ids: ids };
+    Some(Exchange { turn, path, seconds, request, result })
 }
 
 #[cfg(test)]
@@ -165,6 +245,26 @@ mod tests {
             let change = Change::between(before.as_bytes(), &after);
             prop_assert!(change.text.len() <= new.len());
             prop_assert_eq!(change.apply(&before), Some(after));
+        }
+
+        #[test]
+        fn conversations_that_take_turns_are_stored_once_each(order in prop::collection::vec(0..4usize, 1..24)) {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let mut trace = Trace::new(file.path().into());
+            let (mut histories, mut sent) = ([const { String::new() }; 4], Vec::new());
+            let step = 2 * SMALL_BYTES;
+            for &speaker in &order {
+                let history = &mut histories[speaker];
+                *history += &speaker.to_string().repeat(step);
+                let response = format!(r#"{{"id": {}, "prompt_token_ids": [{history}]}}"#, sent.len());
+                let call = Call::new(Default::default(), format!("<{history}>").into());
+                let received = Response { status: 200, body: response.clone().into(), ..Response::default() };
+                trace.record(1, &call, Duration::ZERO, &Attempt { response: received, ..Attempt::default() }).unwrap();
+                sent.push((format!("<{history}>"), Some(response)));
+            }
+            let stored = read(file.path()).unwrap().map(|it| it.map(|it| (it.request, it.result.response)));
+            prop_assert_eq!(stored.collect::<io::Result<Vec<_>>>().unwrap(), sent);
+            prop_assert!(trace.bytes as usize <= order.len() * (2 * step + 300));
         }
     }
 }

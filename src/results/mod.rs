@@ -8,6 +8,7 @@ mod record;
 mod recorder;
 mod summary;
 mod summary_files;
+pub mod trajectory;
 
 pub use directory::{ATTEMPTS, RESULT, RunDir, episode_folder, stored_results};
 pub use event::{Event, Listener};
@@ -15,3 +16,4 @@ pub use manifest::{FORMAT_VERSION, Manifest};
 pub use record::{EpisodeId, EpisodeResult};
 pub use recorder::Recorder;
 pub use summary::Summary;
+pub use trajectory::Trajectory;

@@ -8,8 +8,7 @@ mod tools;
 use super::contract::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Seconds};
-use crate::model::Answer;
-use crate::model::chat::Conversation;
+use crate::model::{Answer, Conversation};
 use async_trait::async_trait;
 use serde::Deserialize;
 use tools::{Effect, Observation, ToolList, Toolbox};
@@ -45,7 +44,7 @@ impl Agent for React {
             self.action_timeout,
             &context,
         )?;
-        let mut conversation = Conversation::new(session, context.prompt, toolbox.schemas());
+        let mut conversation = Conversation::new(session, context.prompt, &toolbox.schemas());
         let timeout_budget = self.timeout_budget.map_or(DEFAULT_TIMEOUT_BUDGET, |count| count.0);
         let mut counts = Counts::default();
         let mut output = String::new();
@@ -63,7 +62,7 @@ impl Agent for React {
             let mut is_out_of_time = false;
             for call in &reply.calls {
                 let Observation { text, effect } = toolbox.run(call).await?;
-                conversation.answer(call, &text);
+                conversation.answer(call, text);
                 counts.calls += 1;
                 match effect {
                     Effect::None => {}
@@ -92,7 +91,7 @@ impl Agent for React {
             ("num_tool_calls", counts.calls.into()),
             ("timeouts", counts.timeouts.into()),
             ("errors", counts.errors.into()),
-            ("total_tokens", conversation.context_tokens),
+            ("total_tokens", session.context_tokens()),
         ];
         let info = info.into_iter().map(|(key, count)| (key.into(), count.into())).collect();
         Ok(AgentResult { stop_reason, output, info })

@@ -7,7 +7,7 @@ use crate::agent::contract::AgentContext;
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Mapping, NoOptions, Seconds};
-use crate::model::chat::ToolCall;
+use crate::model::ToolCall;
 use crate::sandbox::SandboxError;
 use serde::Deserialize;
 use serde_json::Value;
@@ -151,7 +151,7 @@ impl<'a> Toolbox<'a> {
     pub async fn run(&mut self, call: &ToolCall) -> Result<Observation, Failure> {
         let log = self.context.log;
         let arguments = call
-            .arguments
+            .arguments()
             .as_ref()
             .map_or_else(String::clone, |it| Value::from(it.clone()).to_string());
         log.note(format_args!(
@@ -187,7 +187,7 @@ impl<'a> Toolbox<'a> {
                 let names: Vec<_> = self.tools.iter().map(|tool| tool.signature().name).collect();
                 format!("unknown tool `{}`. Allowed tools: {}.", call.name, names.join(", "))
             })?;
-        Ok((tool, tool.signature().check(&call.arguments)?))
+        Ok((tool, tool.signature().check(&call.arguments())?))
     }
 
     async fn use_tool(

@@ -135,7 +135,7 @@ impl Family for HotpotConfig {
             && let Some(question) =
                 settings.prompt.0.iter().rposition(|message| message["role"] == "user")
         {
-            let asked = crate::model::chat::content_text(&settings.prompt.0[question]["content"]);
+            let asked = crate::model::content_text(&settings.prompt.0[question]["content"]);
             let shown = format!(
                 "{}\n\n{asked}\n\nEnd your reply with the answer in \\boxed{{}}.",
                 chunks.join("\n\n")

@@ -1,0 +1,182 @@
+//! Anthropic's Messages.
+
+use super::chat::Chat;
+use super::{Dialect, append, field, fields};
+use crate::base::outcome::Usage;
+use crate::model::config::ModelConfig;
+use crate::model::message::{Message, Role, ToolCall, items};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+pub struct Messages;
+
+impl Dialect for Messages {
+    fn join(&self, events: Vec<Value>) -> Result<Value, String> {
+        let (mut response, mut blocks) = (json!({}), BTreeMap::new());
+        for event in &events {
+            let index = event["index"].as_u64();
+            match event["type"].as_str().unwrap_or_default() {
+                "message_start" => overwrite(&mut response, &event["message"]),
+                "content_block_start" => drop(blocks.insert(index, event["content_block"].clone())),
+                "content_block_delta" => {
+                    let block = blocks.entry(index).or_default();
+                    let fragments = fields(&event["delta"]).filter(|(key, _)| *key != "type");
+                    fragments.for_each(|(key, fragment)| append(field(block, key), fragment));
+                }
+                "message_delta" => {
+                    overwrite(&mut response, &event["delta"]);
+                    overwrite(&mut response["usage"], &event["usage"]);
+                }
+                "message_stop" => {
+                    response["content"] = blocks.into_values().map(close_block).collect();
+                    return Ok(response);
+                }
+                _ => {}
+            }
+        }
+        Err("the stream ended early".into())
+    }
+
+    fn check(&self, response: &Value) -> Result<(), String> {
+        if response["content"].is_array() { Ok(()) } else { Err("no content".into()) }
+    }
+
+    fn usage(&self, response: &Value) -> Usage {
+        let count = |key| response["usage"][key].as_u64();
+        let cache = ["cache_read_input_tokens", "cache_creation_input_tokens"].map(count);
+        let with_cache = |fresh| cache.into_iter().flatten().fold(fresh, u64::saturating_add);
+        Usage {
+            input_tokens: count("input_tokens").map(with_cache),
+            output_tokens: count("output_tokens"),
+            cached_tokens: cache[0],
+            cache_write_tokens: cache[1],
+            reasoning_tokens: None,
+        }
+    }
+
+    fn is_cut_short(&self, response: &Value) -> bool {
+        let reason = response["stop_reason"].as_str();
+        matches!(reason, Some("max_tokens" | "model_context_window_exceeded"))
+    }
+
+    fn output(&self, response: &Value) -> Vec<Value> {
+        vec![json!({"role": "assistant", "content": response["content"]})]
+    }
+
+    fn read_item(&self, item: &Value) -> Vec<Message> {
+        let mut said = Message::of(Role::of(&item["role"]), &item["content"]);
+        let mut messages = Vec::new();
+        for block in items(&item["content"]) {
+            match block["type"].as_str().unwrap_or_default() {
+                "thinking" => said.reasoning += block["thinking"].as_str().unwrap_or_default(),
+                "tool_use" => {
+                    said.calls.push(ToolCall::new(&block["id"], &block["name"], &block["input"]));
+                }
+                "tool_result" => {
+                    messages.push(Message::answering(&block["tool_use_id"], &block["content"]));
+                }
+                _ => {}
+            }
+        }
+        if messages.is_empty() || !said.text.is_empty() {
+            messages.push(said);
+        }
+        messages
+    }
+
+    fn settings(&self, config: &ModelConfig) -> Value {
+        match config.reasoning_effort.as_deref() {
+            None => json!({}),
+            Some("none") => json!({"thinking": {"type": "disabled"}}),
+            Some(effort) => {
+                json!({"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}})
+            }
+        }
+    }
+
+    fn open(&self, config: &ModelConfig, prompt: &[Value], tools: &[Value]) -> (Value, Vec<Value>) {
+        let tool = |schema: &Value| {
+            let function = &schema["function"];
+            json!({"name": function["name"], "description": function["description"], "input_schema": function["parameters"]})
+        };
+        let (system, turns): (Vec<_>, Vec<_>) =
+            prompt.iter().partition(|message| Role::of(&message["role"]) == Role::System);
+        let mut system: Vec<_> = system.into_iter().flat_map(blocks_of).collect();
+        let mut tools: Vec<_> = tools.iter().map(tool).collect();
+        // What all episodes share is cached apart from each one's own history.
+        if let Some(last) = system.last_mut().or(tools.last_mut()).filter(|_| config.caches()) {
+            mark(last);
+        }
+        let turn = |message: &Value| {
+            let role = if message["role"] == "assistant" { "assistant" } else { "user" };
+            json!({"role": role, "content": blocks_of(message)})
+        };
+        let [system, tools] = [system, tools].map(|list| (!list.is_empty()).then_some(list));
+        (json!({"system": system, "tools": tools}), turns.into_iter().map(turn).collect())
+    }
+
+    fn echo(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
+        for blocks in output.iter_mut().filter_map(|item| item["content"].as_array_mut()) {
+            // The server sends empty text, and refuses to get it back.
+            blocks.retain(|block| block["type"] != "text" || block["text"] != "");
+            let uses = blocks.iter_mut().filter(|block| block["type"] == "tool_use");
+            uses.zip(calls).for_each(|(block, call)| overwrite(block, &tool_use(call)));
+        }
+        output
+    }
+
+    fn answers(&self, answers: Vec<(ToolCall, String)>) -> Vec<Value> {
+        let blocks: Vec<_> = answers.iter().map(|(call, it)| tool_result(&call.id, it)).collect();
+        Vec::from_iter((!blocks.is_empty()).then(|| json!({"role": "user", "content": blocks})))
+    }
+
+    fn mark_for_caching(&self, item: &mut Value) {
+        item["content"].as_array_mut().and_then(|blocks| blocks.last_mut()).map(mark);
+    }
+}
+
+fn mark(block: &mut Value) {
+    *field(block, "cache_control") = json!({"type": "ephemeral"});
+}
+
+fn overwrite(mapping: &mut Value, layer: &Value) {
+    fields(layer).for_each(|(key, value)| *field(mapping, key) = value.clone());
+}
+
+/// Turns the fragments of a call's input into that input; what is no JSON stays text.
+fn close_block(mut block: Value) -> Value {
+    let written = block.as_object_mut().and_then(|block| block.shift_remove("partial_json"));
+    if let Some(text) = written.as_ref().and_then(Value::as_str).filter(|text| !text.is_empty()) {
+        block["input"] = serde_json::from_str(text).unwrap_or_else(|_| text.into());
+    }
+    block
+}
+
+fn tool_use(call: &ToolCall) -> Value {
+    let input = call.arguments().unwrap_or_default();
+    json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
+}
+
+fn tool_result(call_id: &str, text: &str) -> Value {
+    json!({"type": "tool_result", "tool_use_id": call_id, "content": text})
+}
+
+/// An OpenAI message as content blocks.
+fn blocks_of(written: &Value) -> Vec<Value> {
+    let message = Chat.read_item(written).remove(0);
+    let block = |part: &Value| {
+        let Some(url) = part["image_url"]["url"].as_str() else { return part.clone() };
+        let source = match url.strip_prefix("data:").and_then(|it| it.split_once(";base64,")) {
+            Some((kind, data)) => json!({"type": "base64", "media_type": kind, "data": data}),
+            None => json!({"type": "url", "url": url}),
+        };
+        json!({"type": "image", "source": source})
+    };
+    let said = match (message.role, &written["content"]) {
+        (Role::Tool, _) => vec![tool_result(&message.answers, &message.text)],
+        (_, Value::Array(parts)) => parts.iter().map(block).collect(),
+        _ if message.text.is_empty() => Vec::new(),
+        _ => vec![json!({"type": "text", "text": message.text})],
+    };
+    said.into_iter().chain(message.calls.iter().map(tool_use)).collect()
+}

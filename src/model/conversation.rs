@@ -1,0 +1,107 @@
+//! A conversation whose history only grows, so that each message is turned into JSON once.
+
+use super::api::Api;
+use super::call::Call;
+use super::message::{Message, ToolCall};
+use super::session::{ModelSession, Outcome};
+use crate::base::merge::drop_nulls;
+use crate::base::outcome::{Failure, StopReason};
+use serde_json::{Value, json};
+
+/// The Messages API takes no request without a cap.
+const MESSAGES_CAP: u64 = 8192;
+
+pub enum Answer {
+    Reply(Message),
+    /// A budget is spent, or the context is full.
+    Stop(StopReason),
+}
+
+pub struct Conversation<'a> {
+    session: &'a ModelSession<'a>,
+    api: Api,
+    /// The request, up to the end of the last item that was sent.
+    opening: Vec<u8>,
+    unsent: Vec<Value>,
+    answers: Vec<(ToolCall, String)>,
+}
+
+fn push(request: &mut Vec<u8>, item: &Value) {
+    if !request.ends_with(b"[") {
+        request.push(b',');
+    }
+    request.extend(item.to_string().into_bytes());
+}
+
+impl<'a> Conversation<'a> {
+    /// `prompt` is OpenAI messages, and `tools` are OpenAI function schemas.
+    pub fn new(session: &'a ModelSession<'a>, prompt: &[Value], tools: &[Value]) -> Self {
+        let api = session.endpoint.api().unwrap_or(session.config.api);
+        let (mut own, unsent) = api.dialect().open(session.config, prompt, tools);
+        drop_nulls(&mut own);
+        let mut request = json!({"model": session.endpoint.model});
+        let own = own.as_object_mut().map(std::mem::take).unwrap_or_default();
+        let settings = api.settings(session.config);
+        let own: Vec<_> = own.into_iter().filter(|(key, _)| !settings.contains_key(key)).collect();
+        settings.into_iter().chain(own).for_each(|(key, value)| request[key] = value);
+        request[api.history_key()] = json!([]);
+        let mut opening = request.to_string().into_bytes();
+        opening.truncate(opening.len() - "]}".len());
+        Self { session, api, opening, unsent, answers: Vec::new() }
+    }
+
+    pub fn say(&mut self, content: &str) {
+        self.unsent.push(json!({"role": "user", "content": content}));
+    }
+
+    pub fn answer(&mut self, call: &ToolCall, content: String) {
+        self.answers.push((call.well_formed(), content));
+    }
+
+    fn next_request(&mut self) -> Vec<u8> {
+        let (config, dialect) = (self.session.config, self.api.dialect());
+        self.unsent.extend(dialect.answers(std::mem::take(&mut self.answers)));
+        let last = self.unsent.pop();
+        self.unsent.drain(..).for_each(|item| push(&mut self.opening, &item));
+        let mut body = self.opening.clone();
+        if let Some(mut last) = last {
+            push(&mut self.opening, &last);
+            if config.caches() {
+                dialect.mark_for_caching(&mut last);
+            }
+            push(&mut body, &last);
+        }
+        let needed = (self.api == Api::Messages && config.max_tokens_per_turn.is_none())
+            .then_some(MESSAGES_CAP);
+        let ending = match self.session.output_cap().into_iter().chain(needed).min() {
+            Some(cap) => format!(r#"],"{}":{cap}}}"#, self.session.cap_field(self.api)),
+            None => "]}".into(),
+        };
+        body.extend(ending.into_bytes());
+        body
+    }
+
+    pub async fn next_reply(&mut self) -> Result<Answer, Failure> {
+        let call = Call::new(self.api, self.next_request().into());
+        let response = match self.session.call(&call, None).await? {
+            Outcome::Answered { reply, .. } => reply,
+            Outcome::Stop(reason) => return Ok(Answer::Stop(reason)),
+            Outcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),
+            Outcome::Refused { cause, .. } | Outcome::Cut(cause) => {
+                return Err(self.session.failure(&cause));
+            }
+        };
+        let dialect = self.api.dialect();
+        if dialect.is_cut_short(&response) || self.session.output_cap() == Some(0) {
+            return Ok(Answer::Stop(StopReason::TokenLimit));
+        }
+        let mut reply = self.api.reply(&response);
+        for (index, unnamed) in reply.calls.iter_mut().enumerate().filter(|it| it.1.id.is_empty()) {
+            // Unique in the conversation, as requests only grow.
+            unnamed.id = format!("call_{}_{index}", call.body.len());
+        }
+        let calls: Vec<_> = reply.calls.iter().map(ToolCall::well_formed).collect();
+        self.unsent = dialect.echo(dialect.output(&response), &calls);
+        Ok(Answer::Reply(reply))
+    }
+}

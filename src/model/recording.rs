@@ -1,0 +1,63 @@
+//! A stored episode's responses, given out again in their order.
+
+use super::api::Api;
+use super::endpoint::Response;
+use super::refusal::{self, Refusal};
+use super::trace;
+use crate::base::outcome::StopReason;
+use serde_json::Value;
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::sync::Mutex;
+
+pub struct Recording {
+    pub(super) model: String,
+    pub(super) api: Option<Api>,
+    /// Each with its path, less the query.
+    responses: Mutex<VecDeque<(String, Response)>>,
+    /// The budget that ended the episode, if one did.
+    pub(super) limit: Option<StopReason>,
+}
+
+fn without_query(path: &str) -> &str {
+    path.split('?').next().unwrap_or(path)
+}
+
+impl Recording {
+    /// Attempts that failed for a passing cause are left out.
+    pub fn read(trace: &Path, stop_reason: Option<StopReason>) -> io::Result<Self> {
+        let (mut responses, mut first) = (VecDeque::new(), None);
+        for exchange in trace::read(trace)? {
+            let exchange = exchange?;
+            let Some(response) = exchange.result.into_response() else { continue };
+            let api = Api::of_path(&exchange.path);
+            let is_whole =
+                response.is_success() && api.is_none_or(|api| api.read(&response.body).is_ok());
+            let refusal = || refusal::classify(&response, true);
+            if is_whole || matches!(refusal(), Refusal::ContextFull | Refusal::Request) {
+                responses.push_back((without_query(&exchange.path).into(), response));
+                first = first.or(api.map(|api| (api, exchange.request)));
+            }
+        }
+        let (api, request) = first.unzip();
+        let request: Value = serde_json::from_str(&request.unwrap_or_default()).unwrap_or_default();
+        Ok(Self {
+            model: request["model"].as_str().unwrap_or("replay").into(),
+            api,
+            responses: Mutex::new(responses),
+            limit: stop_reason
+                .filter(|it| !matches!(it, StopReason::Finished | StopReason::Failed)),
+        })
+    }
+
+    pub(super) fn has(&self, path: &str) -> bool {
+        self.responses.lock().unwrap().iter().any(|(own, _)| own == without_query(path))
+    }
+
+    pub(super) fn next(&self, path: &str) -> Option<Response> {
+        let mut responses = self.responses.lock().unwrap();
+        let index = responses.iter().position(|(own, _)| own == without_query(path))?;
+        responses.remove(index).map(|(_, response)| response)
+    }
+}
