@@ -131,8 +131,27 @@ impl Defaults {
                 }
             }
         }
-        let mut values = self.values.clone().into();
+        let mut values = self.without_price().into();
         conceal(&mut values);
+        values
+    }
+
+    /// The values as they would be had no price been written, since a price changes no reward.
+    fn without_price(&self) -> Mapping {
+        let mut values = self.values.clone();
+        let names_endpoint =
+            self.base_url.is_some() || self.api_key.is_some() || self.model_name.is_some();
+        if let Some(Value::Object(agent)) = values.get_mut("agent")
+            && let Some(Value::Object(model)) = agent.get_mut("model")
+            && model.shift_remove("price").is_some()
+            && model.is_empty()
+            && !names_endpoint
+        {
+            agent.shift_remove("model");
+            if agent.is_empty() {
+                values.shift_remove("agent");
+            }
+        }
         values
     }
 }

@@ -24,6 +24,7 @@ pub struct ModelConfig {
     pub extra_body: ExtraBody,
     pub request_timeout: Option<Seconds>,
     pub max_retries: Option<AtLeast<0>>,
+    pub price: Option<super::price::Price>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize)]

@@ -72,6 +72,11 @@ pub trait Provider: Send + Sync {
     /// Starts the guest. A failed start leaves nothing behind, and is tried again.
     async fn start(&self, spec: &Spec) -> Result<Started>;
 
+    /// The digest that this name stands for now, if that is known without pulling anything.
+    async fn find_image(&self, _name: &str) -> Option<String> {
+        None
+    }
+
     /// The digest of each image used so far.
     fn image_digests(&self) -> BTreeMap<String, String> {
         BTreeMap::new()

@@ -22,7 +22,7 @@ impl Project {
         let project = Self::empty();
         let mut sandbox = provider.sandbox();
         sandbox["labels"] = json!({"unirun-test": project.path("").display().to_string()});
-        let base = json!({"sandbox": sandbox, "run": {"dataset": "rows.jsonl", "attempt_dir": "attempts"}});
+        let base = json!({"sandbox": sandbox, "run": {"dataset": "rows.jsonl", "attempt_dir": "attempts", "retries": 0}});
         project.write("config.yaml", with(base, config).to_string());
         project.write_rows(rows);
         project
