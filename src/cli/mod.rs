@@ -5,6 +5,7 @@ mod compare;
 mod completions;
 mod doctor;
 mod export;
+mod hold;
 mod init;
 mod inspect;
 mod prepare;

@@ -2,7 +2,7 @@
 
 use super::clean::Janitor;
 use super::progress::Progress;
-use super::{ConfigArgs, Exit, signals, terminal};
+use super::{ConfigArgs, Exit, hold, signals, terminal};
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
 use crate::runner::{self, Finished};
 use anyhow::Result;
@@ -31,22 +31,29 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     let flags = Flags { run: args.run, pool: args.pool, judge: args.judge, ..args.config.into() };
     let config = Arc::new(Config::load(&flags, registries)?);
     let Some(plan) = super::plan(&config, &cancel).await? else { return Ok(Exit::Interrupted) };
+    if config.run.hold {
+        hold::check(&config, &plan)?;
+    }
     let (mut janitor, mut progress) = (Janitor::default(), Progress::new());
-    let finished =
+    let mut finished =
         runner::run(config.clone(), plan, &mut [&mut janitor, &mut progress], &cancel).await?;
     let (folder, has_errors) = (finished.folder.clone(), finished.summary.errors > 0);
+    let held = finished.held.take();
     let exit = conclude(&config, finished, &cancel)?;
     if cancel.is_cancelled() {
         tracing::info!("interrupted; the same command resumes the run");
     } else if has_errors {
         tracing::info!("the same command with `--out {}` tries the errors again", folder.display());
     }
+    if config.run.hold {
+        hold::hold(held, &cancel).await;
+    }
     Ok(exit)
 }
 
 /// Prints the summary, and picks the exit code.
 pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken) -> Result<Exit> {
-    let Finished { folder, summary, failure } = finished;
+    let Finished { folder, summary, failure, .. } = finished;
     let mut facts: Vec<_> =
         summary.facts().into_iter().map(|(name, value)| [name.into(), value]).collect();
     facts.push(["Results".into(), folder.display().to_string()]);

@@ -126,6 +126,9 @@ pub struct RunOptions {
     /// Exit with 1 if the mean reward is below this
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
+    /// Keep the sandbox of the one episode until Ctrl-C, and print how to enter it
+    #[arg(long)]
+    pub hold: bool,
 }
 
 impl RunOptions {

@@ -60,6 +60,7 @@ impl Episode<'_> {
     }
 
     pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
+        self.set_aside();
         self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
         Ok(())
     }

@@ -15,6 +15,7 @@ use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::sandbox::Lease;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Instant;
 use tokio::sync::SemaphorePermit;
 use verdict::Verdict;
@@ -38,6 +39,8 @@ struct Episode<'a> {
     artifacts: PathBuf,
     slot: Option<SemaphorePermit<'a>>,
     lease: Option<Lease>,
+    /// Where the agent's sandbox is yet to be put, if the stage holds it.
+    hold: Option<&'a Mutex<Option<Lease>>>,
     work: Work,
     seconds: Phases,
 }
@@ -48,6 +51,11 @@ pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, F
     let artifacts = setting.folder.join("artifacts");
     std::fs::create_dir_all(&artifacts)?;
     let log = EpisodeLog::open(&setting.folder.join("episode.log"))?;
+    let hold = setting.stage.held.as_ref().filter(|_| stored.is_none());
+    if hold.is_some() {
+        // That of an earlier attempt.
+        setting.stage.take_held();
+    }
     let work = stored.unwrap_or_default();
     let mut episode = Episode {
         setting,
@@ -55,6 +63,7 @@ pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, F
         artifacts,
         slot: None,
         lease: None,
+        hold,
         work,
         seconds: Phases::default(),
     };
@@ -71,6 +80,7 @@ pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, F
         Ok(result) => episode.log.note(format_args!("reward {}", result.reward))?,
         Err(error) => episode.log.note(error)?,
     }
+    episode.set_aside();
     if let Some(lease) = episode.lease.take() {
         episode.setting.stage.pool.release(lease).await;
     }
@@ -99,6 +109,13 @@ impl Episode<'_> {
         };
         self.seconds.grading = seconds_since(began);
         Ok(verdict::decide(verdict?, &self.work, config.settings.require_agent_success()))
+    }
+
+    /// Saves the agent's sandbox from being reset or stopped, if the stage holds it.
+    fn set_aside(&mut self) {
+        if let Some(hold) = self.hold.take() {
+            *hold.lock().unwrap() = self.lease.take();
+        }
     }
 
     async fn take_slot(&mut self) {

@@ -1,13 +1,16 @@
 //! What all episodes share.
 
 use crate::config::PoolOptions;
-use crate::sandbox::{Kind, Pool};
+use crate::sandbox::{Kind, Lease, Pool};
+use std::sync::Mutex;
 use tokio::sync::Semaphore;
 
 pub struct Stage {
     pub pool: Pool,
     pub(super) episodes: Semaphore,
     pub(super) graders: Semaphore,
+    /// Present if an episode leaves its agent's sandbox here, and does not give it back.
+    pub(super) held: Option<Mutex<Option<Lease>>>,
 }
 
 impl Stage {
@@ -18,7 +21,17 @@ impl Stage {
             pool: Pool::new(options.size(), options.start_concurrency()),
             episodes: Semaphore::new(options.concurrency()),
             graders: Semaphore::new(options.grading_concurrency()),
+            held: None,
         }
+    }
+
+    /// A stage for one episode, which keeps the agent's sandbox, so grading may need a second.
+    pub fn holding(options: &PoolOptions) -> Self {
+        Self { pool: Pool::new(2, 1), held: Some(Mutex::default()), ..Self::new(options) }
+    }
+
+    pub fn take_held(&self) -> Option<Lease> {
+        self.held.as_ref()?.lock().unwrap().take()
     }
 }
 

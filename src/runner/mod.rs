@@ -2,6 +2,7 @@
 
 mod attempt;
 mod fan_out;
+mod held;
 mod plan;
 mod regrade;
 mod resume;
@@ -12,6 +13,7 @@ mod venue;
 
 pub use attempt::Attempts;
 pub use fan_out::fan_out;
+pub use held::Held;
 pub use plan::{Needs, Plan, PlannedTask};
 pub use regrade::{Move, regrade};
 pub use run::run;

@@ -64,6 +64,9 @@ pub async fn run(
 
     let mut session = Session::new(config, plan, folder);
     let Session { config, plan, venue, .. } = &mut session;
+    if config.run.hold {
+        venue.stage = crate::episode::Stage::holding(&config.pool);
+    }
     venue.open_endpoints(config, plan, tasks.iter().map(|&task| &plan.tasks[task]))?;
     session
         .conduct(manifest, &tasks, listeners, cancel, async |session, announce| {

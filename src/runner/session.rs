@@ -1,6 +1,7 @@
 //! One process's work on a run directory, from choosing providers to the summary.
 
 use super::attempt::Attempts;
+use super::held::Held;
 use super::plan::{Plan, PlannedTask};
 use super::venue::Venue;
 use crate::base::outcome::Failure;
@@ -18,6 +19,7 @@ pub struct Finished {
     pub summary: Summary,
     /// What stopped the run early, other than `cancel`.
     pub failure: Option<Failure>,
+    pub held: Option<Held>,
 }
 
 pub struct Session {
@@ -105,11 +107,11 @@ impl Session {
             }
             let (pending, failure) = played?;
             let summary = recorder.finish(pending).map_err(Failure::from)?;
-            anyhow::Ok(Finished { folder: folder.path().into(), summary, failure })
+            anyhow::Ok(Finished { folder: folder.path().into(), summary, failure, held: None })
         };
         let finished = recorded.await;
-        venue.close().await;
-        let finished = finished?;
+        let held = Held::or_close(&session).await;
+        let finished = Finished { held, ..finished? };
         manifest.complete = finished.failure.is_none() && !cancel.is_cancelled();
         manifest.image_digests.extend(venue.providers.image_digests());
         folder.write_manifest(&manifest).map_err(Failure::from)?;

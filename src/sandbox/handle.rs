@@ -147,6 +147,10 @@ impl Sandbox {
         &self.startup
     }
 
+    pub(super) fn entrance(&self) -> Option<Vec<String>> {
+        self.instance.entrance()
+    }
+
     pub fn has_shell(&self) -> bool {
         self.facts.has_shell
     }

@@ -117,6 +117,10 @@ impl Instance for LocalInstance {
         provider::read_last_words(&mut *self.stderr.lock().await).await
     }
 
+    fn entrance(&self) -> Option<Vec<String>> {
+        Some(vec!["env".into(), "-i".into()])
+    }
+
     async fn stop(&mut self) {
         if tokio::time::timeout(STOP_DEADLINE, self.guest.wait()).await.is_err() {
             let _ = self.guest.start_kill();

@@ -17,6 +17,7 @@ mod pool;
 mod program;
 mod provider;
 mod startup;
+mod visit;
 
 pub use archive::{Entry, Files};
 pub use changes::Changes;

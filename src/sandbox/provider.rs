@@ -117,6 +117,12 @@ pub trait Instance: Send + Sync {
         Startup::default()
     }
 
+    /// For `--hold`: the start of a command line that runs the rest inside, at a person's terminal
+    /// and as the agent's user.
+    fn entrance(&self) -> Option<Vec<String>> {
+        None
+    }
+
     /// Called once the stream is closed. Returns when nothing is left, or after a deadline.
     async fn stop(&mut self);
 }

@@ -54,14 +54,17 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
         kept.truncate(LAST_WORDS_BYTES);
         future::ok(None)
     });
+    let setup = settings.setup();
+    let user = setup.user.clone();
     Ok(Started {
         from_guest: Box::pin(StreamReader::new(stdout)),
         to_guest: attached.input,
-        setup: settings.setup(),
+        setup,
         temp_dir: "/tmp".into(),
         instance: Box::new(Container {
             docker: docker.clone(),
             id,
+            user,
             stderr,
             oom: oom.clone(),
             image: settings.image.clone(),
@@ -72,6 +75,8 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
 struct Container {
     docker: Docker,
     id: String,
+    /// Of its commands; empty for root.
+    user: String,
     stderr: Arc<Mutex<Vec<u8>>>,
     oom: OomLog,
     /// Holding it keeps it from eviction.
@@ -89,6 +94,12 @@ impl Instance for Container {
 
     fn startup(&self) -> Startup {
         self.image.startup.clone()
+    }
+
+    fn entrance(&self) -> Option<Vec<String>> {
+        let user = if self.user.is_empty() { "0" } else { &self.user };
+        let short_id = self.id.get(..12)?;
+        Some(["docker", "exec", "-it", "-u", user, short_id].map(String::from).into())
     }
 
     async fn stop(&mut self) {

@@ -139,6 +139,15 @@ impl Instance for NativeInstance {
         provider::read_last_words(&mut *self.stderr.lock().await).await
     }
 
+    fn entrance(&self) -> Option<Vec<String>> {
+        let user = match rustix::process::geteuid().is_root() {
+            true => format!("-S {0} -G {0}", layout::ID),
+            false => "--preserve-credentials".into(),
+        };
+        let line = format!("env -i nsenter -t {} -U -m -p -i -n -u {user}", self.guest);
+        Some(line.split(' ').map(String::from).collect())
+    }
+
     /// The kernel ends a namespace's processes and mounts with its first process.
     async fn stop(&mut self) {
         let guest = self.guest;
