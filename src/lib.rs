@@ -11,7 +11,14 @@ pub mod config;
 pub mod dataset;
 pub mod episode;
 pub mod export;
+#[cfg(target_os = "linux")]
 pub mod guest;
+/// Only the runner's side of it builds on another system.
+#[cfg(not(target_os = "linux"))]
+pub mod guest {
+    pub mod protocol;
+    pub mod wire;
+}
 pub mod inspection;
 pub mod judge;
 pub mod model;

@@ -46,7 +46,11 @@ pub struct Janitor(Option<Child>);
 
 impl Janitor {
     pub fn start() -> Self {
-        let mut command = Command::new("/proc/self/exe");
+        // Linux's name for it holds even once the file has been replaced.
+        let mut command = Command::new(match cfg!(target_os = "linux") {
+            true => "/proc/self/exe".into(),
+            false => std::env::current_exe().unwrap_or_default(),
+        });
         command.arg0("unirun").args(["clean", "--after-runner"]).process_group(0);
         Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok())
     }

@@ -1,12 +1,10 @@
 //! Finds what has changed in a repository's tree, with no help from any program in the sandbox.
 
 use super::files;
-use super::protocol::Reply;
+use super::protocol::{Reply, join_paths, split_paths};
 use std::collections::{BTreeMap, HashSet};
-use std::ffi::OsStr;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -62,16 +60,6 @@ impl Survey {
         let differs = |(path, stamp): &(&PathBuf, &Stamp)| other.stamps.get(*path) != Some(stamp);
         join_paths(self.stamps.iter().filter(differs).map(|(path, _)| path.as_path()))
     }
-}
-
-/// A listing: each path, and a NUL after it.
-pub fn join_paths<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
-    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
-}
-
-pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
-    let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty());
-    paths.map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
 pub(super) fn with_parents(listing: &[u8]) -> HashSet<&Path> {

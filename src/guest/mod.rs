@@ -6,7 +6,7 @@
 
 mod archive;
 mod capture;
-pub mod changes;
+mod changes;
 mod decoys;
 mod files;
 mod jobs;

@@ -2,7 +2,9 @@
 //! but `Interrupt` gets exactly one reply.
 
 use super::wire::{Wire, wire_enum, wire_struct};
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Files travel in batches of about this many bytes, so that memory stays flat on both sides.
@@ -179,6 +181,16 @@ wire_enum! {
         File { path: PathBuf, mode: u32, size: u64, modified: Option<i64> },
         Data { bytes: Vec<u8> },
     }
+}
+
+/// A listing: each path, and a NUL after it.
+pub fn join_paths<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
+    paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
+}
+
+pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
+    let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+    paths.map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
 impl Piece {

@@ -11,8 +11,12 @@ mod entries;
 pub mod files;
 mod handle;
 mod image_map;
+#[cfg(target_os = "linux")]
 mod local;
+#[cfg(target_os = "linux")]
 mod native;
+#[cfg(not(target_os = "linux"))]
+mod needs_linux;
 mod pool;
 mod program;
 mod provider;
@@ -26,13 +30,17 @@ pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use dockerfile::{Build, Dockerfile};
 pub use handle::{Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{Kind, Lease, Pool};
+#[cfg(target_os = "linux")]
 pub use program::GUEST;
+pub use program::{GUESTS, guest_for};
 pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};
 pub use startup::{HealthCheck, Startup};
 
 pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece};
 
 use crate::base::registry::Registry;
+#[cfg(not(target_os = "linux"))]
+use needs_linux::{local, native};
 
 pub fn built_in() -> Registry<ProviderEntry> {
     Registry::new("sandbox provider")

@@ -4,7 +4,6 @@ use super::image::Image;
 use super::images::is_not_found;
 use super::owner::{self, Owner};
 use crate::guest::protocol::HOSTS;
-use crate::sandbox::program::GUEST;
 use crate::sandbox::{Entry, files};
 use anyhow::{Context, Result};
 use bollard::Docker;
@@ -47,12 +46,13 @@ struct State {
 
 pub struct GuestVolume {
     docker: Docker,
+    program: &'static [u8],
     state: Mutex<State>,
 }
 
 impl GuestVolume {
-    pub fn new(docker: Docker) -> Self {
-        Self { docker, state: Mutex::default() }
+    pub fn new(docker: Docker, program: &'static [u8]) -> Self {
+        Self { docker, program, state: Mutex::default() }
     }
 
     /// A volume that exists is trusted until a start fails, as looking inside costs a container.
@@ -72,7 +72,7 @@ impl GuestVolume {
     }
 
     async fn install(&self, image: &Image, owner: &Owner, doubted: bool) -> Result<Installed> {
-        let name = format!("unirun-guest-{}", crate::base::digest(GUEST));
+        let name = format!("unirun-guest-{}", crate::base::digest(self.program));
         let (volume, is_new) = match self.docker.inspect_volume(&name).await {
             Err(error) if is_not_found(&error) => {
                 let request =
@@ -111,8 +111,10 @@ impl GuestVolume {
             return Ok(());
         }
         let file = |content: &[u8], mode| Entry::File { content: content.into(), mode };
-        let in_order =
-            [("guest".into(), file(GUEST, 0o555)), ("hosts".into(), file(HOSTS.as_bytes(), 0o444))];
+        let in_order = [
+            ("guest".into(), file(self.program, 0o555)),
+            ("hosts".into(), file(HOSTS.as_bytes(), 0o444)),
+        ];
         let archive = files::to_tar(&in_order.into(), 0)?;
         let options = UploadToContainerOptions { path: FOLDER.into(), ..Default::default() };
         let body = bollard::body_full(archive.into());

@@ -22,17 +22,15 @@ pub struct Image {
 
 /// Which processor's images may run.
 #[derive(Clone)]
-pub struct Platform(pub Option<String>);
+pub struct Platform {
+    pub named: Option<String>,
+    /// The daemon's own processor.
+    pub daemon: String,
+}
 
 impl Platform {
-    /// The daemon runs the guest, so its processor is the runner's.
     fn architecture(&self) -> &str {
-        match (&self.0, std::env::consts::ARCH) {
-            (Some(named), _) => named.split('/').nth(1).unwrap_or(named),
-            (None, "x86_64") => "amd64",
-            (None, "aarch64") => "arm64",
-            (None, other) => other,
-        }
+        self.named.as_ref().map_or(&self.daemon, |named| named.split('/').nth(1).unwrap_or(named))
     }
 
     /// A foreign image would start, as the guest is native, and then fail each of its commands.
@@ -41,8 +39,7 @@ impl Platform {
         let offered: Vec<_> = offered.into_iter().filter(is_named).map(String::as_str).collect();
         let wanted = self.architecture();
         ensure!(
-            offered.is_empty()
-                || offered.iter().any(|it| *it == wanted || *it == Self(None).architecture()),
+            offered.is_empty() || offered.iter().any(|it| *it == wanted || *it == self.daemon),
             "it is for {}, and not for {wanted}; name another in `sandbox.image_map`, or if the \
              daemon can emulate it, set `sandbox.sandbox_kwargs.platform: linux/{}`",
             offered.join(" and "),

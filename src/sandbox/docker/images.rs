@@ -59,7 +59,7 @@ impl Images {
     pub fn new(docker: Docker, policy: PullPolicy, platform: Platform, budget_bytes: u64) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
-            puller: Puller::new(docker.clone(), platform.0.clone().unwrap_or_default()),
+            puller: Puller::new(docker.clone(), platform.named.clone().unwrap_or_default()),
             builds: Semaphore::new(cores.clamp(2, 8)),
             ledger: Ledger::open(),
             daemon: OnceCell::new(),
@@ -190,7 +190,7 @@ impl Images {
             Some(found) => Image::read(&tag, found, &self.platform)?,
             None => {
                 let _turn = self.builds.acquire().await?;
-                let platform = self.platform.0.as_deref().unwrap_or_default();
+                let platform = self.platform.named.as_deref().unwrap_or_default();
                 build::build(&self.docker, build, &tag, platform).await?;
                 let shared = if let [only] = bases.as_slice() { only.bytes } else { 0 };
                 self.admit(&tag, true, shared).await?

@@ -53,19 +53,24 @@ pub struct DockerConfig {
 impl ProviderConfig for DockerConfig {
     async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
         crate::base::use_ring_for_tls();
-        let connect = async { Docker::connect_with_defaults()?.negotiate_version().await };
-        let docker = tokio::time::timeout(CONNECT_DEADLINE, connect)
+        let connect = async {
+            let docker = Docker::connect_with_defaults()?;
+            tokio::try_join!(docker.clone().negotiate_version(), docker.version())
+        };
+        let (docker, daemon) = tokio::time::timeout(CONNECT_DEADLINE, connect)
             .await
             .map_err(|_| anyhow!("it does not answer"))
             .and_then(|connected| Ok(connected?))
             .context("can't reach the Docker daemon (is it running, and is DOCKER_HOST right?)")?;
         let owner = Owner::current()?;
         let budget = u64::from(self.image_budget_mb.map_or(IMAGE_BUDGET_MB, |size| size.0)) << 20;
-        let platform = Platform(self.platform.clone());
+        let platform =
+            Platform { named: self.platform.clone(), daemon: daemon.arch.unwrap_or_default() };
+        let guest = GuestVolume::new(docker.clone(), super::guest_for(&platform.daemon)?);
         Ok(Arc::new(DockerProvider {
             images: Arc::new(Images::new(docker.clone(), self.pull_policy, platform, budget)),
             lookahead: Mutex::default(),
-            guest: GuestVolume::new(docker.clone()),
+            guest,
             oom: OomLog::follow(docker.clone(), &owner),
             network: OnceCell::new(),
             surveys: Mutex::default(),

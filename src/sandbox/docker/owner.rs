@@ -30,6 +30,11 @@ pub struct Owner {
 
 /// Tells a living process from any other that has had its pid.
 fn living_process(pid: &str) -> Option<String> {
+    if !cfg!(target_os = "linux") {
+        // With no /proc, a dead runner whose pid is taken again passes for living.
+        let process = rustix::process::Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
+        return rustix::process::test_kill_process(process).ok().map(|()| pid.into());
+    }
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
     let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
@@ -38,13 +43,17 @@ fn living_process(pid: &str) -> Option<String> {
 
 impl Owner {
     pub fn current() -> Result<Self> {
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let namespace = fs::read_link("/proc/self/ns/pid")?;
+        let place = if cfg!(target_os = "linux") {
+            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+            format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid")?.display())
+        } else {
+            rustix::system::uname().nodename().to_string_lossy().into()
+        };
         // Another user's processes may be hidden, which must not pass for dead.
         let user = rustix::process::getuid().as_raw();
         Ok(Self {
             run: uuid::Uuid::new_v4().to_string(),
-            machine: format!("{} {} {user}", boot.trim(), namespace.display()),
+            machine: format!("{place} {user}"),
             process: living_process(&std::process::id().to_string()).context("can't read /proc")?,
         })
     }

@@ -2,7 +2,7 @@
 //! its submission.
 
 use super::git;
-use crate::guest::changes::split_paths;
+use crate::guest::protocol::split_paths;
 use crate::sandbox::{Sandbox, SandboxError};
 use crate::task::submission::is_hook;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};

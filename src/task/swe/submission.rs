@@ -4,7 +4,7 @@
 use super::git;
 use super::ignored::Ignored;
 use crate::base::typed::Mapping;
-use crate::guest::changes::{join_paths, split_paths};
+use crate::guest::protocol::{join_paths, split_paths};
 use crate::sandbox::{Changes, Sandbox, SandboxError, unless_refused};
 use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
 use std::collections::BTreeSet;

@@ -6,7 +6,7 @@ use super::instance::Instance;
 use super::{evaluation, patch, submission};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::Mapping;
-use crate::guest::changes::join_paths;
+use crate::guest::protocol::join_paths;
 use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError};
 use crate::task::{Grade, Grading, GradingMode, Task, Workspace};
 use async_trait::async_trait;
