@@ -1,1 +1,3 @@
 //! Setting up.
+
+mod hold;
