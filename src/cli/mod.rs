@@ -110,6 +110,11 @@ async fn plan(config: &Arc<Config>, cancel: &CancellationToken) -> anyhow::Resul
     cancel.run_until_cancelled(planning).await.transpose()?.transpose()
 }
 
+/// Every command and flag.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// The whole program, with whatever the registries hold.
 pub fn main(registries: Registries) -> ExitCode {
     let cli = Cli::parse();

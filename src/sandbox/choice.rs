@@ -80,7 +80,8 @@ impl Providers {
         bail!("no sandbox provider works here (`sandbox.provider` names the ones to try):{reasons}")
     }
 
-    async fn try_one(
+    /// One provider, or why it does not work.
+    pub async fn try_one(
         &mut self,
         name: &str,
         options: &Mapping,
