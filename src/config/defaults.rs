@@ -101,6 +101,10 @@ impl Defaults {
         run.model.as_ref().or(self.model_name.as_ref())
     }
 
+    pub fn names_an_endpoint(&self, run: &RunOptions) -> bool {
+        run.base_url.is_some() || self.base_url.is_some() || self.model_name(run).is_some()
+    }
+
     /// The last layer: flags and `run:`, then the file's `agent.model`.
     pub fn endpoint(&self, run: &RunOptions) -> Result<Endpoint> {
         let from_environment = || env::var("OPENAI_BASE_URL").ok().filter(|url| !url.is_empty());

@@ -2,12 +2,13 @@
 
 use super::defaults::{Defaults, Typed};
 use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
-use super::{Registries, spellings};
+use super::{AgentSetup, Registries, spellings};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
 use crate::judge::Judge;
 use crate::model::Endpoint;
+use crate::sandbox::SandboxConfig;
 use crate::task::DEFAULT_FAMILY;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Serialize;
@@ -19,6 +20,7 @@ use std::sync::{Arc, OnceLock};
 /// What the command line says.
 #[derive(Default)]
 pub struct Flags {
+    /// Empty for a config with no settings.
     pub config: PathBuf,
     /// Each is `KEY=VALUE`.
     pub sets: Vec<String>,
@@ -39,6 +41,14 @@ pub struct Config {
     pub(super) origin: Origin,
     /// An entry's fault matters only once a row uses it.
     pub(super) families: Vec<(Defaults, Result<Typed, Invalid>)>,
+}
+
+/// One family's defaults, with no row laid over them.
+pub struct Entry<'a> {
+    pub family: &'a str,
+    pub sandbox: &'a SandboxConfig,
+    pub agent: &'a AgentSetup,
+    pub names_an_endpoint: bool,
 }
 
 /// Tells where a setting was written.
@@ -148,7 +158,10 @@ fn read_entry(place: &str, mut entry: Mapping, origin: &Origin) -> Result<Defaul
 
 impl Config {
     pub fn load(flags: &Flags, registries: Registries) -> Result<Self> {
-        let (text, file) = yaml::read(&flags.config)?;
+        let (text, file) = match flags.config.as_os_str().is_empty() {
+            true => Default::default(),
+            false => yaml::read(&flags.config)?,
+        };
         let read = |set: &String| {
             read_set(set).with_context(|| format!("--set {}", set.split('=').next().unwrap_or(set)))
         };
@@ -194,6 +207,20 @@ impl Config {
 
     pub fn path(&self) -> &Path {
         &self.origin.path
+    }
+
+    /// It refuses a bad entry even if no row would use it.
+    pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
+        let entries = self.families.iter().map(|(defaults, typed)| {
+            let typed = typed.as_ref().map_err(|it| self.origin.blame(&defaults.place, it))?;
+            Ok(Entry {
+                family: &defaults.name,
+                sandbox: &typed.sandbox,
+                agent: &typed.agent,
+                names_an_endpoint: defaults.names_an_endpoint(&self.run),
+            })
+        });
+        entries.collect()
     }
 
     /// Where run directories go.

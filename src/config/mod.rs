@@ -3,6 +3,7 @@
 mod defaults;
 mod explain;
 mod file;
+mod hosted;
 mod options;
 mod policy;
 mod resolve;
@@ -12,7 +13,7 @@ mod spellings;
 mod template;
 
 pub use explain::Sourced;
-pub use file::{Config, Flags};
+pub use file::{Config, Entry, Flags};
 pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
 pub use resolve::{AgentSetup, Resolved, RowError, TaskConfig};
 

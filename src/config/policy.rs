@@ -30,7 +30,7 @@ fn check_block(
     }
 }
 
-/// Drops the row's endpoint, with a warning, and refuses all else that is the operator's.
+/// Drops the row's endpoint and hosted provider, with a warning, and refuses all else that is the operator's.
 pub fn enforce(
     layer: &mut Mapping,
     defaults: &Mapping,
@@ -45,6 +45,9 @@ pub fn enforce(
     }
     if peek(layer, "sandbox").or(peek(layer, "agent")).is_none() {
         return Ok(());
+    }
+    if super::hosted::drop_from(layer) {
+        warnings.push("`sandbox.provider` is ignored: it names a hosted service".into());
     }
     // Unknown keys pass, to be named as misspellings later.
     let only_known = |known: &'static [&str], allowed: &'static [&str]| {

@@ -3,7 +3,7 @@
 use super::defaults::{Defaults, Typed};
 use super::file::Config;
 use super::options::DataOptions;
-use super::{Registries, policy, row, spellings, template};
+use super::{Registries, hosted, policy, row, spellings, template};
 use crate::agent::Agent;
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
@@ -113,6 +113,11 @@ pub(super) fn read_sandbox(
         let sandbox: SandboxConfig =
             block.map_or_else(|| Ok(SandboxConfig::default()), typed::parse)?;
         sandbox.check()?;
+        let mut unknown =
+            sandbox.provider.0.iter().filter(|it| registries.providers.get(it).is_err());
+        if let Some(refusal) = unknown.find_map(|name| hosted::refusal(name)) {
+            return Err(refusal);
+        }
         sandbox.check_providers(&registries.providers)?;
         Ok(sandbox)
     };

@@ -1,7 +1,7 @@
 //! Gives each setting one spelling, layer by layer, so that layers merge whichever they used.
 
 use crate::base::merge::merge;
-use crate::base::typed::{Invalid, Mapping, pluck};
+use crate::base::typed::{Invalid, Mapping, peek, pluck};
 use serde_json::{Value, json};
 
 /// Other spellings: whether the key is in the `agent` block, the key, and the key it stands for.
@@ -12,6 +12,7 @@ const OTHER_SPELLINGS: [(bool, &str, &str); 4] = [
     (false, "eval_timeout", "verify_timeout"),
 ];
 const ORACLE_FLAGS: [&str; 2] = ["run_gold_patch", "run_oracle_solution"];
+const PROVIDER_KEY: &str = "harbor_env";
 const SAMPLING_BLOCK: &str = "sampling_params_override";
 
 pub fn top_level() -> impl Iterator<Item = &'static str> {
@@ -20,6 +21,7 @@ pub fn top_level() -> impl Iterator<Item = &'static str> {
         .filter(|(in_agent, ..)| !in_agent)
         .map(|(_, key, _)| *key)
         .chain(ORACLE_FLAGS)
+        .chain([PROVIDER_KEY])
 }
 
 pub fn in_agent() -> impl Iterator<Item = &'static str> {
@@ -59,6 +61,9 @@ pub fn normalise(layer: &mut Mapping) -> Result<(), Invalid> {
     {
         merge(agent, Mapping::from_iter([("model".into(), sampling)]));
     }
+    if let Some(provider) = pluck(layer, PROVIDER_KEY).filter(|name| !name.is_null()) {
+        merge(layer, Mapping::from_iter([("sandbox".into(), json!({"provider": provider}))]));
+    }
     for flag in ORACLE_FLAGS {
         match pluck(layer, flag) {
             Some(Value::Bool(true)) => {
@@ -78,12 +83,15 @@ pub fn agent_name(layer: &Mapping) -> Option<&str> {
 }
 
 /// Merges a layer of task settings. An agent of another name replaces the old one's keys, `model`
-/// aside.
+/// aside, and a provider replaces a hosted service's options.
 pub fn lay(base: &mut Mapping, layer: Mapping) {
     if agent_name(&layer).is_some_and(|name| name != agent_name(base).unwrap_or(DEFAULT_AGENT))
         && let Some(old) = agent(base)
     {
         old.retain(|key, _| key == "model");
+    }
+    if peek(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("provider").is_some()) {
+        super::hosted::drop_from(base);
     }
     merge(base, layer);
 }

@@ -190,3 +190,19 @@ fn tasks_are_chosen_by_glob_limit_and_seed() {
         "leave none of the 5 tasks"
     );
 }
+
+#[test]
+fn a_hosted_provider_is_answered_with_the_flag_that_runs_the_config() {
+    let hosted = json!({"provider": "modal", "sandbox_kwargs": {"app_name": "theirs"}});
+    let row = with(task("t", json!(["echo 42 > answer"])), json!({"sandbox": hosted}));
+    for entry in [json!({"sandbox": hosted}), json!({"harbor_env": "e2b"})] {
+        let project = Project::local(std::slice::from_ref(&row));
+        project
+            .write("config.yaml", json!([with(entry, json!({"name": "file_tasks"}))]).to_string());
+        let refused = project.run(&["--dataset", "rows.jsonl"]).exits(2);
+        assert_has!(refused.stderr, "config.yaml:1", "`--set sandbox.provider=docker`");
+        let ran = project.run(&["--dataset", "rows.jsonl", "--set", "sandbox.provider=local"]);
+        assert_has!(ran.stderr, "rows.jsonl:1: `sandbox.provider` is ignored");
+        assert_eq!(ran.exits(0).rewards(), [Some(1.0)]);
+    }
+}
