@@ -1,12 +1,76 @@
 //! `unirun doctor`.
 
-use super::Exit;
-use anyhow::{Result, bail};
+use super::{Exit, signals, terminal};
+use crate::base::text;
+use crate::base::typed::Count;
+use crate::config::{Config, Flags, Registries};
+use crate::setup::{self, Finding, Status};
+use anyhow::Result;
 use clap::Args;
+use serde_json::json;
+use std::path::PathBuf;
 
+/// Check this machine's sandbox providers and limits, and the model's endpoint
 #[derive(Args)]
-pub struct DoctorArgs {}
+#[command(
+    after_help = "Examples:\n  unirun doctor\n  unirun doctor --config configs/model.yaml --base-url http://localhost:8000/v1 --model NAME"
+)]
+pub struct DoctorArgs {
+    /// Check what this config needs [default: what one with no settings does]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Change a setting, as for `run`
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Check the limits for this many episodes at once [default: 8]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<Count>,
+    /// Send one short request to this endpoint
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The model's name at that endpoint
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The variable that holds the endpoint's key [default: OPENAI_API_KEY]
+    #[arg(long, value_name = "VARIABLE")]
+    api_key_env: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
 
-pub async fn doctor(_: DoctorArgs, _: crate::Registries) -> Result<Exit> {
-    bail!("not built yet")
+pub async fn doctor(args: DoctorArgs, registries: Registries) -> Result<Exit> {
+    let cancel = signals::cancel_on_signal()?;
+    let mut flags =
+        Flags { config: args.config.unwrap_or_default(), sets: args.set, ..Flags::default() };
+    flags.pool.concurrency = args.concurrency;
+    (flags.run.base_url, flags.run.model) = (args.base_url, args.model);
+    flags.run.api_key_env = args.api_key_env;
+    let config = Config::load(&flags, registries)?;
+
+    let findings = setup::examine(&config, &cancel).await?;
+    if cancel.is_cancelled() {
+        return Ok(Exit::Interrupted);
+    }
+    let is_well = findings.iter().all(|finding| finding.status != Status::Failed);
+    match args.json {
+        true => terminal::print_json(&json!({"ok": is_well, "checks": findings})),
+        false => terminal::print(&describe(&findings)),
+    }
+    Ok(if is_well { Exit::Success } else { Exit::CheckFailed })
+}
+
+fn describe(findings: &[Finding]) -> String {
+    let mut rows = Vec::new();
+    for Finding { check, status, found, advice } in findings {
+        let mark = match status {
+            Status::Ok => "ok",
+            Status::Skipped => "skipped",
+            Status::Warning => "warning",
+            Status::Failed => "FAILED",
+        };
+        rows.push([mark.into(), check.clone(), text::excerpt(found, 1000)]);
+        rows.extend(advice.iter().map(|advice| [String::new(), String::new(), advice.clone()]));
+    }
+    terminal::table(&rows)
 }

@@ -1,12 +1,32 @@
 //! `unirun init`.
 
-use super::Exit;
-use anyhow::{Result, bail};
+use super::{Exit, terminal};
+use crate::setup;
+use anyhow::Result;
 use clap::Args;
+use std::path::PathBuf;
 
+/// Write a config and a working task to start from
 #[derive(Args)]
-pub struct InitArgs {}
+#[command(after_help = "Example:\n  unirun init my-tasks")]
+pub struct InitArgs {
+    /// Where they go; nothing in it is overwritten [default: the working folder]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+}
 
-pub fn init(_: InitArgs) -> Result<Exit> {
-    bail!("not built yet")
+pub fn init(args: InitArgs) -> Result<Exit> {
+    let folder = args.folder.unwrap_or_default();
+    for path in setup::write_starter(&folder)? {
+        terminal::print(&format!("Wrote {}", path.display()));
+    }
+    let config = folder.join(setup::CONFIG_NAME).display().to_string();
+    let config = shlex::try_quote(&config)?;
+    terminal::print(&format!(
+        "\nRun the task's own solution, test its grader, and then put a model to work:\n\n  \
+         unirun run --config {config} --agent oracle\n  \
+         unirun verify-grader --config {config} --all\n  \
+         unirun run --config {config} --base-url URL --model NAME"
+    ));
+    Ok(Exit::Success)
 }

@@ -1,3 +1,5 @@
-//! Setting up.
+//! Getting started: `init`, `doctor`, `schema`, `completions`, `--hold` and the manual.
 
+mod doctor;
 mod hold;
+mod init;

@@ -1,0 +1,90 @@
+//! Whether the model answers as an agent needs it to.
+
+use super::finding::{Finding, Status};
+use crate::base::log::EpisodeLog;
+use crate::base::outcome::Failure;
+use crate::base::typed::{AtLeast, Seconds};
+use crate::config::{Config, Entry};
+use crate::model::chat::Conversation;
+use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession, trace};
+use serde_json::json;
+use std::time::Instant;
+
+const CHECK: &str = "endpoint";
+const PATIENCE: Seconds = Seconds::new(120);
+
+/// One request to each endpoint that is named.
+pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
+    let (mut findings, mut asked) = (Vec::new(), Vec::new());
+    for entry in entries.iter().filter(|entry| entry.names_an_endpoint) {
+        match config.endpoint(entry.family) {
+            Ok(endpoint) if asked.contains(&name_of(&endpoint)) => {}
+            Ok(endpoint) => {
+                let answered = ask(&endpoint, &entry.agent.model).await;
+                findings.push(answered.unwrap_or_else(refused));
+                asked.push(name_of(&endpoint));
+            }
+            Err(error) => {
+                let advice = "Name the endpoint as you would for `unirun run`.";
+                findings.push(Finding::failed(CHECK, format!("{error:#}"), advice));
+            }
+        }
+    }
+    findings.dedup();
+    if findings.is_empty() {
+        findings.push(Finding::new(CHECK, Status::Skipped, "give --base-url and --model"));
+    }
+    findings
+}
+
+fn name_of(endpoint: &Endpoint) -> String {
+    format!("`{}` at {}", endpoint.model, endpoint.public_url())
+}
+
+fn refused(failure: Failure) -> Finding {
+    let usual =
+        "Check that the server is up at --base-url, and takes tools and the keys of `agent.model`.";
+    let said = failure.to_string();
+    let (found, advice) = match &failure {
+        // Its last line is advice.
+        Failure::Settings(_) => said.rsplit_once('\n').unwrap_or((&said, usual)),
+        Failure::Episode(error) => (&*error.message, usual),
+        _ => (&*said, usual),
+    };
+    Finding::failed(CHECK, found, advice)
+}
+
+async fn ask(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failure> {
+    let folder = tempfile::tempdir()?;
+    let log = EpisodeLog::open(&folder.path().join("log"))?;
+    let budget = Budget::start(1, PATIENCE.0);
+    let model = ModelConfig { max_retries: Some(AtLeast(0)), ..model.clone() };
+    let session =
+        ModelSession::new(endpoint, &model, &budget, &log, folder.path().join(trace::FILE_NAME));
+    let prompt = json!({"role": "user", "content": "Call the tool `submit` now."});
+    let tool = json!({"type": "function", "function": {
+        "name": "submit",
+        "description": "Ends the task.",
+        "parameters": {"type": "object", "properties": {}},
+    }});
+
+    let began = Instant::now();
+    let answer = Conversation::new(&session, &[prompt], vec![tool]).next_reply().await?;
+    let found = format!("{} answers in {:.1} s", name_of(endpoint), began.elapsed().as_secs_f64());
+    Ok(match answer {
+        Answer::Reply(reply) if !reply.calls.is_empty() => {
+            Finding::ok(CHECK, format!("{found}, and calls tools"))
+        }
+        Answer::Reply(_) => Finding::warning(
+            CHECK,
+            format!("{found}, but did not call the tool that it was asked to"),
+            "Turn on the server's tool calling: --enable-auto-tool-choice and --tool-call-parser \
+             for vLLM, --tool-call-parser for SGLang, --jinja for llama.cpp.",
+        ),
+        Answer::Stop(reason) => Finding::warning(
+            CHECK,
+            format!("{found}, but stopped with `{reason}`"),
+            "Raise the token limits in `agent.model`, or the server's context.",
+        ),
+    })
+}

@@ -1,0 +1,39 @@
+//! The project that `unirun init` writes.
+
+use anyhow::{Context, Result, ensure};
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+pub const CONFIG_NAME: &str = "unirun.yaml";
+
+const FILES: [(&str, &str); 7] = [
+    (CONFIG_NAME, include_str!("starter/unirun.yaml")),
+    ("tasks/grader/grading.py", include_str!("../../datasets/demo/grader/grading.py")),
+    ("tasks/top-word/prompt.md", include_str!("starter/top-word/prompt.md")),
+    ("tasks/top-word/task.yaml", include_str!("starter/top-word/task.yaml")),
+    ("tasks/top-word/workspace/words.py", include_str!("starter/top-word/workspace/words.py")),
+    ("tasks/top-word/grader/grade.py", include_str!("starter/top-word/grader/grade.py")),
+    ("tasks/top-word/solution/words.py", include_str!("starter/top-word/solution/words.py")),
+];
+
+/// Writes nothing if any name at the top is taken: `tasks/grader` would change the tasks there.
+pub fn write_starter(folder: &Path) -> Result<Vec<PathBuf>> {
+    let files = FILES;
+    for (name, _) in files {
+        let top = folder.join(name.split('/').next().unwrap_or(name));
+        ensure!(
+            top.symlink_metadata().is_err(),
+            "{} exists, so nothing was written; name a new folder, as in `unirun init my-tasks`",
+            top.display()
+        );
+    }
+    let write = |(name, text): (&str, &str)| {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()))
+            .with_context(|| format!("can't write {}", path.display()))?;
+        Ok(path)
+    };
+    files.into_iter().map(write).collect()
+}

@@ -1,0 +1,2 @@
+def top_word(text: str) -> str:
+    raise NotImplementedError
