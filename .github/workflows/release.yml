@@ -1,0 +1,89 @@
+# Builds a binary for each system, all with the guests for both Linux processors, and drafts a
+# release of them.
+name: Release
+on:
+  push:
+    tags: ["v*"]
+permissions:
+  contents: read
+
+jobs:
+  guests:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - name: Install the tools for AArch64
+        run: |
+          rustup target add aarch64-unknown-linux-gnu
+          sudo apt-get update
+          sudo apt-get install --yes gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+      - name: Compile the guests
+        env:
+          UNIRUN_GUESTS: aarch64-unknown-linux-gnu
+          CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER: aarch64-linux-gnu-gcc
+        run: |
+          cargo check --locked
+          mkdir dist
+          cp target/debug/build/unirun-*/out/guest-{amd64,arm64} dist
+      - uses: actions/upload-artifact@v6
+        with:
+          name: guests
+          path: dist
+
+  binaries:
+    needs: guests
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-24.04, name: linux-amd64}
+          - {runner: ubuntu-24.04-arm, name: linux-arm64}
+          - {runner: macos-15, name: macos-arm64}
+          - {runner: macos-15-intel, name: macos-amd64}
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v7
+        with:
+          name: guests
+          path: guests
+      - name: Build
+        run: UNIRUN_GUESTS="$PWD/guests/guest-amd64,$PWD/guests/guest-arm64" cargo build --locked --release
+      - name: Run tasks that need no sandbox
+        run: target/release/unirun run --config configs/answers.yaml --min-reward 1
+      # The macOS runners have no Docker.
+      - name: Run tasks in containers
+        if: runner.os == 'Linux'
+        run: target/release/unirun run --config configs/docker.yaml --min-reward 1
+      - name: Pack
+        env:
+          NAME: unirun-${{ matrix.name }}
+        run: |
+          mkdir "$NAME"
+          cp target/release/unirun README.md CHANGELOG.md LICENSE-* "$NAME"
+          tar -czf "$NAME.tar.gz" "$NAME"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: ${{ matrix.name }}
+          path: unirun-*.tar.gz
+
+  release:
+    needs: binaries
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v7
+        with:
+          merge-multiple: true
+      - name: Draft the release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
+          sha256sum unirun-*.tar.gz guest-* > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes "See CHANGELOG.md." \
+            unirun-*.tar.gz guest-* SHA256SUMS
