@@ -1,5 +1,6 @@
 //! Describes a dataset as `run` would see it, in memory that hardly grows with its size.
 
+use crate::base::text::counted;
 use crate::base::typed::Invalid;
 use crate::config::{Config, Resolved, RowError, Sourced};
 use crate::dataset::{self, Place, Row};
@@ -205,7 +206,7 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
 
 /// The settings of the first valid task with this id.
 pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
-    let mut bad_rows = 0;
+    let (mut bad_rows, mut likeliest) = (0, None);
     for (index, row) in config.rows()?.enumerate() {
         let row = row?;
         let fallback = row.fallback_id(index);
@@ -215,9 +216,16 @@ pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
         {
             Ok((found, value)) if found == id => return Ok(config.explain(value, &fallback)?),
             Ok(_) => {}
-            Err(error) => bad_rows += error.of_row(&row.place).map(|_| 1)?,
+            Err(error) => {
+                let invalid = error.of_row(&row.place)?;
+                bad_rows += 1;
+                if bad_rows == 1 || fallback == id {
+                    likeliest = Some(format!("{}: {invalid}", row.place));
+                }
+            }
         }
     }
-    let hint = if bad_rows > 0 { "; without --show, the bad rows are listed" } else { "" };
-    bail!("no valid task has the id `{id}`{hint}")
+    let hint = likeliest
+        .map(|bad| format!("; the dataset has {}, such as\n  {bad}", counted(bad_rows, "bad row")));
+    bail!("no valid task has the id `{id}`{}", hint.unwrap_or_default())
 }

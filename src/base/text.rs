@@ -22,6 +22,11 @@ fn escape(text: &str, applies: impl Fn(char) -> bool) -> String {
     escaped
 }
 
+/// Without a byte-order mark, and with line feeds for the line ends of other systems.
+pub fn as_on_unix(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// The first `limit` characters, and the rest.
 pub fn split_chars(text: &str, limit: usize) -> (&str, &str) {
     text.split_at(text.char_indices().nth(limit).map_or(text.len(), |(at, _)| at))

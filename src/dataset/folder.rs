@@ -5,6 +5,7 @@ use super::Rows;
 use super::gitignore::{children, descendants};
 use super::row::{Body, MAX_ROW_BYTES, Place, Row};
 use crate::base::merge::merge;
+use crate::base::text::as_on_unix;
 use crate::base::typed::{self, Mapping};
 use crate::base::yaml;
 use anyhow::{Context, Result, bail, ensure};
@@ -83,10 +84,7 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     ensure!(prompt.exists() || settings.exists(), "a task folder needs a prompt.md or a task.yaml");
     if prompt.exists() {
         let text = fs::read_to_string(&prompt).context("can't read prompt.md as UTF-8 text")?;
-        row.insert(
-            "prompt".into(),
-            text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into(),
-        );
+        row.insert("prompt".into(), as_on_unix(&text).trim().into());
     }
     if settings.exists() {
         let written: Option<Mapping> =

@@ -1,5 +1,6 @@
 //! A Harbor task directory, as a row that holds all of its files.
 
+use crate::base::text::as_on_unix;
 use crate::sandbox::files::{self, FolderReader};
 use crate::sandbox::{Entry, Files};
 use anyhow::{Context, Result, ensure};
@@ -28,7 +29,8 @@ pub fn read_task(task: &Path) -> Result<Value> {
     let mut row = json!({"name": "harbor", "task_toml": text(MANIFEST)?});
     // A task with steps has none, and is refused for those.
     if !task.join("steps").is_dir() || task.join("instruction.md").exists() {
-        let instruction = without_canary(&text("instruction.md")?);
+        let instruction = without_canary(&as_on_unix(&text("instruction.md")?));
+        ensure!(!instruction.trim().is_empty(), "instruction.md is blank");
         row["metadata"] = json!({"instruction": instruction});
         row["prompt"] = instruction.into();
     }

@@ -29,6 +29,22 @@ pub fn check_path(path: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Makes a program executable, and a script that was saved on Windows one that a shell can read.
+/// Tells whether there is such a file or link.
+pub(super) fn make_runnable(files: &mut Files, path: &str) -> bool {
+    let Some(Entry::File { content, mode }) = files.get_mut(path) else {
+        return matches!(files.get(path), Some(Entry::Link { .. }));
+    };
+    *mode |= 0o555;
+    let first_line = content.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    if (first_line.contains(&b'\r') || first_line.starts_with("\u{feff}".as_bytes()))
+        && let Ok(script) = str::from_utf8(content)
+    {
+        *content = crate::base::text::as_on_unix(script).into();
+    }
+    true
+}
+
 #[derive(Default)]
 pub struct FileSet {
     pub files: BTreeMap<String, String>,

@@ -1,6 +1,6 @@
 //! A grading program: it enters the sandbox after the agent, runs there, and gives a reward.
 
-use super::file_set::{check_path, with_files};
+use super::file_set::{check_path, make_runnable, with_files};
 use super::grading::{Grade, Grading, GradingMode};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
@@ -48,19 +48,17 @@ with_files! {
 impl GraderConfig {
     pub fn build(mut self) -> Result<Grader, Invalid> {
         let mut files = self.take_files()?;
-        let mut make_executable = |path: &str| {
-            let path = check_path(path).ok()?;
-            let Entry::File { mode, .. } = files.get_mut(&path)? else { return None };
-            *mode |= 0o555;
-            Some(path)
-        };
+        let mut make_executable =
+            |path: &str| check_path(path).ok().filter(|path| make_runnable(&mut files, path));
         // A row's command wins over an entrypoint in the defaults.
         let takes_workspace = self.command.is_none();
         let command = match (self.command, self.entrypoint) {
             (Some(command), _) => {
-                make_executable(
-                    command.first().ok_or_else(|| Invalid::new("command", "the list is empty"))?,
-                );
+                make_executable(match command.as_slice() {
+                    [] => return Err(Invalid::new("command", "the list is empty")),
+                    [shell, script, ..] if shell == "sh" || shell == "bash" => script,
+                    [program, ..] => program,
+                });
                 command
             }
             (None, Some(entrypoint)) => match make_executable(&entrypoint) {

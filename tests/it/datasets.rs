@@ -193,3 +193,21 @@ fn loaders_get_their_options_and_their_errors_surface() {
         "has no function `absent`"
     );
 }
+
+#[test]
+fn scripts_that_were_saved_on_windows_grade_as_clean_ones_do() {
+    let project = Project::new(Provider::Local, json!({"run": {"dataset": "tasks"}}), &[]);
+    let script =
+        "\u{feff}#!/bin/sh\r\nif [ $(cat answer) = 42 ]\r\nthen exit 0\r\nfi\r\nexit 1\r\n";
+    for (id, settings) in [("direct", ""), ("through-sh", ", command: [sh, grade.sh]")] {
+        project.write(&format!("tasks/{id}/prompt.md"), r#"["echo 42 > answer"]"#);
+        project.write(&format!("tasks/{id}/grader/grade.sh"), script);
+        let settings = format!("grader: {{score: exit_code{settings}}}");
+        project.write(&format!("tasks/{id}/task.yaml"), settings);
+    }
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0); 2]);
+
+    project.write("tasks/through-sh/task.yaml", "max_turns: many");
+    let shown = project.unirun(&["inspect-dataset", "--config=config.yaml", "--show=through-sh"]);
+    assert_has!(shown.exits(2).stderr, "tasks/through-sh: `max_turns`");
+}

@@ -9,7 +9,8 @@ use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
 use super::verifier::{TEST_SCRIPT, Verifier};
 use crate::base::typed::{AtLeast, Invalid, Seconds};
-use crate::sandbox::{Entry, Files, SandboxConfig};
+use crate::sandbox::{Files, SandboxConfig};
+use crate::task::file_set::make_runnable;
 use crate::task::{GradingMode, Task, TaskSettings};
 use std::sync::Arc;
 
@@ -50,10 +51,10 @@ pub fn assemble(
     let image_has_tests = !matches!(of_verifier, Source::Unnamed(_));
     if image_has_tests {
         tests.clear();
-    } else if !make_executable(&mut tests, TEST_SCRIPT) {
+    } else if !make_runnable(&mut tests, TEST_SCRIPT) {
         return Err(Invalid::new("", format!("the task has no tests/{TEST_SCRIPT}")));
     }
-    if !make_executable(&mut solution, SOLUTION_SCRIPT) {
+    if !make_runnable(&mut solution, SOLUTION_SCRIPT) {
         solution.clear();
     }
     if matches!(own, Source::Unnamed(_)) && !settings.sandbox.names_an_image() {
@@ -79,15 +80,6 @@ pub fn assemble(
         artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect).map_err(&blame)?,
         verifier: Verifier::new(tests, env, user, options.reward_key.0),
     }))
-}
-
-fn make_executable(files: &mut Files, script: &str) -> bool {
-    match files.get_mut(script) {
-        Some(Entry::File { mode, .. }) => *mode |= 0o555,
-        Some(Entry::Link { .. }) => {}
-        _ => return false,
-    }
-    true
 }
 
 fn is_separate(manifest: &Manifest) -> Result<bool, Invalid> {

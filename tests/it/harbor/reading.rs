@@ -153,3 +153,21 @@ fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing() {
         assert_eq!(ran.exits(0).rewards(), [Some(reward)]);
     }
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_task_that_was_saved_on_windows_is_the_same_task() {
+    let suite = Suite::new(json!({}));
+    let [instruction, test, solve] = ["# canary\nDo\nit.", CHECK, &format!("#!/bin/sh\n{SOLVE}\n")]
+        .map(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    let files = [
+        ("instruction.md", &*instruction),
+        ("tests/test.sh", &test),
+        ("solution/solve.sh", &solve),
+    ];
+    suite.add("t", "", &[], &files);
+    assert_eq!(suite.resolved().settings.prompt.0[0]["content"], "Do\nit.");
+    assert_rewards(&suite.run(&["--no-network", "--agent", "oracle"]).exits(0), &[("t", 1.0)]);
+    suite.add("t", "", &[], &[("instruction.md", "\r\n")]);
+    assert_has!(suite.run_offline().exits(2).stderr, "instruction.md is blank");
+}
