@@ -5,7 +5,7 @@ use crate::base::log::EpisodeLog;
 use crate::base::outcome::Failure;
 use crate::base::typed::{AtLeast, Seconds};
 use crate::config::{Config, Entry};
-use crate::model::chat::Conversation;
+use crate::model::Conversation;
 use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession, trace};
 use serde_json::json;
 use std::time::Instant;
@@ -69,7 +69,7 @@ async fn ask(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failur
     }});
 
     let began = Instant::now();
-    let answer = Conversation::new(&session, &[prompt], vec![tool]).next_reply().await?;
+    let answer = Conversation::new(&session, &[prompt], &[tool]).next_reply().await?;
     let found = format!("{} answers in {:.1} s", name_of(endpoint), began.elapsed().as_secs_f64());
     Ok(match answer {
         Answer::Reply(reply) if !reply.calls.is_empty() => {
