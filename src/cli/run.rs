@@ -3,12 +3,15 @@
 use super::clean::Janitor;
 use super::progress::Progress;
 use super::{ConfigArgs, Exit, hold, signals, terminal};
+use crate::base::outcome::Failure;
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
-use crate::runner::{self, Finished};
+use crate::runner::{self, Finished, Halt};
 use anyhow::Result;
 use clap::Args;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
+
+const RESUME: &str = "once that is mended, the same command resumes the run";
 
 /// Run episodes, or resume a run
 #[derive(Args)]
@@ -36,13 +39,16 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     }
     let (mut janitor, mut progress) = (Janitor::default(), Progress::new());
     let mut finished =
-        runner::run(config.clone(), plan, &mut [&mut janitor, &mut progress], &cancel).await?;
-    let (folder, has_errors) = (finished.folder.clone(), finished.summary.errors > 0);
+        runner::run(config.clone(), plan, &mut [&mut janitor, &mut progress], &cancel)
+            .await
+            .map_err(with_advice)?;
+    let folder = finished.folder.clone();
+    let ended_with_errors = finished.summary.errors > 0 && finished.halt.is_none();
     let held = finished.held.take();
-    let exit = conclude(&config, finished, &cancel)?;
+    let exit = conclude(&config, finished, &cancel).map_err(with_advice)?;
     if cancel.is_cancelled() {
         tracing::info!("interrupted; the same command resumes the run");
-    } else if has_errors {
+    } else if ended_with_errors {
         tracing::info!("the same command with `--out {}` tries the errors again", folder.display());
     }
     if config.run.hold {
@@ -51,9 +57,16 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     Ok(exit)
 }
 
+fn with_advice(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(Failure::Storage(cause)) => Failure::Storage(format!("{cause}\n{RESUME}")).into(),
+        _ => error,
+    }
+}
+
 /// Prints the summary, and picks the exit code.
 pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken) -> Result<Exit> {
-    let Finished { folder, summary, failure, .. } = finished;
+    let Finished { folder, summary, failure, halt, .. } = finished;
     let mut facts: Vec<_> =
         summary.facts().into_iter().map(|(name, value)| [name.into(), value]).collect();
     facts.push(["Results".into(), folder.display().to_string()]);
@@ -65,12 +78,25 @@ pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken)
     if let Some(failure) = failure {
         return Err(anyhow::Error::new(failure).context("the run stopped"));
     }
+    if let Some(Halt::Outage(cause)) = &halt {
+        tracing::error!("the run stopped: {cause}\n{RESUME}");
+        return Ok(Exit::Errors);
+    }
+    if let Some(Halt::Cost(cause)) = &halt {
+        tracing::error!(
+            "the run stopped: {cause}\nthe same command resumes it, with a higher --max-cost or none"
+        );
+    }
     if summary.errors > config.run.max_errors.map_or(0, |count| count.get()) {
         return Ok(Exit::Errors);
     }
-    if let Some(least) =
-        config.run.min_reward.filter(|least| summary.mean_reward.is_none_or(|mean| mean < *least))
-    {
+    if halt.is_some() {
+        return Ok(Exit::CheckFailed);
+    }
+    // A shard may have no task.
+    let is_below =
+        |least: &f64| summary.mean_reward.map_or(summary.episodes > 0, |mean| mean < *least);
+    if let Some(least) = config.run.min_reward.filter(is_below) {
         tracing::error!("the mean reward is below {least} (--min-reward)");
         return Ok(Exit::CheckFailed);
     }

@@ -2,12 +2,13 @@
 
 use crate::base::typed::{self, AtLeast, Count, Mapping, OneOrMany};
 use crate::judge::Judge;
-use crate::model::Endpoint;
+use crate::model::{Amount, Endpoint};
 use anyhow::Context;
 use clap::Args;
 use secrecy::SecretString;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -42,6 +43,9 @@ pub struct DataOptions {
     /// Only the first N of the chosen tasks
     #[arg(long, value_name = "N")]
     pub limit: Option<Count>,
+    /// Only part I of N, counting from 0; the N parts hold each of the chosen tasks once
+    #[arg(long, value_name = "I/N")]
+    pub shard: Option<Shard>,
     /// Leave out bad rows, with a warning, instead of refusing the dataset
     #[arg(long)]
     pub skip_invalid: bool,
@@ -51,6 +55,39 @@ pub struct DataOptions {
     /// Give no sandbox a network, whatever its task asks for
     #[arg(long)]
     pub no_network: bool,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Shard {
+    pub index: u64,
+    pub count: u64,
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = |text: &str| text.trim().parse().ok();
+        match text.split_once('/').and_then(|(index, count)| number(index).zip(number(count))) {
+            Some((index, count)) if index < count => Ok(Self { index, count }),
+            _ => Err("expected I/N with I from 0 to N - 1: four shards are 0/4, 1/4, 2/4 and 3/4"),
+        }
+    }
+}
+
+impl TryFrom<String> for Shard {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
+impl From<Shard> for String {
+    fn from(shard: Shard) -> Self {
+        format!("{}/{}", shard.index, shard.count)
+    }
 }
 
 // How much runs at once.
@@ -117,9 +154,18 @@ pub struct RunOptions {
     /// The variable that holds the endpoint's key [default: OPENAI_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     pub api_key_env: Option<String>,
-    /// How often an episode that ends in an error is tried again [default: 0]
+    /// How often an episode that ends in an error is tried again [default: 2]
     #[arg(long, value_name = "N")]
     pub retries: Option<AtLeast<0>>,
+    /// How long to wait, when most episodes fail alike, before stopping [default: 3600]
+    #[arg(long, value_name = "SECONDS")]
+    pub max_pause: Option<AtLeast<0>>,
+    /// Start no more episodes once the run has cost this much, at `agent.model.price`
+    #[arg(long, value_name = "AMOUNT")]
+    pub max_cost: Option<Amount>,
+    /// On a resume, run again the episodes whose task, settings, agent files or image changed
+    #[arg(long)]
+    pub rerun_changed: bool,
     /// Exit with 3 only if more episodes than this end in errors [default: 0]
     #[arg(long, value_name = "N")]
     pub max_errors: Option<AtLeast<0>>,
@@ -132,8 +178,13 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
+    /// The sandbox to hold is that of the attempt which failed.
     pub fn retries(&self) -> usize {
-        self.retries.map_or(0, AtLeast::get)
+        if self.hold { 0 } else { self.retries.map_or(2, AtLeast::get) }
+    }
+
+    pub fn max_pause(&self) -> Duration {
+        Duration::from_secs(self.max_pause.map_or(3600, |seconds| seconds.0.into()))
     }
 }
 

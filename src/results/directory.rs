@@ -1,7 +1,9 @@
 //! The layout of a run directory, and the lock on it.
 
 use super::manifest::{FORMAT_VERSION, Manifest};
-use super::record::EpisodeResult;
+use super::record::{Earlier, EpisodeResult};
+use crate::base::outcome::Usage;
+use crate::model::{Api, trace};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -70,6 +72,12 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
 }
 
+/// `None` unless the exchange holds a whole reply.
+fn usage_of(exchange: trace::Exchange<String>) -> Option<Usage> {
+    let api = Api::of_path(&exchange.path)?;
+    Some(api.usage(&api.read(exchange.result.response?.as_bytes()).ok()?))
+}
+
 fn move_into(folder: &Path, paths: &[PathBuf]) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     paths
@@ -84,21 +92,24 @@ pub fn stored_results(
     mut visit: impl FnMut(EpisodeResult) -> Result<()>,
 ) -> Result<()> {
     for task in subfolders(&run.join("episodes"))? {
-        for path in subfolders(&task)?.iter().map(|sample| sample.join(RESULT)) {
-            match fs::read(&path).map(|text| serde_json::from_slice(&text)) {
-                Ok(Ok(result)) => visit(result)?,
-                Ok(Err(error)) => {
-                    tracing::warn!("{} is damaged, and counts as missing: {error}", path.display())
-                }
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
-                Err(error) => {
-                    return Err(error).with_context(|| format!("can't read {}", path.display()));
-                }
-            }
+        for episode in subfolders(&task)? {
+            read_result(&episode)?.map_or(Ok(()), &mut visit)?;
         }
     }
     Ok(())
+}
+
+fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
+    let path = episode.join(RESULT);
+    let text = match fs::read(&path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        text => text.with_context(|| format!("can't read {}", path.display()))?,
+    };
+    let warn =
+        |error: &_| tracing::warn!("{} is damaged, and counts as missing: {error}", path.display());
+    Ok(serde_json::from_slice(&text).inspect_err(warn).ok())
 }
 
 impl Manifest {
@@ -107,6 +118,8 @@ impl Manifest {
         let path = run.join(MANIFEST);
         let manifest: Self = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            // A power cut can leave a new file empty. The results' own digests still bind a resume.
+            Ok(text) if text.is_empty() => return Ok(None),
             text => serde_json::from_slice(&text?)
                 .with_context(|| format!("can't read {}", path.display()))?,
         };
@@ -178,6 +191,22 @@ impl RunDir {
     pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
         let folder = episode_folder(&self.path, &result.id.task_id, result.id.sample_index);
         write_whole(&folder.join(RESULT), &pretty(result)?)
+    }
+
+    pub fn result(&self, task_id: &str, sample: usize) -> Result<Option<EpisodeResult>> {
+        read_result(&episode_folder(&self.path, task_id, sample))
+    }
+
+    /// Their tokens are counted from their traces, as one that was killed has no result.
+    pub fn earlier_attempts(&self, task_id: &str, sample: usize) -> io::Result<Option<Earlier>> {
+        let attempts = subfolders(&episode_folder(&self.path, task_id, sample).join(ATTEMPTS))?;
+        let mut usage = Usage::default();
+        for attempt in &attempts {
+            // One that only graded has no trace, and what a power cut has garbled is past counting.
+            let exchanges = trace::read(&attempt.join(trace::FILE_NAME)).into_iter().flatten();
+            exchanges.map_while(Result::ok).filter_map(usage_of).for_each(|more| usage += more);
+        }
+        Ok((!attempts.is_empty()).then_some(Earlier { attempts: attempts.len(), usage }))
     }
 
     /// Gives an episode its folder. What an earlier attempt left goes under `attempts/`: all of

@@ -32,6 +32,15 @@ pub struct Manifest {
     /// The provider for each sort of sandbox.
     pub providers: BTreeMap<String, String>,
     pub image_digests: BTreeMap<String, String>,
+    /// The new digest of each image that stopped a resumed run by turning out to be another.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub moved_images: BTreeMap<String, String>,
+    /// The digest of each file or folder of the host that the agent depends on.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agent_files: BTreeMap<String, String>,
+    /// Digests of their sizes and times, which spare a resume the reading.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub agent_file_stamps: BTreeMap<String, String>,
 }
 
 impl Manifest {

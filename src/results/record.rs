@@ -2,6 +2,7 @@
 
 use crate::base::outcome::{AgentResult, Ending, EpisodeError, Phases, StopReason, Usage, Work};
 use crate::base::typed::Mapping;
+use crate::model::Price;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +35,27 @@ pub struct Cost {
     pub output: f64,
     pub reasoning: f64,
     pub earlier_attempts: f64,
+}
+
+impl Cost {
+    fn of(usage: Usage, price: &Price) -> Option<Self> {
+        let (all_input, all_output) = (usage.input_tokens?, usage.output_tokens?);
+        let part = |count: Option<u64>, whole: u64| count.unwrap_or(0).min(whole);
+        let cached = part(usage.cached_tokens, all_input);
+        let written = part(usage.cache_write_tokens, all_input - cached);
+        let reasoning = part(usage.reasoning_tokens, all_output);
+        let parts = [
+            (all_input - cached - written, price.input),
+            (cached, price.cached.unwrap_or(price.input)),
+            (written, price.cache_write.unwrap_or(price.input)),
+            (all_output - reasoning, price.output),
+            (reasoning, price.reasoning.unwrap_or(price.output)),
+        ]
+        .map(|(tokens, price)| tokens as f64 * price.0);
+        let [input, cached, cache_write, output, reasoning] = parts.map(|part| part / 1e6);
+        let total = parts.iter().sum::<f64>() / 1e6;
+        Some(Self { total, input, cached, cache_write, output, reasoning, earlier_attempts: 0.0 })
+    }
 }
 
 /// The attempts that came before an episode's last.
@@ -95,6 +117,13 @@ impl EpisodeResult {
             agent_info,
             submission: work.submission,
         }
+    }
+
+    /// `None` if a token count is unknown.
+    pub fn cost_at(&self, price: &Price) -> Option<Cost> {
+        let own = Cost::of(self.usage, price)?;
+        let earlier = Cost::of(self.earlier.map(|it| it.usage).unwrap_or_default(), price)?.total;
+        Some(Cost { total: own.total + earlier, earlier_attempts: earlier, ..own })
     }
 
     /// The agent's part, if enough of it is stored to grade it again.

@@ -85,6 +85,9 @@ impl Attempts<'_> {
             result.seconds.sandbox = stored.seconds.sandbox;
             result.seconds.agent = stored.seconds.agent;
         }
+        result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
+        result.cost =
+            self.setting.config.agent.model.price.and_then(|price| result.cost_at(&price));
         Ok(result)
     }
 }

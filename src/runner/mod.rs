@@ -1,14 +1,19 @@
 //! A whole run: check every row, open the run directory, and fan the episodes out.
 
 mod attempt;
+mod dispatch;
 mod fan_out;
 mod held;
+mod inputs;
+mod outage;
 mod plan;
+mod queue;
 mod regrade;
 mod resume;
 mod run;
 mod selection;
 mod session;
+mod spending;
 mod venue;
 
 pub use attempt::Attempts;
@@ -18,5 +23,5 @@ pub use plan::{Needs, Plan, PlannedTask};
 pub use regrade::{Move, regrade};
 pub use run::run;
 pub use selection::Selection;
-pub use session::Finished;
+pub use session::{Finished, Halt};
 pub use venue::Venue;

@@ -7,8 +7,9 @@ use crate::config::{Config, RowError, TaskConfig};
 use crate::dataset::{self, Place, Row};
 use crate::sandbox::{SandboxConfig, Spec};
 use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
@@ -51,13 +52,30 @@ impl Needs {
     }
 }
 
+/// What a task's results rest on, beside its row and the settings.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Sources {
+    family: String,
+    /// Less those that are built, whose Dockerfiles are part of the row or the settings.
+    pub images: BTreeSet<String>,
+    pub agent_files: Vec<PathBuf>,
+}
+
+pub struct Known {
+    pub place: Place,
+    row_digest: String,
+    pub(super) sources: Arc<Sources>,
+}
+
 pub struct Plan {
     pub dataset: PathBuf,
     pub dataset_digest: String,
     /// In the order in which they run.
     pub tasks: Vec<PlannedTask>,
-    /// The place and digest of every valid task, chosen or not, by id.
-    pub known: HashMap<String, (Place, String)>,
+    /// Every valid task, chosen or not, by id.
+    pub known: HashMap<String, Known>,
+    sources: HashSet<Arc<Sources>>,
+    settings: SettingsDigests,
     /// Each with a sandbox config that it came from.
     pub(super) needs: Vec<(Needs, Arc<SandboxConfig>)>,
     /// The chosen rows. Memory stays flat, and a dataset that changes mid-run changes nothing.
@@ -69,6 +87,7 @@ struct Checked {
     json: Vec<u8>,
     row_digest: String,
     needs: Needs,
+    sources: Sources,
     sandbox: Arc<SandboxConfig>,
     warnings: Vec<String>,
 }
@@ -81,26 +100,40 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let task = resolved.task;
     value.sort_all_objects();
     let needs = Needs::of(&task);
+    let named_images = needs.specs.iter().flatten().filter(|spec| spec.build.is_none());
+    let sources = Sources {
+        family: task.family,
+        images: named_images.map(|spec| spec.image.clone()).collect(),
+        agent_files: task.agent.agent.inputs(),
+    };
     let (row_digest, sandbox) = (digest(value.to_string()), task.settings.sandbox);
-    Ok(Checked { id: task.id, json, row_digest, needs, sandbox, warnings: resolved.warnings })
+    Ok(Checked {
+        id: task.id,
+        json,
+        row_digest,
+        needs,
+        sources,
+        sandbox,
+        warnings: resolved.warnings,
+    })
 }
 
 impl Plan {
     pub fn make(config: &Config) -> Result<Self> {
         let path = config.data.dataset.clone().unwrap_or_default();
         let selection = Selection::new(&config.data)?;
-        let settings = digest(config.settings().to_string());
+        let settings = SettingsDigests::new(config);
         let mut spool =
             BufWriter::new(tempfile::tempfile().context("can't make a temporary file")?);
         let (mut tasks, mut known, mut needs) =
-            (Vec::new(), HashMap::<_, (Place, _)>::new(), Vec::<(Needs, _)>::new());
+            (Vec::new(), HashMap::<_, Known>::new(), Vec::<(Needs, _)>::new());
         let (mut needs_index, mut spooled, mut whole) = (HashMap::new(), 0, Sha256::new());
-        let mut notes = Notes::default();
+        let (mut notes, mut sources, mut has_match) = (Notes::default(), HashSet::new(), false);
 
         let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
         dataset::scan(config.rows()?, work, |(index, place, checked)| {
             let unique = checked.and_then(|row| match known.get(&row.id) {
-                Some((first, _)) => Err(RowError::repeated_id(&row.id, first).into()),
+                Some(first) => Err(RowError::repeated_id(&row.id, &first.place).into()),
                 None => Ok(row),
             });
             let row = match unique {
@@ -111,8 +144,12 @@ impl Plan {
             };
             row.warnings.into_iter().for_each(|warning| notes.warning(&place, warning));
             whole.update(&row.row_digest);
-            let digest = digest(format!("{settings}{}", row.row_digest));
-            known.insert(row.id.clone(), (place, digest.clone()));
+            let shared =
+                sources.get(&row.sources).cloned().unwrap_or_else(|| Arc::new(row.sources));
+            sources.insert(shared.clone());
+            let task = Known { place, row_digest: row.row_digest, sources: shared };
+            let task = known.entry(row.id.clone()).or_insert(task);
+            has_match = has_match || selection.matches(&row.id);
             let is_past_limit = config.data.shuffle.is_none()
                 && config.data.limit.is_some_and(|limit| tasks.len() >= limit.get());
             if selection.admits(&row.id) && !is_past_limit {
@@ -126,7 +163,7 @@ impl Plan {
                 tasks.push(PlannedTask {
                     id: row.id,
                     index,
-                    digest,
+                    digest: settings.task_digest(task),
                     needs,
                     spooled: start..spooled,
                 });
@@ -137,7 +174,7 @@ impl Plan {
         notes.report(config.data.skip_invalid)?;
         ensure!(!known.is_empty(), "the dataset has no valid task");
         ensure!(
-            !tasks.is_empty(),
+            has_match,
             "--task and --exclude leave none of the {}",
             text::counted(known.len(), "task")
         );
@@ -146,7 +183,19 @@ impl Plan {
         }
         selection.arrange(&mut tasks, |task| &task.id);
         let dataset_digest = hex::encode(whole.finalize());
-        Ok(Self { dataset: path, dataset_digest, tasks, known, needs, spool: spool.into_inner()? })
+        let spool = spool.into_inner()?;
+        Ok(Self { dataset: path, dataset_digest, tasks, known, sources, settings, needs, spool })
+    }
+
+    /// Whether a stored result with this digest is of the task as it is now.
+    pub(super) fn is_digest_of(&self, task: &Known, stored: &str) -> bool {
+        // The first release put every family's settings into each task's digest.
+        stored == self.settings.task_digest(task)
+            || stored == digest(format!("{}{}", self.settings.whole, task.row_digest))
+    }
+
+    pub(super) fn agent_files(&self) -> impl Iterator<Item = &PathBuf> {
+        BTreeSet::from_iter(self.sources.iter().flat_map(|it| &it.agent_files)).into_iter()
     }
 
     /// Builds the task anew, as each sample gets its own.
@@ -158,6 +207,30 @@ impl Plan {
             .resolve(row, &task.id)
             .map_err(|error| Failure::Settings(format!("task {}: {error}", task.id)));
         Ok(resolved?.task)
+    }
+}
+
+struct SettingsDigests {
+    whole: String,
+    /// Of the settings without the other families', whose changes are nothing to this one's tasks.
+    by_family: HashMap<String, String>,
+}
+
+impl SettingsDigests {
+    fn new(config: &Config) -> Self {
+        let settings = config.settings();
+        let of_family = |(family, own): (&String, &Value)| {
+            let mut settings = settings.clone();
+            settings["tasks"] = json!({family: own});
+            (family.clone(), digest(settings.to_string()))
+        };
+        let by_family =
+            settings["tasks"].as_object().into_iter().flatten().map(of_family).collect();
+        Self { whole: digest(settings.to_string()), by_family }
+    }
+
+    fn task_digest(&self, task: &Known) -> String {
+        digest(format!("{}{}", self.by_family[&task.sources.family], task.row_digest))
     }
 }
 

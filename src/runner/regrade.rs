@@ -2,7 +2,7 @@
 
 use super::fan_out::fan_out;
 use super::plan::Plan;
-use super::session::{Finished, Session, describe};
+use super::session::{Announce, Finished, Played, Session, describe};
 use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
@@ -55,11 +55,13 @@ pub async fn regrade(
     let mut manifest = describe(&config, &plan);
     manifest.regraded_from = Some(source.canonicalize()?);
     manifest.selection["samples"] = earlier.selection["samples"].clone();
+    if let Some(shard) = earlier.selection.get("shard").filter(|_| config.data.shard.is_none()) {
+        manifest.selection["shard"] = shard.clone();
+    }
     let tasks: Vec<_> = jobs.iter().map(|(task, _)| *task).collect();
 
     let (mut moves, mut copied) = (Vec::new(), 0);
-    let play = async |session: &Arc<Session>,
-                      announce: &mut dyn FnMut(Event<'_>) -> Result<(), Failure>| {
+    let play = async |session: &Arc<Session>, announce: &mut Announce<'_>| {
         let mut pending = jobs.len();
         let episodes = jobs
             .into_iter()
@@ -79,7 +81,7 @@ pub async fn regrade(
                 Ok(())
             });
         let failure = ran.await.err();
-        Ok((pending, failure))
+        Ok(Played { pending, failure, halt: None })
     };
     let finished = Session::new(config, plan, folder)
         .conduct(manifest, &tasks, listeners, cancel, play)

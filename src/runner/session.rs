@@ -10,6 +10,7 @@ use crate::config::{Config, TaskConfig};
 use crate::results::{self, EpisodeId, Event, Listener, Manifest, Recorder, RunDir, Summary};
 use anyhow::Result;
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
@@ -20,6 +21,13 @@ pub struct Finished {
     /// What stopped the run early, other than `cancel`.
     pub failure: Option<Failure>,
     pub held: Option<Held>,
+    pub halt: Option<Halt>,
+}
+
+/// Why a run let its episodes end, and started no more.
+pub enum Halt {
+    Outage(String),
+    Cost(String),
 }
 
 pub struct Session {
@@ -27,10 +35,20 @@ pub struct Session {
     pub plan: Plan,
     pub venue: Venue,
     pub folder: RunDir,
+    /// The task and sample of each stored result that no longer holds.
+    pub outdated: Vec<(String, usize)>,
+    /// The images of kept results, which must not turn out to be others now.
+    pub bound_images: BTreeSet<String>,
 }
 
-/// How many episodes never ended, and what stopped them, if anything did.
-pub type Played = Result<(usize, Option<Failure>)>;
+pub type Announce<'a> = dyn FnMut(Event<'_>) -> Result<(), Failure> + 'a;
+
+pub struct Played {
+    /// How many episodes have no result.
+    pub pending: usize,
+    pub failure: Option<Failure>,
+    pub halt: Option<Halt>,
+}
 
 pub fn describe(config: &Config, plan: &Plan) -> Manifest {
     let data = &config.data;
@@ -40,6 +58,13 @@ pub fn describe(config: &Config, plan: &Plan) -> Manifest {
             true => std::path::absolute(path).unwrap_or_default(),
             false => path.into(),
         };
+    let mut selection = json!({
+        "task": data.task, "exclude": data.exclude, "shuffle": data.shuffle, "limit": data.limit,
+        "skip_invalid": data.skip_invalid, "loader": data.loader, "samples": config.run.samples,
+    });
+    if let Some(shard) = data.shard {
+        selection["shard"] = json!(shard);
+    }
     Manifest {
         format_version: results::FORMAT_VERSION,
         versions: [("unirun".into(), env!("CARGO_PKG_VERSION").into())].into(),
@@ -49,17 +74,15 @@ pub fn describe(config: &Config, plan: &Plan) -> Manifest {
         sets: config.public_sets(),
         dataset: absolute(&plan.dataset),
         dataset_digest: plan.dataset_digest.clone(),
-        selection: json!({
-            "task": data.task, "exclude": data.exclude, "shuffle": data.shuffle, "limit": data.limit,
-            "skip_invalid": data.skip_invalid, "loader": data.loader, "samples": config.run.samples,
-        }),
+        selection,
         ..Manifest::default()
     }
 }
 
 impl Session {
     pub fn new(config: Arc<Config>, plan: Plan, folder: RunDir) -> Self {
-        Self { venue: Venue::new(&config, &plan, folder.path()), config, plan, folder }
+        let venue = Venue::new(&config, &plan, folder.path());
+        Self { config, plan, venue, folder, outdated: Vec::new(), bound_images: BTreeSet::new() }
     }
 
     /// Gets ready for one episode of each of `tasks`, has `play` announce their results, and
@@ -70,7 +93,7 @@ impl Session {
         tasks: &[usize],
         listeners: &mut [&mut dyn Listener],
         cancel: &CancellationToken,
-        play: impl AsyncFnOnce(&Arc<Self>, &mut dyn FnMut(Event<'_>) -> Result<(), Failure>) -> Played,
+        play: impl AsyncFnOnce(&Arc<Self>, &mut Announce<'_>) -> Result<Played>,
     ) -> Result<Finished> {
         self.venue.choices = manifest.providers.clone();
         let choosing = self
@@ -86,9 +109,16 @@ impl Session {
         let Self { venue, folder, .. } = &*session;
         let recorded = async {
             chosen.transpose()?;
+            // First, so that the manifest never speaks for results that were made under another.
+            for (task_id, sample) in &session.outdated {
+                folder.begin_attempt(task_id, *sample, false).map_err(Failure::from)?;
+            }
             folder.write_manifest(&manifest).map_err(Failure::from)?;
             let mut recorder = Recorder::new(folder).map_err(Failure::from)?;
             let mut announce = |event: Event<'_>| -> Result<(), Failure> {
+                if let Event::Ended(_) = event {
+                    session.note_images(&mut manifest)?;
+                }
                 recorder.hear(&event)?;
                 Ok(listeners.iter_mut().try_for_each(|listener| listener.hear(&event))?)
             };
@@ -105,17 +135,37 @@ impl Session {
             if let Some(Ok(count @ 1..)) = swept {
                 tracing::info!("removed {} of dead runs", text::counted(count, "container"));
             }
-            let (pending, failure) = played?;
+            let Played { pending, failure, halt } = played?;
             let summary = recorder.finish(pending).map_err(Failure::from)?;
-            anyhow::Ok(Finished { folder: folder.path().into(), summary, failure, held: None })
+            let folder = folder.path().into();
+            anyhow::Ok(Finished { folder, summary, failure, halt, held: None })
         };
         let finished = recorded.await;
         let held = Held::or_close(&session).await;
         let finished = Finished { held, ..finished? };
-        manifest.complete = finished.failure.is_none() && !cancel.is_cancelled();
-        manifest.image_digests.extend(venue.providers.image_digests());
+        manifest.complete =
+            finished.failure.is_none() && finished.halt.is_none() && !cancel.is_cancelled();
         folder.write_manifest(&manifest).map_err(Failure::from)?;
         Ok(finished)
+    }
+
+    /// Stores each image's digest before any result that rests on it.
+    fn note_images(&self, manifest: &mut Manifest) -> Result<(), Failure> {
+        let mut news = self.venue.providers.image_digests();
+        news.retain(|name, digest| manifest.image_digests.get(name) != Some(digest));
+        if news.is_empty() {
+            return Ok(());
+        }
+        manifest.moved_images =
+            news.extract_if(.., |name, _| self.bound_images.contains(name)).collect();
+        manifest.image_digests.extend(news);
+        self.folder.write_manifest(manifest)?;
+        manifest.moved_images.keys().next().map_or(Ok(()), |name| {
+            Err(Failure::Settings(format!(
+                "the image {name} has changed since the run began; name the old one by its tag \
+                 again, or put its episodes aside with --rerun-changed"
+            )))
+        })
     }
 
     /// `config` is the task's, and `folder` the episode's.

@@ -84,6 +84,11 @@ impl Pool {
         self.idle.lock().unwrap().wanted = count;
     }
 
+    pub fn expect_another(&self) {
+        let wanted = &mut self.idle.lock().unwrap().wanted;
+        *wanted = wanted.saturating_add(1);
+    }
+
     /// A sandbox that is as good as new.
     pub async fn acquire(&self, kind: &Kind) -> Result<Lease, Failure> {
         let lease = self.obtain(kind).await;

@@ -153,7 +153,7 @@ impl Images {
         Ok(image)
     }
 
-    async fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
+    pub async fn inspect(&self, name: &str) -> Result<Option<ImageInspect>> {
         match self.docker.inspect_image(name, None::<InspectImageOptions>).await {
             Err(error) if is_not_found(&error) => Ok(None),
             found => Ok(Some(found?)),

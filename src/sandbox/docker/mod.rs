@@ -174,6 +174,10 @@ impl Provider for DockerProvider {
         self.launch(spec, &image, writable.as_deref()).await
     }
 
+    async fn find_image(&self, name: &str) -> Option<String> {
+        self.images.inspect(name).await.ok()??.id
+    }
+
     fn image_digests(&self) -> BTreeMap<String, String> {
         self.images.digests()
     }

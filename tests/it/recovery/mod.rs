@@ -1,3 +1,24 @@
 //! A run loses nothing and leaks nothing, whatever fails.
 
+mod changes;
+mod cost;
+mod killed;
 mod released;
+mod retries;
+mod shards;
+
+use crate::support::*;
+
+fn solving(id: &str) -> Value {
+    task(id, json!(["echo 42 > answer"]))
+}
+
+/// Tasks named by their numbers.
+fn numbered(count: usize) -> Vec<Value> {
+    (0..count).map(|number| solving(&number.to_string())).collect()
+}
+
+/// An error that the model client does not try again by itself.
+fn refusal() -> Reply {
+    Reply::status(422, "out of order")
+}

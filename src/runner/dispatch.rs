@@ -1,0 +1,149 @@
+//! Starts a run's attempts as the queue and the budget allow, and announces their results.
+
+use super::fan_out::{Feed, drain};
+use super::outage::Watch;
+use super::queue::{Job, Queue, Ticket};
+use super::resume::Earlier;
+use super::session::{Announce, Halt, Played, Session};
+use super::spending::Spending;
+use crate::base::outcome::Failure;
+use crate::base::text;
+use crate::results::{self, EpisodeResult, Event};
+use futures_util::future::BoxFuture;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+/// Past this many, retries are mentioned only with `--verbose`.
+const MAX_RETRIES_SHOWN: usize = 10;
+
+struct Dispatch<'a, 'b> {
+    session: &'a Arc<Session>,
+    announce: &'a mut Announce<'b>,
+    queue: Queue,
+    spending: Spending,
+    /// The stored error of each episode that is to be tried again.
+    errors: HashMap<Job, Arc<EpisodeResult>>,
+    /// The episodes that have not ended, and may yet have a result on disk.
+    open: BTreeSet<Job>,
+    ended: usize,
+    retried: usize,
+}
+
+struct Attempted {
+    ticket: Ticket,
+    result: EpisodeResult,
+    is_worth_retrying: bool,
+}
+
+pub async fn dispatch(
+    session: &Arc<Session>,
+    jobs: Vec<Job>,
+    mut earlier: Earlier,
+    spending: Spending,
+    announce: &mut Announce<'_>,
+    cancel: &CancellationToken,
+) -> anyhow::Result<Played> {
+    let Session { config, plan, folder, .. } = &**session;
+    let has_scored = !std::mem::take(&mut earlier.scored).is_empty();
+    if has_scored {
+        results::stored_results(folder.path(), |result| match result.error {
+            None => Ok(announce(Event::Kept(&result))?),
+            Some(_) => Ok(()),
+        })?;
+    }
+    let stored_error = |&(task, sample): &Job| {
+        let error = earlier.errors.remove(&(plan.tasks[task].id.clone(), sample))?;
+        Some(((task, sample), Arc::new(error)))
+    };
+    let errors: HashMap<_, _> = jobs.iter().filter_map(stored_error).collect();
+    earlier.errors.values().try_for_each(|unchosen| announce(Event::Kept(unchosen)))?;
+
+    let planned = jobs.len();
+    let queue =
+        Queue::new(jobs, config.run.retries(), Watch::new(config.run.max_pause(), has_scored));
+    let open = errors.keys().copied().collect();
+    let mut dispatch =
+        Dispatch { session, announce, queue, spending, errors, open, ended: 0, retried: 0 };
+    let failure = drain(&mut dispatch, config.pool.size(), cancel).await.err();
+
+    let Dispatch { announce, queue, spending, open, mut ended, .. } = dispatch;
+    for (task, sample) in open {
+        if let Some(result) = folder.result(&plan.tasks[task].id, sample)? {
+            announce(Event::Kept(&result))?;
+            ended += 1;
+        }
+    }
+    let outage = queue.outage().map(|cause| Halt::Outage(cause.into()));
+    let halt = spending.objection().map(Halt::Cost).or(outage).filter(|_| !queue.is_empty());
+    Ok(Played { pending: planned - ended, failure, halt })
+}
+
+impl Feed for Dispatch<'_, '_> {
+    type Ended = Attempted;
+    type Job = BoxFuture<'static, Result<Attempted, Failure>>;
+
+    fn next(&mut self) -> Option<Self::Job> {
+        if self.spending.objection().is_some() {
+            return None;
+        }
+        let ticket = self.queue.take(Instant::now())?;
+        self.open.insert(ticket.job);
+        Some(Box::pin(attempt(self.session.clone(), ticket, self.errors.get(&ticket.job).cloned())))
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        self.queue.wake_at().filter(|_| self.spending.objection().is_none())
+    }
+
+    fn gather(&mut self, attempted: Attempted) -> Result<(), Failure> {
+        let (Attempted { ticket, result, is_worth_retrying }, now) = (attempted, Instant::now());
+        let before = self.errors.remove(&ticket.job);
+        self.spending.replace(before.as_deref(), &result);
+        match &result.error {
+            None => self.queue.note_score(ticket),
+            Some(error) => {
+                self.queue.note_error(ticket, error, before.is_none(), now);
+                if is_worth_retrying && self.queue.put_back(ticket, now) {
+                    let id = &result.id;
+                    self.mention(&format!(
+                        "{} (sample {}) will be tried again: {error}",
+                        id.task_id, id.sample_index
+                    ));
+                    self.session.venue.stage.pool.expect_another();
+                    self.session.folder.write_result(&result)?;
+                    self.errors.insert(ticket.job, Arc::new(result));
+                    return Ok(());
+                }
+            }
+        }
+        (self.announce)(Event::Ended(&result))?;
+        self.open.remove(&ticket.job);
+        self.ended += 1;
+        Ok(())
+    }
+}
+
+impl Dispatch<'_, '_> {
+    fn mention(&mut self, retry: &str) {
+        self.retried += 1;
+        match self.retried <= MAX_RETRIES_SHOWN {
+            true => tracing::info!("{}", text::one_line(retry)),
+            false => tracing::debug!("{}", text::one_line(retry)),
+        }
+    }
+}
+
+async fn attempt(
+    session: Arc<Session>,
+    ticket: Ticket,
+    error: Option<Arc<EpisodeResult>>,
+) -> Result<Attempted, Failure> {
+    let (task, sample) = (&session.plan.tasks[ticket.job.0], ticket.job.1);
+    let config = session.plan.build(&session.config, task)?;
+    let folder = results::episode_folder(session.folder.path(), &task.id, sample);
+    let attempts = session.attempts(task, sample, &config, &folder);
+    let result = attempts.attempt(error.as_deref()).await?;
+    Ok(Attempted { ticket, is_worth_retrying: attempts.is_worth_retrying(&result), result })
+}

@@ -1,0 +1,106 @@
+//! Notices that most episodes fail alike, and then lets only a few at a time find out whether
+//! that has passed.
+
+use crate::base::outcome::{EpisodeError, ErrorKind};
+use crate::base::text;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// How many of the latest outcomes are weighed. Half of them are enough to go on.
+pub const WINDOW: usize = 16;
+const FIRST_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
+const FEWEST_PROBES: usize = 2;
+/// For failures that waiting is unlikely to mend: long enough to try a few other tasks.
+const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Watch {
+    /// The latest outcome from each source: the kind of its error, if it had one.
+    latest: VecDeque<(usize, Option<ErrorKind>)>,
+    patience: Duration,
+    has_scored: bool,
+    pause: Option<Pause>,
+}
+
+struct Pause {
+    cause: String,
+    until: Instant,
+    next_round: Instant,
+    interval: Duration,
+    /// How many probes the next round has. It doubles while none fails, as episodes may be long.
+    next_probes: usize,
+    probes_left: usize,
+}
+
+impl Watch {
+    pub fn new(patience: Duration, has_scored: bool) -> Self {
+        Self { latest: VecDeque::new(), patience, has_scored, pause: None }
+    }
+
+    pub fn note_score(&mut self, source: usize) {
+        self.has_scored = true;
+        if self.pause.take().is_some() {
+            tracing::info!("an episode was scored, so the run goes on");
+            self.latest.clear();
+        }
+        self.remember(source, None);
+    }
+
+    /// `source` is absent if the episode has failed before, which says little of the others.
+    pub fn note_error(&mut self, source: Option<usize>, error: &EpisodeError, now: Instant) {
+        if let Some(pause) = &mut self.pause {
+            pause.next_probes = FEWEST_PROBES;
+            return;
+        }
+        let Some(source) = source else { return };
+        self.remember(source, Some(error.kind));
+        let alike = self.latest.iter().filter(|(_, kind)| *kind == Some(error.kind)).count();
+        if alike < WINDOW / 2 || 4 * alike < 3 * self.latest.len() {
+            return;
+        }
+        let patience = match self.has_scored && error.kind != ErrorKind::Grader {
+            true => self.patience,
+            false => self.patience.min(SHORT_PATIENCE),
+        };
+        let cause = text::one_line(&format!("most episodes fail alike, with a {error}"));
+        tracing::warn!("{cause}\npausing for up to {} s, and trying a few", patience.as_secs());
+        self.pause = Some(Pause {
+            cause,
+            until: now + patience,
+            next_round: now + FIRST_INTERVAL,
+            interval: FIRST_INTERVAL,
+            next_probes: FEWEST_PROBES,
+            probes_left: 0,
+        });
+    }
+
+    fn remember(&mut self, source: usize, kind: Option<ErrorKind>) {
+        self.latest.retain(|(other, _)| *other != source);
+        self.latest.push_front((source, kind));
+        self.latest.truncate(WINDOW);
+    }
+
+    /// Why the run is paused, if it is.
+    pub fn cause(&self) -> Option<&str> {
+        self.pause.as_ref().map(|pause| &*pause.cause)
+    }
+
+    /// When the next probes are due; `None` if there are to be no more.
+    pub fn next_round(&self) -> Option<Instant> {
+        let pause = self.pause.as_ref()?;
+        Some(pause.next_round).filter(|at| *at <= pause.until)
+    }
+
+    /// Whether an episode may start now, in spite of the pause.
+    pub fn take_probe(&mut self, now: Instant) -> bool {
+        let is_due = self.next_round().is_some_and(|at| at <= now);
+        let Some(pause) = &mut self.pause else { return false };
+        if is_due {
+            pause.probes_left = pause.next_probes;
+            pause.next_probes = pause.next_probes.saturating_mul(2);
+            pause.interval = (2 * pause.interval).min(LONGEST_INTERVAL);
+            pause.next_round = now + pause.interval;
+        }
+        pause.probes_left.checked_sub(1).inspect(|left| pause.probes_left = *left).is_some()
+    }
+}

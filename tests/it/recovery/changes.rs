@@ -1,0 +1,110 @@
+//! What has changed since a run began is refused by name, or run again.
+
+use super::solving;
+use crate::support::project::read_json;
+use crate::support::providers::docker;
+use crate::support::*;
+
+/// The ids of the tasks that were run again.
+fn rerun(project: &Project, arguments: &[&str]) -> (Ran, Vec<String>) {
+    let stored = std::fs::read_to_string(project.path("out/results.jsonl")).unwrap();
+    let ran = project.run(&[arguments, &["--rerun-changed"]].concat()).exits(0);
+    let new =
+        ran.results().into_iter().filter(|it| !stored.contains(it["session_id"].as_str().unwrap()));
+    let ids = new.map(|result| result["task_id"].as_str().unwrap().into()).collect();
+    (ran, ids)
+}
+
+#[test]
+fn only_changed_tasks_run_again_and_what_they_had_is_kept() {
+    let project = Project::local(&["same", "changed", "gone"].map(solving));
+    project.run(&[]).exits(0);
+    project.write_rows(&[solving("same"), task("changed", json!(["echo 41 > answer"]))]);
+    assert_has!(
+        project.run(&[]).exits(2).stderr,
+        "put 2 scored episodes aside with --rerun-changed"
+    );
+    let (ran, ids) = rerun(&project, &[]);
+    assert_eq!((ran.rewards(), ids), (vec![Some(1.0), Some(0.5)], vec!["changed".into()]));
+    for id in ["changed", "gone"] {
+        assert_eq!(read_json(&ran.episode(id).join("attempts/0/result.json"))["reward"], 1.0);
+    }
+    assert!(rerun(&project, &[]).1.is_empty());
+    let unnamed = project.unirun(&["run", "--config", "config.yaml", "--rerun-changed"]);
+    assert_has!(unnamed.exits(2).stderr, "needs --out");
+}
+
+#[test]
+fn a_familys_settings_bind_its_own_tasks_alone() {
+    let question = json!({"id": "asked", "name": "answer", "prompt": "[]", "answer": "42"});
+    let project = Project::local(&[solving("built"), question]);
+    let configure = |turns: usize| {
+        let tasks = json!([{"name": "file_tasks", "sandbox": {"provider": "local"}}, {"name": "answer", "max_turns": turns, "sandbox": {"provider": "local"}}]);
+        project.write(
+            "config.yaml",
+            json!({"tasks": tasks, "run": {"dataset": "rows.jsonl"}}).to_string(),
+        );
+    };
+    configure(3);
+    project.run(&[]).exits(0);
+    configure(4);
+    assert_has!(project.run(&[]).exits(2).stderr, "`tasks.answer.max_turns` was 3, and is now 4");
+    assert_eq!(rerun(&project, &[]).1, ["asked"]);
+    project.run(&[]).exits(0);
+}
+
+#[test]
+fn an_agents_file_is_refused_when_its_content_changes_and_not_when_it_is_only_saved() {
+    let config = json!({"agent": {"name": "predictions", "file": "preds.json"}});
+    let project = Project::new(Provider::Local, config, &[solving("t")]);
+    let predict =
+        |id: &str| project.write("preds.json", json!({id: {"model_patch": ""}}).to_string());
+    predict("s");
+    project.run(&[]).exits(0);
+    predict("s");
+    project.run(&[]).exits(0);
+    predict("t");
+    assert_has!(project.run(&[]).exits(2).stderr, "preds.json has changed");
+    assert_eq!(rerun(&project, &[]).0.result("t")["agent_info"]["prediction"], "empty");
+    project.run(&[]).exits(0);
+}
+
+#[test]
+fn a_run_that_cannot_start_puts_nothing_aside() {
+    let project = Project::local(&[solving("t")]);
+    let kept = project.run(&[]).exits(0).result("t");
+    let unusable = ["--set", "sandbox.provider=native", "--set", "sandbox.network=true"];
+    project.run(&[&unusable[..], &["--rerun-changed"]].concat()).exits(2);
+    assert_eq!(project.run(&[]).exits(0).result("t"), kept);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_that_is_another_now_is_refused_even_after_a_kill() {
+    let image = format!("unirun-test:moving-{}", marker());
+    let own = with(solving("own"), json!({"sandbox": {"image": image}}));
+    let project = Project::new(
+        Provider::Docker,
+        json!({}),
+        &[own, solving("other"), task("last", json!([]))],
+    );
+    docker(&["tag", IMAGE, &image]);
+    let model = Model::new(
+        |request| if request.prompt() == "[]" { Reply::never() } else { request.obey() },
+    );
+    let mut runner = project.run_command(Some(&model), &[]).spawn().unwrap();
+    eventually("two are scored", || {
+        std::fs::read_to_string(project.path("out/results.jsonl"))
+            .is_ok_and(|it| it.matches('\n').count() == 2)
+    });
+    runner.kill().and_then(|()| runner.wait()).unwrap();
+
+    docker(&["tag", "unirun-test:volume", &image]);
+    let refused = project.run(&[]);
+    let (_, ids) = rerun(&project, &[]);
+    let again = project.run(&[]);
+    docker(&["rmi", &image]);
+    assert_has!(refused.exits(2).stderr, format!("the image {image} has changed"));
+    assert_eq!(ids, ["own", "last"]);
+    again.exits(0);
+}

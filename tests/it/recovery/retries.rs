@@ -1,0 +1,111 @@
+//! Errors are tried again, and an outage pauses the run.
+
+use super::{numbered, refusal, solving};
+use crate::support::project::read_json;
+use crate::support::*;
+use std::fs;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+/// With the default number of retries.
+fn project(mut config: Value, rows: &[Value]) -> Project {
+    config["run"]["retries"] = Value::Null;
+    Project::new(Provider::Local, config, rows)
+}
+
+/// A grader that fails for its first `times` runs.
+fn failing_at_first(project: &Project, times: usize) -> Value {
+    let count = project.path("count").display().to_string();
+    grader(&format!(
+        "#!/bin/sh\necho >> {count}\n[ $(wc -l < {count}) -gt {times} ] || {{ echo unwell >&2; exit 1; }}\n{GRADER}"
+    ))
+}
+
+#[test]
+fn an_error_is_tried_again_and_kept_and_a_zero_is_not() {
+    let rows =
+        [task("wrong", json!(["echo 7 > answer"])), solving("once"), task("never", json!([]))];
+    let has_failed = OnceLock::new();
+    let model = Model::new(move |request| match (request.prompt(), request.turn()) {
+        ("[]", _) => refusal(),
+        (prompt, 1) if prompt.contains("42") && has_failed.set(()).is_ok() => refusal(),
+        _ => request.obey(),
+    });
+    let project = project(json!({}), &rows);
+    let ran = project.run_with(&model, &[]).exits(3);
+    assert_eq!(ran.rewards(), [Some(0.0), Some(1.0), None]);
+    let attempts = ran.results().iter().map(|it| it["earlier"]["attempts"].clone()).collect();
+    assert_eq!(Value::Array(attempts), json!([null, 1, 2]));
+    let first = project.path("out/episodes/once/0/attempts/0");
+    assert_has!(read_json(&first.join("result.json"))["error"], "model", "out of order");
+    assert_eq!(unirun::model::trace::read(&first.join("trace.jsonl")).unwrap().count(), 2);
+    assert_eq!(model.requests().len(), 2 + 4 + 3);
+    assert_has!(ran.stderr, "once (sample 0) will be tried again");
+}
+
+#[test]
+fn a_grading_error_never_gives_the_agent_another_go() {
+    // One attempt runs the grader twice, and in place once more without the agent's work.
+    for (grading, times, reward) in [("clean", 2, Some(1.0)), ("in_place", 3, None)] {
+        let (project, model) = (project(json!({"grading": grading}), &[]), Model::obedient());
+        project.write_rows(&[with(
+            solving("t"),
+            json!({"grader": failing_at_first(&project, times)}),
+        )]);
+        let ran = project.run_with(&model, &[]);
+        assert_eq!((ran.rewards(), model.requests().len()), (vec![reward], 2), "{grading}");
+        if reward.is_some() {
+            let said = ran.episode("t").join("attempts/0/artifacts/grader.stderr");
+            assert_eq!(fs::read_to_string(said).unwrap(), "unwell\n");
+            assert!(!ran.episode("t").join("artifacts/grader.stderr").exists());
+            assert!(ran.result("t")["seconds"]["agent"].as_f64().unwrap() > 0.0);
+        }
+    }
+}
+
+#[test]
+fn grading_again_leaves_no_output_of_any_earlier_grading() {
+    let project = Project::local(&[solving("t")]);
+    project.run(&[]).exits(0);
+    let stale = ["eval.sh", "test_output.txt", "verifier.tar", "judge.jsonl", "gate/grader.stdout"];
+    for name in stale.iter().chain(&["agent/gate"]) {
+        project.write(&format!("out/episodes/t/0/artifacts/{name}"), "");
+    }
+    project.unirun(&["regrade", "out", "--out", "again"]).exits(0);
+    let is_there = |name: &&str| project.path("again/episodes/t/0/artifacts").join(name).exists();
+    assert!(!stale.iter().any(is_there) && is_there(&"agent/gate"));
+}
+
+#[test]
+fn an_outage_pauses_the_run_and_costs_no_episode() {
+    let began = OnceLock::new();
+    let model = Model::new(move |request| {
+        let is_down = request.number >= 20
+            && began.get_or_init(Instant::now).elapsed() < Duration::from_secs(8);
+        if is_down { refusal() } else { request.obey() }
+    });
+    let project = project(json!({}), &numbered(200));
+    let ran = project.run_with(&model, &[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0); 200]);
+    assert_has!(
+        ran.stderr,
+        "most episodes fail alike, with a model error",
+        "out of order",
+        "goes on"
+    );
+    let failed = ran.results().iter().filter(|result| result.get("earlier").is_some()).count();
+    assert!(failed < 60, "{failed}");
+}
+
+#[test]
+fn a_lasting_outage_stops_the_run_and_the_same_command_finishes_it() {
+    let project = project(json!({}), &numbered(200));
+    let down = Model::new(|request| if request.number < 20 { request.obey() } else { refusal() });
+    let ran = project.run_with(&down, &["--max-pause", "2"]).exits(3);
+    assert_has!(ran.stderr, "error: the run stopped: most episodes fail alike", "resumes the run");
+    let count = |name: &str| ran.summary()[name].as_u64().unwrap();
+    assert!(count("pending") > 140 && count("errors") >= 8);
+    assert_eq!(count("pending") + count("errors") + count("scored"), 200);
+    assert_eq!(read_json(&ran.out.join("run.json"))["complete"], false);
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0); 200]);
+}
