@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Runs many episodes on `native`, and reports the runner's memory and descriptors as they go.
+
+`wide` has 2,000 at once against a slow model. `long` has 50,000, eight at a time; `fresh` is the
+same with a new sandbox for each.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from workloads import GRADE_COMMAND, PROMPT, Workload
+
+HERE = Path(__file__).resolve().parent
+LONG = Workload(episodes=50_000, concurrency=8, calls=1, latency_s=0)
+RUNS = {
+    "wide": Workload(episodes=2000, concurrency=2000, calls=3, latency_s=20),
+    "long": LONG,
+    "fresh": LONG,
+}
+STRETCHES = 5
+
+
+@dataclass
+class Sample:
+    ended: int
+    resident_mb: float
+    descriptors: int
+    sandboxes: int
+
+
+def sample(pid: int, ended: int) -> Sample:
+    process = Path(f"/proc/{pid}")
+    pages = int((process / "statm").read_text().split()[1])
+    children = (path.read_text().split() for path in process.glob("task/*/children"))
+    return Sample(
+        ended=ended,
+        resident_mb=pages * os.sysconf("SC_PAGE_SIZE") / 2**20,
+        descriptors=len(os.listdir(process / "fd")),
+        sandboxes=sum(map(len, children)),
+    )
+
+
+def watch(runner: subprocess.Popen[bytes], results: Path) -> list[Sample]:
+    while runner.poll() is None and not results.exists():
+        time.sleep(0.05)
+    samples, ended = [], 0
+    with results.open("rb") as lines:
+        while runner.poll() is None:
+            ended += lines.read().count(b"\n")
+            try:
+                samples.append(sample(runner.pid, ended))
+            except OSError:  # A thread, or the runner, has just ended.
+                continue
+            time.sleep(0.2)
+    return samples
+
+
+def run(name: str, workload: Workload, unirun: Path, base_url: str, folder: Path) -> bool:
+    config = {
+        "sandbox": {"provider": "native", "reuse": name != "fresh"},
+        "grader": {"command": ["sh", "-c", GRADE_COMMAND], "score": "exit_code"},
+    }
+    (folder / "config.yaml").write_text(json.dumps(config))
+    (folder / "rows.jsonl").write_text(f"{json.dumps({'prompt': PROMPT})}\n" * workload.episodes)
+    command = [
+        *(str(unirun), "run", "--config", "config.yaml", "--dataset", "rows.jsonl"),
+        *("--base-url", base_url, "--model", workload.model, "--out", "run"),
+        *("--concurrency", str(workload.concurrency), "--retries", "0"),
+    ]
+    began = time.monotonic()
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as runner:
+        samples = watch(runner, folder / "run/results.jsonl")
+    seconds = time.monotonic() - began
+    with (folder / "run/results.jsonl").open() as lines:
+        right = sum(json.loads(line).get("reward") == 1 for line in lines)
+
+    print(f"\n{name}: {right} of {workload.episodes} right, in {seconds:.1f} s\n")
+    print("| Episodes ended | Peak MB | Peak descriptors | Peak sandboxes |\n|---|---|---|---|")
+    step = -(-workload.episodes // STRETCHES)
+    for start in range(0, workload.episodes, step):
+        end = min(start + step, workload.episodes)
+        if stretch := [it for it in samples if start <= it.ended < end]:
+            print(
+                f"| {start} to {end} | {max(it.resident_mb for it in stretch):.0f} "
+                f"| {max(it.descriptors for it in stretch)} "
+                f"| {max(it.sandboxes for it in stretch)} |"
+            )
+    return right == workload.episodes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="Example: benches/endurance.py --runs long --episodes 5000"
+    )
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=["wide", "long"])
+    parser.add_argument("--episodes", type=int, help="in place of each run's own number")
+    parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
+    args = parser.parse_args()
+
+    model = subprocess.Popen([sys.executable, HERE / "mock_model.py"], stdout=subprocess.PIPE)
+    try:
+        assert model.stdout
+        base_url = model.stdout.readline().decode().strip()
+        for name in args.runs:
+            workload = replace(RUNS[name], episodes=args.episodes or RUNS[name].episodes)
+            with tempfile.TemporaryDirectory() as folder:
+                if not run(name, workload, args.unirun.resolve(), base_url, Path(folder)):
+                    sys.exit("some episodes were not right")
+    finally:
+        model.terminate()
+
+
+if __name__ == "__main__":
+    main()
