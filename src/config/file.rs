@@ -140,6 +140,9 @@ fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
 }
 
 fn read_entry(place: &str, mut entry: Mapping, origin: &Origin) -> Result<Defaults, Invalid> {
+    if typed::peek(&entry, "run").is_some() {
+        return Err(Invalid::new("run", "it is for the whole file; put it beside `tasks:`"));
+    }
     spellings::normalise(&mut entry)?;
     let mut values = Mapping::new();
     [entry]

@@ -132,6 +132,7 @@ fn a_fault_in_the_config_names_its_line() {
             "config.yaml:4: `agent.tools`",
         ),
         ("max_turns: 1\nmax_turns: 2\n", "line 2"),
+        ("- name: file_tasks\n  run: {samples: 2}\n", "config.yaml:2: `run`: it is for the whole file"),
         ("run: {dataset: rows.jsonl}\nchecks: 3\n", "config.yaml:2: `checks`: expected a list"),
     ] {
         project.write("config.yaml", text);
