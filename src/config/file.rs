@@ -239,6 +239,10 @@ impl Config {
         entry.context("the family has no entry")?.0.endpoint(&self.run)
     }
 
+    pub fn names_a_judge(&self) -> bool {
+        self.judge_options.judge_base_url.is_some() || self.judge_options.judge_model.is_some()
+    }
+
     pub fn judge(&self) -> Result<Arc<Judge>> {
         let judge = self.judge.get_or_init(|| {
             self.judge_options.open().map(Arc::new).map_err(|error| format!("{error:#}"))

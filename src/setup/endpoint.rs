@@ -1,10 +1,11 @@
-//! Whether the model answers as an agent needs it to.
+//! Whether the model answers as an agent needs it to, and the judge as a rubric does.
 
 use super::finding::{Finding, Status};
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::Failure;
-use crate::base::typed::{AtLeast, Seconds};
+use crate::base::typed::{self, AtLeast, Seconds};
 use crate::config::{Config, Entry};
+use crate::judge::Exhibits;
 use crate::model::Conversation;
 use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession, trace};
 use serde_json::json;
@@ -34,7 +35,28 @@ pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Finding::new(CHECK, Status::Skipped, "give --base-url and --model"));
     }
+    if config.names_a_judge() {
+        findings.push(match ask_judge(config).await {
+            Ok(()) => Finding::ok("judge", "it scores a rubric"),
+            Err(error) => {
+                let advice = "Check `run.judge_base_url`, `run.judge_model` and JUDGE_API_KEY.";
+                Finding::failed("judge", format!("{error:#}"), advice)
+            }
+        });
+    }
     findings
+}
+
+async fn ask_judge(config: &Config) -> anyhow::Result<()> {
+    let folder = tempfile::tempdir()?;
+    let log = EpisodeLog::open(&folder.path().join("log"))?;
+    let rubric = typed::parse(json!({"rubric": [{"name": "correct"}]}))?;
+    let prompt = [json!({"role": "user", "content": "What is 6 times 7?"})];
+    config
+        .judge()?
+        .score(&rubric, &prompt, &Exhibits::of_answer("42"), folder.path(), &log)
+        .await?;
+    Ok(())
 }
 
 fn name_of(endpoint: &Endpoint) -> String {

@@ -90,3 +90,12 @@ fn the_endpoint_gets_one_request_and_each_fault_its_advice() {
         assert_eq!((ran.code, model.requests().len()), ((status == "failed").into(), 1));
     }
 }
+
+#[test]
+fn a_judge_that_is_named_must_score() {
+    for (reply, status) in [(r#"{"correct": 100}"#, "ok"), ("Looks good!", "failed")] {
+        let judge = Model::new(move |_| Reply::text(reply));
+        let run = json!({"run": {"judge_base_url": judge.url, "judge_model": "j"}});
+        finding(&doctor(&Project::new(Provider::Local, run, &[]), &[]), "judge", status);
+    }
+}
