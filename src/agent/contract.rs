@@ -3,8 +3,8 @@
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::model::{Budget, ModelSession};
-use crate::sandbox::Sandbox;
+use crate::model::{Budget, Endpoint, ModelSession};
+use crate::sandbox::{Mount, Sandbox};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,6 +19,9 @@ pub struct AgentContext<'a> {
     pub sandbox: Option<&'a Sandbox>,
     /// The workspace's path as the task names it.
     pub workspace: &'a Path,
+    pub has_network: bool,
+    /// If not, the agent's files are only where they are on the host.
+    pub shows_mounts: bool,
     /// Present if the agent `uses_model`.
     pub model: Option<&'a ModelSession<'a>>,
     pub budget: &'a Budget,
@@ -49,6 +52,21 @@ pub trait Agent: Send + Sync {
         false
     }
 
+    /// Whether it runs though no endpoint is named.
+    fn can_do_without_model(&self) -> bool {
+        false
+    }
+
+    /// What it calls in place of the operator's endpoint.
+    fn own_endpoint(&self, _task_id: &str, _sample: usize) -> Result<Option<Endpoint>, Failure> {
+        Ok(None)
+    }
+
+    /// What it brings into the sandbox.
+    fn mounts(&self) -> Vec<Mount> {
+        Vec::new()
+    }
+
     /// Whether it needs a sandbox even for a task that has no workspace.
     fn needs_sandbox(&self) -> bool {
         false
@@ -60,7 +78,7 @@ pub trait Agent: Send + Sync {
 
     /// The host's files and folders that it depends on. A run is resumed only if they are the same.
     fn inputs(&self) -> Vec<PathBuf> {
-        Vec::new()
+        self.mounts().into_iter().map(|mount| mount.source).collect()
     }
 }
 
@@ -69,6 +87,8 @@ pub struct AgentEntry {
     pub keys: &'static [&'static str],
     /// Keys that no dataset row may set.
     pub operator_keys: &'static [&'static str],
+    /// Dotted keys that hold paths on the host, which a config file gives relative to itself.
+    pub path_keys: &'static [&'static str],
     /// No dataset row may name this agent.
     pub is_operator_only: bool,
 }
@@ -79,7 +99,23 @@ impl AgentEntry {
             parse: |config| Ok(Arc::new(typed::parse::<A>(config)?)),
             keys: typed::keys_of::<A>(),
             operator_keys: &[],
+            path_keys: &[],
             is_operator_only: false,
+        }
+    }
+
+    pub fn anchor_paths(&self, block: &mut Value, folder: &Path) {
+        fn anchor(paths: &mut Value, folder: &Path) {
+            match paths {
+                Value::String(path) => *path = folder.join(&*path).display().to_string(),
+                Value::Array(list) => list.iter_mut().for_each(|it| anchor(it, folder)),
+                Value::Object(mapping) => mapping.values_mut().for_each(|it| anchor(it, folder)),
+                _ => {}
+            }
+        }
+        for key in self.path_keys {
+            let paths = block.pointer_mut(&format!("/{}", key.replace('.', "/")));
+            paths.into_iter().for_each(|paths| anchor(paths, folder));
         }
     }
 

@@ -2,17 +2,23 @@
 
 mod contract;
 mod predictions;
+mod program;
 mod react;
+mod replay;
 mod scripted;
 
 pub use contract::{Agent, AgentContext, AgentEntry, Solution};
 
+pub use program::install::install;
+
 use crate::base::registry::Registry;
 
 pub fn built_in() -> Registry<AgentEntry> {
-    Registry::new("agent")
+    let agents = Registry::new("agent")
         .with("react", AgentEntry::of::<react::React>())
         .with("oracle", AgentEntry::of::<scripted::Oracle>().knows_the_answer())
         .with("predictions", predictions::entry())
         .with("noop", AgentEntry::of::<scripted::Noop>())
+        .with("replay", replay::entry());
+    program::register(agents)
 }

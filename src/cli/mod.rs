@@ -8,6 +8,7 @@ mod export;
 mod hold;
 mod init;
 mod inspect;
+mod install_agent;
 mod prepare;
 mod progress;
 mod regrade;
@@ -63,6 +64,7 @@ enum Command {
     Doctor(Box<doctor::DoctorArgs>),
     Schema(schema::SchemaArgs),
     Completions(completions::CompletionsArgs),
+    InstallAgent(install_agent::InstallAgentArgs),
     Clean(clean::CleanArgs),
 }
 
@@ -137,6 +139,7 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Doctor(args) => doctor::doctor(*args, registries).await,
                 Command::Schema(args) => schema::schema(args, registries),
                 Command::Completions(args) => completions::completions(args),
+                Command::InstallAgent(args) => install_agent::install_agent(args),
                 Command::Clean(args) => clean::clean(args, registries).await,
             }
         });

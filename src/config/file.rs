@@ -139,18 +139,28 @@ fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
     }
 }
 
-fn read_entry(place: &str, mut entry: Mapping, origin: &Origin) -> Result<Defaults, Invalid> {
+fn read_entry(
+    place: &str,
+    mut entry: Mapping,
+    origin: &Origin,
+    registries: &Registries,
+) -> Result<Defaults, Invalid> {
     if typed::peek(&entry, "run").is_some() {
         return Err(Invalid::new("run", "it is for the whole file; put it beside `tasks:`"));
     }
     spellings::normalise(&mut entry)?;
+    let folder = origin.path.parent().unwrap_or(Path::new(""));
+    let agent = spellings::agent_name(&entry).and_then(|name| registries.agents.get(name).ok());
+    if let Some((agent, block)) = agent.zip(entry.get_mut("agent")) {
+        agent.anchor_paths(block, &std::path::absolute(folder.join(".")).unwrap_or_default());
+    }
     let mut values = Mapping::new();
     [entry]
         .into_iter()
         .chain(origin.sets.iter().cloned())
         .for_each(|layer| spellings::lay(&mut values, layer));
     values.shift_remove("run");
-    crate::sandbox::Dockerfile::load(&mut values, origin.path.parent().unwrap_or(Path::new("")))?;
+    crate::sandbox::Dockerfile::load(&mut values, folder)?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
@@ -179,7 +189,7 @@ impl Config {
 
         let mut families: Vec<(Defaults, _)> = Vec::new();
         for (place, entry) in entries {
-            let mut defaults = read_entry(&place, entry, &origin)
+            let mut defaults = read_entry(&place, entry, &origin, &registries)
                 .map_err(|invalid| origin.blame(&place, &invalid))?;
             if families.iter().any(|(other, _)| other.name == defaults.name) {
                 return Err(origin.blame(

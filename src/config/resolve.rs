@@ -30,6 +30,8 @@ pub struct TaskConfig {
     pub family: String,
     pub settings: TaskSettings,
     pub agent: Arc<AgentSetup>,
+    /// Whether the operator's endpoint is needed.
+    pub uses_model: bool,
     pub task: Box<dyn Task>,
     /// Present if the task has a rubric and the operator has named a judge.
     pub judge: Option<Arc<Judge>>,
@@ -134,10 +136,12 @@ impl TaskConfig {
         let grading_network =
             self.settings.grading_network.filter(|_| self.settings.grading() == GradingMode::Clean);
         let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
-        Some(
-            [(sandbox, network), (for_grading, grading_network.unwrap_or(network))]
-                .map(|(sandbox, network)| sandbox.spec(&path, read_only, network)),
-        )
+        let mut specs = [(sandbox, network), (for_grading, grading_network.unwrap_or(network))]
+            .map(|(sandbox, network)| sandbox.spec(&path, read_only, network));
+        // Grading gets the agent's files too where that lets it reuse the agent's sandbox.
+        let alike = if specs[0] == specs[1] && specs[0].may_be_reused() { 2 } else { 1 };
+        specs[..alike].iter_mut().for_each(|spec| spec.mounts.extend(self.agent.agent.mounts()));
+        Some(specs)
     }
 }
 
@@ -354,6 +358,16 @@ impl Config {
             settings.grading_network = Some(false);
         }
         let judge = settings.components.judge.as_ref().and_then(|_| self.judge().ok());
-        Ok(TaskConfig { id, family: defaults.name.clone(), settings, agent, task, judge })
+        let uses_model = agent.agent.uses_model()
+            && (defaults.names_an_endpoint(&self.run) || !agent.agent.can_do_without_model());
+        Ok(TaskConfig {
+            id,
+            uses_model,
+            family: defaults.name.clone(),
+            settings,
+            agent,
+            task,
+            judge,
+        })
     }
 }

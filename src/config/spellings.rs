@@ -5,9 +5,10 @@ use crate::base::typed::{Invalid, Mapping, peek, pluck};
 use serde_json::{Value, json};
 
 /// Other spellings: whether the key is in the `agent` block, the key, and the key it stands for.
-const OTHER_SPELLINGS: [(bool, &str, &str); 4] = [
+const OTHER_SPELLINGS: [(bool, &str, &str); 5] = [
     (true, "max_steps", "max_turns"),
     (true, "max_turns", "max_turns"),
+    (true, "step_limit", "max_turns"),
     (true, "run_timeout", "timeout"),
     (false, "eval_timeout", "verify_timeout"),
 ];

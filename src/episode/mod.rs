@@ -29,6 +29,7 @@ pub struct Setting<'a> {
     /// Absent if the episode needs no sandbox.
     pub kinds: Option<&'a Kinds>,
     pub endpoint: Option<&'a Endpoint>,
+    pub sample: usize,
     /// It exists, and takes the log, the trace and the artifacts.
     pub folder: &'a Path,
 }

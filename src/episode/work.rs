@@ -66,10 +66,11 @@ impl Episode<'_> {
 
     /// The model session ends with this call, so the agent has no model once grading begins.
     async fn run_agent(&mut self) -> Result<(), Failure> {
-        let Setting { config, agent, kinds, endpoint, folder, .. } = self.setting;
+        let Setting { config, agent, kinds, endpoint, folder, sample, .. } = self.setting;
+        let own_endpoint = agent.own_endpoint(&config.id, sample)?;
         let began = Instant::now();
         let budget = Budget::start(config.settings.max_turns(), config.settings.timeout());
-        let model = endpoint.map(|endpoint| {
+        let model = own_endpoint.as_ref().or(endpoint).map(|endpoint| {
             ModelSession::new(
                 endpoint,
                 &config.agent.model,
@@ -83,6 +84,8 @@ impl Episode<'_> {
             prompt: &config.settings.prompt.0,
             sandbox: self.lease.as_deref(),
             workspace: kinds.map_or(Path::new("/"), |kinds| &kinds.for_agent.spec.workspace),
+            has_network: kinds.is_some_and(|kinds| kinds.for_agent.spec.network),
+            shows_mounts: kinds.is_some_and(|kinds| kinds.for_agent.provider.shows_mounts()),
             model: model.as_ref(),
             budget: &budget,
             log: &self.log,

@@ -20,6 +20,7 @@ mod shell;
 mod supervisor;
 mod sys;
 mod tripwire;
+mod tunnel;
 mod user;
 pub mod wire;
 

@@ -1,5 +1,5 @@
 //! What the runner and the guest say to each other. The runner speaks first, and each request
-//! but `Interrupt` gets exactly one reply.
+//! but `Interrupt` and `Tunnel` gets exactly one reply. The tunnel's traffic comes at any time.
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
@@ -60,6 +60,10 @@ wire_enum! {
         Guard { root: PathBuf, decoys: Vec<(PathBuf, Vec<u8>)> },
         /// Lays the decoys once more. Answered by `Tampered`.
         CheckGuard,
+        /// Listens on a loopback port, until `CloseTunnel` or `Reset`. Answered by `Listening`.
+        OpenTunnel,
+        CloseTunnel,
+        Tunnel { traffic: Traffic },
     }
 }
 
@@ -75,6 +79,18 @@ wire_enum! {
         Tampered { evidence: Option<String> },
         /// The request failed, and the guest is well.
         Refused { cause: Cause, message: String },
+        Listening { port: u32 },
+        /// Answers nothing.
+        Tunnel { traffic: Traffic },
+    }
+}
+
+wire_enum! {
+    /// What happens to a connection to the tunnel's port.
+    Traffic {
+        Open { id: u32 },
+        Data { id: u32, bytes: Vec<u8> },
+        Close { id: u32 },
     }
 }
 

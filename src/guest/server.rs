@@ -10,6 +10,7 @@ use super::places::Places;
 use super::protocol::{Cause, Facts, Reply, Request, Setup};
 use super::supervisor::Supervisor;
 use super::tripwire::{BAIT_TIME, Tripwire};
+use super::tunnel::Tunnel;
 use super::user::User;
 use super::{files, processes, sys};
 use std::fs::{self, File};
@@ -22,14 +23,13 @@ pub fn serve() -> io::Result<()> {
     let Request::Init { setup } = link.receive()? else {
         return Err(io::Error::other("the first request was not Init"));
     };
-    let mut server = match Server::new(setup, &link) {
+    let mut server = match Server::new(setup, Link::open()?) {
         Ok(server) => server,
         Err(error) => return link.send(&refusal(&error)),
     };
     link.send(&Reply::Ready { facts: server.facts() })?;
     loop {
-        server.supervisor.idle();
-        match link.receive()? {
+        match server.supervisor.next_request()? {
             // Its arrival has done its work, or came too late to.
             Request::Interrupt => {}
             request => {
@@ -61,7 +61,7 @@ struct Server {
 }
 
 impl Server {
-    fn new(setup: Setup, link: &Link) -> io::Result<Self> {
+    fn new(setup: Setup, link: Link) -> io::Result<Self> {
         let oom_score = File::options().write(true).open("/proc/self/oom_score_adj").ok();
         let user = User::adopt(&setup.user)?;
         sys::shield()?;
@@ -75,7 +75,7 @@ impl Server {
         let memory_folders = if processes::is_init() { places.paths() } else { Vec::new() };
         let watchdog = Watchdog::new(setup.polled, memory_folders);
         Ok(Self {
-            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, link.input_fd())?,
+            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, link)?,
             places,
             packer: None,
             survey: None,
@@ -151,7 +151,7 @@ impl Server {
             Request::EndProcesses => self.supervisor.end_all(),
             Request::Reset => {
                 self.supervisor.end_all();
-                (self.packer, self.tripwire) = (None, None);
+                (self.packer, self.tripwire, self.supervisor.tunnel) = (None, None, None);
                 self.unpacker = Unpacker::default();
                 self.places.reset(&self.supervisor.spawner.user)?;
             }
@@ -164,7 +164,14 @@ impl Server {
                 self.guard(&root)?;
             }
             Request::CheckGuard => return Ok(Reply::Tampered { evidence: self.check_guard() }),
-            Request::Init { .. } | Request::Interrupt => return Err(ErrorKind::InvalidInput.into()),
+            Request::OpenTunnel => {
+                let port = self.supervisor.tunnel.insert(Tunnel::open()?).port()?.into();
+                return Ok(Reply::Listening { port });
+            }
+            Request::CloseTunnel => self.supervisor.tunnel = None,
+            Request::Init { .. } | Request::Interrupt | Request::Tunnel { .. } => {
+                return Err(ErrorKind::InvalidInput.into());
+            }
         }
         Ok(Reply::Done)
     }

@@ -2,14 +2,16 @@
 
 use super::jobs::{Feed, Job, Spawner, Tap};
 use super::limits::Watchdog;
+use super::link::Link;
 use super::processes::{self, Moment};
-use super::protocol::{Bounds, Exec, IDLE_COMMAND, Output};
+use super::protocol::{Bounds, Exec, IDLE_COMMAND, Output, Reply, Request};
 use super::shell;
 use super::sys::{self, PollFd, Reaped};
+use super::tunnel::Tunnel;
 use super::user::User;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -26,7 +28,10 @@ pub struct Supervisor {
     pub shell_program: Option<PathBuf>,
     workspace: PathBuf,
     watchdog: Watchdog,
-    requests: RawFd,
+    link: Link,
+    pub tunnel: Option<Tunnel>,
+    /// What came over the link and is not served yet. Until it is, no more is read.
+    request: Option<io::Result<Request>>,
     child_signals: File,
     /// Ended jobs stay while what they left holds their pipes, which would otherwise break.
     jobs: Vec<Job>,
@@ -39,14 +44,16 @@ impl Supervisor {
         spawner: Spawner,
         workspace: PathBuf,
         watchdog: Watchdog,
-        requests: RawFd,
+        link: Link,
     ) -> io::Result<Self> {
         Ok(Self {
             shell_program: shell::find(spawner.variable("PATH").unwrap_or_default()),
             spawner,
             workspace,
             watchdog,
-            requests,
+            link,
+            tunnel: None,
+            request: None,
             child_signals: sys::child_signals()?,
             jobs: Vec::new(),
             shell_pid: None,
@@ -56,7 +63,10 @@ impl Supervisor {
 
     /// Waits for one round of events, and tells whether a request has arrived.
     fn turn(&mut self, until: Option<Instant>, heed_requests: bool) -> bool {
-        let requests = if heed_requests { self.requests } else { -1 };
+        if heed_requests && self.request.is_some() {
+            return true;
+        }
+        let requests = if self.request.is_none() { self.link.input_fd() } else { -1 };
         let own = [requests, self.child_signals.as_raw_fd()].map(|fd| PollFd {
             fd,
             events: sys::POLLIN,
@@ -64,7 +74,10 @@ impl Supervisor {
         });
         let mut fds: Vec<_> =
             own.into_iter().chain(self.jobs.iter().flat_map(Job::poll_fds)).collect();
-        let wake = until.into_iter().chain(self.watchdog.due()).min();
+        let tunnel_start = fds.len();
+        fds.extend(self.tunnel.iter().flat_map(Tunnel::poll_fds));
+        let tunnel_due = self.tunnel.as_ref().and_then(Tunnel::due);
+        let wake = until.into_iter().chain(self.watchdog.due()).chain(tunnel_due).min();
         sys::poll(&mut fds, wake.map(|at| at.saturating_duration_since(Instant::now())));
 
         for (job, polled) in self.jobs.iter_mut().zip(fds[2..].chunks(4)) {
@@ -73,8 +86,21 @@ impl Supervisor {
         if fds[1].returned != 0 {
             self.reap();
         }
+        if let Some(tunnel) = &mut self.tunnel {
+            // A link that has broken shows when it is read.
+            tunnel.pump(&fds[tunnel_start..], |traffic| {
+                drop(self.link.send(&Reply::Tunnel { traffic }))
+            });
+        }
+        if fds[0].returned != 0 {
+            match (self.link.receive(), &mut self.tunnel) {
+                (Ok(Request::Tunnel { traffic }), Some(tunnel)) => tunnel.deliver(traffic),
+                (Ok(Request::Tunnel { .. }), None) => {}
+                (request, _) => self.request = Some(request),
+            }
+        }
         self.watchdog.patrol(self.shell_pid);
-        fds[0].returned != 0
+        heed_requests && self.request.is_some()
     }
 
     fn reap(&mut self) {
@@ -87,10 +113,15 @@ impl Supervisor {
     }
 
     /// Looks after background processes until a request arrives.
-    pub fn idle(&mut self) {
+    pub fn next_request(&mut self) -> io::Result<Request> {
         self.watchdog.set_busy(false);
-        while !self.turn(None, true) {}
-        self.jobs.retain(|job| job.exit_code.is_none() || !job.is_silent());
+        loop {
+            self.turn(None, true);
+            if let Some(request) = self.request.take() {
+                self.jobs.retain(|job| job.exit_code.is_none() || !job.is_silent());
+                return request;
+            }
+        }
     }
 
     /// Looks after background processes for a while.

@@ -64,6 +64,13 @@ mod c {
         pub fn shmctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn msgctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn semctl(id: c_int, number: c_int, command: c_int, ...) -> c_int;
+        pub fn setsockopt(
+            fd: c_int,
+            level: c_int,
+            name: c_int,
+            value: *const [c_int; 2],
+            size: u32,
+        ) -> c_int;
         pub fn prctl(option: c_int, ...) -> c_int;
         pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
         pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
@@ -213,6 +220,15 @@ pub fn set_nonblocking(file: &File) -> io::Result<()> {
     const F_SETFL: c_int = 4;
     // SAFETY: the command takes an integer.
     checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETFL, O_NONBLOCK) }).map(drop)
+}
+
+/// Makes closing the socket send a reset.
+pub fn reset_on_close(socket: &impl AsRawFd) -> io::Result<()> {
+    const SOL_SOCKET: c_int = 1;
+    const SO_LINGER: c_int = 13;
+    // SAFETY: the array has the layout and the size of `linger`.
+    checked(unsafe { c::setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], 8) })
+        .map(drop)
 }
 
 fn ioctl_integer(file: &File, request: c_ulong) -> u64 {

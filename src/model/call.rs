@@ -25,9 +25,11 @@ pub struct Call {
 /// Whoever waits for a call, and wants its stream as it comes.
 pub trait Relay: Send {
     /// `data` is the event's, if it is a JSON object.
-    fn pass(&mut self, response: &Response, event: &[u8], data: Option<&Value>);
+    fn pass(&mut self, event: &[u8], data: Option<&Value>);
     /// An attempt has failed, through no fault of the request.
     fn delayed(&mut self, cause: &str);
+    /// The cause of the delay, if the one who waited has left during it.
+    fn given_up(&self) -> Option<String>;
 }
 
 #[derive(Default)]
@@ -102,7 +104,7 @@ impl Call {
                     }
                     if let Some(relay) = relay.as_mut().filter(|_| has_begun) {
                         let concealed = has_failed.then(|| endpoint.conceal(event));
-                        relay.pass(response, concealed.as_deref().unwrap_or(event), data.as_ref());
+                        relay.pass(concealed.as_deref().unwrap_or(event), data.as_ref());
                         *is_relayed = true;
                     }
                     *ran_out_of_time |= is_news && !has_failed && budget.time_left().is_zero();

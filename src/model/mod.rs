@@ -9,6 +9,7 @@ mod endpoint;
 mod events;
 mod message;
 mod price;
+pub mod proxy;
 mod recording;
 mod refusal;
 mod session;

@@ -141,7 +141,15 @@ impl<'a> ModelSession<'a> {
         let (mut retries, mut turns_in_line) = (0, 0);
         let mut answers = self.endpoint.answers();
         loop {
-            self.wait_with_all_episodes().await;
+            let has_waited = self.wait_with_all_episodes().await;
+            if let Some(relay) = &mut relay {
+                if has_waited {
+                    relay.delayed("the server's rate limit outlasted the agent's patience");
+                }
+                if let Some(cause) = relay.given_up() {
+                    return Ok(Outcome::Cut(cause));
+                }
+            }
             let began = Instant::now();
             let attempt = self.attempt(call, relay.as_deref_mut()).await?;
             let Attempt { response, broken, is_relayed, ran_out_of_time } = attempt;
@@ -204,12 +212,16 @@ impl<'a> ModelSession<'a> {
         tokio::time::sleep(time).await;
     }
 
-    async fn wait_with_all_episodes(&self) {
+    /// Tells whether there was any wait.
+    async fn wait_with_all_episodes(&self) -> bool {
+        let mut has_waited = false;
         while let Some(left) = self.endpoint.resting_until().checked_duration_since(Instant::now())
         {
             // So that they don't all come back in the same instant.
             self.pause(left.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
+            has_waited = true;
         }
+        has_waited
     }
 
     fn accept(&self, claim: Claim<'_>, api: Api, response: Response, reply: Value) -> Outcome {

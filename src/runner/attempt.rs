@@ -2,7 +2,7 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::episode::{self, Setting};
-use crate::results::{EpisodeId, EpisodeResult, RunDir};
+use crate::results::{EpisodeId, EpisodeResult, RunDir, Trajectory};
 use crate::task::GradingMode;
 use std::time::Duration;
 
@@ -78,7 +78,8 @@ impl Attempts<'_> {
         stored: Option<&EpisodeResult>,
     ) -> Result<EpisodeResult, Failure> {
         let work = stored.and_then(EpisodeResult::stored_work);
-        let ending = episode::run(Setting { ..self.setting }, work).await?;
+        let ending =
+            episode::run(Setting { sample: self.id.sample_index, ..self.setting }, work).await?;
         let mut result = EpisodeResult::new(self.id.clone(), ending);
         if let Some(stored) = stored {
             result.id.session_id = stored.id.session_id.clone();
@@ -88,6 +89,8 @@ impl Attempts<'_> {
         result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
         result.cost =
             self.setting.config.agent.model.price.and_then(|price| result.cost_at(&price));
+        let Setting { config, folder, .. } = self.setting;
+        Trajectory::write(folder, &result, &config.agent.name, &config.settings.prompt.0)?;
         Ok(result)
     }
 }

@@ -44,7 +44,7 @@ impl Needs {
     pub fn of(task: &TaskConfig) -> Self {
         Self {
             family: task.family.clone(),
-            uses_model: task.agent.agent.uses_model(),
+            uses_model: task.uses_model,
             uses_judge: task.settings.components.judge.is_some(),
             specs: task.specs(),
             providers: task.settings.sandbox.providers(),

@@ -179,6 +179,7 @@ impl Venue {
             agent,
             kinds: self.kinds.get(&task.needs),
             endpoint,
+            sample: 0,
             folder,
         }
     }

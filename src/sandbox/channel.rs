@@ -1,25 +1,34 @@
 //! The runner's end of a guest's stream. Whatever the guest sends is checked for size and shape.
 
+use super::tunnel::{Connection, Switchboard};
 use crate::guest::protocol::{Reply, Request};
 use crate::guest::wire;
 use futures_util::StreamExt;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
+use tokio_util::sync::CancellationToken;
+
+/// How long the guest may take over a request, beyond a command's own timeout.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+const CLOSED: &str = "its stream closed";
 
 struct Call {
     frame: Vec<u8>,
     patience: Duration,
+    interrupt: CancellationToken,
     reply: oneshot::Sender<Reply>,
 }
 
 /// Dropping it closes the stream, which ends the sandbox.
 pub struct Channel {
     calls: mpsc::UnboundedSender<Call>,
+    to_guest: mpsc::UnboundedSender<Vec<u8>>,
+    switchboard: Arc<Mutex<Option<Switchboard>>>,
     why_broken: Arc<OnceLock<String>>,
     driver: JoinHandle<()>,
 }
@@ -27,30 +36,51 @@ pub struct Channel {
 impl Channel {
     pub fn open(
         from_guest: Pin<Box<dyn AsyncRead + Send>>,
-        to_guest: Pin<Box<dyn AsyncWrite + Send>>,
+        sink: Pin<Box<dyn AsyncWrite + Send>>,
     ) -> Self {
         let mut frames = LengthDelimitedCodec::builder();
         let frames = frames.little_endian().max_frame_length(wire::MAX_FRAME).new_read(from_guest);
-        let mut stream = Stream { frames, to_guest };
+        let (to_guest, outbox) = mpsc::unbounded_channel();
+        let switchboard = Arc::new(Mutex::new(None));
+        let mut stream =
+            Stream { frames, to_guest: to_guest.clone(), switchboard: switchboard.clone() };
         let (calls, mut inbox) = mpsc::unbounded_channel();
         let why_broken = Arc::new(OnceLock::new());
         let verdict = why_broken.clone();
         let driver = tokio::spawn(async move {
             // A caller that finds its call dropped reads the cause, so that is set first.
             let mut current = None;
-            if let Err(cause) = stream.serve(&mut inbox, &mut current).await {
+            // Reading never waits for writing, as the guest's writing never waits for its reading.
+            let ended = tokio::select! {
+                biased;
+                served = stream.serve(&mut inbox, &mut current) => served,
+                () = write(outbox, sink) => Err(CLOSED.into()),
+            };
+            if let Err(cause) = ended {
                 let _ = verdict.set(cause);
             }
         });
-        Self { calls, why_broken, driver }
+        Self { calls, to_guest, switchboard, why_broken, driver }
     }
 
-    /// Sends a request and waits for its reply. If the caller stops waiting, the guest is
-    /// interrupted and the stream stays usable. An error means that it is broken for good.
-    pub async fn call(&self, frame: Vec<u8>, patience: Duration) -> Result<Reply, String> {
+    /// Sends a request and waits for its reply. At `interrupt`, or if the caller stops waiting, the
+    /// guest is interrupted and the stream stays usable. An error means that it is broken for good.
+    pub async fn call(
+        &self,
+        frame: Vec<u8>,
+        patience: Duration,
+        interrupt: CancellationToken,
+    ) -> Result<Reply, String> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.calls.send(Call { frame, patience, reply });
+        let _ = self.calls.send(Call { frame, patience, interrupt, reply });
         answer.await.map_err(|_| self.why_broken.get().map_or(CLOSED, |cause| cause).into())
+    }
+
+    /// The tunnel's connections from now on.
+    pub fn connections(&self) -> mpsc::UnboundedReceiver<Connection> {
+        let (switchboard, connections) = Switchboard::new(self.to_guest.clone());
+        *self.switchboard.lock().unwrap() = Some(switchboard);
+        connections
     }
 
     pub fn is_open(&self) -> bool {
@@ -68,11 +98,30 @@ impl Drop for Channel {
     }
 }
 
-const CLOSED: &str = "its stream closed";
+/// Returns when the stream has closed.
+async fn write(
+    mut outbox: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut sink: Pin<Box<dyn AsyncWrite + Send>>,
+) {
+    while let Some(frame) = outbox.recv().await {
+        if sink.write_all(&frame).await.and(sink.flush().await).is_err() {
+            return;
+        }
+    }
+}
 
 struct Stream {
     frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, LengthDelimitedCodec>,
-    to_guest: Pin<Box<dyn AsyncWrite + Send>>,
+    to_guest: mpsc::UnboundedSender<Vec<u8>>,
+    switchboard: Arc<Mutex<Option<Switchboard>>>,
+}
+
+async fn within(
+    patience: Duration,
+    reply: impl Future<Output = Result<Reply, String>>,
+) -> Result<Reply, String> {
+    let reply = tokio::time::timeout(patience, reply).await;
+    reply.map_err(|_| format!("it did not answer in {} s", patience.as_secs()))?
 }
 
 impl Stream {
@@ -87,10 +136,7 @@ impl Stream {
                 reply = self.receive() => return reply.and(Err("it spoke unasked".into())),
             };
             let Some(call) = current else { return Ok(()) };
-            let patience = call.patience;
-            let reply = tokio::time::timeout(patience, self.exchange(call)).await;
-            let reply =
-                reply.map_err(|_| format!("it did not answer in {} s", patience.as_secs()))??;
+            let reply = within(call.patience, self.exchange(call)).await?;
             if let Some(call) = current.take() {
                 let _ = call.reply.send(reply);
             }
@@ -98,24 +144,26 @@ impl Stream {
     }
 
     async fn exchange(&mut self, call: &mut Call) -> Result<Reply, String> {
-        self.send(&call.frame).await?;
+        let _ = self.to_guest.send(std::mem::take(&mut call.frame));
         tokio::select! {
             reply = self.receive() => return reply,
             () = call.reply.closed() => {}
+            () = call.interrupt.cancelled() => {}
         }
-        self.send(&wire::encode(&Request::Interrupt)).await?;
-        self.receive().await
+        let _ = self.to_guest.send(wire::encode(&Request::Interrupt));
+        within(PATIENCE, self.receive()).await
     }
 
-    async fn send(&mut self, frame: &[u8]) -> Result<(), String> {
-        let sent = self.to_guest.write_all(frame).await;
-        sent.and(self.to_guest.flush().await).map_err(|_| CLOSED.into())
-    }
-
+    /// The next reply. The tunnel's traffic is passed on meanwhile.
     async fn receive(&mut self) -> Result<Reply, String> {
-        let frame = self.frames.next().await.ok_or(CLOSED)?;
-        let frame = frame.map_err(|error| format!("its stream broke: {error}"))?;
-        wire::decode(&frame).ok_or_else(|| "it sent a malformed reply".into())
+        loop {
+            let frame = self.frames.next().await.ok_or(CLOSED)?;
+            let frame = frame.map_err(|error| format!("its stream broke: {error}"))?;
+            match (wire::decode(&frame), &mut *self.switchboard.lock().unwrap()) {
+                (Some(Reply::Tunnel { traffic }), Some(switchboard)) => switchboard.route(traffic),
+                (reply, _) => return reply.ok_or_else(|| "it sent a malformed reply".into()),
+            }
+        }
     }
 }
 
@@ -131,7 +179,11 @@ mod tests {
             tokio::io::AsyncReadExt::read_u32(&mut theirs).await.unwrap();
             theirs.write_all(bytes).await.unwrap();
         };
-        let call = channel.call(wire::encode(&Request::Reset), Duration::from_millis(200));
+        let call = channel.call(
+            wire::encode(&Request::Reset),
+            Duration::from_millis(200),
+            CancellationToken::new(),
+        );
         tokio::join!(call, guest).0
     }
 

@@ -61,7 +61,8 @@ impl Providers {
                 .find(|path| path.starts_with(&source) || source.starts_with(path))
             {
                 bail!(
-                    "`sandbox.mounts`: {} would show {} to the agent; mount less",
+                    "`{}`: {} would show {} to the agent; mount less",
+                    if mount.is_agents { "agent.files" } else { "sandbox.mounts" },
                     source.display(),
                     hidden.display()
                 );

@@ -46,9 +46,30 @@ pub struct SandboxConfig {
 pub struct Mount {
     pub source: PathBuf,
     target: Option<PathBuf>,
+    /// The agent is told where it is, so a provider that can't mount it may leave it where it is.
+    #[serde(skip)]
+    pub is_agents: bool,
 }
 
 impl Mount {
+    pub fn of_agent(source: PathBuf, target: PathBuf) -> Self {
+        Self { source, target: Some(target), is_agents: true }
+    }
+
+    pub fn check(&self) -> Result<(), &'static str> {
+        let is_plain = |path: &Path| {
+            path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
+        };
+        if !is_plain(&self.source) || !is_plain(self.target()) {
+            return Err("`source` and `target` must be absolute paths with no `..`");
+        }
+        let taken = ["/workspace", "/tmp", "/dev", "/proc"].map(Path::new);
+        match taken.iter().any(|it| self.target().starts_with(it) || it.starts_with(self.target()))
+        {
+            true => Err("give a `target` outside /workspace, /tmp, /dev and /proc"),
+            false => Ok(()),
+        }
+    }
     pub fn target(&self) -> &Path {
         self.target.as_ref().unwrap_or(&self.source)
     }
@@ -116,20 +137,7 @@ impl SandboxConfig {
             return Err(Invalid::new("image", format!("{image:?} is not an image's name")));
         }
         for (index, mount) in self.mounts.iter().enumerate() {
-            let invalid = |problem| Err(Invalid::new(format!("mounts[{index}]"), problem));
-            let is_plain = |path: &Path| {
-                path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
-            };
-            if !is_plain(&mount.source) || !is_plain(mount.target()) {
-                return invalid("`source` and `target` must be absolute paths with no `..`");
-            }
-            let taken = ["/workspace", "/tmp", "/dev", "/proc"].map(Path::new);
-            if taken
-                .iter()
-                .any(|path| mount.target().starts_with(path) || path.starts_with(mount.target()))
-            {
-                return invalid("give a `target` outside /workspace, /tmp, /dev and /proc");
-            }
+            mount.check().map_err(|problem| Invalid::new(format!("mounts[{index}]"), problem))?;
         }
         Ok(())
     }

@@ -1,17 +1,17 @@
 //! A running sandbox, as agents and tasks use it.
 
-use super::channel::Channel;
+use super::channel::{Channel, PATIENCE};
 use super::provider::{Autopsy, Instance, Started};
 use super::startup::Startup;
+use super::tunnel::Connection;
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request};
 use crate::guest::wire;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
-
-/// How long the guest may take over a request, beyond a command's own timeout.
-const PATIENCE: Duration = Duration::from_secs(120);
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
@@ -95,6 +95,10 @@ impl Sandbox {
     }
 
     pub(super) async fn call(&self, request: Request) -> Result<Reply> {
+        self.call_until(request, CancellationToken::new()).await
+    }
+
+    async fn call_until(&self, request: Request, interrupt: CancellationToken) -> Result<Reply> {
         let running_time = match &request {
             Request::Exec { exec } | Request::Launch { exec } => exec.bounds.timeout,
             Request::Shell { bounds, .. } => bounds.timeout,
@@ -106,7 +110,7 @@ impl Sandbox {
             let message = format!("larger than {} MB", wire::MAX_FRAME >> 20);
             return Err(SandboxError::Refused { cause: Cause::TooLarge, message });
         }
-        let reply = self.channel.call(frame, PATIENCE + running_time).await;
+        let reply = self.channel.call(frame, PATIENCE + running_time, interrupt).await;
         let reply = reply.map_err(SandboxError::Lost)?;
         *self.last_seen.lock().unwrap() = Instant::now();
         match reply {
@@ -158,6 +162,27 @@ impl Sandbox {
     /// Runs a program, and returns when it exits, whatever it leaves in the background.
     pub async fn exec(&self, exec: Exec) -> Result<Output> {
         self.run(Request::Exec { exec }).await
+    }
+
+    /// As `exec`, but `stop` ends the program as its timeout would.
+    pub async fn exec_until(&self, exec: Exec, stop: &CancellationToken) -> Result<Output> {
+        match self.call_until(Request::Exec { exec }, stop.clone()).await? {
+            Reply::Ran { output } => Ok(output),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    /// Listens on the sandbox's loopback. Returns the port, and the connections that are made to it.
+    pub async fn open_tunnel(&self) -> Result<(u32, mpsc::UnboundedReceiver<Connection>)> {
+        let connections = self.channel.connections();
+        match self.call(Request::OpenTunnel).await? {
+            Reply::Listening { port } => Ok((port, connections)),
+            _ => Err(SandboxError::out_of_turn()),
+        }
+    }
+
+    pub async fn close_tunnel(&self) -> Result<()> {
+        self.order(Request::CloseTunnel).await
     }
 
     /// Runs a command in the shell that lasts for the episode. `env` applies when it starts.

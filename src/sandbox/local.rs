@@ -48,8 +48,12 @@ impl Provider for Local {
         false
     }
 
+    fn shows_mounts(&self) -> bool {
+        false
+    }
+
     fn accepts(&self, spec: &Spec) -> Result<()> {
-        let stay_put = spec.mounts.iter().all(|mount| mount.target() == mount.source);
+        let stay_put = spec.mounts.iter().all(|it| it.is_agents || it.target() == it.source);
         ensure!(stay_put, "it can't show a mount at another path");
         Ok(())
     }

@@ -21,6 +21,7 @@ mod pool;
 mod program;
 mod provider;
 mod startup;
+mod tunnel;
 mod visit;
 
 pub use archive::{Entry, Files};

@@ -53,6 +53,11 @@ pub trait Provider: Send + Sync {
     /// If not, it runs the host's programs.
     fn runs_images(&self) -> bool;
 
+    /// If not, the host's files are seen only where they are.
+    fn shows_mounts(&self) -> bool {
+        true
+    }
+
     /// Fails, saying why, if this provider can never make such a sandbox.
     fn accepts(&self, _spec: &Spec) -> Result<()> {
         Ok(())

@@ -157,7 +157,7 @@ pub fn as_events(response: &Value, with_usage: bool) -> String {
     let part = |delta: Value, reason: &Value| {
         chunk(json!([{"index": 0, "delta": delta, "finish_reason": reason}]), &Value::Null)
     };
-    let usage = with_usage.then(|| chunk(json!([]), &response["usage"])).unwrap_or_default();
+    let usage = if with_usage { chunk(json!([]), &response["usage"]) } else { String::new() };
     [part(delta, &Value::Null), part(json!({}), &choice["finish_reason"]), usage].concat()
         + "data: [DONE]\n\n"
 }

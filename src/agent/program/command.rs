@@ -1,0 +1,70 @@
+//! The `command` agent: any program.
+
+use super::files::AgentFiles;
+use super::run::{self, Launch};
+use crate::agent::contract::{Agent, AgentContext, AgentEntry};
+use crate::base::outcome::{AgentResult, Failure};
+use crate::base::typed::Variables;
+use crate::sandbox::Mount;
+use async_trait::async_trait;
+use serde::Deserialize;
+
+pub fn entry() -> AgentEntry {
+    AgentEntry {
+        operator_keys: &["files", "env"],
+        path_keys: &["files"],
+        ..AgentEntry::of::<Command>()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Command {
+    command: Argv,
+    #[serde(default)]
+    files: AgentFiles,
+    #[serde(default)]
+    env: Variables,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<String>")]
+struct Argv(Vec<String>);
+
+impl TryFrom<Vec<String>> for Argv {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        let is_usable = !words.is_empty() && !words.iter().any(|word| word.contains('\0'));
+        is_usable.then_some(Self(words)).ok_or("give the program and its arguments, with no NUL")
+    }
+}
+
+#[async_trait]
+impl Agent for Command {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        let ran = run::run(&context, &self.files.0, |scene| Launch {
+            argv: self.command.0.clone(),
+            env: self.env.0.clone(),
+            stdin: scene.prompt(),
+            ..Launch::default()
+        });
+        ran.await?.result(&context)
+    }
+
+    fn uses_model(&self) -> bool {
+        true
+    }
+
+    fn can_do_without_model(&self) -> bool {
+        true
+    }
+
+    fn needs_sandbox(&self) -> bool {
+        true
+    }
+
+    fn mounts(&self) -> Vec<Mount> {
+        self.files.0.clone()
+    }
+}

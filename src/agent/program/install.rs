@@ -1,0 +1,92 @@
+//! Installs a named agent on the host, once, for sandboxes to mount.
+
+use crate::base::typed;
+use crate::sandbox::Mount;
+use anyhow::{Context, Result, bail, ensure};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+const FOLDER_IN_SANDBOX: &str = "/opt/unirun";
+const PACKAGES: [&Package; 3] =
+    [&super::mini_swe_agent::PACKAGE, &super::claude_code::PACKAGE, &super::codex::PACKAGE];
+
+/// An agent as its makers publish it on PyPI.
+pub struct Package {
+    pub name: &'static str,
+    pub distribution: &'static str,
+    /// The one that the preset is tested with.
+    pub version: &'static str,
+    /// It is written in Python, and gets an interpreter that runs in any image with glibc.
+    pub needs_python: bool,
+    /// Below the installed folder.
+    pub program: &'static str,
+}
+
+fn folder_of(package: &Package) -> Option<PathBuf> {
+    let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+    let data = data.or_else(|| Some(env::home_dir()?.join(".local/share")))?;
+    Some(data.join("unirun/agents").join(package.name))
+}
+
+/// The installed agent's mount, and its program in the sandbox.
+pub(super) fn find(package: &Package) -> Option<(Mount, String)> {
+    // A link to the version's folder, so that a run keeps the version that it began with.
+    let source = folder_of(package)?.join("current").canonicalize().ok()?;
+    let target = Path::new(FOLDER_IN_SANDBOX).join(package.name);
+    let program = target.join(package.program).display().to_string();
+    Some((Mount::of_agent(source, target), program))
+}
+
+/// Returns the version's folder. One that is there already is only made the current one.
+pub fn install(name: &str, version: Option<&str>) -> Result<PathBuf> {
+    let Some(package) = PACKAGES.iter().find(|package| package.name == name) else {
+        bail!("can't install `{name}`; {}", typed::suggest(name, PACKAGES.map(|it| it.name)));
+    };
+    let version = version.unwrap_or(package.version);
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".+".contains(c);
+    let is_version =
+        version.starts_with(|c: char| c.is_ascii_digit()) && version.chars().all(is_plain);
+    ensure!(is_version, "{version:?} is not a version, such as {}", package.version);
+    let parent = folder_of(package).context("set HOME or XDG_DATA_HOME")?;
+    fs::create_dir_all(&parent).with_context(|| format!("can't make {}", parent.display()))?;
+
+    let (folder, staging) = (parent.join(version), tempfile::tempdir_in(&parent)?);
+    if !folder.exists() {
+        let new = staging.path().join("new");
+        fetch(package, version, &new)?;
+        let program = package.program;
+        ensure!(new.join(program).exists(), "{} {version} has no {program}", package.distribution);
+        fs::rename(new, &folder)?;
+    }
+    let link = staging.path().join("current");
+    std::os::unix::fs::symlink(version, &link)?;
+    fs::rename(link, parent.join("current"))?;
+    Ok(folder)
+}
+
+fn fetch(package: &Package, version: &str, folder: &Path) -> Result<()> {
+    let requirement = format!("{}=={version}", package.distribution);
+    let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", &requirement];
+    if package.needs_python {
+        let create =
+            "create --yes --quiet --override-channels --channel conda-forge python=3.12 pip";
+        run(Command::new("micromamba").args(create.split(' ')).arg("--prefix").arg(folder))?;
+        return run(Command::new(folder.join(package.program)).arg("-I").args(pip));
+    }
+    let platform = format!("--platform=manylinux2014_{}", env::consts::ARCH);
+    run(Command::new("python3").args(pip).args(["--no-deps", &platform, "--target"]).arg(folder))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command
+        .env("PIP_ROOT_USER_ACTION", "ignore")
+        .stdin(Stdio::null())
+        .stdout(io::stderr())
+        .status();
+    let status = status
+        .with_context(|| format!("this agent is installed with `{program}`, which can't be run"))?;
+    ensure!(status.success(), "`{program}` failed ({status})");
+    Ok(())
+}

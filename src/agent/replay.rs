@@ -1,0 +1,132 @@
+//! The agent that repeats a stored episode: the same agent again, with the stored model replies.
+
+use super::contract::{Agent, AgentContext, AgentEntry};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure};
+use crate::base::typed::{self, AtLeast, Invalid, Mapping};
+use crate::model::{Endpoint, Recording, trace};
+use crate::results::{self, EpisodeResult, Manifest};
+use crate::sandbox::Mount;
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+use std::io::ErrorKind::NotFound;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReplayConfig {
+    /// A run directory, or one episode's folder.
+    from: PathBuf,
+    /// The stored sample for every episode, in place of each one's own.
+    sample: Option<AtLeast<0>>,
+    /// The agent that gets the replies.
+    agent: Option<Mapping>,
+}
+
+struct Replay {
+    from: PathBuf,
+    sample: Option<usize>,
+    agent: Arc<dyn Agent>,
+}
+
+pub fn entry() -> AgentEntry {
+    AgentEntry {
+        parse: |config| Ok(Arc::new(Replay::new(typed::parse(config)?)?)),
+        keys: typed::keys_of::<ReplayConfig>(),
+        operator_keys: typed::keys_of::<ReplayConfig>(),
+        path_keys: &["from", "agent.files"],
+        is_operator_only: true,
+    }
+}
+
+/// The `react` block that a run was made with. Any other agent has to be named, as a stored run
+/// must not choose programs or files on this machine.
+fn stored_agent(from: &Path) -> Result<Mapping, Invalid> {
+    let manifest = from.ancestors().take(4).find_map(|run| Manifest::read(run).ok().flatten());
+    let settings = manifest.map(|manifest| manifest.settings).unwrap_or_default();
+    let tasks = settings["tasks"].as_object().into_iter().flat_map(Mapping::values);
+    let mut blocks: Vec<_> =
+        tasks.map(|it| it["agent"].as_object().cloned().unwrap_or_default()).collect();
+    blocks.iter_mut().for_each(|block| drop(block.shift_remove("model")));
+    blocks.dedup();
+    let block = blocks.pop().unwrap_or_default();
+    let names = [&settings["agent"], block.get("name").unwrap_or(&Value::Null)];
+    let name = names.into_iter().find_map(Value::as_str).unwrap_or("react");
+    // The values of variables are not stored.
+    match name == "react"
+        && blocks.is_empty()
+        && !Value::from(block.clone()).to_string().contains("env_vars")
+    {
+        true if names[1].as_str().is_some_and(|name| name != "react") => Ok(Mapping::new()),
+        true => Ok(block),
+        false => {
+            Err(Invalid::new("agent", format!("give the `{name}` block that the stored run had")))
+        }
+    }
+}
+
+impl Replay {
+    fn new(config: ReplayConfig) -> Result<Self, Invalid> {
+        let ReplayConfig { from, sample, agent } = config;
+        if ![Path::new("episodes"), Path::new(trace::FILE_NAME)]
+            .iter()
+            .any(|it| from.join(it).exists())
+        {
+            let problem =
+                format!("{} is neither a run directory nor an episode's folder", from.display());
+            return Err(Invalid::new("from", problem));
+        }
+        let mut block = agent.map_or_else(|| stored_agent(&from), Ok)?;
+        let mut read = || {
+            let name = typed::take(&mut block, "name")?.unwrap_or("react".to_string());
+            let agents = super::built_in();
+            let entry = agents.get(&name).map_err(|invalid| invalid.under("name"))?;
+            let agent =
+                Some((entry.parse)(std::mem::take(&mut block))?).filter(|it| it.uses_model());
+            agent.ok_or_else(|| Invalid::new("name", format!("`{name}` calls no model")))
+        };
+        let agent = read().map_err(|invalid| invalid.under("agent"))?;
+        Ok(Self { from, sample: sample.map(AtLeast::get), agent })
+    }
+}
+
+#[async_trait]
+impl Agent for Replay {
+    async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        self.agent.run(context).await
+    }
+
+    fn own_endpoint(&self, task_id: &str, sample: usize) -> Result<Option<Endpoint>, Failure> {
+        let folder = match self.from.join("episodes").exists() {
+            true => results::episode_folder(&self.from, task_id, self.sample.unwrap_or(sample)),
+            false => self.from.clone(),
+        };
+        let result = std::fs::read(folder.join(results::RESULT)).ok();
+        let result = result.and_then(|text| serde_json::from_slice::<EpisodeResult>(&text).ok());
+        let path = folder.join(trace::FILE_NAME);
+        match Recording::read(&path, result.and_then(|result| result.stop_reason)) {
+            Ok(recording) => Ok(Some(Endpoint::replaying(recording))),
+            Err(error) if error.kind() == NotFound => Err(Failure::of(
+                ErrorKind::Model,
+                format_args!("there is no {} to replay", path.display()),
+            )),
+            Err(error) => Err(Failure::of(
+                ErrorKind::Model,
+                format_args!("can't read {}: {error}", path.display()),
+            )),
+        }
+    }
+
+    fn needs_sandbox(&self) -> bool {
+        self.agent.needs_sandbox()
+    }
+
+    fn mounts(&self) -> Vec<Mount> {
+        self.agent.mounts()
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        [self.agent.inputs(), vec![self.from.clone()]].concat()
+    }
+}

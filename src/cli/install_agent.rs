@@ -1,0 +1,22 @@
+//! `unirun install-agent`.
+
+use super::{Exit, terminal};
+use anyhow::Result;
+use clap::Args;
+
+/// Install a named agent once, for sandboxes to mount
+#[derive(Args)]
+#[command(after_help = "Example:\n  unirun install-agent mini_swe_agent")]
+pub struct InstallAgentArgs {
+    /// mini_swe_agent, claude_code or codex
+    name: String,
+    /// The version of its package on PyPI [default: the one that unirun is tested with]
+    #[arg(long, value_name = "VERSION")]
+    version: Option<String>,
+}
+
+pub fn install_agent(args: InstallAgentArgs) -> Result<Exit> {
+    let folder = crate::agent::install(&args.name, args.version.as_deref())?;
+    terminal::print(&format!("{} is installed in {}\n", args.name, folder.display()));
+    Ok(Exit::Success)
+}

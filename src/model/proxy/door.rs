@@ -1,0 +1,114 @@
+//! The proxy's HTTP: who gets in, and which paths reach the model.
+
+use super::reply::{Answer, error, json_answer};
+use crate::model::api::Api;
+use crate::model::call::Call;
+use axum::body::Body;
+use hyper::body::Incoming;
+use hyper::header::AUTHORIZATION;
+use hyper::{Method, Request, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use std::sync::Arc;
+use subtle::ConstantTimeEq;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+/// As Anthropic's own limit.
+const MAX_REQUEST_BYTES: usize = 32 << 20;
+/// Further requests of the episode wait.
+const MAX_CALLS_AT_ONCE: usize = 32;
+
+pub struct Job {
+    pub request: Call,
+    pub answer: oneshot::Sender<Answer>,
+    pub _slot: OwnedSemaphorePermit,
+}
+
+pub struct Door {
+    token: String,
+    model: String,
+    slots: Arc<Semaphore>,
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+/// The paths that only count tokens are no turns.
+fn api_of(path: &str) -> Option<Api> {
+    match path {
+        "messages/count_tokens" => Some(Api::Messages),
+        "responses/input_tokens" => Some(Api::Responses),
+        _ => Api::of_path(path),
+    }
+}
+
+impl Door {
+    pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+        let (jobs, inbox) = mpsc::unbounded_channel();
+        let slots = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
+        (Arc::new(Self { token: token.into(), model: model.into(), slots, jobs }), inbox)
+    }
+
+    pub fn admit<C: AsyncRead + AsyncWrite + Unpin>(
+        self: &Arc<Self>,
+        connection: C,
+    ) -> impl Future<Output = ()> + use<C> {
+        let door = self.clone();
+        let service = hyper::service::service_fn(move |request| door.clone().answer(request));
+        let http = hyper::server::conn::http1::Builder::new();
+        let served = http.serve_connection(TokioIo::new(connection), service);
+        // A broken connection is the agent's affair.
+        async { drop(served.await) }
+    }
+
+    fn has_token(&self, request: &Request<Incoming>) -> bool {
+        let offered = [AUTHORIZATION.as_str(), "x-api-key", "api-key"].into_iter();
+        let offered = offered.filter_map(|name| request.headers().get(name)?.to_str().ok());
+        let mut keys = offered.filter_map(|value| value.rsplit(' ').next());
+        keys.any(|key| key.as_bytes().ct_eq(self.token.as_bytes()).into())
+    }
+
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<Answer> {
+        let path = request.uri().path().trim_matches('/');
+        let path = path.strip_prefix("v1/").unwrap_or(path).to_owned();
+        let shape = api_of(&path).unwrap_or_default();
+        let api = match (request.method(), api_of(&path)) {
+            // A start-up probe.
+            (&Method::HEAD, _) => return Ok(Answer::default()),
+            _ if !self.has_token(&request) => {
+                return Ok(error(shape, StatusCode::UNAUTHORIZED, "the key is not this episode's"));
+            }
+            (&Method::GET, _) if path == "models" => {
+                let model = json!({"id": self.model, "object": "model", "created": 0, "owned_by": "unirun"});
+                return Ok(json_answer(
+                    StatusCode::OK,
+                    &json!({"object": "list", "data": [model]}),
+                ));
+            }
+            (&Method::POST, Some(api)) => api,
+            _ => {
+                let served =
+                    "only POST /v1/chat/completions, /v1/responses and /v1/messages are served";
+                return Ok(error(shape, StatusCode::NOT_FOUND, served));
+            }
+        };
+
+        let _slot = self.slots.clone().acquire_owned().await?;
+        let (head, body) = request.into_parts();
+        let Ok(body) = axum::body::to_bytes(Body::new(body), MAX_REQUEST_BYTES).await else {
+            let problem =
+                format!("the request is cut short, or over {} MB", MAX_REQUEST_BYTES >> 20);
+            return Ok(error(api, StatusCode::PAYLOAD_TOO_LARGE, &problem));
+        };
+        let is_passed_on = |name: &str| name.starts_with("anthropic-") || name == "openai-beta";
+        let headers = head.headers.iter().filter(|(name, _)| is_passed_on(name.as_str()));
+        let request = Call {
+            api,
+            path: head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}")),
+            headers: headers.map(|(name, value)| (name.clone(), value.clone())).collect(),
+            body,
+        };
+        let (answer, answered) = oneshot::channel();
+        let _ = self.jobs.send(Job { request, answer, _slot });
+        Ok(answered.await?)
+    }
+}

@@ -1,0 +1,209 @@
+//! The server that an agent in a sandbox takes for its model. It answers from the episode's
+//! session, and works out what the agent's end means.
+
+mod door;
+mod reply;
+mod request;
+
+use super::api::{self, Api};
+use super::budget::Budget;
+use super::call::{Call, Relay};
+use super::events;
+use super::session::{ModelSession, Outcome};
+use crate::base::outcome::{Failure, StopReason};
+use door::{Door, Job};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use reply::Replier;
+use request::Shaped;
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+pub struct Proxy<'a> {
+    /// Stands in for the key, and works for this episode alone.
+    pub token: String,
+    /// Cancelled when the agent has to end.
+    pub stop: CancellationToken,
+    session: Option<&'a ModelSession<'a>>,
+    budget: &'a Budget,
+    has_network: bool,
+    state: Mutex<State>,
+}
+
+/// What the proxy saw of an agent whose model did not fail.
+#[derive(Default)]
+pub struct Report {
+    /// The budget for which it ended the agent.
+    pub spent: Option<StopReason>,
+    /// The last call found the context full.
+    pub is_context_full: bool,
+    /// Why the last malformed request was refused.
+    pub refusal: Option<String>,
+}
+
+#[derive(Default)]
+struct State {
+    report: Report,
+    failure: Option<Failure>,
+    /// By conversation: how often a fault upstream left it without a reply, and the last cause.
+    unanswered: HashMap<u64, (usize, String)>,
+    overflowed: Option<u64>,
+}
+
+impl<'a> Proxy<'a> {
+    /// Without `has_network`, the server's own tools must not give the agent one.
+    pub fn new(
+        session: Option<&'a ModelSession<'a>>,
+        budget: &'a Budget,
+        has_network: bool,
+    ) -> Self {
+        let token = format!("sk-unirun-{}", uuid::Uuid::new_v4().simple());
+        let (stop, state) = (CancellationToken::new(), Mutex::default());
+        Self { token, stop, session, budget, has_network, state }
+    }
+
+    /// Serves until `agent` has ended, and then awaits the calls that are under way: only their
+    /// end tells an agent that gave up on a dead model from one that failed.
+    pub async fn serve<T, C: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        mut connections: mpsc::UnboundedReceiver<C>,
+        agent: impl Future<Output = T>,
+    ) -> (T, Result<Report, Failure>) {
+        let model = self.session.map_or("", |session| &session.endpoint.model);
+        let (door, mut jobs) = Door::new(&self.token, model);
+        let (mut clients, mut calls, mut agent) =
+            (JoinSet::new(), FuturesUnordered::new(), pin!(agent));
+        let ended = loop {
+            let is_idle = calls.is_empty() && !self.stop.is_cancelled();
+            tokio::select! {
+                Some(()) = calls.next() => {}
+                Some(job) = jobs.recv() => calls.push(self.handle(job)),
+                Some(connection) = connections.recv() => drop(clients.spawn(door.admit(connection))),
+                Some(_) = clients.join_next() => {}
+                () = tokio::time::sleep(self.budget.time_left()), if is_idle => {
+                    self.end(Ok(StopReason::Timeout));
+                }
+                ended = &mut agent => break ended,
+            }
+        };
+        clients.shutdown().await;
+        while self.state.lock().unwrap().failure.is_none() && calls.next().await.is_some() {}
+        (ended, self.conclude())
+    }
+
+    fn conclude(&self) -> Result<Report, Failure> {
+        let State { report, failure, unanswered, .. } =
+            std::mem::take(&mut *self.state.lock().unwrap());
+        let lost_reply = self.session.zip(unanswered.values().next());
+        let lost_reply = lost_reply.map(|(session, (_, cause))| session.failure(cause));
+        failure.or(lost_reply).map_or(Ok(report), Err)
+    }
+
+    fn end(&self, ending: Result<StopReason, Failure>) {
+        let state = &mut *self.state.lock().unwrap();
+        match ending {
+            Ok(reason) => drop(state.report.spent.get_or_insert(reason)),
+            Err(failure) => drop(state.failure.get_or_insert(failure)),
+        }
+        self.stop.cancel();
+    }
+
+    async fn handle(&self, job: Job) {
+        let Job { request, answer, _slot } = job;
+        let mut replier = Replier::new(request.api, answer);
+        let ending = match self.session {
+            _ if self.stop.is_cancelled() => return replier.refuse("the episode has ended"),
+            Some(session) => self.relay(session, request, &mut replier).await,
+            None => {
+                let problem = "the agent calls a model: give --base-url and --model";
+                Err(Failure::Settings(problem.into()))
+            }
+        };
+        if let Some(ending) = ending.transpose() {
+            replier.refuse(&match &ending {
+                Ok(reason) => format!("the episode has ended: {reason}"),
+                Err(_) => "the episode has ended: the model is not available".into(),
+            });
+            self.end(ending);
+        }
+    }
+
+    /// Returns the budget that is spent, if one is.
+    async fn relay(
+        &self,
+        session: &ModelSession<'_>,
+        request: Call,
+        replier: &mut Replier,
+    ) -> Result<Option<StopReason>, Failure> {
+        let shaped = match request::shape(request, session, self.has_network) {
+            Ok(shaped) => shaped,
+            Err(problem) => {
+                replier.refuse(&problem);
+                self.state.lock().unwrap().report.refusal = Some(problem);
+                return Ok(None);
+            }
+        };
+        let Shaped { call, conversation, wants_stream, wants_usage, removed } = shaped;
+        if Api::of_path(&call.path).is_none() {
+            if session.is_trace_full() {
+                return Ok(Some(StopReason::TokenLimit));
+            }
+            let attempt = session.attempt(&call, None).await?;
+            match attempt.broken {
+                None => replier.forward(attempt.response),
+                Some(_) => replier.refuse("tokens can't be counted now"),
+            }
+            return Ok(None);
+        }
+        if !removed.is_empty() && self.budget.turns() == 0 {
+            session.log.note(format_args!("left out of the request: {}", removed.join(", ")))?;
+        }
+        replier.hides_usage = call.api == Api::Chat && !wants_usage;
+        let outcome = session.call(&call, Some(replier)).await?;
+
+        let state = &mut *self.state.lock().unwrap();
+        let lost = match outcome {
+            Outcome::Stop(reason) => return Ok(Some(reason)),
+            Outcome::Answered { mut response, reply } => {
+                state.report.is_context_full = false;
+                if wants_stream && call.api == Api::Chat && !events::is_stream(&response.body) {
+                    response.body = api::as_events(&reply, wants_usage).into();
+                }
+                let lost = replier.given_up();
+                replier.forward(response);
+                lost
+            }
+            Outcome::ContextFull(response) => {
+                // The agent may shorten its history, but must not ask the same again.
+                if state.overflowed.replace(conversation) == Some(conversation) {
+                    return Ok(Some(StopReason::TokenLimit));
+                }
+                state.report.is_context_full = true;
+                replier.forward(response);
+                None
+            }
+            Outcome::Refused { response, cause } => {
+                state.report.refusal = Some(cause);
+                replier.forward(response);
+                None
+            }
+            Outcome::Cut(cause) => {
+                replier.abort();
+                Some(cause)
+            }
+        };
+        // Only a whole reply to the same conversation makes up for a lost one.
+        let count = state.unanswered.remove(&conversation).map_or(0, |(count, _)| count);
+        match lost {
+            Some(cause) if count >= session.max_retries() => return Err(session.failure(&cause)),
+            Some(cause) => drop(state.unanswered.insert(conversation, (count + 1, cause))),
+            None => {}
+        }
+        Ok(None)
+    }
+}
