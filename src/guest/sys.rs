@@ -266,17 +266,23 @@ pub fn page_bytes() -> u64 {
     c::sysconf(SC_PAGESIZE) as u64
 }
 
+#[derive(Default)]
 pub struct DiskSpace {
     pub total: u64,
     pub used: u64,
+    pub available: u64,
 }
 
 pub fn disk_space(path: &Path) -> io::Result<DiskSpace> {
     let mut stats = [0; 16];
     // SAFETY: the array is larger than `statvfs`, whose first fields are eight bytes each.
     checked(unsafe { c::statvfs(c_path(path)?.as_ptr(), &mut stats) })?;
-    let [_, block, blocks, free, ..] = stats;
-    Ok(DiskSpace { total: block * blocks, used: block * (blocks - free) })
+    let [_, block, blocks, free, available, ..] = stats;
+    Ok(DiskSpace {
+        total: block * blocks,
+        used: block * (blocks - free),
+        available: block * available,
+    })
 }
 
 /// Removes a System V object; `kind` is its table's name under `/proc/sysvipc`.
