@@ -140,6 +140,7 @@ pub struct Autopsy {
 }
 
 /// The autopsy of a guest that is a child of the runner.
+#[cfg(target_os = "linux")]
 pub(super) async fn read_last_words(stderr: &mut (impl AsyncRead + Unpin)) -> Autopsy {
     let mut words = Vec::new();
     let mut start = stderr.take(4096);
