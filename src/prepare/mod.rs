@@ -18,14 +18,27 @@ use std::path::{Path, PathBuf};
 #[derive(Subcommand)]
 pub enum Kind {
     /// OpenAI's HumanEval, as `file_tasks`
+    #[command(
+        after_help = "Example:\n  unirun prepare humaneval HumanEval.jsonl.gz --out humaneval.jsonl"
+    )]
     Humaneval(Paths),
     /// Google's MBPP, full or sanitized, as `file_tasks`
+    #[command(after_help = "Example:\n  unirun prepare mbpp sanitized-mbpp.json --out mbpp.jsonl")]
     Mbpp(Paths),
     /// SWE-bench, full, Verified or Lite, as `swe_bench`
+    #[command(
+        after_help = "Example:\n  unirun prepare swe-bench SWE-bench/SWE-bench_Verified --out data/swe-bench.jsonl"
+    )]
     SweBench(swe::Options),
     /// SWE-bench Multilingual, as `swe_bench_multilingual`
+    #[command(
+        after_help = "Example:\n  unirun prepare swe-bench-multilingual SWE-bench/SWE-bench_Multilingual --out data/swe-bench-multilingual.jsonl"
+    )]
     SweBenchMultilingual(swe::Options),
     /// SWE-rebench, as `swe_rebench`
+    #[command(
+        after_help = "Example:\n  unirun prepare swe-rebench nebius/SWE-rebench --out data/swe-rebench.jsonl"
+    )]
     SweRebench(swe::Options),
 }
 
