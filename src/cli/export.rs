@@ -1,12 +1,84 @@
 //! `unirun export`.
 
 use super::Exit;
-use anyhow::{Result, bail};
+use crate::base::text::{counted, one_line};
+use crate::export::{self, Export, Format, Options, Tally};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::path::PathBuf;
 
+/// Write scored episodes as JSON lines to train on
 #[derive(Args)]
-pub struct ExportArgs {}
+#[command(after_help = "Examples:
+  unirun export runs/step-1 --out step-1.jsonl
+  unirun export runs/first --format chat --min-reward 1 --out best.jsonl")]
+pub struct ExportArgs {
+    /// A run directory, or a folder of them
+    #[arg(value_name = "DIR", required = true)]
+    runs: Vec<PathBuf>,
+    /// The file to write [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+    /// Exit with 0 even if scored episodes were left out for lack of usable token ids
+    #[arg(long)]
+    skip_unusable: bool,
+}
 
-pub fn export(_: ExportArgs) -> Result<Exit> {
-    bail!("not built yet")
+fn write(runs: &[PathBuf], options: &Options, out: impl Write) -> Result<Tally> {
+    let mut out = BufWriter::new(out);
+    let mut export = Export { options, out: &mut out, tally: Tally::default() };
+    runs.iter().try_for_each(|run| export.add_run(run))?;
+    export.out.flush()?;
+    Ok(export.tally)
+}
+
+pub fn export(args: ExportArgs) -> Result<Exit> {
+    let ExportArgs { runs, out, options, skip_unusable } = args;
+    ensure!(options.min_reward.is_none_or(f64::is_finite), "--min-reward must be a number");
+    let runs = runs.iter().map(|path| export::runs_in(path)).collect::<Result<Vec<_>>>()?.concat();
+    let tally = match out {
+        Some(path) => File::create(&path)
+            .map_err(Into::into)
+            .and_then(|file| write(&runs, &options, file))
+            .with_context(|| format!("can't export to {}", path.display())),
+        None => write(&runs, &options, io::stdout().lock()),
+    };
+    let is_unread = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
+    let tally = match tally {
+        Err(error) if error.downcast_ref().is_some_and(is_unread) => return Ok(Exit::Success),
+        tally => tally?,
+    };
+
+    tracing::info!("{} of {}", counted(tally.lines, "line"), counted(tally.exported, "episode"));
+    for (count, why) in [
+        (tally.errors, "that ended in an error"),
+        (tally.filtered, "by --min-reward or --skip-zero-variance"),
+        (tally.silent, "with no model reply"),
+    ] {
+        if count > 0 {
+            tracing::info!("left out {} {why}", counted(count, "episode"));
+        }
+    }
+    if let Some(first) = &tally.first_unusable {
+        let count = counted(tally.unusable, "scored episode");
+        tracing::warn!("left out {count} that can't be trained on, such as {}", one_line(first));
+        if !skip_unusable {
+            tracing::error!("the export is not whole (--skip-unusable accepts that)");
+            return Ok(Exit::CheckFailed);
+        }
+    }
+    if tally.lines == 0 {
+        tracing::error!("nothing was exported");
+        return Ok(Exit::CheckFailed);
+    }
+    if options.format == Format::Tokens && tally.zero_variance_groups == tally.groups {
+        tracing::warn!(
+            "no group's rewards vary, so every advantage is 0 and nothing can be learnt"
+        );
+    }
+    Ok(Exit::Success)
 }

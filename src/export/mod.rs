@@ -1,1 +1,189 @@
-//! Stored episodes as training data.
+//! `unirun export`: scored episodes as JSON lines to train on.
+
+mod advantage;
+mod transcript;
+
+pub use advantage::Advantage;
+
+use crate::base::outcome::StopReason;
+use crate::model::{tokens, trace};
+use crate::results::{self, EpisodeId, EpisodeResult, Manifest};
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    /// Token ids with their mask and logprobs, for reinforcement learning
+    Tokens,
+    /// Messages and tools in the Chat Completions format, for fine-tuning
+    Chat,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// What each line holds
+    #[arg(long, value_enum, default_value = "tokens")]
+    pub format: Format,
+    /// How a reward is set against the scored samples of its task
+    #[arg(long, value_enum, default_value = "standardized")]
+    pub advantage: Advantage,
+    /// Only the episodes with at least this reward; the rest still count in their groups
+    #[arg(long, value_name = "REWARD", allow_negative_numbers = true)]
+    pub min_reward: Option<f64>,
+    /// Leave out the groups whose rewards are all equal
+    #[arg(long)]
+    pub skip_zero_variance: bool,
+}
+
+/// What became of the episodes.
+#[derive(Default)]
+pub struct Tally {
+    pub lines: usize,
+    pub exported: usize,
+    pub errors: usize,
+    pub filtered: usize,
+    /// Scored, with no model reply to learn from.
+    pub silent: usize,
+    /// Scored, with replies that can't be exported.
+    pub unusable: usize,
+    /// The first of those, and why.
+    pub first_unusable: Option<String>,
+    pub groups: usize,
+    pub zero_variance_groups: usize,
+}
+
+#[derive(Serialize)]
+struct Scored {
+    #[serde(flatten)]
+    id: EpisodeId,
+    reward: f64,
+    accuracy: Option<f64>,
+    stop_reason: Option<StopReason>,
+    turns: u32,
+}
+
+/// What all of an episode's lines share.
+#[derive(Serialize)]
+struct Head<'a> {
+    run: Cow<'a, str>,
+    #[serde(flatten)]
+    episode: &'a Scored,
+    advantage: f64,
+    group_size: usize,
+}
+
+#[derive(Serialize)]
+struct Line<'a, T> {
+    #[serde(flatten)]
+    head: &'a Head<'a>,
+    sequence_index: usize,
+    sequence_count: usize,
+    #[serde(flatten)]
+    content: T,
+}
+
+/// The run directories that a path stands for: itself, or those in it, as `serve` leaves them.
+pub fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
+    let entries = path.read_dir().with_context(|| format!("can't read {}", path.display()))?;
+    if Manifest::read(path)?.is_some() {
+        return Ok(vec![path.into()]);
+    }
+    let mut runs = Vec::new();
+    for entry in entries {
+        let inner = entry?.path();
+        if inner.is_dir() && Manifest::read(&inner)?.is_some() {
+            runs.push(inner);
+        }
+    }
+    ensure!(!runs.is_empty(), "{} is not a run directory, and holds none", path.display());
+    runs.sort();
+    Ok(runs)
+}
+
+pub struct Export<'a> {
+    pub options: &'a Options,
+    pub out: &'a mut dyn Write,
+    pub tally: Tally,
+}
+
+impl Export<'_> {
+    /// A group is the scored samples of one task in one run.
+    pub fn add_run(&mut self, run: &Path) -> Result<()> {
+        let mut groups = BTreeMap::<_, Vec<Scored>>::new();
+        results::stored_results(run, |result| {
+            let Some(reward) = result.reward else {
+                self.tally.errors += 1;
+                return Ok(());
+            };
+            let EpisodeResult { id, accuracy, stop_reason, turns, .. } = result;
+            let group = groups.entry(id.task_id.clone()).or_default();
+            group.push(Scored { id, reward, accuracy, stop_reason, turns });
+            Ok(())
+        })?;
+        let mut groups: Vec<_> = groups.into_values().collect();
+        groups.iter_mut().for_each(|group| group.sort_by_key(|it| it.id.sample_index));
+        groups.sort_by_key(|group| group[0].id.prompt_index);
+        groups.iter().try_for_each(|group| self.add_group(run, group))
+    }
+
+    fn add_group(&mut self, run: &Path, group: &[Scored]) -> Result<()> {
+        let options = self.options;
+        let rewards: Vec<_> = group.iter().map(|episode| episode.reward).collect();
+        let is_uniform = advantage::is_uniform(&rewards);
+        self.tally.groups += 1;
+        self.tally.zero_variance_groups += usize::from(is_uniform);
+        for (episode, advantage) in group.iter().zip(options.advantage.of(&rewards)) {
+            if (is_uniform && options.skip_zero_variance)
+                || options.min_reward.is_some_and(|least| episode.reward < least)
+            {
+                self.tally.filtered += 1;
+                continue;
+            }
+            let folder = results::episode_folder(run, &episode.id.task_id, episode.id.sample_index);
+            let trace = folder.join(trace::FILE_NAME);
+            let head =
+                Head { run: run.to_string_lossy(), episode, advantage, group_size: group.len() };
+            match options.format {
+                Format::Tokens => self.add_episode(&head, &trace, tokens::sequences(&trace))?,
+                Format::Chat => self.add_episode(&head, &trace, transcript::all(&trace))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn add_episode(
+        &mut self,
+        head: &Head<'_>,
+        trace: &Path,
+        read: io::Result<Result<Vec<impl Serialize>, String>>,
+    ) -> io::Result<()> {
+        let tally = &mut self.tally;
+        let read = match read {
+            Ok(_) if head.episode.turns > 0 && !trace.exists() => Err("it is missing".into()),
+            Ok(read) => read,
+            Err(error) => Err(format!("can't read it: {error}")),
+        };
+        let contents = match read {
+            Ok(contents) => contents,
+            Err(why) => {
+                tally.unusable += 1;
+                tally.first_unusable.get_or_insert_with(|| format!("{}: {why}", trace.display()));
+                return Ok(());
+            }
+        };
+        let sequence_count = contents.len();
+        *if sequence_count == 0 { &mut tally.silent } else { &mut tally.exported } += 1;
+        tally.lines += sequence_count;
+        for (sequence_index, content) in contents.into_iter().enumerate() {
+            let line = Line { head, sequence_index, sequence_count, content };
+            self.out.write_all(&serde_json::to_vec(&line)?)?;
+            self.out.write_all(b"\n")?;
+        }
+        Ok(())
+    }
+}

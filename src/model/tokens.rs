@@ -1,0 +1,254 @@
+//! The token ids that a server sampled, joined into sequences to train on. No text is ever
+//! tokenised here: that could give other ids than the model saw.
+
+use super::api::Api;
+use super::trace::{self, Exchange};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::io;
+use std::path::Path;
+
+/// Where vLLM, SGLang, streaming SGLang and AReno put them.
+const PROMPT_IDS: [&str; 4] = [
+    "/prompt_token_ids",
+    "/choices/0/prompt_token_ids",
+    "/sglext/input_ids",
+    "/areno/input_tokens",
+];
+const SAMPLED_IDS: [&str; 4] = [
+    "/choices/0/token_ids",
+    "/choices/0/response_token_ids",
+    "/sglext/output_ids/0",
+    "/areno/response_tokens",
+];
+
+/// A model call that was answered.
+#[derive(Serialize)]
+pub struct Call {
+    #[serde(skip)]
+    pub api: Api,
+    pub request: Value,
+    /// As if it had not been streamed.
+    pub response: Value,
+}
+
+/// The calls in a trace, less the attempts that failed. An episode that made none has no trace.
+pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<Call>> + use<>> {
+    let exchanges = trace.try_exists()?.then(|| trace::read(trace)).transpose()?;
+    Ok(exchanges.into_iter().flatten().filter_map(|exchange| exchange.map(answered).transpose()))
+}
+
+fn answered(exchange: Exchange<String>) -> Option<Call> {
+    let api = Api::of_path(&exchange.path)?;
+    let response = exchange.result.into_response().filter(|response| response.is_success())?;
+    let response = api.read(&response.body).ok()?;
+    Some(Call { api, request: serde_json::from_str(&exchange.request).ok()?, response })
+}
+
+/// One call's tokens.
+#[derive(Debug, Clone, PartialEq)]
+struct Sample {
+    prompt: Vec<u32>,
+    ids: Vec<u32>,
+    logprobs: Vec<f64>,
+}
+
+impl Sample {
+    fn read(response: &Value) -> Result<Self, String> {
+        let find = |places: [&str; 4], what: &str| {
+            let found =
+                places.iter().find_map(|at| response.pointer(at).filter(|it| !it.is_null()));
+            let found = found.ok_or_else(|| {
+                format!("it has no {what} ids; set `agent.model.token_ids: true`, and use vLLM, SGLang or AReno with the Chat API")
+            })?;
+            Vec::<u32>::deserialize(found).map_err(|_| format!("its {what} ids are not token ids"))
+        };
+        let (prompt, ids) = (find(PROMPT_IDS, "prompt")?, find(SAMPLED_IDS, "sampled")?);
+        let logprobs: Option<Vec<_>> = match response["areno"]["response_logprobs"].as_array() {
+            Some(numbers) => numbers.iter().map(Value::as_f64).collect(),
+            None => {
+                let entries = response["choices"][0]["logprobs"]["content"].as_array();
+                entries.into_iter().flatten().map(|entry| entry["logprob"].as_f64()).collect()
+            }
+        };
+        let logprobs = logprobs.ok_or("one of its logprobs is not a number")?;
+
+        let counted = response["usage"]["completion_tokens"].as_u64().map(|count| count as usize);
+        let sampled = ids.len();
+        if logprobs.len() != sampled {
+            return Err(format!("it has {sampled} sampled ids and {} logprobs", logprobs.len()));
+        }
+        if let Some(counted) = counted.filter(|counted| *counted != sampled) {
+            return Err(format!("it has {sampled} sampled ids and counts {counted} tokens"));
+        }
+        if prompt.is_empty() && sampled > 0 {
+            return Err("its prompt ids are empty".into());
+        }
+        Ok(Self { prompt, ids, logprobs })
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Serialize)]
+pub struct Sequence {
+    pub prompt_ids: Vec<u32>,
+    /// What was sampled, and what came between one call and the next.
+    pub response_ids: Vec<u32>,
+    /// 1 where a token was sampled.
+    pub response_mask: Vec<u8>,
+    /// 0 where it was not.
+    pub response_logprobs: Vec<f64>,
+}
+
+impl Sequence {
+    fn len(&self) -> usize {
+        self.prompt_ids.len() + self.response_ids.len()
+    }
+
+    fn leads_to(&self, prompt: &[u32]) -> bool {
+        prompt.strip_prefix(&*self.prompt_ids).is_some_and(|it| it.starts_with(&self.response_ids))
+    }
+
+    fn extend(&mut self, sample: Sample) {
+        self.response_ids.extend(&sample.prompt[self.len()..]);
+        self.response_mask.resize(self.response_ids.len(), 0);
+        self.response_logprobs.resize(self.response_ids.len(), 0.0);
+        self.response_ids.extend(sample.ids);
+        self.response_mask.resize(self.response_ids.len(), 1);
+        self.response_logprobs.extend(sample.logprobs);
+    }
+}
+
+/// Adds a call to the longest sequence that its prompt goes on from, or else starts another. That
+/// need not be the latest, as the calls of subagents interleave.
+fn join(sequences: &mut Vec<Sequence>, sample: Sample) {
+    if sample.ids.is_empty() {
+        return;
+    }
+    let leading = sequences.iter_mut().filter(|sequence| sequence.leads_to(&sample.prompt));
+    match leading.max_by_key(|sequence| sequence.len()) {
+        Some(sequence) => sequence.extend(sample),
+        None => sequences
+            .push_mut(Sequence { prompt_ids: sample.prompt.clone(), ..Sequence::default() })
+            .extend(sample),
+    }
+}
+
+/// An episode's sequences, which hold each sampled token once. The inner error says why a call's
+/// ids are of no use; then there are none, as the rest would not be the episode that was rewarded.
+pub fn sequences(trace: &Path) -> io::Result<Result<Vec<Sequence>, String>> {
+    let mut sequences = Vec::new();
+    for (call, number) in calls(trace)?.zip(1..) {
+        match Sample::read(&call?.response) {
+            Ok(sample) => join(&mut sequences, sample),
+            Err(why) => return Ok(Err(format!("reply {number}: {why}"))),
+        }
+    }
+    Ok(Ok(sequences))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    fn logprobs() -> Value {
+        json!({"content": [{"token": "a", "logprob": -0.5}, {"token": "b", "logprob": -2}]})
+    }
+
+    #[test]
+    fn each_server_s_fields_are_read() {
+        let responses = [
+            json!({"prompt_token_ids": [1, 2], "choices": [{"token_ids": [3, 4], "logprobs": logprobs()}]}),
+            json!({"prompt_token_ids": null, "choices": [
+                {"prompt_token_ids": [1, 2], "response_token_ids": [3, 4], "logprobs": logprobs()}]}),
+            json!({"sglext": {"input_ids": [1, 2], "output_ids": [[3, 4]]}, "choices": [{"logprobs": logprobs()}]}),
+            json!({"areno": {"input_tokens": [1, 2], "response_tokens": [3, 4], "response_logprobs": [-0.5, -2]}}),
+        ];
+        let sample = Sample { prompt: vec![1, 2], ids: vec![3, 4], logprobs: vec![-0.5, -2.0] };
+        for response in responses {
+            assert_eq!(Sample::read(&response).as_ref(), Ok(&sample), "{response}");
+        }
+    }
+
+    #[test]
+    fn ids_that_do_not_add_up_are_refused() {
+        let good = json!({
+            "prompt_token_ids": [1],
+            "choices": [{"token_ids": [3, 4], "logprobs": logprobs()}],
+            "usage": {"completion_tokens": 2},
+        });
+        for (place, value, why) in [
+            ("/prompt_token_ids", json!(null), "no prompt ids"),
+            ("/prompt_token_ids", json!([]), "prompt ids are empty"),
+            ("/choices/0/token_ids", json!([3, -1]), "not token ids"),
+            ("/choices/0/token_ids", json!([3]), "1 sampled ids and 2 logprobs"),
+            ("/choices/0/logprobs", json!(null), "2 sampled ids and 0 logprobs"),
+            ("/choices/0/logprobs/content/1/logprob", json!(null), "not a number"),
+            ("/usage/completion_tokens", json!(3), "counts 3 tokens"),
+        ] {
+            let mut response = good.clone();
+            *response.pointer_mut(place).unwrap() = value;
+            assert!(Sample::read(&response).unwrap_err().contains(why), "{response}");
+        }
+    }
+
+    /// Each sampled token's logprob, with the token and all that came before it.
+    type Sampled = Vec<(f64, Vec<u32>)>;
+
+    fn sampled_in(sequences: &[Sequence]) -> Sampled {
+        let mut sampled = Sampled::new();
+        for sequence in sequences {
+            let Sequence { prompt_ids, response_ids, response_mask, response_logprobs } = sequence;
+            assert_eq!([response_mask.len(), response_logprobs.len()], [response_ids.len(); 2]);
+            for (at, &logprob) in response_logprobs.iter().enumerate() {
+                match response_mask[at] {
+                    1 => sampled.push((logprob, [prompt_ids, &response_ids[..=at]].concat())),
+                    mask => assert_eq!((mask, logprob), (0, 0.0)),
+                }
+            }
+        }
+        sampled.sort_by(|a, b| b.0.total_cmp(&a.0));
+        sampled
+    }
+
+    /// Each step is an agent, how many tokens of its history it drops, what it adds, and the reply.
+    fn play(steps: Vec<(usize, usize, Vec<u32>, Vec<u32>)>) -> (Vec<Sequence>, Sampled) {
+        let mut histories = [vec![10], vec![11], vec![12]];
+        let (mut sequences, mut sampled) = (Vec::new(), Sampled::new());
+        for (agent, dropped, added, ids) in steps {
+            let history = &mut histories[agent];
+            history.truncate(history.len().saturating_sub(dropped));
+            history.extend(added);
+            let (prompt, mut logprobs) = (history.clone(), Vec::new());
+            for &id in &ids {
+                history.push(id);
+                let logprob = *logprobs.push_mut(-1.0 - sampled.len() as f64);
+                sampled.push((logprob, history.clone()));
+            }
+            join(&mut sequences, Sample { prompt, ids, logprobs });
+        }
+        (sequences, sampled)
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn each_sampled_token_is_kept_once_after_just_what_the_model_saw(
+            steps in vec((0..3usize, 0..4usize, vec(0..2u32, 0..3), vec(0..2u32, 0..3)), 0..12),
+        ) {
+            let (sequences, sampled) = play(steps);
+            prop_assert_eq!(sampled_in(&sequences), sampled);
+        }
+
+        #[test]
+        fn histories_that_only_grow_are_one_sequence_each_however_they_interleave(
+            steps in vec((0..3usize, Just(0), vec(0..2u32, 0..3), vec(0..2u32, 1..3)), 0..12),
+        ) {
+            let agents: std::collections::HashSet<_> = steps.iter().map(|step| step.0).collect();
+            prop_assert_eq!(play(steps).0.len(), agents.len());
+        }
+    }
+}
