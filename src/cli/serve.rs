@@ -1,12 +1,118 @@
 //! `unirun serve`.
 
-use super::Exit;
-use anyhow::{Result, bail};
+use super::clean::Janitor;
+use super::{ConfigArgs, Exit, signals, terminal};
+use crate::base::typed::{AtLeast, Count};
+use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
+use crate::serve::{self, Keep, Service, Store, Token};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use serde_json::json;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use tokio::net::TcpSocket;
+
+/// A trainer may open a connection for each rollout of a step, all at once.
+const BACKLOG: u32 = 4096;
+
+/// Run episodes for a trainer, over HTTP
+#[derive(Args)]
+#[command(after_help = r#"Example:
+  export UNIRUN_TOKEN=$(openssl rand -hex 16)
+  unirun serve --config configs/demo.yaml &
+  curl -N localhost:8640/v1/rollouts -H "Authorization: Bearer $UNIRUN_TOKEN" \
+    -d '{"rows": ["build-order"], "samples": 4}'"#)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    config: ConfigArgs,
+    #[command(flatten)]
+    service: ServiceArgs,
+    #[command(flatten)]
+    pool: PoolOptions,
+    #[command(flatten)]
+    judge: JudgeOptions,
+}
 
 #[derive(Args)]
-pub struct ServeArgs {}
+#[command(next_help_heading = "The service")]
+struct ServiceArgs {
+    /// Where to listen; port 0 takes a free one
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8640")]
+    listen: SocketAddr,
+    /// Ask for no token, on loopback only. Otherwise it is UNIRUN_TOKEN, or one is made
+    #[arg(long)]
+    no_auth: bool,
+    /// Episodes running or waiting, beyond which requests are pushed back
+    #[arg(long, value_name = "N", default_value = "4096")]
+    capacity: Count,
+    /// Which episodes are stored
+    #[arg(long, value_enum, default_value = "all")]
+    keep: Keep,
+    /// It gets a run directory for each tag [default: a new folder under `log_dir`]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// The endpoint for requests that name none [default: OPENAI_BASE_URL]
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The model, for requests that name none
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// The variable that holds the key for --base-url [default: OPENAI_API_KEY]
+    #[arg(long, value_name = "VARIABLE")]
+    api_key_env: Option<String>,
+    /// Tries after an error; at a request's endpoint an agent never runs twice [default: 0]
+    #[arg(long, value_name = "N")]
+    retries: Option<AtLeast<0>>,
+}
 
-pub async fn serve(_: ServeArgs, _: crate::Registries) -> Result<Exit> {
-    bail!("not built yet")
+fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
+    let ServiceArgs { listen, no_auth, capacity, keep, out, base_url, model, api_key_env, retries } =
+        args.service;
+    let is_local = listen.ip().is_loopback();
+    ensure!(is_local || !no_auth, "--no-auth would let anyone who reaches {listen} run code here");
+    let (drain, cancel) = signals::drain_or_cancel()?;
+    let run = RunOptions { base_url, model, api_key_env, retries, ..RunOptions::default() };
+    let flags = Flags { run, pool: args.pool, judge: args.judge, ..args.config.into() };
+    let config = Arc::new(Config::load(&flags, registries)?);
+    let mut dataset = None;
+    if config.data.dataset.is_some() || config.data.loader.is_some() {
+        let Some(plan) = super::plan(&config, &drain).await? else { return Ok(Exit::Interrupted) };
+        dataset = Some(plan);
+    }
+    let listener = bind(listen).with_context(|| format!("can't listen on {listen} (--listen)"))?;
+    let token = (!no_auth).then(Token::find_or_make).transpose()?;
+    let token_file = token.as_ref().and_then(Token::file);
+    let store = Store::open(&config, out, keep)?;
+    let service =
+        Arc::new(Service::new(config, dataset, store, capacity.get(), token_file, drain)?);
+
+    let url = format!("http://{}", listener.local_addr()?);
+    if !is_local {
+        tracing::warn!("{url} is not encrypted: use a trusted network, or put TLS in front of it");
+    }
+    let [token_file, out] =
+        [token_file, service.store.out()].map(|it| it.map(Path::to_string_lossy));
+    terminal::print_json(&json!({"url": url, "token_file": token_file, "out": out}));
+
+    let mut janitor = None;
+    let starting_janitor = async {
+        service.venue.needs_sweeping().await;
+        janitor = Some(Janitor::start());
+        std::future::pending().await
+    };
+    let served = tokio::select! {
+        served = serve::listen(listener, service.clone(), token, cancel.clone()) => served,
+        never = starting_janitor => never,
+    };
+    service.venue.close().await;
+    served?;
+    Ok(if cancel.is_cancelled() { Exit::Interrupted } else { Exit::Success })
 }

@@ -1,16 +1,17 @@
-//! What a plan's episodes run on: the pool, the chosen providers and the model endpoints.
+//! What episodes run on: the pool, the chosen providers and the model endpoints.
 
 use super::plan::{Needs, Plan, PlannedTask};
 use crate::agent::Agent;
 use crate::config::{Config, TaskConfig};
 use crate::episode::{Kinds, Setting, Stage};
 use crate::model::Endpoint;
-use crate::sandbox::{Host, Kind, Provider, Providers, ReadOnly, SandboxConfig, Spec};
+use crate::sandbox::{Host, Kind, Pool, Provider, Providers, ReadOnly, SandboxConfig, Spec};
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use tokio::sync::{Mutex, SetOnce};
 
 /// Each episode holds a few descriptors, and the usual soft limit is 1,024.
 const OPEN_FILES: u64 = 65_536;
@@ -36,25 +37,66 @@ fn sort_of(family: &str, specs: &[Spec; 2]) -> String {
     traits.iter().filter(|(has, _)| *has).fold(family.into(), |name, (_, word)| name + word)
 }
 
+/// No sandbox gets to see the config, the dataset, or any of `hidden`.
+fn open_providers(config: &Config, dataset: &Path, hidden: &[&Path]) -> Providers {
+    let files = getrlimit(Resource::Nofile);
+    let wanted = files.maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES);
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: files.current.map(|now| now.max(wanted)), ..files },
+    );
+
+    let mut paths = crate::dataset::paths(dataset).unwrap_or_default();
+    paths.extend([config.path(), config.log_dir()].iter().chain(hidden).map(PathBuf::from));
+    let host = Host {
+        attempt_dir: config.pool.attempt_dir.clone(),
+        hidden: paths.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+    };
+    Providers::new(config.registries.providers.clone(), host)
+}
+
+/// The first choice for a sort of sandbox binds all later ones. `None` if no sandbox is needed.
+async fn choose(
+    providers: &mut Providers,
+    choices: &mut BTreeMap<String, String>,
+    pool: &Pool,
+    needs: &Needs,
+    sandbox: &SandboxConfig,
+) -> Result<Option<Kinds>> {
+    let Some(specs) = &needs.specs else { return Ok(None) };
+    let sort = sort_of(&needs.family, specs);
+    let bound = choices.get(&sort).map(std::slice::from_ref);
+    let demanding = if specs[1].network { &specs[1] } else { &specs[0] };
+    let names = bound.unwrap_or(&needs.providers);
+    let kind = providers.choose(names, &sandbox.sandbox_kwargs, demanding, pool).await;
+    let kind = match bound {
+        Some([name]) => {
+            kind.with_context(|| format!("the run began on `{name}`, and must go on there"))?
+        }
+        _ => kind?,
+    };
+    choices.insert(sort, kind.provider_name.clone());
+    let [for_agent, for_grading] = specs.clone().map(|spec| Kind { spec, ..kind.clone() });
+    Ok(Some(Kinds { for_agent, for_grading }))
+}
+
+fn announce(chosen: &Kind, sandbox: &SandboxConfig) {
+    let note = match (chosen.provider_name.as_str(), &sandbox.image) {
+        ("local", _) => " (no isolation)",
+        (_, Some(_)) if !chosen.provider.runs_images() => {
+            " (the host's programs, not `sandbox.image`)"
+        }
+        _ => "",
+    };
+    tracing::info!("sandbox provider: {}{note}", chosen.provider_name);
+}
+
 impl Venue {
     /// `results` is hidden from sandboxes, as the config and the dataset are.
     pub fn new(config: &Config, plan: &Plan, results: &Path) -> Self {
-        let files = getrlimit(Resource::Nofile);
-        let wanted = files.maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES);
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: files.current.map(|now| now.max(wanted)), ..files },
-        );
-
-        let mut hidden = crate::dataset::paths(&plan.dataset).unwrap_or_default();
-        hidden.extend([config.path(), config.log_dir(), results].map(Into::into));
-        let host = Host {
-            attempt_dir: config.pool.attempt_dir.clone(),
-            hidden: hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),
-        };
         Self {
             stage: Stage::new(&config.pool),
-            providers: Providers::new(config.registries.providers.clone(), host),
+            providers: open_providers(config, &plan.dataset, &[results]),
             choices: BTreeMap::new(),
             endpoints: BTreeMap::new(),
             kinds: HashMap::new(),
@@ -88,18 +130,12 @@ impl Venue {
         let in_order: Vec<_> = tasks.map(|task| task.needs).filter(|it| seen.insert(*it)).collect();
         for &index in &in_order {
             let (needs, sandbox) = &plan.needs[index];
-            let Some(specs) = &needs.specs else { continue };
-            let kinds = self.choose(needs, specs, sandbox).await?;
-            let chosen = &kinds.for_agent;
-            if announced.insert(chosen.provider_name.clone()) {
-                let note = match (chosen.provider_name.as_str(), &sandbox.image) {
-                    ("local", _) => " (no isolation)",
-                    (_, Some(_)) if !chosen.provider.runs_images() => {
-                        " (the host's programs, not `sandbox.image`)"
-                    }
-                    _ => "",
-                };
-                tracing::info!("sandbox provider: {}{note}", chosen.provider_name);
+            let Self { providers, choices, stage, .. } = self;
+            let Some(kinds) = choose(providers, choices, &stage.pool, needs, sandbox).await? else {
+                continue;
+            };
+            if announced.insert(kinds.for_agent.provider_name.clone()) {
+                announce(&kinds.for_agent, sandbox);
             }
             self.kinds.insert(index, kinds);
         }
@@ -136,35 +172,6 @@ impl Venue {
         });
     }
 
-    async fn choose(
-        &mut self,
-        needs: &Needs,
-        specs: &[Spec; 2],
-        sandbox: &SandboxConfig,
-    ) -> Result<Kinds> {
-        let sort = sort_of(&needs.family, specs);
-        let bound = self.choices.get(&sort).map(std::slice::from_ref);
-        let demanding = if specs[1].network { &specs[1] } else { &specs[0] };
-        let kind = self
-            .providers
-            .choose(
-                bound.unwrap_or(&needs.providers),
-                &sandbox.sandbox_kwargs,
-                demanding,
-                &self.stage.pool,
-            )
-            .await;
-        let kind = match bound {
-            Some([name]) => {
-                kind.with_context(|| format!("the run began on `{name}`, and must go on there"))?
-            }
-            _ => kind?,
-        };
-        self.choices.insert(sort, kind.provider_name.clone());
-        let [for_agent, for_grading] = specs.clone().map(|spec| Kind { spec, ..kind.clone() });
-        Ok(Kinds { for_agent, for_grading })
-    }
-
     pub fn setting<'a>(
         &'a self,
         task: &PlannedTask,
@@ -188,5 +195,56 @@ impl Venue {
     pub async fn close(&self) {
         self.stage.pool.shut_down().await;
         self.providers.close().await;
+    }
+}
+
+/// For episodes that are not known beforehand. It remembers nothing of any one of them.
+pub struct OpenVenue {
+    pub stage: Stage,
+    /// With the provider for each sort of sandbox.
+    providers: Mutex<(Providers, BTreeMap<String, String>)>,
+    needs_sweeping: SetOnce<()>,
+}
+
+impl OpenVenue {
+    pub fn new(config: &Config, hidden: &[&Path]) -> Self {
+        let dataset = config.data.dataset.clone().unwrap_or_default();
+        Self {
+            stage: Stage::new(&config.pool),
+            providers: Mutex::new((open_providers(config, &dataset, hidden), BTreeMap::new())),
+            needs_sweeping: SetOnce::new(),
+        }
+    }
+
+    /// The task's sandboxes, and every choice of provider so far.
+    pub async fn choose(
+        &self,
+        task: &TaskConfig,
+    ) -> Result<(Option<Kinds>, BTreeMap<String, String>)> {
+        let (needs, sandbox) = (Needs::of(task), &task.settings.sandbox);
+        let (providers, choices) = &mut *self.providers.lock().await;
+        let known: Vec<_> = choices.values().cloned().collect();
+        let kinds = choose(providers, choices, &self.stage.pool, &needs, sandbox).await?;
+        let chosen = kinds.as_ref().map(|kinds| &kinds.for_agent);
+        if let Some(new) = chosen.filter(|chosen| !known.contains(&chosen.provider_name)) {
+            announce(new, sandbox);
+            if new.provider.needs_sweeping() {
+                let _ = self.needs_sweeping.set(());
+                let provider = new.provider.clone();
+                tokio::spawn(async move { provider.sweep().await });
+            }
+        }
+        Ok((kinds, choices.clone()))
+    }
+
+    /// Returns once a provider is in use that could leave something behind a killed runner.
+    pub async fn needs_sweeping(&self) {
+        self.needs_sweeping.wait().await;
+    }
+
+    /// Returns when no sandbox is left.
+    pub async fn close(&self) {
+        self.stage.pool.shut_down().await;
+        self.providers.lock().await.0.close().await;
     }
 }

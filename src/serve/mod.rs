@@ -1,1 +1,13 @@
-//! Episodes for a trainer, over HTTP.
+//! `unirun serve`: episodes for a trainer, over HTTP.
+
+mod http;
+mod request;
+mod rollout;
+mod service;
+mod store;
+mod token;
+
+pub use http::listen;
+pub use service::Service;
+pub use store::{Keep, Store};
+pub use token::Token;
