@@ -13,6 +13,7 @@ pub mod proxy;
 mod recording;
 mod refusal;
 mod session;
+pub mod tokens;
 pub mod trace;
 pub mod transcript;
 

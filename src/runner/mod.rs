@@ -24,4 +24,4 @@ pub use regrade::{Move, regrade};
 pub use run::run;
 pub use selection::Selection;
 pub use session::{Finished, Halt};
-pub use venue::Venue;
+pub use venue::{OpenVenue, Venue};
