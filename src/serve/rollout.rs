@@ -120,6 +120,7 @@ impl Rollout {
             agent: &*config.agent.agent,
             kinds: kinds.as_ref(),
             endpoint: checked.endpoint.as_deref(),
+            sample: self.sample,
             folder,
         };
         Attempts { run: &self.group.shelf.run, id, setting }

@@ -1,15 +1,19 @@
 //! A scripted model on loopback.
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes};
 use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 #[derive(Clone)]
 pub struct Request {
+    /// Below `/v1/`, with its query.
+    pub path: String,
     pub text: String,
     pub body: Value,
     pub headers: HeaderMap,
@@ -52,11 +56,19 @@ pub struct Reply {
     pub headers: Vec<(&'static str, &'static str)>,
     pub body: String,
     pub delay: Duration,
+    /// What follows the body, once it is ready. An error breaks the connection.
+    pub rest: Option<BoxFuture<'static, std::io::Result<String>>>,
 }
 
 impl Reply {
     pub fn status(status: u16, body: impl ToString) -> Self {
-        Self { status, headers: Vec::new(), body: body.to_string(), delay: Duration::ZERO }
+        Self {
+            status,
+            headers: Vec::new(),
+            body: body.to_string(),
+            delay: Duration::ZERO,
+            rest: None,
+        }
     }
 
     pub fn message(message: Value, finish_reason: &str) -> Self {
@@ -90,7 +102,13 @@ impl Reply {
     async fn send(self) -> Response {
         tokio::time::sleep(self.delay).await;
         let headers = axum::response::AppendHeaders(self.headers);
-        (StatusCode::from_u16(self.status).unwrap(), headers, self.body).into_response()
+        let body = match self.rest {
+            None => Body::from(self.body),
+            Some(rest) => {
+                Body::from_stream(stream::iter([Ok(self.body)]).chain(stream::once(rest)))
+            }
+        };
+        (StatusCode::from_u16(self.status).unwrap(), headers, body).into_response()
     }
 }
 
@@ -108,16 +126,22 @@ impl Model {
     pub fn new(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let (script, seen) = (Arc::new(script), requests.clone());
-        let answer = move |headers: HeaderMap, body: Bytes| {
+        let answer = move |uri: Uri, headers: HeaderMap, body: Bytes| {
             let text = String::from_utf8(body.into()).unwrap();
             let mut seen = seen.lock().unwrap();
             let body = serde_json::from_str(&text).unwrap();
-            let request = Request { text, body, headers, at: Instant::now(), number: seen.len() };
+            let path = uri.to_string().trim_start_matches("/v1/").into();
+            let request =
+                Request { path, text, body, headers, at: Instant::now(), number: seen.len() };
             let reply = script(&request);
             seen.push(request);
             reply.send()
         };
-        let routes = axum::Router::new().route("/v1/chat/completions", axum::routing::post(answer));
+        let routes = axum::Router::new();
+        let served = ["chat/completions", "responses", "messages", "messages/count_tokens"];
+        let routes = served.iter().fold(routes, |routes, path| {
+            routes.route(&format!("/v1/{path}"), axum::routing::post(answer.clone()))
+        });
         let server = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
