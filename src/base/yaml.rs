@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> Result<(String, Value)> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-        .with_context(|| format!("can't read {} as UTF-8 text", path.display()))?;
+        .with_context(|| format!("can't read {}", path.display()))?;
     ensure!(text.len() as u64 <= MAX_BYTES, "{} is over {} MB", path.display(), MAX_BYTES >> 20);
     let value = parse(&text).with_context(|| path.display().to_string())?;
     Ok((text, value))

@@ -36,13 +36,13 @@ use tokio_util::sync::CancellationToken;
 #[command(
     name = "unirun",
     version,
-    after_help = "Example:\n  unirun run --config configs/demo.yaml"
+    after_help = "Example:\n  unirun init\n  unirun run --config unirun.yaml --agent oracle"
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Say more about what is going on
-    #[arg(short, long, global = true, help_heading = "Options")]
+    #[arg(short, long, global = true, help_heading = None)]
     verbose: bool,
 }
 

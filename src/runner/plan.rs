@@ -2,7 +2,7 @@
 
 use super::selection::Selection;
 use crate::base::outcome::Failure;
-use crate::base::{digest, text};
+use crate::base::{digest, text, typed};
 use crate::config::{Config, RowError, TaskConfig};
 use crate::dataset::{self, Place, Row};
 use crate::sandbox::{SandboxConfig, Spec};
@@ -175,8 +175,11 @@ impl Plan {
         ensure!(!known.is_empty(), "the dataset has no valid task");
         ensure!(
             has_match,
-            "--task and --exclude leave none of the {}",
-            text::counted(known.len(), "task")
+            "--task and --exclude leave none of the {}{}",
+            text::counted(known.len(), "task"),
+            (config.data.task.first())
+                .and_then(|wanted| known.keys().min_by_key(|id| (typed::distance(wanted, id), *id)))
+                .map_or(String::new(), |id| format!("; the nearest id is `{id}`"))
         );
         if needs.iter().any(|(needs, _)| needs.uses_judge) {
             config.judge()?;

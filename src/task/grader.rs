@@ -72,7 +72,11 @@ impl GraderConfig {
                     ));
                 }
             },
-            (None, None) => return Err(Invalid::new("", "give an `entrypoint` or a `command`")),
+            (None, None) => {
+                let problem = "give an `entrypoint` or a `command`, or in a task's folder name \
+                               the program grade.py, grade.sh or grade";
+                return Err(Invalid::new("", problem));
+            }
         };
         Ok(Grader { files, command, takes_workspace, env: self.env.0, score: self.score })
     }
@@ -189,5 +193,7 @@ pub(super) fn read_reward(stdout: &str) -> Result<TaskResult, String> {
     } else {
         format!("it was `{}`", text::excerpt(line, 200))
     };
-    Err(format!(r#"its last line must be {{"reward": a finite number}}, but {found}"#))
+    Err(format!(
+        r#"its last line must be JSON of the form {{"reward": a finite number}}, but {found}"#
+    ))
 }

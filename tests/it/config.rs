@@ -132,7 +132,10 @@ fn a_fault_in_the_config_names_its_line() {
             "config.yaml:4: `agent.tools`",
         ),
         ("max_turns: 1\nmax_turns: 2\n", "line 2"),
-        ("- name: file_tasks\n  run: {samples: 2}\n", "config.yaml:2: `run`: it is for the whole file"),
+        (
+            "- name: file_tasks\n  run: {samples: 2}\n",
+            "config.yaml:2: `run`: it is for the whole file",
+        ),
         ("run: {dataset: rows.jsonl}\nchecks: 3\n", "config.yaml:2: `checks`: expected a list"),
     ] {
         project.write("config.yaml", text);
@@ -187,8 +190,8 @@ fn tasks_are_chosen_by_glob_limit_and_seed() {
     let shuffled = ["1", "1", "2", "3"].map(|seed| chosen(&["--limit", "2", "--shuffle", seed]));
     assert!(shuffled[0] == shuffled[1] && shuffled.iter().any(|choice| *choice != shuffled[0]));
     assert_has!(
-        Project::local(&rows).run(&["--task", "z"]).exits(2).stderr,
-        "leave none of the 5 tasks"
+        Project::local(&rows).run(&["--task", "cz"]).exits(2).stderr,
+        "leave none of the 5 tasks; the nearest id is `c`"
     );
 }
 
