@@ -5,6 +5,7 @@ use crate::base::text::{counted, one_line};
 use crate::export::{self, Export, Format, Options, Tally};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
@@ -39,7 +40,10 @@ fn write(runs: &[PathBuf], options: &Options, out: impl Write) -> Result<Tally> 
 pub fn export(args: ExportArgs) -> Result<Exit> {
     let ExportArgs { runs, out, options, skip_unusable } = args;
     ensure!(options.min_reward.is_none_or(f64::is_finite), "--min-reward must be a number");
-    let runs = runs.iter().map(|path| export::runs_in(path)).collect::<Result<Vec<_>>>()?.concat();
+    let mut runs =
+        runs.iter().map(|path| export::runs_in(path)).collect::<Result<Vec<_>>>()?.concat();
+    let mut seen = HashSet::new();
+    runs.retain(|run| seen.insert(run.canonicalize().unwrap_or_else(|_| run.clone())));
     let tally = match out {
         Some(path) => File::create(&path)
             .map_err(Into::into)

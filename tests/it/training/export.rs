@@ -81,6 +81,8 @@ fn advantages_are_relative_to_the_scored_samples_of_a_task() {
         assert!((line["advantage"].as_f64().unwrap() - expected).abs() < 1e-12, "{line}");
     }
 
+    assert_eq!(exported(&project, &["."]), lines);
+
     let chosen = ["--advantage", "centered", "--skip-zero-variance", "--min-reward", "0.5"];
     assert_eq!(column(&exported(&project, &chosen), "advantage"), json!([0.5, 0.0]));
     let ran = project.unirun(&["export", "out", "--out", "all.jsonl"]).exits(0);
@@ -101,6 +103,52 @@ fn chat_transcripts_are_filtered_by_reward() {
 
     let none = project.unirun(&["export", "out", "--format", "chat", "--min-reward", "2"]).exits(1);
     assert_has!(none.stderr, "nothing was exported");
+}
+
+#[test]
+fn a_rewritten_history_is_another_transcript_on_any_api() {
+    let project = project_of(json!([]));
+    let trace = project.run(&[]).exits(0).episode("a").join("trace.jsonl");
+    let ask = |text: &str| json!({"role": "user", "content": text});
+    let call = json!({"type": "tool_use", "id": "c", "name": "ls", "input": {}});
+    let result =
+        json!([{"type": "tool_result", "tool_use_id": "c", "content": "x", "cache_control": {}}]);
+    let (called, answered) = (
+        json!({"role": "assistant", "content": [call]}),
+        json!({"role": "user", "content": result}),
+    );
+    let done = json!({"type": "text", "text": "done"});
+    let exchanges = [
+        (json!([ask("first")]), &call),
+        (json!([ask("aside")]), &done),
+        (json!([ask("first"), called, answered]), &done),
+    ]
+    .map(|(messages, block)| {
+        let tools = json!([{"name": "ls", "description": "Lists", "input_schema": {"type": "object"}}]);
+        let request = json!({"system": "Be brief.", "tools": tools, "messages": messages});
+        let response = json!({"role": "assistant", "content": [block], "stop_reason": "end_turn"});
+        let exchange = json!({
+            "turn": 1, "path": "messages", "seconds": 0, "status": 200, "response": response.to_string(),
+            "request": {"prefix": 0, "text": request.to_string(), "suffix": 0},
+        });
+        format!("{exchange}\n")
+    });
+    std::fs::write(trace, exchanges.concat()).unwrap();
+
+    let lines = exported(&project, &["--format", "chat"]);
+    let system = json!({"role": "system", "content": "Be brief."});
+    let call =
+        json!({"id": "c", "type": "function", "function": {"name": "ls", "arguments": "{}"}});
+    let done = json!({"role": "assistant", "content": "done"});
+    let first = json!([
+        system,
+        ask("first"),
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "x", "tool_call_id": "c"},
+        done,
+    ]);
+    assert_eq!(column(&lines, "messages"), json!([first, [system, ask("aside"), done]]));
+    assert_eq!(lines[0]["tools"][0]["function"]["parameters"], json!({"type": "object"}));
 }
 
 #[test]
