@@ -181,12 +181,13 @@ impl Service {
             self.config.judge()?;
         }
         let endpoint = match (named, opened.get(&family)) {
-            _ if !uses_model => None,
+            _ if !task.agent.agent.uses_model() => None,
             (_, Some(endpoint)) => Some(endpoint.clone()),
             (Some(named), None) => {
                 let endpoint = Arc::new(self.open_named(named, &family).context("endpoint")?);
                 Some(opened.entry(family.clone()).or_insert(endpoint).clone())
             }
+            (None, None) if !uses_model => None,
             (None, None) => Some(
                 self.endpoints[&family]
                     .clone()

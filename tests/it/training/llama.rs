@@ -91,3 +91,17 @@ fn the_client_speaks_each_api_to_llama_cpp() {
     let refused = llama.run(&project, &["--api-key-env", "PATH"]).exits(2);
     assert_has!(refused.stderr, "401", "check the key");
 }
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn an_agent_with_no_network_reaches_llama_cpp_through_the_proxy() {
+    let agent = json!({"name": "command", "command": ["true"], "model": model()});
+    let grader = json!({"grader": {"command": ["grep", "Paris", "answer"], "score": "exit_code"}});
+    let project = Project::new(Provider::Native, json!({"agent": agent}), &questions(grader));
+    let llama = Llama::start(&project);
+    for (api, mode) in APIS.into_iter().flat_map(|api| [(api, "whole"), (api, "streamed")]) {
+        let command = json!(["python3", "-c", include_str!("ask.py"), api, mode]);
+        let ran = llama.run(&project, &["--set", &format!("agent.command={command}")]).exits(0);
+        assert_answered_and_overflowed(&project, &ran, &format!("{api}, {mode}"));
+    }
+}

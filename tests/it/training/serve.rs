@@ -152,6 +152,23 @@ fn a_request_s_endpoint_gets_max_tokens_and_nothing_of_the_operator_s() {
 }
 
 #[test]
+fn a_streaming_agent_s_tokens_come_from_the_request_s_endpoint() {
+    let command = json!(["python3", "-c", include_str!("ask.py"), "chat", "streamed"]);
+    let model = json!({"token_ids": true, "max_tokens_per_turn": 7});
+    let config = json!({"agent": {"name": "command", "command": command, "model": model}});
+    let project = Project::new(Provider::Local, config, &[]);
+    let trainer = Model::new(|_| super::with_ids(Reply::text("42"), &[1], &[2]));
+    let service = Service::start(&project, &[NO_DATASET]);
+    let include = ["sequences", "calls"];
+    let request = json!({"rows": [right()], "endpoint": endpoint(&trainer), "include": include});
+    let result = &service.post(request).results()[0];
+    assert_eq!(result["reward"], 1.0, "{result}");
+    assert_eq!(result["sequences"][0]["response_ids"], json!([2]));
+    assert_eq!(result["calls"][0]["request"], trainer.requests()[0].body);
+    assert_eq!(result["calls"][0]["request"]["max_tokens"], 7);
+}
+
+#[test]
 fn an_episode_that_called_a_request_s_endpoint_is_not_tried_again() {
     let failing_once = || {
         Model::new(|request| match request.number {
