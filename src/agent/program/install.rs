@@ -74,8 +74,11 @@ fn fetch(package: &Package, version: &str, folder: &Path) -> Result<()> {
         run(Command::new("micromamba").args(create.split(' ')).arg("--prefix").arg(folder))?;
         return run(Command::new(folder.join(package.program)).arg("-I").args(pip));
     }
-    let platform = format!("--platform=manylinux2014_{}", env::consts::ARCH);
-    run(Command::new("python3").args(pip).args(["--no-deps", &platform, "--target"]).arg(folder))
+    let platform = format!("--platform=manylinux_2_17_{}", env::consts::ARCH);
+    run(Command::new("python3")
+        .args(pip)
+        .args(["--no-deps", "--only-binary=:all:", &platform, "--target"])
+        .arg(folder))
 }
 
 fn run(command: &mut Command) -> Result<()> {

@@ -102,7 +102,7 @@ fn the_demo_is_graded_alike_under_react_and_mini_swe_agent() {
         let quoted = Value::from(prompt.trim()).to_string();
         scripts.push((
             quoted.trim_matches('"').to_string(),
-            format!("echo {encoded} | base64 -d | tar x"),
+            format!("rm -rf ./*; echo {encoded} | base64 -d | tar x"),
         ));
     }
     scripts[3].1 = "true".into();
