@@ -56,7 +56,7 @@ impl Preset for ClaudeCode {
             ("API_TIMEOUT_MS", "86400000"),
         ]);
         let limits = scene.settings.map(|it| [it.max_tokens_per_turn, it.max_total_tokens]);
-        let names = ["CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_AUTO_COMPACT_WINDOW"];
+        let names = ["CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_MAX_CONTEXT_TOKENS"];
         for (name, limit) in names.into_iter().zip(limits.unwrap_or_default()) {
             env.extend(limit.map(|tokens| (name.into(), tokens.0.to_string())));
         }

@@ -185,8 +185,8 @@ impl Ran {
         let (budget, output) = (context.budget, &self.output);
         let stop_reason = match self.report.spent {
             Some(reason) => reason,
-            None if output.exit_code == 0 => StopReason::Finished,
             None if self.report.is_context_full => StopReason::TokenLimit,
+            None if output.exit_code == 0 => StopReason::Finished,
             None if budget.turns() >= budget.max_turns => StopReason::MaxTurns,
             None => StopReason::Failed,
         };

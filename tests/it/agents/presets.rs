@@ -3,6 +3,7 @@
 use super::trajectory::assert_valid;
 use super::wire::{Said, run_and_finish, solver};
 use super::*;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 fn tools() -> String {
     std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the folder with the agents")
@@ -25,13 +26,15 @@ fn every_ending(name: &str) {
         let prompt = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": format!("--<{id}> {long}")}]);
         with(task(id, json!([])), json!({"prompt": prompt, "max_turns": 3}))
     };
-    let model = Model::new(|request| {
+    let is_full = AtomicBool::new(false);
+    let model = Model::new(move |request| {
         let is = |id: &str| request.text.contains(&format!("--<{id}>"));
         let has_begun = wire::results(request) > 0;
         if is("outage") && has_begun {
             return Reply::status(503, "down");
         }
-        if is("full") && has_begun {
+        // Compacting does not help.
+        if is("full") && (is_full.fetch_or(has_begun, Relaxed) || has_begun) {
             return Reply::status(
                 400,
                 json!({"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
