@@ -71,14 +71,19 @@ pub fn is_any_running(argv: &[&str]) -> bool {
     descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
 }
 
-/// Whether any thread is running, or waits for a core or the disk.
-pub fn is_any_busy() -> bool {
-    let threads = |process: Process| fs::read_dir(format!("/proc/{}/task", process.pid)).ok();
-    let threads = descendants().into_iter().filter_map(threads).flatten().flatten();
-    threads.filter_map(|thread| fs::read(thread.path().join("stat")).ok()).any(|stat| {
+/// The threads that are running, or wait for a core or the disk.
+pub fn busy_threads(processes: &[Process]) -> impl Iterator<Item = i32> {
+    let threads = |process: &Process| fs::read_dir(format!("/proc/{}/task", process.pid)).ok();
+    processes.iter().filter_map(threads).flatten().flatten().filter_map(|thread| {
+        let stat = fs::read(thread.path().join("stat")).ok()?;
         let after_name = stat.rsplit(|&byte| byte == b')').next();
-        matches!(after_name, Some([_, b'R' | b'D', ..]))
+        let id = thread.file_name().to_str()?.parse().ok();
+        id.filter(|_| matches!(after_name, Some([_, b'R' | b'D', ..])))
     })
+}
+
+pub fn is_any_busy() -> bool {
+    busy_threads(&descendants()).next().is_some()
 }
 
 /// Signals what one command started, and returns how many that was. Older background processes

@@ -39,6 +39,7 @@ mod c {
     unsafe extern "C" {
         pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
         pub safe fn setsid() -> c_int;
+        pub safe fn setpriority(which: c_int, who: u32, niceness: c_int) -> c_int;
         pub safe fn geteuid() -> u32;
         pub safe fn getegid() -> u32;
         pub safe fn setuid(uid: u32) -> c_int;
@@ -259,6 +260,11 @@ pub fn boot_ticks() -> u64 {
     // SAFETY: the array has the layout of `timespec`.
     unsafe { c::clock_gettime(CLOCK_BOOTTIME, &mut time) };
     (time[0] * 100 + time[1] / 10_000_000) as u64
+}
+
+pub fn set_niceness(thread: i32, niceness: i32) {
+    const PRIO_PROCESS: c_int = 0;
+    c::setpriority(PRIO_PROCESS, thread as u32, niceness);
 }
 
 pub fn page_bytes() -> u64 {
