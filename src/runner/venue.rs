@@ -11,10 +11,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, SetOnce};
 
 /// Each episode holds a few descriptors, and the usual soft limit is 1,024.
 const OPEN_FILES: u64 = 65_536;
+/// How long a service takes a provider that did not work for one that still does not.
+const FAILURE_STANDS: Duration = Duration::from_secs(3);
 
 pub struct Venue {
     pub stage: Stage,
@@ -201,17 +204,25 @@ impl Venue {
 /// For episodes that are not known beforehand. It remembers nothing of any one of them.
 pub struct OpenVenue {
     pub stage: Stage,
-    /// With the provider for each sort of sandbox.
-    providers: Mutex<(Providers, BTreeMap<String, String>)>,
+    chooser: Mutex<Chooser>,
     needs_sweeping: SetOnce<()>,
+}
+
+struct Chooser {
+    providers: Providers,
+    /// The provider for each sort of sandbox.
+    choices: BTreeMap<String, String>,
+    /// When a choice first failed, since the providers last had a fresh chance.
+    failed_at: Option<Instant>,
 }
 
 impl OpenVenue {
     pub fn new(config: &Config, hidden: &[&Path]) -> Self {
         let dataset = config.data.dataset.clone().unwrap_or_default();
+        let providers = open_providers(config, &dataset, hidden);
         Self {
             stage: Stage::new(&config.pool),
-            providers: Mutex::new((open_providers(config, &dataset, hidden), BTreeMap::new())),
+            chooser: Mutex::new(Chooser { providers, choices: BTreeMap::new(), failed_at: None }),
             needs_sweeping: SetOnce::new(),
         }
     }
@@ -222,9 +233,13 @@ impl OpenVenue {
         task: &TaskConfig,
     ) -> Result<(Option<Kinds>, BTreeMap<String, String>)> {
         let (needs, sandbox) = (Needs::of(task), &task.settings.sandbox);
-        let (providers, choices) = &mut *self.providers.lock().await;
+        let Chooser { providers, choices, failed_at } = &mut *self.chooser.lock().await;
+        if failed_at.take_if(|at| at.elapsed() > FAILURE_STANDS).is_some() {
+            providers.forget_failures();
+        }
         let known: Vec<_> = choices.values().cloned().collect();
-        let kinds = choose(providers, choices, &self.stage.pool, &needs, sandbox).await?;
+        let kinds = choose(providers, choices, &self.stage.pool, &needs, sandbox).await;
+        let kinds = kinds.inspect_err(|_| _ = failed_at.get_or_insert_with(Instant::now))?;
         let chosen = kinds.as_ref().map(|kinds| &kinds.for_agent);
         if let Some(new) = chosen.filter(|chosen| !known.contains(&chosen.provider_name)) {
             announce(new, sandbox);
@@ -245,6 +260,6 @@ impl OpenVenue {
     /// Returns when no sandbox is left.
     pub async fn close(&self) {
         self.stage.pool.shut_down().await;
-        self.providers.lock().await.0.close().await;
+        self.chooser.lock().await.providers.close().await;
     }
 }

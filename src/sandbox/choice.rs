@@ -145,6 +145,11 @@ impl Providers {
         }
     }
 
+    /// Lets the providers that did not work be tried again.
+    pub fn forget_failures(&mut self) {
+        self.opened.retain(|opened| opened.provider.is_ok());
+    }
+
     pub fn need_sweeping(&self) -> bool {
         self.working().any(|provider| provider.needs_sweeping())
     }

@@ -200,6 +200,17 @@ fn an_endpoint_that_refuses_its_key_fails_only_its_own_request() {
 }
 
 #[test]
+fn a_provider_that_was_down_is_tried_again() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    project.write("attempts", "in the way");
+    let service = serving(&project, &model, &["--keep", "none"]);
+    let play = || service.post(json!({"rows": [right()]})).results().remove(0);
+    assert_eq!(play()["error"]["kind"], "sandbox");
+    fs::remove_file(project.path("attempts")).unwrap();
+    eventually("it works", || play()["reward"] == 1.0);
+}
+
+#[test]
 fn a_bad_request_runs_nothing_and_says_why() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     let service = Service::start(&project, &[NO_DATASET]);
