@@ -1,19 +1,31 @@
 //! The run directory: what is stored in it, and how it is read back.
 
+mod benchmark;
+mod context;
 mod directory;
 mod event;
+mod junit;
+mod lines;
 mod manifest;
 mod predictions;
 mod record;
 mod recorder;
+mod statistics;
 mod summary;
 mod summary_files;
 pub mod trajectory;
+mod wording;
 
-pub use directory::{ATTEMPTS, RESULT, RunDir, episode_folder, stored_results};
+pub use context::{EpisodeContext, Labels, label};
+pub use directory::{ATTEMPTS, RESULT, RunDir, copy_folder, episode_folder, stored_results};
 pub use event::{Event, Listener};
+pub use junit::escape_markup;
+pub use lines::read_lines;
 pub use manifest::{FORMAT_VERSION, Manifest};
 pub use record::{EpisodeId, EpisodeResult};
 pub use recorder::Recorder;
-pub use summary::Summary;
+pub use statistics::{Estimate, mean};
+pub use summary::{FAMILY, Group, Outline, Summary, Tally};
+pub use summary_files::{SUMMARY, sum_up};
 pub use trajectory::Trajectory;
+pub use wording::{Table, decimal};

@@ -1,21 +1,57 @@
 //! The summary for programs, spreadsheets and people.
 
 use super::directory::{pretty, write_whole};
-use super::summary::Summary;
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use super::junit;
+use super::lines::read_lines;
+use super::manifest::Manifest;
+use super::record::EpisodeResult;
+use super::summary::{Outline, Summary, Tally};
+use super::wording::{Table, decimal};
+use crate::base::text;
 use std::io;
 use std::path::Path;
 
-pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
-    let rows: String =
-        summary.facts().iter().map(|(name, value)| format!("| {name} | {value} |\n")).collect();
-    write_whole(
-        &run.join("summary.md"),
-        format!("| Measure | Value |\n|---|---|\n{rows}").as_bytes(),
-    )?;
-    write_whole(&run.join("summary.csv"), &by_task(summary)?)?;
-    write_whole(&run.join("summary.json"), &pretty(summary)?)
+pub const SUMMARY: &str = "summary.json";
+/// A job summary has room for 1 MB, and its reader for much less.
+const MAX_FAILURES_LISTED: usize = 20;
+const MAX_ROWS_LISTED: usize = 100;
+
+/// Sums up `results.jsonl`, and writes every form of the summary beside it.
+pub fn sum_up(run: &Path, outline: Outline) -> io::Result<Summary> {
+    let manifest = Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default();
+    let (mut tally, mut errors, mut failures) = (Tally::new(outline), Vec::new(), Vec::new());
+    for result in read_lines(run)? {
+        let result = result?;
+        tally.add(&result);
+        let listed = if result.error.is_some() { &mut errors } else { &mut failures };
+        let is_new = listed.iter().all(|row: &[String; 4]| row[0] != result.id.task_id);
+        if !result.has_passed() && is_new && listed.len() < MAX_FAILURES_LISTED {
+            listed.push(failure_row(&result));
+        }
+    }
+    let summary = tally.finish(&manifest);
+    let list = |title: &str, rows: Vec<_>, all: usize| {
+        let part = if rows.len() < all {
+            format!(" ({} of {all}, one for each task)", rows.len())
+        } else {
+            "".into()
+        };
+        Table::new(format!("{title}{part}"), ["Task", "Sample", "Reward", "Cause"], rows)
+    };
+    let lists = [
+        list("Errors", errors, summary.errors),
+        list("Failures", failures, summary.scored - summary.passed),
+    ];
+    write_whole(&run.join("summary.md"), markdown(&summary, lists).as_bytes())?;
+    write_whole(&run.join("summary.csv"), &by_task(&summary)?)?;
+    junit::write(run, &summary)?;
+    write_whole(&run.join(SUMMARY), &pretty(&summary)?)?;
+    Ok(summary)
+}
+
+fn failure_row(result: &EpisodeResult) -> [String; 4] {
+    let id = &result.id;
+    [id.task_id.clone(), id.sample_index.to_string(), decimal(result.reward), result.cause()]
 }
 
 fn by_task(summary: &Summary) -> io::Result<Vec<u8>> {
@@ -25,48 +61,41 @@ fn by_task(summary: &Summary) -> io::Result<Vec<u8>> {
         // A spreadsheet would run such a cell as a formula.
         let guard =
             if group.task_id.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        let id = format!("{guard}{}", crate::base::text::one_line(&group.task_id));
+        let id = format!("{guard}{}", text::one_line(&group.task_id));
         table.serialize((id, group.rewards.len(), group.errors, group.mean(), group.variance()))?;
     }
     table.into_inner().map_err(|error| error.into_error())
 }
 
-fn listed(counts: &BTreeMap<impl Display, usize>) -> String {
-    counts.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+/// Text that could be taken for markup, a link or a mention becomes a code span.
+fn inert(cell: &str) -> String {
+    let cell = text::one_line(&text::excerpt(cell, 400));
+    let is_plain = |c: char| c.is_alphanumeric() || " .,;()%'-/^_".contains(c);
+    let is_emphasis = |word: &str| word.starts_with('_') || word.ends_with('_');
+    // Our own words for pass@k have an `@` that follows a letter and links to nothing.
+    let bare = cell.replace("pass@", "").replace(": ", "");
+    let mut words = bare.split(|c: char| !c.is_alphanumeric() && c != '_');
+    if bare.chars().all(is_plain) && !bare.contains("www.") && !words.any(is_emphasis) {
+        return cell;
+    }
+    let fence = "`".repeat(cell.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
+    format!("{fence} {} {fence}", cell.replace('|', "\\|"))
 }
 
-impl Summary {
-    /// Names and values for people. What did not happen is left out.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let decimal = |mean: Option<f64>| mean.map_or("none".into(), |mean| format!("{mean:.3}"));
-        let if_any = |count: usize| (count > 0).then(|| count.to_string());
-        let has_errors = self.errors > 0;
-        let tokens = self
-            .usage
-            .input_tokens
-            .zip(self.usage.output_tokens)
-            .filter(|&counts| counts != (0, 0));
-        let facts = [
-            ("Mean reward", Some(decimal(self.mean_reward))),
-            ("With errors as 0", has_errors.then(|| decimal(self.mean_reward_all))),
-            ("Scored", Some(format!("{} of {}", self.scored, self.episodes))),
-            (
-                "Errors",
-                has_errors.then(|| format!("{} ({})", self.errors, listed(&self.errors_by_kind))),
-            ),
-            ("Not run yet", if_any(self.pending)),
-            ("Stop reasons", (self.scored > 0).then(|| listed(&self.stop_reasons))),
-            ("Grading timed out", if_any(self.verify_timed_out)),
-            ("Broke the grader", if_any(self.grader_crashed)),
-            ("Tampered", if_any(self.tampered)),
-            ("Forfeited", if_any(self.forfeited)),
-            (
-                "Groups with equal rewards",
-                (self.groups > 0)
-                    .then(|| format!("{} of {}", self.zero_variance_groups, self.groups)),
-            ),
-            ("Tokens", tokens.map(|(input, output)| format!("{input} in, {output} out"))),
-        ];
-        facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
-    }
+fn markdown(summary: &Summary, lists: [Table; 2]) -> String {
+    let facts = summary.facts().into_iter().map(|(name, value)| [name.into(), value]);
+    let facts = Table::new("Results", ["Measure", "Value"], facts);
+    let line = |row: &Vec<String>| {
+        format!("| {} |\n", row.iter().map(|cell| inert(cell)).collect::<Vec<_>>().join(" | "))
+    };
+    let section = |Table { title, rows }: Table| {
+        let rule = "|---".repeat(rows[0].len());
+        let mut body: String = rows[1..].iter().take(MAX_ROWS_LISTED).map(line).collect();
+        if rows.len() - 1 > MAX_ROWS_LISTED {
+            body += &format!("\n{SUMMARY} has all {} rows.\n", rows.len() - 1);
+        }
+        format!("### {}\n\n{}{rule}|\n{body}", inert(&title), line(&rows[0]))
+    };
+    let tables = [facts].into_iter().chain(lists).chain(summary.tables());
+    tables.filter(Table::has_rows).map(section).collect::<Vec<_>>().join("\n")
 }

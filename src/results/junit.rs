@@ -1,0 +1,77 @@
+//! `junit.xml`: a wrong answer is a failure, and broken infrastructure an error.
+
+use super::lines::read_lines;
+use super::record::EpisodeResult;
+use super::summary::Summary;
+use crate::base::text;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+const MAX_DETAIL_CHARS: usize = 1000;
+
+/// For an attribute or an element of XML or HTML.
+pub fn escape_markup(text: &str) -> String {
+    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;")];
+    // XML has no way to write these two, nor most control characters.
+    let text = text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    entities.iter().fold(text, |text, (character, entity)| text.replace(character, entity))
+}
+
+fn problem(element: &str, kind: &str, message: &str, detail: &str) -> String {
+    let [message, detail] = [message, &text::excerpt(detail, MAX_DETAIL_CHARS)].map(escape_markup);
+    format!(r#"<{element} type="{kind}" message="{message}">{detail}</{element}>"#)
+}
+
+fn case(class: &str, name: &str, seconds: f64, problem: &str) -> String {
+    let [class, name] = [class, name].map(|it| escape_markup(&text::one_line(it)));
+    format!(
+        r#"<testcase classname="{class}" name="{name}" time="{seconds:.3}">{problem}</testcase>"#
+    )
+}
+
+fn episode(result: &EpisodeResult, has_samples: bool) -> String {
+    let problem = match (&result.error, result.reward) {
+        (Some(error), _) => {
+            problem("error", &error.kind.to_string(), &result.cause(), &error.message)
+        }
+        (None, Some(reward)) if !result.has_passed() => {
+            let message = format!("reward {reward}; {}", result.cause());
+            let info = serde_json::to_string(&result.info).unwrap_or_default();
+            problem("failure", "reward", message.trim_end_matches("; "), &info)
+        }
+        _ => String::new(),
+    };
+    let (id, seconds) = (&result.id, result.seconds);
+    let sample = if has_samples { format!(" [{}]", id.sample_index) } else { String::new() };
+    let seconds = seconds.sandbox + seconds.agent + seconds.grading;
+    case(&id.family, &format!("{}{sample}", id.task_id), seconds, &problem)
+}
+
+/// The cases are streamed, as a run may have hundreds of thousands.
+pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
+    let path = run.join("junit.xml");
+    let partial = path.with_added_extension("partial");
+    let mut file = BufWriter::new(File::create(&partial)?);
+    // Without a case of its own, a run that was cut short would look green.
+    let gap = summary.gap().map(|gap| problem("error", "incomplete", &gap, ""));
+    let (extra, phases) = (usize::from(gap.is_some()), &summary.seconds);
+    let counts = format!(
+        r#"name="unirun" tests="{}" failures="{}" errors="{}" time="{:.3}""#,
+        summary.episodes + extra,
+        summary.scored - summary.passed,
+        summary.errors + extra,
+        phases.sandbox.total + phases.agent.total + phases.grading.total,
+    );
+    writeln!(file, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
+    writeln!(file, "<testsuites {counts}>\n<testsuite {counts}>")?;
+    for result in read_lines(run)?.take(summary.episodes) {
+        writeln!(file, "{}", episode(&result?, summary.episodes > summary.tasks))?;
+    }
+    if let Some(gap) = gap {
+        writeln!(file, "{}", case("unirun", "every episode ran", 0.0, &gap))?;
+    }
+    writeln!(file, "</testsuite>\n</testsuites>")?;
+    file.flush()?;
+    fs::rename(partial, path)
+}
