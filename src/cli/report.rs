@@ -1,12 +1,134 @@
 //! `unirun report`.
 
-use super::Exit;
-use anyhow::{Result, bail};
+use super::{Exit, terminal};
+use crate::config::{Config, DataOptions, Flags, Registries, finite};
+use crate::report::{self, PAGE, Shards};
+use crate::results::{FAMILY, Labels, Summary};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
+/// Write a run's summaries and report.html anew, or merge its shards
 #[derive(Args)]
-pub struct ReportArgs {}
+#[command(after_help = "Examples:\n  unirun report runs/first --by category\n  \
+    unirun report runs/shard-* --out runs/whole --min-reward 0.8")]
+pub struct ReportArgs {
+    /// A run directory, or the shards of one run
+    #[arg(value_name = "DIR", required = true)]
+    runs: Vec<PathBuf>,
+    /// Copy the episodes into this new run directory, and write there
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Break the results down by `family` or a key of the tasks' metadata; may be repeated
+    #[arg(long, value_name = "KEY")]
+    by: Vec<String>,
+    /// The config by which --by reads the dataset [default: the run's own]
+    #[arg(long, value_name = "FILE", requires = "by")]
+    config: Option<PathBuf>,
+    /// The dataset that --by reads [default: the run's own]
+    #[arg(long, value_name = "PATH", requires = "by")]
+    dataset: Option<PathBuf>,
+    /// What reads that dataset, if the run had a loader
+    #[arg(long, value_name = "LOADER", requires = "by")]
+    loader: Option<String>,
+    /// Go on although shards are missing
+    #[arg(long)]
+    partial: bool,
+    /// Exit with 1 if the mean reward is below this, or episodes are missing
+    #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
+    min_reward: Option<f64>,
+    /// With --min-reward, exit with 3 only if more episodes than this ended in errors
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "min_reward")]
+    max_errors: usize,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub fn report(_: ReportArgs) -> Result<Exit> {
-    bail!("not built yet")
+/// The labels that `--by` asks for and the results do not hold.
+fn missing_labels(
+    args: &ReportArgs,
+    shards: &Shards,
+    registries: Registries,
+) -> Result<HashMap<String, Labels>> {
+    let mut keys: Vec<_> = args.by.iter().filter(|key| *key != FAMILY).cloned().collect();
+    let mut tasks = HashSet::new();
+    if !keys.is_empty() {
+        shards.visit(|_, result| {
+            keys.retain(|key| !result.context.labels.contains_key(key));
+            tasks.insert(result.id.task_id);
+            Ok(())
+        })?;
+    }
+    let Some(key) = keys.first() else { return Ok(HashMap::new()) };
+    let manifest = &shards.manifest;
+    let own_dataset = Some(manifest.dataset.clone()).filter(|_| args.config.is_none());
+    let flags = Flags {
+        config: args.config.clone().unwrap_or(manifest.config.clone()),
+        sets: if args.config.is_none() { manifest.sets.clone() } else { Vec::new() },
+        data: DataOptions {
+            dataset: args.dataset.clone().or(own_dataset),
+            loader: args.loader.clone(),
+            agent: manifest.settings["agent"].as_str().map(String::from),
+            ..DataOptions::default()
+        },
+        ..Flags::default()
+    };
+    let read = || {
+        let config = Config::load(&flags, registries)?;
+        // Reading someone's results must not run a program that they name.
+        let has_loader = config.data.loader.is_some() || manifest.selection["loader"].is_string();
+        let is_named = args.config.is_some() || args.loader.is_some();
+        ensure!(is_named || !has_loader, "the run had a loader, which runs only if you name it");
+        ensure!(
+            config.data.dataset != Some("-".into()) || args.dataset.is_some(),
+            "it was piped in"
+        );
+        let labels = report::read_labels(&config, &keys)?;
+        let lost = tasks.iter().filter(|task| !labels.contains_key(*task)).min();
+        lost.map_or(Ok(labels), |task| Err(anyhow::anyhow!("it has no valid task {task:?}")))
+    };
+    read().with_context(|| {
+        format!("can't read `{key}` from the dataset (see --config, --dataset and --loader)")
+    })
+}
+
+fn gate(summary: &Summary, least: f64, max_errors: usize) -> Exit {
+    if summary.errors > max_errors {
+        tracing::error!("more than {max_errors} of the episodes ended in errors (--max-errors)");
+        return Exit::Errors;
+    }
+    let is_low = summary.mean_reward.is_none_or(|mean| mean < least);
+    let Some(cause) = summary.gap().or(is_low.then(|| format!("the mean reward is below {least}")))
+    else {
+        return Exit::Success;
+    };
+    tracing::error!("{cause} (--min-reward)");
+    Exit::CheckFailed
+}
+
+pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
+    let mut shards = Shards::open(&args.runs)?;
+    // A glob that should match every shard may match only one.
+    if args.runs.len() > 1 || args.out.is_some() || args.min_reward.is_some() {
+        shards.join(args.partial)?;
+    }
+    let mut outline = shards.outline();
+    (outline.labels, outline.by) = (missing_labels(&args, &shards, registries)?, args.by.clone());
+    let (summary, folder) = match (&args.out, shards.runs.as_slice()) {
+        (Some(out), _) => (shards.merge(out, outline)?, Some(out)),
+        (None, [run]) => (report::rebuild(run, outline)?, Some(&run.path)),
+        (None, _) => (shards.sum_up(outline)?, None),
+    };
+    if args.json {
+        terminal::print_json(&summary);
+    } else {
+        let page = folder.map_or("not written; give --out".into(), |folder| {
+            folder.join(PAGE).display().to_string()
+        });
+        terminal::print_facts(summary.facts().into_iter().chain([("Report", page)]));
+        summary.tables().iter().for_each(terminal::print_titled);
+    }
+    Ok(args.min_reward.map_or(Exit::Success, |least| gate(&summary, least, args.max_errors)))
 }

@@ -1,12 +1,110 @@
 //! `unirun show`.
 
-use super::Exit;
-use anyhow::{Result, bail};
+use super::{Exit, terminal};
+use crate::base::text;
+use crate::model::trace;
+use crate::report::{Account, Kind, Passage, StoredRun};
+use crate::results::EpisodeResult;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use console::Style;
+use std::path::{Path, PathBuf};
 
+const PASSAGE_BYTES: usize = 4000;
+const MAX_SAMPLES_LISTED: usize = 32;
+
+/// Print an episode: what was said and run, what changed, and how it was graded
 #[derive(Args)]
-pub struct ShowArgs {}
+#[command(after_help = "Example:\n  unirun show runs/first parse-duration --sample 2")]
+pub struct ShowArgs {
+    /// The run directory
+    #[arg(value_name = "DIR")]
+    run: PathBuf,
+    /// A task's id, or an episode's session id
+    id: String,
+    /// Which of the task's samples, from 0 [default: its first]
+    #[arg(long, value_name = "N")]
+    sample: Option<usize>,
+    /// Leave nothing out of long texts, and add the episode's log
+    #[arg(long)]
+    full: bool,
+    /// Print every model request and response instead, exactly, as JSON lines
+    #[arg(long, conflicts_with = "full")]
+    trace: bool,
+}
 
-pub fn show(_: ShowArgs) -> Result<Exit> {
-    bail!("not built yet")
+fn print_trace(folder: &Path) -> Result<()> {
+    let path = folder.join(trace::FILE_NAME);
+    ensure!(path.exists(), "the episode called no model, or its trace is not kept");
+    let cannot_read = || format!("can't read {}", path.display());
+    for exchange in trace::read(&path).with_context(cannot_read)? {
+        terminal::print_json(&exchange.with_context(cannot_read)?);
+    }
+    Ok(())
+}
+
+fn rewards(samples: &[EpisodeResult]) -> String {
+    let listed = samples.iter().take(MAX_SAMPLES_LISTED).map(|result| {
+        let reward = result.reward.map_or("error".into(), |reward| reward.to_string());
+        format!("{}: {reward}", result.id.sample_index)
+    });
+    let more = (samples.len() > MAX_SAMPLES_LISTED).then(|| "…".into());
+    listed.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+/// Every line is indented, so that no text can pass for a heading.
+fn print_passage(Passage { kind, title, text }: &Passage) {
+    let plain = Style::new();
+    let heading = match kind {
+        Kind::Agent => plain.clone().magenta(),
+        Kind::Call => plain.clone().cyan(),
+        Kind::User | Kind::System => plain.clone().blue(),
+        Kind::Error => plain.clone().red(),
+        Kind::Reasoning | Kind::Output | Kind::Diff => plain.clone().dim(),
+    };
+    terminal::print_styled(&format!("\n[{title}]"), &heading.bold());
+    for line in text.lines() {
+        let style = match (kind, line.chars().next()) {
+            (Kind::Diff, Some('+')) => plain.clone().green(),
+            (Kind::Diff, Some('-')) => plain.clone().red(),
+            (Kind::Diff, Some('@')) => plain.clone().cyan(),
+            _ => plain.clone(),
+        };
+        terminal::print_styled(&format!("  {line}"), &style);
+    }
+}
+
+pub fn show(args: ShowArgs) -> Result<Exit> {
+    let run = StoredRun::open(&args.run)?;
+    let samples = run.find(&args.id)?;
+    let is_chosen = |it: &&EpisodeResult| args.sample.is_none_or(|n| n == it.id.sample_index);
+    let result = samples.iter().find(is_chosen).with_context(|| {
+        let (id, sample) = (text::one_line(&args.id), args.sample.unwrap_or_default());
+        format!("`{id}` has no sample {sample}; its samples and rewards are {}", rewards(&samples))
+    })?;
+    let folder = run.folder_of(result);
+    if args.trace {
+        return print_trace(&folder).map(|()| Exit::Success);
+    }
+    let task =
+        format!("{} ({}), sample {}", result.id.task_id, result.id.family, result.id.sample_index);
+    let others = (samples.len() > 1).then(|| ("All samples", rewards(&samples)));
+    let files = ("Files", folder.display().to_string());
+    terminal::print_facts(
+        [("Task", task)].into_iter().chain(result.facts()).chain(others).chain([files]),
+    );
+
+    let account = Account::of(&folder, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
+    let Account { transcript, changes, grading, mut log } = account;
+    // The log repeats the transcript, and adds to it mainly when something broke.
+    log.retain(|_| args.full || result.error.is_some());
+    for (title, passages) in
+        [("Transcript", transcript), ("Changes", changes), ("Grading", grading), ("Log", log)]
+    {
+        if !passages.is_empty() {
+            terminal::print_styled(&format!("\n== {title}"), &Style::new().bold());
+        }
+        passages.iter().for_each(print_passage);
+    }
+    Ok(Exit::Success)
 }

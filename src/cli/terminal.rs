@@ -1,6 +1,8 @@
 //! Results go to standard output; logs and the progress bar share standard error.
 
 use crate::base::text;
+use crate::results::Table;
+use console::Style;
 use indicatif::MultiProgress;
 use std::fmt;
 use std::io::{self, Write};
@@ -22,10 +24,21 @@ pub fn print(text: &str) {
     write(&format!("{text}\n"));
 }
 
+/// The style shows only on a terminal that wants colours.
+pub fn print_styled(text: &str, style: &Style) {
+    let _ = writeln!(io::stdout(), "{}", style.apply_to(text::printable(text)));
+}
+
 /// JSON on one line, with the control characters that JSON allows escaped as well.
 pub fn json(value: &impl serde::Serialize) -> String {
-    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
-    serde_json::to_string(value).unwrap_or_default().chars().map(escape).collect()
+    let mut escaped = String::new();
+    for character in serde_json::to_string(value).unwrap_or_default().chars() {
+        match character.is_control() {
+            true => escaped += &format!("\\u{:04x}", character as u32),
+            false => escaped.push(character),
+        }
+    }
+    escaped
 }
 
 pub fn print_json(value: &impl serde::Serialize) {
@@ -33,18 +46,32 @@ pub fn print_json(value: &impl serde::Serialize) {
 }
 
 /// Rows in aligned columns.
-pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let rows: Vec<_> =
-        rows.iter().map(|row| row.each_ref().map(|cell| text::one_line(cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
+pub fn table(rows: &[impl AsRef<[String]>]) -> String {
+    let cells = |row: &[String]| row.iter().map(|cell| text::one_line(cell)).collect();
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| cells(row.as_ref())).collect();
+    let width = |column: usize| {
         rows.iter().map(|row| row[column].chars().count().min(60)).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
         let cells: String =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         cells.trim_end().to_string()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub fn print_facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) {
+    let rows: Vec<_> = facts.into_iter().map(|(name, value)| [name.into(), value]).collect();
+    print(&table(&rows));
+}
+
+/// After a blank line. A table with no rows is left out.
+pub fn print_titled(titled: &Table) {
+    if titled.has_rows() {
+        print_styled(&format!("\n{}", text::one_line(&titled.title)), &Style::new().bold());
+        print(&table(&titled.rows));
+    }
 }
 
 pub fn start_logging(verbose: bool) {

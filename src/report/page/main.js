@@ -1,0 +1,111 @@
+// The filters, and what ties the parts together.
+
+const MAX_CHOICES = 1000;
+const query = () => $('search').value.trim().toLowerCase();
+const openEpisode = makePanel(() => table.shown, () => ($('deep').checked ? query() : ''));
+const table = makeTable(openEpisode);
+const drawGrid = makeGrid(openEpisode);
+const drawTimeline = makeTimeline(openEpisode);
+const drawHistogram = makeHistogram((bar) => {
+  chosenBar = bar === chosenBar ? null : bar;
+  refresh();
+});
+let chosenBar = null;
+// The search through transcripts, which goes on a chunk at a time.
+let scan = null;
+
+// Each option is a name, and a test that an episode must pass.
+function makeChoice(name, options) {
+  const all = [[`Any ${name}`, () => true], ...options];
+  const select = element('select', { ariaLabel: name, onchange: refresh });
+  select.append(...all.map(([text]) => element('option', {}, text)));
+  if (options.length > 1 && options.length <= MAX_CHOICES) $('choices').append(select);
+  return { select, test: () => all[select.selectedIndex][1] };
+}
+
+function choiceOfValues(name, valueOf) {
+  const values = [...new Set(episodes.map(valueOf))].filter((value) => typeof value === 'string');
+  const options = values.slice(0, MAX_CHOICES + 1).sort(collator.compare);
+  return makeChoice(name, options.map((value) => [value, (episode) => valueOf(episode) === value]));
+}
+
+const choices = [
+  makeChoice('outcome', [
+    ['Not passed', (it) => it.outcome !== 'pass'],
+    ['Passed', (it) => it.outcome === 'pass'],
+    ['Partly right', (it) => it.outcome === 'partial'],
+    ['Failed', (it) => it.outcome === 'fail'],
+    ['Errors', (it) => it.outcome === 'error'],
+    ['Of tasks whose rewards vary', (it) => it.task.varies],
+  ]),
+  choiceOfValues('ending', (it) => it.ending),
+  ...[...new Set(listed.labels.flatMap(Object.keys))].map((key) => choiceOfValues(key, (it) => it.task.labels[key])),
+];
+
+function showCount() {
+  const shown = table.shown.length < episodes.length ? `${whole(table.shown.length)} of ` : '';
+  const progress = scan?.done < chunks.length ? `, searching: ${Math.floor((100 * scan.done) / chunks.length)}%` : '';
+  const unread = scan?.unread ? `; ${counted(scan.unread, 'transcript')} could not be read` : '';
+  $('count').textContent = shown + counted(episodes.length, 'episode') + progress + unread;
+}
+
+function refresh() {
+  const [words, tests] = [query(), choices.map((choice) => choice.test())];
+  const isFound = (it) => it.task.words.includes(words) || it.cause.toLowerCase().includes(words) || scan?.found.has(it);
+  const matching = episodes.filter((it) => tests.every((test) => test(it)) && isFound(it));
+  for (const episode of episodes) episode.isShown = false;
+  for (const episode of matching) episode.isShown = !chosenBar || episode.bar === chosenBar;
+  drawHistogram(matching, chosenBar);
+  drawTimeline();
+  drawGrid();
+  table.draw();
+  showCount();
+  $('clear').hidden = !words && !chosenBar && choices.every(({ select }) => !select.selectedIndex);
+}
+
+async function search() {
+  const own = (scan = $('deep').checked && query() ? { found: new Set(), done: 0, unread: 0 } : null);
+  const pattern = patternOf(query());
+  refresh();
+  for (const chunk of own ? chunks : []) {
+    const accounts = await unpack(chunk).catch(() => []);
+    if (own !== scan) return;
+    accounts.forEach(([, account], place) => {
+      const isMatch = Object.values(account).flat().some(({ text }) => pattern.test(text));
+      if (isMatch) own.found.add(chunk.episodes[place]);
+    });
+    own.unread += chunk.episodes.length - accounts.length;
+    if (++own.done === chunks.length) refresh();
+    else showCount();
+  }
+}
+
+function openFromAddress() {
+  const episode = episodeAt(location.hash);
+  if (episode) openEpisode(episode);
+}
+
+const isDark = matchMedia('(prefers-color-scheme: dark)');
+$('theme').onclick = () => {
+  const { dataset } = document.documentElement;
+  dataset.theme = (dataset.theme ? dataset.theme === 'dark' : isDark.matches) ? 'light' : 'dark';
+  drawTimeline();
+};
+$('search').oninput = $('deep').onchange = search;
+$('clear').onclick = () => {
+  [$('search').value, chosenBar] = ['', null];
+  for (const { select } of choices) select.selectedIndex = 0;
+  $('search').focus();
+  search();
+};
+document.addEventListener('keydown', (event) => {
+  if (event.key !== '/' || event.target === $('search') || $('episode').open) return;
+  event.preventDefault();
+  $('search').focus();
+});
+isDark.onchange = window.onresize = drawTimeline;
+window.onhashchange = openFromAddress;
+
+showSummary();
+search();
+openFromAddress();

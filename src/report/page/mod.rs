@@ -1,0 +1,216 @@
+//! `report.html`: one file that needs no server, network or other code.
+//!
+//! Episodes are written in chunks, so that memory stays flat. A chunk's rows are always in the
+//! page. Its accounts are compressed, and opened only when one is wanted; once the page is large,
+//! they go into scripts beside it, which are all that a page on disk may load.
+
+use super::account::Account;
+use crate::results::{self, EpisodeResult, Manifest, Summary, escape_markup};
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::{Compression, write::GzEncoder};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+pub const PAGE: &str = "report.html";
+const SIDE_FOLDER: &str = "report-episodes";
+/// It keeps the page small enough to mail.
+const MAX_INLINE_BYTES: usize = 10 << 20;
+const PASSAGE_BYTES: usize = 16 << 10;
+/// In turns, with a few more for each episode.
+const CHUNK_WEIGHT: u32 = 600;
+
+const BODY: &str = include_str!("body.html");
+const STYLE: &str = include_str!("style.css");
+const SCRIPT: &str = concat!(
+    "'use strict';\n",
+    include_str!("dom.js"),
+    include_str!("data.js"),
+    include_str!("summary.js"),
+    include_str!("charts.js"),
+    include_str!("lists.js"),
+    include_str!("episode.js"),
+    include_str!("main.js"),
+);
+
+/// Only the page's own style and script apply, and nothing is fetched but what that script adds.
+fn head(title: &str) -> String {
+    let [style, script] = [STYLE, SCRIPT].map(|it| BASE64_STANDARD.encode(Sha256::digest(it)));
+    let policy = format!(
+        "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'sha256-{style}'; \
+         script-src 'sha256-{script}' 'strict-dynamic'"
+    );
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta http-equiv=\"Content-Security-Policy\" content=\"{policy}\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{} · unirun</title>\n<style>{STYLE}</style>\n{BODY}",
+        escape_markup(title)
+    )
+}
+
+/// With no `<`, no text can end the element.
+fn data(class: &str, value: &Value) -> String {
+    let json = value.to_string().replace('<', "\\u003c");
+    format!("<script type=\"application/json\" class=\"{class}\">{json}</script>\n")
+}
+
+fn overview(name: &str, manifest: &Manifest, summary: &Summary) -> Value {
+    let settings = &manifest.settings;
+    let families = || settings["tasks"].as_object().into_iter().flat_map(|tasks| tasks.values());
+    let models: BTreeSet<_> = families().filter_map(|task| task["model"].as_str()).collect();
+    let agent = |task: &'_ Value| {
+        settings["agent"].as_str().or(task["agent"]["name"].as_str()).map(String::from)
+    };
+    json!({
+        "name": name,
+        "models": models,
+        "agents": families().filter_map(agent).collect::<BTreeSet<_>>(),
+        "dataset": manifest.dataset.file_name().map(|name| name.to_string_lossy()),
+        "started": manifest.started_at,
+        "settings": settings,
+        "mean": summary.mean_reward,
+        "interval": summary.mean_reward_interval,
+        "gap": summary.gap(),
+        "facts": summary.facts(),
+        "tables": summary.tables(),
+    })
+}
+
+/// In the order in which `data.js` names the fields.
+fn row(task: usize, result: &EpisodeResult) -> Value {
+    let (usage, context) = (result.usage, &result.context);
+    let rounded = |seconds: f64| (seconds * 1e3).round() / 1e3;
+    let ending = match &result.error {
+        Some(error) => Some(format!("{} error", error.kind)),
+        None => result.stop_reason.map(|reason| reason.to_string()),
+    };
+    json!([
+        task,
+        result.id.sample_index,
+        result.reward,
+        result.has_passed(),
+        ending,
+        result.cause(),
+        result.turns,
+        usage.input_tokens.zip(usage.output_tokens).map(|(a, b)| a.saturating_add(b)),
+        rounded(result.seconds.sandbox),
+        rounded(result.seconds.agent),
+        rounded(result.seconds.grading),
+        context.started_at,
+        context.ended_at,
+    ])
+}
+
+/// The episodes' accounts as JSON, in gzip and base64.
+fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
+    let account = |result: &EpisodeResult| {
+        let folder = results::episode_folder(run, &result.id.task_id, result.id.sample_index);
+        (result.facts(), Account::of(&folder, result, PASSAGE_BYTES))
+    };
+    let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
+    packed.write_all(&serde_json::to_vec(&chunk.iter().map(account).collect::<Vec<_>>())?)?;
+    Ok(BASE64_STANDARD.encode(packed.finish()?))
+}
+
+fn next_chunk(
+    results: &mut impl Iterator<Item = io::Result<EpisodeResult>>,
+) -> io::Result<Vec<EpisodeResult>> {
+    let (mut chunk, mut weight) = (Vec::new(), 0);
+    while weight < CHUNK_WEIGHT
+        && let Some(result) = results.next().transpose()?
+    {
+        weight += result.turns.min(CHUNK_WEIGHT) + 4;
+        chunk.push(result);
+    }
+    Ok(chunk)
+}
+
+struct Writer<'a> {
+    run: &'a Path,
+    page: BufWriter<File>,
+    room: usize,
+    side_files: HashSet<PathBuf>,
+}
+
+impl Writer<'_> {
+    fn add_chunk(&mut self, rows: Vec<Value>, packed: String) -> io::Result<()> {
+        self.room = self.room.saturating_sub(packed.len());
+        if self.room > 0 {
+            self.page.write_all(data("chunk", &json!({"rows": rows})).as_bytes())?;
+            return writeln!(self.page, "<script type=\"text/plain\">{packed}</script>");
+        }
+        // Named by its content, so that a page that is open never loads a newer run's.
+        let name = format!("{SIDE_FOLDER}/{}.js", crate::base::digest(&packed));
+        fs::create_dir_all(self.run.join(SIDE_FOLDER))?;
+        fs::write(self.run.join(&name), format!("document.currentScript.packed = '{packed}';\n"))?;
+        self.side_files.insert(self.run.join(&name));
+        self.page.write_all(data("chunk", &json!({"rows": rows, "file": name})).as_bytes())
+    }
+
+    fn add_episodes(&mut self, summary: &Summary) -> io::Result<()> {
+        let (mut tasks, mut sorts) = (HashMap::new(), HashMap::new());
+        let (mut listed, mut labels) = (Vec::new(), Vec::new());
+        for (index, group) in summary.by_task.iter().enumerate() {
+            tasks.insert(group.task_id.as_str(), index);
+            let sort = *sorts.entry(&group.labels).or_insert_with(|| {
+                labels.push(&group.labels);
+                labels.len() - 1
+            });
+            listed.push((&group.task_id, sort));
+        }
+        self.page
+            .write_all(data("tasks", &json!({"tasks": listed, "labels": labels})).as_bytes())?;
+
+        let mut results = results::read_lines(self.run)?.take(summary.episodes);
+        loop {
+            let chunks = (0..2 * rayon::current_num_threads()).map(|_| next_chunk(&mut results));
+            let mut chunks = chunks.collect::<io::Result<Vec<_>>>()?;
+            chunks.retain(|chunk| !chunk.is_empty());
+            if chunks.is_empty() {
+                return Ok(());
+            }
+            let packed: Vec<_> = chunks.par_iter().map(|chunk| pack(self.run, chunk)).collect();
+            for (chunk, packed) in chunks.iter().zip(packed) {
+                let rows = chunk.iter().map(|it| Some(row(*tasks.get(&*it.id.task_id)?, it)));
+                let rows = rows.collect::<Option<_>>();
+                self.add_chunk(
+                    rows.ok_or(io::Error::other("the results changed meanwhile"))?,
+                    packed?,
+                )?;
+            }
+        }
+    }
+}
+
+/// `summary` is that of the run's `results.jsonl`.
+pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
+    let manifest = Manifest::read(run)?.unwrap_or_default();
+    let folder = run.canonicalize()?;
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let partial = run.join(PAGE).with_added_extension("partial");
+    let page = BufWriter::new(File::create(&partial)?);
+    let mut writer = Writer { run, page, room: MAX_INLINE_BYTES, side_files: HashSet::new() };
+    writer.page.write_all(head(&name).as_bytes())?;
+    writer.page.write_all(data("run", &overview(&name, &manifest, summary)).as_bytes())?;
+    writer.add_episodes(summary)?;
+    writeln!(writer.page, "<script>{SCRIPT}</script>\n</html>")?;
+    writer.page.flush()?;
+    fs::rename(partial, run.join(PAGE))?;
+
+    let side_folder = run.join(SIDE_FOLDER);
+    if side_folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        for entry in fs::read_dir(side_folder)? {
+            let path = entry?.path();
+            if !writer.side_files.contains(&path) {
+                fs::remove_file(path)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,37 @@
+// The figures of the whole run. No filter changes them.
+
+function showMean() {
+  const { mean, interval } = run;
+  $('mean').textContent = mean?.toFixed(3) ?? 'none';
+  if (!interval) return;
+  const [low, high] = interval;
+  $('interval-text').textContent = `95% interval ${low.toFixed(3)} to ${high.toFixed(3)}`;
+  const [left, right] = [Math.min(0, low), Math.max(1, high)];
+  const share = (length) => `${(100 * length) / (right - left)}%`;
+  Object.assign($('interval').style, { left: share(low - left), width: share(high - low) });
+  $('point').style.left = share(mean - left);
+  $('scale').hidden = false;
+}
+
+function summaryTable({ title, rows: [columns, ...rows] }) {
+  const line = (tag) => (cells) => element('tr', {}, ...cells.map((cell) => element(tag, {}, cell)));
+  const body = element('tbody');
+  const table = element('table', {}, element('thead', {}, line('th')(columns)), body);
+  const scroller = element('div', { className: 'scrolls' }, table);
+  fillLazily(body, rows, line('td'), 100);
+  return element('section', { className: 'card' }, element('h2', {}, title), scroller);
+}
+
+function showSummary() {
+  const started = run.started && new Date(run.started).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' });
+  const about = [...run.models, ...run.agents, run.dataset, counted(tasks.length, 'task'), started];
+  $('name').textContent = run.name;
+  $('about').textContent = about.filter(Boolean).join(' · ');
+  $('gap').textContent = `These are not all of the results: ${run.gap}.`;
+  $('gap').hidden = !run.gap;
+  showMean();
+  showFacts($('facts'), run.facts.slice(1));
+  $('tables').append(...run.tables.map(summaryTable));
+  $('settings').textContent = JSON.stringify(run.settings, null, 2);
+}
+

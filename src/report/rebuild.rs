@@ -1,0 +1,33 @@
+//! Makes a run directory's summaries and page anew.
+
+use super::page::write_page;
+use super::stored::StoredRun;
+use crate::results::{self, Event, Listener, Outline, Recorder, RunDir, Summary, Tally};
+use anyhow::{Context, Result};
+
+/// A run that is under way gets only its page, as the other files are the runner's to write.
+pub fn rebuild(run: &StoredRun, outline: Outline) -> Result<Summary> {
+    let summary = match RunDir::open(&run.path) {
+        Ok(_held) if run.lacks_folders() => {
+            tracing::warn!("some episodes have no folder, so results.jsonl is taken as it is");
+            results::sum_up(&run.path, outline)?
+        }
+        Ok(folder) => {
+            let mut recorder = Recorder::new(&folder)?;
+            results::stored_results(&run.path, |result| Ok(recorder.hear(&Event::Kept(&result))?))?;
+            recorder.finish_as(outline)?
+        }
+        Err(error) => {
+            tracing::warn!("{error:#}, so only report.html is written");
+            let mut tally = Tally::new(outline);
+            for result in results::read_lines(&run.path)? {
+                tally.add(&result?);
+            }
+            tally.finish(&run.manifest)
+        }
+    };
+    write_page(&run.path, &summary).with_context(|| {
+        format!("can't write the page in {}; --out writes elsewhere", run.path.display())
+    })?;
+    Ok(summary)
+}

@@ -1,0 +1,89 @@
+//! One side of a comparison: the rewards of a run directory or of a results file.
+
+use super::stored::StoredRun;
+use crate::base::text;
+use crate::dataset;
+use crate::results::{Group, Manifest};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Scores {
+    pub path: PathBuf,
+    pub tasks: BTreeMap<String, Group>,
+    /// Why episodes are missing, if the run knows that some are.
+    pub gap: Option<String>,
+    pub manifest: Option<Manifest>,
+}
+
+/// A line's task and reward. It needs no other field, so that a baseline can be trimmed.
+fn read_line(line: &Value) -> Result<(String, Option<f64>)> {
+    let task_id = match &line["task_id"] {
+        Value::String(id) => id.clone(),
+        Value::Number(id) => id.to_string(),
+        _ => bail!("it has no `task_id`; give a run directory, or the results.jsonl of one"),
+    };
+    match &line["reward"] {
+        _ if line["status"] == "error" || line["error"].is_object() => Ok((task_id, None)),
+        Value::Number(reward) => Ok((task_id, reward.as_f64())),
+        Value::Null => bail!("it has no `reward`, and its `status` is not \"error\""),
+        other => {
+            bail!("its `reward` must be a number, not {}", text::excerpt(&other.to_string(), 40))
+        }
+    }
+}
+
+impl Scores {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut scores = Self { path: path.into(), ..Self::default() };
+        if path.is_dir() {
+            scores.read_run(StoredRun::open(path)?)?;
+        } else {
+            scores.read_file(path)?;
+        }
+        ensure!(!scores.tasks.is_empty(), "{} has no results", path.display());
+        Ok(scores)
+    }
+
+    fn add(&mut self, task_id: String, reward: Option<f64>) {
+        let group = self.tasks.entry(task_id).or_default();
+        group.rewards.extend(reward);
+        group.errors += usize::from(reward.is_none());
+    }
+
+    fn read_run(&mut self, run: StoredRun) -> Result<()> {
+        let (outline, mut episodes) = (run.outline(), 0);
+        run.visit(|result| {
+            self.add(result.id.task_id, result.reward);
+            episodes += 1;
+            Ok(())
+        })?;
+        let pending = outline.planned.saturating_sub(episodes);
+        let lost = (pending > 0).then(|| format!("it lacks {}", text::counted(pending, "episode")));
+        (self.gap, self.manifest) = (outline.incomplete.or(lost), Some(run.manifest));
+        Ok(())
+    }
+
+    fn read_file(&mut self, path: &Path) -> Result<()> {
+        let mut places = HashMap::new();
+        for row in dataset::open(path)? {
+            let row = row?;
+            let read = || {
+                let line = row.body.parse().map_err(|problem| anyhow!(problem))?;
+                let (task_id, reward) = read_line(&line)?;
+                if let Some(sample) = line["sample_index"].as_u64()
+                    && let Some(first) = places.insert((task_id.clone(), sample), row.place.clone())
+                {
+                    let task_id = text::one_line(&task_id);
+                    bail!("sample {sample} of `{task_id}` is also at {first}; keep one of them");
+                }
+                self.add(task_id, reward);
+                Ok(())
+            };
+            read().with_context(|| row.place.to_string())?;
+        }
+        Ok(())
+    }
+}

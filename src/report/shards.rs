@@ -1,0 +1,165 @@
+//! Puts the parts of a run together, and refuses parts that do not belong together.
+
+use super::page::write_page;
+use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
+use crate::base::text;
+use crate::results::{
+    self, EpisodeResult, Event, Listener, Manifest, Outline, Recorder, RunDir, Summary, Tally,
+};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+
+const MAX_NAMED: usize = 20;
+
+pub struct Shards {
+    pub runs: Vec<StoredRun>,
+    /// Of the whole.
+    pub manifest: Manifest,
+}
+
+/// The I and N of `--shard I/N`.
+fn shard_of(run: &StoredRun) -> Option<(usize, usize)> {
+    let (index, count) = run.manifest.selection["shard"].as_str()?.split_once('/')?;
+    index.parse().ok().zip(count.parse().ok())
+}
+
+fn check_alike(first: &StoredRun, other: &StoredRun) -> Result<()> {
+    let mut causes = first.manifest.changed_settings(&other.manifest.settings);
+    if first.manifest.dataset_digest != other.manifest.dataset_digest {
+        causes.push("their datasets differ".into());
+    }
+    let moved = first.manifest.image_digests.iter().filter(|(name, digest)| {
+        other.manifest.image_digests.get(*name).is_some_and(|other| other != *digest)
+    });
+    causes.extend(moved.map(|(name, _)| format!("their images named {name} differ")));
+    if first.manifest.agent_files.values().ne(other.manifest.agent_files.values()) {
+        causes.push("their agents' files differ".into());
+    }
+    let [was, now] = [first, other].map(|run| &run.manifest.selection);
+    match [first, other].map(|run| shard_of(run).map(|(_, count)| count)) {
+        [None, None] => {}
+        [a, b] if a != b => {
+            causes.push(format!("`shard` is {} and {}", was["shard"], now["shard"]))
+        }
+        // Shards are cut from one choice of tasks.
+        _ => {
+            let keys = ["task", "exclude", "shuffle", "limit", "samples"].into_iter();
+            let differing = keys.filter(|key| was[key] != now[key]);
+            causes.extend(differing.map(|key| format!("`{key}` is {} and {}", was[key], now[key])));
+        }
+    }
+    let named = causes.iter().take(MAX_NAMED).map(|cause| format!("\n  {}", text::one_line(cause)));
+    ensure!(
+        causes.is_empty(),
+        "{} and {} are not parts of one run (`unirun compare` takes two runs):{}",
+        first.path.display(),
+        other.path.display(),
+        named.collect::<String>()
+    );
+    Ok(())
+}
+
+/// Names the shards that are not among `runs`, if there are any.
+fn missing(runs: &[StoredRun]) -> Result<Option<String>> {
+    let mut present = BTreeMap::new();
+    for run in runs {
+        let Some((index, count)) = shard_of(run) else { return Ok(None) };
+        if let Some(other) = present.insert(index, run) {
+            let [a, b] = [other, run].map(|run| run.path.display());
+            bail!("{a} and {b} are both shard {index}/{count}; leave one out");
+        }
+    }
+    let count = runs.first().and_then(shard_of).map_or(0, |(_, count)| count);
+    let absent = (0..count).filter(|index| !present.contains_key(index));
+    let named: Vec<_> = absent.take(MAX_NAMED).map(|index| format!("{index}/{count}")).collect();
+    let more = if count.saturating_sub(present.len()) > MAX_NAMED { " and more" } else { "" };
+    Ok((!named.is_empty()).then(|| named.join(", ") + more))
+}
+
+impl Shards {
+    pub fn open(paths: &[PathBuf]) -> Result<Self> {
+        let runs = paths.iter().map(|path| StoredRun::open(path)).collect::<Result<Vec<_>>>()?;
+        let (first, others) = runs.split_first().context("no run directory is named")?;
+        let mut manifest = first.manifest.clone();
+        for run in others {
+            check_alike(first, run)?;
+            manifest.complete &= run.manifest.complete;
+            manifest.started_at = manifest.started_at.min(run.manifest.started_at.clone());
+            manifest.providers.extend(run.manifest.providers.clone());
+            manifest.image_digests.extend(run.manifest.image_digests.clone());
+        }
+        Ok(Self { runs, manifest })
+    }
+
+    /// Takes the parts for the whole run. With `allows_gaps`, missing shards are only noted.
+    pub fn join(&mut self, allows_gaps: bool) -> Result<()> {
+        let selection = &mut self.manifest.selection;
+        selection.as_object_mut().map(|selection| selection.shift_remove("shard"));
+        if let Some(shards) = missing(&self.runs)? {
+            ensure!(allows_gaps, "shards are missing: {shards}; --partial takes the rest");
+            selection[MISSING_SHARDS] = shards.into();
+            self.manifest.complete = false;
+        }
+        Ok(())
+    }
+
+    pub fn outline(&self) -> Outline {
+        let planned = self.runs.iter().map(|run| run.outline().planned).sum();
+        Outline { planned, incomplete: incompleteness(&self.manifest), ..Outline::default() }
+    }
+
+    pub fn visit(
+        &self,
+        mut visit: impl FnMut(&StoredRun, EpisodeResult) -> Result<()>,
+    ) -> Result<()> {
+        let mut holders = HashMap::new();
+        self.runs.iter().try_for_each(|run| {
+            run.visit(|result| {
+                let (task, sample) = (&result.id.task_id, result.id.sample_index);
+                if let Some(other) = holders.insert((task.clone(), sample), run) {
+                    let ([a, b], task) =
+                        ([other, run].map(|run| run.path.display()), text::one_line(task));
+                    bail!(
+                        "{a} and {b} both have sample {sample} of `{task}`, so they can't be merged"
+                    );
+                }
+                visit(run, result)
+            })
+        })
+    }
+
+    /// Writes nothing.
+    pub fn sum_up(&self, outline: Outline) -> Result<Summary> {
+        let mut tally = Tally::new(outline);
+        self.visit(|_, result| {
+            tally.add(&result);
+            Ok(())
+        })?;
+        Ok(tally.finish(&self.manifest))
+    }
+
+    /// Copies every episode into a new run directory, which can then be read or resumed.
+    pub fn merge(&self, out: &Path, outline: Outline) -> Result<Summary> {
+        // So that a refusal leaves nothing behind.
+        self.visit(|_, _| Ok(()))?;
+        let folder = RunDir::open(out)?;
+        let is_new = Manifest::read(out)?.is_none();
+        ensure!(is_new, "{} holds a run already; give a new --out", out.display());
+        folder.write_manifest(&Manifest { complete: false, ..self.manifest.clone() })?;
+        let mut recorder = Recorder::new(&folder)?;
+        self.visit(|run, result| {
+            let from = run.folder_of(&result);
+            if from.exists() {
+                let to = results::episode_folder(out, &result.id.task_id, result.id.sample_index);
+                results::copy_folder(&from, &to, &|_| false)
+                    .with_context(|| format!("can't copy {}", from.display()))?;
+            }
+            Ok(recorder.hear(&Event::Kept(&result))?)
+        })?;
+        let summary = recorder.finish_as(outline)?;
+        folder.write_manifest(&self.manifest)?;
+        write_page(out, &summary)?;
+        Ok(summary)
+    }
+}

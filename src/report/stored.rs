@@ -1,0 +1,95 @@
+//! A run directory, opened to be read.
+
+use crate::base::text;
+use crate::results::{self, EpisodeResult, Manifest, Outline};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// The key of `selection` under which a merged run names the shards that it lacks.
+pub(super) const MISSING_SHARDS: &str = "missing_shards";
+
+pub struct StoredRun {
+    pub path: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl StoredRun {
+    pub fn open(path: &Path) -> Result<Self> {
+        let manifest = if path.is_dir() { Manifest::read(path)? } else { None };
+        let manifest = manifest.with_context(|| match path.exists() {
+            true => format!("{} is not a run directory, which has a run.json", path.display()),
+            false => format!("there is no {}", path.display()),
+        })?;
+        Ok(Self { path: path.into(), manifest })
+    }
+
+    pub fn folder_of(&self, result: &EpisodeResult) -> PathBuf {
+        results::episode_folder(&self.path, &result.id.task_id, result.id.sample_index)
+    }
+
+    /// Whether `results.jsonl` is all that is left of some episode, as in a trimmed copy.
+    pub(super) fn lacks_folders(&self) -> bool {
+        let lines = results::read_lines(&self.path).into_iter().flatten();
+        lines.map_while(Result::ok).any(|result| !self.folder_of(&result).exists())
+    }
+
+    /// In no particular order.
+    pub fn visit(&self, mut visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
+        match self.lacks_folders() {
+            true => results::read_lines(&self.path)?.try_for_each(|result| visit(result?)),
+            false => results::stored_results(&self.path, visit),
+        }
+    }
+
+    pub fn outline(&self) -> Outline {
+        let summary = fs::read(self.path.join(results::SUMMARY)).unwrap_or_default();
+        let summary: Value = serde_json::from_slice(&summary).unwrap_or_default();
+        let counts = ["episodes", "pending"].iter().filter_map(|key| summary[key].as_u64());
+        let planned = counts.fold(0, u64::saturating_add) as usize;
+        Outline { planned, incomplete: incompleteness(&self.manifest), ..Outline::default() }
+    }
+
+    /// A task's results in the order of its samples, or the one result of a session.
+    pub fn find(&self, id: &str) -> Result<Vec<EpisodeResult>> {
+        let first = results::episode_folder(&self.path, id, 0);
+        let samples = first.parent().and_then(|task| fs::read_dir(task).ok());
+        let read = |sample: fs::DirEntry| {
+            serde_json::from_slice(&fs::read(sample.path().join(results::RESULT)).ok()?).ok()
+        };
+        let mut found: Vec<EpisodeResult> =
+            samples.into_iter().flatten().flatten().filter_map(read).collect();
+        let mut nearest = (0.0, String::new());
+        if found.is_empty() {
+            self.visit(|result| {
+                let likeness = strsim::normalized_levenshtein(id, &result.id.task_id);
+                if likeness > nearest.0 {
+                    nearest = (likeness, result.id.task_id.clone());
+                }
+                if [&result.id.task_id, &result.id.session_id].iter().any(|it| *it == id) {
+                    found.push(result);
+                }
+                Ok(())
+            })?;
+        }
+        if found.is_empty() {
+            let hint = match nearest {
+                _ if first.exists() => format!("; so far it has written {}", first.display()),
+                (0.5.., meant) => format!("; did you mean `{meant}`?"),
+                _ => "; summary.csv lists the tasks".into(),
+            };
+            let problem = format!("no result of a task or session `{id}`{hint}");
+            bail!("{} has {}", self.path.display(), text::one_line(&problem));
+        }
+        found.sort_by_key(|result| result.id.sample_index);
+        Ok(found)
+    }
+}
+
+pub(super) fn incompleteness(manifest: &Manifest) -> Option<String> {
+    match manifest.selection[MISSING_SHARDS].as_str() {
+        Some(shards) => Some(format!("shards are missing: {shards}")),
+        None => (!manifest.complete).then(|| "the run has not finished".into()),
+    }
+}
