@@ -132,7 +132,7 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Rows(args) => rows::rows(args),
                 Command::Serve(args) => serve::serve(*args, registries).await,
                 Command::Export(args) => export::export(args),
-                Command::Report(args) => report::report(args),
+                Command::Report(args) => report::report(args, registries),
                 Command::Show(args) => show::show(args),
                 Command::Compare(args) => compare::compare(args),
                 Command::Init(args) => init::init(args),

@@ -5,6 +5,7 @@ use super::progress::Progress;
 use super::{ConfigArgs, Exit, hold, signals, terminal};
 use crate::base::outcome::Failure;
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
+use crate::report::PAGE;
 use crate::runner::{self, Finished, Halt};
 use anyhow::Result;
 use clap::Args;
@@ -67,10 +68,10 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
 /// Prints the summary, and picks the exit code.
 pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken) -> Result<Exit> {
     let Finished { folder, summary, failure, halt, .. } = finished;
-    let mut facts: Vec<_> =
-        summary.facts().into_iter().map(|(name, value)| [name.into(), value]).collect();
-    facts.push(["Results".into(), folder.display().to_string()]);
-    terminal::print(&terminal::table(&facts));
+    let paths = [("Results", folder.clone()), ("Report", folder.join(PAGE))];
+    let paths = paths.map(|(name, path)| (name, path.display().to_string()));
+    terminal::print_facts(summary.facts().into_iter().chain(paths));
+    terminal::print_titled(&summary.differences());
 
     if cancel.is_cancelled() {
         return Ok(Exit::Interrupted);

@@ -14,7 +14,7 @@ mod template;
 
 pub use explain::Sourced;
 pub use file::{Config, Entry, Flags};
-pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
+pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
 pub use resolve::{AgentSetup, Resolved, RowError, TaskConfig};
 
 use crate::agent::AgentEntry;

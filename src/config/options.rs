@@ -243,6 +243,6 @@ fn mapping(text: &str) -> anyhow::Result<Mapping> {
     Ok(typed::parse(crate::base::yaml::parse(text)?)?)
 }
 
-fn finite(text: &str) -> Result<f64, &'static str> {
+pub fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number")
 }

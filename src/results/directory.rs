@@ -85,6 +85,20 @@ fn move_into(folder: &Path, paths: &[PathBuf]) -> io::Result<()> {
         .try_for_each(|path| fs::rename(path, folder.join(path.file_name().unwrap_or_default())))
 }
 
+pub fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (path, copy) = (entry.path(), to.join(entry.file_name()));
+        match entry.file_type()?.is_dir() {
+            _ if skips(&path) => {}
+            true => copy_folder(&path, &copy, skips)?,
+            false => drop(fs::copy(path, copy)?),
+        }
+    }
+    Ok(())
+}
+
 /// Visits the result of every episode that has a whole one. These files are the truth; all else
 /// in the directory is made from them.
 pub fn stored_results(

@@ -1,5 +1,6 @@
 //! One episode's result, as `result.json` and `results.jsonl` hold it.
 
+use super::context::EpisodeContext;
 use crate::base::outcome::{AgentResult, Ending, EpisodeError, Phases, StopReason, Usage, Work};
 use crate::base::typed::Mapping;
 use crate::model::Price;
@@ -87,6 +88,8 @@ pub struct EpisodeResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Earlier>,
     pub seconds: Phases,
+    #[serde(flatten)]
+    pub context: EpisodeContext,
     pub agent_output: String,
     pub agent_info: Mapping,
     /// Present if the submission is stored; it holds the notes on it that `info` repeats.
@@ -113,6 +116,7 @@ impl EpisodeResult {
             cost: None,
             earlier: None,
             seconds,
+            context: EpisodeContext::default(),
             agent_output,
             agent_info,
             submission: work.submission,

@@ -2,15 +2,14 @@
 
 use super::directory::RunDir;
 use super::event::{Event, Listener};
+use super::lines::RESULTS;
 use super::predictions::Predictions;
 use super::record::EpisodeResult;
-use super::summary::{Summary, Tally};
-use super::summary_files;
+use super::summary::{Outline, Summary};
+use super::summary_files::sum_up;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::FileExt;
-
-const RESULTS: &str = "results.jsonl";
 
 pub struct Recorder<'a> {
     run: &'a RunDir,
@@ -42,27 +41,28 @@ impl<'a> Recorder<'a> {
     }
 
     /// Puts the results in the dataset's order, and sums them up. `pending` never ended.
-    pub fn finish(mut self, pending: usize) -> io::Result<Summary> {
+    pub fn finish(self, pending: usize) -> io::Result<Summary> {
+        let planned = self.lines.len() + pending;
+        self.finish_as(Outline { planned, ..Outline::default() })
+    }
+
+    pub fn finish_as(mut self, outline: Outline) -> io::Result<Summary> {
         let path = self.run.path().join(RESULTS);
         let partial = path.with_added_extension("partial");
         let mut sorted = BufWriter::new(File::create(&partial)?);
-        let (mut tally, mut predictions) = (Tally::default(), Predictions::default());
+        let mut predictions = Predictions::default();
         let mut line = Vec::new();
         self.lines.sort_unstable();
         for (.., offset, length) in self.lines {
             line.resize(length, 0);
             self.results.read_exact_at(&mut line, offset)?;
-            let result = serde_json::from_slice(&line)?;
-            tally.add(&result);
-            predictions.add(&result);
+            predictions.add(&serde_json::from_slice(&line)?);
             sorted.write_all(&line)?;
         }
         sorted.flush()?;
         fs::rename(partial, path)?;
         predictions.write(self.run.path())?;
-        let summary = tally.finish(pending);
-        summary_files::write(self.run.path(), &summary)?;
-        Ok(summary)
+        sum_up(self.run.path(), outline)
     }
 }
 

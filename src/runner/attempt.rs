@@ -2,7 +2,7 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::episode::{self, Setting};
-use crate::results::{EpisodeId, EpisodeResult, RunDir, Trajectory};
+use crate::results::{EpisodeContext, EpisodeId, EpisodeResult, RunDir, Trajectory};
 use crate::task::GradingMode;
 use std::time::Duration;
 
@@ -77,10 +77,13 @@ impl Attempts<'_> {
         &self,
         stored: Option<&EpisodeResult>,
     ) -> Result<EpisodeResult, Failure> {
+        let EpisodeId { family, task_id, .. } = &self.id;
+        let context = EpisodeContext::begin(family, task_id, &self.setting.config.settings);
         let work = stored.and_then(EpisodeResult::stored_work);
         let ending =
             episode::run(Setting { sample: self.id.sample_index, ..self.setting }, work).await?;
         let mut result = EpisodeResult::new(self.id.clone(), ending);
+        result.context = context.end();
         if let Some(stored) = stored {
             result.id.session_id = stored.id.session_id.clone();
             result.seconds.sandbox = stored.seconds.sandbox;

@@ -6,12 +6,11 @@ use super::session::{Announce, Finished, Played, Session, describe};
 use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
-use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir};
+use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir, copy_folder};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 use tokio_util::sync::CancellationToken;
 
 /// An episode whose reward is another now. `None` is an error.
@@ -109,7 +108,8 @@ async fn regrade_episode(
     let attempts = session.attempts(planned, sample, &config, &folder);
     let can_regrade = attempts.can_regrade(&before);
     let is_outdated = |path: &Path| {
-        path.ends_with(results::RESULT) || (can_regrade && RunDir::is_grading_output(path))
+        [results::RESULT, results::ATTEMPTS].iter().any(|name| path.ends_with(name))
+            || (can_regrade && RunDir::is_grading_output(path))
     };
     copy_folder(&results::episode_folder(&source, &planned.id, sample), &folder, &is_outdated)?;
     if !can_regrade {
@@ -118,18 +118,4 @@ async fn regrade_episode(
     let first = attempts.go_on_from(Some(&before)).await?;
     let after = attempts.retry(first, session.config.run.retries(), |_| true).await?;
     Ok((before.reward, after, false))
-}
-
-fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in fs::read_dir(from)? {
-        let entry = entry?;
-        let (path, copy) = (entry.path(), to.join(entry.file_name()));
-        match entry.file_type()?.is_dir() {
-            _ if path.ends_with(results::ATTEMPTS) || skips(&path) => {}
-            true => copy_folder(&path, &copy, skips)?,
-            false => drop(fs::copy(path, copy)?),
-        }
-    }
-    Ok(())
 }

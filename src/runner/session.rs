@@ -7,6 +7,7 @@ use super::venue::Venue;
 use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::{Config, TaskConfig};
+use crate::report;
 use crate::results::{self, EpisodeId, Event, Listener, Manifest, Recorder, RunDir, Summary};
 use anyhow::Result;
 use serde_json::json;
@@ -146,6 +147,10 @@ impl Session {
         manifest.complete =
             finished.failure.is_none() && finished.halt.is_none() && !cancel.is_cancelled();
         folder.write_manifest(&manifest).map_err(Failure::from)?;
+        // Last, as it takes the longest and can be made again.
+        if let Err(error) = report::write_page(folder.path(), &finished.summary) {
+            tracing::warn!("can't write {}: {error:#}; `unirun report` tries again", report::PAGE);
+        }
         Ok(finished)
     }
 

@@ -3,6 +3,7 @@
 mod answer;
 mod components;
 mod contract;
+pub mod diff;
 mod file_set;
 mod file_tasks;
 mod grader;

@@ -1,5 +1,6 @@
 //! Stores a workspace as the agent left it, and names the files in it that can hijack a grader.
 
+use super::diff::{self, Diff};
 use crate::base::typed::Mapping;
 use crate::sandbox::{Entry, Files, Piece, Sandbox, SandboxError};
 use std::path::Path;
@@ -21,9 +22,13 @@ pub async fn collect(
     artifacts: &Path,
 ) -> Result<Mapping, SandboxError> {
     let mut hooks = Hooks { at_start, changed: Vec::new(), unchanged_so_far: None };
-    sandbox
-        .save(sandbox.workspace(), limit, &artifacts.join(FILE_NAME), |piece| hooks.observe(piece))
-        .await?;
+    let mut diff = Diff::new(at_start);
+    let observe = |piece: &Piece| {
+        hooks.observe(piece);
+        diff.observe(piece);
+    };
+    sandbox.save(sandbox.workspace(), limit, &artifacts.join(FILE_NAME), observe).await?;
+    std::fs::write(artifacts.join(diff::FILE_NAME), diff.finish())?;
     hooks.changed.sort();
     hooks.changed.truncate(MAX_NAMED);
     let named =
