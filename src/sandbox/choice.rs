@@ -138,9 +138,9 @@ impl Providers {
         self.opened.iter().filter_map(|opened| opened.provider.as_ref().ok())
     }
 
-    /// Opens every provider that works here with its default options.
-    pub async fn open_all(&mut self) {
-        for name in self.registry.clone().names() {
+    /// Opens every provider that works here with its default options, if `is_wanted` by name.
+    pub async fn open_all(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        for name in self.registry.clone().names().filter(|name| is_wanted(name)) {
             let _ = self.open(name, &Mapping::new()).await;
         }
     }

@@ -38,6 +38,9 @@ pub struct SandboxConfig {
     pub workdir: Option<PathBuf>,
     #[serde(skip)]
     pub user: Option<String>,
+    /// The task will start the image's entrypoint.
+    #[serde(skip)]
+    pub runs_entrypoint: bool,
 }
 
 /// A host folder or file that sandboxes may read.
@@ -101,6 +104,7 @@ pub struct Spec {
     /// A relative one starts from the image's working folder.
     pub workspace: PathBuf,
     pub user: Option<String>,
+    pub runs_entrypoint: bool,
     pub network: bool,
     pub read_only: ReadOnly,
     pub reuse: bool,
@@ -176,6 +180,7 @@ impl SandboxConfig {
             build,
             workspace: self.workdir.as_deref().unwrap_or(workspace).into(),
             user: self.user.clone(),
+            runs_entrypoint: self.runs_entrypoint,
             network,
             read_only: match self.read_only {
                 Some(true) => ReadOnly::Yes,

@@ -11,6 +11,7 @@ mod entries;
 pub mod files;
 mod handle;
 mod image_map;
+mod kubernetes;
 #[cfg(target_os = "linux")]
 mod local;
 #[cfg(target_os = "linux")]
@@ -20,6 +21,8 @@ mod needs_linux;
 mod pool;
 mod program;
 mod provider;
+mod read_only;
+mod runner;
 mod startup;
 mod tunnel;
 mod visit;
@@ -47,5 +50,6 @@ pub fn built_in() -> Registry<ProviderEntry> {
     Registry::new("sandbox provider")
         .with("docker", ProviderEntry::of::<docker::DockerConfig>())
         .with("native", ProviderEntry::of::<native::NativeConfig>())
+        .with("kubernetes", ProviderEntry::of::<kubernetes::KubernetesConfig>())
         .with("local", ProviderEntry::of::<local::LocalConfig>())
 }

@@ -74,6 +74,12 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// Whether a start may wait long for room that other sandboxes hold. Such a start is dropped
+    /// once it is not needed, and must then leave nothing behind.
+    fn waits_for_room(&self) -> bool {
+        false
+    }
+
     /// Starts the guest. A failed start leaves nothing behind, and is tried again.
     async fn start(&self, spec: &Spec) -> Result<Started>;
 
@@ -135,6 +141,8 @@ pub trait Instance: Send + Sync {
 #[derive(Debug, Default)]
 pub struct Autopsy {
     pub out_of_memory: bool,
+    /// It was ended for writing more than its limit.
+    pub out_of_storage: bool,
     /// What the guest wrote to standard error.
     pub last_words: String,
 }
@@ -146,5 +154,5 @@ pub(super) async fn read_last_words(stderr: &mut (impl AsyncRead + Unpin)) -> Au
     let mut start = stderr.take(4096);
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), start.read_to_end(&mut words))
         .await;
-    Autopsy { out_of_memory: false, last_words: String::from_utf8_lossy(&words).trim().into() }
+    Autopsy { last_words: String::from_utf8_lossy(&words).trim().into(), ..Autopsy::default() }
 }

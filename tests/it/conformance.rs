@@ -3,7 +3,7 @@
 use crate::support::project::{KEY, printed};
 use crate::support::*;
 
-on_providers!([local, native, docker, docker_writable] {
+on_providers!([local, native, docker, docker_writable, kubernetes, kubernetes_writable] {
     right_partial_and_wrong_work_and_a_broken_grader,
     the_shell_keeps_its_state_and_comes_back,
     a_timeout_kills_the_whole_tree_and_spares_the_rest,

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use std::path::PathBuf;
 use std::process::Command;
 
 /// Debian with bash and Python. `.ci/setup/images` makes it, and the others that tests name.
@@ -10,16 +11,24 @@ pub enum Provider {
     Native,
     Docker,
     DockerWritable,
+    Kubernetes,
+    KubernetesWritable,
 }
 
 impl Provider {
     pub fn sandbox(self) -> Value {
         let docker = json!({"provider": "docker", "image": IMAGE, "sandbox_kwargs": {"pull_policy": "never"}});
+        // The one node has no room for the default requests of all that runs at once.
+        let options = json!({"pull_policy": "never", "requests": {"cpu": "10m", "memory": "32Mi"}});
+        let kubernetes =
+            json!({"provider": "kubernetes", "image": IMAGE, "sandbox_kwargs": options});
         match self {
             Provider::Local => json!({"provider": "local"}),
             Provider::Native => json!({"provider": "native"}),
             Provider::Docker => docker,
             Provider::DockerWritable => super::with(docker, json!({"read_only": false})),
+            Provider::Kubernetes => kubernetes,
+            Provider::KubernetesWritable => super::with(kubernetes, json!({"read_only": false})),
         }
     }
 
@@ -56,7 +65,34 @@ impl Provider {
 
 /// Runs the Docker client, and returns what it prints.
 pub fn docker(arguments: &[&str]) -> String {
-    let ran = Command::new("docker").args(arguments).output().unwrap();
-    assert!(ran.status.success(), "docker {arguments:?}: {}", String::from_utf8_lossy(&ran.stderr));
+    output_of(Command::new("docker").args(arguments))
+}
+
+/// Where `.ci/setup/50-cluster` keeps the test cluster.
+pub fn cluster() -> PathBuf {
+    PathBuf::from(std::env::var_os("UNIRUN_TOOLS").unwrap_or("/nonexistent".into())).join("cluster")
+}
+
+pub fn kubeconfig() -> PathBuf {
+    cluster().join("cluster-state/kubeconfig")
+}
+
+/// Runs kubectl on the test cluster, and returns what it prints.
+pub fn kubectl(arguments: &[&str]) -> String {
+    let path = format!("{}/tools/bin:{}", cluster().display(), std::env::var("PATH").unwrap());
+    output_of(
+        Command::new("kubectl").env("PATH", path).env("KUBECONFIG", kubeconfig()).args(arguments),
+    )
+}
+
+/// In all namespaces. `kinds` is as kubectl takes it.
+pub fn kubernetes_objects(kinds: &str) -> Vec<Value> {
+    let mut list: Value = serde_json::from_str(&kubectl(&["get", kinds, "-A", "-ojson"])).unwrap();
+    serde_json::from_value(list["items"].take()).unwrap()
+}
+
+fn output_of(command: &mut Command) -> String {
+    let ran = command.output().unwrap();
+    assert!(ran.status.success(), "{command:?}: {}", String::from_utf8_lossy(&ran.stderr));
     String::from_utf8(ran.stdout).unwrap().trim().into()
 }

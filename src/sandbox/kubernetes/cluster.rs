@@ -1,0 +1,87 @@
+//! The connection to a cluster's API server.
+
+use super::options::KubernetesConfig;
+use super::status::SANDBOX;
+use anyhow::{Context, Result, anyhow};
+use futures_util::FutureExt;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::Status;
+use kube::{Api, Client, Config};
+use std::time::Duration;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+
+/// One namespace of it.
+#[derive(Clone)]
+pub struct Cluster {
+    pub pods: Api<Pod>,
+    pub jobs: Api<Job>,
+    pub policies: Api<NetworkPolicy>,
+    /// What leads kubectl to the same place.
+    flags: Vec<String>,
+}
+
+impl Cluster {
+    pub async fn connect(options: &KubernetesConfig) -> Result<Self> {
+        crate::base::use_ring_for_tls();
+        let chosen = KubeConfigOptions { context: options.context.clone(), ..Default::default() };
+        let mut config = match (&options.kubeconfig, &options.context) {
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
+            (None, None) => Config::infer().await.map_err(|error| {
+                anyhow!("there is no usable kubeconfig (is KUBECONFIG right?): {error}")
+            })?,
+        };
+        config.connect_timeout = Some(CONNECT_DEADLINE);
+        config.default_namespace = options.namespace.clone().unwrap_or(config.default_namespace);
+        let url = config.cluster_url.clone();
+        let kubeconfig = options.kubeconfig.as_deref().map(std::path::absolute).transpose()?;
+        let flags = (kubeconfig.iter().map(|path| format!("--kubeconfig={}", path.display())))
+            .chain(options.context.iter().map(|context| format!("--context={context}")))
+            .chain([format!("--namespace={}", config.default_namespace)])
+            .collect();
+        let client = Client::try_from(config)?;
+        let cluster = Self {
+            pods: Api::default_namespaced(client.clone()),
+            jobs: Api::default_namespaced(client.clone()),
+            policies: Api::default_namespaced(client),
+            flags,
+        };
+        let one = kube::api::ListParams::default().limit(1);
+        ask(cluster.jobs.list_metadata(&one))
+            .await
+            .with_context(|| format!("can't use the cluster at {url}"))?;
+        Ok(cluster)
+    }
+
+    /// See `Instance::entrance`.
+    pub fn entrance(&self, pod: &str) -> Vec<String> {
+        let flags = self.flags.iter().map(String::as_str);
+        let exec = ["exec", "-it", pod, "-c", SANDBOX, "--"];
+        ["kubectl"].into_iter().chain(flags).chain(exec).map(String::from).collect()
+    }
+}
+
+/// The API server's no.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.message)]
+pub struct Refusal(Box<Status>);
+
+pub fn refusal(error: &anyhow::Error) -> Option<&Status> {
+    error.downcast_ref().map(|refusal: &Refusal| &*refusal.0)
+}
+
+/// Waits for an answer, though not for ever. Requests are boxed, as they would fill a stack.
+pub fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T>> {
+    Box::pin(tokio::time::timeout(ANSWER_DEADLINE, request)).map(|answer| match answer {
+        Ok(Err(kube::Error::Api(status))) => Err(Refusal(status).into()),
+        Ok(answer) => Ok(answer?),
+        Err(_) => Err(anyhow!("the API server does not answer")),
+    })
+}

@@ -1,0 +1,86 @@
+//! The operator's settings, from `sandbox.sandbox_kwargs`.
+
+use crate::base::typed::{AtLeast, OneOrMany, Seconds, Variables};
+use crate::sandbox::docker::PullPolicy;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KubernetesConfig {
+    pub(super) kubeconfig: Option<PathBuf>,
+    pub(super) context: Option<String>,
+    pub(super) namespace: Option<String>,
+    pub(super) requests: BTreeMap<String, Quantity>,
+    pub(super) limits: BTreeMap<String, Quantity>,
+    pub(super) node_selector: Variables,
+    pub(super) tolerations: Vec<Toleration>,
+    pub(super) image_pull_secrets: OneOrMany<String>,
+    pub(super) pull_policy: PullPolicy,
+    pub(super) runtime_class: Option<String>,
+    pub(super) priority_class: Option<String>,
+    pub(super) service_account: Option<String>,
+    pub(super) annotations: Variables,
+    pub(super) run_as_user: Option<AtLeast<1>>,
+    pub(super) isolation: Isolation,
+    /// By image.
+    pub(super) entrypoints: BTreeMap<String, Vec<String>>,
+    start_timeout: Option<Seconds>,
+    orphan_timeout: Option<AtLeast<10>>,
+}
+
+impl KubernetesConfig {
+    /// For quota, scheduling and the pull together.
+    pub(super) fn start_timeout(&self) -> Duration {
+        self.start_timeout.unwrap_or(Seconds::new(1800)).0
+    }
+
+    /// How long the cluster keeps what a silent runner made.
+    pub(super) fn orphan_timeout(&self) -> Duration {
+        Duration::from_secs(self.orphan_timeout.map_or(120, |seconds| seconds.0).into())
+    }
+}
+
+/// What keeps a sandbox with no network off the pod's.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Isolation {
+    /// The guest leaves it, whatever the cluster enforces.
+    #[default]
+    Namespace,
+    /// The NetworkPolicy alone, once it has been seen to work.
+    Policy,
+}
+
+/// An amount as Kubernetes writes it, such as `500m`, `2` or `1Gi`.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct Quantity(pub String);
+
+impl TryFrom<Value> for Quantity {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        const UNITS: [&str; 10] = ["", "m", "k", "M", "G", "T", "Ki", "Mi", "Gi", "Ti"];
+        let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        match UNITS.contains(&unit) && text[..text.len() - unit.len()].parse::<f64>().is_ok() {
+            true => Ok(Self(text)),
+            false => Err(format!("{value}, expected an amount such as 2, 500m or 4Gi")),
+        }
+    }
+}
+
+/// As in a pod's spec, from which it can be copied.
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Toleration {
+    key: Option<String>,
+    operator: Option<String>,
+    value: Option<String>,
+    effect: Option<String>,
+    toleration_seconds: Option<i64>,
+}

@@ -1,0 +1,122 @@
+//! What a pod keeps from its agent, on a cluster that enforces no NetworkPolicy.
+
+use super::*;
+use crate::support::project::printed;
+
+const BOTH: [Provider; 2] = [Provider::Kubernetes, Provider::KubernetesWritable];
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn only_a_task_that_asks_reaches_another_pod_and_loopback_always_works() {
+    let namespace = Namespace::new();
+    let serve = "mkdir /www; echo served > /www/index.html; httpd -f -p 80 -h /www";
+    namespace.kubectl(&[
+        "run",
+        "server",
+        "--image",
+        "localhost/busybox:test",
+        "--",
+        "sh",
+        "-c",
+        serve,
+    ]);
+    namespace.kubectl(&["wait", "--for=condition=Ready", "pod/server", "--timeout=90s"]);
+    let address = namespace.kubectl(&["get", "pod/server", "-ojsonpath={.status.podIP}"]);
+    let call =
+        format!("(echo > /dev/tcp/{address}/80) 2>&1 | grep -o -m1 unreachable || echo reached");
+    let local = "python3 -c \"import socket as s; a = s.create_server(('', 80)); \
+        s.create_connection(('localhost', 80)); s.create_connection((s.gethostname(), 80)); print('local')\"";
+    let undo = Provider::Kubernetes.only_if_isolated(&format!(
+        "for ns in /proc/*/ns/net; do nsenter --net=$ns true && echo entered; done 2>/dev/null; {call}"
+    ));
+    let row = |id, sandbox| with(task(id, json!([call, local, undo])), json!({"sandbox": sandbox}));
+    let rows = [
+        row("read-only", json!({})),
+        row("writable", json!({"read_only": false})),
+        row("online", json!({"network": true})),
+    ];
+    let project = namespace.project(json!({}), json!({}), &rows);
+    let ran = project.run(&[]).exits(0);
+    for (id, seen) in
+        [("read-only", "unreachable"), ("writable", "unreachable"), ("online", "reached")]
+    {
+        assert_eq!(ran.observations(id), [printed(seen), printed("local"), printed(seen)], "{id}");
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_policy_that_is_not_enforced_is_not_relied_on() {
+    let namespace = Namespace::new();
+    let project = namespace.project(json!({}), json!({"isolation": "policy"}), &[solving("t")]);
+    let model = Model::obedient();
+    let ran = project.run_with(&model, &[]).exits(3);
+    assert_has!(ran.result("t")["error"]["message"], "does not enforce NetworkPolicy");
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn nothing_of_the_cluster_is_in_sight_and_the_guest_is_safe_with_a_network_too() {
+    let namespace = Namespace::new();
+    namespace.kubectl(&["create", "service", "clusterip", "database", "--tcp", "5432"]);
+    let look = "env | grep -E 'KUBERNETES|DATABASE|UNIRUN'; ls /var/run/secrets 2>/dev/null; grep Seccomp: /proc/self/status";
+    let meddle = Provider::Kubernetes.only_if_isolated(
+        "{ prlimit --pid 1 --nofile=0:0 && echo limited; renice -n 19 -p 1 && echo reniced; \
+         echo >> /.unirun/guest && echo wrote; unshare -U true && echo unshared; } 2>/dev/null; echo tried",
+    );
+    let row = |id, network| {
+        with(task(id, json!([look, meddle])), json!({"sandbox": {"network": network}}))
+    };
+    for options in [json!({}), json!({"run_as_user": 4321})] {
+        let project = namespace.project(json!({}), options, &[row("off", false), row("on", true)]);
+        let ran = project.run(&[]).exits(0);
+        for id in ["off", "on"] {
+            assert_eq!(ran.observations(id), [printed("Seccomp:\t2"), printed("tried")], "{id}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_fork_bomb_a_memory_hog_and_a_disk_filler_cost_only_their_own_episodes() {
+    for provider in BOTH {
+        let row = |id, excess| {
+            task(id, json!([provider.only_if_isolated(excess), "rm -f big; echo 41 > answer"]))
+        };
+        let rows = [
+            row("bomb", "b() { b | b & }; b 2>/dev/null; sleep 20"),
+            row("hog", "tail /dev/zero"),
+            row("filler", "fallocate -l 11G big && sleep 20"),
+            solving("bystander"),
+        ];
+        let project =
+            Project::new(provider, json!({"run": {"retries": 0, "concurrency": 2}}), &rows);
+        let ran = project.run(&[]).exits(0);
+        assert_eq!(ran.rewards(), [0.5, 0.5, 0.5, 1.0].map(Some));
+        assert_has!(ran.observations("bomb")[0], "limit of 1024 processes");
+        assert_has!(ran.observations("hog")[0], "[exit code: 137]");
+    }
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_that_its_agent_brings_down_scores_zero() {
+    let wreck = |id, deed| task(id, json!([Provider::Kubernetes.only_if_isolated(deed)]));
+    let rows = [
+        wreck(
+            "memory",
+            "echo 42 > answer; echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/$$/oom_score_adj; for _ in {1..20}; do tail /dev/zero; done",
+        ),
+        wreck("storage", "echo 42 > answer; head -c 40000000 /dev/zero > /big; sleep 100"),
+    ];
+    let sandbox =
+        json!({"memory_mb": 32, "sandbox_kwargs": {"limits": {"ephemeral-storage": "20Mi"}}});
+    let config =
+        json!({"sandbox": sandbox, "agent": {"action_timeout": 120}, "run": {"retries": 0}});
+    let project = Project::new(Provider::KubernetesWritable, config, &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(0.0); 2]);
+    assert_has!(ran.result("storage")["info"]["reason"], "ran out of storage");
+    assert_has!(ran.result("memory")["info"]["reason"], "ran out of memory");
+}
