@@ -26,7 +26,8 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
         let _ = io::stdin().read(&mut [0]);
     }
     let mut providers = Providers::new(registries.providers, Host::default());
-    providers.open_all().await;
+    // A cluster is its own janitor, and may have had no part in the run.
+    providers.open_all(|name| !args.after_runner || name != "kubernetes").await;
     let mut removed = providers.sweep().await?;
     // The daemon may still be making what the runner had asked for.
     let mut is_settled = !args.after_runner;

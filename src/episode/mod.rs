@@ -133,6 +133,7 @@ impl Episode<'_> {
         self.log.note(&loss)?;
         match autopsy.out_of_memory {
             true => Ok("the sandbox ran out of memory".into()),
+            false if autopsy.out_of_storage => Ok("the sandbox ran out of storage".into()),
             false => Err(Failure::SandboxLost(loss)),
         }
     }

@@ -157,8 +157,10 @@ impl Job {
 pub struct Spawner {
     pub user: User,
     pub env: Vec<(String, String)>,
-    /// The guest's own `oom_score_adj`, opened while it still could be.
-    pub oom_score: Option<File>,
+    /// The guest's own `oom_score_adj`, opened while it still could be, and what it was.
+    pub oom_score: Option<(File, Vec<u8>)>,
+    /// Only the guest stands in the way of a fork bomb, so it must get its turn among thousands.
+    pub lowers_priority: bool,
 }
 
 impl Spawner {
@@ -189,10 +191,14 @@ impl Spawner {
     pub fn spawn(&self, mut command: Command, moves: Vec<(RawFd, RawFd)>) -> io::Result<i32> {
         // SAFETY: the guest has one thread, so the child may call anything.
         unsafe { command.pre_exec(move || sys::enter_child(&moves)) };
+        if self.lowers_priority {
+            // SAFETY: as above.
+            unsafe { command.pre_exec(sys::take_lowest_priority) };
+        }
         // The child inherits the score, which makes it the OOM killer's choice before the guest.
-        self.set_oom_score(b"1000");
+        self.set_oom_score(Some(b"1000"));
         let child = command.spawn();
-        self.set_oom_score(b"0");
+        self.set_oom_score(None);
         let program = command.get_program().display();
         match child {
             Ok(child) => Ok(child.id() as i32),
@@ -202,9 +208,10 @@ impl Spawner {
         }
     }
 
-    fn set_oom_score(&self, score: &[u8]) {
-        if let Some(file) = &self.oom_score {
-            let _ = file.write_at(score, 0);
+    /// `None` restores it: in a pod it starts above 0, and can go no lower.
+    fn set_oom_score(&self, score: Option<&[u8]>) {
+        if let Some((file, own)) = &self.oom_score {
+            let _ = file.write_at(score.unwrap_or(own), 0);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Enforces by polling the limits that the kernel does not enforce for this sandbox.
 
+use super::headcount::Headcount;
 use super::processes::{self, Process};
 use super::protocol::PolledLimits;
 use super::{files, sys};
@@ -15,6 +16,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Watchdog {
     memory_bytes: Option<u64>,
     processes: Option<u64>,
+    headcount: Option<Headcount>,
     storage: Option<Storage>,
     /// Folders whose files are held in memory.
     memory_folders: Vec<PathBuf>,
@@ -28,6 +30,7 @@ impl Watchdog {
         Self {
             memory_bytes: limits.memory_bytes,
             processes: limits.processes,
+            headcount: limits.processes.and_then(Headcount::open),
             storage: limits.storage.map(|(root, limit)| Storage::new(root, limit)),
             memory_folders,
             busy: false,
@@ -46,7 +49,7 @@ impl Watchdog {
     }
 
     pub fn due(&self) -> Option<Instant> {
-        self.due
+        self.due.map(|due| self.headcount.as_ref().map_or(due, |count| count.due.min(due)))
     }
 
     pub fn take_report(&mut self) -> Option<String> {
@@ -56,6 +59,9 @@ impl Watchdog {
     /// Checks the limits if that is due. It rests while only an idle shell is left.
     pub fn patrol(&mut self, shell: Option<i32>) {
         let began = Instant::now();
+        if let Some(limit) = self.headcount.as_mut().and_then(Headcount::passed_limit) {
+            self.end_crowd(limit);
+        }
         if self.due.is_none_or(|due| began < due) {
             return;
         }
@@ -63,8 +69,7 @@ impl Watchdog {
         if let Some(limit) = self.processes
             && running.iter().map(|process| process.threads).sum::<u64>() > limit
         {
-            processes::signal_all(sys::SIGKILL);
-            self.report = Some(format!("the limit of {limit} processes"));
+            self.end_crowd(limit);
         }
         if let Some(limit) = self.memory_bytes
             && let Some(largest) = self.memory_hog(&running, limit)
@@ -81,6 +86,11 @@ impl Watchdog {
         let active = self.busy || running.iter().any(|process| Some(process.pid) != shell);
         let pause = (began.elapsed() * 20).clamp(INTERVAL, MAX_INTERVAL);
         self.due = active.then(|| Instant::now() + pause);
+    }
+
+    fn end_crowd(&mut self, limit: u64) {
+        processes::signal_all(sys::SIGKILL);
+        self.report = Some(format!("the limit of {limit} processes"));
     }
 
     /// The largest process, if all together are over the limit.

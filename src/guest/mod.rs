@@ -9,12 +9,16 @@ mod capture;
 mod changes;
 mod decoys;
 mod files;
+mod headcount;
 mod jobs;
 mod limits;
 mod link;
+mod network;
 mod places;
+mod pod;
 mod processes;
 pub mod protocol;
+mod seccomp;
 mod server;
 mod shell;
 mod supervisor;
@@ -28,6 +32,9 @@ use std::process::ExitCode;
 
 /// Serves the stream until it closes. An argument names a folder to remove at the end.
 pub fn main() -> ExitCode {
+    if let Some(exit) = pod::play_role() {
+        return exit;
+    }
     let served = server::serve();
     processes::end_all();
     if let Some(folder) = std::env::args_os().nth(1) {

@@ -12,6 +12,8 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// The name of every isolated sandbox, and the hosts file of one with no network.
 pub const HOSTNAME: &str = "sandbox";
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
+/// Names what the guest is to do in a pod.
+pub const ROLE_VARIABLE: &str = "UNIRUN_POD_ROLE";
 /// What an entrypoint is given to run once it has set up.
 pub const IDLE_COMMAND: [&str; 2] = ["sleep", "infinity"];
 
@@ -131,6 +133,17 @@ wire_struct! {
         processes: Option<u64>,
         /// A folder, and how much may be written below it.
         storage: Option<(PathBuf, u64)>,
+    }
+}
+
+wire_struct! {
+    /// How a pod's runtime started an image. It comes unasked, ahead of all else on the stream.
+    Origin {
+        /// The user and the group.
+        ids: (u32, u32),
+        env: Vec<(String, String)>,
+        workdir: PathBuf,
+        has_workspace: bool,
     }
 }
 

@@ -62,7 +62,9 @@ struct Server {
 
 impl Server {
     fn new(setup: Setup, link: Link) -> io::Result<Self> {
-        let oom_score = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+        let oom_score = "/proc/self/oom_score_adj";
+        let oom_score =
+            File::options().write(true).open(oom_score).ok().zip(fs::read(oom_score).ok());
         let user = User::adopt(&setup.user)?;
         sys::shield()?;
         if processes::is_init() {
@@ -71,7 +73,8 @@ impl Server {
         let places = Places::prepare(setup.places, &user)?;
         ensure_folder(&setup.workspace, &user)?;
 
-        let spawner = Spawner { user, env: setup.env, oom_score };
+        let lowers_priority = processes::is_init() && setup.polled.processes.is_some();
+        let spawner = Spawner { user, env: setup.env, oom_score, lowers_priority };
         let memory_folders = if processes::is_init() { places.paths() } else { Vec::new() };
         let watchdog = Watchdog::new(setup.polled, memory_folders);
         Ok(Self {

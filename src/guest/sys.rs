@@ -47,6 +47,8 @@ mod c {
         pub safe fn setresgid(real: u32, effective: u32, saved: u32) -> c_int;
         pub safe fn setfsuid(uid: u32) -> c_int;
         pub safe fn setfsgid(gid: u32) -> c_int;
+        pub safe fn unshare(flags: c_int) -> c_int;
+        pub safe fn nice(increment: c_int) -> c_int;
         pub safe fn umask(mask: u32) -> u32;
         pub safe fn sysconf(name: c_int) -> c_long;
         pub safe fn inotify_init1(flags: c_int) -> c_int;
@@ -137,18 +139,68 @@ pub fn start_clean() -> io::Result<()> {
 /// Puts the guest out of the reach of its children, even those that run as root.
 pub fn shield() -> io::Result<()> {
     const PR_SET_DUMPABLE: c_int = 4;
-    const PR_CAPBSET_DROP: c_int = 24;
     const PR_CAP_AMBIENT: c_int = 47;
     const AMBIENT_CLEAR_ALL: c_ulong = 4;
-    const CAP_LEASE: c_ulong = 28;
+    const CAP_LEASE: u32 = 28;
     // A process can't renice or pin one that holds a capability which it lacks. Providers give
     // the guest one such, which it keeps and does not pass on. These fail where there is none.
     let _ = prctl(PR_CAP_AMBIENT, AMBIENT_CLEAR_ALL);
-    let _ = prctl(PR_CAPBSET_DROP, CAP_LEASE);
+    let _ = withhold_capability(CAP_LEASE);
     // Nor can it set the limits of a process whose three group ids differ.
     c::setresgid(u32::MAX, u32::MAX, 65533);
     // Closes `/proc/1/fd`, `/proc/1/mem` and ptrace.
     prctl(PR_SET_DUMPABLE, 0).map(drop)
+}
+
+/// Keeps it from every program that is started from now on.
+pub fn withhold_capability(capability: u32) -> io::Result<()> {
+    const PR_CAPBSET_DROP: c_int = 24;
+    prctl(PR_CAPBSET_DROP, capability.into()).map(drop)
+}
+
+pub fn is_capability_withheld(capability: u32) -> bool {
+    const PR_CAPBSET_READ: c_int = 23;
+    prctl(PR_CAPBSET_READ, capability.into()).is_ok_and(|is_allowed| is_allowed == 0)
+}
+
+pub fn forgo_new_privileges() -> io::Result<()> {
+    const PR_SET_NO_NEW_PRIVS: c_int = 38;
+    prctl(PR_SET_NO_NEW_PRIVS, 1).map(drop)
+}
+
+pub fn unshare_user_and_network() -> io::Result<()> {
+    const CLONE_NEWUSER: c_int = 0x1000_0000;
+    const CLONE_NEWNET: c_int = 0x4000_0000;
+    checked(c::unshare(CLONE_NEWUSER | CLONE_NEWNET)).map(drop)
+}
+
+pub fn raise_loopback() -> io::Result<()> {
+    const SIOCSIFFLAGS: c_ulong = 0x8914;
+    const IFF_UP: u8 = 1;
+    let socket = std::net::UdpSocket::bind("0.0.0.0:0")?;
+    let mut request = [0; 40];
+    request[..2].copy_from_slice(b"lo");
+    request[16] = IFF_UP;
+    // SAFETY: the array has the layout of `ifreq`.
+    checked(unsafe { c::ioctl(socket.as_raw_fd(), SIOCSIFFLAGS, request.as_ptr()) }).map(drop)
+}
+
+/// A step of a classic BPF program. A jump skips as many steps as it says.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Instruction {
+    pub code: u16,
+    pub if_true: u8,
+    pub if_false: u8,
+    pub value: u32,
+}
+
+pub fn filter_calls(filter: &[Instruction]) -> io::Result<()> {
+    const PR_SET_SECCOMP: c_int = 22;
+    const MODE_FILTER: c_ulong = 2;
+    let program = [filter.len(), filter.as_ptr() as usize];
+    // SAFETY: the array has the layout of `sock_fprog`, and the kernel copies the filter.
+    checked(unsafe { c::prctl(PR_SET_SECCOMP, MODE_FILTER, program.as_ptr()) }).map(drop)
 }
 
 /// A descriptor that is readable when a child has ended.
@@ -164,8 +216,13 @@ pub fn child_signals() -> io::Result<File> {
 pub fn enter_child(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
     c::setsid();
     set_signal_mask(&[0; 16])?;
+    move_descriptors(moves)
+}
+
+/// Call it only where nothing goes on to use a descriptor that it replaces.
+pub fn move_descriptors(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
     for &(from, to) in moves {
-        // SAFETY: this process is about to exec, so nothing goes on to use a replaced descriptor.
+        // SAFETY: as the caller has seen to.
         checked(unsafe { c::dup3(from, to, 0) })?;
     }
     Ok(())
@@ -179,6 +236,10 @@ pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Resul
         checked(c::setuid(uid))?;
     }
     Ok(())
+}
+
+pub fn take_lowest_priority() -> io::Result<()> {
+    checked(c::nice(19)).map(drop)
 }
 
 pub fn set_groups(groups: &[u32]) -> io::Result<()> {

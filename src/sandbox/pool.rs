@@ -11,6 +11,8 @@ use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
 const PAUSES_BETWEEN_STARTS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
+/// How often a start that waits for room looks at the idle sandboxes, which may be what holds it.
+const IDLE_RECHECK: Duration = Duration::from_secs(5);
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A spec, and the provider chosen for it.
@@ -151,15 +153,27 @@ impl Pool {
             }
         };
         // Its own task, so that a start which has begun is finished and undone, never cut short.
-        let (mut caller, started) = oneshot::channel();
-        let (kind, starts) = (kind.clone(), self.starts.clone());
+        let (mut caller, mut started) = oneshot::channel();
+        let (own_kind, starts) = (kind.clone(), self.starts.clone());
         tokio::spawn(async move {
+            let kind = own_kind;
             if let Some(sandbox) = start(&kind, &starts, &mut caller).await {
                 let _ =
                     caller.send(sandbox.map(|sandbox| Lease { kind, held: Some((sandbox, room)) }));
             }
         });
-        let lease = started.await.context("the provider panicked").flatten();
+        let lease = loop {
+            tokio::select! {
+                lease = &mut started => break lease.context("the provider panicked").flatten(),
+                () = tokio::time::sleep(IDLE_RECHECK), if kind.provider.waits_for_room() => {
+                    let idle = &mut self.idle.lock().unwrap().leases;
+                    match idle.iter().rposition(|lease| lease.kind == *kind && lease.is_alive()) {
+                        Some(index) => return Ok(idle.remove(index)),
+                        None => drop(idle.drain(..idle.len().min(1))),
+                    }
+                }
+            }
+        };
         lease.map_err(|error| Failure::of(ErrorKind::Sandbox, error))
     }
 
@@ -199,7 +213,11 @@ async fn start<T>(
             },
         };
         let attempt = async { Sandbox::connect(kind.provider.start(&kind.spec).await?).await };
-        match (attempt.await, pauses.next()) {
+        let attempted = tokio::select! {
+            attempted = attempt => attempted,
+            () = caller.closed(), if kind.provider.waits_for_room() => return None,
+        };
+        match (attempted, pauses.next()) {
             (Err(error), Some(next)) => {
                 tracing::debug!("a sandbox did not start, and is tried again: {error:#}");
                 pause = next;

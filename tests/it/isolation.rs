@@ -9,6 +9,10 @@ on_providers!([native, docker, docker_writable] {
     the_host_is_out_of_sight_but_for_a_read_only_mount,
     nothing_kept_in_the_kernel_reaches_the_next_episode,
 });
+on_providers!([kubernetes] {
+    the_guest_and_its_stream_are_out_of_reach,
+    nothing_kept_in_the_kernel_reaches_the_next_episode,
+});
 
 fn killing_every_process_or_a_fork_bomb_costs_only_the_shell(provider: Provider) {
     let kill =

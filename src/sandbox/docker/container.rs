@@ -88,6 +88,7 @@ impl Instance for Container {
     async fn autopsy(&self, last_seen: Instant) -> Autopsy {
         Autopsy {
             out_of_memory: self.oom.ran_out(&self.id, last_seen).await,
+            out_of_storage: false,
             last_words: String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into(),
         }
     }

@@ -11,27 +11,26 @@ mod network;
 mod oom;
 mod owner;
 mod pull;
-mod read_only;
 mod settings;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
 use super::provider::{Host, Provider, ProviderConfig, Started};
+use super::read_only::{self, Surveys, Writable};
 use crate::base::typed::AtLeast;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
 use guest_volume::GuestVolume;
 use image::{Image, Platform};
-use images::{Images, PullPolicy};
+use images::Images;
+pub use images::PullPolicy;
 use lookahead::Lookahead;
 use oom::OomLog;
 use owner::Owner;
-use read_only::Writable;
 use serde::Deserialize;
 use settings::Settings;
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::OnceCell;
@@ -73,15 +72,12 @@ impl ProviderConfig for DockerConfig {
             guest,
             oom: OomLog::follow(docker.clone(), &owner),
             network: OnceCell::new(),
-            surveys: Mutex::default(),
+            surveys: Surveys::default(),
             docker,
             owner,
         }))
     }
 }
-
-/// What is writable in a read-only container; `None` where the container is not to be read-only.
-type Survey = OnceCell<Option<Arc<Writable>>>;
 
 struct DockerProvider {
     docker: Docker,
@@ -91,7 +87,7 @@ struct DockerProvider {
     guest: GuestVolume,
     oom: OomLog,
     network: OnceCell<String>,
-    surveys: Mutex<HashMap<(String, PathBuf, ReadOnly), Arc<Survey>>>,
+    surveys: Surveys,
 }
 
 impl DockerProvider {
@@ -125,12 +121,13 @@ impl DockerProvider {
     }
 
     async fn writable(&self, spec: &Spec, image: &Arc<Image>) -> Result<Option<Arc<Writable>>> {
-        if !read_only::is_possible(spec, image)? {
+        if spec.read_only == ReadOnly::No {
             return Ok(None);
         }
-        let key = (image.id.clone(), spec.workspace.clone(), spec.read_only);
-        let survey = self.surveys.lock().unwrap().entry(key).or_default().clone();
-        let look_inside = || async {
+        if image.has_volumes {
+            return read_only::give_way(spec, "it declares volumes");
+        }
+        let look_inside = async {
             let connect =
                 || async { Sandbox::connect(self.launch(spec, image, None).await?).await };
             // The first container may be the one to find the guest's volume damaged.
@@ -140,9 +137,9 @@ impl DockerProvider {
             };
             let writable = read_only::survey(&probe, spec).await;
             tokio::spawn(async move { probe.stop().await });
-            writable.map(|writable| writable.map(Arc::new))
+            writable
         };
-        survey.get_or_try_init(look_inside).await.cloned()
+        self.surveys.once(&image.id, spec, look_inside).await
     }
 }
 

@@ -1,7 +1,8 @@
 //! Marks containers with the runner that made them, and removes those of dead runners.
 
 use super::images::is_not_found;
-use anyhow::{Context, Result};
+use crate::sandbox::runner::Runner;
+use anyhow::Result;
 use bollard::Docker;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
 use bollard::query_parameters::{
@@ -10,61 +11,25 @@ use bollard::query_parameters::{
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use std::collections::HashMap;
-use std::fs;
 use std::time::Duration;
 
 const RUN_LABEL: &str = "unirun.run";
-/// The boot and process namespace in which the runner's pid means something.
-const MACHINE_LABEL: &str = "unirun.machine";
-/// The runner's pid and start time.
-const PROCESS_LABEL: &str = "unirun.process";
 /// After this long, a container that never started is abandoned wherever its runner was.
 const START_DEADLINE_S: i64 = 3600;
 const REMOVAL_DEADLINE: Duration = Duration::from_secs(30);
 
 pub struct Owner {
     run: String,
-    machine: String,
-    process: String,
-}
-
-/// Tells a living process from any other that has had its pid.
-fn living_process(pid: &str) -> Option<String> {
-    if !cfg!(target_os = "linux") {
-        // With no /proc, a dead runner whose pid is taken again passes for living.
-        let process = rustix::process::Pid::from_raw(pid.parse().ok().filter(|pid| *pid > 0)?)?;
-        return rustix::process::test_kill_process(process).ok().map(|()| pid.into());
-    }
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    (*fields.first()? != "Z").then_some(format!("{pid}-{}", fields.get(19)?))
+    runner: Runner,
 }
 
 impl Owner {
     pub fn current() -> Result<Self> {
-        let place = if cfg!(target_os = "linux") {
-            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-            format!("{} {}", boot.trim(), fs::read_link("/proc/self/ns/pid")?.display())
-        } else {
-            rustix::system::uname().nodename().to_string_lossy().into()
-        };
-        // Another user's processes may be hidden, which must not pass for dead.
-        let user = rustix::process::getuid().as_raw();
-        Ok(Self {
-            run: uuid::Uuid::new_v4().to_string(),
-            machine: format!("{place} {user}"),
-            process: living_process(&std::process::id().to_string()).context("can't read /proc")?,
-        })
+        Ok(Self { run: uuid::Uuid::new_v4().to_string(), runner: Runner::current()? })
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
-        let labels = [
-            (RUN_LABEL, &self.run),
-            (MACHINE_LABEL, &self.machine),
-            (PROCESS_LABEL, &self.process),
-        ];
-        labels.map(|(key, value)| (key.into(), value.clone())).into()
+        self.runner.marks().into_iter().chain([(RUN_LABEL.into(), self.run.clone())]).collect()
     }
 
     /// A label filter for this runner's containers.
@@ -73,11 +38,8 @@ impl Owner {
     }
 
     fn is_abandoned(&self, container: &ContainerSummary) -> bool {
-        let label = |key| container.labels.as_ref()?.get(key);
-        if label(MACHINE_LABEL) == Some(&self.machine) {
-            return label(PROCESS_LABEL).is_some_and(|process| {
-                process.split('-').next().and_then(living_process).as_ref() != Some(process)
-            });
+        if let Some(is_dead) = self.runner.finds_dead(|key| container.labels.as_ref()?.get(key)) {
+            return is_dead;
         }
         let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
         container.state != Some(ContainerSummaryStateEnum::RUNNING) && age > START_DEADLINE_S

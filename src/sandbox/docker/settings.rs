@@ -3,10 +3,10 @@
 use super::guest_volume::{Installed, PROGRAM};
 use super::image::Image;
 use super::owner::Owner;
-use super::read_only::Writable;
 use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
 use crate::sandbox::config::{Spec, tmpfs_options};
 use crate::sandbox::provider::DEFAULT_PATH;
+use crate::sandbox::read_only::Writable;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };

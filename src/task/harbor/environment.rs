@@ -68,6 +68,7 @@ pub fn configure(
     let build_timeout = table.build_timeout_sec.or(defaults.build_timeout).unwrap_or(BUILD_TIMEOUT);
     let mut sandbox = SandboxConfig {
         image_is_required: true,
+        runs_entrypoint: !options.skip_entrypoint,
         workdir: table.workdir.clone().map(Into::into),
         network: table.network()?.or(defaults.network).or(Some(true)),
         cpus: options.override_cpus.or(table.cpus).or(defaults.cpus),

@@ -84,6 +84,12 @@ macro_rules! on_providers {
     (@module docker_writable $tests:tt) => {
         on_providers!(@tests docker_writable DockerWritable [ignore = "needs Docker"] $tests);
     };
+    (@module kubernetes $tests:tt) => {
+        on_providers!(@tests kubernetes Kubernetes [ignore = "needs the test cluster"] $tests);
+    };
+    (@module kubernetes_writable $tests:tt) => {
+        on_providers!(@tests kubernetes_writable KubernetesWritable [ignore = "needs the test cluster"] $tests);
+    };
     (@tests $module:ident $variant:ident $attribute:tt { $($test:ident),+ $(,)? }) => {
         mod $module { $(on_providers!(@test $variant $attribute $test);)+ }
     };

@@ -54,6 +54,14 @@ impl Project {
             .collect()
     }
 
+    /// This project's pods, in any state and namespace.
+    pub fn pods(&self) -> Vec<Value> {
+        let mut pods = super::providers::kubernetes_objects("pods");
+        let own = self.path("").display().to_string();
+        pods.retain(|pod| pod["metadata"]["annotations"]["unirun-test"] == own);
+        pods
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         // CI copies the binary to where an ordinary user can run it.
         let binary = std::env::var_os("UNIRUN").unwrap_or(env!("CARGO_BIN_EXE_unirun").into());
@@ -63,6 +71,10 @@ impl Project {
             .current_dir(self.path(""))
             .env("OPENAI_API_KEY", KEY)
             .env_remove("OPENAI_BASE_URL");
+        // Never the cluster of whoever runs the tests.
+        command
+            .env("KUBECONFIG", super::providers::kubeconfig())
+            .env_remove("KUBERNETES_SERVICE_HOST");
         // A version manager's shims are slow, and need the real home folder.
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
