@@ -1,6 +1,7 @@
 //! `unirun show`.
 
 use super::{Exit, terminal};
+use crate::base::outcome::StopReason;
 use crate::base::text;
 use crate::model::trace;
 use crate::report::{Account, Kind, Passage, StoredRun};
@@ -97,7 +98,8 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
     let account = Account::of(&folder, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
     let Account { transcript, changes, grading, mut log } = account;
     // The log repeats the transcript, and adds to it mainly when something broke.
-    log.retain(|_| args.full || result.error.is_some());
+    let has_broken = result.error.is_some() || result.stop_reason == Some(StopReason::Failed);
+    log.retain(|_| args.full || has_broken);
     for (title, passages) in
         [("Transcript", transcript), ("Changes", changes), ("Grading", grading), ("Log", log)]
     {

@@ -169,6 +169,9 @@ impl Account {
 
         let mut log = Passages::new(limit);
         log.add_file(Kind::Output, folder, "episode.log");
+        for name in ["agent/stdout.txt", "agent/stderr.txt"] {
+            log.add_file(Kind::Output, &artifacts, name);
+        }
         log.add_json("agent_info", &result.agent_info);
         Self { transcript: said.all, changes: changes.all, grading: grading.all, log: log.all }
     }

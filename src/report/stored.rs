@@ -15,13 +15,21 @@ pub struct StoredRun {
     pub manifest: Manifest,
 }
 
+fn no_run(path: &Path) -> String {
+    let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let run = inside.filter(|path| Manifest::read(path).is_ok_and(|it| it.is_some())).max();
+    let name = path.display();
+    match run {
+        Some(run) => format!("{name} holds run directories; name one, such as {}", run.display()),
+        None if path.exists() => format!("{name} is not a run directory, which has a run.json"),
+        None => format!("there is no {name}"),
+    }
+}
+
 impl StoredRun {
     pub fn open(path: &Path) -> Result<Self> {
         let manifest = if path.is_dir() { Manifest::read(path)? } else { None };
-        let manifest = manifest.with_context(|| match path.exists() {
-            true => format!("{} is not a run directory, which has a run.json", path.display()),
-            false => format!("there is no {}", path.display()),
-        })?;
+        let manifest = manifest.with_context(|| no_run(path))?;
         Ok(Self { path: path.into(), manifest })
     }
 

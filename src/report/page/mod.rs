@@ -24,6 +24,8 @@ const MAX_INLINE_BYTES: usize = 10 << 20;
 const PASSAGE_BYTES: usize = 16 << 10;
 /// In turns, with a few more for each episode.
 const CHUNK_WEIGHT: u32 = 600;
+/// From here on the page takes long enough to be worth a word.
+const MANY_EPISODES: usize = 10_000;
 
 const BODY: &str = include_str!("body.html");
 const STYLE: &str = include_str!("style.css");
@@ -32,7 +34,8 @@ const SCRIPT: &str = concat!(
     include_str!("dom.js"),
     include_str!("data.js"),
     include_str!("summary.js"),
-    include_str!("charts.js"),
+    include_str!("histogram.js"),
+    include_str!("timeline.js"),
     include_str!("lists.js"),
     include_str!("episode.js"),
     include_str!("main.js"),
@@ -190,6 +193,9 @@ impl Writer<'_> {
 
 /// `summary` is that of the run's `results.jsonl`.
 pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
+    if summary.episodes >= MANY_EPISODES {
+        tracing::info!("writing {PAGE}; the results are stored");
+    }
     let manifest = Manifest::read(run)?.unwrap_or_default();
     let folder = run.canonicalize()?;
     let name = folder.file_name().unwrap_or_default().to_string_lossy();

@@ -17,6 +17,9 @@ def small(page):
     expect(page.locator("#mean")).to_have_text("0.500")
     expect(page.locator("#grid .cell")).to_have_count(8)
     expect(page.locator("#timeline-text")).to_contain_text("under way")
+    page.locator("#timeline").click(position={"x": 20, "y": 2})
+    expect(name).to_contain_text("sample")
+    page.keyboard.press("Escape")
 
     page.get_by_label("outcome").select_option("Not passed")
     page.get_by_label("category").select_option("sums")

@@ -41,6 +41,7 @@ fn store_run(project: &Project, name: &str, tasks: Value) {
                 "family": "file_tasks", "task_digest": "", "info": {}, "turns": 1, "agent_output": "", "agent_info": {},
                 "usage": {"input_tokens": 10, "output_tokens": 1}, "labels": {"level": (index % 3).to_string()},
                 "seconds": {"sandbox": 0.0, "agent": index * 7 + sample, "grading": 1.0},
+                "started_at": index, "ended_at": index * 8 + sample + 1,
             });
             let path =
                 unirun::results::episode_folder(Path::new(name), id, sample).join("result.json");

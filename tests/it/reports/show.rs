@@ -63,6 +63,19 @@ fn the_trace_is_exact_and_nothing_acts_on_the_terminal() {
 }
 
 #[test]
+fn a_program_that_failed_has_its_output_shown() {
+    let agent =
+        json!({"name": "command", "command": ["sh", "-c", "echo no$((1+1))luck >&2; exit 7"]});
+    let project = Project::new(Provider::Local, json!({"agent": agent}), &[task("a", json!([]))]);
+    project.run(&[]);
+    assert_has!(
+        project.unirun(&["show", "out", "a"]).exits(0).stdout,
+        "[agent/stderr.txt]\n  no2luck"
+    );
+    assert_has!(project.unirun(&["show", ".", "a"]).exits(2).stderr, "such as ./out");
+}
+
+#[test]
 fn episodes_of_the_first_release_are_shown() {
     let project = with_old_run();
     assert_has!(
