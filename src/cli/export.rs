@@ -3,7 +3,7 @@
 use super::Exit;
 use crate::base::text::{counted, one_line};
 use crate::export::{self, Export, Format, Options, Tally};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Args;
 use std::collections::HashSet;
 use std::fs::File;
@@ -39,7 +39,6 @@ fn write(runs: &[PathBuf], options: &Options, out: impl Write) -> Result<Tally> 
 
 pub fn export(args: ExportArgs) -> Result<Exit> {
     let ExportArgs { runs, out, options, skip_unusable } = args;
-    ensure!(options.min_reward.is_none_or(f64::is_finite), "--min-reward must be a number");
     let mut runs =
         runs.iter().map(|path| export::runs_in(path)).collect::<Result<Vec<_>>>()?.concat();
     let mut seen = HashSet::new();

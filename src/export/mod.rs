@@ -6,6 +6,7 @@ mod transcript;
 pub use advantage::Advantage;
 
 use crate::base::outcome::StopReason;
+use crate::config::finite;
 use crate::model::{tokens, trace};
 use crate::results::{self, EpisodeId, EpisodeResult, Manifest};
 use anyhow::{Context, Result, ensure};
@@ -33,7 +34,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value = "standardized")]
     pub advantage: Advantage,
     /// Only the episodes with at least this reward; the rest still count in their groups
-    #[arg(long, value_name = "REWARD", allow_negative_numbers = true)]
+    #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
     /// Leave out the groups whose rewards are all equal
     #[arg(long)]

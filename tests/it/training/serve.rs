@@ -370,6 +370,31 @@ fn each_row_of_each_request_is_a_group_of_its_own() {
 }
 
 #[test]
+fn a_tag_can_be_read_while_it_grows() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let service = serving(&project, &model, &[]);
+    let play = |tag, id| {
+        service
+            .post(json!({"rows": [right(), broken()], "samples": 2, "tag": tag, "session_id": id}))
+            .results()
+    };
+    let counts = || {
+        let summary = project.unirun(&["report", "out/a", "--json"]).exits(0).json();
+        json!([summary["scored"], summary["errors"], summary["zero_variance_groups"]])
+    };
+    play("a", "first");
+    assert_eq!(counts(), json!([2, 2, 1]));
+    play("b", "second");
+    assert_eq!(counts(), json!([2, 2, 1]));
+    play("a", "third");
+    assert_eq!(counts(), json!([4, 4, 2]));
+    assert_has!(
+        project.unirun(&["show", "out/a", "right.third"]).exits(0).stdout,
+        "echo 42 > answer"
+    );
+}
+
+#[test]
 fn requests_leave_no_descriptor_behind() {
     let project = Project::new(Provider::Local, json!({"name": "answer"}), &[]);
     let (service, model) =
