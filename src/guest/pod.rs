@@ -25,13 +25,13 @@ const REACH_DEADLINE: Duration = Duration::from_secs(2);
 
 /// Plays the role that the provider names. `None` if the guest is to go on and serve.
 pub fn play_role() -> Option<ExitCode> {
-    let argument = env::args().nth(1).unwrap_or_default();
+    let argument = |index| env::args().nth(index).unwrap_or_default();
     let played = match env::var(ROLE_VARIABLE).ok()?.as_str() {
         "sandbox" => Err(enter(false).err()?),
         "offline-sandbox" => Err(enter(true).err()?),
-        "link" => link(argument.as_ref()),
-        "listen" => TcpListener::bind(argument).map(|it| it.incoming().for_each(drop)),
-        "reach" => reach(&argument),
+        "link" => link(argument(1).as_ref(), argument(2).as_ref()),
+        "listen" => TcpListener::bind(argument(1)).map(|it| it.incoming().for_each(drop)),
+        "reach" => reach(&argument(1)),
         _ => return None,
     };
     Some(played.map_or_else(
@@ -95,9 +95,11 @@ fn reach(address: &str) -> io::Result<()> {
 }
 
 /// Tells the runner about the image, then passes bytes both ways until either side ends.
-fn link(workspace: &Path) -> io::Result<()> {
+fn link(workspace: &Path, bell: &Path) -> io::Result<()> {
     let address = SocketAddr::from_abstract_name(SOCKET)?;
     let sandbox = patiently(JOIN_DEADLINE, || UnixStream::connect_addr(&address))?;
+    // A pipe takes writes even on a read-only mount, and would keep them through a reset.
+    fs::remove_file(bell)?;
     let from_runner = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut to_runner = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     to_runner.write_all(&wire::encode(&origin(workspace)?))?;

@@ -15,17 +15,22 @@ pub const CONTAINER: &str = "link";
 /// The link can write to it, and the sandbox only read.
 pub const FOLDER: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
+/// Wakes the sandbox once the guest is there. Polling alone would load a node that starts many.
+const BELL: &str = "/.unirun/bell";
 const BUFFER_BYTES: usize = 1 << 16;
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// The first process of the link's container. Its input stays open and silent.
-pub const IDLE_SCRIPT: &str = "trap 'exit 0' TERM; read _";
+pub fn idle_script() -> String {
+    format!("trap 'exit 0' TERM; mkfifo {BELL}; read _")
+}
 
 /// The first process of the sandbox's container, which becomes the guest.
 pub fn sandbox_script(leaves_network: bool) -> String {
     let role = if leaves_network { "offline-sandbox" } else { "sandbox" };
     format!(
-        "trap 'exit 0' TERM; until [ -x {PROGRAM} ]; do sleep 0.02 || sleep 1; done 2>/dev/null; \
+        "trap 'exit 0' TERM; until [ -x {PROGRAM} ]; do \
+         [ -p {BELL} ] && read _ <{BELL} || sleep 0.1 || sleep 1; done 2>/dev/null; \
          export {ROLE_VARIABLE}={role}; exec {PROGRAM}"
     )
 }
@@ -38,7 +43,8 @@ pub async fn open(
     workspace: &Path,
 ) -> Result<(DuplexStream, Origin)> {
     let script = format!(
-        "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && {ROLE_VARIABLE}=link {PROGRAM} \"$1\"; kill 1",
+        "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && exec 3<>{BELL} && echo >&3 && \
+         {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {BELL}; kill 1",
         guest.len()
     );
     let command = ["/bin/sh", "-c", &script, "sh", &workspace.to_string_lossy()];

@@ -42,8 +42,8 @@ impl Kubernetes {
             let settings = self.settings(spec, None, None);
             let mut pod = settings.pod_spec();
             // With no entrypoint ahead of it this is the program, and the runtime can't find it.
-            pod["containers"][0]["command"].take();
-            pod["containers"][0]["args"] = json!([status::NO_PROGRAM]);
+            pod["containers"][1]["command"].take();
+            pod["containers"][1]["args"] = json!([status::NO_PROGRAM]);
             match Box::pin(self.run_pod(&settings, pod)).await {
                 Ok(_) => Ok(true),
                 Err(error) => status::had_a_program(&error.to_string()).ok_or(error),

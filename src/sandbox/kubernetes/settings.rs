@@ -60,6 +60,7 @@ impl Settings<'_> {
     pub fn metadata(&self, mut metadata: Value) -> Value {
         metadata["annotations"] = json!({
             HOSTS_ANNOTATION: HOSTS,
+            "kubectl.kubernetes.io/default-container": SANDBOX,
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
             "karpenter.sh/do-not-disrupt": "true",
         });
@@ -85,7 +86,7 @@ impl Settings<'_> {
             options.image_pull_secrets.0.iter().map(|it| json!({"name": it})).collect();
         let (volumes, mounts) = self.volumes();
 
-        let mut link = self.container(link::CONTAINER, link::IDLE_SCRIPT, false);
+        let mut link = self.container(link::CONTAINER, &link::idle_script(), false);
         link["stdin"] = true.into();
         link["volumeMounts"] = json!([{"name": "guest", "mountPath": link::FOLDER}]);
         link["resources"] = json!({
@@ -99,7 +100,8 @@ impl Settings<'_> {
         sandbox["securityContext"]["readOnlyRootFilesystem"] = self.writable.is_some().into();
 
         let mut pod = json!({
-            "containers": [sandbox, link],
+            // They start in this order.
+            "containers": [link, sandbox],
             "volumes": volumes,
             "hostname": HOSTNAME,
             "restartPolicy": "Never",

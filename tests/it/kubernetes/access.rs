@@ -61,3 +61,44 @@ fn pods_meet_the_baseline_standard_and_with_a_user_the_restricted_one() {
     assert_has!(run(json!({}), json!({}))["error"]["message"], "violates PodSecurity");
     assert_eq!(run(json!({"network": true}), json!({"run_as_user": 4321}))["reward"], 1.0);
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn the_shipped_job_runs_each_episode_once_from_inside_the_cluster() {
+    let namespace = Namespace::new();
+    let solution = json!({"solution": {"files": {"answer": "42"}}});
+    let ids = ["a", "b", "c", "d", "e", "f"];
+    let rows = ids.map(|id| with(solving(id), solution.clone()));
+    let project = Project::new(Provider::Kubernetes, json!({}), &rows);
+    std::fs::copy(env!("CARGO_BIN_EXE_unirun"), project.path("unirun")).unwrap();
+    namespace.kubectl(&["apply", "-f", &bundled("examples/kubernetes/rbac.yaml")]);
+    namespace.kubectl(&["create", "secret", "generic", "unirun"]);
+
+    let shipped = bundled("examples/kubernetes/job.yaml");
+    let job = namespace.kubectl(&["create", "--dry-run=client", "-ojson", "-f", &shipped]);
+    let mut job: Value = serde_json::from_str(&job).unwrap();
+    let pod = &mut job["spec"]["template"]["spec"];
+    pod["volumes"] = json!([{"name": "data", "hostPath": {"path": project.path("")}}]);
+    let runner = &mut pod["containers"][0];
+    (runner["image"], runner["resources"]) = (IMAGE.into(), json!({}));
+    runner["args"].as_array_mut().unwrap().push("--agent=oracle".into());
+    // This cluster has no proxy for the API server's service address.
+    let node = kubectl(&["get", "node/node", "-ojsonpath={.status.addresses[0].address}"]);
+    runner["env"] = json!([
+        {"name": "KUBERNETES_SERVICE_HOST", "value": node},
+        {"name": "KUBERNETES_SERVICE_PORT", "value": "6443"},
+    ]);
+    project.write("job.json", job.to_string());
+    namespace.kubectl(&["create", "-f", project.path("job.json").to_str().unwrap()]);
+    namespace.kubectl(&["wait", "--for=condition=Complete", "job/unirun", "--timeout=240s"]);
+
+    let shards = std::fs::read_dir(project.path("runs")).unwrap().map(|shard| {
+        let out = shard.unwrap().path();
+        Ran { code: 0, stdout: String::new(), stderr: String::new(), out }.results()
+    });
+    let mut ended: Vec<_> =
+        shards.flatten().map(|it| format!("{} {}", it["task_id"], it["reward"])).collect();
+    ended.sort();
+    assert_eq!(ended, ids.map(|id| format!("{id:?} 1.0")));
+    assert!(project.pods().is_empty());
+}

@@ -116,3 +116,17 @@ fn a_pod_with_no_node_ends_in_an_error_that_says_why_or_at_an_interrupt() {
     let error = &project.run(&[]).exits(3).result("t")["error"];
     assert_has!(error["message"], "start_timeout", "didn't match Pod's node affinity/selector");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_read_only_pod_serves_one_episode_after_another() {
+    let look = json!(["readlink /proc/self/ns/net; cut -d' ' -f22 /proc/1/stat; ls /.unirun"]);
+    let rows = ["first", "next"].map(|id| task(id, look.clone()));
+    let project = Project::new(Provider::Kubernetes, json!({"run": {"concurrency": 1}}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.observations("first"), ran.observations("next"));
+    assert!(
+        ran.observations("next")[0].ends_with("\nguest")
+            && !ran.observations("next")[0].contains("bell")
+    );
+}

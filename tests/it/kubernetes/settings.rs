@@ -19,7 +19,7 @@ fn a_pod_has_the_operators_settings_and_logs_nothing() {
         "limits": {"cpu": "1500m", "memory": "268435456", "ephemeral-storage": "22548578304"},
         "requests": {"cpu": "20m", "memory": "268435456", "ephemeral-storage": "0"},
     });
-    assert_eq!(spec["containers"][0]["resources"], resources);
+    assert_eq!(spec["containers"][1]["resources"], resources);
     assert_eq!(spec["tolerations"][0], toleration);
     assert_eq!(spec["imagePullSecrets"], json!([{"name": "registry"}]));
     assert_has!(spec["nodeSelector"], "kubernetes.io/arch", "kubernetes.io/hostname");
