@@ -36,6 +36,9 @@ fn add_turn(passages: &mut Passages, step: Step, speaker: &str) {
 }
 
 pub fn add(passages: &mut Passages, folder: &Path, result: &EpisodeResult) {
+    if !folder.exists() {
+        passages.add(Kind::Error, "not kept", "The episode's folder is gone; its result is left.");
+    }
     let steps = match Trajectory::of(folder, result) {
         Ok(trajectory) => trajectory.steps,
         Err(error) => return passages.add(Kind::Error, "unreadable", &error.to_string()),

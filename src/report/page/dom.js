@@ -10,6 +10,7 @@ function element(tag, properties, ...children) {
 
 const whole = new Intl.NumberFormat('en').format;
 const short = new Intl.NumberFormat('en', { maximumSignificantDigits: 3, notation: 'compact' }).format;
+const rough = new Intl.NumberFormat('en', { notation: 'compact' }).format;
 const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? '' : 's'}`;
 
 function duration(seconds) {

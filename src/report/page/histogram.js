@@ -38,7 +38,7 @@ function makeHistogram(choose) {
     for (const episode of matching) episode.bar.count++;
     const most = Math.max(1, ...bars.map((bar) => bar.count));
     for (const bar of bars) {
-      bar.parts[0].textContent = bar.count ? short(bar.count) : '';
+      bar.parts[0].textContent = bar.count ? rough(bar.count) : '';
       bar.parts[1].style.height = `${Math.ceil((112 * bar.count) / most)}px`;
       bar.button.title = bar.button.ariaLabel = `${counted(bar.count, 'episode')}: ${bar.name}`;
       bar.button.ariaPressed = bar === chosen;

@@ -57,6 +57,7 @@ fn a_copy_without_episode_folders_loses_no_result() {
     fs::remove_dir_all(project.path("old/episodes/right")).unwrap();
     assert_eq!(project.unirun(&["report", "old", "--json"]).exits(0).json()["episodes"], 6);
     assert_eq!(text_of(&project, "old/results.jsonl"), before);
+    assert_has!(project.unirun(&["show", "old", "right"]).exits(0).stdout, "folder is gone");
 }
 
 #[test]
