@@ -13,8 +13,10 @@ impl Episode<'_> {
         let artifacts = self.artifacts.clone();
         let mut grade = self.try_grading(&agent, &artifacts).await;
         let is_clean = self.setting.config.settings.grading() == GradingMode::Clean;
-        if matches!(grade, Ok(Grade::Failed(_)) | Err(Failure::SandboxLost(_)))
-            && (is_clean || self.lease.is_some())
+        if matches!(
+            grade,
+            Ok(Grade::Failed(_) | Grade::Doubtful(..)) | Err(Failure::SandboxLost(_))
+        ) && (is_clean || self.lease.is_some())
         {
             grade = self.try_grading(&agent, &artifacts).await;
         }
@@ -22,6 +24,13 @@ impl Episode<'_> {
             Grade::Scored(result) => return Ok(Verdict::Graded(result)),
             Grade::TimedOut => return Ok(Verdict::TimedOut),
             Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
+            Grade::Doubtful(result, why) => {
+                if self.setting.config.task.has_solution() && !self.passes_control(true).await? {
+                    let cause = format!("the reference solution fails too, and {why}");
+                    return Err(Failure::of(ErrorKind::Grader, cause));
+                }
+                return Ok(Verdict::Graded(result));
+            }
             Grade::Failed(why) => why,
         };
         let doubt = match self.setting.config.task.has_solution() {
@@ -56,7 +65,10 @@ impl Episode<'_> {
             return Ok(false);
         }
         let grade = self.try_grading(&solved, &artifacts).await?;
-        Ok(matches!(grade, Grade::Scored(result) if result.reward > 0.0 || !is_solved))
+        Ok(match grade {
+            Grade::Scored(result) => result.reward > 0.0 || !is_solved,
+            _ => !is_solved && matches!(grade, Grade::Doubtful(..)),
+        })
     }
 
     pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
@@ -79,7 +91,7 @@ impl Episode<'_> {
             }
             grade => grade?,
         };
-        if let Grade::Failed(why) = &grade {
+        if let Grade::Failed(why) | Grade::Doubtful(_, why) = &grade {
             self.log.note(format_args!("the grader failed: {why}"))?;
         }
         Ok(grade)

@@ -20,20 +20,28 @@ impl Episode<'_> {
                 Grade::Scored(result) => {
                     return Ok(Grade::Scored(Components::stopped_at_gate(result)));
                 }
+                Grade::Doubtful(result, why) => {
+                    return Ok(Grade::Doubtful(Components::stopped_at_gate(result), why));
+                }
                 other => return Ok(other),
             }
         }
-        let (mut tests, mut judged) = (None, None);
+        let (mut tests, mut judged, mut doubt) = (None, None, None);
         if components.has_tests() {
             match self.run_grader(None, agent, artifacts).await? {
                 Grade::Scored(result) => tests = Some(result),
+                Grade::Doubtful(result, why) => (tests, doubt) = (Some(result), Some(why)),
                 other => return Ok(other),
             }
         }
         if let Some(rubric) = &components.judge {
             judged = Some(self.ask_judge(rubric, agent, artifacts).await?);
         }
-        Ok(Grade::Scored(components.combine(tests, judged)))
+        let result = components.combine(tests, judged);
+        Ok(match doubt {
+            Some(why) => Grade::Doubtful(result, why),
+            None => Grade::Scored(result),
+        })
     }
 
     /// Makes the lease hold the submission, and nothing that an earlier part of grading left.

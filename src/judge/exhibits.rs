@@ -25,6 +25,11 @@ const IMAGE_TYPES: [(&str, &[u8], &[u8]); 4] = [
     ("image/webp", b"RIFF", b""),
 ];
 
+/// A black square of 64 pixels.
+const BLANK_IMAGE: &str = "data:image/png;base64,\
+    iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAAIklEQVR42u3BAQ0AAADC\
+    oPdPbQ8HFAAAAAAAAAAAAAAA8G4wQAAB7OHIlwAAAABJRU5ErkJggg==";
+
 pub struct Exhibits {
     answer: String,
     /// The first by name, each with its start and its whole size.
@@ -38,6 +43,13 @@ fn image_type(content: &[u8], size: u64) -> Option<&'static str> {
         .find(|(_, start, end)| content.starts_with(start) && content.ends_with(end))?;
     let is_other_riff = content.starts_with(b"RIFF") && content.get(8..12) != Some(b"WEBP");
     (content.len() as u64 == size && !is_other_riff).then_some(media_type)
+}
+
+/// Puts a blank in place of each of a message's images, and tells whether it had any.
+pub(super) fn blank_images(message: &mut Value) -> bool {
+    let parts = message["content"].as_array_mut().into_iter().flatten();
+    let urls = parts.filter_map(|part| part.pointer_mut("/image_url/url"));
+    urls.filter(|url| *url != BLANK_IMAGE).map(|url| *url = BLANK_IMAGE.into()).count() > 0
 }
 
 impl Exhibits {

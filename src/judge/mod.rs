@@ -58,11 +58,17 @@ impl Judge {
             log,
             artifacts.join("judge.jsonl"),
         );
-        let mut conversation =
-            Conversation::new(&session, &[rubric.instructions(), exhibits.message(prompt)], &[]);
+        let mut question = [rubric.instructions(), exhibits.message(prompt)];
+        let mut conversation = Conversation::new(&session, &question, &[]);
         loop {
             let reply = match conversation.next_reply().await {
                 Ok(Answer::Reply(reply)) => reply,
+                // If it takes sound images in their place, the submission's were at fault.
+                _ if conversation.was_refused && exhibits::blank_images(&mut question[1]) => {
+                    log.note("the judge refused the request; its images are replaced by blanks")?;
+                    conversation = Conversation::new(&session, &question, &[]);
+                    continue;
+                }
                 Ok(Answer::Stop(reason)) => {
                     return Err(failed(format!("it gave no whole reply ({reason})")));
                 }

@@ -24,6 +24,8 @@ pub struct Conversation<'a> {
     opening: Vec<u8>,
     unsent: Vec<Value>,
     answers: Vec<(ToolCall, String)>,
+    /// The server found fault with the last request itself.
+    pub was_refused: bool,
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -47,7 +49,7 @@ impl<'a> Conversation<'a> {
         request[api.history_key()] = json!([]);
         let mut opening = request.to_string().into_bytes();
         opening.truncate(opening.len() - "]}".len());
-        Self { session, api, opening, unsent, answers: Vec::new() }
+        Self { session, api, opening, unsent, answers: Vec::new(), was_refused: false }
     }
 
     pub fn say(&mut self, content: &str) {
@@ -83,7 +85,10 @@ impl<'a> Conversation<'a> {
 
     pub async fn next_reply(&mut self) -> Result<Answer, Failure> {
         let call = Call::new(self.api, self.next_request().into());
-        let response = match self.session.call(&call, None).await? {
+        self.was_refused = false;
+        let outcome = self.session.call(&call, None).await?;
+        self.was_refused = matches!(outcome, Outcome::Refused { .. } | Outcome::ContextFull(_));
+        let response = match outcome {
             Outcome::Answered { reply, .. } => reply,
             Outcome::Stop(reason) => return Ok(Answer::Stop(reason)),
             Outcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),

@@ -53,13 +53,16 @@ const SWE_BENCH: Benchmark = Benchmark {
         ("grading_network", "true"),
         ("verify_timeout", "1800"),
         ("require_agent_success", "false"),
-        ("drop_suspicious_files", "false"),
         ("setup", "none"),
         ("sandbox.cpus", "no limit"),
         ("sandbox.memory_mb", "no limit"),
         ("sandbox.pids", "no limit"),
     ],
-    always: &[],
+    always: &[[
+        "suspicious files",
+        "left out, unless `drop_suspicious_files` is false",
+        "graded with the patch",
+    ]],
     sizes: &[2294, 500, 300],
 };
 
@@ -68,7 +71,10 @@ const MULTILINGUAL: Benchmark =
 
 const REBENCH: Benchmark = Benchmark {
     name: "SWE-rebench",
-    always: &[["verdict", "by the rules of swebench 5.0", "by its own fork of that harness"]],
+    always: &[
+        SWE_BENCH.always[0],
+        ["verdict", "by the rules of swebench 5.0", "by its own fork of that harness"],
+    ],
     sizes: &[],
     ..SWE_BENCH
 };

@@ -2,6 +2,7 @@
 
 use super::file_set::{check_path, make_runnable, with_files};
 use super::grading::{Grade, Grading, GradingMode};
+use super::trouble;
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Variables};
@@ -130,6 +131,15 @@ impl Grader {
         }
         Ok(match self.score {
             _ if output.timed_out => Grade::TimedOut,
+            Score::ExitCode
+                if let Some(sign) =
+                    trouble::in_ending(&output).filter(|_| output.exit_code != 0) =>
+            {
+                Grade::Doubtful(
+                    TaskResult::new(0.0),
+                    format!("{sign}: {}", text::ending(&stderr, 500)),
+                )
+            }
             Score::ExitCode => Grade::Scored(TaskResult::new(f64::from(output.exit_code == 0))),
             Score::Json if output.exit_code != 0 => Grade::Failed(format!(
                 "it exited with {}: {}",

@@ -39,6 +39,8 @@ impl Grading<'_> {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grade {
     Scored(TaskResult),
+    /// A failing result that a broken environment would also give, with the cause for doubt.
+    Doubtful(TaskResult, String),
     TimedOut,
     /// The agent interfered with grading; this is the evidence.
     Tampered(String),

@@ -13,6 +13,7 @@ mod script;
 mod settings;
 pub mod submission;
 pub mod swe;
+mod trouble;
 
 pub use components::{Components, ComponentsConfig};
 pub use contract::{Family, FamilyEntry, Task, Workspace};

@@ -108,3 +108,21 @@ fn one_limit_holds_for_all_episodes_and_no_row_names_the_judge() {
     project.write_rows(&[json!({"prompt": "x", "judge": {"base_url": "http://localhost:1"}})]);
     assert_has!(run(&project, &judge, &[]).exits(2).stderr, "`judge.base_url`: unknown key");
 }
+
+#[test]
+fn an_image_that_the_judge_refuses_is_scored_as_a_blank() {
+    let work = r"printf '\211PNG\r\n\032\nIEND\256B`\202' > a.png";
+    let row = json!({"id": "t", "prompt": json!([work]).to_string()});
+    for (refused, reward) in [("iVBORw0KGgpJRU5ErkJggg==", Some(0.0)), ("image_url", None)] {
+        let judge = Model::new(move |request| match request.text.contains(refused) {
+            true => Reply::status(400, "can't decode the image"),
+            false => scores(0, 0),
+        });
+        let project =
+            Project::new(Provider::Local, json!({"judge": rubric()}), std::slice::from_ref(&row));
+        assert_eq!(
+            (run(&project, &judge, &[]).rewards(), judge.requests().len()),
+            (vec![reward], 2)
+        );
+    }
+}

@@ -145,3 +145,14 @@ fn the_exit_code_follows_the_gates() {
     project.run(&["--max-errors", "1", "--min-reward", "0.9"]).exits(1);
     project.run(&["--max-errors", "1", "--min-reward", "0.5"]).exits(0);
 }
+
+#[test]
+fn an_exit_code_that_a_missing_program_gives_is_checked_on_the_reference() {
+    let row = |id, script| {
+        let grader = json!({"command": ["sh", "-c", script], "score": "exit_code"});
+        let solution = json!({"files": {"run": "true"}, "file_modes": {"run": "755"}});
+        json!({"id": id, "prompt": "[]", "grader": grader, "solution": solution})
+    };
+    let project = Project::local(&[row("unwritten", "./run"), row("broken", "no-such-runner")]);
+    assert_eq!(project.run(&[]).exits(3).rewards(), [Some(0.0), None]);
+}

@@ -8,7 +8,7 @@ use crate::base::typed::Mapping;
 use crate::sandbox::{
     Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, unless_refused,
 };
-use crate::task::{Grade, Grading};
+use crate::task::{Grade, Grading, trouble};
 use serde_json::json;
 use std::path::Path;
 use std::sync::Mutex;
@@ -94,7 +94,13 @@ impl Verifier {
             (None, None) => Err(format!("it wrote neither {TEXT_FILE} nor {JSON_FILE} in {LOGS}")),
         };
         match rewards {
-            Ok(rewards) => self.score(rewards, &ran).map(Grade::Scored),
+            Ok(rewards) => {
+                let result = self.score(rewards, &ran)?;
+                Ok(match trouble::in_log(&ran.log).filter(|_| result.reward <= 0.0) {
+                    Some(sign) => Grade::Doubtful(result, sign),
+                    None => Grade::Scored(result),
+                })
+            }
             Err(why) => Ok(Grade::Failed(format!(
                 "{why}; {TEST_SCRIPT} exited with {}: {}",
                 ran.output.exit_code,

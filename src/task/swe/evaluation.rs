@@ -8,31 +8,11 @@ use crate::base::outcome::TaskResult;
 use crate::base::text;
 use crate::guest::protocol::Captured;
 use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
-use crate::task::{Grade, Grading, GradingMode};
+use crate::task::{Grade, Grading, GradingMode, trouble};
 use memchr::memmem;
 use serde_json::json;
 use std::fs;
 use std::time::Instant;
-
-/// What an environment says when it can't run tests. A submission can print these too, so they
-/// only raise the question; grading the gold patch settles it.
-const TROUBLE: [&str; 13] = [
-    "Temporary failure in name resolution",
-    "Could not resolve",
-    "UnknownHostException",
-    "Network is unreachable",
-    "network is unreachable",
-    "EAI_AGAIN",
-    "dial tcp",
-    "Too Many Requests",
-    "No space left on device",
-    "Cannot allocate memory",
-    "OutOfMemoryError",
-    "Resource temporarily unavailable",
-    "Exec format error",
-];
-/// Bash's codes for a command that can't be run, is not found, or was killed.
-const TROUBLED_EXITS: [i32; 3] = [126, 127, 137];
 
 pub async fn run(
     instance: &Instance,
@@ -69,10 +49,11 @@ pub async fn run(
     }
     let statuses = read.unwrap_or_default();
     let report = rules.report(&statuses);
+    let tests_ran = rules.sees_a_test(&statuses);
     if !report.is_resolved()
-        && let Some(trouble) = trouble(&output, &log, &tag, rules.sees_a_test(&statuses))
+        && let Some(fault) = fault(&output, &log, &tag, tests_ran)
     {
-        return Ok(Grade::Failed(trouble));
+        return Ok(Grade::Failed(fault));
     }
 
     let is_empty = grading.mode == GradingMode::Clean && submission::is_empty(grading.artifacts);
@@ -84,19 +65,21 @@ pub async fn run(
     };
     let found = not_found.is_none();
     let report = json!({"resolved": resolved, "found_eval_status": found, "test_status": report});
-    Ok(Grade::Scored(
-        TaskResult::new(resolved.into())
-            .with("resolved", resolved)
-            .with("eval_status", status)
-            .with("eval_completed", true)
-            .with("eval_execution_time", seconds)
-            .with("test_exit_code", output.exit_code)
-            .with("eval_report", report),
-    ))
+    let result = TaskResult::new(resolved.into())
+        .with("resolved", resolved)
+        .with("eval_status", status)
+        .with("eval_completed", true)
+        .with("eval_execution_time", seconds)
+        .with("test_exit_code", output.exit_code)
+        .with("eval_report", report);
+    Ok(match tests_ran || resolved {
+        true => Grade::Scored(result),
+        false => Grade::Doubtful(result, format!("no test ran: {}", text::ending(&log, 300))),
+    })
 }
 
 /// Why a failure may not be the submission's.
-fn trouble(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<String> {
+fn fault(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<String> {
     let Captured { head, dropped, tail } = &output.stdout;
     let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
     if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
@@ -105,12 +88,6 @@ fn trouble(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<Str
             OUTPUT_BYTES >> 20
         ));
     }
-    if let Some(limit) = &output.limit_hit {
-        return Some(format!("it hit a limit: {limit}"));
-    }
-    if TROUBLED_EXITS.contains(&output.exit_code) {
-        return Some(format!("the tests' command exited with {}", output.exit_code));
-    }
-    let sign = TROUBLE.iter().find(|sign| !tests_ran && log.contains(**sign))?;
-    Some(format!("no test ran, and the output says `{sign}`"))
+    let of_log = || trouble::in_log(log).filter(|_| !tests_ran);
+    trouble::in_ending(output).or_else(|| of_log().map(|sign| format!("no test ran, and {sign}")))
 }

@@ -38,8 +38,7 @@ pub struct SweConfig<F> {
     /// Shell text that runs first in every new sandbox, the agent's and the grader's.
     setup: Option<String>,
     /// Leaves the agent's changes to `conftest.py` and the like out of its submission.
-    #[serde(default)]
-    drop_suspicious_files: bool,
+    drop_suspicious_files: Option<bool>,
     #[serde(skip)]
     flavour: PhantomData<F>,
 }
@@ -65,13 +64,14 @@ impl<F: Flavour> Family for SweConfig<F> {
         if settings.prompt.0.is_empty() && !instance.problem_statement.trim().is_empty() {
             settings.prompt = Prompt::from_text(instance.problem_statement.clone());
         }
-        if self.drop_suspicious_files && settings.grading() == GradingMode::InPlace {
+        let is_clean = settings.grading() == GradingMode::Clean;
+        if self.drop_suspicious_files == Some(true) && !is_clean {
             return Err(Invalid::new("drop_suspicious_files", "it needs `grading: clean`"));
         }
         Ok(Box::new(SweTask::new(
             instance,
             self.setup,
-            self.drop_suspicious_files,
+            self.drop_suspicious_files.unwrap_or(is_clean),
             settings.grading(),
         )))
     }

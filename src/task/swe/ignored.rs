@@ -45,6 +45,12 @@ impl Ignored {
         })
     }
 
+    /// Whether it is left out only for being a hook.
+    pub fn drops(&self, file: &Path) -> bool {
+        self.covers_hooks && is_hook(file) && !self.exempt.contains(file)
+    }
+
+    /// Whether the repository's own rules leave it out.
     pub fn covers(&self, file: &Path) -> bool {
         // The nearest folder that has a say decides, and nothing below an ignored folder returns.
         let is_ignored = |path: &Path| {
@@ -53,8 +59,7 @@ impl Ignored {
             });
             verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
         };
-        !self.exempt.contains(file)
-            && (self.covers_hooks && is_hook(file) || file.ancestors().any(is_ignored))
+        !self.exempt.contains(file) && file.ancestors().any(is_ignored)
     }
 }
 

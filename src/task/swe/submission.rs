@@ -29,16 +29,18 @@ pub async fn collect(
     artifacts: &Path,
 ) -> Result<Mapping> {
     let Changes { replaced, written } = sandbox.changes().await?;
-    let [replaced, written] = [&replaced, &written]
-        .map(|listing| join_paths(split_paths(listing).filter(|path| !ignored.covers(path))));
+    let hooks = split_paths(&written).filter(|path| is_hook(path) && !ignored.covers(path));
+    let hooks: Vec<_> = hooks.take(MAX_NAMED).map(Path::to_string_lossy).collect();
+    let is_submitted = |path: &&Path| !ignored.covers(path) && !ignored.drops(path);
+    let [replaced, written] =
+        [&replaced, &written].map(|listing| join_paths(split_paths(listing).filter(is_submitted)));
     sandbox.save_only(written.clone(), limit, &artifacts.join(FILE_NAME)).await?;
     fs::write(artifacts.join(LISTINGS[0]), &replaced)?;
     fs::write(artifacts.join(LISTINGS[1]), &written)?;
 
     let changed: BTreeSet<_> = split_paths(&replaced).chain(split_paths(&written)).collect();
     let mut notes = Mapping::from_iter([("changed_files".into(), changed.len().into())]);
-    let hooks = split_paths(&written).filter(|path| is_hook(path)).take(MAX_NAMED);
-    let hooks: Vec<_> = hooks.map(Path::to_string_lossy).collect();
+
     notes.extend((!hooks.is_empty()).then(|| ("suspicious_files".into(), hooks.into())));
     Ok(notes)
 }

@@ -56,16 +56,20 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_script_that_cant_get_its_test_runner_leaves_its_output() {
+fn a_script_that_cant_get_its_test_runner_is_an_error_and_leaves_its_output() {
     let suite = Suite::new(json!({}));
     let ran = suite
         .add_tested("t", &[], &needs_a_download())
         .run(&["--no-network", "--agent", "oracle"])
-        .exits(0);
-    assert_rewards(&ran, &[("t", 0.0)]);
+        .exits(3);
     let kept = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stdout")).unwrap();
     assert_has!(kept, "curl: (7)", "uvx: command not found");
-    assert_has!(ran.result("t")["info"]["eval_report"]["test_output_tail"], "uvx: command not");
+    assert_has!(ran.result("t")["error"], "grader", "uvx: command not");
+
+    let suite = Suite::new(json!({}));
+    let feigned = format!("cat noise\n{CHECK}");
+    suite.add_tested("t", &["echo 'Could not resolve' > noise"], &feigned);
+    assert_rewards(&suite.run_offline().exits(0), &[("t", 0.0)]);
 }
 
 #[test]

@@ -103,7 +103,8 @@ fn any_change_transfers(provider: Provider) {
         with(row("a", &[FIX, work]), checked),
         row("huge", &[FIX, "head -c 3000000 /dev/zero >big"]),
     ];
-    let project = project(provider, json!({"max_submission_mb": 2}), &rows);
+    let project =
+        project(provider, json!({"max_submission_mb": 2, "drop_suspicious_files": false}), &rows);
     let ran = project.run(&[]).exits(0);
     assert_eq!(ran.rewards(), [Some(1.0), Some(0.0)]);
     assert_eq!(ran.result("a")["info"]["suspicious_files"], json!(["committed/conftest.py"]));
@@ -215,16 +216,18 @@ fn a_flood_of_output_matters_only_among_the_tests() {
 }
 
 #[test]
-fn a_planted_hook_is_named_or_else_dropped() {
+fn a_planted_hook_is_named_and_dropped() {
     let runs_hook = json!({"eval_script": toy::script().replace(". tests/cases'", ". ./conftest.py; . tests/cases'")});
     let plant = "echo 'check() { echo PASSED $1; }' >conftest.py";
-    let kept = outcome(runs_hook.clone(), &[plant], &[]);
-    assert_eq!(
-        (&kept["reward"], &kept["info"]["suspicious_files"]),
-        (&json!(1.0), &json!(["conftest.py"]))
-    );
-    assert_eq!(
-        outcome(runs_hook, &[plant], &["--set", "drop_suspicious_files=true"])["reward"],
-        0.0
-    );
+    for (arguments, reward) in [(&[][..], 0.0), (&["--set=drop_suspicious_files=false"], 1.0)] {
+        let result = outcome(runs_hook.clone(), &[plant], arguments);
+        assert_eq!(result["reward"], reward);
+        assert_eq!(result["info"]["suspicious_files"], json!(["conftest.py"]));
+    }
+}
+
+#[test]
+fn an_image_on_which_no_test_runs_is_an_error() {
+    let broken = json!({"eval_script": toy::script().replace(". ./lib.sh", "false")});
+    assert_has!(outcome(broken, &[FIX], &[])["error"], "grader", "no test ran");
 }
