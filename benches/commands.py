@@ -93,9 +93,15 @@ def swe(bench: Bench, count: int) -> list[str]:
     script = ["bash", "-c", f"{REPOSITORY} && git rev-parse HEAD"]
     base = subprocess.check_output(script, cwd=bench.folder / "repository", text=True).strip()
     instance = {
-        **{"repo": "a/b", "base_commit": base, "problem_statement": "Fix it.", "patch": PATCH},
-        **{"test_patch": TEST_PATCH, "FAIL_TO_PASS": ["t"], "PASS_TO_PASS": []},
-        **{"eval_script": EVALUATION, "log_parser": "parse_log_pytest"},
+        "repo": "a/b",
+        "base_commit": base,
+        "problem_statement": "Fix it.",
+        "patch": PATCH,
+        "test_patch": TEST_PATCH,
+        "FAIL_TO_PASS": ["t"],
+        "PASS_TO_PASS": [],
+        "eval_script": EVALUATION,
+        "log_parser": "parse_log_pytest",
     }
     settings = {"name": "swe_bench", "setup": REPOSITORY, "agent": "oracle"}
     sandbox = {"provider": "native", "image": bench.image, "read_only": True}

@@ -14,7 +14,6 @@ import json
 import os
 import socket
 import statistics
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable
