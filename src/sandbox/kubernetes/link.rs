@@ -4,9 +4,12 @@ use super::cluster::ask;
 use crate::guest::protocol::{Origin, ROLE_VARIABLE};
 use crate::guest::wire;
 use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{SinkExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::AttachParams;
+use kube::client::Connection;
+use kube::core::Request;
 use std::path::Path;
 use std::time::Duration;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream};
@@ -17,7 +20,10 @@ pub const FOLDER: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
 /// Wakes the sandbox once the guest is there. Polling alone would load a node that starts many.
 const BELL: &str = "/.unirun/bell";
-const BUFFER_BYTES: usize = 1 << 16;
+const BUFFER_BYTES: usize = 1 << 18;
+const COMPLAINT_BYTES: usize = 4096;
+/// Load balancers cut a connection that is silent for a minute.
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// The first process of the link's container. Its input stays open and silent.
@@ -49,27 +55,10 @@ pub async fn open(
     );
     let command = ["/bin/sh", "-c", &script, "sh", &workspace.to_string_lossy()];
     let streams = AttachParams::default().container(CONTAINER).stdin(true);
-    let streams = streams.max_stdin_buf_size(BUFFER_BYTES).max_stdout_buf_size(BUFFER_BYTES);
-    let mut process = ask(pods.exec(name, command, &streams)).await?;
-    let ((mut stdin, mut stdout), mut stderr) =
-        process.stdin().zip(process.stdout()).zip(process.stderr()).context("no streams")?;
-
-    // The client's own pipes notice neither a dropped writer nor a process that has ended.
+    let request = Request::new(pods.resource_url()).exec(name, command, &streams)?;
+    let connection = ask(pods.clone().into_client().connect(request)).await?;
     let (mut stream, far_end) = io::duplex(BUFFER_BYTES);
-    let pump = tokio::spawn(async move {
-        let (mut requests, mut replies) = io::split(far_end);
-        let mut complaint = Vec::new();
-        let listen = async {
-            let mut start = (&mut stderr).take(4096);
-            tokio::join!(io::copy(&mut stdout, &mut replies), start.read_to_end(&mut complaint))
-        };
-        tokio::select! {
-            _ = io::copy(&mut requests, &mut stdin) => {}
-            _ = listen => {}
-        }
-        drop(process);
-        String::from_utf8_lossy(&complaint).trim().to_string()
-    });
+    let pump = tokio::spawn(pump(connection, far_end));
 
     // BusyBox's `head` reads past its count, so nothing follows the guest until it has spoken.
     let greet = async {
@@ -88,4 +77,50 @@ pub async fn open(
     drop(stream);
     let complaint = Some(pump.await?).filter(|words| !words.is_empty());
     Err(complaint.map_or(error, anyhow::Error::msg).context("the guest did not start in its pod"))
+}
+
+/// Joins `stream` to an `exec` until either ends, and returns the start of its standard error.
+///
+/// The client's own pump sends 4 KiB at a time, and Nagle's algorithm then holds the end of each
+/// larger request for 40 ms.
+async fn pump(connection: Connection, stream: DuplexStream) -> String {
+    // The first byte of each message.
+    const STDIN: u8 = 0;
+    const STDOUT: u8 = 1;
+    const STDERR: u8 = 2;
+    let (mut to_pod, mut from_pod) = connection.into_stream().split();
+    let (mut requests, mut replies) = io::split(stream);
+    let mut complaint = Vec::new();
+    let send = async {
+        loop {
+            let mut message = Vec::with_capacity(1 + BUFFER_BYTES);
+            message.push(STDIN);
+            match tokio::time::timeout(KEEP_ALIVE, requests.read_buf(&mut message)).await {
+                Ok(Ok(1..)) => {}
+                Ok(_) => break,
+                // The server passes over an empty message.
+                Err(_) => message.clear(),
+            }
+            if to_pod.send(message.into()).await.is_err() {
+                break;
+            }
+        }
+    };
+    let receive = async {
+        while let Some(Ok(message)) = from_pod.next().await {
+            match message.is_binary().then(|| message.into_data()).as_deref() {
+                Some([STDOUT, bytes @ ..]) => replies.write_all(bytes).await?,
+                Some([STDERR, bytes @ ..]) if complaint.len() < COMPLAINT_BYTES => {
+                    complaint.extend_from_slice(bytes)
+                }
+                _ => {}
+            }
+        }
+        io::Result::Ok(())
+    };
+    tokio::select! {
+        () = send => {}
+        _ = receive => {}
+    }
+    String::from_utf8_lossy(&complaint).trim().into()
 }
