@@ -39,6 +39,10 @@ fn a_fix_resolves_and_no_fix_does_not(provider: Provider) {
         let project = project(provider, json!({"grading": grading}), &rows);
         let ran = project.run(&[]).exits(0);
         assert_eq!(ran.rewards(), [Some(1.0), Some(0.0), Some(0.0)]);
+        assert_has!(ran.stdout, "sandbox.memory_mb", "no limit");
+        assert_eq!(ran.result("idle")["unofficial"]["grading"] == "in_place", grading != "clean");
+        let shown = project.unirun(&["show", "out", "wrong"]).exits(0).stdout;
+        assert_has!(shown, "the tests did not pass", "  +# hm", "[test_output.txt]");
         let info = &ran.result("wrong")["info"];
         assert_eq!((&info["resolved"], &info["eval_status"]), (&json!(false), &json!("completed")));
         let tests = json!({
