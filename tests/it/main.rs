@@ -15,6 +15,7 @@ mod demo;
 mod docker;
 mod editor;
 mod functions;
+mod fuzzed;
 mod harbor;
 mod images;
 mod inspect;

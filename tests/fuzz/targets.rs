@@ -1,0 +1,77 @@
+//! What must hold of our own parsers for any bytes.
+
+use serde_json::json;
+use std::path::{Component, Path};
+use unirun::guest::protocol::{Reply, Request};
+use unirun::guest::wire::{decode, encode};
+use unirun::model::Api;
+use unirun::sandbox::{Dockerfile, Files};
+use unirun::task::check_path;
+use unirun::task::swe::report::Rules;
+use unirun::task::swe::{BENCH, Instance, parsers};
+
+pub fn check(target: &str, bytes: &[u8]) {
+    let text = || String::from_utf8_lossy(bytes);
+    match target {
+        "frame" => frame(bytes),
+        "stream" => stream(bytes),
+        "test_log" => test_log(bytes.first().map_or(0, |first| *first as usize), &text()),
+        "path" => path(&text()),
+        "patch" => patch(&text()),
+        "dockerfile" => drop(Dockerfile::new(&text(), &Files::new())),
+        _ => panic!("there is no target `{target}`"),
+    }
+}
+
+fn frame(bytes: &[u8]) {
+    let reply = decode::<Reply>(bytes).map(|it| encode(&it));
+    let request = decode::<Request>(bytes).map(|it| encode(&it));
+    assert!([reply, request].iter().flatten().all(|frame| frame[4..] == *bytes));
+}
+
+/// What a stream is joined into reads as the same reply.
+fn stream(bytes: &[u8]) {
+    for api in [Api::Chat, Api::Responses, Api::Messages] {
+        if let Ok(response) = api.read(bytes) {
+            let again = api.read(response.to_string().as_bytes());
+            let said = |response| (api.reply(response), api.usage(response));
+            assert!(again.is_err() || again.as_ref().map(said) == Ok(said(&response)));
+        }
+    }
+}
+
+/// No log resolves a test that it does not name.
+fn test_log(choice: usize, log: &str) {
+    let names = parsers::names();
+    let rules = Rules {
+        parser: parsers::named(&names[choice % names.len()], "", choice > 127).unwrap(),
+        retries_on_whole_log: true,
+        fail_to_pass: vec!["a name that\rno log has".into()],
+        pass_to_pass: vec!["t[".into()],
+    };
+    let log = format!(">>>>> Start Test Output\n{log}\n>>>>> End Test Output");
+    assert!(!rules.report(&rules.read(&log, "", 0).unwrap_or_default()).is_resolved());
+}
+
+fn stays_inside(path: &str) -> bool {
+    let is_plain = |part| matches!(part, Component::Normal(_));
+    !path.is_empty() && !path.contains('\0') && Path::new(path).components().all(is_plain)
+}
+
+fn path(text: &str) {
+    if let Ok(path) = check_path(text) {
+        assert!(stays_inside(&path) && check_path(&path) == Ok(path));
+    }
+    let folder = unirun::results::episode_folder(Path::new("run"), &format!("{text} "), 0);
+    assert!(stays_inside(folder.to_str().unwrap()) && folder.components().count() == 4);
+}
+
+fn patch(text: &str) {
+    let row = json!({
+        "instance_id": "a__b-1", "base_commit": "0123456789abcdef", "repo": "django/django",
+        "version": "3.0", "test_patch": text, "FAIL_TO_PASS": ["t"], "PASS_TO_PASS": [],
+    });
+    if let Ok(instance) = Instance::read(BENCH, row.as_object().unwrap()) {
+        assert!(instance.test_files.iter().all(|path| stays_inside(path)));
+    }
+}
