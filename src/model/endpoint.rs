@@ -75,26 +75,47 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-fn client_for(base_url: &Url) -> Result<Client> {
-    crate::base::use_ring_for_tls();
-    let mut http = Client::builder()
-        .user_agent(concat!("unirun/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT);
-    if base_url.scheme() == "http" {
-        // Loading the system's certificates is slow, and fails where there are none.
-        http = http.tls_certs_only([]);
+/// Lets many short-lived endpoints share their connections. A client holds no key or header.
+#[derive(Default)]
+pub struct Clients(Mutex<[[Option<Client>; 2]; 2]>);
+
+impl Clients {
+    fn get(&self, base_url: &Url) -> Result<Client> {
+        let host = base_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_plain = base_url.scheme() == "http";
+        let slot = &mut self.0.lock().unwrap()[usize::from(is_local)][usize::from(is_plain)];
+        if let Some(client) = slot {
+            return Ok(client.clone());
+        }
+        crate::base::use_ring_for_tls();
+        let mut http = Client::builder()
+            .user_agent(concat!("unirun/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        if is_plain {
+            // Loading the system's certificates is slow, and fails where there are none.
+            http = http.tls_certs_only([]);
+        }
+        if is_local {
+            http = http.no_proxy();
+        }
+        Ok(slot.insert(http.build()?).clone())
     }
-    let host = base_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
-        http = http.no_proxy();
-    }
-    Ok(http.build()?)
 }
 
 impl Endpoint {
     pub fn new(base_url: &str, model: &str, key: Option<SecretString>) -> Result<Self> {
+        Self::sharing(&Clients::default(), base_url, model, key)
+    }
+
+    pub fn sharing(
+        clients: &Clients,
+        base_url: &str,
+        model: &str,
+        key: Option<SecretString>,
+    ) -> Result<Self> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
         ensure!(!model.trim().is_empty(), "the model's name is empty");
@@ -108,7 +129,7 @@ impl Endpoint {
                 (AUTHORIZATION, bearer?),
             ]),
             secrets: vec![secret.into()],
-            http: client_for(&base_url)?,
+            http: clients.get(&base_url)?,
             base_url,
         };
         Ok(Self::of(model.into(), Source::Server(server)))

@@ -21,7 +21,7 @@ pub use api::Api;
 pub use budget::Budget;
 pub use config::ModelConfig;
 pub use conversation::{Answer, Conversation};
-pub use endpoint::Endpoint;
+pub use endpoint::{Clients, Endpoint};
 pub use message::{Message, Role, ToolCall, content_text};
 pub use price::{Amount, Price};
 pub use recording::Recording;

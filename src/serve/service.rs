@@ -6,7 +6,7 @@ use super::store::{self, Store};
 use crate::base::typed::Invalid;
 use crate::base::{digest, text};
 use crate::config::{Config, Resolved, TaskConfig};
-use crate::model::Endpoint;
+use crate::model::{Clients, Endpoint};
 use crate::runner::{Needs, OpenVenue, Plan, PlannedTask};
 use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
@@ -25,6 +25,8 @@ pub struct Service {
     dataset: Option<(Plan, HashMap<String, usize>)>,
     /// The operator's, by family, or why it has none.
     endpoints: HashMap<String, Result<Arc<Endpoint>, String>>,
+    /// For the endpoints that requests name.
+    clients: Clients,
     settings: Value,
     settings_digest: String,
     pub venue: OpenVenue,
@@ -67,6 +69,7 @@ impl Service {
         Ok(Self {
             dataset: dataset.map(indexed),
             endpoints,
+            clients: Clients::default(),
             settings_digest: digest(settings.to_string()),
             settings,
             venue: OpenVenue::new(&config, &hidden),
@@ -202,7 +205,8 @@ impl Service {
         let model = named.model.as_deref().or(self.settings["tasks"][family]["model"].as_str());
         let model = model.context("it needs a `model`, as the service has no --model")?;
         let key = named.api_key.as_deref().filter(|key| !key.trim().is_empty());
-        let mut endpoint = Endpoint::new(&named.base_url, model, key.map(Into::into))?;
+        let mut endpoint =
+            Endpoint::sharing(&self.clients, &named.base_url, model, key.map(Into::into))?;
         endpoint.needs_max_tokens = true;
         Ok(endpoint)
     }
