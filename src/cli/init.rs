@@ -1,6 +1,7 @@
 //! `unirun init`.
 
 use super::{Exit, terminal};
+use crate::config::Registries;
 use crate::setup;
 use anyhow::Result;
 use clap::Args;
@@ -15,9 +16,9 @@ pub struct InitArgs {
     folder: Option<PathBuf>,
 }
 
-pub fn init(args: InitArgs) -> Result<Exit> {
+pub fn init(args: InitArgs, registries: Registries) -> Result<Exit> {
     let folder = args.folder.unwrap_or_default();
-    for path in setup::write_starter(&folder)? {
+    for path in setup::write_starter(&folder, &registries)? {
         terminal::print(&format!("Wrote {}", path.display()));
     }
     let config = folder.join(setup::CONFIG_NAME).display().to_string();

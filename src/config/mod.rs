@@ -8,6 +8,7 @@ mod options;
 mod policy;
 mod resolve;
 mod row;
+mod schema;
 mod source;
 mod spellings;
 mod template;
@@ -42,6 +43,14 @@ impl Default for Registries {
 impl Registries {
     pub fn with_family<F: crate::task::Family>(self, name: &'static str) -> Self {
         Self { families: self.families.with(name, FamilyEntry::of::<F>()), ..self }
+    }
+
+    /// The same, and `unirun schema` then knows the types of its keys, and not only their names.
+    pub fn with_described_family<F>(self, name: &'static str) -> Self
+    where
+        F: crate::task::Family + schemars::JsonSchema,
+    {
+        Self { families: self.families.with(name, FamilyEntry::described::<F>()), ..self }
     }
 
     pub fn with_agent(self, name: &'static str, entry: AgentEntry) -> Self {

@@ -33,6 +33,20 @@ pub fn in_agent() -> impl Iterator<Item = &'static str> {
         .chain([SAMPLING_BLOCK])
 }
 
+/// The schemas of the other spellings, in a task and in its `agent` block, from those of the
+/// task's keys, of `agent.model` and of `sandbox.provider`.
+pub fn schemas(task: &Mapping, model: &Value, provider: &Value) -> [Mapping; 2] {
+    let [mut of_task, mut of_agent] = [Mapping::new(), Mapping::new()];
+    for (in_agent, other, key) in OTHER_SPELLINGS {
+        let block = if in_agent { &mut of_agent } else { &mut of_task };
+        block.insert(other.into(), task[key].clone());
+    }
+    of_task.extend(ORACLE_FLAGS.map(|flag| (flag.into(), json!({"type": "boolean"}))));
+    of_task.insert(PROVIDER_KEY.into(), provider.clone());
+    of_agent.insert(SAMPLING_BLOCK.into(), model.clone());
+    [of_task, of_agent]
+}
+
 fn agent_value(layer: &mut Mapping) -> Option<&mut Value> {
     layer.iter_mut().find(|(key, _)| *key == "agent").map(|(_, value)| value)
 }

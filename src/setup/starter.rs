@@ -1,5 +1,6 @@
 //! The project that `unirun init` writes.
 
+use crate::config::Registries;
 use anyhow::{Context, Result, ensure};
 use std::fs::{self, File};
 use std::io::Write;
@@ -18,9 +19,10 @@ const FILES: [(&str, &str); 7] = [
 ];
 
 /// Writes nothing if any name at the top is taken: `tasks/grader` would change the tasks there.
-pub fn write_starter(folder: &Path) -> Result<Vec<PathBuf>> {
-    let files = FILES;
-    for (name, _) in files {
+pub fn write_starter(folder: &Path, registries: &Registries) -> Result<Vec<PathBuf>> {
+    let schema = format!("{:#}\n", registries.schema().as_value());
+    let files = [("unirun.schema.json", schema.as_str())].into_iter().chain(FILES);
+    for (name, _) in files.clone() {
         let top = folder.join(name.split('/').next().unwrap_or(name));
         ensure!(
             top.symlink_metadata().is_err(),
@@ -35,5 +37,5 @@ pub fn write_starter(folder: &Path) -> Result<Vec<PathBuf>> {
             .with_context(|| format!("can't write {}", path.display()))?;
         Ok(path)
     };
-    files.into_iter().map(write).collect()
+    files.map(write).collect()
 }

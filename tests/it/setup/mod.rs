@@ -3,3 +3,6 @@
 mod doctor;
 mod hold;
 mod init;
+mod manual;
+mod pages;
+mod schema;

@@ -1,0 +1,216 @@
+//! Runs the commands of the manual and of the example workflow.
+//!
+//! Each `unirun` command in an `sh` block is parsed, and then run, page by page, in a copy of the
+//! repository's examples. A scripted model stands at every `--base-url`, and a run of the demo at
+//! every `runs/NAME` that is read before it is made. A command is only parsed if it serves or
+//! downloads, uses a shell variable, or reads a file that is the reader's own.
+//!
+//! A comment of `# Needs Docker` moves a command to the test that has Docker, and `# Needs` anything
+//! else has it only parsed. On a line of its own, such a comment holds for the rest of its block.
+
+use super::pages::{self, Command, Page};
+use crate::support::*;
+use clap::error::ErrorKind;
+use std::path::{Path, PathBuf};
+
+/// The ids of the arguments that name something to read.
+const INPUTS: [&str; 8] =
+    ["config", "dataset", "loader", "solution", "run", "runs", "baseline", "candidate"];
+/// The commands that end by themselves and download nothing.
+const RUNNABLE: &str = "run inspect-dataset verify-grader regrade report show compare export init doctor schema completions";
+const BUNDLED: [&str; 3] = ["configs", "datasets", "examples"];
+
+struct Reader {
+    project: Project,
+    folder: PathBuf,
+    model: Model,
+}
+
+fn copy(arguments: &[String], folder: &Path) {
+    let copied = std::process::Command::new("cp").args(arguments).current_dir(folder).status();
+    assert!(copied.unwrap().success());
+}
+
+impl Reader {
+    fn new() -> Self {
+        let project = Project::empty();
+        for name in BUNDLED {
+            copy(&["-r".into(), bundled(name), ".".into()], &project.path(""));
+        }
+        let model = Model::new(|_| Reply::call("submit", "{}"));
+        Self { folder: project.path(""), project, model }
+    }
+
+    /// Returns whether it ran.
+    fn follow(&mut self, command: &Command, has_docker: bool) -> bool {
+        let Some(arguments) = command.arguments() else {
+            let is_here = |name| Path::new(name).is_relative() && self.folder.join(name).is_dir();
+            match command.words.as_slice() {
+                [cd, folder] if cd == "cd" && is_here(folder) => self.folder.push(folder),
+                [cp, _, folder, _] if cp == "cp" && is_here(folder) => {
+                    copy(&command.words[1..], &self.folder)
+                }
+                _ => {}
+            }
+            return false;
+        };
+        let matches = pages::parse(arguments).unwrap_or_else(|error| panic!("{command}\n{error}"));
+        let is_for_this_test = command.needs.as_deref() == has_docker.then_some("Docker");
+        let is_plain = RUNNABLE.split(' ').any(|name| name == arguments[0])
+            && !arguments.iter().any(|word| word.contains('$'));
+        if !(is_for_this_test && is_plain && self.has_inputs(&matches)) {
+            return false;
+        }
+        let ran = self.run(arguments, has_docker);
+        let is_gate = |word: &String| word == "--min-reward" || word == "--max-drop";
+        // The scripted model solves nothing.
+        let may_fail = arguments.iter().any(is_gate) && !arguments.iter().any(|it| it == "oracle");
+        assert!(
+            ran.code == 0 || (ran.code == 1 && may_fail),
+            "{command}\n{}{}\n(if it can't run here, say why with `# Needs ...`)",
+            ran.stdout,
+            ran.stderr
+        );
+        true
+    }
+
+    fn has_inputs(&self, matches: &clap::ArgMatches) -> bool {
+        if let Some((_, matches)) = matches.subcommand() {
+            return self.has_inputs(matches);
+        }
+        let given = INPUTS.iter().filter_map(|id| matches.try_get_raw(id).ok()?).flatten();
+        given.map(Path::new).all(|path| {
+            if let Some(name) = path.strip_prefix("runs").ok().and_then(|rest| rest.iter().next())
+                && !self.folder.join(path).exists()
+            {
+                let config = self.project.path("configs/model.yaml");
+                let line = format!(
+                    "run --config {} --base-url URL --model m --task [bp]* --samples 3 --out runs/{}",
+                    config.display(),
+                    name.display()
+                );
+                self.run(&shlex::split(&line).unwrap(), false).exits(0);
+            }
+            self.folder.join(path).exists() || BUNDLED.iter().any(|top| path.starts_with(top))
+        })
+    }
+
+    fn run(&self, arguments: &[String], has_docker: bool) -> Ran {
+        let mut words: Vec<_> = arguments.iter().map(String::as_str).collect();
+        for index in 1..words.len() {
+            if words[index - 1].ends_with("base-url") {
+                words[index] = &self.model.url;
+            }
+        }
+        let is_elsewhere = |word: &&str| word.contains("://") && *word != self.model.url;
+        assert!(!words.iter().any(is_elsewhere), "{words:?} names a host; add `# Needs ...`");
+        // It would wait for Ctrl-C.
+        words.retain(|word| *word != "--hold");
+        if words.contains(&"--all") {
+            words.extend(["--limit", "1"]);
+        }
+        let mirror = format!("sandbox.image_map={{from: python, to: '{IMAGE}'}}");
+        if has_docker {
+            let options = "sandbox.sandbox_kwargs={pull_policy: never, image_budget_mb: 0}";
+            words.extend(["--set", &mirror, "--set", options, "--set", "run.no_network=true"]);
+        }
+        let mut command = self.project.command(&words);
+        command.current_dir(&self.folder);
+        command
+            .envs(["XDG_STATE_HOME", "XDG_DATA_HOME"].map(|name| (name, self.project.path(name))));
+        command.env("KUBECONFIG", self.project.path("none")).env_remove("KUBERNETES_SERVICE_HOST");
+        if !has_docker {
+            command.env("DOCKER_HOST", format!("unix://{}", self.project.path("none").display()));
+        }
+        self.project.ran(command.output().unwrap())
+    }
+}
+
+/// Returns how many commands ran.
+fn follow_every_page(has_docker: bool) -> usize {
+    let follow = move |page: Page| {
+        let (mut reader, commands) = (Reader::new(), page.commands());
+        let ran = commands.iter().filter(|command| reader.follow(command, has_docker));
+        ran.inspect(|command| println!("ran {command}")).count()
+    };
+    let readers: Vec<_> =
+        pages::all().into_iter().map(|page| std::thread::spawn(move || follow(page))).collect();
+    let counts: Vec<_> = readers.into_iter().map(|reader| reader.join()).collect();
+    counts.into_iter().map(|count| count.expect("a page's command failed")).sum()
+}
+
+#[test]
+fn its_commands_run() {
+    if Provider::Native.is_available() {
+        assert!(follow_every_page(false) >= 20);
+    }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn its_commands_that_need_docker_run() {
+    assert!(follow_every_page(true) >= 2);
+}
+
+#[test]
+fn commands_in_running_text_name_real_flags() {
+    let quoted = regex::Regex::new("`unirun ([a-z][^`]*)`").unwrap();
+    for page in pages::all() {
+        for found in quoted.captures_iter(&page.text) {
+            let kind = pages::parse(&shlex::split(&found[1]).unwrap()).err().map(|it| it.kind());
+            let is_unknown =
+                matches!(kind, Some(ErrorKind::UnknownArgument | ErrorKind::InvalidSubcommand));
+            assert!(!is_unknown, "{}: {}", page.path.display(), &found[0]);
+        }
+    }
+}
+
+#[test]
+fn links_lead_to_a_file_and_a_heading() {
+    let link = regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    for page in pages::all() {
+        let prose: String = page.text.split("```").step_by(2).collect();
+        for found in link.captures_iter(&prose) {
+            let target = match &found[1] {
+                "" => page.path.clone(),
+                name => page.path.with_file_name(name),
+            };
+            let has_heading = |wanted: regex::Match| {
+                let text = std::fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted.as_str())
+            };
+            let is_whole = target.exists() && found.get(2).is_none_or(has_heading);
+            assert!(is_whole, "{}: {}", page.path.display(), &found[0]);
+        }
+    }
+}
+
+#[test]
+fn every_help_has_an_example_of_its_own_command() {
+    fn check(command: &clap::Command, name: &str) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        assert!(help.starts_with("Example") && help.contains(name), "`{name}` has no example");
+        for example in pages::commands_in(&help, Path::new(name)) {
+            if let Some(Err(error)) = example.arguments().map(pages::parse) {
+                panic!("{example}\n{error}");
+            }
+        }
+        for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
+            check(inner, &format!("{name} {}", inner.get_name()));
+        }
+    }
+    check(&unirun::cli::command(), "unirun");
+}
+
+#[test]
+fn every_option_of_a_run_is_in_the_manual() {
+    let page = std::fs::read_to_string("docs/configuration.md").unwrap();
+    let schema = unirun::Registries::default().schema().to_value();
+    for key in schema["definitions"]["run"]["properties"].as_object().unwrap().keys() {
+        assert!(page.contains(&format!("`{key}`")), "docs/configuration.md lacks `{key}`");
+    }
+}

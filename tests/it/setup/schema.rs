@@ -1,0 +1,171 @@
+//! `schema`, held against Python's jsonschema and against unirun's own reading.
+
+use super::pages;
+use crate::support::*;
+use std::process::Command;
+use unirun::Registries;
+use unirun::base::typed::Invalid;
+use unirun::base::yaml;
+use unirun::config::{Config, Flags};
+use unirun::task::{Family, Task, TaskSettings};
+
+const VALIDATE: &str = "
+import json, sys, jsonschema
+schema, configs = json.load(open(sys.argv[1]))
+jsonschema.Draft7Validator.check_schema(schema)
+errors = jsonschema.Draft7Validator(schema).iter_errors
+best = [jsonschema.exceptions.best_match(errors(config)) for config in configs]
+print(json.dumps([error and error.message for error in best]))
+";
+
+/// What is wrong with each config, if anything.
+fn faults(schema: &Value, configs: &[Value]) -> Vec<Option<String>> {
+    let project = Project::empty();
+    project.write("cases.json", json!([schema, configs]).to_string());
+    let python = format!("{}/jsonschema/bin/python", std::env::var("UNIRUN_TOOLS").unwrap());
+    let ran = Command::new(python).args(["-c", VALIDATE]).arg(project.path("cases.json")).output();
+    serde_json::from_value(project.ran(ran.unwrap()).exits(0).json()).unwrap()
+}
+
+fn printed_schema() -> Value {
+    Project::empty().unirun(&["schema"]).exits(0).json()
+}
+
+fn assert_accepts(schema: &Value, configs: &[Value]) {
+    for (config, fault) in configs.iter().zip(faults(schema, configs)) {
+        assert_eq!(fault, None, "{config}");
+    }
+}
+
+fn read_all(patterns: &[&str]) -> Vec<Value> {
+    let paths = patterns.iter().flat_map(|pattern| glob::glob(pattern).unwrap());
+    paths.map(|path| yaml::read(&path.unwrap()).unwrap().1).collect()
+}
+
+fn parsed(texts: &[&str]) -> Vec<Value> {
+    texts.iter().map(|text| yaml::parse(text).unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs jsonschema and the sample inputs"]
+fn it_accepts_every_config_at_hand() {
+    let project = Project::empty();
+    project.unirun(&["init"]).exits(0);
+    let schema = project::read_json(&project.path("unirun.schema.json"));
+    assert_eq!(schema, printed_schema());
+    let starter = project.path("unirun.yaml").display().to_string();
+    let mut configs = read_all(&["configs/*.yaml", &shared("inputs/*/*.yaml"), &starter]);
+    assert!(configs.len() >= 14);
+    for page in pages::all() {
+        let blocks = page.blocks("yaml").into_iter().filter(|text| !text.contains("apiVersion:"));
+        configs.extend(parsed(&blocks.collect::<Vec<_>>()));
+    }
+    assert_accepts(&schema, &configs);
+}
+
+/// Whether unirun takes a config, with a row that gives only a prompt and a way to grade it.
+fn unirun_accepts(config: &Value) -> bool {
+    let project = Project::empty();
+    project.write("config.yaml", config.to_string());
+    project.write("score.py", "");
+    project.write("Dockerfile", "FROM python");
+    let flags = Flags { config: project.path("config.yaml"), ..Flags::default() };
+    let row = match config["name"].as_str() {
+        Some("answer") => json!({"prompt": "p", "answer": "a"}),
+        _ => {
+            json!({"prompt": "p", "grader": {"command": ["true"]}, "solution": {"command": "true"}})
+        }
+    };
+    Config::load(&flags, Registries::default()).is_ok_and(|config| config.resolve(row, "0").is_ok())
+}
+
+#[test]
+#[ignore = "needs jsonschema"]
+fn it_agrees_with_unirun_on_spellings_and_typos() {
+    let good = parsed(&[
+        "",
+        "{sandbox: null, agent: null, run: null, max_turns: null, grading: null}",
+        "{agent: oracle, eval_timeout: '30', max_turns: 3.0, harbor_env: docker, run_gold_patch: true}",
+        "agent: {max_steps: 3, run_timeout: 0.5, sampling_params_override: {top_k: 4}, name: null}",
+        "agent: {tools: [submit, {name: shell, env_vars: {A: 1, B: null}}, {name: finish}]}",
+        "agent: {model: {base_url: u, headers: {X: y}, api: null, price: {input: '1', output: 2}}}",
+        "sandbox: {provider: [native, docker], sandbox_kwargs: {pull_policy: never}, env: null}",
+        "sandbox: {dockerfile: Dockerfile, image_map: {from: a, to: b}, mounts: [{source: /opt}]}",
+        "{grader: {score: exit_code}, prompt: [{role: user, content: x}], files: {a: b, c: null}}",
+        "{name: answer, scorer: 'score.py:score'}",
+        "{name: answer, scorer: token_f1}",
+        "agent: {name: command, command: [sh], files: {a: score.py}, env: {A: b}}",
+        "agent: {name: claude_code, program: claude, extra_env: {A: b}, step_limit: 3}",
+        "{tasks: [{name: file_tasks}, {name: swe_bench, setup: x}], run: {task: a, exclude: [b]}}",
+    ]);
+    let bad = parsed(&[
+        "max_turn: 3",
+        "max_turns: 0",
+        "max_turns: many",
+        "name: file_task",
+        "concurrency: 4",
+        "run: {sample: 4}",
+        "grading: inplace",
+        "grader: {scor: json}",
+        "scorer: exact",
+        "{name: answer, scorer: exakt}",
+        "agent: reakt",
+        "agent: {name: command, command: sh}",
+        "agent: {name: codex, extra_arg: []}",
+        "agent: {name: oracle, tools: [submit]}",
+        "agent: {tools: [shel]}",
+        "agent: {tools: [{name: shell, timeout: 3}]}",
+        "agent: {model: {temprature: 1}}",
+        "sandbox: {provider: dokcer}",
+        "sandbox: {memory: 512}",
+        "sandbox: {sandbox_kwargs: {pull_polcy: never}}",
+        "sandbox: {provider: native, sandbox_kwargs: {pull_policy: never}}",
+        "{tasks: [{name: file_tasks}], max_turns: 3}",
+        "[{name: file_tasks, run: {}}]",
+        "[{name: file_tasks, max_turn: 3}]",
+        "[]",
+    ]);
+    let schema = printed_schema();
+    assert_accepts(&schema, &good);
+    good.iter().for_each(|config| assert!(unirun_accepts(config), "{config}"));
+    for (config, fault) in bad.iter().zip(faults(&schema, &bad)) {
+        assert!(fault.is_some() && !unirun_accepts(config), "{config}: {fault:?}");
+    }
+}
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Own {
+    word: String,
+}
+
+impl Family for Own {
+    fn build(self, _: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
+        Err(Invalid::new("word", self.word))
+    }
+}
+
+#[test]
+#[ignore = "needs jsonschema"]
+fn a_family_of_ones_own_has_its_keys_and_if_described_their_types() {
+    let mut registries = Registries::default().with_described_family::<Own>("typed");
+    for name in ["reverse", "sort", "prints"] {
+        registries = registries.with_family::<Own>(name);
+    }
+    let schema = registries.schema().to_value();
+    assert_accepts(&schema, &read_all(&["examples/*.yaml"]));
+    let configs = ["sort, word: 1", "sort, wrod: a", "typed, word: a", "typed, word: 1"]
+        .map(|keys| yaml::parse(&format!("{{name: {keys}}}")).unwrap());
+    let refused: Vec<_> = faults(&schema, &configs).iter().map(Option::is_some).collect();
+    assert_eq!(refused, [false, true, false, true]);
+}
+
+#[test]
+fn everything_built_in_is_described() {
+    let Registries { families, agents, providers } = Registries::default();
+    let families = families.iter().map(|(name, entry)| (name, entry.schema));
+    let agents = agents.iter().map(|(name, entry)| (name, entry.schema));
+    let providers = providers.iter().map(|(name, entry)| (name, entry.schema));
+    for (name, schema) in families.chain(agents).chain(providers) {
+        assert!(schema.is_some(), "register `{name}` with `described`");
+    }
+}
