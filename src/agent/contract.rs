@@ -91,6 +91,7 @@ pub struct AgentEntry {
     pub path_keys: &'static [&'static str],
     /// No dataset row may name this agent.
     pub is_operator_only: bool,
+    pub schema: Option<crate::base::schema::Describe>,
 }
 
 impl AgentEntry {
@@ -101,7 +102,13 @@ impl AgentEntry {
             operator_keys: &[],
             path_keys: &[],
             is_operator_only: false,
+            schema: None,
         }
+    }
+
+    /// The same, and `unirun schema` then knows the types of its keys.
+    pub fn described<A: Agent + DeserializeOwned + 'static + schemars::JsonSchema>() -> Self {
+        Self { schema: Some(A::json_schema), ..Self::of::<A>() }
     }
 
     pub fn anchor_paths(&self, block: &mut Value, folder: &Path) {

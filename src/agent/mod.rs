@@ -15,10 +15,10 @@ use crate::base::registry::Registry;
 
 pub fn built_in() -> Registry<AgentEntry> {
     let agents = Registry::new("agent")
-        .with("react", AgentEntry::of::<react::React>())
-        .with("oracle", AgentEntry::of::<scripted::Oracle>().knows_the_answer())
+        .with("react", AgentEntry::described::<react::React>())
+        .with("oracle", AgentEntry::described::<scripted::Oracle>().knows_the_answer())
         .with("predictions", predictions::entry())
-        .with("noop", AgentEntry::of::<scripted::Noop>())
+        .with("noop", AgentEntry::described::<scripted::Noop>())
         .with("replay", replay::entry());
     program::register(agents)
 }

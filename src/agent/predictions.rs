@@ -11,17 +11,18 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 pub fn entry() -> AgentEntry {
-    AgentEntry { operator_keys: &["file"], ..AgentEntry::of::<Predictions>() }.knows_the_answer()
+    AgentEntry { operator_keys: &["file"], ..AgentEntry::described::<Predictions>() }
+        .knows_the_answer()
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Predictions {
     file: Patches,
 }
 
 /// By instance, and the file that they are from.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "PathBuf")]
 struct Patches(HashMap<String, String>, PathBuf);
 

@@ -13,7 +13,7 @@ use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ReplayConfig {
     /// A run directory, or one episode's folder.
@@ -37,6 +37,7 @@ pub fn entry() -> AgentEntry {
         operator_keys: typed::keys_of::<ReplayConfig>(),
         path_keys: &["from", "agent.files"],
         is_operator_only: true,
+        schema: Some(<ReplayConfig as schemars::JsonSchema>::json_schema),
     }
 }
 

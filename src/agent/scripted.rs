@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 /// Applies the task's reference solution.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Oracle {}
 
@@ -22,7 +22,7 @@ impl Agent for Oracle {
 }
 
 /// Does nothing.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Noop {}
 

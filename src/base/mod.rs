@@ -5,6 +5,7 @@ pub mod merge;
 pub mod outcome;
 pub mod python;
 pub mod registry;
+pub mod schema;
 pub mod text;
 pub mod typed;
 pub mod yaml;

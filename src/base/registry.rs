@@ -26,6 +26,10 @@ impl<Entry> Registry<Entry> {
         self.entries.iter().map(|(name, _)| *name)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &Entry)> {
+        self.entries.iter().map(|(name, entry)| (*name, entry))
+    }
+
     pub fn get(&self, name: &str) -> Result<&Entry, Invalid> {
         let found = self.entries.iter().find(|(known, _)| *known == name);
         found.map(|(_, entry)| entry).ok_or_else(|| {

@@ -135,7 +135,7 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Report(args) => report::report(args, registries),
                 Command::Show(args) => show::show(args),
                 Command::Compare(args) => compare::compare(args),
-                Command::Init(args) => init::init(args),
+                Command::Init(args) => init::init(args, registries),
                 Command::Doctor(args) => doctor::doctor(*args, registries).await,
                 Command::Schema(args) => schema::schema(args, registries),
                 Command::Completions(args) => completions::completions(args),

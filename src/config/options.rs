@@ -16,7 +16,7 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 }
 
 // Which tasks there are.
-#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Tasks")]
 pub struct DataOptions {
@@ -32,10 +32,12 @@ pub struct DataOptions {
     /// Only the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<String>")]
     pub task: Vec<String>,
     /// Not the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
+    #[schemars(with = "OneOrMany<String>")]
     pub exclude: Vec<String>,
     /// Take the tasks in the order that this seed gives
     #[arg(long, value_name = "SEED")]
@@ -57,7 +59,7 @@ pub struct DataOptions {
     pub no_network: bool,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Shard {
     pub index: u64,
@@ -91,7 +93,7 @@ impl From<Shard> for String {
 }
 
 // How much runs at once.
-#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Capacity")]
 pub struct PoolOptions {
@@ -135,7 +137,7 @@ impl PoolOptions {
     }
 }
 
-#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "The run")]
 pub struct RunOptions {
@@ -189,7 +191,7 @@ impl RunOptions {
 }
 
 // The model judge, for tasks that have a `judge`.
-#[derive(Debug, Clone, Default, Args, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "The judge")]
 pub struct JudgeOptions {

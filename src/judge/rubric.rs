@@ -6,7 +6,7 @@ use globset::{Glob, GlobSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rubric {
     rubric: Vec<Criterion>,
@@ -17,7 +17,7 @@ pub struct Rubric {
     notes: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Criterion {
     name: String,

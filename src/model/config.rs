@@ -5,7 +5,7 @@ use crate::base::typed::{AtLeast, Count, Mapping, Seconds};
 use serde::Deserialize;
 use serde_json::{Number, Value};
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelConfig {
     /// What `react` speaks. Any other agent chooses for itself.
@@ -27,7 +27,7 @@ pub struct ModelConfig {
     pub price: Option<super::price::Price>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum MaxTokensField {
     #[default]
@@ -36,7 +36,7 @@ pub enum MaxTokensField {
 }
 
 /// Fields for every request.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Mapping")]
 pub struct ExtraBody(pub Mapping);
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::str::FromStr;
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
     pub input: Amount,
@@ -22,6 +22,10 @@ pub struct Price {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Amount(pub f64);
+
+crate::base::schema::describe!(Amount, |_| {
+    "type": ["number", "string"], "minimum": 0, "pattern": crate::base::schema::NUMBER_PATTERN
+});
 
 impl TryFrom<Value> for Amount {
     type Error = String;

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxConfig {
+    /// A provider, or a list of which the first that works is used.
     pub provider: OneOrMany<String>,
     pub image: Option<String>,
     /// It wins over an `image`, except over a row's own.
@@ -17,13 +18,17 @@ pub struct SandboxConfig {
     pub build_network: Option<bool>,
     pub build_timeout: Option<Seconds>,
     pub network: Option<bool>,
+    /// Only the workspace, /tmp and the home folder are writable.
     pub read_only: Option<bool>,
+    /// Whether a sandbox that was reset may serve another episode.
     pub reuse: Option<bool>,
     pub cpus: Option<f64>,
     pub memory_mb: Option<AtLeast<32>>,
     pub pids: Option<AtLeast<16>>,
     pub storage_mb: Option<Count>,
+    /// A second cap on the agent's seconds.
     pub runtime_timeout: Option<Seconds>,
+    /// Variables for every command.
     pub env: Variables,
     pub labels: Variables,
     pub mounts: Vec<Mount>,
@@ -44,7 +49,7 @@ pub struct SandboxConfig {
 }
 
 /// A host folder or file that sandboxes may read.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mount {
     pub source: PathBuf,

@@ -48,8 +48,8 @@ use needs_linux::{local, native};
 
 pub fn built_in() -> Registry<ProviderEntry> {
     Registry::new("sandbox provider")
-        .with("docker", ProviderEntry::of::<docker::DockerConfig>())
-        .with("native", ProviderEntry::of::<native::NativeConfig>())
-        .with("kubernetes", ProviderEntry::of::<kubernetes::KubernetesConfig>())
-        .with("local", ProviderEntry::of::<local::LocalConfig>())
+        .with("docker", ProviderEntry::described::<docker::DockerConfig>())
+        .with("native", ProviderEntry::described::<native::NativeConfig>())
+        .with("kubernetes", ProviderEntry::described::<kubernetes::KubernetesConfig>())
+        .with("local", ProviderEntry::described::<local::LocalConfig>())
 }

@@ -13,7 +13,7 @@ pub mod native {
     pub type NativeConfig = super::NeedsLinux;
 }
 
-#[derive(serde::Deserialize)]
+#[derive(serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NeedsLinux {}
 

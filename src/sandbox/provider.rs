@@ -36,11 +36,18 @@ pub trait ProviderConfig: Send + Sync {
 #[derive(Clone)]
 pub struct ProviderEntry {
     pub(super) parse: fn(Mapping) -> Result<Box<dyn ProviderConfig>, Invalid>,
+    pub schema: Option<crate::base::schema::Describe>,
 }
 
 impl ProviderEntry {
     pub fn of<C: ProviderConfig + DeserializeOwned + 'static>() -> Self {
-        Self { parse: |options| Ok(Box::new(typed::parse::<C>(options)?)) }
+        Self { schema: None, parse: |options| Ok(Box::new(typed::parse::<C>(options)?)) }
+    }
+
+    /// The same, and `unirun schema` then knows the types of its keys.
+    pub fn described<C: ProviderConfig + DeserializeOwned + 'static + schemars::JsonSchema>() -> Self
+    {
+        Self { schema: Some(C::json_schema), ..Self::of::<C>() }
     }
 
     pub fn check(&self, options: &Mapping) -> Result<(), Invalid> {

@@ -7,7 +7,7 @@ use crate::judge::Rubric;
 use serde::Deserialize;
 use serde_json::json;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ComponentsConfig {
     judge: Option<Rubric>,
@@ -15,7 +15,7 @@ pub struct ComponentsConfig {
     reward_weights: Weights,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Weights {
     tests: f64,

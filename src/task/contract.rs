@@ -35,6 +35,7 @@ pub struct FamilyEntry {
     pub operator_keys: &'static [&'static str],
     pub adopt: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
     pub build: Build,
+    pub schema: Option<crate::base::schema::Describe>,
 }
 
 impl FamilyEntry {
@@ -43,8 +44,14 @@ impl FamilyEntry {
             keys: typed::keys_of::<F>(),
             operator_keys: F::OPERATOR_KEYS,
             adopt: F::adopt,
+            schema: None,
             build: |config, settings| typed::parse_entries::<F>(config)?.build(settings),
         }
+    }
+
+    /// The same, and `unirun schema` then knows the types of its keys.
+    pub fn described<F: Family + schemars::JsonSchema>() -> Self {
+        Self { schema: Some(F::json_schema), ..Self::of::<F>() }
     }
 }
 

@@ -61,7 +61,7 @@ pub struct FileSet {
 macro_rules! with_files {
     ($(#[$meta:meta])* $visibility:vis struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
-        #[derive(Default, serde::Deserialize)]
+        #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         $visibility struct $name {
             files: std::collections::BTreeMap<String, String>,

@@ -15,7 +15,7 @@ use std::path::Path;
 /// Of each stream, so the reward's line may be half of this.
 const OUTPUT_BYTES: u64 = 2 << 20;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Score {
     /// Exit 0, and a last line of `{"reward": number, ...}`.

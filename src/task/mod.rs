@@ -29,12 +29,12 @@ pub const DEFAULT_FAMILY: &str = "file_tasks";
 
 pub fn built_in() -> Registry<FamilyEntry> {
     Registry::new("task family")
-        .with("answer", FamilyEntry::of::<answer::AnswerConfig>())
-        .with("hotpotqa", FamilyEntry::of::<answer::HotpotConfig>())
-        .with(DEFAULT_FAMILY, FamilyEntry::of::<file_tasks::FileTaskConfig>())
-        .with("harbor", FamilyEntry::of::<harbor::HarborConfig>())
-        .with("terminal_bench", FamilyEntry::of::<harbor::TerminalBenchConfig>())
-        .with(swe::BENCH, FamilyEntry::of::<swe::SweConfig<swe::Bench>>())
-        .with(swe::MULTILINGUAL, FamilyEntry::of::<swe::SweConfig<swe::Multilingual>>())
-        .with(swe::REBENCH, FamilyEntry::of::<swe::SweConfig<swe::Rebench>>())
+        .with("answer", FamilyEntry::described::<answer::AnswerConfig>())
+        .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>())
+        .with(DEFAULT_FAMILY, FamilyEntry::described::<file_tasks::FileTaskConfig>())
+        .with("harbor", FamilyEntry::described::<harbor::HarborConfig>())
+        .with("terminal_bench", FamilyEntry::described::<harbor::TerminalBenchConfig>())
+        .with(swe::BENCH, FamilyEntry::described::<swe::SweConfig<swe::Bench>>())
+        .with(swe::MULTILINGUAL, FamilyEntry::described::<swe::SweConfig<swe::Multilingual>>())
+        .with(swe::REBENCH, FamilyEntry::described::<swe::SweConfig<swe::Rebench>>())
 }

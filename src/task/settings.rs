@@ -10,16 +10,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// What is `None` here a family may fill in; the methods give the defaults for the rest.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskSettings {
+    /// Text, or a list of OpenAI messages.
     pub prompt: Prompt,
+    /// For graders and reports. No agent sees it.
     pub metadata: Mapping,
+    /// The most replies that the model may give.
     pub max_turns: Option<Count>,
+    /// The agent's seconds.
     pub timeout: Option<Seconds>,
+    /// The grader's seconds.
     pub verify_timeout: Option<Seconds>,
+    /// An agent that did not finish gets 0.
     pub require_agent_success: Option<bool>,
     pub grading: Option<GradingMode>,
+    /// Whether clean grading has a network.
     pub grading_network: Option<bool>,
     pub max_submission_mb: Option<Count>,
     #[serde(skip)]
@@ -69,6 +76,8 @@ impl TaskSettings {
 #[derive(Debug, Default, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Prompt(pub Vec<Value>);
+
+crate::base::schema::describe!(Prompt, |_| {"type": ["string", "array"], "items": {"type": "object"}});
 
 impl Prompt {
     pub fn from_text(text: String) -> Self {

@@ -13,11 +13,11 @@ pub fn entry() -> AgentEntry {
     AgentEntry {
         operator_keys: &["files", "env"],
         path_keys: &["files"],
-        ..AgentEntry::of::<Command>()
+        ..AgentEntry::described::<Command>()
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Command {
     command: Argv,
@@ -27,7 +27,7 @@ struct Command {
     env: Variables,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Vec<String>")]
 struct Argv(Vec<String>);
 

@@ -15,6 +15,11 @@ const FOLDER: &str = "/opt/agent";
 #[serde(try_from = "Value")]
 pub struct AgentFiles(pub Vec<Mount>);
 
+crate::base::schema::describe!(AgentFiles, |_| {
+    "type": ["object", "array", "string"], "items": {"type": "string"},
+    "additionalProperties": {"type": "string"}
+});
+
 impl TryFrom<Value> for AgentFiles {
     type Error = String;
 

@@ -34,7 +34,7 @@ pub trait HasCommon {
 /// Declares a preset's config: these keys, and the common ones.
 macro_rules! preset_config {
     ($name:ident { $($(#[$meta:meta])* $key:ident: $type:ty),* $(,)? }) => {
-        #[derive(Default, serde::Deserialize)]
+        #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
             files: super::files::AgentFiles,
@@ -87,13 +87,14 @@ struct Named<P> {
     mounts: Vec<Mount>,
 }
 
-pub fn entry<P: Preset>() -> AgentEntry {
+pub fn entry<P: Preset + schemars::JsonSchema>() -> AgentEntry {
     AgentEntry {
         parse: |config| Ok(Arc::new(Named::new(typed::parse::<P>(config)?))),
         keys: typed::keys_of::<P>(),
         operator_keys: &["files", "env", "extra_env", "program", "extra_args"],
         path_keys: &["files"],
         is_operator_only: false,
+        schema: Some(P::json_schema),
     }
 }
 

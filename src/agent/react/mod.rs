@@ -15,7 +15,7 @@ use tools::{Effect, Observation, ToolList, Toolbox};
 
 const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct React {
     /// By default the editor, the shell and `submit`, or none for a task with no workspace.

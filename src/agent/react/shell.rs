@@ -21,7 +21,7 @@ pub const SIGNATURE: Signature = Signature {
     }],
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ShellOptions {
     pub command_timeout: Seconds,

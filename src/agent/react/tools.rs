@@ -79,6 +79,18 @@ impl Tool {
 #[serde(try_from = "Vec<Value>")]
 pub struct ToolList(Vec<Tool>);
 
+impl Tool {
+    /// A name, or a block with the name and the options. Only the shell has any.
+    fn schema(generator: &mut schemars::SchemaGenerator) -> Value {
+        let mut block = <ShellOptions as schemars::JsonSchema>::json_schema(generator).to_value();
+        let name = serde_json::json!({"enum": ([Self::NAMES.as_slice(), &["shell"]].concat())});
+        block["properties"]["name"] = name.clone();
+        serde_json::json!({"anyOf": [name, block]})
+    }
+}
+
+crate::base::schema::describe!(ToolList, |generator| {"type": "array", "items": Tool::schema(generator)});
+
 impl TryFrom<Vec<Value>> for ToolList {
     type Error = Invalid;
 

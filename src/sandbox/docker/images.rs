@@ -22,7 +22,7 @@ use tokio::sync::{OnceCell, Semaphore};
 const FAILURE_STANDS: Duration = Duration::from_secs(60);
 const REGISTRY_DEADLINE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PullPolicy {
     #[default]

@@ -38,7 +38,7 @@ use tokio::sync::OnceCell;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
 const IMAGE_BUDGET_MB: u32 = 50 << 10;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DockerConfig {
     pull_policy: PullPolicy,

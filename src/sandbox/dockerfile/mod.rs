@@ -81,6 +81,11 @@ impl Dockerfile {
     }
 }
 
+crate::base::schema::describe!(Dockerfile, |_| {
+    "type": ["string", "object"], "properties": {"text": {"type": "string"}},
+    "additionalProperties": false
+});
+
 impl TryFrom<Value> for Dockerfile {
     type Error = String;
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct KubernetesConfig {
     pub(super) kubeconfig: Option<PathBuf>,
@@ -45,7 +45,7 @@ impl KubernetesConfig {
 }
 
 /// What keeps a sandbox with no network off the pod's.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
     /// The guest leaves it, whatever the cluster enforces.
@@ -59,6 +59,8 @@ pub enum Isolation {
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Quantity(pub String);
+
+crate::base::schema::describe!(Quantity, |_| {"type": ["string", "number"]});
 
 impl TryFrom<Value> for Quantity {
     type Error = String;
@@ -75,7 +77,7 @@ impl TryFrom<Value> for Quantity {
 }
 
 /// As in a pod's spec, from which it can be copied.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Toleration {
     key: Option<String>,

@@ -26,7 +26,7 @@ use tokio::sync::Mutex;
 
 const STOP_DEADLINE: Duration = Duration::from_secs(30);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NativeConfig {}
 

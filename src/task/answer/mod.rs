@@ -22,12 +22,13 @@ const PYTHON_KEY: &str = "python_scorer";
 /// Upstream looks for HotpotQA's answer in this many last characters.
 const HOTPOT_WINDOW: usize = 300;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswerConfig {
     /// One right answer, or a list of them.
     answer: Value,
     scorer: Option<Kind>,
+    #[schemars(skip)]
     python_scorer: Option<PythonScorer>,
     /// Picks the answer out of the reply: its last match, or that match's first group.
     pattern: Option<String>,
@@ -110,7 +111,7 @@ impl Family for AnswerConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HotpotConfig {
     ground_truth: Value,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
+const NAMES: [&str; 5] = ["exact", "numeric", "regex", "f1", "boxed"];
 const DEFAULT_TOLERANCE: f64 = 1e-6;
 const MAX_CACHED_PATTERNS: usize = 256;
 
@@ -21,6 +22,10 @@ pub enum Kind {
     F1,
     Boxed,
 }
+
+crate::base::schema::describe!(Kind, |_| {
+    "anyOf": [{"enum": NAMES}, {"type": "string", "pattern": r"^token_f1$|\.py(:.*)?$"}]
+});
 
 impl TryFrom<String> for Kind {
     type Error = String;
@@ -36,10 +41,7 @@ impl TryFrom<String> for Kind {
                 return Err("a row can't name a program; move it to the config file".into());
             }
             _ => {
-                return Err(format!(
-                    "there is no such scorer; {}",
-                    typed::suggest(&name, ["exact", "numeric", "regex", "f1", "boxed"])
-                ));
+                return Err(format!("there is no such scorer; {}", typed::suggest(&name, NAMES)));
             }
         })
     }

@@ -21,9 +21,9 @@ macro_rules! with_options {
     };
     (@config $name:ident { $($(#[$about:meta])* $field:ident: $own:ty,)* }
         { $($(#[$doc:meta])* $key:ident: $type:ty,)* }) => {
-        #[derive(Default, Deserialize)]
+        #[derive(Default, Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields)]
-        pub struct $name { $($(#[$about])* $field: $own,)* $($key: $type,)* }
+        pub struct $name { $($(#[$about])* $field: $own,)* $($(#[$doc])* $key: $type,)* }
 
         impl $name {
             fn take_options(&mut self) -> Options {

@@ -32,8 +32,9 @@ impl Flavour for Rebench {
     const FAMILY: &str = REBENCH;
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(bound = "")]
 pub struct SweConfig<F> {
     /// Shell text that runs first in every new sandbox, the agent's and the grader's.
     setup: Option<String>,
