@@ -26,6 +26,7 @@ fn a_broken_provider_fails_only_a_config_that_has_no_other() {
     let ran = doctor(&project, &["--set", "sandbox.provider=[docker, local]"]).exits(0);
     finding(&ran, "docker", "warning");
     finding(&ran, "endpoint", "skipped");
+    finding(&ran, "kubernetes", "skipped");
     assert_has!(finding(&ran, "local", "ok"), "Python 3");
     assert_eq!(std::fs::read_dir(project.path("attempts")).unwrap().count(), 0);
     let ran = doctor(&project, &["--set", "sandbox.provider=docker"]).exits(1);
