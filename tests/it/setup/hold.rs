@@ -12,8 +12,17 @@ on_providers!([local, native, docker, docker_writable] {
 
 /// A run that holds its sandbox.
 struct Holding {
-    runner: Child,
+    runner: Option<Child>,
     command: String,
+}
+
+/// A test that fails must not leave it waiting for ever.
+impl Drop for Holding {
+    fn drop(&mut self) {
+        if let Some(mut runner) = self.runner.take() {
+            let _ = runner.kill().and_then(|()| runner.wait());
+        }
+    }
 }
 
 impl Holding {
@@ -24,7 +33,7 @@ impl Holding {
         let mut said = String::new();
         let lines = BufReader::new(runner.stderr.as_mut().unwrap()).lines().map(Result::unwrap);
         let command = lines.inspect(|line| said += line).find(|line| line.starts_with("  "));
-        Self { runner, command: command.expect(&said) }
+        Self { runner: Some(runner), command: command.expect(&said) }
     }
 
     /// What the commands print when they are typed into the shell.
@@ -40,9 +49,10 @@ impl Holding {
         String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap()
     }
 
-    fn interrupt(self, project: &Project) -> Ran {
-        kill_process(Pid::from_child(&self.runner), Signal::INT).unwrap();
-        project.ran(self.runner.wait_with_output().unwrap())
+    fn interrupt(mut self, project: &Project) -> Ran {
+        let runner = self.runner.take().unwrap();
+        kill_process(Pid::from_child(&runner), Signal::INT).unwrap();
+        project.ran(runner.wait_with_output().unwrap())
     }
 }
 
