@@ -27,8 +27,10 @@ const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(120);
 
 /// The first process of the link's container. Its input stays open and silent.
+///
+/// It fails when the node ends it, as a kubelet drops the eviction from a pod that has succeeded.
 pub fn idle_script() -> String {
-    format!("trap 'exit 0' TERM; mkfifo {BELL}; read _")
+    format!("trap 'exit 0' USR1; trap 'exit 143' TERM; mkfifo {BELL}; read _")
 }
 
 /// The first process of the sandbox's container, which becomes the guest.
@@ -50,7 +52,7 @@ pub async fn open(
 ) -> Result<(DuplexStream, Origin)> {
     let script = format!(
         "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && exec 3<>{BELL} && echo >&3 && \
-         {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {BELL}; kill 1",
+         {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {BELL}; kill -USR1 1",
         guest.len()
     );
     let command = ["/bin/sh", "-c", &script, "sh", &workspace.to_string_lossy()];

@@ -106,11 +106,15 @@ pub fn autopsy(pod: &Pod, storage_bytes: u64) -> Option<Autopsy> {
         });
     }
     let end = sandbox(pod)?.state.as_ref()?.terminated.as_ref()?;
-    Some(Autopsy {
-        // The reason stays from any earlier kill of a child; the code tells that the guest died.
-        out_of_memory: end.reason.as_deref() == Some("OOMKilled") && end.exit_code == 137,
-        last_words: format!("({})", exit(end)),
-        ..Autopsy::default()
+    // The reason stays from any earlier kill of a child; the code tells that the guest died.
+    let out_of_memory = end.reason.as_deref() == Some("OOMKilled") && end.exit_code == 137;
+    // A kubelet may report an evicted pod's containers first, and the eviction with the last phase.
+    let is_over = matches!(pod.status.as_ref()?.phase.as_deref(), Some("Succeeded" | "Failed"));
+    let last_words = format!("({})", exit(end));
+    (out_of_memory || is_over).then_some(Autopsy {
+        out_of_memory,
+        out_of_storage: false,
+        last_words,
     })
 }
 
@@ -139,7 +143,7 @@ mod tests {
 
     fn in_state(state: Value) -> Pod {
         let sandbox = json!({"name": SANDBOX, "state": state, "image": "", "imageID": "", "ready": false, "restartCount": 0});
-        pod(json!({"containerStatuses": [sandbox]}))
+        pod(json!({"phase": "Failed", "containerStatuses": [sandbox]}))
     }
 
     #[test]
@@ -154,6 +158,9 @@ mod tests {
             ))
         };
         assert_eq!(blames(in_state(json!({"running": {}}))), None);
+        let mut ending = ended("Completed", 0);
+        ending.status.as_mut().unwrap().phase = Some("Running".into());
+        assert_eq!(blames(ending), None);
         for own in [
             ended("OOMKilled", 137),
             evicted("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."),
