@@ -9,7 +9,7 @@ mod scripted;
 
 pub use contract::{Agent, AgentContext, AgentEntry, Solution};
 
-pub use program::install::install;
+pub use program::install;
 
 use crate::base::registry::Registry;
 

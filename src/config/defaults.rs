@@ -1,7 +1,7 @@
 //! One family's entry in the config file, with `--set` laid over it.
 
-use super::options::{DataOptions, RunOptions, read_key};
-use super::resolve::AgentSetup;
+use super::blocks::{AgentSetup, read_sandbox};
+use super::options::{DataOptions, RunOptions, read_key, run_keys};
 use super::{Registries, spellings};
 use crate::base::typed::{self, Invalid, Mapping, Variables};
 use crate::model::Endpoint;
@@ -79,7 +79,7 @@ impl Defaults {
             .copied();
         let keys: Vec<_> = keys.chain(spellings::top_level()).collect();
         if let Some(key) = self.values.keys().find(|key| !keys.contains(&key.as_str())) {
-            return Err(match super::file::run_keys().any(|known| known == key) {
+            return Err(match run_keys().any(|known| known == key) {
                 true => Invalid::new(key, format!("it belongs under `run:`, as `run.{key}`")),
                 false => Invalid::unknown_key(key, keys.into_iter().chain(["run", "tasks"])),
             });
@@ -89,10 +89,7 @@ impl Defaults {
         typed::parse::<TaskSettings>(settings)?;
         Ok(Typed {
             keys,
-            sandbox: Arc::new(super::resolve::read_sandbox(
-                self.values.get("sandbox").cloned(),
-                registries,
-            )?),
+            sandbox: Arc::new(read_sandbox(self.values.get("sandbox").cloned(), registries)?),
             agent: Arc::new(AgentSetup::read(self.values.get("agent").cloned(), data, registries)?),
         })
     }

@@ -4,7 +4,7 @@ use super::file::Config;
 use super::resolve::RowError;
 use super::spellings;
 use crate::base::merge::leaves;
-use crate::base::typed::{Mapping, peek};
+use crate::base::typed::Mapping;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
@@ -98,21 +98,4 @@ impl Config {
         }
         Ok(explained)
     }
-}
-
-/// The dotted keys of the defaults to which a row gives another value.
-pub(super) fn overridden(defaults: &Mapping, layer: &Mapping) -> Vec<String> {
-    let mut keys = Vec::new();
-    for (key, default) in defaults {
-        match (default, peek(layer, key)) {
-            (Value::Object(below), Some(Value::Object(above))) => {
-                keys.extend(
-                    overridden(below, above).into_iter().map(|rest| format!("{key}.{rest}")),
-                );
-            }
-            (_, Some(value)) if value != default => keys.push(key.clone()),
-            _ => {}
-        }
-    }
-    keys
 }

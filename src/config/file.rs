@@ -1,7 +1,7 @@
 //! The config file, with the command line laid over it.
 
 use super::defaults::{Defaults, Typed};
-use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
+use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, run_keys};
 use super::{AgentSetup, Registries, spellings};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
@@ -75,16 +75,6 @@ impl Origin {
             line.map(|line| format!(":{line}")).unwrap_or_default()
         )
     }
-}
-
-pub(super) fn run_keys() -> impl Iterator<Item = &'static str> {
-    let groups = [
-        typed::keys_of::<DataOptions>(),
-        typed::keys_of::<PoolOptions>(),
-        typed::keys_of::<RunOptions>(),
-        typed::keys_of::<JudgeOptions>(),
-    ];
-    groups.into_iter().flatten().copied()
 }
 
 fn read_set(assignment: &str) -> Result<Mapping> {

@@ -1,5 +1,6 @@
 //! From a config file, flags and a dataset row to one typed task.
 
+mod blocks;
 mod defaults;
 mod explain;
 mod file;
@@ -13,10 +14,11 @@ mod source;
 mod spellings;
 mod template;
 
+pub use blocks::AgentSetup;
 pub use explain::Sourced;
 pub use file::{Config, Entry, Flags};
 pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
-pub use resolve::{AgentSetup, Resolved, RowError, TaskConfig};
+pub use resolve::{Resolved, RowError, TaskConfig};
 
 use crate::agent::AgentEntry;
 use crate::base::registry::Registry;

@@ -248,3 +248,13 @@ fn mapping(text: &str) -> anyhow::Result<Mapping> {
 pub fn finite(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("expected a number")
 }
+
+pub(super) fn run_keys() -> impl Iterator<Item = &'static str> {
+    let groups = [
+        typed::keys_of::<DataOptions>(),
+        typed::keys_of::<PoolOptions>(),
+        typed::keys_of::<RunOptions>(),
+        typed::keys_of::<JudgeOptions>(),
+    ];
+    groups.into_iter().flatten().copied()
+}

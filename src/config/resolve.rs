@@ -1,15 +1,15 @@
 //! Lays a row over its family's defaults, and reads the result into a task.
 
+use super::blocks::{AgentSetup, read_sandbox};
 use super::defaults::{Defaults, Typed};
 use super::file::Config;
-use super::options::DataOptions;
-use super::{Registries, hosted, policy, row, spellings, template};
-use crate::agent::Agent;
+use super::{policy, row, spellings, template};
+
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
 use crate::dataset::Place;
 use crate::judge::Judge;
-use crate::model::ModelConfig;
+
 use crate::sandbox::{SandboxConfig, Spec};
 use crate::task::{ComponentsConfig, GradingMode, Task, TaskSettings, Workspace};
 use serde_json::Value;
@@ -17,12 +17,6 @@ use std::sync::{Arc, LazyLock};
 
 const MAX_ID_BYTES: usize = 1024;
 static COMPONENT_KEYS: LazyLock<&[&str]> = LazyLock::new(typed::keys_of::<ComponentsConfig>);
-
-pub struct AgentSetup {
-    pub name: String,
-    pub agent: Arc<dyn Agent>,
-    pub model: ModelConfig,
-}
 
 /// Everything that one episode of a task needs, the endpoint aside.
 pub struct TaskConfig {
@@ -74,56 +68,6 @@ impl RowError {
     pub fn repeated_id(id: &str, first: &Place) -> Invalid {
         Invalid::new("", format!("the id `{id}` is also at {first}; give each task its own"))
     }
-}
-
-impl AgentSetup {
-    /// `--agent` is laid over the block here, as the last layer.
-    pub(super) fn read(
-        block: Option<Value>,
-        data: &DataOptions,
-        registries: &Registries,
-    ) -> Result<Self, Invalid> {
-        let read = || {
-            let mut block: Mapping = block.map_or_else(|| Ok(Mapping::new()), typed::parse)?;
-            let model = typed::take(&mut block, "model")?.unwrap_or_default();
-            let mut name = typed::take(&mut block, "name")?
-                .unwrap_or_else(|| spellings::DEFAULT_AGENT.to_string());
-            if let Some(forced) = data.agent.as_ref().filter(|forced| **forced != name) {
-                (name, block) = (forced.clone(), Mapping::new());
-            }
-            let entry = registries.agents.get(&name).map_err(|invalid| invalid.under("name"))?;
-            if let Some(key) = block.keys().find(|key| !entry.keys.contains(&key.as_str())) {
-                let known = entry
-                    .keys
-                    .iter()
-                    .copied()
-                    .chain(["name", "model"])
-                    .chain(spellings::in_agent());
-                return Err(Invalid::unknown_key(key, known));
-            }
-            Ok(Self { agent: (entry.parse)(block)?, name, model })
-        };
-        read().map_err(|invalid| invalid.under("agent"))
-    }
-}
-
-pub(super) fn read_sandbox(
-    block: Option<Value>,
-    registries: &Registries,
-) -> Result<SandboxConfig, Invalid> {
-    let read = || {
-        let sandbox: SandboxConfig =
-            block.map_or_else(|| Ok(SandboxConfig::default()), typed::parse)?;
-        sandbox.check()?;
-        let mut unknown =
-            sandbox.provider.0.iter().filter(|it| registries.providers.get(it).is_err());
-        if let Some(refusal) = unknown.find_map(|name| hosted::refusal(name)) {
-            return Err(refusal);
-        }
-        sandbox.check_providers(&registries.providers)?;
-        Ok(sandbox)
-    };
-    read().map_err(|invalid: Invalid| invalid.under("sandbox"))
 }
 
 impl TaskConfig {
@@ -187,7 +131,7 @@ impl Config {
         let (defaults, typed, layer) = self.row_layer(row, &mut warnings)?;
         let set_by_row: Vec<bool> =
             defaults.values.keys().map(|key| peek(&layer, key).is_some()).collect();
-        let overrides = super::explain::overridden(&defaults.values, &layer);
+        let overrides = overridden(&defaults.values, &layer);
         match self.build(defaults, typed, layer, fallback_id, &mut warnings) {
             Ok(task) => Ok(Resolved { task, warnings, overrides }),
             Err(invalid) => {
@@ -370,4 +314,21 @@ impl Config {
             judge,
         })
     }
+}
+
+/// The dotted keys of the defaults to which a row gives another value.
+fn overridden(defaults: &Mapping, layer: &Mapping) -> Vec<String> {
+    let mut keys = Vec::new();
+    for (key, default) in defaults {
+        match (default, peek(layer, key)) {
+            (Value::Object(below), Some(Value::Object(above))) => {
+                keys.extend(
+                    overridden(below, above).into_iter().map(|rest| format!("{key}.{rest}")),
+                );
+            }
+            (_, Some(value)) if value != default => keys.push(key.clone()),
+            _ => {}
+        }
+    }
+    keys
 }

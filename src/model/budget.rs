@@ -4,6 +4,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+/// The `max_turns` of a family that has no cap.
+pub const NO_TURN_CAP: u32 = 1_000_000_000;
+
 pub struct Budget {
     pub max_turns: u32,
     pub time: Duration,

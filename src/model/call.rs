@@ -2,8 +2,9 @@
 
 use super::api::Api;
 use super::budget::Budget;
-use super::endpoint::{Endpoint, Response};
+use super::endpoint::Endpoint;
 use super::events::{self, Splitter};
+use super::response::Response;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use reqwest::header::HeaderMap;

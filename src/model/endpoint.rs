@@ -2,6 +2,7 @@
 
 use super::api::Api;
 use super::recording::Recording;
+use super::response::Response;
 use crate::base::typed::Variables;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -44,21 +45,8 @@ struct Server {
     http: Client,
 }
 
-#[derive(Default)]
-pub struct Response {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Vec<u8>,
-}
-
 /// The part of a body that has not been read yet.
 pub(super) struct Rest(Option<reqwest::Response>, Option<Bytes>);
-
-impl Response {
-    pub fn is_success(&self) -> bool {
-        (200..300).contains(&self.status)
-    }
-}
 
 impl Rest {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {

@@ -12,13 +12,14 @@ mod price;
 pub mod proxy;
 mod recording;
 mod refusal;
+mod response;
 mod session;
 pub mod tokens;
 pub mod trace;
 pub mod transcript;
 
 pub use api::Api;
-pub use budget::Budget;
+pub use budget::{Budget, NO_TURN_CAP};
 pub use config::ModelConfig;
 pub use conversation::{Answer, Conversation};
 pub use endpoint::{Clients, Endpoint};

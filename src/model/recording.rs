@@ -1,8 +1,8 @@
 //! A stored episode's responses, given out again in their order.
 
 use super::api::Api;
-use super::endpoint::Response;
 use super::refusal::{self, Refusal};
+use super::response::Response;
 use super::trace;
 use crate::base::outcome::StopReason;
 use serde_json::Value;

@@ -1,7 +1,7 @@
 //! What a server's error response means for the episode.
 
-use super::endpoint::Response;
 use super::events;
+use super::response::Response;
 use crate::base::text;
 use serde_json::Value;
 use std::borrow::Cow;

@@ -6,7 +6,7 @@
 //! only slot 0. A response's list of prompt token ids repeats likewise, and loses what it repeats.
 
 use super::call::{Attempt, Call};
-use super::endpoint::Response;
+use super::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use regex::Regex;

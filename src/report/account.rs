@@ -1,16 +1,16 @@
 //! One episode as people read it, in the terminal and on the page.
 
+use super::passages::{Kind, Passage, Passages};
 use super::transcript;
 use crate::base::text;
 use crate::results::EpisodeResult;
 use crate::task::{diff, submission, swe};
-use regex::Regex;
+
 use serde::Serialize;
 use serde_json::Value;
 use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io;
 use std::path::Path;
-use std::sync::LazyLock;
 
 const MAX_FILES_LISTED: usize = 200;
 const GRADER_OUTPUT: [&str; 5] = [
@@ -23,107 +23,12 @@ const GRADER_OUTPUT: [&str; 5] = [
 /// A diff is read whole more often than a command's output is.
 const DIFF_ALLOWANCE: usize = 8;
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    System,
-    User,
-    Agent,
-    Reasoning,
-    Call,
-    Output,
-    Diff,
-    Error,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Passage {
-    pub kind: Kind,
-    pub title: String,
-    /// It holds no control character but tabs and line breaks.
-    pub text: String,
-}
-
 #[derive(Debug, Serialize)]
 pub struct Account {
     pub transcript: Vec<Passage>,
     pub changes: Vec<Passage>,
     pub grading: Vec<Passage>,
     pub log: Vec<Passage>,
-}
-
-/// Gathers passages, of which each keeps at most `limit` bytes: its start and its end.
-pub(super) struct Passages {
-    limit: usize,
-    all: Vec<Passage>,
-}
-
-fn joined(start: &str, left_out: usize, end: &str) -> String {
-    format!("{start}\n[… {left_out} bytes left out …]\n{end}")
-}
-
-impl Passages {
-    fn new(limit: usize) -> Self {
-        Self { limit, all: Vec::new() }
-    }
-
-    pub fn add(&mut self, kind: Kind, title: &str, text: &str) {
-        if text.len() <= self.limit {
-            return self.push(kind, title, text);
-        }
-        let half = self.limit / 2;
-        let (start, end) =
-            (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
-        self.push(kind, title, &joined(&text[..start], end - start, &text[end..]));
-    }
-
-    fn push(&mut self, kind: Kind, title: &str, text: &str) {
-        static COLOURS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m|\r(\n)").expect("it is valid"));
-        let text = match kind {
-            Kind::Output => text::printable(COLOURS.replace_all(text, "$1").trim_end()),
-            _ => text::printable(text.trim_end_matches('\n')),
-        };
-        if kind == Kind::Call || !text.trim().is_empty() {
-            self.all.push(Passage {
-                kind,
-                title: text::one_line(&text::excerpt(title, 200)),
-                text,
-            });
-        }
-    }
-
-    fn add_json(&mut self, title: &str, value: &impl Serialize) {
-        let json = serde_json::to_string_pretty(value).unwrap_or_default();
-        if json != "{}" {
-            self.add(Kind::Output, title, &json);
-        }
-    }
-
-    /// Tells whether the file exists. Only what is kept of it is read.
-    fn add_file(&mut self, kind: Kind, folder: &Path, name: &str) -> bool {
-        let read = || -> io::Result<String> {
-            let mut file = File::open(folder.join(name))?;
-            let size = file.metadata()?.len();
-            let mut part = |from: u64, length: u64| -> io::Result<String> {
-                let mut bytes = Vec::with_capacity(length as usize);
-                file.seek(SeekFrom::Start(from))?;
-                file.by_ref().take(length).read_to_end(&mut bytes)?;
-                Ok(String::from_utf8_lossy(&bytes).into())
-            };
-            if size <= self.limit as u64 {
-                return part(0, size);
-            }
-            let half = self.limit as u64 / 2;
-            Ok(joined(&part(0, half)?, (size - 2 * half) as usize, &part(size - half, half)?))
-        };
-        match read() {
-            Ok(text) => self.push(kind, name, &text),
-            Err(error) if error.kind() == ErrorKind::NotFound => return false,
-            Err(error) => self.push(Kind::Error, name, &format!("it can't be read: {error}")),
-        }
-        true
-    }
 }
 
 /// The sizes and names of a tar file's files.

@@ -1,6 +1,6 @@
 //! A trajectory as passages, with each call beside its output.
 
-use super::account::{Kind, Passages};
+use super::passages::{Kind, Passages};
 use crate::results::trajectory::{Source, Step, ToolUse};
 use crate::results::{EpisodeResult, Trajectory};
 use serde_json::Value;

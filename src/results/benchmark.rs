@@ -10,8 +10,6 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
-/// A cap on turns that is this high stands for none.
-const NO_TURN_CAP: u32 = 1_000_000_000;
 const MAX_VALUES_NAMED: usize = 5;
 
 pub struct Benchmark {
@@ -99,7 +97,11 @@ const TERMINAL_BENCH: Benchmark = Benchmark { name: "Terminal-Bench", ..HARBOR }
 
 /// As the official values are written.
 fn spelling(value: &Value) -> Option<String> {
-    value.as_f64().map(|number| number.to_string()).or_else(|| super::context::label(value))
+    match value {
+        Value::Null => None,
+        Value::String(text) => Some(crate::base::text::excerpt(text, 80)),
+        _ => Some(value.as_f64().map_or_else(|| value.to_string(), |number| number.to_string())),
+    }
 }
 
 impl Benchmark {
@@ -133,7 +135,7 @@ impl Benchmark {
             "grading_network": settings.grading_network,
             "verify_timeout": settings.verify_timeout().as_secs_f64(),
             "require_agent_success": settings.require_agent_success(),
-            "max_turns": Some(settings.max_turns()).filter(|&turns| turns < NO_TURN_CAP),
+            "max_turns": settings.turn_cap(),
             "sandbox": {
                 "cpus": limits.cpu_thousandths as f64 / 1e3,
                 "memory_mb": limits.memory_bytes >> 20,

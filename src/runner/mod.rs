@@ -3,7 +3,7 @@
 mod attempt;
 mod dispatch;
 mod fan_out;
-mod held;
+
 mod inputs;
 mod outage;
 mod plan;
@@ -18,10 +18,10 @@ mod venue;
 
 pub use attempt::Attempts;
 pub use fan_out::fan_out;
-pub use held::Held;
+
 pub use plan::{Needs, Plan, PlannedTask};
 pub use regrade::{Move, regrade};
 pub use run::run;
 pub use selection::Selection;
-pub use session::{Finished, Halt};
+pub use session::{Finished, Halt, Held};
 pub use venue::{OpenVenue, Venue};

@@ -1,7 +1,7 @@
 //! One process's work on a run directory, from choosing providers to the summary.
 
 use super::attempt::Attempts;
-use super::held::Held;
+
 use super::plan::{Plan, PlannedTask};
 use super::venue::Venue;
 use crate::base::outcome::Failure;
@@ -9,6 +9,7 @@ use crate::base::text;
 use crate::config::{Config, TaskConfig};
 use crate::report;
 use crate::results::{self, EpisodeId, Event, Listener, Manifest, Recorder, RunDir, Summary};
+use crate::sandbox::{Lease, Sandbox};
 use anyhow::Result;
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -191,5 +192,32 @@ impl Session {
         };
         let setting = self.venue.setting(task, config, &*config.agent.agent, folder);
         Attempts { run: &self.folder, id, setting }
+    }
+}
+
+/// The sandbox that `--hold` keeps once its run has ended.
+pub struct Held {
+    lease: Lease,
+    session: Arc<Session>,
+}
+
+impl Held {
+    /// Takes what the stage has kept. With nothing to hold, it closes the venue.
+    async fn or_close(session: &Arc<Session>) -> Option<Self> {
+        let held = session.venue.stage.take_held();
+        if held.is_none() {
+            session.venue.close().await;
+        }
+        Some(Self { lease: held?, session: session.clone() })
+    }
+
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.lease
+    }
+
+    /// Returns when no sandbox is left.
+    pub async fn release(self) {
+        drop(self.lease);
+        self.session.venue.close().await;
     }
 }

@@ -1,31 +1,15 @@
 //! Moves folders into and out of a sandbox, in batches, so that memory stays flat.
 
-use super::files::header;
+use super::files::{Entry, Files, header};
 use super::handle::{Sandbox, SandboxError};
 use crate::guest::protocol::{BATCH_BYTES, Piece, Reply, Request};
-use std::collections::BTreeMap;
+
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Component, Path, PathBuf};
 use tar::EntryType;
 
 type Result<T> = std::result::Result<T, SandboxError>;
-
-/// A folder's contents in memory, by relative path.
-pub type Files = BTreeMap<String, Entry>;
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Entry {
-    File { content: Vec<u8>, mode: u32 },
-    Link { target: String },
-    Folder,
-}
-
-impl Entry {
-    pub fn file(content: impl Into<Vec<u8>>) -> Self {
-        Self::File { content: content.into(), mode: 0o644 }
-    }
-}
 
 pub(super) struct Upload<'a> {
     sandbox: &'a Sandbox,

@@ -1,6 +1,7 @@
 //! Single files and folders anywhere in a sandbox, for formats that have no one workspace.
 
-use super::archive::{Entry, Files, Upload};
+use super::archive::Upload;
+use super::files::{Entry, Files};
 use super::handle::{Sandbox, SandboxError};
 use crate::guest::protocol::{Piece, Request};
 use std::fs::File;

@@ -1,12 +1,28 @@
 //! A folder in memory, read from the host or from a tar file, and written as one.
 
-use super::archive::{Entry, Files};
 use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 use tar::{EntryType, Header};
+
+/// A folder's contents in memory, by relative path.
+pub type Files = BTreeMap<String, Entry>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Entry {
+    File { content: Vec<u8>, mode: u32 },
+    Link { target: String },
+    Folder,
+}
+
+impl Entry {
+    pub fn file(content: impl Into<Vec<u8>>) -> Self {
+        Self::File { content: content.into(), mode: 0o644 }
+    }
+}
 
 const MAX_BYTES: u64 = 256 << 20;
 /// What an entry counts for beside its content.

@@ -8,6 +8,7 @@ mod config;
 mod docker;
 mod dockerfile;
 mod entries;
+mod entrypoint;
 pub mod files;
 mod handle;
 mod image_map;
@@ -27,11 +28,11 @@ mod startup;
 mod tunnel;
 mod visit;
 
-pub use archive::{Entry, Files};
 pub use changes::Changes;
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use dockerfile::{Build, Dockerfile};
+pub use files::{Entry, Files};
 pub use handle::{Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{Kind, Lease, Pool};
 #[cfg(target_os = "linux")]

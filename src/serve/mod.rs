@@ -1,5 +1,6 @@
 //! `unirun serve`: episodes for a trainer, over HTTP.
 
+mod admission;
 mod http;
 mod request;
 mod rollout;

@@ -3,6 +3,7 @@
 use super::components::Components;
 use super::grading::GradingMode;
 use crate::base::typed::{Count, Mapping, Seconds};
+use crate::model::NO_TURN_CAP;
 use crate::sandbox::SandboxConfig;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -43,9 +44,9 @@ impl TaskSettings {
         self.max_turns.map_or(32, |count| count.0)
     }
 
-    /// `None` if the family sets no cap, which it does with `u32::MAX`.
+    /// `None` if the family sets no cap.
     pub fn turn_cap(&self) -> Option<u32> {
-        Some(self.max_turns()).filter(|&turns| turns < u32::MAX)
+        Some(self.max_turns()).filter(|&turns| turns < NO_TURN_CAP)
     }
 
     /// A sandbox's lifetime ends the agent's time: were it to end the sandbox instead, an agent

@@ -1,15 +1,12 @@
 //! Installs a named agent on the host, once, for sandboxes to mount.
 
-use crate::base::typed;
 use crate::sandbox::Mount;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 const FOLDER_IN_SANDBOX: &str = "/opt/unirun";
-const PACKAGES: [&Package; 3] =
-    [&super::mini_swe_agent::PACKAGE, &super::claude_code::PACKAGE, &super::codex::PACKAGE];
 
 /// An agent as its makers publish it on PyPI.
 pub struct Package {
@@ -39,10 +36,7 @@ pub(super) fn find(package: &Package) -> Option<(Mount, String)> {
 }
 
 /// Returns the version's folder. One that is there already is only made the current one.
-pub fn install(name: &str, version: Option<&str>) -> Result<PathBuf> {
-    let Some(package) = PACKAGES.iter().find(|package| package.name == name) else {
-        bail!("can't install `{name}`; {}", typed::suggest(name, PACKAGES.map(|it| it.name)));
-    };
+pub fn install(package: &Package, version: Option<&str>) -> Result<PathBuf> {
     let version = version.unwrap_or(package.version);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || ".+".contains(c);
     let is_version =

@@ -4,7 +4,7 @@ mod claude_code;
 mod codex;
 mod command;
 mod files;
-pub mod install;
+mod install;
 mod mini_swe_agent;
 mod pi;
 mod preset;
@@ -12,6 +12,9 @@ mod run;
 
 use super::contract::AgentEntry;
 use crate::base::registry::Registry;
+use crate::base::typed;
+use anyhow::{Result, bail};
+use std::path::PathBuf;
 
 pub fn register(agents: Registry<AgentEntry>) -> Registry<AgentEntry> {
     agents
@@ -20,4 +23,15 @@ pub fn register(agents: Registry<AgentEntry>) -> Registry<AgentEntry> {
         .with("claude_code", preset::entry::<claude_code::ClaudeCode>())
         .with("codex", preset::entry::<codex::Codex>())
         .with("pi", preset::entry::<pi::Pi>())
+}
+
+/// Installs a preset's program on the host, and returns its folder.
+pub fn install(name: &str, version: Option<&str>) -> Result<PathBuf> {
+    let packages = [&mini_swe_agent::PACKAGE, &claude_code::PACKAGE, &codex::PACKAGE];
+    match packages.iter().find(|package| package.name == name) {
+        Some(package) => install::install(package, version),
+        None => {
+            bail!("can't install `{name}`; {}", typed::suggest(name, packages.map(|it| it.name)))
+        }
+    }
 }

@@ -4,7 +4,7 @@ use crate::agent::contract::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::model::proxy::{Proxy, Report};
-use crate::model::{ModelConfig, content_text};
+use crate::model::{ModelConfig, NO_TURN_CAP, content_text};
 use crate::sandbox::{Bounds, Entry, Exec, Files, Mount, Output, SandboxError, unless_refused};
 use serde_json::Value;
 use std::fs;
@@ -106,7 +106,7 @@ pub async fn run(
         token: &proxy.token,
         model: context.model.map_or("", |session| &session.endpoint.model),
         settings: context.model.map(|session| session.config),
-        max_turns: Some(context.budget.max_turns).filter(|turns| *turns < u32::MAX),
+        max_turns: Some(context.budget.max_turns).filter(|turns| *turns < NO_TURN_CAP),
         home: sandbox.secret_path(),
         workspace: sandbox.workspace(),
         messages: context.prompt,

@@ -2,8 +2,8 @@
 
 use crate::model::api::Api;
 use crate::model::call::Relay;
-use crate::model::endpoint::Response;
 use crate::model::events;
+use crate::model::response::Response;
 use axum::body::Body;
 use hyper::StatusCode;
 use hyper::header::{CONTENT_TYPE, HeaderValue};

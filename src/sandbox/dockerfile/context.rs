@@ -1,8 +1,8 @@
 //! The files of a build. A run may hold thousands of builds, so they wait in a temporary file.
 
 use crate::base::digest;
-use crate::sandbox::archive::{Entry, Files};
-use crate::sandbox::files::{self, FolderReader};
+
+use crate::sandbox::files::{self, Entry, Files, FolderReader};
 use anyhow::{Context as _, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use std::collections::BTreeMap;

@@ -3,7 +3,7 @@
 mod context;
 mod syntax;
 
-use super::archive::Files;
+use super::files::Files;
 use super::image_map::{ImageRule, map_image};
 use crate::base::digest;
 use crate::base::typed::{self, Invalid, Mapping};

@@ -2,20 +2,20 @@
 //! wins over the config's defaults.
 
 use super::artifacts::Artifacts;
+use super::config::Options;
 use super::environment::{self, Environment, Source};
-use super::families::Options;
 use super::manifest::{self, EnvironmentMode, Manifest, unsupported};
 use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
 use super::verifier::{TEST_SCRIPT, Verifier};
 use crate::base::typed::{AtLeast, Invalid, Seconds};
+use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Files, SandboxConfig};
 use crate::task::file_set::make_runnable;
 use crate::task::{GradingMode, Task, TaskSettings};
 use std::sync::Arc;
 
 /// Harbor caps neither turns nor, unless the task does, time.
-const NO_TURN_CAP: u32 = 1_000_000_000;
 const AGENT_TIMEOUT: Seconds = Seconds::new(24 * 3600);
 const VERIFIER_TIMEOUT: Seconds = Seconds::new(600);
 

@@ -1,6 +1,6 @@
 //! An `[environment]` table: the sandbox that it asks for, and how that is made ready.
 
-use super::families::Options;
+use super::config::Options;
 use super::manifest::{EnvironmentTable, HealthTable, unsupported};
 use super::variables;
 use crate::base::outcome::Failure;

@@ -3,6 +3,7 @@
 
 mod artifacts;
 mod assemble;
+mod config;
 mod environment;
 mod families;
 mod manifest;
@@ -11,4 +12,4 @@ mod task;
 mod variables;
 mod verifier;
 
-pub use families::{HarborConfig, TerminalBenchConfig};
+pub use config::{HarborConfig, TerminalBenchConfig};

@@ -1,16 +1,12 @@
 //! The three families, which differ only in where a row's script and parser come from.
 
-use super::instance::Instance;
+use super::instance::{BENCH, Instance, MULTILINGUAL, REBENCH};
 use super::task::SweTask;
 use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::task::{Family, GradingMode, Prompt, Task, TaskSettings};
 use serde::Deserialize;
 use std::marker::PhantomData;
 use std::sync::Arc;
-
-pub const BENCH: &str = "swe_bench";
-pub const MULTILINGUAL: &str = "swe_bench_multilingual";
-pub const REBENCH: &str = "swe_rebench";
 
 pub trait Flavour {
     const FAMILY: &str;

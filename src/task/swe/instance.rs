@@ -1,6 +1,5 @@
 //! One instance, read from a row's metadata in any of its public forms.
 
-use super::family::{MULTILINGUAL, REBENCH};
 use super::report::Rules;
 use super::script::{self, Commands};
 use super::{parsers, patch, repos};
@@ -8,6 +7,10 @@ use crate::base::typed::{self, Invalid, Mapping, OneOrMany};
 use crate::task::check_path;
 use serde::Deserialize;
 use serde_json::Value;
+
+pub const BENCH: &str = "swe_bench";
+pub const MULTILINGUAL: &str = "swe_bench_multilingual";
+pub const REBENCH: &str = "swe_rebench";
 
 pub struct Instance {
     pub id: String,

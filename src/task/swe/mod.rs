@@ -13,7 +13,7 @@ mod script;
 mod submission;
 mod task;
 
-pub use family::{BENCH, Bench, Flavour, MULTILINGUAL, Multilingual, REBENCH, Rebench, SweConfig};
+pub use family::{Bench, Flavour, Multilingual, Rebench, SweConfig};
 pub use git::apply_patch;
-pub use instance::Instance;
+pub use instance::{BENCH, Instance, MULTILINGUAL, REBENCH};
 pub use submission::PATCH_FILE;

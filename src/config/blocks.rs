@@ -1,0 +1,66 @@
+//! Reads the `agent` and `sandbox` blocks, whose types the registries choose.
+
+use super::options::DataOptions;
+use super::{Registries, hosted, spellings};
+use crate::agent::Agent;
+use crate::base::typed::{self, Invalid, Mapping};
+use crate::model::ModelConfig;
+use crate::sandbox::SandboxConfig;
+use serde_json::Value;
+use std::sync::Arc;
+
+pub struct AgentSetup {
+    pub name: String,
+    pub agent: Arc<dyn Agent>,
+    pub model: ModelConfig,
+}
+
+impl AgentSetup {
+    /// `--agent` is laid over the block here, as the last layer.
+    pub(super) fn read(
+        block: Option<Value>,
+        data: &DataOptions,
+        registries: &Registries,
+    ) -> Result<Self, Invalid> {
+        let read = || {
+            let mut block: Mapping = block.map_or_else(|| Ok(Mapping::new()), typed::parse)?;
+            let model = typed::take(&mut block, "model")?.unwrap_or_default();
+            let mut name = typed::take(&mut block, "name")?
+                .unwrap_or_else(|| spellings::DEFAULT_AGENT.to_string());
+            if let Some(forced) = data.agent.as_ref().filter(|forced| **forced != name) {
+                (name, block) = (forced.clone(), Mapping::new());
+            }
+            let entry = registries.agents.get(&name).map_err(|invalid| invalid.under("name"))?;
+            if let Some(key) = block.keys().find(|key| !entry.keys.contains(&key.as_str())) {
+                let known = entry
+                    .keys
+                    .iter()
+                    .copied()
+                    .chain(["name", "model"])
+                    .chain(spellings::in_agent());
+                return Err(Invalid::unknown_key(key, known));
+            }
+            Ok(Self { agent: (entry.parse)(block)?, name, model })
+        };
+        read().map_err(|invalid| invalid.under("agent"))
+    }
+}
+
+pub(super) fn read_sandbox(
+    block: Option<Value>,
+    registries: &Registries,
+) -> Result<SandboxConfig, Invalid> {
+    let read = || {
+        let sandbox: SandboxConfig =
+            block.map_or_else(|| Ok(SandboxConfig::default()), typed::parse)?;
+        sandbox.check()?;
+        let mut unknown =
+            sandbox.provider.0.iter().filter(|it| registries.providers.get(it).is_err());
+        if let Some(refusal) = unknown.find_map(|name| hosted::refusal(name)) {
+            return Err(refusal);
+        }
+        sandbox.check_providers(&registries.providers)?;
+        Ok(sandbox)
+    };
+    read().map_err(|invalid: Invalid| invalid.under("sandbox"))
+}
