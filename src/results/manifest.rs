@@ -38,9 +38,6 @@ pub struct Manifest {
     /// The digest of each file or folder of the host that the agent depends on.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_files: BTreeMap<String, String>,
-    /// Digests of their sizes and times, which spare a resume the reading.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub agent_file_stamps: BTreeMap<String, String>,
 }
 
 impl Manifest {

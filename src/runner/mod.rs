@@ -3,8 +3,7 @@
 mod attempt;
 mod dispatch;
 mod fan_out;
-
-mod inputs;
+mod fingerprint;
 mod outage;
 mod plan;
 mod queue;

@@ -58,7 +58,8 @@ pub(super) struct Sources {
     family: String,
     /// Less those that are built, whose Dockerfiles are part of the row or the settings.
     pub images: BTreeSet<String>,
-    pub agent_files: Vec<PathBuf>,
+    /// By their places in the settings, as a new version of an agent may have another path.
+    pub agent_files: BTreeMap<String, PathBuf>,
 }
 
 pub struct Known {
@@ -101,10 +102,11 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     value.sort_all_objects();
     let needs = Needs::of(&task);
     let named_images = needs.specs.iter().flatten().filter(|spec| spec.build.is_none());
+    let place = |index| format!("{}.{}[{index}]", task.family, task.agent.name);
     let sources = Sources {
+        agent_files: (0..).map(place).zip(task.agent.agent.inputs()).collect(),
         family: task.family,
         images: named_images.map(|spec| spec.image.clone()).collect(),
-        agent_files: task.agent.agent.inputs(),
     };
     let (row_digest, sandbox) = (digest(value.to_string()), task.settings.sandbox);
     Ok(Checked {
@@ -197,8 +199,8 @@ impl Plan {
             || stored == digest(format!("{}{}", self.settings.whole, task.row_digest))
     }
 
-    pub(super) fn agent_files(&self) -> impl Iterator<Item = &PathBuf> {
-        BTreeSet::from_iter(self.sources.iter().flat_map(|it| &it.agent_files)).into_iter()
+    pub(super) fn agent_files(&self) -> BTreeSet<(&String, &PathBuf)> {
+        self.sources.iter().flat_map(|it| &it.agent_files).collect()
     }
 
     /// Builds the task anew, as each sample gets its own.

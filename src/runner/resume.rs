@@ -70,10 +70,10 @@ impl Changes {
                 id.task_id, known.place
             )));
         }
-        let mut files = known.sources.agent_files.iter().map(|path| path.display().to_string());
-        let file = files.find(|name| self.agent_files.contains(name));
+        let file =
+            known.sources.agent_files.iter().find(|(place, _)| self.agent_files.contains(*place));
         let image = known.sources.images.iter().find(|name| self.images.contains_key(*name));
-        let of_file = file.map(|name| format!("the agent's {name} has changed"));
+        let of_file = file.map(|(_, path)| format!("the agent's {} has changed", path.display()));
         of_file.or(image.map(|name| format!("the image {name} has changed"))).map(Cause::Other)
     }
 }

@@ -1,6 +1,7 @@
 //! Runs the episodes that a run directory lacks.
 
 use super::dispatch::dispatch;
+use super::fingerprint::fingerprint;
 use super::plan::Plan;
 use super::queue::Job;
 use super::resume::Earlier;
@@ -35,7 +36,9 @@ pub async fn run(
     let mut manifest = describe(&config, &plan);
     let folder = open_folder(&config, &manifest)?;
     let stored = Manifest::read(folder.path())?.unwrap_or_default();
-    manifest.fingerprint(plan.agent_files(), &stored)?;
+    for (place, path) in plan.agent_files() {
+        *manifest.agent_files.entry(place.clone()).or_default() += &fingerprint(path)?;
+    }
     let mut session = Session::new(config, plan, folder);
     if session.config.run.hold {
         session.venue.stage = crate::episode::Stage::holding(&session.config.pool);

@@ -1,7 +1,7 @@
 //! The images that unirun itself pulled or built, in this run or an earlier one. No other is ever
 //! removed. Each has its own small file, so runs side by side need no lock.
 
-use crate::base::digest;
+use crate::base::{digest, state_folder};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -24,10 +24,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn open() -> Self {
-        let state = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-        let state = state.or_else(|| Some(env::home_dir()?.join(".local/state")));
         let daemon = digest(env::var("DOCKER_HOST").unwrap_or_default());
-        Self { folder: state.map(|state| state.join("unirun/images").join(daemon)) }
+        Self { folder: state_folder().map(|state| state.join("images").join(daemon)) }
     }
 
     fn path(&self, name: &str) -> io::Result<PathBuf> {

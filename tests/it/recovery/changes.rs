@@ -70,6 +70,32 @@ fn an_agents_file_is_refused_when_its_content_changes_and_not_when_it_is_only_sa
 }
 
 #[test]
+fn a_large_folder_of_the_agent_is_watched_but_for_what_tools_leave_in_it() {
+    let agent = json!({"name": "command", "command": ["true"], "files": {"tool": "tool"}});
+    let project = Project::new(Provider::Local, json!({"agent": agent}), &[solving("t")]);
+    let model = Model::obedient();
+    let run = || {
+        let mut command = project.run_command(Some(&model), &[]);
+        project.ran(command.env("XDG_STATE_HOME", project.path("state")).output().unwrap())
+    };
+    (0..600).for_each(|number| project.write(&format!("tool/lib/{number}.py"), "a = 1"));
+    run().exits(0);
+    assert_eq!(std::fs::read_dir(project.path("state/unirun/digests")).unwrap().count(), 1);
+    ["tool/lib/__pycache__/7.pyc", "tool/.git/index"]
+        .iter()
+        .for_each(|name| project.write(name, ""));
+    run().exits(0);
+
+    let file = std::fs::File::open(project.path("tool/lib/7.py")).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    project.write("tool/lib/7.py", "a = 2");
+    file.set_modified(modified).unwrap();
+    assert_has!(run().exits(2).stderr, "tool has changed");
+    project.write("tool/lib/7.py", "a = 1");
+    run().exits(0);
+}
+
+#[test]
 fn a_run_that_cannot_start_puts_nothing_aside() {
     let project = Project::local(&[solving("t")]);
     let kept = project.run(&[]).exits(0).result("t");

@@ -1,0 +1,88 @@
+//! The digest of a file or folder of the host.
+
+use crate::base::{digest, state_folder};
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// What tools write in a folder by merely using it.
+const LEFT_OUT: [&str; 5] = [".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+/// Anything under both is quick to read each time.
+const MANY_FILES: usize = 500;
+const MANY_BYTES: u64 = 8 << 20;
+
+type Entries = BTreeMap<PathBuf, Metadata>;
+
+/// It depends on names and contents alone. What is large is read only if it has been written to
+/// since this machine last read it.
+pub fn fingerprint(root: &Path) -> Result<String> {
+    let entries = list(root).with_context(|| format!("can't read {}", root.display()))?;
+    let is_large = entries.len() >= MANY_FILES
+        || entries.values().map(Metadata::len).sum::<u64>() >= MANY_BYTES;
+    let Some(folder) = state_folder().map(|state| state.join("digests")).filter(|_| is_large)
+    else {
+        return Ok(contents(root, &entries));
+    };
+    let (note, stamp) = (folder.join(digest(root.as_os_str().as_bytes())), stamp(&entries));
+    let noted = fs::read_to_string(&note).unwrap_or_default();
+    if let Some(known) = noted.strip_suffix(&stamp) {
+        return Ok(known.into());
+    }
+    let found = contents(root, &entries);
+    // A note that can't be written costs only time.
+    let _ = fs::create_dir_all(folder).and_then(|()| fs::write(note, format!("{found}{stamp}")));
+    Ok(found)
+}
+
+/// The files and links at or below `root`, as far as they can be reached.
+fn list(root: &Path) -> io::Result<Entries> {
+    let (mut found, mut to_visit) = (Entries::new(), vec![(root.to_owned(), root.metadata()?)]);
+    while let Some((path, metadata)) = to_visit.pop() {
+        if metadata.is_file() || metadata.is_symlink() {
+            found.insert(path, metadata);
+        } else if metadata.is_dir() && !LEFT_OUT.iter().any(|name| path.ends_with(name)) {
+            let inside = fs::read_dir(path).into_iter().flatten().flatten();
+            to_visit
+                .extend(inside.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))));
+        }
+    }
+    Ok(found)
+}
+
+/// The change time moves with any write, even one that puts the modification time back.
+fn stamp(entries: &Entries) -> String {
+    let line = |(path, it): (&PathBuf, &Metadata)| {
+        format!("{path:?} {} {} {}.{}\n", it.ino(), it.size(), it.ctime(), it.ctime_nsec())
+    };
+    digest(entries.iter().map(line).collect::<String>())
+}
+
+fn contents(root: &Path, entries: &Entries) -> String {
+    let line = |(path, metadata): (&PathBuf, &Metadata)| {
+        let (name, is_executable) =
+            (path.strip_prefix(root).unwrap_or(path), metadata.mode() & 0o100 != 0);
+        let content = match metadata.is_symlink() {
+            true => fs::read_link(path).map(|target| format!("{target:?}")),
+            false => read(path),
+        };
+        format!("{name:?} {is_executable} {}\n", content.unwrap_or_default())
+    };
+    digest(entries.par_iter().map(line).collect::<String>())
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let (mut file, mut content) =
+        (BufReader::with_capacity(1 << 16, File::open(path)?), Sha256::new());
+    while let block @ [_, ..] = file.fill_buf()? {
+        content.update(block);
+        let length = block.len();
+        file.consume(length);
+    }
+    Ok(hex::encode(content.finalize()))
+}
