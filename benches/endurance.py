@@ -22,7 +22,7 @@ from workloads import GRADE_COMMAND, PROMPT, Workload
 HERE = Path(__file__).resolve().parent
 LONG = Workload(episodes=50_000, concurrency=8, calls=1, latency_s=0)
 RUNS = {
-    "wide": Workload(episodes=2000, concurrency=2000, calls=3, latency_s=20),
+    "wide": Workload(episodes=2000, concurrency=2000, calls=2, latency_s=60),
     "long": LONG,
     "fresh": LONG,
 }

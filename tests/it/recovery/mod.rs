@@ -2,7 +2,11 @@
 
 mod changes;
 mod cost;
+mod daemon;
+mod excess;
+mod faults;
 mod killed;
+mod machines;
 mod released;
 mod retries;
 mod shards;

@@ -1,0 +1,66 @@
+//! Machines that lack room, root or Docker.
+
+use super::numbered;
+use crate::support::*;
+use std::process::Command;
+
+/// Runs the script as the root of namespaces of its own, where `"$@"` is the run's command.
+fn in_namespaces(project: &Project, run: &Command, script: &str) -> Ran {
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "bash", "-c", script, "-"]);
+    command.arg(run.get_program()).args(run.get_args()).current_dir(project.path(""));
+    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    project.ran(command.output().unwrap())
+}
+
+/// Runs with `folder` on a disk that has `room` kB, then with room enough, and keeps the results.
+fn with_little_room(folder: &str, room: usize) -> Ran {
+    let (project, model) = (Project::local(&numbered(12)), Model::obedient());
+    let script = format!(
+        "mkdir {folder} && mount -t tmpfs -o size=1m disk {folder} && mkdir -p {folder}/lost+found && \
+         head -c {}k /dev/zero > {folder}/lost+found/ballast || exit 9
+         \"$@\"; echo \"first: $?\"; mount -o remount,size=64m {folder}; \"$@\"; code=$?
+         cp -r out kept; umount {folder}; rm -r out; mv kept out; exit $code",
+        1024 - room
+    );
+    let ran = in_namespaces(&project, &project.run_command(Some(&model), &[]), &script).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0); 12], "{room} kB: {}", ran.stderr);
+    assert_has!(ran.stdout, "first: 3");
+    ran
+}
+
+#[test]
+fn a_full_disk_stops_the_run_at_any_point_and_a_resume_finishes_it() {
+    for room in (0..240).step_by(26).filter(|_| Provider::Native.is_available()) {
+        let ran = with_little_room("out", room);
+        assert_has!(ran.stderr, "No space left on device", "the same command resumes the run");
+    }
+}
+
+#[test]
+fn a_full_disk_under_the_sandboxes_is_an_error_and_never_a_zero() {
+    if Provider::Native.is_available() {
+        assert_has!(with_little_room("attempts", 0).stderr, "disk that holds it is full");
+    }
+}
+
+#[test]
+fn with_no_docker_and_no_root_native_works_or_the_run_is_refused_before_any_episode() {
+    if !Provider::Native.is_available() {
+        return;
+    }
+    let (project, model) =
+        (Project::new(Provider::Native, json!({}), &numbered(2)), Model::obedient());
+    let mut run = project.run_command(Some(&model), &["--set", "sandbox.provider=null"]);
+    run.env("DOCKER_HOST", format!("unix://{}", project.path("no.sock").display()));
+    // The one namespace that is allowed here goes to making the runner an ordinary user.
+    let as_user = "unshare --map-user=1234 --map-group=1234 \"$@\"";
+    let forbidding = format!("echo 1 > /proc/sys/user/max_user_namespaces && {as_user}");
+    let refused = in_namespaces(&project, &run, &forbidding).exits(2);
+    assert_has!(refused.stderr, "user.max_user_namespaces", "can't reach the Docker daemon");
+    assert!(model.requests().is_empty() && !project.path("out").exists());
+
+    let ran = in_namespaces(&project, &run, as_user).exits(0);
+    assert_has!(ran.stderr, "sandbox provider: native");
+    assert_eq!(ran.rewards(), [Some(1.0); 2]);
+}
