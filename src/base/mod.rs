@@ -21,3 +21,10 @@ pub fn use_ring_for_tls() {
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&<sha2::Sha256 as sha2::Digest>::digest(bytes)[..12])
 }
+
+/// Where unirun keeps what it knows of this machine from one run to the next.
+pub fn state_folder() -> Option<std::path::PathBuf> {
+    let named = std::env::var_os("XDG_STATE_HOME").map(std::path::PathBuf::from);
+    let usual = || Some(std::env::home_dir()?.join(".local/state"));
+    Some(named.filter(|path| path.is_absolute()).or_else(usual)?.join("unirun"))
+}

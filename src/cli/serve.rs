@@ -61,7 +61,7 @@ struct ServiceArgs {
     /// The variable that holds the key for --base-url [default: OPENAI_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     api_key_env: Option<String>,
-    /// Tries after an error; at a request's endpoint an agent never runs twice [default: 0]
+    /// Tries after an error; at a request's endpoint an agent never runs twice [default: 2]
     #[arg(long, value_name = "N")]
     retries: Option<AtLeast<0>>,
 }

@@ -12,17 +12,17 @@ use std::io::{BufRead, BufReader};
 use std::process::Child;
 
 /// A namespace for one test, which goes with it.
-struct Namespace(String);
+pub struct Namespace(pub String);
 
 impl Namespace {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let namespace = Self(format!("test-{}", uuid::Uuid::new_v4().simple()));
         kubectl(&["create", "namespace", &namespace.0]);
         eventually("pods are admitted", || !namespace.objects("serviceaccounts").is_empty());
         namespace
     }
 
-    fn kubectl(&self, arguments: &[&str]) -> String {
+    pub fn kubectl(&self, arguments: &[&str]) -> String {
         kubectl(&[&["--namespace", &self.0], arguments].concat())
     }
 
