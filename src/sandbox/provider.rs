@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Instant;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(super) const DEFAULT_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -157,6 +157,7 @@ pub struct Autopsy {
 /// The autopsy of a guest that is a child of the runner.
 #[cfg(target_os = "linux")]
 pub(super) async fn read_last_words(stderr: &mut (impl AsyncRead + Unpin)) -> Autopsy {
+    use tokio::io::AsyncReadExt;
     let mut words = Vec::new();
     let mut start = stderr.take(4096);
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), start.read_to_end(&mut words))
