@@ -2,7 +2,7 @@
 
 use super::headcount::Headcount;
 use super::processes::{self, Process};
-use super::protocol::PolledLimits;
+use super::protocol::{PolledLimits, TERMINATION_LOG};
 use super::{files, sys};
 use std::cmp::Reverse;
 use std::fs::{self, File, Metadata};
@@ -233,7 +233,8 @@ impl Storage {
     }
 
     fn changed_files(&self) -> Vec<(PathBuf, Metadata)> {
-        let mut changed = Vec::new();
+        let log = fs::metadata(TERMINATION_LOG).ok().filter(|_| processes::is_init());
+        let mut changed = Vec::from_iter(log.map(|log| (TERMINATION_LOG.into(), log)));
         let _ = files::walk(&self.root, |path, metadata| {
             if metadata.ctime() >= self.since {
                 changed.push((path.into(), metadata.clone()));
@@ -250,7 +251,7 @@ impl Storage {
         file.is_file()
             && file.mtime() >= self.since
             && (file.nlink() == 1 || processes::is_init())
-            && path.parent().and_then(device) == device(&self.root)
+            && (path == TERMINATION_LOG || path.parent().and_then(device) == device(&self.root))
     }
 
     /// Takes back the latest writes, which a real quota would have refused. Otherwise each command

@@ -12,6 +12,8 @@ pub const BATCH_BYTES: usize = 1 << 20;
 /// The name of every isolated sandbox, and the hosts file of one with no network.
 pub const HOSTNAME: &str = "sandbox";
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
+/// A file of the node that every container of a pod can write, even a read-only one.
+pub const TERMINATION_LOG: &str = "/dev/termination-log";
 /// Names what the guest is to do in a pod.
 pub const ROLE_VARIABLE: &str = "UNIRUN_POD_ROLE";
 /// What an entrypoint is given to run once it has set up.

@@ -4,7 +4,7 @@ use super::link;
 use super::options::{Isolation, KubernetesConfig, Quantity};
 use super::policy::NETWORK_LABEL;
 use super::status::SANDBOX;
-use crate::guest::protocol::{HOSTNAME, HOSTS, Origin, PolledLimits, Setup};
+use crate::guest::protocol::{HOSTNAME, HOSTS, Origin, PolledLimits, Setup, TERMINATION_LOG};
 use crate::sandbox::config::Spec;
 use crate::sandbox::docker::PullPolicy;
 use crate::sandbox::provider::DEFAULT_PATH;
@@ -16,8 +16,6 @@ use std::path::{Path, PathBuf};
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 const HOSTS_ANNOTATION: &str = "unirun.hosts";
-/// A file of the node that every container can write, even a read-only one.
-const TERMINATION_LOG: &str = "/dev/termination-log";
 /// A sandbox mostly waits for the model.
 const CPU_REQUEST_THOUSANDTHS: u64 = 100;
 /// Beyond twice `storage_mb`, for what the kubelet counts besides the sandbox's files.

@@ -120,3 +120,17 @@ fn a_pod_that_its_agent_brings_down_scores_zero() {
     assert_has!(ran.result("storage")["info"]["reason"], "ran out of storage");
     assert_has!(ran.result("memory")["info"]["reason"], "ran out of memory");
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn the_termination_log_counts_as_storage() {
+    for provider in BOTH {
+        let fill = provider
+            .only_if_isolated("head -c 300000000 /dev/zero > /dev/termination-log; sleep 20");
+        let rows = [task("t", json!([fill, "stat -c %s /dev/termination-log"]))];
+        let project = Project::new(provider, json!({"sandbox": {"storage_mb": 8}}), &rows);
+        let seen = project.run(&[]).exits(0).observations("t");
+        assert_has!(seen[0], "storage limit of 8 MB");
+        assert!(seen[1].lines().last().unwrap().parse::<u64>().unwrap() <= 8 << 20);
+    }
+}
