@@ -33,12 +33,13 @@ impl Changes {
         let Session { config, plan, venue, .. } = session;
         let mut images = stored.moved_images.clone();
         images.retain(|_, _| config.run.rerun_changed);
+        let mut unchecked: HashSet<_> = stored.image_digests.keys().collect();
         for (needs, sandbox) in &plan.needs {
             let is_bound = |name: &&String| stored.providers.values().any(|bound| bound == *name);
             let names: Vec<_> = needs.providers.iter().filter(is_bound).cloned().collect();
             for spec in needs.specs.iter().flatten().filter(|spec| spec.build.is_none()) {
                 // A provider that is down is reported later, if any episode needs it.
-                if stored.image_digests.contains_key(&spec.image)
+                if unchecked.remove(&spec.image)
                     && let Ok(kind) = venue
                         .providers
                         .choose(&names, &sandbox.sandbox_kwargs, spec, &venue.stage.pool)

@@ -134,3 +134,32 @@ fn an_image_that_is_another_now_is_refused_even_after_a_kill() {
     assert_eq!(ids, ["own", "last"]);
     again.exits(0);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_that_turns_out_to_be_another_stops_the_run_before_it_yields_a_result() {
+    let image = format!("unirun-test:moving-{}", marker());
+    let project =
+        Project::new(Provider::Docker, json!({"sandbox": {"image": image}}), &[solving("t")]);
+    docker(&["tag", IMAGE, &image]);
+    let first = project.run(&[]).results();
+    docker(&["tag", "unirun-test:volume", &image]);
+    // The first question about it fails, as it does for an image that has yet to be pulled.
+    let run = |socket: &str, arguments: &[&str]| {
+        let (asked, model) = (std::sync::OnceLock::new(), Model::obedient());
+        let admit = move |request: &str| !request.contains("moving") || asked.set(()).is_err();
+        let mut command = project.run_command(Some(&model), arguments);
+        command
+            .args(["--samples", "2"])
+            .env("DOCKER_HOST", daemon::relay(&project.path(socket), admit));
+        project.ran(command.output().unwrap())
+    };
+    let stopped = run("a.sock", &[]);
+    let kept = stopped.results();
+    let again = run("b.sock", &["--rerun-changed"]);
+    docker(&["rmi", &image]);
+    assert_has!(stopped.exits(2).stderr, format!("the image {image} has changed since"));
+    assert_eq!(kept, first);
+    let again = again.exits(0);
+    assert!(again.rewards() == [Some(1.0); 2] && again.results()[0] != first[0]);
+}
