@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-
 /// What tools write in a folder by merely using it.
 const LEFT_OUT: [&str; 5] = [".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 /// Anything under both is quick to read each time.

@@ -70,15 +70,16 @@ impl PrivateDaemon {
 
     pub fn restart(&mut self, signal: &str) {
         self.ask(&format!(
-            "kill -{signal} $daemon; wait $daemon 2>/dev/null; rm -f /run/docker.pid"
+            "kill -{signal} $daemon; wait $daemon 2>/dev/null; rm -f /run/docker.pid; cat /proc/mounts >>orphans"
         ));
         self.launch();
     }
 
     /// The containers, and their mounts and guests, that it still has. A daemon that is killed
-    /// loses track of some helper processes of its own, which no client can remove.
+    /// loses track of some of its helper processes and mounts, which no client can remove, so the
+    /// mounts that one left are not counted.
     pub fn leftovers(&mut self) -> String {
-        let look = "grep -oE \" $PWD/data/[^ ]+/(merged|shm) \" /proc/mounts; grep -hx guest /proc/[0-9]*/comm 2>/dev/null";
+        let look = "touch orphans; grep -vxFf orphans /proc/mounts | grep -oE \" $PWD/data/[^ ]+/(merged|shm) \"; grep -hx guest /proc/[0-9]*/comm 2>/dev/null";
         self.ask(look) + &self.client(&["ps", "--all"]).unwrap().lines().skip(1).collect::<String>()
     }
 }
