@@ -12,18 +12,19 @@ mod status;
 
 pub use options::KubernetesConfig;
 
-use super::config::Spec;
+use super::config::{Mount, Spec};
 use super::program::{GUESTS, guest_for};
 use super::provider::{Host, Instance, Provider, ProviderConfig, Started};
 use super::read_only::{Surveys, Writable};
 use super::runner::Runner;
 use super::startup::Startup;
-use crate::base::text;
+use crate::base::{text, typed};
 use crate::guest::protocol::Origin;
 use anchor::Anchor;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use cluster::Cluster;
+use k8s_openapi::api::core::v1::Volume;
 use options::Isolation;
 use pod::Held;
 use serde_json::{Value, json};
@@ -42,6 +43,20 @@ const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 #[async_trait]
 impl ProviderConfig for KubernetesConfig {
     async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
+        for (path, source) in &self.volumes {
+            let place = || format!("`sandbox.sandbox_kwargs.volumes`: {}", path.display());
+            Mount::of_agent(path.clone(), path.clone())
+                .check()
+                .map_err(|it| anyhow!(it))
+                .with_context(place)?;
+            // A source of no known kind would become an empty folder.
+            let read: Volume = typed::parse(source.clone()).with_context(place)?;
+            ensure!(
+                read != Volume::default(),
+                "{}: expected a volume's source, such as `persistentVolumeClaim`",
+                place()
+            );
+        }
         let selected = self.node_selector.0.iter().find(|(key, _)| key == ARCHITECTURE_LABEL);
         let own = GUESTS.first().map_or("amd64", |(name, _)| name);
         let architecture = selected.map_or(own, |(_, name)| name);
@@ -193,7 +208,7 @@ impl Provider for Kubernetes {
         ensure!(
             spec.mounts.is_empty(),
             "its pods can't see this machine's files (`sandbox.mounts`, `agent.files`); put them in \
-             the image"
+             the image or in `sandbox.sandbox_kwargs.volumes`, and give a preset its `agent.program`"
         );
         ensure!(
             spec.user.is_none() || self.options.run_as_user.is_none(),

@@ -1,6 +1,6 @@
 //! The operator's settings, from `sandbox.sandbox_kwargs`.
 
-use crate::base::typed::{AtLeast, OneOrMany, Seconds, Variables};
+use crate::base::typed::{AtLeast, Mapping, OneOrMany, Seconds, Variables};
 use crate::sandbox::docker::PullPolicy;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,6 +26,8 @@ pub struct KubernetesConfig {
     pub(super) annotations: Variables,
     pub(super) run_as_user: Option<AtLeast<1>>,
     pub(super) isolation: Isolation,
+    /// By the path at which sandboxes may read it.
+    pub(super) volumes: BTreeMap<PathBuf, Mapping>,
     /// By image.
     pub(super) entrypoints: BTreeMap<String, Vec<String>>,
     start_timeout: Option<Seconds>,

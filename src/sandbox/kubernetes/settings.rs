@@ -195,6 +195,11 @@ impl Settings<'_> {
             volumes.push(json!({"name": name, "emptyDir": folder}));
             mounts.push(json!({"name": name, "mountPath": path.to_string_lossy()}));
         }
+        for (index, (path, source)) in self.options.volumes.iter().enumerate() {
+            let name = format!("operators-{index}");
+            mounts.push(json!({"name": name, "mountPath": path, "readOnly": true}));
+            volumes.push_mut(source.clone().into())["name"] = name.into();
+        }
         (volumes, mounts)
     }
 

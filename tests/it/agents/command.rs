@@ -8,6 +8,13 @@ on_providers!([local, native, docker, docker_writable] {
     it_reaches_the_model_without_the_key_and_the_grader_does_not,
     it_brings_its_files_and_leaves_its_logs,
 });
+mod pods {
+    use super::*;
+    on_providers!([kubernetes] {
+        it_reaches_the_model_without_the_key_and_the_grader_does_not,
+        its_program_comes_from_a_read_only_volume,
+    });
+}
 mod reuse {
     use super::*;
     on_providers!([native, docker] { a_sandbox_that_used_the_proxy_is_reused });
@@ -45,6 +52,21 @@ fn it_brings_its_files_and_leaves_its_logs(provider: Provider) {
     let read = |name| std::fs::read_to_string(kept.join(name)).unwrap();
     assert_eq!([read("stdout.txt"), read("logs/own.log")], ["said\n", "kept\n"]);
     assert!(!kept.join("logs/link").exists());
+}
+
+fn its_program_comes_from_a_read_only_volume(provider: Provider) {
+    let project = Project::empty();
+    project.write("mine/run.sh", "touch /opt/mine/new || echo 42 > answer");
+    let agent = json!({"name": "command", "command": ["sh", "/opt/mine/run.sh"]});
+    for (kind, code) in [("hostPath", 0), ("host_path", 2)] {
+        let volumes = json!({"/opt/mine": {kind: {"path": project.path("mine")}}});
+        let config = json!({"agent": agent, "sandbox": {"sandbox_kwargs": {"volumes": volumes}}});
+        let project = Project::new(provider, config, &[task("t", json!([]))]);
+        match project.run(&[]).exits(code) {
+            ran if code == 0 => assert_solved(&ran, "t"),
+            ran => assert_has!(ran.stderr, "expected a volume's source"),
+        }
+    }
 }
 
 fn a_sandbox_that_used_the_proxy_is_reused(provider: Provider) {
