@@ -49,7 +49,7 @@ def engine(path: str, body: dict[str, Any] | None = None, method: str = "POST") 
     connection.sock = socket.socket(socket.AF_UNIX)
     connection.sock.connect("/var/run/docker.sock")
     connection.request(
-        method, path, body and json.dumps(body), {"Content-Type": "application/json"}
+        method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"}
     )
     response = connection.getresponse()
     assert response.status < 300, response.read()
@@ -58,8 +58,8 @@ def engine(path: str, body: dict[str, Any] | None = None, method: str = "POST") 
 
 def bare_containers(image: str) -> float:
     """Create, start and remove, through the Engine's API, with no network and no log."""
-    settings = {"Image": image, "Cmd": ["true"], "NetworkDisabled": True}
-    settings["HostConfig"] = {"LogConfig": {"Type": "none"}}  # type: ignore[assignment]
+    host = {"LogConfig": {"Type": "none"}}
+    settings = {"Image": image, "Cmd": ["true"], "NetworkDisabled": True, "HostConfig": host}
 
     def one(_: int) -> None:
         container = f"/containers/{json.loads(engine('/containers/create', settings))['Id']}"
