@@ -3,7 +3,6 @@
 use super::trajectory::assert_valid;
 use super::wire::{Said, run_and_finish, solver};
 use super::*;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 fn tools() -> String {
     std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the folder with the agents")
@@ -26,19 +25,11 @@ fn every_ending(name: &str) {
         let prompt = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": format!("--<{id}> {long}")}]);
         with(task(id, json!([])), json!({"prompt": prompt, "max_turns": 3}))
     };
-    let is_full = AtomicBool::new(false);
-    let model = Model::new(move |request| {
+    let model = Model::new(|request| {
         let is = |id: &str| request.text.contains(&format!("--<{id}>"));
         let has_begun = wire::results(request) > 0;
         if is("outage") && has_begun {
             return Reply::status(503, "down");
-        }
-        // Compacting does not help.
-        if is("full") && (is_full.fetch_or(has_begun, Relaxed) || has_begun) {
-            return Reply::status(
-                400,
-                json!({"error": {"message": "prompt is too long: 9 tokens > 8 maximum"}}),
-            );
         }
         let mut request = request.clone();
         if is("endless") {
@@ -53,14 +44,13 @@ fn every_ending(name: &str) {
         )
     });
     let config = json!({"agent": with(agent(name), json!({"model": {"max_retries": 0}}))});
-    let rows = ["right", "wrong", "endless", "outage", "full"].map(row);
-    let project = Project::new(Provider::Docker, config, &rows);
+    let rows = ["right", "wrong", "endless", "outage"].map(row);
+    let project = Project::new(Provider::Docker, config.clone(), &rows);
     let ran = run(&project, &model);
     assert_solved(&ran, "right");
     assert_ends(&ran, "wrong", json!(0.0), json!("finished"));
     assert_ends(&ran, "endless", json!(0.0), json!("max_turns"));
     assert_ends(&ran, "outage", json!("model"), Value::Null);
-    assert_ends(&ran, "full", json!(0.0), json!("token_limit"));
     assert!(model.requests().iter().all(|request| request.body["model"] == "m"));
 
     let trajectory = std::fs::read_to_string(ran.episode("right").join("trajectory.json")).unwrap();
@@ -69,6 +59,14 @@ fn every_ending(name: &str) {
     let logs = ran.episode("right").join("artifacts/agent/logs");
     let found = std::process::Command::new("grep").args(["-rq", "echo 42"]).arg(logs).status();
     assert!(found.unwrap().success(), "its own log is not kept");
+
+    // No compacting helps.
+    let full = Model::new(|request| match request.number {
+        0 => run_and_finish(request, "true"),
+        _ => Reply::status(400, json!({"error": {"message": "prompt is too long: 9 tokens > 8"}})),
+    });
+    let project = Project::new(Provider::Docker, config, &[row("full")]);
+    assert_ends(&run(&project, &full), "full", json!(0.0), json!("token_limit"));
 }
 
 macro_rules! presets {
