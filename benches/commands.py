@@ -17,6 +17,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -209,7 +210,9 @@ def measure(
     bench: Bench, case: Callable[[Bench, int], list[str]], size: int
 ) -> tuple[float, float]:
     bench.folder.mkdir()
-    command = case(bench, size)
+    # In a process of its own, as a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        command = pool.submit(case, bench, size).result()
     began = time.monotonic()
     megabytes = peak_mb(bench.unirun, *command)
     seconds = time.monotonic() - began
