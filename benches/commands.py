@@ -12,7 +12,6 @@ from __future__ import annotations
 import argparse
 import csv
 import json
-import shutil
 import subprocess
 import tempfile
 import time
@@ -216,7 +215,7 @@ def measure(
     began = time.monotonic()
     megabytes = peak_mb(bench.unirun, *command)
     seconds = time.monotonic() - began
-    shutil.rmtree(bench.folder)
+    subprocess.run(["rm", "-rf", bench.folder], check=True)
     return seconds, megabytes
 
 

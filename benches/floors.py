@@ -30,6 +30,8 @@ AT_ONCE = 8
 CONTAINERS = 64
 EPISODES = 1000
 CALLS = 60
+# As in a `native` sandbox; a locale costs each program some time.
+VARIABLES = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
 
 def milliseconds(job: Callable[[], object], count: int = 1) -> float:
@@ -41,7 +43,7 @@ def milliseconds(job: Callable[[], object], count: int = 1) -> float:
 
 def spawn(*argv: str) -> None:
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    os.waitpid(os.posix_spawn(argv[0], argv, {"PATH": "/usr/bin:/bin"}, file_actions=quiet), 0)
+    os.waitpid(os.posix_spawn(argv[0], argv, VARIABLES, file_actions=quiet), 0)
 
 
 def engine(path: str, body: dict[str, Any] | None = None, method: str = "POST") -> bytes:
