@@ -27,8 +27,13 @@ const UNKNOWN_MODEL_MARKERS: &[&str] = &[
     "invalid model",
     "unknown model",
     "not a valid model",
-    "does not exist",
+    "no healthy deployments",
 ];
+const KEY_MARKERS: &[&str] = &["api key", "api_key"];
+/// Anthropic, OpenAI and LiteLLM say these with status 400.
+const NO_CREDIT_MARKERS: &[&str] =
+    &["credit balance", "api usage limits", "billing_hard_limit", "budget has been exceeded", "budget_exceeded"];
+const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, PartialEq)]
 pub enum Refusal {
@@ -36,7 +41,7 @@ pub enum Refusal {
     ContextFull,
     /// Worth trying again, after the time that the server asked for, if it did.
     Passing(Option<Duration>),
-    /// The request is malformed, or asks for what the server lacks.
+    /// The request is malformed.
     Request,
     /// This request will never work, by the server's doing.
     Final,
@@ -62,14 +67,17 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
         ),
         402 | 429 if response.status == 402 || says(&["insufficient_quota"]) => {
-            Refusal::Settings("the account has no credit left")
+            Refusal::Settings(NO_CREDIT)
         }
         _ if is_passing => Refusal::Passing(retry_after(header)),
-        400 | 403..=405 | 415 | 422 if is_proven => Refusal::Request,
+        400 if says(NO_CREDIT_MARKERS) && !is_proven => Refusal::Settings(NO_CREDIT),
+        // The account or the deployment has changed, which must not pass for the agent's doing.
+        400 if is_proven && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS].into_iter().any(says) => Refusal::Final,
+        400 | 415 | 422 if is_proven => Refusal::Request,
         _ if is_proven => Refusal::Final,
         403 => Refusal::Settings("check that the key may use this model"),
-        400 if says(&["api key", "api_key"]) => Refusal::Settings("check the key"),
-        400 | 404 if says(UNKNOWN_MODEL_MARKERS) => Refusal::Settings("check --model"),
+        400 if says(KEY_MARKERS) => Refusal::Settings("check the key"),
+        400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => Refusal::Settings("check --model"),
         300..400 | 404 | 405 => {
             Refusal::Settings("check --model and --base-url, which usually ends in /v1")
         }
@@ -143,7 +151,7 @@ mod tests {
     #[test]
     fn one_forbidden_request_does_not_stop_a_run_that_works() {
         assert!(matches!(classified(403, &[], "", false), Refusal::Settings(_)));
-        assert_eq!(classified(403, &[], "flagged", true), Refusal::Request);
+        assert_eq!(classified(403, &[], "flagged", true), Refusal::Final);
         assert!(matches!(classified(429, &[], "insufficient_quota", true), Refusal::Settings(_)));
     }
 }

@@ -14,7 +14,7 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 use serde_json::Value;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -55,6 +55,8 @@ pub struct ModelSession<'a> {
     trace: Mutex<Trace>,
     usage: Mutex<Usage>,
     context_tokens: AtomicU64,
+/// That of the first reply.
+api: OnceLock<Api>,
 }
 
 impl<'a> ModelSession<'a> {
@@ -66,7 +68,7 @@ impl<'a> ModelSession<'a> {
         trace: PathBuf,
     ) -> Self {
         let (trace, usage) = (Mutex::new(Trace::new(trace)), Mutex::default());
-        Self { endpoint, config, budget, log, trace, usage, context_tokens: AtomicU64::new(0) }
+        Self { endpoint, config, budget, log, trace, usage, context_tokens: AtomicU64::new(0), api: OnceLock::new() }
     }
 
     pub fn usage(&self) -> Usage {
@@ -161,7 +163,8 @@ impl<'a> ModelSession<'a> {
                 None => String::new(),
             };
             let refusal = match broken {
-                None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
+                None if self.asks_for_what_is_not_there(call, &response) => Refusal::Request,
+None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
                 // Another attempt as long as the whole budget could be of no use.
                 Some(_) if began.elapsed() >= self.budget.time => Refusal::Final,
                 Some(_) => Refusal::Passing(None),
@@ -207,6 +210,15 @@ impl<'a> ModelSession<'a> {
         }
     }
 
+    /// A 404 for the sort of call that has worked means that the model has gone.
+    fn asks_for_what_is_not_there(&self, call: &Call, response: &Response) -> bool {
+        let is_other = |api: &Api| {
+            call.path.split('?').next() != Some(api.path())
+                || refusal::message(response).to_lowercase().contains("previous response")
+        };
+        matches!(response.status, 404 | 405) && self.api.get().is_some_and(is_other)
+    }
+
     async fn pause(&self, time: Duration) {
         let now = Instant::now();
         self.budget.refund(now, now + time);
@@ -227,6 +239,7 @@ impl<'a> ModelSession<'a> {
 
     fn accept(&self, claim: Claim<'_>, api: Api, response: Response, reply: Value) -> Outcome {
         claim.spend();
+self.api.get_or_init(|| api);
         let usage = api.usage(&reply);
         *self.usage.lock().unwrap() += usage;
         if let Some((input, output)) = usage.input_tokens.zip(usage.output_tokens) {

@@ -116,9 +116,12 @@ fn an_outage_is_an_error_whatever_the_agent_makes_of_it() {
     let impatient = "import socket\nsocket.setdefaulttimeout(1)\n";
     let error_event =
         || Reply::status(200, first_chunk() + &event(json!({"error": {"message": "gone"}})));
-    let outages: [(String, fn() -> Reply); 6] = [
+    let outages: [(String, fn() -> Reply); 9] = [
         (shrug.into(), || Reply::status(503, "down")),
         (format!("{impatient}{shrug}"), Reply::never),
+        (shrug.into(), || Reply::status(400, "Your credit balance is too low")),
+        (shrug.into(), || Reply::status(403, "blocked")),
+        (shrug.into(), || Reply::status(404, "the deployment is gone")),
         (shrug.into(), cut_stream),
         (shrug.into(), error_event),
         (format!("{shrug}post(ask('first'))"), cut_stream),
@@ -161,7 +164,7 @@ for body in b"{", b"[]", b'{"messages": 3}', b'{"messages": [{}]}', b'{"messages
     assert post(body)[0] == 400
 assert post(ask(odd=400)) == (400, "no such thing")
 post(ask())
-assert post(ask(odd=404))[0] == 404
+assert post(ask(odd=404), "messages")[0] == 404
 try: assert post(ask("x" * (33 << 20)))[0] == 413
 except OSError: pass
 assert post(ask("x" * (8 << 20)))[0] == 200
