@@ -8,8 +8,10 @@ use crate::base::merge::drop_nulls;
 use crate::base::outcome::{Failure, StopReason};
 use serde_json::{Value, json};
 
-/// The Messages API takes no request without a cap.
+/// The Messages API takes no request without a cap. Thinking counts towards it, and some servers
+/// refuse one that their context has no room for.
 const MESSAGES_CAP: u64 = 8192;
+const THINKING_CAP: u64 = 32_000;
 
 pub enum Answer {
     Reply(Message),
@@ -73,8 +75,10 @@ impl<'a> Conversation<'a> {
             }
             push(&mut body, &last);
         }
+        let may_think =
+            config.reasoning_effort.is_some() || self.session.endpoint.model.contains("claude");
         let needed = (self.api == Api::Messages && config.max_tokens_per_turn.is_none())
-            .then_some(MESSAGES_CAP);
+            .then_some(if may_think { THINKING_CAP } else { MESSAGES_CAP });
         let ending = match self.session.output_cap().into_iter().chain(needed).min() {
             Some(cap) => format!(r#"],"{}":{cap}}}"#, self.session.cap_field(self.api)),
             None => "]}".into(),

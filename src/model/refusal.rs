@@ -31,8 +31,13 @@ const UNKNOWN_MODEL_MARKERS: &[&str] = &[
 ];
 const KEY_MARKERS: &[&str] = &["api key", "api_key"];
 /// Anthropic, OpenAI and LiteLLM say these with status 400.
-const NO_CREDIT_MARKERS: &[&str] =
-    &["credit balance", "api usage limits", "billing_hard_limit", "budget has been exceeded", "budget_exceeded"];
+const NO_CREDIT_MARKERS: &[&str] = &[
+    "credit balance",
+    "api usage limits",
+    "billing_hard_limit",
+    "budget has been exceeded",
+    "budget_exceeded",
+];
 const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, PartialEq)]
@@ -72,12 +77,18 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
         _ if is_passing => Refusal::Passing(retry_after(header)),
         400 if says(NO_CREDIT_MARKERS) && !is_proven => Refusal::Settings(NO_CREDIT),
         // The account or the deployment has changed, which must not pass for the agent's doing.
-        400 if is_proven && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS].into_iter().any(says) => Refusal::Final,
+        400 if is_proven
+            && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS].into_iter().any(says) =>
+        {
+            Refusal::Final
+        }
         400 | 415 | 422 if is_proven => Refusal::Request,
         _ if is_proven => Refusal::Final,
         403 => Refusal::Settings("check that the key may use this model"),
         400 if says(KEY_MARKERS) => Refusal::Settings("check the key"),
-        400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => Refusal::Settings("check --model"),
+        400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => {
+            Refusal::Settings("check --model")
+        }
         300..400 | 404 | 405 => {
             Refusal::Settings("check --model and --base-url, which usually ends in /v1")
         }

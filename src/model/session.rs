@@ -14,8 +14,8 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 
 use serde_json::Value;
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -55,8 +55,8 @@ pub struct ModelSession<'a> {
     trace: Mutex<Trace>,
     usage: Mutex<Usage>,
     context_tokens: AtomicU64,
-/// That of the first reply.
-api: OnceLock<Api>,
+    /// That of the first reply.
+    api: OnceLock<Api>,
 }
 
 impl<'a> ModelSession<'a> {
@@ -68,7 +68,16 @@ impl<'a> ModelSession<'a> {
         trace: PathBuf,
     ) -> Self {
         let (trace, usage) = (Mutex::new(Trace::new(trace)), Mutex::default());
-        Self { endpoint, config, budget, log, trace, usage, context_tokens: AtomicU64::new(0), api: OnceLock::new() }
+        Self {
+            endpoint,
+            config,
+            budget,
+            log,
+            trace,
+            usage,
+            context_tokens: AtomicU64::new(0),
+            api: OnceLock::new(),
+        }
     }
 
     pub fn usage(&self) -> Usage {
@@ -164,7 +173,7 @@ impl<'a> ModelSession<'a> {
             };
             let refusal = match broken {
                 None if self.asks_for_what_is_not_there(call, &response) => Refusal::Request,
-None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
+                None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
                 // Another attempt as long as the whole budget could be of no use.
                 Some(_) if began.elapsed() >= self.budget.time => Refusal::Final,
                 Some(_) => Refusal::Passing(None),
@@ -239,7 +248,7 @@ None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
 
     fn accept(&self, claim: Claim<'_>, api: Api, response: Response, reply: Value) -> Outcome {
         claim.spend();
-self.api.get_or_init(|| api);
+        self.api.get_or_init(|| api);
         let usage = api.usage(&reply);
         *self.usage.lock().unwrap() += usage;
         if let Some((input, output)) = usage.input_tokens.zip(usage.output_tokens) {

@@ -85,11 +85,12 @@ impl Dialect for Responses {
             tool["strict"] = false.into();
             tool
         };
+        // Reasoning then travels with the history. A model that has none refuses the request for it.
+        let reasons = config.reasoning_effort.is_some();
         let request = json!({
             "prompt_cache_key": config.cache_key(prompt),
-            // The server keeps nothing, so its reasoning has to travel with the history.
-            "store": false,
-            "include": ["reasoning.encrypted_content"],
+            "store": reasons.then_some(false),
+            "include": reasons.then_some(["reasoning.encrypted_content"]),
             "tools": (!tools.is_empty()).then(|| tools.iter().map(tool).collect::<Vec<_>>()),
         });
         (request, prompt.iter().flat_map(translate).collect())

@@ -75,9 +75,11 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// A mapping is merged into the agent's.
+    /// A mapping is merged into the agent's, unless its `type` makes it another thing.
     fn set(&mut self, key: &str, value: Value) {
-        let mut field = Mapping::from_iter([(key.into(), self.get(key))]);
+        let own = Some(self.get(key))
+            .filter(|own| value["type"].is_null() || value["type"] == own["type"]);
+        let mut field = Mapping::from_iter(own.map(|own| (key.into(), own)));
         merge(&mut field, Mapping::from_iter([(key.into(), value)]));
         if let Some(raw) = field.get(key).and_then(|value| to_raw_value(value).ok()) {
             self.put(key, Cow::Owned(raw));

@@ -62,17 +62,22 @@ fn the_operators_settings_win_and_the_server_does_not_go_online() {
     let code = r#"
 tools = [{"type": "web_search"}, {"type": "function", "function": {"name": "f"}}]
 status, text = post(ask(temperature=1, max_tokens=900, tools=tools, models=["big"], stream=True))
+post(ask(thinking={"type": "enabled", "budget_tokens": 9}, output_config={"format": 1}), "messages")
 assert "hello" in text and text.endswith("data: [DONE]\n\n"), text
 solve()"#;
     let model = talker();
-    let settings = json!({"temperature": 0.5, "max_tokens_per_turn": 70, "token_ids": true});
+    let settings = json!({"temperature": 0.5, "max_tokens_per_turn": 70, "token_ids": true, "reasoning_effort": "low"});
     assert_solved(&run(code, json!({"agent": {"model": settings}}), &model).0, "t");
     let expected = json!({
         "model": "m", "messages": [{"role": "user", "content": "hi"}], "temperature": 0.5,
         "tools": [{"type": "function", "function": {"name": "f"}}],
-        "logprobs": true, "return_token_ids": true, "max_completion_tokens": 70,
+        "reasoning_effort": "low", "logprobs": true, "return_token_ids": true, "max_completion_tokens": 70,
     });
     assert_eq!(model.requests()[0].body, expected);
+    assert_has!(
+        model.requests()[1].text,
+        r#""thinking":{"type":"adaptive"},"output_config":{"format":1,"effort":"low"}"#
+    );
 }
 
 #[test]
