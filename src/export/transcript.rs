@@ -1,7 +1,7 @@
 //! An episode's conversations in the Chat Completions format, whichever API carried them.
 
 use crate::model::tokens::{self, Call};
-use crate::model::{Api, Message, Role, ToolCall, content_text};
+use crate::model::{Api, Message, Role, ToolCall, content_text, function_schema};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::io;
@@ -52,9 +52,7 @@ impl Transcript {
             match said.last_mut() {
                 // The Responses API has an item for each part of a reply.
                 Some(reply) if [reply.role, part.role] == [Role::Assistant; 2] => {
-                    reply.text += &part.text;
-                    reply.reasoning += &part.reasoning;
-                    reply.calls.extend(part.calls);
+                    reply.absorb(part)
                 }
                 _ => said.push(part),
             }
@@ -99,8 +97,5 @@ fn chat_message(message: &Message) -> Value {
 
 /// `None` for one that the server runs itself.
 fn chat_tool(tool: &Value) -> Option<Value> {
-    let parameters = tool.get("parameters").or(tool.get("input_schema"))?;
-    let function =
-        json!({"name": tool["name"], "description": tool["description"], "parameters": parameters});
-    Some(json!({"type": "function", "function": function}))
+    tool.get("parameters").or(tool.get("input_schema")).map(|_| function_schema(tool))
 }

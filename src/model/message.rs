@@ -1,7 +1,7 @@
 //! What a conversation holds, whichever API carried it.
 
 use crate::base::typed::Mapping;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -53,12 +53,15 @@ impl Message {
     /// The parts of one reply, as one message.
     pub(super) fn reply(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut reply = Self { role: Role::Assistant, ..Self::default() };
-        for part in parts {
-            reply.text += &part.text;
-            reply.reasoning += &part.reasoning;
-            reply.calls.extend(part.calls);
-        }
+        parts.into_iter().for_each(|part| reply.absorb(part));
         reply
+    }
+
+    /// Adds the next part of the same reply.
+    pub fn absorb(&mut self, part: Self) {
+        self.text += &part.text;
+        self.reasoning += &part.reasoning;
+        self.calls.extend(part.calls);
     }
 }
 
@@ -100,6 +103,14 @@ pub fn content_text(content: &Value) -> String {
         Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
         _ => content.as_str().unwrap_or_default().into(),
     }
+}
+
+/// A tool of the Responses or Messages API in the form of Chat Completions.
+pub fn function_schema(tool: &Value) -> Value {
+    let parameters = tool.get("parameters").or(tool.get("input_schema"));
+    let function =
+        json!({"name": tool["name"], "description": tool["description"], "parameters": parameters});
+    json!({"type": "function", "function": function})
 }
 
 /// The items of a list; anything else has none.

@@ -23,7 +23,7 @@ pub use budget::{Budget, NO_TURN_CAP};
 pub use config::ModelConfig;
 pub use conversation::{Answer, Conversation};
 pub use endpoint::{Clients, Endpoint};
-pub use message::{Message, Role, ToolCall, content_text};
+pub use message::{Message, Role, ToolCall, content_text, function_schema};
 pub use price::{Amount, Price};
 pub use recording::Recording;
 pub use session::ModelSession;

@@ -1,6 +1,6 @@
 //! A stored episode's responses, given out again in their order.
 
-use super::api::Api;
+use super::api::{Api, without_query};
 use super::refusal::{self, Refusal};
 use super::response::Response;
 use super::trace;
@@ -18,10 +18,6 @@ pub struct Recording {
     responses: Mutex<VecDeque<(String, Response)>>,
     /// The budget that ended the episode, if one did.
     pub(super) limit: Option<StopReason>,
-}
-
-fn without_query(path: &str) -> &str {
-    path.split('?').next().unwrap_or(path)
 }
 
 impl Recording {

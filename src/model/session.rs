@@ -1,6 +1,6 @@
 //! An episode's access to its model: every call is held to the budget, retried and recorded.
 
-use super::api::Api;
+use super::api::{Api, without_query};
 use super::budget::{Budget, Claim};
 use super::call::{Attempt, Call, Relay};
 use super::config::{MaxTokensField, ModelConfig};
@@ -222,7 +222,7 @@ impl<'a> ModelSession<'a> {
     /// A 404 for the sort of call that has worked means that the model has gone.
     fn asks_for_what_is_not_there(&self, call: &Call, response: &Response) -> bool {
         let is_other = |api: &Api| {
-            call.path.split('?').next() != Some(api.path())
+            without_query(&call.path) != api.path()
                 || refusal::message(response).to_lowercase().contains("previous response")
         };
         matches!(response.status, 404 | 405) && self.api.get().is_some_and(is_other)

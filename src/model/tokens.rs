@@ -38,10 +38,8 @@ pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<Call>> 
     Ok(exchanges.into_iter().flatten().filter_map(|exchange| exchange.map(answered).transpose()))
 }
 
-fn answered(exchange: Exchange<String>) -> Option<Call> {
-    let api = Api::of_path(&exchange.path)?;
-    let response = exchange.result.into_response().filter(|response| response.is_success())?;
-    let response = api.read(&response.body).ok()?;
+fn answered(mut exchange: Exchange<String>) -> Option<Call> {
+    let (api, response) = exchange.take_reply()?;
     Some(Call { api, request: serde_json::from_str(&exchange.request).ok()?, response })
 }
 

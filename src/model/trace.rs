@@ -5,12 +5,14 @@
 //! in the slot `from`, and the new one takes the slot `into`; an agent with one conversation needs
 //! only slot 0. A response's list of prompt token ids repeats likewise, and loses what it repeats.
 
+use super::api::Api;
 use super::call::{Attempt, Call};
 use super::response::Response;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::ops::Range;
@@ -82,6 +84,16 @@ fn prompt_ids(response: &str) -> Option<Range<usize>> {
     });
     let start = LIST.find(response)?.end();
     Some(start..start + response[start..].find(']')?)
+}
+
+impl Exchange<String> {
+    /// Takes the response out as `Api::read` gives it, if this was a turn and got a whole reply.
+    pub fn take_reply(&mut self) -> Option<(Api, Value)> {
+        let api = Api::of_path(&self.path)?;
+        let response =
+            std::mem::take(&mut self.result).into_response().filter(Response::is_success)?;
+        Some((api, api.read(&response.body).ok()?))
+    }
 }
 
 impl Received {

@@ -86,13 +86,9 @@ pub fn read(trace: &Path) -> io::Result<Vec<Turn>> {
         exchanges => exchanges?,
     };
     for exchange in exchanges {
-        let exchange = exchange?;
-        let response = exchange.result.into_response().filter(|response| response.is_success());
-        let Some((api, response)) = Api::of_path(&exchange.path).zip(response) else { continue };
-        let request = serde_json::from_str::<Request<'_>>(&exchange.request).ok();
-        let Some((request, response)) = request.zip(api.read(&response.body).ok()) else {
-            continue;
-        };
+        let mut exchange = exchange?;
+        let Some((api, response)) = exchange.take_reply() else { continue };
+        let Ok(request) = serde_json::from_str::<Request<'_>>(&exchange.request) else { continue };
         let tools = request.tools.filter(|_| turns.is_empty());
         let turn = Turn {
             news: seen.news(api, &request),

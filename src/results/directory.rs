@@ -3,7 +3,7 @@
 use super::manifest::{FORMAT_VERSION, Manifest};
 use super::record::{Earlier, EpisodeResult};
 use crate::base::outcome::Usage;
-use crate::model::{Api, trace};
+use crate::model::trace;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -70,12 +70,6 @@ fn subfolders(folder: &Path) -> io::Result<Vec<PathBuf>> {
         }
         entries => entries?.map(|entry| Ok(entry?.path())).collect(),
     }
-}
-
-/// `None` unless the exchange holds a whole reply.
-fn usage_of(exchange: trace::Exchange<String>) -> Option<Usage> {
-    let api = Api::of_path(&exchange.path)?;
-    Some(api.usage(&api.read(exchange.result.response?.as_bytes()).ok()?))
 }
 
 fn move_into(folder: &Path, paths: &[PathBuf]) -> io::Result<()> {
@@ -218,7 +212,8 @@ impl RunDir {
         for attempt in &attempts {
             // One that only graded has no trace, and what a power cut has garbled is past counting.
             let exchanges = trace::read(&attempt.join(trace::FILE_NAME)).into_iter().flatten();
-            exchanges.map_while(Result::ok).filter_map(usage_of).for_each(|more| usage += more);
+            let replies = exchanges.map_while(Result::ok).filter_map(|mut it| it.take_reply());
+            replies.for_each(|(api, reply)| usage += api.usage(&reply));
         }
         Ok((!attempts.is_empty()).then_some(Earlier { attempts: attempts.len(), usage }))
     }

@@ -20,7 +20,7 @@ pub use context::{EpisodeContext, Labels, label};
 pub use directory::{ATTEMPTS, RESULT, RunDir, copy_folder, episode_folder, stored_results};
 pub use event::{Event, Listener};
 pub use junit::escape_markup;
-pub use lines::read_lines;
+pub use lines::{RESULTS, read_lines};
 pub use manifest::{FORMAT_VERSION, Manifest};
 pub use record::{EpisodeId, EpisodeResult};
 pub use recorder::Recorder;

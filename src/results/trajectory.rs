@@ -3,7 +3,7 @@
 use super::directory::write_whole;
 use super::record::EpisodeResult;
 use crate::base::typed::Mapping;
-use crate::model::{Api, Message, Role, trace, transcript};
+use crate::model::{Api, Message, Role, function_schema, trace, transcript};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::io;
@@ -147,7 +147,7 @@ impl Trajectory {
                 name: agent.into(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 model_name,
-                tool_definitions: tools.into_iter().filter_map(function_schema).collect(),
+                tool_definitions: tools.into_iter().filter_map(definition).collect(),
             },
             final_metrics: known(json!({
                 "total_prompt_tokens": result.usage.input_tokens,
@@ -220,12 +220,10 @@ fn known(mut fields: Value) -> Value {
     fields
 }
 
-/// A tool of any API in the form of Chat Completions.
-fn function_schema(tool: Value) -> Option<Value> {
-    if tool["function"].is_object() {
-        return Some(tool);
+/// `None` for a tool with no name, which the server runs itself.
+fn definition(tool: Value) -> Option<Value> {
+    match tool["function"].is_object() {
+        true => Some(tool),
+        false => tool.get("name").map(|_| function_schema(&tool)),
     }
-    let parameters = tool.get("parameters").or(tool.get("input_schema"));
-    let function = json!({"name": tool.get("name")?, "description": tool["description"], "parameters": parameters});
-    Some(json!({"type": "function", "function": function}))
 }

@@ -126,7 +126,8 @@ impl Store {
             text::excerpt(&changes.join("; "), 1000)
         );
         run.write_manifest(&manifest)?;
-        let results = File::options().create(true).append(true).open(path.join("results.jsonl"))?;
+        let results =
+            File::options().create(true).append(true).open(path.join(results::RESULTS))?;
         Ok(Shelf { keep: self.keep, run, manifest: Mutex::new(manifest), results })
     }
 }

@@ -21,9 +21,8 @@ pub struct Package {
 }
 
 fn folder_of(package: &Package) -> Option<PathBuf> {
-    let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
-    let data = data.or_else(|| Some(env::home_dir()?.join(".local/share")))?;
-    Some(data.join("unirun/agents").join(package.name))
+    let data = crate::base::user_folder("XDG_DATA_HOME", ".local/share")?;
+    Some(data.join("agents").join(package.name))
 }
 
 /// The installed agent's mount, and its program in the sandbox.

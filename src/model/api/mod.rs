@@ -68,7 +68,7 @@ impl Api {
 
     /// The API that a call to this path is a turn of. The path may have a query.
     pub fn of_path(path: &str) -> Option<Self> {
-        match path.split('?').next()? {
+        match without_query(path) {
             "responses/compact" => Some(Self::Responses),
             path => [Self::Chat, Self::Responses, Self::Messages]
                 .into_iter()
@@ -137,6 +137,10 @@ impl Api {
             _ => json!({"error": error}),
         }
     }
+}
+
+pub(super) fn without_query(path: &str) -> &str {
+    path.split('?').next().unwrap_or(path)
 }
 
 /// Adds a fragment of text to a field.

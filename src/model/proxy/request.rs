@@ -2,7 +2,7 @@
 
 use crate::base::merge::merge;
 use crate::base::typed::Mapping;
-use crate::model::api::Api;
+use crate::model::api::{Api, without_query};
 use crate::model::call::Call;
 use crate::model::config::ModelConfig;
 use crate::model::session::ModelSession;
@@ -147,7 +147,7 @@ pub fn shape(call: Call, session: &ModelSession<'_>, has_network: bool) -> Resul
         removed.extend(fields.remove(&ONLINE_FIELDS));
         removed.extend(fields.remove_online_tools());
     }
-    if call.path.split('?').next() == Some(api.path()) {
+    if without_query(&call.path) == api.path() {
         let settings = api.settings(session.config).into_iter();
         settings
             .filter(|(key, _)| key != "stream")
