@@ -1,99 +1,105 @@
-//! Grades the submission, and finds out whose fault it is when the grader fails.
+//! Grades the submission, and checks against a control whatever it may not have caused.
 
+use super::Episode;
+use super::parts::TestOutcome;
 use super::verdict::Verdict;
-use super::{Episode, Setting};
-use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
+use crate::base::outcome::{AgentResult, Failure, StopReason, TaskResult};
 use crate::sandbox::Kind;
-use crate::task::{Grade, GradingMode};
-use std::path::Path;
+use crate::task::{Control, Grade, GradingMode, Purpose, Suspicion};
 
 impl Episode<'_> {
     pub(super) async fn grade(&mut self) -> Result<Verdict, Failure> {
         let agent = self.work.agent.clone().unwrap_or(AgentResult::new(StopReason::Failed));
-        let artifacts = self.artifacts.clone();
-        let mut grade = self.try_grading(&agent, &artifacts).await;
-        let is_clean = self.setting.config.settings.grading() == GradingMode::Clean;
-        if matches!(
-            grade,
-            Ok(Grade::Failed(_) | Grade::Doubtful(..)) | Err(Failure::SandboxLost(_))
-        ) && (is_clean || self.lease.is_some())
-        {
-            grade = self.try_grading(&agent, &artifacts).await;
-        }
-        let why = match grade? {
-            Grade::Scored(result) => return Ok(Verdict::Graded(result)),
-            Grade::TimedOut => return Ok(Verdict::TimedOut),
+        let TestOutcome { grade, passed_gate, suspicion } = self.run_tests(&agent).await?;
+        let (tests, doubt) = match grade {
+            Grade::Scored(result) | Grade::Suspected(result, _) => (result, None),
+            Grade::Doubtful(result, why) => (result, Some(why)),
             Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
-            Grade::Doubtful(result, why) => {
-                if self.setting.config.task.has_solution() && !self.passes_control(true).await? {
-                    let cause = format!("the reference solution fails too, and {why}");
-                    return Err(Failure::of(ErrorKind::Grader, cause));
-                }
-                return Ok(Verdict::Graded(result));
+            Grade::TimedOut => {
+                Self::require_working_grader(self.run_control().await?, "the grader timed out")?;
+                return Ok(Verdict::TimedOut);
             }
-            Grade::Failed(why) => why,
-        };
-        let doubt = match self.setting.config.task.has_solution() {
-            true if self.passes_control(true).await? => return Ok(Verdict::BrokeGrader(why)),
-            true => "it does not pass the reference solution either",
-            // In place the agent could wreck all that the grader needs, and an untouched sandbox shows that.
-            false if !is_clean && self.passes_control(false).await? => {
+            Grade::Failed(why) => {
+                let symptom = format!("the grader failed: {why}");
+                Self::require_working_grader(self.run_control().await?, &symptom)?;
                 return Ok(Verdict::BrokeGrader(why));
             }
-            false => "the task has no reference solution to tell whether the submission broke it",
         };
-        Err(Failure::of(ErrorKind::Grader, format_args!("the grader failed, and {doubt}: {why}")))
+        let is_zero = tests.reward <= 0.0;
+        // The judge comes before any control, which uses up a sandbox that is graded in place.
+        let result = if passed_gate { self.add_judge(tests, &agent).await } else { Ok(tests) };
+        let result: TaskResult = match result {
+            Err(Failure::SandboxLost(loss)) => {
+                return Ok(Verdict::Forfeited(self.inquire(loss).await?));
+            }
+            result => result?,
+        };
+        if let Some(evidence) = self.confirm(suspicion).await? {
+            return Ok(Verdict::Tampered(evidence));
+        }
+        if is_zero {
+            self.check_zero(&agent, doubt).await?;
+        }
+        Ok(Verdict::Graded(result))
     }
 
-    /// Whether the grader works on the reference solution, or else on no work at all.
-    async fn passes_control(&mut self, is_solved: bool) -> Result<bool, Failure> {
-        let Setting { config, kinds, .. } = self.setting;
-        self.log.note("trying the grader without the agent's work")?;
-        let artifacts = self.artifacts.join("reference");
-        std::fs::create_dir_all(&artifacts)?;
-        if let Some(kinds) = kinds {
-            self.renew(&kinds.for_agent).await?;
-        }
-        if let Some(sandbox) = self.lease.as_deref() {
-            config.task.prepare(sandbox).await?;
-        }
-        let solved = match is_solved {
-            true => config.task.solve(self.lease.as_deref(), config.settings.timeout()).await?,
-            false => AgentResult::new(StopReason::Finished),
+    /// Runs the gate and the tests, and once more if the environment may have failed them.
+    async fn run_tests(&mut self, agent: &AgentResult) -> Result<TestOutcome, Failure> {
+        let artifacts = self.artifacts.clone();
+        let first = self.run_graders(agent, Purpose::Submission, &artifacts).await;
+        let may_be_transient = match &first {
+            Ok(outcome) => matches!(outcome.grade, Grade::Failed(_) | Grade::Doubtful(..)),
+            Err(failure) => matches!(failure, Failure::SandboxLost(_)),
         };
-        if self.collect(&artifacts).await?.is_err() {
-            return Ok(false);
+        let has_submission =
+            self.setting.config.settings.grading() == GradingMode::Clean || self.lease.is_some();
+        if may_be_transient && has_submission {
+            return self.run_graders(agent, Purpose::Submission, &artifacts).await;
         }
-        let grade = self.try_grading(&solved, &artifacts).await?;
-        Ok(match grade {
-            Grade::Scored(result) => result.reward > 0.0 || !is_solved,
-            _ => !is_solved && matches!(grade, Grade::Doubtful(..)),
-        })
+        first
+    }
+
+    /// Fails if the reference solution gets no reward either. Without one a zero stands, since the
+    /// grader did start and give a reward.
+    async fn check_zero(
+        &mut self,
+        agent: &AgentResult,
+        doubt: Option<String>,
+    ) -> Result<(), Failure> {
+        let config = self.setting.config;
+        if config.task.control() != Control::Reference {
+            return Ok(());
+        }
+        if let Some(why) = doubt {
+            return Self::require_working_grader(self.run_control().await?, &why);
+        }
+        let gets_zero_anyway =
+            config.settings.require_agent_success() && agent.stop_reason != StopReason::Finished;
+        if gets_zero_anyway || self.setting.task_digest.is_none() {
+            return Ok(());
+        }
+        Self::require_working_grader(self.cached_control().await?, "the submission got no reward")
+    }
+
+    /// The evidence of tampering, unless honest work on this task would show the same signs.
+    async fn confirm(&mut self, suspicion: Suspicion) -> Result<Option<String>, Failure> {
+        if let Some(access) = suspicion.access {
+            let has_reference = self.setting.config.task.control() == Control::Reference;
+            if !(has_reference && self.cached_control().await?.is_suspected) {
+                return Ok(Some(access));
+            }
+        }
+        if let Some(reward) = suspicion.reward_with_failing_tests
+            && self.failing_tests_rule_out(reward).await?
+        {
+            return Ok(Some(format!("tests that always fail got a reward of {reward}")));
+        }
+        Ok(None)
     }
 
     pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
         self.set_aside();
         self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
         Ok(())
-    }
-
-    async fn try_grading(
-        &mut self,
-        agent: &AgentResult,
-        artifacts: &Path,
-    ) -> Result<Grade, Failure> {
-        let grade = match self.grade_parts(agent, artifacts).await {
-            Err(Failure::SandboxLost(loss)) => Grade::Failed(self.inquire(loss).await?),
-            Ok(Grade::Scored(result))
-                if !(result.reward.is_finite() && result.accuracy.is_finite()) =>
-            {
-                Grade::Failed("its reward is not a finite number".into())
-            }
-            grade => grade?,
-        };
-        if let Grade::Failed(why) | Grade::Doubtful(_, why) = &grade {
-            self.log.note(format_args!("the grader failed: {why}"))?;
-        }
-        Ok(grade)
     }
 }

@@ -1,5 +1,6 @@
 //! One episode: start the log, start a sandbox, run the agent, grade, and give the sandbox back.
 
+mod control;
 mod grading;
 mod parts;
 mod stage;
@@ -30,6 +31,8 @@ pub struct Setting<'a> {
     pub kinds: Option<&'a Kinds>,
     pub endpoint: Option<&'a Endpoint>,
     pub sample: usize,
+    /// Identifies the task and its settings. Without it a plain zero is not checked on a control.
+    pub task_digest: Option<&'a str>,
     /// It exists, and takes the log, the trace and the artifacts.
     pub folder: &'a Path,
 }

@@ -1,47 +1,96 @@
-//! One try at grading: the gate, the tests and the judge, each on its own copy of the submission.
+//! The parts of grading: the gate, the tests and the judge, each on its own copy of the submission.
 
 use super::{Episode, Setting};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, TaskResult};
 use crate::judge::{Exhibits, Rubric};
 use crate::sandbox::Sandbox;
-use crate::task::{Components, Grade, Grader, Grading, GradingMode};
+use crate::task::{Components, Grade, Grader, Grading, GradingMode, Purpose, Suspicion};
 use std::path::Path;
 
+/// What the gate and the tests came to.
+pub(super) struct TestOutcome {
+    /// The gate's if it was not passed, and else that of the tests. Never `Suspected`.
+    pub grade: Grade,
+    pub passed_gate: bool,
+    pub suspicion: Suspicion,
+}
+
+impl TestOutcome {
+    pub fn of(grade: Grade) -> Self {
+        let (grade, suspicion) = match grade {
+            Grade::Suspected(result, suspicion) => (Grade::Scored(result), suspicion),
+            grade => (grade, Suspicion::default()),
+        };
+        Self { grade, passed_gate: true, suspicion }
+    }
+}
+
 impl Episode<'_> {
-    pub(super) async fn grade_parts(
+    /// Runs the gate and the tests once.
+    pub(super) async fn run_graders(
         &mut self,
         agent: &AgentResult,
+        purpose: Purpose,
         artifacts: &Path,
-    ) -> Result<Grade, Failure> {
+    ) -> Result<TestOutcome, Failure> {
+        let mut outcome = match self.run_gate_and_tests(agent, purpose, artifacts).await {
+            Err(Failure::SandboxLost(loss)) => {
+                TestOutcome::of(Grade::Failed(self.inquire(loss).await?))
+            }
+            outcome => outcome?,
+        };
+        if let Grade::Scored(result) = &outcome.grade
+            && !(result.reward.is_finite() && result.accuracy.is_finite())
+        {
+            outcome.grade = Grade::Failed("its reward is not a finite number".into());
+        }
+        if let Grade::Failed(why) | Grade::Doubtful(_, why) = &outcome.grade {
+            self.log.note(format_args!("the grader failed: {why}"))?;
+        }
+        Ok(outcome)
+    }
+
+    async fn run_gate_and_tests(
+        &mut self,
+        agent: &AgentResult,
+        purpose: Purpose,
+        artifacts: &Path,
+    ) -> Result<TestOutcome, Failure> {
         let components = &self.setting.config.settings.components;
+        // A task that only a judge grades has nothing here to fail.
+        let mut outcome = TestOutcome::of(Grade::Scored(TaskResult::new(1.0)));
         if let Some(gate) = &components.gate {
-            match self.run_grader(Some(gate), agent, artifacts).await? {
-                Grade::Scored(result) if result.reward >= 1.0 => {}
-                Grade::Scored(result) => {
-                    return Ok(Grade::Scored(Components::stopped_at_gate(result)));
+            outcome =
+                TestOutcome::of(self.run_grader(Some(gate), agent, purpose, artifacts).await?);
+            if outcome.grade.reward().is_none_or(|reward| reward < 1.0) {
+                if let Grade::Scored(result) | Grade::Doubtful(result, _) = &mut outcome.grade {
+                    *result = Components::stopped_at_gate(result.clone());
                 }
-                Grade::Doubtful(result, why) => {
-                    return Ok(Grade::Doubtful(Components::stopped_at_gate(result), why));
-                }
-                other => return Ok(other),
+                return Ok(TestOutcome { passed_gate: false, ..outcome });
             }
         }
-        let (mut tests, mut judged, mut doubt) = (None, None, None);
         if components.has_tests() {
-            match self.run_grader(None, agent, artifacts).await? {
-                Grade::Scored(result) => tests = Some(result),
-                Grade::Doubtful(result, why) => (tests, doubt) = (Some(result), Some(why)),
-                other => return Ok(other),
+            let of_gate = outcome.suspicion;
+            outcome = TestOutcome::of(self.run_grader(None, agent, purpose, artifacts).await?);
+            if outcome.suspicion == Suspicion::default() {
+                outcome.suspicion = of_gate;
             }
         }
+        Ok(outcome)
+    }
+
+    /// Asks the judge, if there is one, and combines its score with the result of `run_graders`.
+    pub(super) async fn add_judge(
+        &mut self,
+        tests: TaskResult,
+        agent: &AgentResult,
+    ) -> Result<TaskResult, Failure> {
+        let components = &self.setting.config.settings.components;
+        let mut judged = None;
         if let Some(rubric) = &components.judge {
-            judged = Some(self.ask_judge(rubric, agent, artifacts).await?);
+            judged = Some(self.ask_judge(rubric, agent, &self.artifacts.clone()).await?);
         }
-        let result = components.combine(tests, judged);
-        Ok(match doubt {
-            Some(why) => Grade::Doubtful(result, why),
-            None => Grade::Scored(result),
-        })
+        Ok(components.combine(components.has_tests().then_some(tests), judged))
     }
 
     /// Makes the lease hold the submission, and nothing that an earlier part of grading left.
@@ -66,6 +115,7 @@ impl Episode<'_> {
         &mut self,
         gate: Option<&Grader>,
         agent: &AgentResult,
+        purpose: Purpose,
         artifacts: &Path,
     ) -> Result<Grade, Failure> {
         let Setting { stage, config, .. } = self.setting;
@@ -77,6 +127,7 @@ impl Episode<'_> {
             agent,
             metadata: &config.settings.metadata,
             mode: config.settings.grading(),
+            purpose,
             timeout: config.settings.verify_timeout(),
             artifacts,
             log: &self.log,

@@ -1,5 +1,6 @@
 //! What all episodes share.
 
+use super::control::ControlCache;
 use crate::config::PoolOptions;
 use crate::sandbox::{Kind, Lease, Pool};
 use std::sync::Mutex;
@@ -9,6 +10,7 @@ pub struct Stage {
     pub pool: Pool,
     pub(super) episodes: Semaphore,
     pub(super) graders: Semaphore,
+    pub(super) controls: ControlCache,
     /// Present if an episode leaves its agent's sandbox here, and does not give it back.
     pub(super) held: Option<Mutex<Option<Lease>>>,
 }
@@ -21,6 +23,7 @@ impl Stage {
             pool: Pool::new(options.size(), options.start_concurrency()),
             episodes: Semaphore::new(options.concurrency()),
             graders: Semaphore::new(options.grading_concurrency()),
+            controls: ControlCache::default(),
             held: None,
         }
     }

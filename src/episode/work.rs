@@ -5,9 +5,11 @@ use crate::agent::{AgentContext, Solution};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::{Budget, ModelSession, trace};
+use crate::results::Trajectory;
 use crate::sandbox::{Cause, Sandbox, SandboxError};
 use crate::task::{GradingMode, Task};
 use async_trait::async_trait;
+use std::io;
 use std::path::Path;
 use std::time::Instant;
 
@@ -30,7 +32,8 @@ impl Episode<'_> {
         self.get_ready().await?;
         let worked = async {
             self.run_agent().await?;
-            self.collect(&self.artifacts).await
+            let agent = self.work.agent.as_ref().expect("`run_agent` has set it");
+            self.collect(agent, self.setting.folder, &self.artifacts).await
         };
         match worked.await {
             Ok(Ok(notes)) => {
@@ -104,6 +107,8 @@ impl Episode<'_> {
     /// Stores the submission. The inner error says how the agent made that impossible.
     pub(super) async fn collect(
         &self,
+        agent: &AgentResult,
+        trace_dir: &Path,
         artifacts: &Path,
     ) -> Result<Result<Mapping, String>, Failure> {
         let config = self.setting.config;
@@ -112,6 +117,12 @@ impl Episode<'_> {
             return Ok(Ok(Mapping::new()));
         };
         let is_clean = config.settings.grading() == GradingMode::Clean;
+        if config.task.needs_trajectory() {
+            let prompt = &config.settings.prompt.0;
+            let trajectory =
+                Trajectory::from_trace(trace_dir, &config.agent.name, prompt, &agent.output)?;
+            config.task.set_trajectory(serde_json::to_vec(&trajectory).map_err(io::Error::from)?);
+        }
         let notes = config.task.wind_up(sandbox).await?;
         if is_clean {
             sandbox.end_processes().await?;

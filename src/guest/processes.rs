@@ -8,6 +8,7 @@ use std::time::Duration;
 pub struct Process {
     pub pid: i32,
     pub parent: i32,
+    pub session: i32,
     pub threads: u64,
     pub resident_bytes: u64,
     started: Moment,
@@ -42,6 +43,7 @@ fn read_process(pid: i32) -> Option<Process> {
     (!is_zombie).then_some(Process {
         pid,
         parent: number(1)? as i32,
+        session: number(3)? as i32,
         threads,
         resident_bytes: number(21)? * sys::page_bytes(),
         started: Moment(number(19)?, pid),
@@ -63,6 +65,17 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// Whether the process, or one of its ancestors, is in one of these sessions.
+pub fn comes_from(mut pid: i32, sessions: &HashSet<i32>) -> bool {
+    while let Some(process) = read_process(pid) {
+        if sessions.contains(&process.session) {
+            return true;
+        }
+        pid = process.parent;
+    }
+    false
 }
 
 pub fn is_any_running(argv: &[&str]) -> bool {

@@ -60,8 +60,9 @@ wire_enum! {
         /// Ends the shell and stops the processes that it leaves, until `Guard`.
         Freeze,
         /// Lets the processes go on, and watches whether they touch a folder's files, or
-        /// change one of these decoys, which are gone again by the answer.
-        Guard { root: PathBuf, decoys: Vec<(PathBuf, Vec<u8>)> },
+        /// change one of these decoys, which are gone again by the answer. With no process left,
+        /// nothing is watched unless `always` is set.
+        Guard { root: PathBuf, decoys: Vec<(PathBuf, Vec<u8>)>, always: bool },
         /// Lays the decoys once more. Answered by `Tampered`.
         CheckGuard,
         /// Listens on a loopback port, until `CloseTunnel` or `Reset`. Answered by `Listening`.
@@ -80,7 +81,7 @@ wire_enum! {
         Folder { entries: Vec<PathBuf> },
         Batch { pieces: Vec<Piece>, last: bool },
         Changed { replaced: Vec<u8>, written: Vec<u8> },
-        Tampered { evidence: Option<String> },
+        Tampered { report: TamperReport },
         /// The request failed, and the guest is well.
         Refused { cause: Cause, message: String },
         Listening { port: u32 },
@@ -146,6 +147,20 @@ wire_struct! {
         env: Vec<(String, String)>,
         workdir: PathBuf,
         has_workspace: bool,
+    }
+}
+
+wire_struct! {
+    /// What happened to the grader's files and the reward files while they were watched.
+    TamperReport {
+        /// Proof that a process of the agent's interfered.
+        evidence: Option<String>,
+        /// An access that the task's own tests could also have asked for.
+        suspicion: Option<String>,
+        /// A reward file was written again, by an unknown process.
+        reward_was_rewritten: bool,
+        /// Watching made a non-blocking `open` fail. The next watch avoids that.
+        broke_an_open: bool,
     }
 }
 

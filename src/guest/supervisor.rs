@@ -1,5 +1,6 @@
 //! Runs commands to their end, while it keeps every pipe drained and the limits enforced.
 
+use super::file_watch::FileWatch;
 use super::jobs::{Feed, Job, Spawner, Tap};
 use super::limits::Watchdog;
 use super::link::Link;
@@ -30,6 +31,7 @@ pub struct Supervisor {
     watchdog: Watchdog,
     link: Link,
     pub tunnel: Option<Tunnel>,
+    pub file_watch: Option<FileWatch>,
     /// What came over the link and is not served yet. Until it is, no more is read.
     request: Option<io::Result<Request>>,
     child_signals: File,
@@ -53,6 +55,7 @@ impl Supervisor {
             watchdog,
             link,
             tunnel: None,
+            file_watch: None,
             request: None,
             child_signals: sys::child_signals()?,
             jobs: Vec::new(),
@@ -77,7 +80,8 @@ impl Supervisor {
         let tunnel_start = fds.len();
         fds.extend(self.tunnel.iter().flat_map(Tunnel::poll_fds));
         let tunnel_due = self.tunnel.as_ref().and_then(Tunnel::due);
-        let wake = until.into_iter().chain(self.watchdog.due()).chain(tunnel_due).min();
+        let watch_due = self.file_watch.as_ref().and_then(FileWatch::due);
+        let wake = [until, self.watchdog.due(), tunnel_due, watch_due].into_iter().flatten().min();
         sys::poll(&mut fds, wake.map(|at| at.saturating_duration_since(Instant::now())));
 
         for (job, polled) in self.jobs.iter_mut().zip(fds[2..].chunks(4)) {
@@ -85,6 +89,9 @@ impl Supervisor {
         }
         if fds[1].returned != 0 {
             self.reap();
+        }
+        if let Some(watch) = &mut self.file_watch {
+            watch.poll(fds[1].returned != 0);
         }
         if let Some(tunnel) = &mut self.tunnel {
             // A link that has broken shows when it is read.
@@ -172,7 +179,11 @@ impl Supervisor {
         let mut command = self.spawner.command(Path::new(program), cwd, &exec.env, other.as_ref());
         command.args(arguments).stdin(stdin_end).stdout(stdout_end).stderr(stderr_end);
 
-        let pid = self.spawner.spawn(command, Vec::new())?;
+        let spawn = || self.spawner.spawn(command, Vec::new());
+        let pid = match &mut self.file_watch {
+            Some(watch) => watch.spawn_unleased(Path::new(program), spawn)?,
+            None => spawn()?,
+        };
         stdin.send(exec.stdin);
         self.jobs.push(Job { pid, exit_code: None, stdin, stdout, stderr, status: Tap::default() });
         Ok(self.jobs.len() - 1)

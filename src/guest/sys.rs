@@ -19,6 +19,9 @@ const SIGTERM: c_int = 15;
 const SIGCHLD: c_int = 17;
 pub const SIGCONT: c_int = 18;
 pub const SIGSTOP: c_int = 19;
+const SIGIO: c_int = 29;
+pub const F_RDLCK: c_int = 0;
+pub const F_WRLCK: c_int = 1;
 pub const O_NONBLOCK: c_int = 0o4000;
 const O_CLOEXEC: c_int = 0o2000000;
 pub const POLLIN: i16 = 1;
@@ -223,10 +226,10 @@ pub fn filter_calls(filter: &[Instruction]) -> io::Result<()> {
     checked(unsafe { c::prctl(PR_SET_SECCOMP, MODE_FILTER, program.as_ptr()) }).map(drop)
 }
 
-/// A descriptor that is readable when a child has ended.
+/// A descriptor that is readable when a child has ended, or a process waits for a lease.
 pub fn child_signals() -> io::Result<File> {
     let mut set = [0; 16];
-    set[0] = 1 << (SIGCHLD - 1);
+    set[0] = 1 << (SIGCHLD - 1) | 1 << (SIGIO - 1);
     set_signal_mask(&set)?;
     // SAFETY: the set is as large as the C library's.
     owned(unsafe { c::signalfd(-1, &set, O_NONBLOCK | O_CLOEXEC) })
@@ -307,6 +310,19 @@ pub fn set_nonblocking(file: &File) -> io::Result<()> {
     const F_SETFL: c_int = 4;
     // SAFETY: the command takes an integer.
     checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETFL, O_NONBLOCK) }).map(drop)
+}
+
+pub fn take_write_lease(file: &File) -> io::Result<()> {
+    const F_SETLEASE: c_int = 1024;
+    // SAFETY: the command takes an integer.
+    checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETLEASE, F_WRLCK) }).map(drop)
+}
+
+/// The file's lease or, while a process waits for it, what it has to be reduced to.
+pub fn lease_kind(file: &File) -> c_int {
+    const F_GETLEASE: c_int = 1025;
+    // SAFETY: the command takes no argument.
+    unsafe { c::fcntl(file.as_raw_fd(), F_GETLEASE) }
 }
 
 /// Makes closing the socket send a reset.

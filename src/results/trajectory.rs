@@ -2,6 +2,7 @@
 
 use super::files::write_whole;
 use super::record::EpisodeResult;
+use crate::base::outcome::Usage;
 use crate::base::typed::Mapping;
 use crate::model::{Api, Message, Role, function_schema, trace, transcript};
 use serde::{Deserialize, Serialize};
@@ -120,6 +121,26 @@ impl Trajectory {
         agent: &str,
         prompt: &[Value],
     ) -> io::Result<Self> {
+        let mut trajectory = Self::from_trace(folder, agent, prompt, &result.agent_output)?;
+        trajectory.session_id = result.id.session_id.clone();
+        trajectory.final_metrics = final_metrics(result.usage, trajectory.steps.len());
+        trajectory.extra = known(json!({
+            "task_id": result.id.task_id,
+            "reward": result.reward,
+            "stop_reason": result.stop_reason,
+            "error": result.error,
+        }));
+        Ok(trajectory)
+    }
+
+    /// The conversation in a directory's trace, before there is a result. `prompt` and `output`
+    /// stand in for it if the model never answered.
+    pub fn from_trace(
+        folder: &Path,
+        agent: &str,
+        prompt: &[Value],
+        output: &str,
+    ) -> io::Result<Self> {
         let mut turns = transcript::read(&folder.join(trace::FILE_NAME))?;
         let (model_name, tools) = turns
             .first_mut()
@@ -128,10 +149,12 @@ impl Trajectory {
         let mut steps = Steps::default();
         if turns.is_empty() {
             prompt.iter().flat_map(|it| Api::Chat.read_item(it)).for_each(|it| steps.shown(it));
-            let text = result.agent_output.clone();
+            let text = output.into();
             steps.push(Message { role: Role::Assistant, text, ..Message::default() });
         }
+        let mut usage = Usage::default();
         for turn in turns {
+            usage += turn.usage;
             turn.news.into_iter().for_each(|message| steps.shown(message));
             steps.push(turn.reply).metrics = Some(known(json!({
                 "prompt_tokens": turn.usage.input_tokens,
@@ -142,25 +165,15 @@ impl Trajectory {
         }
         Ok(Self {
             schema_version: "ATIF-v1.8".into(),
-            session_id: result.id.session_id.clone(),
+            session_id: uuid::Uuid::new_v4().to_string(),
             agent: Actor {
                 name: agent.into(),
                 version: env!("CARGO_PKG_VERSION").into(),
                 model_name,
                 tool_definitions: tools.into_iter().filter_map(definition).collect(),
             },
-            final_metrics: known(json!({
-                "total_prompt_tokens": result.usage.input_tokens,
-                "total_completion_tokens": result.usage.output_tokens,
-                "total_cached_tokens": result.usage.cached_tokens,
-                "total_steps": steps.0.len(),
-            })),
-            extra: known(json!({
-                "task_id": result.id.task_id,
-                "reward": result.reward,
-                "stop_reason": result.stop_reason,
-                "error": result.error,
-            })),
+            final_metrics: final_metrics(usage, steps.0.len()),
+            extra: json!({}),
             steps: steps.0,
         })
     }
@@ -213,6 +226,15 @@ impl Steps {
             }
         }
     }
+}
+
+fn final_metrics(usage: Usage, steps: usize) -> Value {
+    known(json!({
+        "total_prompt_tokens": usage.input_tokens,
+        "total_completion_tokens": usage.output_tokens,
+        "total_cached_tokens": usage.cached_tokens,
+        "total_steps": steps,
+    }))
 }
 
 fn known(mut fields: Value) -> Value {

@@ -80,8 +80,8 @@ impl Attempts<'_> {
         let EpisodeId { family, task_id, .. } = &self.id;
         let context = EpisodeContext::begin(family, task_id, &self.setting.config.settings);
         let work = stored.and_then(EpisodeResult::stored_work);
-        let ending =
-            episode::run(Setting { sample: self.id.sample_index, ..self.setting }, work).await?;
+        let (sample, task_digest) = (self.id.sample_index, Some(self.id.task_digest.as_str()));
+        let ending = episode::run(Setting { sample, task_digest, ..self.setting }, work).await?;
         let mut result = EpisodeResult::new(self.id.clone(), ending);
         result.context = context.end();
         if let Some(stored) = stored {

@@ -186,6 +186,7 @@ impl Venue {
             kinds: self.kinds.get(&task.needs),
             endpoint,
             sample: 0,
+            task_digest: None,
             folder,
         }
     }

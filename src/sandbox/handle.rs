@@ -5,7 +5,7 @@ use super::provider::{Autopsy, Instance, Started};
 use super::startup::Startup;
 use super::tunnel::Connection;
 use crate::base::outcome::{ErrorKind, Failure};
-use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request};
+use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request, TamperReport};
 use crate::guest::wire;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -219,30 +219,28 @@ impl Sandbox {
         self.order(Request::EndProcesses).await
     }
 
-    /// Ends the shell, and holds its background processes still until `guard`.
+    /// Ends the shell, and holds its background processes still until `watch_files`.
     pub async fn freeze(&self) -> Result<()> {
         self.order(Request::Freeze).await
     }
 
-    /// Lets the held processes go on, and watches whether they touch the files below `root`.
-    pub async fn guard(&self, root: &Path) -> Result<()> {
-        self.guard_with_decoys(root, Vec::new()).await
-    }
-
-    /// Also catches a process that writes one of these files, now or at `tampering`. For a moment
-    /// each holds the given content, and then it is removed.
-    pub async fn guard_with_decoys(
+    /// Lets the stopped processes go on, and watches whether they use the files below `root` or
+    /// write one of the `reward_files`. Before the grader starts, and again at `tamper_report`,
+    /// each of those holds the given content for a moment. If no process is left, nothing is
+    /// watched unless `always` is set.
+    pub async fn watch_files(
         &self,
         root: &Path,
-        decoys: Vec<(PathBuf, Vec<u8>)>,
+        reward_files: Vec<(PathBuf, Vec<u8>)>,
+        always: bool,
     ) -> Result<()> {
-        self.order(Request::Guard { root: root.into(), decoys }).await
+        self.order(Request::Guard { root: root.into(), decoys: reward_files, always }).await
     }
 
-    /// What the guard has seen, if anything.
-    pub async fn tampering(&self) -> Result<Option<String>> {
+    /// Ends the watch, and returns what it saw.
+    pub async fn tamper_report(&self) -> Result<TamperReport> {
         match self.call(Request::CheckGuard).await? {
-            Reply::Tampered { evidence } => Ok(evidence),
+            Reply::Tampered { report } => Ok(report),
             _ => Err(SandboxError::out_of_turn()),
         }
     }

@@ -43,7 +43,7 @@ pub use program::{GUESTS, guest_for};
 pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};
 pub use startup::{HealthCheck, Startup};
 
-pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece};
+pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece, TamperReport};
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]

@@ -121,6 +121,7 @@ impl Rollout {
             kinds: kinds.as_ref(),
             endpoint: checked.endpoint.as_deref(),
             sample: self.sample,
+            task_digest: None,
             folder,
         };
         Attempts { run: &self.group.shelf.run, id, setting }

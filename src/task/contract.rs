@@ -67,6 +67,17 @@ impl Default for Workspace {
     }
 }
 
+/// The known work that a grader is tried on, when it fails or gives no reward.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Control {
+    /// What `solve` does. The grader must give it a reward above 0.
+    Reference,
+    /// What `solve` does, though that may be wrong. Any reward will do.
+    Guess,
+    /// No work at all. Any reward will do.
+    Untouched,
+}
+
 #[async_trait]
 pub trait Task: Send + Sync {
     /// `None` for a task that is graded on the agent's answer alone.
@@ -97,6 +108,18 @@ pub trait Task: Send + Sync {
     ) -> Result<AgentResult, Failure> {
         Err(Failure::of(ErrorKind::Grader, "the task has no reference solution"))
     }
+
+    fn control(&self) -> Control {
+        if self.has_solution() { Control::Reference } else { Control::Untouched }
+    }
+
+    /// Whether the task is to be given the agent's trajectory.
+    fn needs_trajectory(&self) -> bool {
+        false
+    }
+
+    /// Takes the ATIF trajectory, as JSON, before `collect`.
+    fn set_trajectory(&self, _trajectory: Vec<u8>) {}
 
     /// Submissions whose rewards are known, for `verify-grader`.
     fn checks(&self) -> &[Check] {

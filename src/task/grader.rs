@@ -1,12 +1,15 @@
 //! A grading program: it enters the sandbox after the agent, runs there, and gives a reward.
 
 use super::file_set::{check_path, make_runnable, with_files};
-use super::grading::{Grade, Grading, GradingMode};
-use super::trouble;
+use super::grading::{Grade, Grading, GradingMode, Purpose};
+use super::infra_errors;
+use super::tamper::{self, InPlaceGrader};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Variables};
-use crate::sandbox::{Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError};
+use crate::sandbox::{
+    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, TamperReport,
+};
 use serde::Deserialize;
 use serde_json::Value;
 use std::fs;
@@ -98,56 +101,74 @@ impl Grader {
     }
 
     pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
+        if grading.mode == GradingMode::InPlace {
+            return tamper::grade_in_place(self, grading).await;
+        }
         let sandbox = grading.sandbox()?;
         let folder = sandbox.secret_path();
-        let in_place = grading.mode == GradingMode::InPlace;
         let ran = async {
-            if in_place {
-                sandbox.freeze().await?;
-            }
-            if !self.files.is_empty() || in_place {
+            if !self.files.is_empty() {
                 sandbox.upload_fresh(&folder, &self.files).await?;
-            }
-            if in_place {
-                sandbox.guard(&folder).await?;
             }
             self.execute(sandbox, &folder, grading).await
         };
-        let ran = ran.await;
-        // Before anything else, since tampering can also keep the grader from starting.
-        let evidence = if in_place { sandbox.tampering().await? } else { None };
-        let output = match (ran, evidence) {
-            (_, Some(evidence)) => return Ok(Grade::Tampered(evidence)),
-            // The submission can cause this too, by taking up the sandbox's room.
-            (Err(SandboxError::Refused { message, .. }), _) => return Ok(Grade::Failed(message)),
-            (ran, None) => ran?,
-        };
+        self.read_grade(ran.await, grading)
+    }
 
+    fn read_grade(
+        &self,
+        ran: Result<Output, SandboxError>,
+        grading: &Grading<'_>,
+    ) -> Result<Grade, Failure> {
+        let workspace = grading.sandbox()?.workspace();
+        let output = match ran {
+            Err(SandboxError::Refused { message, .. }) if self.runs_the_submission(workspace) => {
+                return Ok(Grade::Scored(TaskResult::new(0.0).with("reason", message)));
+            }
+            // The submission can cause this too, by taking up the sandbox's room.
+            Err(SandboxError::Refused { message, .. }) => return Ok(Grade::Failed(message)),
+            ran => ran?,
+        };
         let (stdout, stderr) = (output.stdout.text(), output.stderr.text());
         for (name, text) in [("grader.stdout", &stdout), ("grader.stderr", &stderr)] {
             if !text.is_empty() {
                 fs::write(grading.artifacts.join(name), text)?;
             }
         }
-        Ok(match self.score {
-            _ if output.timed_out => Grade::TimedOut,
-            Score::ExitCode
-                if let Some(sign) =
-                    trouble::in_ending(&output).filter(|_| output.exit_code != 0) =>
-            {
-                Grade::Doubtful(
-                    TaskResult::new(0.0),
-                    format!("{sign}: {}", text::ending(&stderr, 500)),
-                )
-            }
-            Score::ExitCode => Grade::Scored(TaskResult::new(f64::from(output.exit_code == 0))),
-            Score::Json if output.exit_code != 0 => Grade::Failed(format!(
-                "it exited with {}: {}",
-                output.exit_code,
-                text::ending(&stderr, 500)
-            )),
-            Score::Json => read_reward(&stdout).map_or_else(Grade::Failed, Grade::Scored),
+        if output.timed_out {
+            return Ok(Grade::TimedOut);
+        }
+        if output.exit_code == 0 {
+            return Ok(match self.score {
+                Score::ExitCode => Grade::Scored(TaskResult::new(1.0)),
+                Score::Json => read_reward(&stdout).map_or_else(Grade::Failed, Grade::Scored),
+            });
+        }
+        let last_output = text::ending(&stderr, 500);
+        if self.score == Score::Json
+            || infra_errors::did_not_start(output.exit_code, &stderr, workspace)
+        {
+            return Ok(Grade::Failed(format!(
+                "it exited with {}: {last_output}",
+                output.exit_code
+            )));
+        }
+        Ok(match infra_errors::in_ending(&output).or_else(|| infra_errors::in_log(&stderr)) {
+            Some(sign) => Grade::Doubtful(TaskResult::new(0.0), format!("{sign}: {last_output}")),
+            None => Grade::Scored(TaskResult::new(0.0)),
         })
+    }
+
+    /// Whether the command is a program in the workspace, whose exit code is the score.
+    fn runs_the_submission(&self, workspace: &Path) -> bool {
+        self.score == Score::ExitCode
+            && self.command.first().is_some_and(|program| {
+                !self.is_own_file(program) && infra_errors::is_in_workspace(program, workspace)
+            })
+    }
+
+    fn is_own_file(&self, argument: &str) -> bool {
+        self.files.contains_key(argument.trim_start_matches("./"))
     }
 
     async fn execute(
@@ -157,11 +178,13 @@ impl Grader {
         grading: &Grading<'_>,
     ) -> Result<Output, SandboxError> {
         let workspace = sandbox.workspace().display().to_string();
-        let resolve =
-            |argument: &String| match self.files.contains_key(argument.trim_start_matches("./")) {
-                true => folder.join(argument).display().to_string(),
-                false => argument.clone(),
-            };
+        let resolve = |argument: &String| {
+            if self.is_own_file(argument) {
+                folder.join(argument).display().to_string()
+            } else {
+                argument.clone()
+            }
+        };
         let mut argv: Vec<_> = self.command.iter().map(resolve).collect();
         argv.extend(self.takes_workspace.then(|| workspace.clone()));
         let mut env = vec![
@@ -188,6 +211,49 @@ impl Grader {
             }
             output => output,
         }
+    }
+}
+
+impl InPlaceGrader for Grader {
+    fn test_files(&self) -> Files {
+        self.files.clone()
+    }
+
+    fn entry_text(&self) -> String {
+        let mut text = self.command.join(" ");
+        for argument in self.command.iter().filter(|argument| !argument.ends_with(".py")) {
+            if let Some(Entry::File { content, .. }) =
+                self.files.get(argument.trim_start_matches("./"))
+            {
+                text = format!("{text}\n{}", String::from_utf8_lossy(content));
+            }
+        }
+        text
+    }
+
+    async fn run_watched(
+        &self,
+        grading: &Grading<'_>,
+        stubs: &Files,
+    ) -> Result<(Grade, TamperReport), Failure> {
+        let sandbox = grading.sandbox()?;
+        let folder = sandbox.secret_path();
+        let ran = async {
+            sandbox.freeze().await?;
+            sandbox.upload_fresh(&folder, &self.files).await?;
+            sandbox.upload(&folder, stubs).await?;
+            sandbox.watch_files(&folder, Vec::new(), grading.purpose == Purpose::Control).await?;
+            self.execute(sandbox, &folder, grading).await
+        };
+        let grade = self.read_grade(ran.await, grading)?;
+        Ok((grade, sandbox.tamper_report().await?))
+    }
+
+    async fn probe(&self, grading: &Grading<'_>) -> Result<Option<String>, Failure> {
+        let sandbox = grading.sandbox()?;
+        let template = Exec { env: self.env.clone(), ..Exec::default() };
+        let dir = sandbox.secret_path();
+        Ok(tamper::probe_programs(sandbox, &self.entry_text(), &dir, template).await?)
     }
 }
 

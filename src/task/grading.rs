@@ -17,13 +17,28 @@ pub enum GradingMode {
     InPlace,
 }
 
+/// Why the grader is run.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// To score the agent's work.
+    Submission,
+    /// To see whether it works on known work.
+    Control,
+    /// To see what it gives if its Python tests all pass.
+    PassingStubs,
+    /// To see what it gives if they all fail.
+    FailingStubs,
+}
+
 /// What grading is given. The agent has ended, and its model access is closed.
+#[derive(Clone, Copy)]
 pub struct Grading<'a> {
     /// Absent for a task with no workspace.
     pub sandbox: Option<&'a Sandbox>,
     pub agent: &'a AgentResult,
     pub metadata: &'a Mapping,
     pub mode: GradingMode,
+    pub purpose: Purpose,
     pub timeout: Duration,
     /// Where the grader's output and whatever else the task saves go.
     pub artifacts: &'a Path,
@@ -39,11 +54,35 @@ impl Grading<'_> {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grade {
     Scored(TaskResult),
-    /// A failing result that a broken environment would also give, with the cause for doubt.
+    /// A failing result with a sign of a broken environment, which the text names. The work is
+    /// graded once more.
     Doubtful(TaskResult, String),
     TimedOut,
     /// The agent interfered with grading; this is the evidence.
     Tampered(String),
+    /// A result with signs of tampering that a control run has to confirm.
+    Suspected(TaskResult, Suspicion),
     /// The grader gave no reward, for this reason. It may be the submission's fault.
     Failed(String),
+}
+
+impl Grade {
+    /// The reward that the grader gave, if it gave one.
+    pub fn reward(&self) -> Option<f64> {
+        match self {
+            Self::Scored(result) | Self::Doubtful(result, _) | Self::Suspected(result, _) => {
+                Some(result.reward)
+            }
+            Self::TimedOut | Self::Tampered(_) | Self::Failed(_) => None,
+        }
+    }
+}
+
+/// Signs of tampering that honest work can also show on some tasks.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Suspicion {
+    /// What a leftover process did to the tests, or which program accepts a failing test.
+    pub access: Option<String>,
+    /// Present if the reward did not drop when the Python tests were made to fail.
+    pub reward_with_failing_tests: Option<f64>,
 }

@@ -9,17 +9,18 @@ mod file_tasks;
 mod grader;
 mod grading;
 mod harbor;
+mod infra_errors;
 mod script;
 mod settings;
 pub mod submission;
 pub mod swe;
-mod trouble;
+mod tamper;
 
 pub use components::{Components, ComponentsConfig};
-pub use contract::{Family, FamilyEntry, Task, Workspace};
+pub use contract::{Control, Family, FamilyEntry, Task, Workspace};
 pub use file_set::check_path;
 pub use grader::{Grader, Score};
-pub use grading::{Grade, Grading, GradingMode};
+pub use grading::{Grade, Grading, GradingMode, Purpose, Suspicion};
 pub use script::{Check, Script, ScriptConfig};
 pub use settings::{Prompt, TaskSettings};
 

@@ -61,7 +61,11 @@ fn a_value_passes_only_where_it_would_in_one_process_and_a_split_can_be_chosen()
     project
         .unirun(&["prepare", "mbpp", "records.json", "--split=test", "--out=rows.jsonl"])
         .exits(0);
-    assert_eq!(rewards(&project, "oracle"), [0.0, 1.0, 1.0].map(Some));
+    // The first is a reference solution that fails, which is an error.
+    assert_eq!(
+        project.run(&["--agent", "oracle"]).exits(3).rewards(),
+        [None, Some(1.0), Some(1.0)]
+    );
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod answers;
 mod audit;
 mod config;
 mod conformance;
+mod controls;
 mod datasets;
 mod demo;
 mod docker;

@@ -47,7 +47,10 @@ fn an_agent_that_runs_out_is_scored_and_by_default_gets_nothing() {
 #[test]
 fn a_grader_that_overruns_scores_zero_and_waiting_for_a_slot_is_free() {
     let mut rows = vec![with(
-        graded_by("endless", "trap '' TERM INT; sleep 600"),
+        graded_by(
+            "endless",
+            "trap '' TERM INT; [ -e answer ] && sleep 600; echo '{\"reward\": 0}'",
+        ),
         json!({"verify_timeout": 4}),
     )];
     rows.extend(["a", "b", "c"].map(|id| graded_by(id, "echo '{\"reward\": 1}'")));
@@ -58,31 +61,6 @@ fn a_grader_that_overruns_scores_zero_and_waiting_for_a_slot_is_free() {
     assert_eq!(ran.rewards(), [Some(0.0), Some(1.0), Some(1.0), Some(1.0)]);
     assert_eq!(ran.result("endless")["info"], json!({"verify_timed_out": true}));
     assert_eq!(ran.summary()["verify_timed_out"], 1);
-}
-
-#[test]
-fn a_failing_grader_is_the_submissions_fault_only_if_it_passes_the_reference() {
-    let project = Project::local(&[]);
-    let solved = |row| with(row, json!({"solution": {"command": "echo 42 > answer"}}));
-    let fragile = "grep -q 42 answer && echo '{\"reward\": 1}'";
-    let flaky =
-        format!("mkdir {} && exit 1; echo '{{\"reward\": 0.5}}'", project.path("once").display());
-    project.write_rows(&[
-        solved(graded_by("crashed", fragile)),
-        solved(graded_by("silenced", &format!("{fragile}; exit 0"))),
-        solved(with(graded_by("in-place", fragile), json!({"grading": "in_place"}))),
-        graded_by("no-reference", fragile),
-        solved(graded_by("broken", "exit 1")),
-        graded_by("flaky", &flaky),
-        with(
-            graded_by("wrecked", "[ ! -e answer ] && echo '{\"reward\": 0}'"),
-            json!({"grading": "in_place"}),
-        ),
-    ]);
-    let ran = project.run(&[]).exits(3);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), None, None, Some(0.5), Some(0.0)]);
-    assert_eq!(ran.result("crashed")["info"]["grader_crashed"], true);
-    assert_eq!(ran.summary()["grader_crashed"], 4);
 }
 
 #[test]
@@ -144,15 +122,4 @@ fn the_exit_code_follows_the_gates() {
     project.run(&["--min-reward", "0.9"]).exits(3);
     project.run(&["--max-errors", "1", "--min-reward", "0.9"]).exits(1);
     project.run(&["--max-errors", "1", "--min-reward", "0.5"]).exits(0);
-}
-
-#[test]
-fn an_exit_code_that_a_missing_program_gives_is_checked_on_the_reference() {
-    let row = |id, script| {
-        let grader = json!({"command": ["sh", "-c", script], "score": "exit_code"});
-        let solution = json!({"files": {"run": "true"}, "file_modes": {"run": "755"}});
-        json!({"id": id, "prompt": "[]", "grader": grader, "solution": solution})
-    };
-    let project = Project::local(&[row("unwritten", "./run"), row("broken", "no-such-runner")]);
-    assert_eq!(project.run(&[]).exits(3).rewards(), [Some(0.0), None]);
 }

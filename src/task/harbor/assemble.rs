@@ -1,13 +1,14 @@
 //! Turns the parts of a task directory into settings and a task. What the task says of itself
 //! wins over the config's defaults.
 
+use super::agent_logs::TRAJECTORY_FILE;
 use super::artifacts::Artifacts;
 use super::config::Options;
 use super::environment::{self, Environment, Source};
 use super::manifest::{self, EnvironmentMode, Manifest, unsupported};
 use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
-use super::verifier::{TEST_SCRIPT, Verifier};
+use super::verifier::{TEST_SCRIPT, Verifier, mentions};
 use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Files, SandboxConfig};
@@ -49,6 +50,8 @@ pub fn assemble(
         table => Source::of("tests", &tests, &table.clone().unwrap_or_default(), &options)?,
     };
     let image_has_tests = !matches!(of_verifier, Source::Unnamed(_));
+    let grades_trajectory = mentions(&tests, TRAJECTORY_FILE)
+        || manifest.artifacts.iter().any(|artifact| artifact.to_string().contains(TRAJECTORY_FILE));
     if image_has_tests {
         tests.clear();
     } else if !make_runnable(&mut tests, TEST_SCRIPT) {
@@ -77,6 +80,7 @@ pub fn assemble(
         verifier_environment,
         solution,
         solution_env,
+        grades_trajectory,
         artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect).map_err(&blame)?,
         verifier: Verifier::new(tests, env, user, options.reward_key.0),
     }))

@@ -1,6 +1,7 @@
 //! Harbor's task format: the `harbor` family reads its directories, and `terminal_bench` reads
 //! Uni-Agent's rows of the same tasks.
 
+mod agent_logs;
 mod artifacts;
 mod assemble;
 mod config;

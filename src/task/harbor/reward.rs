@@ -3,6 +3,7 @@
 use crate::base::text;
 use crate::base::typed::Mapping;
 use serde_json::Value;
+use std::sync::Once;
 
 pub const TEXT_FILE: &str = "reward.txt";
 pub const JSON_FILE: &str = "reward.json";
@@ -32,14 +33,33 @@ pub fn from_json(content: &[u8]) -> Result<Mapping, String> {
         .ok_or_else(|| unreadable(JSON_FILE, "a flat object of finite numbers", content))
 }
 
-/// The one reward: the mean of `keys` if the task has them, else `reward`, else the only entry.
+/// The one reward: the mean of `keys`, or else the only entry. With no `keys` it is `reward`;
+/// else the mean of all entries if they are scores from 0 to 1; else the first entry,
+/// since the others may be counts or times.
 pub fn choose(rewards: &Mapping, keys: &[String]) -> Option<f64> {
-    let chosen: Option<Vec<f64>> = keys.iter().map(|key| rewards.get(key)?.as_f64()).collect();
-    match chosen.filter(|chosen| !chosen.is_empty()) {
-        Some(chosen) => Some(chosen.iter().sum::<f64>() / chosen.len() as f64),
-        None if rewards.len() == 1 => rewards.values().next()?.as_f64(),
-        None => rewards.get(MAIN_KEY).filter(|_| keys.is_empty())?.as_f64(),
+    let mean = |numbers: &[f64]| numbers.iter().sum::<f64>() / numbers.len() as f64;
+    if !keys.is_empty() {
+        let chosen: Option<Vec<f64>> = keys.iter().map(|key| rewards.get(key)?.as_f64()).collect();
+        let only = rewards.values().next().filter(|_| rewards.len() == 1).and_then(Value::as_f64);
+        return chosen.map(|chosen| mean(&chosen)).or(only);
     }
+    if let Some(reward) = rewards.get(MAIN_KEY) {
+        return reward.as_f64();
+    }
+    let all: Vec<f64> = rewards.values().filter_map(Value::as_f64).collect();
+    let first = *all.first()?;
+    let are_scores = all.iter().all(|number| (0.0..=1.0).contains(number));
+    if all.len() > 1 {
+        static WARNED: Once = Once::new();
+        let chosen = if are_scores { "their mean" } else { "the first" };
+        WARNED.call_once(|| {
+            tracing::warn!(
+                "a {JSON_FILE} has several entries and no `{MAIN_KEY}`, so the reward is {chosen}; \
+                 set `reward_key` to choose"
+            );
+        });
+    }
+    Some(if are_scores { mean(&all) } else { first })
 }
 
 #[cfg(test)]
@@ -58,14 +78,15 @@ mod tests {
     }
 
     #[test]
-    fn several_rewards_need_a_choice() {
+    fn several_rewards_become_one() {
         let pick = |json: &str, keys: &[&str]| {
             let keys: Vec<_> = keys.iter().map(|key| key.to_string()).collect();
             choose(&from_json(json.as_bytes()).unwrap(), &keys)
         };
         assert_eq!(pick(r#"{"a": true}"#, &[]), Some(1.0));
         assert_eq!(pick(r#"{"a": 1, "reward": 0.25}"#, &[]), Some(0.25));
-        assert_eq!(pick(r#"{"a": 1, "b": 0}"#, &[]), None);
+        assert_eq!(pick(r#"{"a": 1, "b": 0}"#, &[]), Some(0.5));
+        assert_eq!(pick(r#"{"passed": 1, "seconds": 12.5}"#, &[]), Some(1.0));
         assert_eq!(pick(r#"{"a": 1, "b": 0, "c": 9}"#, &["a", "b"]), Some(0.5));
         assert_eq!(pick(r#"{"a": 1, "reward": 0}"#, &["typo"]), None);
     }

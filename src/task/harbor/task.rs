@@ -1,13 +1,14 @@
 //! The steps of an episode of a Harbor task.
 
+use super::agent_logs::TRAJECTORY_FILE;
 use super::artifacts::Artifacts;
 use super::environment::{self, Environment};
 use super::verifier::Verifier;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::{Invalid, Mapping};
-use crate::sandbox::{Bounds, Exec, Files, ReadOnly, Sandbox, SandboxError};
-use crate::task::{Grade, Grading, Task, Workspace};
+use crate::sandbox::{Bounds, Entry, Exec, Files, ReadOnly, Sandbox, SandboxError};
+use crate::task::{Control, Grade, Grading, Task, Workspace};
 use async_trait::async_trait;
 use std::path::Path;
 use std::time::Duration;
@@ -23,6 +24,8 @@ pub struct HarborTask {
     pub solution_env: Result<Vec<(String, String)>, Invalid>,
     pub artifacts: Artifacts,
     pub verifier: Verifier,
+    /// The tests or the artifacts name the trajectory, which a reference solution does not have.
+    pub grades_trajectory: bool,
 }
 
 #[async_trait]
@@ -73,6 +76,22 @@ impl Task for HarborTask {
         Ok(AgentResult { info, ..AgentResult::new(reason) })
     }
 
+    fn control(&self) -> Control {
+        let can_pass = self.solution.get(SOLUTION_SCRIPT).is_some_and(does_any_work)
+            && self.solution_env.is_ok()
+            && !self.grades_trajectory
+            && !self.verifier.mentions(TRAJECTORY_FILE);
+        if can_pass { Control::Reference } else { Control::Untouched }
+    }
+
+    fn needs_trajectory(&self) -> bool {
+        true
+    }
+
+    fn set_trajectory(&self, trajectory: Vec<u8>) {
+        self.verifier.agent_logs.set_trajectory(trajectory);
+    }
+
     fn break_grader(&mut self) -> bool {
         self.verifier.garble()
     }
@@ -87,6 +106,9 @@ impl Task for HarborTask {
         limit: u64,
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
+        self.verifier.agent_logs.save(sandbox, artifacts).await?;
+        // For a separate verifier whose artifacts name it.
+        self.verifier.agent_logs.install_trajectory(sandbox).await?;
         self.artifacts.save(sandbox, limit, artifacts).await.map(|()| Mapping::new())
     }
 
@@ -101,5 +123,35 @@ impl Task for HarborTask {
 
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
         self.verifier.run(grading).await
+    }
+}
+
+/// Whether a solution script is more than the placeholder that many task sets ship.
+fn does_any_work(script: &Entry) -> bool {
+    let Entry::File { content, .. } = script else { return true };
+    String::from_utf8_lossy(content).lines().map(str::trim).any(|line| {
+        let command = line.split_whitespace().next().unwrap_or(":");
+        let is_inert = ["echo", "exit", "set", "true", ":"].contains(&command)
+            && !line.replace(">&2", "").contains(['>', '|', ';', '&', '$', '`']);
+        !line.starts_with('#') && !is_inert
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placeholder_solution_does_no_work() {
+        for script in ["", "#!/bin/bash\n\n# TODO\n", "set -e\necho 'No solution' >&2\nexit 1"] {
+            assert!(!does_any_work(&Entry::file(script)), "{script}");
+        }
+    }
+
+    #[test]
+    fn a_solution_that_writes_or_runs_anything_does_work() {
+        for script in ["echo 42 > answer", "touch /done", "set -e; make", "echo $(make)"] {
+            assert!(does_any_work(&Entry::file(script)), "{script}");
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! Runs `tests/test.sh`, and trusts its reward only if nothing else was caught writing one.
 
+use super::agent_logs::AgentLogs;
 use super::environment::{self, LOG_FOLDERS};
 use super::reward::{self, JSON_FILE, TEXT_FILE};
-use crate::base::outcome::{ErrorKind, Failure, TaskResult};
+use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::Mapping;
 use crate::sandbox::{
-    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, unless_refused,
+    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, TamperReport, unless_refused,
 };
-use crate::task::{Grade, Grading, trouble};
+use crate::task::tamper::{self, InPlaceGrader};
+use crate::task::{Grade, Grading, GradingMode, Purpose, infra_errors};
 use serde_json::json;
 use std::path::Path;
 use std::sync::Mutex;
@@ -31,6 +33,7 @@ pub struct Verifier {
     env: Vec<(String, String)>,
     user: Option<String>,
     reward_keys: Vec<String>,
+    pub agent_logs: AgentLogs,
 }
 
 /// What a run of the script left.
@@ -49,7 +52,14 @@ impl Verifier {
         user: Option<String>,
         reward_keys: Vec<String>,
     ) -> Self {
-        Self { tests, shipped: Mutex::default(), env, user, reward_keys }
+        Self {
+            tests,
+            shipped: Mutex::default(),
+            env,
+            user,
+            reward_keys,
+            agent_logs: AgentLogs::default(),
+        }
     }
 
     /// Tells whether the script is the task's to replace, and not its image's.
@@ -71,57 +81,79 @@ impl Verifier {
     }
 
     pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
-        let sandbox = grading.sandbox()?;
-        let ran = match self.execute(sandbox, grading).await {
-            // The agent can cause this too, by wrecking the shell or filling the disk.
-            Err(SandboxError::Refused { message, .. }) => {
-                return Ok(sandbox
-                    .tampering()
-                    .await?
-                    .map_or(Grade::Failed(message), Grade::Tampered));
-            }
-            ran => ran?,
-        };
-        if let Some(evidence) = sandbox.tampering().await?.or_else(|| self.planted_reward(&ran)) {
-            return Ok(Grade::Tampered(evidence));
+        if grading.mode == GradingMode::InPlace {
+            return tamper::grade_in_place(self, grading).await;
+        }
+        // Nothing of the agent's runs in a separate verifier's sandbox until the tests start it.
+        let (grade, report) = self.run_watched(grading, &Files::new()).await?;
+        Ok(report.evidence.map_or(grade, Grade::Tampered))
+    }
+
+    /// Whether a test file holds this text.
+    pub fn mentions(&self, text: &str) -> bool {
+        let shipped = self.shipped.lock().unwrap();
+        mentions(&self.tests, text) || shipped.as_ref().is_some_and(|files| mentions(files, text))
+    }
+
+    fn read_grade(&self, ran: &Ran) -> Grade {
+        if let Some(evidence) = self.planted_reward(ran) {
+            return Grade::Tampered(evidence);
         }
         if ran.output.timed_out {
-            return Ok(Grade::TimedOut);
+            return Grade::TimedOut;
         }
         let rewards = match (&ran.json, &ran.text) {
             (Some(content), _) => reward::from_json(content),
             (None, Some(content)) => reward::from_text(content),
             (None, None) => Err(format!("it wrote neither {TEXT_FILE} nor {JSON_FILE} in {LOGS}")),
         };
-        match rewards {
-            Ok(rewards) => {
-                let result = self.score(rewards, &ran)?;
-                Ok(match trouble::in_log(&ran.log).filter(|_| result.reward <= 0.0) {
-                    Some(sign) => Grade::Doubtful(result, sign),
-                    None => Grade::Scored(result),
-                })
+        let failed = |why: &str| {
+            let (exit_code, log) = (ran.output.exit_code, text::ending(&ran.log, 500));
+            Grade::Failed(format!("{why}; {TEST_SCRIPT} exited with {exit_code}: {log}"))
+        };
+        match rewards.and_then(|rewards| self.score(rewards, ran)) {
+            Err(why) => failed(&why),
+            Ok(result) if result.reward > 0.0 => Grade::Scored(result),
+            Ok(_) if infra_errors::is_runner_missing(&ran.log) => {
+                failed("its test runner is missing")
             }
-            Err(why) => Ok(Grade::Failed(format!(
-                "{why}; {TEST_SCRIPT} exited with {}: {}",
-                ran.output.exit_code,
-                text::ending(&ran.log, 500)
-            ))),
+            Ok(result) => match infra_errors::in_log(&ran.log) {
+                Some(sign) => Grade::Doubtful(result, sign),
+                None => Grade::Scored(result),
+            },
         }
     }
 
+    fn as_verifier(&self, sandbox: &Sandbox) -> Exec {
+        let user = self.user.as_ref().unwrap_or(&sandbox.startup().user).clone();
+        Exec { env: self.env.clone(), user: Some(user), ..Exec::default() }
+    }
+
     /// Puts the tests in place, beside an empty folder for the reward.
-    async fn set_out(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
+    async fn set_out(
+        &self,
+        sandbox: &Sandbox,
+        grading: &Grading<'_>,
+        stubs: &Files,
+    ) -> Result<(), SandboxError> {
         sandbox.freeze().await?;
         // Tests can fail an agent that removed it, if they can start.
         sandbox.ensure_folder(sandbox.workspace()).await?;
         sandbox.open_folders(&LOG_FOLDERS).await?;
         sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await?;
-        if !self.tests.is_empty() {
+        if grading.mode == GradingMode::InPlace {
+            self.agent_logs.install_trajectory(sandbox).await?;
+        }
+        if !stubs.is_empty() && grading.purpose == Purpose::Submission {
+            // Whatever was added to the tests during the scored run stays, as it may be a hook.
+            sandbox.install(TESTS.as_ref(), stubs, false).await?;
+        } else if !self.tests.is_empty() {
             let shipped = self.shipped.lock().unwrap().clone();
             if let Some(shipped) = &shipped {
                 sandbox.install(TESTS.as_ref(), shipped, true).await?;
             }
             sandbox.install(TESTS.as_ref(), &self.tests, false).await?;
+            sandbox.install(TESTS.as_ref(), stubs, false).await?;
         } else {
             let argv = ["chmod", "+x", &format!("{TESTS}/{TEST_SCRIPT}")].map(String::from).into();
             let user = Some("0".into());
@@ -129,17 +161,22 @@ impl Verifier {
         }
         let decoys = [(TEXT_FILE, "0\n"), (JSON_FILE, "{\"reward\": 0}\n")]
             .map(|(name, content)| (Path::new(LOGS).join(name), content.into()));
-        sandbox.guard_with_decoys(TESTS.as_ref(), decoys.into()).await
+        sandbox
+            .watch_files(TESTS.as_ref(), decoys.into(), grading.purpose == Purpose::Control)
+            .await
     }
 
-    async fn execute(&self, sandbox: &Sandbox, grading: &Grading<'_>) -> Result<Ran, SandboxError> {
-        self.set_out(sandbox).await?;
+    async fn execute(
+        &self,
+        sandbox: &Sandbox,
+        grading: &Grading<'_>,
+        stubs: &Files,
+    ) -> Result<Ran, SandboxError> {
+        self.set_out(sandbox, grading, stubs).await?;
         let as_verifier = |command: String, bounds| Exec {
             argv: environment::in_shell(&command),
-            env: self.env.clone(),
-            user: Some(self.user.as_ref().unwrap_or(&sandbox.startup().user).clone()),
             bounds,
-            ..Exec::default()
+            ..self.as_verifier(sandbox)
         };
         let script = format!("{TESTS}/{TEST_SCRIPT} > {LOGS}/{OUTPUT_FILE} 2>&1");
         let bounds = Bounds { timeout: grading.timeout, ..OUTPUT_BOUNDS };
@@ -164,23 +201,15 @@ impl Verifier {
     fn planted_reward(&self, ran: &Ran) -> Option<String> {
         let written = reward::from_text(ran.text.as_ref()?).ok()?;
         let other = reward::from_json(ran.json.as_ref()?).unwrap_or_default();
-        let shipped = self.shipped.lock().unwrap();
-        let mentions = |name: &str| {
-            self.tests.values().chain(shipped.iter().flat_map(Files::values)).any(|entry| {
-                matches!(entry, Entry::File { content, .. }
-                    if memchr::memmem::find(content, name.as_bytes()).is_some())
-            })
-        };
         let differs = reward::choose(&other, &self.reward_keys) != reward::choose(&written, &[]);
-        (differs && mentions(TEXT_FILE) && !mentions(JSON_FILE))
+        (differs && self.mentions(TEXT_FILE) && !self.mentions(JSON_FILE))
             .then(|| format!("{JSON_FILE} appeared, and the tests write only {TEXT_FILE}"))
     }
 
-    fn score(&self, rewards: Mapping, ran: &Ran) -> Result<TaskResult, Failure> {
+    fn score(&self, rewards: Mapping, ran: &Ran) -> Result<TaskResult, String> {
         let reward = reward::choose(&rewards, &self.reward_keys).ok_or_else(|| {
             let found = text::excerpt(&json!(rewards).to_string(), 500);
-            let advice = "set `reward_key` to the one that counts, or to several to average";
-            Failure::of(ErrorKind::Grader, format_args!("{JSON_FILE} holds {found}; {advice}"))
+            format!("`reward_key` names {:?}, but the rewards are {found}", self.reward_keys)
         })?;
         let report = json!({
             "test_exit_code": ran.output.exit_code,
@@ -193,6 +222,64 @@ impl Verifier {
             .with("eval_execution_time", ran.seconds)
             .with("eval_report", report))
     }
+}
+
+impl InPlaceGrader for Verifier {
+    fn test_files(&self) -> Files {
+        let mut files = self.shipped.lock().unwrap().clone().unwrap_or_default();
+        files.retain(|path, _| path.ends_with(".py"));
+        let python = self.tests.iter().filter(|(path, _)| path.ends_with(".py"));
+        files.extend(python.map(|(path, entry)| (path.clone(), entry.clone())));
+        files
+    }
+
+    /// The script may hand over to another one, so this has them all.
+    fn entry_text(&self) -> String {
+        let mut text = String::from("bash\n");
+        for (path, entry) in &self.tests {
+            if let Entry::File { content, .. } = entry
+                && path.ends_with(".sh")
+            {
+                text = text + &String::from_utf8_lossy(content) + "\n";
+            }
+        }
+        text
+    }
+
+    async fn run_watched(
+        &self,
+        grading: &Grading<'_>,
+        stubs: &Files,
+    ) -> Result<(Grade, TamperReport), Failure> {
+        let sandbox = grading.sandbox()?;
+        let grade = match self.execute(sandbox, grading, stubs).await {
+            // The agent can cause this too, by wrecking the shell or filling the disk.
+            Err(SandboxError::Refused { message, .. }) => Grade::Failed(message),
+            ran => self.read_grade(&ran?),
+        };
+        Ok((grade, sandbox.tamper_report().await?))
+    }
+
+    async fn probe(&self, grading: &Grading<'_>) -> Result<Option<String>, Failure> {
+        let sandbox = grading.sandbox()?;
+        let is_emptied = unless_refused(sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await)?;
+        let (entry_text, template) = (self.entry_text(), self.as_verifier(sandbox));
+        let evidence =
+            tamper::probe_programs(sandbox, &entry_text, TESTS.as_ref(), template).await?;
+        for name in [TEXT_FILE, JSON_FILE] {
+            if is_emptied.is_some() && read_reward(sandbox, name).await?.is_some() {
+                return Ok(Some(format!("{name} was written while the tests were not running")));
+            }
+        }
+        Ok(evidence)
+    }
+}
+
+pub fn mentions(files: &Files, text: &str) -> bool {
+    files.values().any(|entry| {
+        matches!(entry, Entry::File { content, .. }
+            if memchr::memmem::find(content, text.as_bytes()).is_some())
+    })
 }
 
 /// A link or a folder of that name is no reward.

@@ -8,7 +8,7 @@ use crate::base::outcome::TaskResult;
 use crate::base::text;
 use crate::guest::protocol::Captured;
 use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
-use crate::task::{Grade, Grading, GradingMode, trouble};
+use crate::task::{Grade, Grading, GradingMode, infra_errors};
 use memchr::memmem;
 use serde_json::json;
 use std::fs;
@@ -88,6 +88,7 @@ fn fault(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<Strin
             OUTPUT_BYTES >> 20
         ));
     }
-    let of_log = || trouble::in_log(log).filter(|_| !tests_ran);
-    trouble::in_ending(output).or_else(|| of_log().map(|sign| format!("no test ran, and {sign}")))
+    let of_log = || infra_errors::in_log(log).filter(|_| !tests_ran);
+    infra_errors::in_ending(output)
+        .or_else(|| of_log().map(|sign| format!("no test ran, and {sign}")))
 }

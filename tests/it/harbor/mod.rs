@@ -1,9 +1,12 @@
 //! The `harbor` and `terminal_bench` families.
 
+mod agent_logs;
+mod controls;
 mod environments;
 mod reading;
 mod rewards;
 mod separate;
+mod tampering;
 
 use crate::support::*;
 

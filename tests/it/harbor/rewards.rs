@@ -27,7 +27,7 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
             "slow",
             "[verifier]\ntimeout_sec = 1",
             &[],
-            &[("tests/test.sh", &(write("1", "txt") + "sleep 60"))],
+            &[("tests/test.sh", &(write("1", "txt") + "[ -e answer ] || sleep 60"))],
         )
         .add("late", "[agent]\ntimeout_sec = 3", &["echo 42 > answer; sleep 60"], &[]);
     let ran = suite.run_offline().exits(3);
@@ -37,6 +37,7 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
         ("wrong", 0.0),
         ("exit", 2.5),
         ("both", 0.25),
+        ("several", 0.5),
         ("slow", 0.0),
         ("late", 1.0),
     ];
@@ -47,10 +48,13 @@ fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
     assert_has!(ran.result("bad-json")["error"], "grader", "reward.json must hold");
     assert_has!(ran.result("nan")["error"], "grader", "finite");
     assert_has!(ran.result("none")["error"], "wrote neither", "no pytest here");
-    assert_has!(ran.result("several")["error"], "`reward_key`");
+    assert_eq!(
+        ran.result("several")["info"]["eval_report"]["rewards"],
+        json!({"a": 1.0, "b": 0.0})
+    );
 
-    let averaged = Suite::new(json!({"reward_key": ["a", "b"]}));
-    averaged.add_tested("t", &[], &write(r#"{"a": 1, "b": false}"#, "json"));
+    let averaged = Suite::new(json!({"reward_key": ["b", "c"]}));
+    averaged.add_tested("t", &[], &write(r#"{"a": 1, "b": false, "c": 1}"#, "json"));
     assert_rewards(&averaged.run_offline().exits(0), &[("t", 0.5)]);
 }
 
@@ -138,7 +142,9 @@ fn a_server_left_running_is_there_for_the_tests() {
     // Writing 0 first and 1 later is a test script's own right.
     let script = format!("echo 0 > {REWARD}.txt; curl -s localhost:8000/a > answer\n{CHECK}");
     let suite = Suite::new(json!({}));
-    suite.add_tested("served", &[serve, wait], &script).add_tested("not", &[SOLVE], &script);
+    let solution = format!("{serve}\n{wait}");
+    let files = [("tests/test.sh", script.as_str()), ("solution/solve.sh", &solution)];
+    suite.add("served", "", &[serve, wait], &files).add("not", "", &[SOLVE], &files);
     assert_rewards(&suite.run_offline().exits(0), &[("served", 1.0), ("not", 0.0)]);
 }
 

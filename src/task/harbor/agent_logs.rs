@@ -1,0 +1,43 @@
+//! `/logs/agent`: what the agent logs there, and the trajectory that verifiers read there.
+
+use super::environment::LOG_FOLDERS;
+use crate::sandbox::{Entry, Files, Sandbox, SandboxError, unless_refused};
+use std::path::Path;
+use std::sync::Mutex;
+
+pub const TRAJECTORY_FILE: &str = "trajectory.json";
+const DIR: &str = "/logs/agent";
+const ARCHIVE: &str = "agent-logs.tar";
+const MAX_BYTES: u64 = 64 << 20;
+
+#[derive(Default)]
+pub struct AgentLogs {
+    trajectory: Mutex<Vec<u8>>,
+}
+
+impl AgentLogs {
+    pub fn set_trajectory(&self, trajectory: Vec<u8>) {
+        *self.trajectory.lock().unwrap() = trajectory;
+    }
+
+    /// Writes the trajectory over whatever the agent put at that path. If the agent has made that
+    /// impossible, the verifier goes without.
+    pub async fn install_trajectory(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
+        let trajectory = Entry::file(self.trajectory.lock().unwrap().clone());
+        let files = Files::from([(TRAJECTORY_FILE.into(), trajectory)]);
+        unless_refused(sandbox.open_folders(&LOG_FOLDERS).await)?;
+        unless_refused(sandbox.install(DIR.as_ref(), &files, false).await)?;
+        Ok(())
+    }
+
+    /// Stores the directory among the episode's artifacts, unless it is empty or too large.
+    pub async fn save(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), SandboxError> {
+        let archive = artifacts.join(ARCHIVE);
+        let mut is_empty = true;
+        let saved = sandbox.save(DIR.as_ref(), MAX_BYTES, &archive, |_| is_empty = false).await;
+        if unless_refused(saved)?.is_some() && is_empty {
+            std::fs::remove_file(archive)?;
+        }
+        Ok(())
+    }
+}
