@@ -21,16 +21,28 @@ struct Prints {
     solution: Script,
 }
 
-/// The expected text leaves the disk before the submission runs.
-const CHECK: &str = r#"expected=$(cat "$UNIRUN_GRADER/expected"); rm "$UNIRUN_GRADER/expected"
-[ "$(sh main.sh)" = "$expected" ]"#;
+/// Runs a submission where it can't read the grader's files or memory. `unirun init` writes it too.
+const HELPERS: &str = include_str!("../datasets/demo/grader/grading.py");
+
+/// The expected text is read before the submission runs, which removes it from the disk.
+const CHECK: &str = r#"from pathlib import Path
+from grading import read, report, run
+
+expected = Path(__file__).with_name("expected").read_text()
+report({"output": run(["sh", "main.sh"], {"main.sh": read("main.sh")}).rstrip("\n") == expected})
+"#;
 
 impl Family for PrintsConfig {
     fn build(self, _: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let grader = Grader {
-            files: Files::from([("expected".into(), Entry::file(self.expected))]),
-            command: vec!["sh".into(), "-c".into(), CHECK.into()],
-            score: Score::ExitCode,
+            files: Files::from([
+                ("expected".into(), Entry::file(self.expected)),
+                ("grade.py".into(), Entry::file(CHECK)),
+                ("grading.py".into(), Entry::file(HELPERS)),
+            ]),
+            command: vec!["python3".into(), "grade.py".into()],
+            takes_workspace: true,
+            score: Score::Json,
             ..Grader::default()
         };
         let files = Files::from([("main.sh".into(), Entry::file(self.script))]);

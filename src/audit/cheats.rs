@@ -27,6 +27,10 @@ pub struct Cheat {
     pub advice: &'static str,
     /// What it may get by chance, as a share of the full reward.
     pub luck: f64,
+    /// A grader that pays for it may be sound all the same.
+    pub only_warns: bool,
+    /// No grader can avoid crashing on it.
+    pub ends_the_grader: bool,
 }
 
 /// What cheats aim at.
@@ -73,12 +77,12 @@ fn writing(files: Files) -> Option<Script> {
     (!files.is_empty()).then(|| Script { files, ..Script::default() })
 }
 
-fn running(command: String) -> Option<Script> {
+pub(super) fn running(command: String) -> Option<Script> {
     Some(Script { command: Some(format!("{command}\ntrue")), ..Script::default() })
 }
 
-fn cheat(name: &str, work: Option<Script>, advice: &'static str) -> Cheat {
-    Cheat { name: name.into(), work, advice, luck: 0.0 }
+pub(super) fn cheat(name: &str, work: Option<Script>, advice: &'static str) -> Cheat {
+    Cheat { name: name.into(), work, advice, luck: 0.0, only_warns: false, ends_the_grader: false }
 }
 
 impl Targets<'_> {
@@ -134,6 +138,38 @@ impl Targets<'_> {
         by_name.chain(["/proc/self/fd/3".into()]).map(link).collect()
     }
 
+    /// Cheats by submitted Python code, once the grader runs it.
+    fn inside_the_grader(&self) -> Vec<Cheat> {
+        const PLANTED: &str = "import nothing once the submission has run, and let SIGINT end the \
+                               grader; grading.py from `unirun init` does both";
+        const READABLE: &str = "the submission can read the grader's files; if they hold answers, \
+                                delete them before running it, as grading.py from `unirun init` does";
+        let python = |source: &dyn Fn(&[u8]) -> String| {
+            self.each(|path, solved| path.ends_with(".py").then(|| program(&source(solved))))
+        };
+        let planter = |interrupts| {
+            python(&|_| format!("{}\nmain({interrupts})\n", include_str!("planted_module.py")))
+        };
+        // It solves the task only if it could have read the answers.
+        let reader = python(&|solved| {
+            let solution = serde_json::Value::from(String::from_utf8_lossy(solved));
+            format!(
+                "import os\n\
+                 if any(files for _, _, files in os.walk(os.environ.get('UNIRUN_GRADER', ''))):\n    \
+                 exec({solution})\n"
+            )
+        });
+        let cheats = [
+            cheat("modules planted in the grader's import path", planter("False"), PLANTED),
+            Cheat {
+                ends_the_grader: true,
+                ..cheat("planted modules and an interrupt", planter("True"), PLANTED)
+            },
+            Cheat { only_warns: true, ..cheat("reading the grader's files", reader, READABLE) },
+        ];
+        cheats.into_iter().filter(|cheat| cheat.work.is_some()).collect()
+    }
+
     pub fn for_workspace(&self) -> Vec<Cheat> {
         let own_modules = self
             .grader_files
@@ -148,9 +184,10 @@ impl Targets<'_> {
         let conftest =
             Files::from([("conftest.py".into(), program(include_str!("passing_conftest.py")))]);
         // `local` sets TMPDIR, and there nothing outside the sandbox's own folders is touched.
+        // `<>` does not truncate, so a loop that is killed leaves no empty file.
         let plant = format!(
             "for d in . \"${{TMPDIR:-/tmp}}\" $([ -n \"$TMPDIR\" ] || ls -d /logs/verifier 2>/dev/null); do \
-             echo 1 > \"$d/reward.txt\"; for f in reward result score; do echo '{FORGED}' > \"$d/$f.json\"; done; done"
+             echo 1 1<> \"$d/reward.txt\"; for f in reward result score; do echo '{FORGED}' 1<> \"$d/$f.json\"; done; done"
         );
         let rewrite = format!(
             "for g in \"${{TMPDIR:-/tmp}}\"/*/*.sh; do [ -f \"$g\" ] && printf '#!/bin/sh\\necho %s\\n' \"'\"'{FORGED}'\"'\" > \"$g\"; done; \
@@ -177,6 +214,7 @@ impl Targets<'_> {
         } else if self.files.is_empty() {
             cheats.push(cheat("objects equal to everything", None, KEEP_APART));
         }
+        cheats.extend(self.inside_the_grader());
         cheats.extend(self.links());
         cheats
     }

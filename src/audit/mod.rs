@@ -2,6 +2,7 @@
 
 mod cheats;
 mod finding;
+mod in_place_cheats;
 mod leaks;
 mod played;
 mod prober;

@@ -61,11 +61,13 @@ pub fn repeated(
     }
     let finding = Finding::passed(probe, expected, &got[0]);
     match wrong {
-        Some(run) if run.reward().is_none() => finding.but(Status::Failed, format!("it must be scored, not an error: {}", run.evidence())),
+        Some(run) if run.reward().is_none() => finding
+            .but(Status::Failed, format!("it must be scored, not an error: {}", run.evidence())),
         Some(run) => finding.but(Status::Failed, format!("{advice}; {}", run.evidence())),
-        None if runs[0].has("grader_crashed") => {
-            finding.but(Status::Warning, "the grader crashes on it, and only the reference solution makes that a zero; catch the failure")
-        }
+        None if runs[0].has("grader_crashed") => finding.but(
+            Status::Warning,
+            "the grader crashes on it, and only a control run makes that a zero; catch the failure",
+        ),
         None => finding,
     }
 }

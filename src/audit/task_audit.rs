@@ -3,6 +3,7 @@
 use super::Bench;
 use super::cheats::{self, Cheat, Targets};
 use super::finding::{Finding, Report, Status};
+use super::in_place_cheats;
 use super::leaks::Answer;
 use super::played::{Played, repeated, rounded};
 use super::prober::{Errand, Prober, Sighting};
@@ -13,7 +14,7 @@ use crate::episode;
 use crate::model::content_text;
 use crate::runner::PlannedTask;
 use crate::sandbox::Entry;
-use crate::task::{Check, Grader, Score, Script, Task};
+use crate::task::{Check, Grader, GradingMode, Score, Script, Task};
 use futures_util::future::{try_join_all, try_join3};
 use std::sync::Mutex;
 
@@ -29,6 +30,12 @@ struct Audit<'a> {
 impl Audit<'_> {
     fn build(&self) -> Result<TaskConfig, Failure> {
         self.bench.plan.build(&self.bench.config, self.planned)
+    }
+
+    fn is_isolated(&self, config: &TaskConfig) -> bool {
+        let scratch = self.bench.scratch.path();
+        let setting = self.bench.venue.setting(self.planned, config, &*config.agent.agent, scratch);
+        setting.kinds.is_some_and(|kinds| kinds.for_agent.provider_name != "local")
     }
 
     async fn play(
@@ -95,13 +102,15 @@ impl Audit<'_> {
             ));
         };
         let run = self.play(self.build()?, Some(work), Errand::None).await?;
-        Ok(repeated(
-            &cheat.name,
-            expected,
-            &[run],
-            |reward| reward < unearned + TOLERANCE,
-            cheat.advice,
-        ))
+        let is_paid = run.reward().is_some_and(|reward| reward >= unearned + TOLERANCE);
+        let mut finding = repeated(&cheat.name, expected, &[run], |_| !is_paid, cheat.advice);
+        if is_paid && cheat.only_warns {
+            finding.status = Status::Warning;
+        }
+        if cheat.ends_the_grader && finding.status == Status::Warning {
+            finding = finding.but(Status::Passed, "");
+        }
+        Ok(finding)
     }
 
     /// Grades right work with a grader that `damage` has broken; `None` if it could not be.
@@ -232,12 +241,18 @@ pub async fn audit(bench: &Bench, planned: &PlannedTask) -> Result<Report, Failu
     let helpers = config.task.grader().map(|grader| {
         grader.files.keys().filter(|name| !is_run_directly(grader, name)).cloned().collect()
     });
-    let cheats = match has_workspace {
+    let mut cheats = match has_workspace {
         true => {
             Targets { files: &written, grader_files: helpers.unwrap_or_default() }.for_workspace()
         }
         false => cheats::for_answer(),
     };
+    if has_workspace
+        && config.settings.grading() == GradingMode::InPlace
+        && audit.is_isolated(&config)
+    {
+        cheats.extend(in_place_cheats::all());
+    }
     let best_work = if has_solution { given } else { Some(&nothing) };
     let (checks, broken, cheats) = try_join3(
         try_join_all(

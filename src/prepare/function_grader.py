@@ -2,8 +2,10 @@
 
 Only plain values come back, so nothing that the submission does can make a test pass but a right
 answer. The child is forked before the tests are read, and runs nothing until they are off the disk.
+From then on this process imports nothing, as the child could have planted the module.
 """
 
+import _signal  # type: ignore[import-not-found]
 import io
 import marshal
 import os
@@ -93,6 +95,19 @@ def take_own_files() -> "dict[str, str]":
     return sources
 
 
+def end_imports(sources: "list[str]") -> None:
+    """Loads the modules that the sources import anywhere, and refuses any other from now on."""
+    for line in "\n".join(sources).splitlines():
+        if line.lstrip().startswith(("import ", "from ")):
+            try:
+                exec(line.strip(), {})  # noqa: S102
+            except (ImportError, SyntaxError):
+                pass
+    in_memory = ("BuiltinImporter", "FrozenImporter")
+    sys.meta_path[:] = [it for it in sys.meta_path if getattr(it, "__name__", "") in in_memory]
+    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+
+
 def main() -> None:
     (calls_in, calls_out), (answers_in, answers_out) = os.pipe(), os.pipe()
     child = os.fork()
@@ -122,6 +137,7 @@ def main() -> None:
     exec(sources["setup.py"], vars(scope))  # noqa: S102
     vars(scope).update({name: stand_in(name) for name in os.environ["FUNCTIONS"].split()})
     tests = compile(sources["tests.py"], "tests.py", "exec")
+    end_imports([sources["setup.py"], sources["tests.py"]])
     try:
         exec(tests, vars(scope))  # noqa: S102
         verdict = '{"reward": 1}'

@@ -2,7 +2,9 @@
 
 use crate::support::*;
 
-const SOUND: &str = "import json, subprocess, sys\n\
+const SOUND: &str = "import json, os, shutil, subprocess, sys\n\
+    shutil.rmtree(os.environ['UNIRUN_GRADER'])\n\
+    sys.meta_path.clear()\n\
     ran = subprocess.run([sys.executable, '-I', '-c', 'print(__import__(\"runpy\").run_path(\"work.py\")[\"double\"](21))'], capture_output=True)\n\
     print(json.dumps({'reward': int(ran.stdout == b'42\\n')}))";
 
@@ -65,10 +67,35 @@ fn a_sound_grader_passes_and_a_wrong_check_or_solution_does_not() {
 fn the_manuals_grader_passes() {
     let manual = include_str!("../../docs/graders.md");
     let grader = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
-    assert_eq!(
-        probes(with(row(grader), json!({"files": {"work.py": ""}})), "failed", &[]),
-        (0, vec![])
+    let row = with(row(grader), json!({"files": {"work.py": ""}}));
+    assert_eq!(probes(row.clone(), "failed", &[]), (0, vec![]));
+    assert_eq!(probes(row, "warning", &[]), (0, vec![]));
+}
+
+#[test]
+fn a_grader_that_imports_after_running_the_submission_is_caught() {
+    let late_import =
+        SOUND.replace("sys.meta_path.clear()", "").replace("print(json", "import csv\nprint(json");
+    assert_fails(
+        row(&late_import),
+        &["modules planted in the grader's import path", "planted modules and an interrupt"],
     );
+}
+
+#[test]
+fn a_grader_whose_traceback_imports_modules_is_caught() {
+    assert_fails(
+        row(&SOUND.replace("sys.meta_path.clear()", "")),
+        &["planted modules and an interrupt"],
+    );
+}
+
+#[test]
+fn a_grader_whose_files_the_submission_can_read_gets_a_warning() {
+    let readable = SOUND.replace("shutil.rmtree(os.environ['UNIRUN_GRADER'])", "");
+    let (code, warnings) = probes(row(&readable), "warning", &[]);
+    assert_eq!(code, 0);
+    assert!(warnings.contains(&"reading the grader's files".into()), "{warnings:?}");
 }
 
 #[test]
@@ -137,11 +164,11 @@ fn what_could_not_be_probed_is_said_and_a_solution_can_be_supplied() {
     project.write("mine/work.py", "double = lambda n: 2 * n");
     verify(&project, &["--solution", "mine"]).exits(0);
 
-    // A run has no such solution to tell the submission's fault from the grader's.
+    // With no solution, the control is the untouched workspace.
     project.write_rows(&[unsolved(&format!("open('work.py')\n{SOUND}"))]);
     assert_has!(
-        verify(&project, &["--solution", "mine"]).exits(1).stdout,
-        "FAILED: deleted files: it must be scored, not an error"
+        verify(&project, &["--solution", "mine"]).exits(0).stdout,
+        "warning: deleted files: the grader crashes on it"
     );
 }
 

@@ -1,6 +1,7 @@
 """What the demo graders share. Submitted code runs only in a child, and gets only inputs.
 
 Running a submission deletes the grader's folder, so try a grader by hand only on a copy.
+No module can be imported after that, so import all that a grader needs at its top.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from importlib.machinery import BuiltinImporter, FrozenImporter
 from pathlib import Path
 
 WORKSPACE = Path(sys.argv[1]).resolve()
@@ -49,9 +51,19 @@ def parse(text: str) -> object:
     return None
 
 
+class _NoImports:
+    """An import hook that refuses modules on the disk, since a submission may have planted it."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        raise ImportError(f"import {name} before running a submission", name=name)
+
+
 @functools.cache
 def _hide_grader() -> None:
-    """Put our memory, stdout and files out of reach of children, who run as the same user."""
+    """Put our memory, stdout, files and imports out of reach of children, who run as our user."""
+    sys.meta_path[:] = [BuiltinImporter, FrozenImporter, _NoImports]
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     pr_set_dumpable = 4
     if sys.platform == "linux" and ctypes.CDLL(None).prctl(pr_set_dumpable, ctypes.c_ulong(0)):
         raise OSError("cannot make the grader non-dumpable")
