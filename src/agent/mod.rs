@@ -1,6 +1,7 @@
 //! Agents: whatever works on a task. Any agent runs any task.
 
 mod contract;
+pub(crate) mod metering;
 mod predictions;
 mod program;
 mod react;

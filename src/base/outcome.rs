@@ -162,6 +162,9 @@ pub struct Work {
 pub struct Phases {
     pub sandbox: f64,
     pub agent: f64,
+    /// The part of `agent` that was spent waiting for the model.
+    #[serde(default)]
+    pub model: f64,
     pub grading: f64,
 }
 

@@ -1,7 +1,7 @@
 //! The agent's part of an episode, up to the stored submission.
 
 use super::{Episode, Setting, seconds_since};
-use crate::agent::{AgentContext, Solution};
+use crate::agent::{AgentContext, Solution, metering};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::{Budget, ModelSession, trace};
@@ -70,7 +70,8 @@ impl Episode<'_> {
         let Setting { config, agent, kinds, endpoint, folder, sample, .. } = self.setting;
         let own_endpoint = agent.own_endpoint(&config.id, sample)?;
         let began = Instant::now();
-        let budget = Budget::start(config.settings.max_turns(), config.settings.timeout());
+        let budget = Budget::start(config.settings.max_turns(), config.settings.timeout())
+            .including_model(config.settings.timeout_includes_model());
         let model = own_endpoint.as_ref().or(endpoint).map(|endpoint| {
             ModelSession::new(
                 endpoint,
@@ -93,11 +94,19 @@ impl Episode<'_> {
             artifacts: &self.artifacts,
             solution: &Reference(&*config.task),
         };
-        let result = agent.run(context).await;
+        let result = tokio::select! {
+            biased;
+            result = agent.run(context) => result,
+            never = metering::charge_computing(self.lease.as_deref(), &budget) => match never {},
+        };
+        self.seconds.model = budget.model_time().as_micros() as f64 / 1e6;
         self.seconds.agent = seconds_since(began);
         self.work.turns = budget.turns();
-        self.work.usage = model.map(|model| model.usage()).unwrap_or_default();
+        self.work.usage = model.as_ref().map(ModelSession::usage).unwrap_or_default();
         let result = self.work.agent.insert(result?);
+        if model.is_some_and(|model| model.was_truncated()) {
+            result.info.insert("history_truncated".into(), true.into());
+        }
         Ok(self.log.note(format_args!("the agent stopped: {}", result.stop_reason))?)
     }
 

@@ -1,5 +1,5 @@
 //! What the runner and the guest say to each other. The runner speaks first, and each request
-//! but `Interrupt` and `Tunnel` gets exactly one reply. The tunnel's traffic comes at any time.
+//! but `Interrupt`, `Tunnel` and `Sample` gets exactly one reply. Those three come at any time.
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
@@ -68,6 +68,9 @@ wire_enum! {
         OpenTunnel,
         CloseTunnel,
         Tunnel { traffic: Traffic },
+        /// Causes a `Busy` if a process is computing. If no command is running, all processes are
+        /// then suspended until the next request.
+        Sample,
     }
 }
 
@@ -86,6 +89,8 @@ wire_enum! {
         Listening { port: u32 },
         /// Answers nothing.
         Tunnel { traffic: Traffic },
+        /// See `Sample`. Answers nothing.
+        Busy,
     }
 }
 

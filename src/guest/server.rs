@@ -175,7 +175,10 @@ impl Server {
                 return Ok(Reply::Listening { port });
             }
             Request::CloseTunnel => self.supervisor.tunnel = None,
-            Request::Init { .. } | Request::Interrupt | Request::Tunnel { .. } => {
+            Request::Init { .. }
+            | Request::Interrupt
+            | Request::Tunnel { .. }
+            | Request::Sample => {
                 return Err(ErrorKind::InvalidInput.into());
             }
         }

@@ -37,6 +37,8 @@ pub struct Supervisor {
     jobs: Vec<Job>,
     shell_pid: Option<i32>,
     shell_cwd: Option<PathBuf>,
+    /// A `Sample` has found a process computing.
+    was_busy: bool,
 }
 
 impl Supervisor {
@@ -58,6 +60,7 @@ impl Supervisor {
             jobs: Vec::new(),
             shell_pid: None,
             shell_cwd: None,
+            was_busy: false,
         })
     }
 
@@ -96,11 +99,19 @@ impl Supervisor {
             match (self.link.receive(), &mut self.tunnel) {
                 (Ok(Request::Tunnel { traffic }), Some(tunnel)) => tunnel.deliver(traffic),
                 (Ok(Request::Tunnel { .. }), None) => {}
+                (Ok(Request::Sample), _) => self.sample(),
                 (request, _) => self.request = Some(request),
             }
         }
         self.watchdog.patrol(self.shell_pid);
         heed_requests && self.request.is_some()
+    }
+
+    fn sample(&mut self) {
+        if processes::is_any_busy() {
+            self.was_busy = true;
+            let _ = self.link.send(&Reply::Busy);
+        }
     }
 
     fn reap(&mut self) {
@@ -115,9 +126,18 @@ impl Supervisor {
     /// Looks after background processes until a request arrives.
     pub fn next_request(&mut self) -> io::Result<Request> {
         self.watchdog.set_busy(false);
+        self.was_busy = false;
+        let mut is_suspended = false;
         loop {
             self.turn(None, true);
+            if self.was_busy && !is_suspended {
+                processes::signal_all(sys::SIGSTOP);
+                is_suspended = true;
+            }
             if let Some(request) = self.request.take() {
+                if is_suspended {
+                    processes::signal_all(sys::SIGCONT);
+                }
                 self.jobs.retain(|job| job.exit_code.is_none() || !job.is_silent());
                 return request;
             }

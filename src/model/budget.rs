@@ -10,6 +10,8 @@ pub const NO_TURN_CAP: u32 = 1_000_000_000;
 pub struct Budget {
     pub max_turns: u32,
     pub time: Duration,
+    /// Whether waiting for the model uses up `time`.
+    pub includes_model: bool,
     turns: AtomicU32,
     /// Those spent, and those under way.
     claimed_turns: AtomicU32,
@@ -17,35 +19,117 @@ pub struct Budget {
 }
 
 struct Clock {
-    deadline: Instant,
+    started: Instant,
+    /// Failed attempts and the pauses after them.
+    refunded: Duration,
     refunded_until: Instant,
+    open_calls: u32,
+    /// The time with a call open, up to `waiting_since` if one is open now.
+    waited: Duration,
+    waiting_since: Instant,
+    /// The part of the free time that the agent used after all.
+    charged: Duration,
+    is_overdrawn: bool,
+}
+
+impl Clock {
+    fn model_time(&self) -> Duration {
+        self.waited
+            + if self.open_calls > 0 { self.waiting_since.elapsed() } else { Duration::ZERO }
+    }
 }
 
 /// A turn under way. It is given back unless it is spent.
 pub(super) struct Claim<'a>(&'a Budget);
 
+/// The agent waits for the model as long as one of these exists.
+pub(super) struct ModelWait<'a>(&'a Budget);
+
 impl Budget {
-    /// The clock starts now.
+    /// The clock starts now, and counts wall time.
     pub fn start(max_turns: u32, time: Duration) -> Self {
         let now = Instant::now();
+        let clock = Clock {
+            started: now,
+            refunded: Duration::ZERO,
+            refunded_until: now,
+            open_calls: 0,
+            waited: Duration::ZERO,
+            waiting_since: now,
+            charged: Duration::ZERO,
+            is_overdrawn: false,
+        };
         Self {
             max_turns,
             time,
+            includes_model: true,
             turns: AtomicU32::new(0),
             claimed_turns: AtomicU32::new(0),
-            clock: Mutex::new(Clock { deadline: now + time, refunded_until: now }),
+            clock: Mutex::new(clock),
         }
     }
 
+    pub fn including_model(self, includes_model: bool) -> Self {
+        Self { includes_model, ..self }
+    }
+
     pub fn time_left(&self) -> Duration {
-        self.clock.lock().unwrap().deadline.saturating_duration_since(Instant::now())
+        let free = self.free_time();
+        let clock = self.clock.lock().unwrap();
+        (self.time + free).saturating_sub(clock.started.elapsed() + clock.charged)
+    }
+
+    /// The wall time with at least one model call open.
+    pub fn model_time(&self) -> Duration {
+        self.clock.lock().unwrap().model_time()
+    }
+
+    /// The wall time that has not counted against the budget, before any charge.
+    pub(super) fn free_time(&self) -> Duration {
+        let clock = self.clock.lock().unwrap();
+        if self.includes_model { clock.refunded } else { clock.model_time() }
+    }
+
+    pub fn is_waiting_for_model(&self) -> bool {
+        self.clock.lock().unwrap().open_calls > 0
+    }
+
+    pub(super) fn wait_for_model(&self) -> ModelWait<'_> {
+        let clock = &mut *self.clock.lock().unwrap();
+        if clock.open_calls == 0 {
+            clock.waiting_since = Instant::now();
+        }
+        clock.open_calls += 1;
+        ModelWait(self)
     }
 
     /// Gives back a span that is not the agent's, once, however many calls waited through it.
     pub(super) fn refund(&self, from: Instant, until: Instant) {
         let clock = &mut *self.clock.lock().unwrap();
-        clock.deadline += until.saturating_duration_since(from.max(clock.refunded_until));
+        clock.refunded += until.saturating_duration_since(from.max(clock.refunded_until));
         clock.refunded_until = clock.refunded_until.max(until);
+    }
+
+    /// Counts some of the free time after all. The agent never pays more than the wall time.
+    pub(super) fn charge(&self, time: Duration) {
+        let free = self.free_time();
+        let clock = &mut *self.clock.lock().unwrap();
+        clock.charged = free.min(clock.charged + time);
+    }
+
+    /// The sandbox was computing for this long while a model call was open.
+    pub fn charge_computing(&self, time: Duration) {
+        if !self.includes_model {
+            self.charge(time);
+        }
+        if self.time_left().is_zero() {
+            self.clock.lock().unwrap().is_overdrawn = true;
+        }
+    }
+
+    /// Whether the sandbox was seen computing with no time left.
+    pub(super) fn is_overdrawn(&self) -> bool {
+        self.clock.lock().unwrap().is_overdrawn
     }
 
     pub fn turns(&self) -> u32 {
@@ -57,6 +141,16 @@ impl Budget {
         let claimed =
             self.claimed_turns.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
         claimed.ok().map(|_| Claim(self))
+    }
+}
+
+impl Drop for ModelWait<'_> {
+    fn drop(&mut self) {
+        let clock = &mut *self.0.clock.lock().unwrap();
+        clock.open_calls -= 1;
+        if clock.open_calls == 0 {
+            clock.waited += clock.waiting_since.elapsed();
+        }
     }
 }
 

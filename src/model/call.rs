@@ -6,8 +6,9 @@ use super::config::ModelConfig;
 use super::endpoint::Endpoint;
 use super::events::{self, Splitter};
 use super::fields::Fields;
+use super::refusal;
 use super::response::Response;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytes::Bytes;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -26,6 +27,8 @@ pub struct Call {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Bytes,
+    /// A program in the sandbox wrote it, and not the runner.
+    pub is_from_program: bool,
 }
 
 /// Whoever waits for a call, and wants its stream as it comes.
@@ -38,7 +41,7 @@ pub trait Relay: Send {
     fn given_up(&self) -> Option<String>;
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attempt {
     /// As much of it as came. The status is 0 if nothing did.
     pub response: Response,
@@ -47,11 +50,55 @@ pub struct Attempt {
     pub is_relayed: bool,
     /// The model was still writing when the agent's time ended.
     pub ran_out_of_time: bool,
+    /// It is `broken` by the request timeout.
+    pub timed_out: bool,
+    pub took: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no whole reply within {} s", .0.as_secs_f64())]
+struct TimedOut(Duration);
+
+impl Attempt {
+    /// The error says why a successful response holds no reply.
+    pub fn reply(&self, api: Api) -> Result<Value, Option<String>> {
+        if !self.response.is_success() {
+            return Err(None);
+        }
+        api.read(&self.response.body).map_err(Some)
+    }
+
+    /// `problem` is the error of `reply`.
+    pub fn cause(&self, problem: Option<String>) -> String {
+        self.broken.clone().unwrap_or_else(|| {
+            let problem = problem.map(|why| format!(" ({why})")).unwrap_or_default();
+            format!(
+                "status {}{problem}: {}",
+                self.response.status,
+                refusal::message(&self.response)
+            )
+        })
+    }
+
+    /// A slow, overloaded or rate-limited server may pass a small request and fail a large one, so a
+    /// control would prove nothing.
+    pub fn is_lack_of_capacity(&self, call: &Call) -> bool {
+        self.timed_out
+            || self.ran_out_of_time
+            || matches!(self.response.status, 408 | 503 | 504 | 524)
+            || refusal::is_rate_limit(&self.response, &call.body)
+    }
 }
 
 impl Call {
     pub fn new(api: Api, body: Bytes) -> Self {
-        Self { api, path: api.path().into(), headers: HeaderMap::new(), body }
+        Self {
+            api,
+            path: api.path().into(),
+            headers: HeaderMap::new(),
+            body,
+            is_from_program: false,
+        }
     }
 
     /// For a server that has no room for the output cap. What room it has is then the lower limit,
@@ -66,6 +113,15 @@ impl Call {
         Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })
     }
 
+    /// For a server that ignores `max_completion_tokens`. `None` if the request has no such field.
+    pub fn with_max_tokens(&self) -> Option<Self> {
+        let mut fields: Fields<'_> = serde_json::from_slice(&self.body).ok()?;
+        let cap = fields.get("max_completion_tokens").as_u64()?;
+        fields.remove(&ModelConfig::CAP_FIELDS);
+        fields.set("max_tokens", cap.into());
+        Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })
+    }
+
     /// `patience` is for the whole response, or for each event of a stream.
     pub async fn attempt(
         &self,
@@ -74,8 +130,10 @@ impl Call {
         patience: Duration,
         relay: Option<&mut (dyn Relay + '_)>,
     ) -> Attempt {
-        let mut attempt = Attempt::default();
+        let (mut attempt, began) = (Attempt::default(), Instant::now());
         let received = self.receive(&mut attempt, endpoint, budget, patience, relay).await;
+        attempt.took = began.elapsed();
+        attempt.timed_out = received.as_ref().is_err_and(|error| error.is::<TimedOut>());
         attempt.broken = received.err().map(|error| format!("{error:#}"));
         if !attempt.response.is_success() {
             attempt.response.body = endpoint.conceal(&attempt.response.body);
@@ -92,16 +150,22 @@ impl Call {
         mut relay: Option<&mut (dyn Relay + '_)>,
     ) -> Result<()> {
         let Attempt { response, is_relayed, ran_out_of_time, .. } = attempt;
-        let silence = || format!("no reply within {} s", patience.as_secs_f64());
-        let mut deadline = Instant::now() + patience;
+        let began = Instant::now();
+        let mut deadline = began + patience;
+        // Where the agent's clock stands still, nothing else would end an endless stream.
+        let longest = (!budget.includes_model).then(|| patience.max(budget.time));
         let posted =
             timeout_at(deadline, endpoint.post(&self.path, &self.headers, self.body.clone()));
         let mut rest;
-        (*response, rest) = posted.await.ok().with_context(silence)??;
+        (*response, rest) = posted.await.map_err(|_| TimedOut(patience))??;
 
         let (mut splitter, mut has_begun, mut has_failed) = (Splitter::default(), false, false);
         loop {
-            let chunk = timeout_at(deadline, rest.chunk()).await.ok().with_context(silence)??;
+            let chunk =
+                timeout_at(deadline, rest.chunk()).await.map_err(|_| TimedOut(patience))??;
+            if let Some(longest) = longest.filter(|it| chunk.is_some() && began.elapsed() > *it) {
+                return Err(TimedOut(longest).into());
+            }
             response.body.extend_from_slice(chunk.as_deref().unwrap_or_default());
             let size = response.body.len();
             ensure!(

@@ -71,6 +71,10 @@ impl ModelConfig {
     pub(super) const CAP_FIELDS: [&str; 3] =
         ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 
+    pub(super) fn max_retries(&self) -> usize {
+        self.max_retries.map_or(super::retry::DEFAULT_RETRIES, AtLeast::get)
+    }
+
     pub(super) fn caches(&self) -> bool {
         self.prompt_caching != Some(false)
     }

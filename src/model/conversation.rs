@@ -1,8 +1,8 @@
 //! A conversation whose history only grows, so that each message is turned into JSON once.
 
-use super::api::{self, Api};
+use super::api::{self, Api, Finish};
 use super::call::Call;
-use super::message::{Message, ToolCall};
+use super::message::{Message, Role, ToolCall};
 use super::refusal::NO_ROOM;
 use super::session::{ModelSession, Outcome};
 use crate::base::merge::{drop_nulls, merge};
@@ -23,12 +23,17 @@ pub enum Answer {
 pub struct Conversation<'a> {
     session: &'a ModelSession<'a>,
     api: Api,
+    marks_cache: bool,
     /// The request, up to the end of the last item that was sent.
     opening: Vec<u8>,
     unsent: Vec<Value>,
     answers: Vec<(ToolCall, String)>,
     /// The server found fault with the last request itself.
     pub was_refused: bool,
+}
+
+fn is_claude(session: &ModelSession<'_>) -> bool {
+    session.endpoint.model.to_lowercase().contains("claude")
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -42,7 +47,14 @@ impl<'a> Conversation<'a> {
     /// `prompt` is OpenAI messages, and `tools` are OpenAI function schemas.
     pub fn new(session: &'a ModelSession<'a>, prompt: &[Value], tools: &[Value]) -> Self {
         let api = session.endpoint.api().unwrap_or(session.config.api);
-        let (mut own, unsent) = api.dialect().open(session.config, prompt, tools);
+        let (mut own, mut unsent) = api.dialect().open(session.config, prompt, tools);
+        // Claude caches only what is marked, whichever API a gateway offers it on.
+        let marks_cache = session.config.caches() && (api == Api::Messages || is_claude(session));
+        let is_system = |item: &&mut Value| Role::of(&item["role"]) == Role::System;
+        if let Some(system) = unsent.iter_mut().take_while(is_system).last().filter(|_| marks_cache)
+        {
+            api.dialect().mark_for_caching(system);
+        }
         drop_nulls(&mut own);
         let mut request = json!({"model": session.endpoint.model});
         let own = own.as_object_mut().map(std::mem::take).unwrap_or_default();
@@ -55,7 +67,7 @@ impl<'a> Conversation<'a> {
         request[api.history_key()] = json!([]);
         let mut opening = request.to_string().into_bytes();
         opening.truncate(opening.len() - "]}".len());
-        Self { session, api, opening, unsent, answers: Vec::new(), was_refused: false }
+        Self { session, api, marks_cache, opening, unsent, answers: Vec::new(), was_refused: false }
     }
 
     pub fn say(&mut self, content: &str) {
@@ -74,13 +86,12 @@ impl<'a> Conversation<'a> {
         let mut body = self.opening.clone();
         if let Some(mut last) = last {
             push(&mut self.opening, &last);
-            if config.caches() {
+            if self.marks_cache {
                 dialect.mark_for_caching(&mut last);
             }
             push(&mut body, &last);
         }
-        let may_think =
-            config.reasoning_effort.is_some() || self.session.endpoint.model.contains("claude");
+        let may_think = config.reasoning_effort.is_some() || is_claude(self.session);
         let needed = (self.api == Api::Messages && config.max_tokens_per_turn.is_none())
             .then_some(if may_think { THINKING_CAP } else { MESSAGES_CAP });
         let ending = match self.session.output_cap().into_iter().chain(needed).min() {
@@ -109,7 +120,11 @@ impl<'a> Conversation<'a> {
             }
         };
         let dialect = self.api.dialect();
-        if dialect.is_cut_short(&response) || self.session.output_cap() == Some(0) {
+        let finish = dialect.finish(&response);
+        if finish == Ok(Finish::Malformed) {
+            return Ok(Answer::Stop(StopReason::Failed));
+        }
+        if finish == Ok(Finish::Truncated) || self.session.output_cap() == Some(0) {
             return Ok(Answer::Stop(StopReason::TokenLimit));
         }
         let mut reply = self.api.reply(&response);

@@ -1,30 +1,41 @@
 //! A model server, and one HTTP exchange with it.
 
 use super::api::Api;
+use super::context;
 use super::recording::Recording;
 use super::response::Response;
 use crate::base::typed::Variables;
 use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use std::net::IpAddr;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+use tokio::sync::OnceCell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under the five seconds after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Anything shorter is a placeholder, such as `EMPTY`, and may well occur in ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
+const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub struct Endpoint {
     pub model: String,
     /// A trainer's gateway, which knows the output cap only as `max_tokens`.
     pub needs_max_tokens: bool,
+    /// It has been seen to ignore `max_completion_tokens`.
+    pub(super) ignores_cap: AtomicBool,
+    /// It has been seen to drop the start of a long history.
+    pub(super) truncates: AtomicBool,
+    context_size: OnceCell<Option<u64>>,
     source: Source,
     answers: AtomicU64,
     /// Until then the server wants no request, from any episode.
@@ -61,6 +72,34 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
     Some(value)
+}
+
+fn long_enough(secret: &str) -> Option<&str> {
+    (secret.len() >= MIN_SECRET_BYTES).then_some(secret)
+}
+
+fn percent_decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Any parameter may be a key. A short value is recognised only after its name.
+fn query_secrets(url: &Url) -> Vec<String> {
+    let mut secrets = Vec::new();
+    for pair in url.query().into_iter().flat_map(|query| query.split('&')) {
+        for pair in [pair.into(), percent_decode(pair), percent_decode(&pair.replace('+', " "))] {
+            let value = pair.split_once('=').map_or(&*pair, |(_, value)| value);
+            let named = (value.len() < pair.len() && !value.is_empty()).then_some(&*pair);
+            secrets.extend(long_enough(value).or(named).map(String::from));
+        }
+    }
+    secrets
+}
+
+/// Removes the user name and password from the URL.
+fn take_login(url: &mut Url) -> Option<[String; 2]> {
+    let login = [url.username(), url.password().unwrap_or_default()].map(percent_decode);
+    url.set_username("").and(url.set_password(None)).ok()?;
+    login.iter().any(|part| !part.is_empty()).then_some(login)
 }
 
 /// Lets many short-lived endpoints share their connections. A client holds no key or header.
@@ -105,18 +144,30 @@ impl Endpoint {
         key: Option<SecretString>,
     ) -> Result<Self> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
+        let mut base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
         ensure!(!model.trim().is_empty(), "the model's name is empty");
         let secret = key.as_ref().map_or("EMPTY", |key| key.expose_secret().trim());
-        let [key, bearer] = [secret, &format!("Bearer {secret}")]
+        let mut secrets = Vec::from_iter(long_enough(secret).map(String::from));
+        secrets.extend(query_secrets(&base_url));
+        let authorization = match take_login(&mut base_url) {
+            Some([user, password]) => {
+                let login = format!("{user}:{password}");
+                let encoded = BASE64_STANDARD.encode(&login);
+                let parts = [&user, &password].into_iter().filter_map(|it| long_enough(it));
+                secrets.extend([&*login, &*encoded].into_iter().chain(parts).map(String::from));
+                format!("Basic {encoded}")
+            }
+            None => format!("Bearer {secret}"),
+        };
+        let [key, authorization] = [secret, &authorization]
             .map(|it| sensitive(it).context("the API key holds a character that a header can't"));
         let server = Server {
             key: key?,
             headers: HeaderMap::from_iter([
                 (CONTENT_TYPE, HeaderValue::from_static("application/json")),
-                (AUTHORIZATION, bearer?),
+                (AUTHORIZATION, authorization?),
             ]),
-            secrets: vec![secret.into()],
+            secrets: secrets.into_iter().map(Into::into).collect(),
             http: clients.get(&base_url)?,
             base_url,
         };
@@ -128,8 +179,16 @@ impl Endpoint {
     }
 
     fn of(model: String, source: Source) -> Self {
-        let (answers, resting_until) = (AtomicU64::new(0), Mutex::new(Instant::now()));
-        Self { model, needs_max_tokens: false, source, answers, resting_until }
+        Self {
+            model,
+            needs_max_tokens: false,
+            ignores_cap: AtomicBool::new(false),
+            truncates: AtomicBool::new(false),
+            context_size: OnceCell::new(),
+            source,
+            answers: AtomicU64::new(0),
+            resting_until: Mutex::new(Instant::now()),
+        }
     }
 
     /// Adds headers to every request. Their values are kept as secret as the key.
@@ -141,7 +200,9 @@ impl Endpoint {
                     format!("`agent.model.headers`: {name:?} is no usable name and value")
                 })?;
                 server.headers.insert(name, value);
-                server.secrets.push(text.trim_start_matches("Bearer ").into());
+                server
+                    .secrets
+                    .extend(long_enough(text.trim_start_matches("Bearer ")).map(Into::into));
             }
         }
         Ok(self)
@@ -174,6 +235,17 @@ impl Endpoint {
         self.answers.load(Ordering::Relaxed)
     }
 
+    /// The model's context size, if the server lists it. The server is asked once.
+    pub(super) async fn context_size(&self) -> Option<u64> {
+        let Source::Server(server) = &self.source else { return None };
+        let ask = async || {
+            let request = server.http.get(server.url("models")).headers(server.headers.clone());
+            let body = request.timeout(CONNECT_TIMEOUT).send().await.ok()?.bytes().await.ok()?;
+            context::listed_size(&serde_json::from_slice(&body).ok()?, &self.model)
+        };
+        *self.context_size.get_or_init(ask).await
+    }
+
     pub(super) fn resting_until(&self) -> Instant {
         *self.resting_until.lock().unwrap()
     }
@@ -201,20 +273,24 @@ impl Endpoint {
         let request = server.http.post(server.url(path)).headers(server.headers(path, headers));
         let mut rest = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
         let headers = std::mem::take(rest.headers_mut());
-        let response = Response { status: rest.status().as_u16(), headers, body: Vec::new() };
+        let response = Response { status: rest.status().as_u16(), headers, ..Response::default() };
         if response.is_success() {
             self.answers.fetch_add(1, Ordering::Relaxed);
         }
         Ok((response, Rest(Some(rest), None)))
     }
 
-    /// For an error's text: some servers quote the key that they refuse.
+    /// For an error's text: some servers quote the key or the URL that they refuse.
     pub(super) fn conceal(&self, text: &[u8]) -> Vec<u8> {
         let Source::Server(server) = &self.source else { return text.into() };
-        let secrets = server.secrets.iter().map(SecretString::expose_secret);
-        let text = String::from_utf8_lossy(text).into_owned();
-        let real = secrets.filter(|secret| secret.len() >= MIN_SECRET_BYTES);
-        real.fold(text, |text, secret| text.replace(secret, "[key]")).into_bytes()
+        let mut text = String::from_utf8_lossy(text).into_owned();
+        for secret in server.secrets.iter().map(SecretString::expose_secret) {
+            let in_url = utf8_percent_encode(secret, URL_RESERVED).to_string();
+            for spelling in [secret, &secret.replace('/', "\\/"), &in_url] {
+                text = text.replace(spelling, "[key]");
+            }
+        }
+        text.into_bytes()
     }
 }
 

@@ -36,7 +36,7 @@ impl Splitter {
 pub fn data(event: &[u8]) -> Option<Value> {
     let text = String::from_utf8_lossy(event);
     let lines: Vec<_> = text.lines().filter_map(|line| line.strip_prefix("data:")).collect();
-    serde_json::from_str(&lines.join("\n")).ok().filter(Value::is_object)
+    super::json::parse(&lines.join("\n")).filter(Value::is_object)
 }
 
 /// The data of each event of a whole stream.

@@ -3,7 +3,7 @@
 use super::api::{Api, without_query};
 use super::call::Call;
 use super::refusal::{self, Refusal};
-use super::response::Response;
+use super::response::{Response, Verdict};
 use super::trace;
 use crate::base::outcome::StopReason;
 use serde_json::Value;
@@ -25,20 +25,32 @@ impl Recording {
     /// Attempts that failed for a passing cause are left out.
     pub fn read(trace: &Path, stop_reason: Option<StopReason>) -> io::Result<Self> {
         let (mut responses, mut first) = (VecDeque::new(), None);
+        // The request of the last response that was kept, if that was an error.
+        let mut rejected = None;
         for exchange in trace::read(trace)? {
             let exchange = exchange?;
             let Some(response) = exchange.result.into_response() else { continue };
             let api = Api::of_path(&exchange.path);
             let is_whole =
                 response.is_success() && api.is_none_or(|api| api.read(&response.body).is_ok());
-            let refusal = || refusal::classify(&response, true);
+            let refusal = || refusal::classify(&response, exchange.request.as_bytes(), true);
             let is_answer =
                 || matches!(refusal(), Refusal::ContextFull | Refusal::Garbled | Refusal::Request);
             let was_asked_again = |api| {
                 refusal::blames_the_cap(&response)
                     && Call::new(api, exchange.request.clone().into()).with_less_cap().is_some()
             };
-            if is_whole || is_answer() && !api.is_some_and(was_asked_again) {
+            let is_kept = match response.verdict {
+                Some(verdict) => verdict != Verdict::Discarded,
+                None => is_whole || is_answer() && !api.is_some_and(was_asked_again),
+            };
+            if is_kept {
+                // A verdict repeats the exchange that it is about.
+                if response.verdict.is_some() && rejected.as_ref() == Some(&exchange.request) {
+                    responses.pop_back();
+                }
+                rejected =
+                    (!is_whole && response.verdict.is_none()).then(|| exchange.request.clone());
                 responses.push_back((without_query(&exchange.path).into(), response));
                 first = first.or(api.map(|api| (api, exchange.request)));
             }

@@ -1,13 +1,15 @@
 //! What a server's error response means for the episode.
 
-use super::events;
-use super::response::Response;
+use super::response::{Response, Verdict};
+use super::{events, json};
 use crate::base::text;
+use regex::Regex;
 use serde_json::Value;
 use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-/// How servers and gateways say that the context is full.
+/// How known servers and gateways say that the context is full, with whatever status.
 const OVERFLOW_MARKERS: &[&str] = &[
     "context_length_exceeded",
     "maximum context length",
@@ -28,6 +30,32 @@ const OVERFLOW_MARKERS: &[&str] = &[
     "input is too long for requested model",
     "while limit is",
 ];
+/// How any server might say it, when it rejects a request.
+static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
+    let input = r"\b(prompt|input|context|conversation|history|request|message|sequence|token)s?";
+    let patterns = [
+        r"\bcontext[ _-]?(length|window|size|limit|overflow|is full)".to_owned(),
+        format!(r"{input}[ _]((is|are|was|length|size|text|body|entity) )*too[ _](long|large|big)"),
+        format!(r"{input}[ _](length|limit|count)[^.:]{{0,40}}(exceed|reached|should be|must be)"),
+        r"\b(prompt|input|conversation|tokens)s? [^.:]{0,40}(exceed|longer than)".to_owned(),
+        r"(exceed|reached)\w* [^.:]{0,40}(\btokens?\b|(input|prompt|sequence|model) len)"
+            .to_owned(),
+        r"too many (\w+ )?tokens|reduce the length|must have less than \d+ tokens".to_owned(),
+    ];
+    Regex::new(&patterns.join("|")).unwrap()
+});
+/// A limit on use over time, which is often counted in tokens too.
+static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
+    let period =
+        r"(\bper[ _-]|/)(min|minute|sec|second|hour|day|month)\b|\b(hourly|daily|monthly)\b";
+    let named = r"rate.?limit|throttl|too many requests|\bquota|\b[io]?[tr]p[md]\b|please wait";
+    Regex::new(&format!("{named}|{period}")).unwrap()
+});
+static CAP_OUT_OF_RANGE: LazyLock<Regex> = LazyLock::new(|| {
+    let cap = r"max_?(completion_|output_?|new_)?tokens";
+    let bound = r"range|too large|exceed|at most|between|less than|<=";
+    Regex::new(&format!(r"range of \W?{cap}|{cap}\W[^.]{{0,30}}({bound})")).unwrap()
+});
 /// How they say that it is the output cap which does not fit the context or the model.
 const CAP_MARKERS: &[&str] = &[
     "tokens for the completion",
@@ -75,12 +103,14 @@ const NO_CREDIT_MARKERS: &[&str] = &[
 pub const NO_ROOM: &str = "the first request does not fit the model's context";
 const NO_CREDIT: &str = "the account has no credit left";
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Refusal {
     /// A limit of the episode, and no error.
     ContextFull,
     /// Worth trying again, after the time that the server asked for, if it did.
     Passing(Option<Duration>),
+    /// The same, and every episode should wait.
+    RateLimit(Option<Duration>),
     /// The model's reply was malformed, which is its own doing and no outage.
     Garbled,
     /// The request is malformed.
@@ -99,11 +129,38 @@ fn words_of(response: &Response) -> String {
 /// Whether the same request might be taken with a lower cap on its output.
 pub fn blames_the_cap(response: &Response) -> bool {
     let said = words_of(response);
-    matches!(response.status, 200 | 400 | 422) && CAP_MARKERS.iter().any(|it| said.contains(it))
+    matches!(response.status, 200 | 400 | 422)
+        && !RATE_LIMIT.is_match(&said)
+        && (CAP_MARKERS.iter().any(|it| said.contains(it)) || CAP_OUT_OF_RANGE.is_match(&said))
+}
+
+/// Whether the server says that the request belongs on the Responses API.
+pub fn asks_for_responses_api(response: &Response) -> bool {
+    let said = words_of(response);
+    matches!(response.status, 400 | 404 | 422)
+        && (said.contains("v1/responses") || said.contains("responses api"))
+}
+
+/// Words that the server may only have quoted from `request` don't count.
+pub fn is_rate_limit(response: &Response, request: &[u8]) -> bool {
+    let said = words_of(response);
+    match response.status {
+        429 | 529 => true,
+        // OpenRouter, when concurrent requests have reserved the balance.
+        402 => retry_after(response).is_some() || said.contains("in_flight"),
+        _ if !RATE_LIMIT.is_match(&said) => false,
+        413 => true,
+        _ => {
+            // Written again, so that no escape hides a word.
+            let request = json::parse(&String::from_utf8_lossy(request)).unwrap_or_default();
+            let request = request.to_string().to_lowercase();
+            RATE_LIMIT.find_iter(&said).any(|words| !request.contains(words.as_str()))
+        }
+    }
 }
 
 /// `is_proven` says that the endpoint has accepted other requests.
-pub fn classify(response: &Response, is_proven: bool) -> Refusal {
+pub fn classify(response: &Response, request: &[u8], is_proven: bool) -> Refusal {
     let said = words_of(response);
     let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
     let header = |name| response.headers.get(name)?.to_str().ok();
@@ -111,20 +168,28 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
         Some(wish @ ("true" | "false")) => wish == "true",
         _ => matches!(response.status, 200..300 | 408 | 409 | 429 | 500..),
     };
+    let is_limited = is_rate_limit(response, request);
+    let mentions_rate = is_limited || RATE_LIMIT.is_match(&said);
     match response.status {
-        // The account may not send so many tokens in a minute.
-        413 if says(&["rate_limit"]) => Refusal::Final,
+        _ if response.verdict == Some(Verdict::ContextFull) => Refusal::ContextFull,
+        // The request alone has more tokens than the account may send in a minute.
+        413 if is_limited => Refusal::Final,
         // A history that outgrows a gateway's body limit is the agent's doing too.
         413 => Refusal::ContextFull,
-        _ if says(OVERFLOW_MARKERS) => Refusal::ContextFull,
+        _ if !is_limited && says(OVERFLOW_MARKERS) => Refusal::ContextFull,
         _ if says(GARBLED_MARKERS) => Refusal::Garbled,
         401 => Refusal::Settings(
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
         ),
-        402 | 429 if response.status == 402 || says(&["insufficient_quota"]) => {
-            Refusal::Settings(NO_CREDIT)
+        402 if !is_limited => Refusal::Settings(NO_CREDIT),
+        429 if says(&["insufficient_quota"]) => Refusal::Settings(NO_CREDIT),
+        _ if is_limited && header("x-should-retry") == Some("false") => Refusal::Final,
+        402 | 429 | 529 => Refusal::RateLimit(retry_after(response)),
+        200..300 | 400 | 403 | 422 if is_limited && is_proven && !says(NO_CREDIT_MARKERS) => {
+            Refusal::RateLimit(retry_after(response))
         }
-        _ if is_passing => Refusal::Passing(retry_after(header)),
+        200..300 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
+        _ if is_passing => Refusal::Passing(retry_after(response)),
         400 | 422 if says(NO_CREDIT_MARKERS) && !is_proven => Refusal::Settings(NO_CREDIT),
         400 if says(POLICY_MARKERS) => Refusal::Final,
         // The account or the deployment has changed, which must not pass for the agent's doing.
@@ -136,6 +201,7 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
         {
             Refusal::Final
         }
+        400 | 422 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
         400 | 415 | 422 if is_proven => Refusal::Request,
         _ if is_proven => Refusal::Final,
         403 => Refusal::Settings("check that the key may use this model"),
@@ -151,30 +217,63 @@ pub fn classify(response: &Response, is_proven: bool) -> Refusal {
     }
 }
 
-fn retry_after<'a>(header: impl Fn(&'static str) -> Option<&'a str>) -> Option<Duration> {
+/// The wait that the server asks for, in a header or else in the body.
+fn retry_after(response: &Response) -> Option<Duration> {
+    let header = |name| response.headers.get(name)?.to_str().ok();
     let seconds = |name, unit: f64| {
         Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? * unit).ok()
     };
-    seconds("retry-after-ms", 1e-3).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
+    let until_date = || {
         let date = httpdate::parse_http_date(header("retry-after")?).ok()?;
         Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-    })
+    };
+    seconds("retry-after-ms", 1e-3)
+        .or_else(|| seconds("retry-after", 1.0))
+        .or_else(until_date)
+        .or_else(|| wait_in(&words_of(response)))
 }
 
-/// The body, or only the error of a stream: the rest is what the model wrote.
+fn wait_in(said: &str) -> Option<Duration> {
+    static WAIT: LazyLock<Regex> = LazyLock::new(|| {
+        let label = r#"(?:retry[_ ]?(?:delay|after|in)|try again (?:in|after))[\\": ]+"#;
+        let time = r"(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|milli|min|m\b|s|[,}]|$)";
+        Regex::new(&format!("{label}{time}")).unwrap()
+    });
+    let found = WAIT.captures(said)?;
+    let number = |group| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0.0);
+    let unit = match &found[3] {
+        "ms" | "milli" => 1e-3,
+        "min" | "m" => 60.0,
+        _ => 1.0,
+    };
+    Duration::try_from_secs_f64(60.0 * number(1) + unit * number(2)).ok()
+}
+
+/// The body, or only the error of a stream or a reply: the rest is what the model wrote.
 fn complaint(response: &Response) -> Cow<'_, [u8]> {
-    if !events::is_stream(&response.body) {
-        return response.body.as_slice().into();
-    }
-    let failure = |data: Value| events::failure(&data).map(Value::to_string);
-    events::all_data(&response.body).find_map(failure).unwrap_or_default().into_bytes().into()
+    let error_of = |data: &Value| {
+        events::failure(data).or(data["choices"][0].get("error")).map(Value::to_string)
+    };
+    let is_reply =
+        |body: &Value| ["choices", "content", "output"].iter().any(|it| body[it].is_array());
+    let error = if events::is_stream(&response.body) {
+        events::all_data(&response.body).find_map(|data| error_of(&data))
+    } else {
+        match json::parse(&String::from_utf8_lossy(&response.body)) {
+            Some(body) if is_reply(&body) => error_of(&body),
+            // It may be the start of a reply.
+            None if response.is_success() && response.body.starts_with(b"{") => None,
+            _ => return response.body.as_slice().into(),
+        }
+    };
+    error.unwrap_or_default().into_bytes().into()
 }
 
 /// The server's own words, from whichever envelope it uses.
 pub fn message(response: &Response) -> String {
     let complaint = complaint(response);
     let body: Value = serde_json::from_slice(&complaint).unwrap_or_default();
-    let places = ["/error/message", "/message", "/error", "/detail"];
+    let places = ["/error/message", "/message", "/error", "/detail", "/0/error/message"];
     match places.iter().find_map(|place| body.pointer(place)?.as_str()) {
         Some(words) => text::excerpt(words, 500),
         None => text::excerpt(&String::from_utf8_lossy(&complaint), 500),
@@ -194,15 +293,15 @@ mod tests {
         let header =
             |&(name, value): &(&'static str, &str)| (name.parse().unwrap(), value.parse().unwrap());
         let headers = headers.iter().map(header).collect();
-        classify(&Response { status, headers, body: body.into() }, is_proven)
+        classify(&Response { status, headers, body: body.into(), verdict: None }, b"{}", is_proven)
     }
 
     #[test]
     fn the_server_says_when_to_retry() {
         let after = |seconds| Refusal::Passing(Some(Duration::from_secs_f64(seconds)));
         let both = [("retry-after", "7"), ("retry-after-ms", "250")];
-        assert_eq!(classified(429, &both, "", false), after(0.25));
-        assert_eq!(classified(529, &both[..1], "<html>", false), after(7.0));
+        assert_eq!(classified(503, &both, "", false), after(0.25));
+        assert_eq!(classified(502, &both[..1], "<html>", false), after(7.0));
         let past = [("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")];
         assert_eq!(classified(503, &past, "", false), after(0.0));
         assert_eq!(classified(500, &[("retry-after", "-1")], "", false), Refusal::Passing(None));
@@ -211,6 +310,86 @@ mod tests {
             classified(400, &[("x-should-retry", "true")], "", false),
             Refusal::Passing(None)
         );
+    }
+
+    #[test]
+    fn a_rate_limit_may_give_its_wait_in_the_body() {
+        for (body, seconds) in [
+            (r#"[{"error": {"details": [{"retryDelay": "37s"}]}}]"#, 37.0),
+            (r#"{"error": {"message": "{\"retryDelay\": \"2.5s\"}"}}"#, 2.5),
+            (r#"{"retry_after": 12}"#, 12.0),
+            ("Please try again in 250ms.", 0.25),
+            ("Please try again in 1m30s.", 90.0),
+            ("Please retry after 20 seconds.", 20.0),
+        ] {
+            let expected = Refusal::RateLimit(Some(Duration::from_secs_f64(seconds)));
+            assert_eq!(classified(429, &[], body, true), expected, "{body}");
+        }
+    }
+
+    #[test]
+    fn a_402_is_a_rate_limit_only_if_waiting_helps() {
+        let waited = Refusal::RateLimit(Some(Duration::from_secs(1)));
+        assert_eq!(classified(402, &[("retry-after", "1")], "", true), waited);
+        assert_eq!(
+            classified(402, &[], "in_flight_budget_exhausted", true),
+            Refusal::RateLimit(None)
+        );
+        assert_eq!(
+            classified(402, &[], "Insufficient credits", true),
+            Refusal::Settings(NO_CREDIT)
+        );
+    }
+
+    #[test]
+    fn an_overflow_is_recognised_in_new_wordings() {
+        for body in [
+            "Range of input length should be [1, 4096]",
+            "Your request exceeded model token limit: 4096",
+            "Prompt exceeds max length",
+            "The input exceeds this model's context window.",
+            "Please reduce the length of the messages.",
+            "`inputs` must have less than 4096 tokens. Given: 5000",
+            "Total tokens of image and text exceed max message tokens.",
+            r#"{"error": {"code": "input_too_long"}}"#,
+        ] {
+            assert_eq!(classified(400, &[], body, true), Refusal::ContextFull, "{body}");
+        }
+    }
+
+    #[test]
+    fn other_bad_requests_are_not_overflows() {
+        for body in [
+            "Invalid 'messages[1].tool_calls[0].id': string too long.",
+            "Function call is missing a thought_signature.",
+            "Unexpected token in JSON",
+            "context deadline exceeded",
+        ] {
+            assert_eq!(classified(400, &[], body, true), Refusal::Request, "{body}");
+        }
+    }
+
+    #[test]
+    fn a_rate_limit_is_never_an_overflow() {
+        for (status, body) in [
+            (429, "prompt is too long"),
+            (400, "you used 91000 tokens while limit is 90000 per minute"),
+            (400, "Too many tokens, please wait before trying again."),
+            (403, "Input tokens exceed your TPM quota"),
+            (
+                200,
+                r#"{"error": {"message": "Rate limit: input tokens exceed the configured limit"}}"#,
+            ),
+        ] {
+            assert_eq!(classified(status, &[], body, true), Refusal::RateLimit(None), "{body}");
+        }
+    }
+
+    #[test]
+    fn the_text_of_an_aborted_reply_is_not_the_servers_error() {
+        let choice = r#"{"message": {"content": "prompt is too long"}, "finish_reason": "abort"}"#;
+        let body = format!(r#"{{"choices": [{choice}]}}"#);
+        assert_eq!(classified(200, &[], &body, true), Refusal::Passing(None));
     }
 
     #[test]

@@ -1,12 +1,25 @@
 //! A server's response, as far as it came.
 
 use reqwest::header::HeaderMap;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+/// What was concluded about a response from evidence outside it. The trace keeps it for a replay.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    ContextFull,
+    /// The agent's request caused the failure.
+    BadRequest,
+    /// The server ignored the output cap, so the agent never got this reply.
+    Discarded,
+}
+
+#[derive(Clone, Default)]
 pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    pub verdict: Option<Verdict>,
 }
 
 impl Response {

@@ -4,30 +4,30 @@ use super::api::{Api, without_query};
 use super::budget::{Budget, Claim};
 use super::call::{Attempt, Call, Relay};
 use super::config::{MaxTokensField, ModelConfig};
+use super::context::ContextUse;
+use super::diagnosis::Diagnosis;
 use super::endpoint::Endpoint;
-use super::refusal::{self, Refusal};
-use super::response::Response;
+use super::refusal::{self, NO_ROOM, Refusal};
+use super::response::{Response, Verdict};
+use super::retry::Retries;
 use super::trace::Trace;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, StopReason, Usage};
-use backon::{BackoffBuilder, ExponentialBuilder};
 use serde_json::Value;
 use std::borrow::Cow;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
-const DEFAULT_RETRIES: usize = 5;
 /// However short the budget, a server that has answered before gets this long to answer again.
 const LEAST_PATIENCE: Duration = Duration::from_secs(30);
-/// A server that asks for a longer wait is given up on.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
-/// How often a call may be rate-limited at no cost to its retries, while others get through.
-const MAX_TURNS_IN_LINE: u32 = 100;
 /// No conversation comes near this; an agent that floods the proxy does.
 const MAX_TRACE_BYTES: u64 = 1 << 30;
+const TRUNCATION: &str = "the server silently drops the start of a long history; raise its context \
+                          size (for Ollama, OLLAMA_CONTEXT_LENGTH)";
+const USE_RESPONSES: &str = "use the Responses API: --set agent.model.api=responses";
 
 pub(super) enum Outcome {
     /// `reply` is the response as `Api::read` gives it.
@@ -48,7 +48,7 @@ pub(super) enum Outcome {
     },
     /// It failed after a part had been relayed, so only the agent can try again.
     Cut(String),
-    /// A budget is spent.
+    /// A budget is spent, or `react` can't go on.
     Stop(StopReason),
 }
 
@@ -59,7 +59,8 @@ pub struct ModelSession<'a> {
     pub(super) log: &'a EpisodeLog,
     trace: Mutex<Trace>,
     usage: Mutex<Usage>,
-    context_tokens: AtomicU64,
+    context: Mutex<ContextUse>,
+    was_truncated: AtomicBool,
     /// That of the first reply.
     api: OnceLock<Api>,
 }
@@ -80,7 +81,8 @@ impl<'a> ModelSession<'a> {
             log,
             trace,
             usage,
-            context_tokens: AtomicU64::new(0),
+            context: Mutex::default(),
+            was_truncated: AtomicBool::new(false),
             api: OnceLock::new(),
         }
     }
@@ -91,7 +93,24 @@ impl<'a> ModelSession<'a> {
 
     /// The last reply's prompt and completion together.
     pub fn context_tokens(&self) -> u64 {
-        self.context_tokens.load(Ordering::Relaxed)
+        self.context_use().total_tokens()
+    }
+
+    /// Whether the episode ended because the server dropped part of the history.
+    pub fn was_truncated(&self) -> bool {
+        self.was_truncated.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn context_use(&self) -> ContextUse {
+        *self.context.lock().unwrap()
+    }
+
+    pub(super) fn add_usage(&self, usage: Usage) {
+        *self.usage.lock().unwrap() += usage;
+    }
+
+    pub(super) fn working_api(&self) -> Option<Api> {
+        self.api.get().copied()
     }
 
     /// The most that the next reply may hold, if the operator has set a limit.
@@ -102,15 +121,13 @@ impl<'a> ModelSession<'a> {
     }
 
     pub(super) fn cap_field(&self, api: Api) -> &'static str {
-        match (api, self.config.max_tokens_field, self.endpoint.needs_max_tokens) {
+        let needs_max_tokens =
+            self.endpoint.needs_max_tokens || self.endpoint.ignores_cap.load(Ordering::Relaxed);
+        match (api, self.config.max_tokens_field, needs_max_tokens) {
             (Api::Responses, ..) => "max_output_tokens",
             (Api::Chat, MaxTokensField::MaxCompletionTokens, false) => "max_completion_tokens",
             _ => "max_tokens",
         }
-    }
-
-    pub(super) fn max_retries(&self) -> usize {
-        self.config.max_retries.map_or(DEFAULT_RETRIES, |count| count.get())
     }
 
     pub(super) fn failure(&self, cause: &str) -> Failure {
@@ -139,7 +156,7 @@ impl<'a> ModelSession<'a> {
     pub(super) async fn call(
         &self,
         call: &Call,
-        mut relay: Option<&mut dyn Relay>,
+        relay: Option<&mut dyn Relay>,
     ) -> Result<Outcome, Failure> {
         let claim = match self.claim_turn() {
             Ok(claim) => claim,
@@ -149,14 +166,23 @@ impl<'a> ModelSession<'a> {
             let ran_out = || self.failure(&format!("it has no further reply on /{}", call.path));
             return recording.limit.map(Outcome::Stop).ok_or_else(ran_out);
         }
-        let mut pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(500))
-            .with_max_delay(Duration::from_secs(8))
-            .without_max_times()
-            .with_jitter()
-            .build();
-        let (mut retries, mut turns_in_line) = (0, 0);
-        let mut answers = self.endpoint.answers();
+        let _wait = self.budget.wait_for_model();
+        let free_time = self.budget.free_time();
+        let outcome = self.call_with_retries(claim, call, relay).await?;
+        // A bad request costs no turn, so without this a loop of them would never end.
+        if matches!(outcome, Outcome::Refused { .. }) {
+            self.budget.charge(self.budget.free_time().saturating_sub(free_time));
+        }
+        Ok(outcome)
+    }
+
+    async fn call_with_retries(
+        &self,
+        claim: Claim<'_>,
+        call: &Call,
+        mut relay: Option<&mut dyn Relay>,
+    ) -> Result<Outcome, Failure> {
+        let mut retries = Retries::new(self.config.max_retries(), self.endpoint.answers());
         let mut call = Cow::Borrowed(call);
         loop {
             let has_waited = self.wait_with_all_episodes().await;
@@ -169,72 +195,151 @@ impl<'a> ModelSession<'a> {
                 }
             }
             let began = Instant::now();
-            let attempt = self.attempt(&call, relay.as_deref_mut()).await?;
-            let Attempt { response, broken, is_relayed, ran_out_of_time } = attempt;
-            let unusable = match response.is_success().then(|| call.api.read(&response.body)) {
-                Some(Ok(reply)) => return Ok(self.accept(claim, call.api, response, reply)),
-                _ if ran_out_of_time => return Ok(Outcome::Stop(StopReason::Timeout)),
-                Some(Err(why)) => format!(" ({why})"),
-                None => String::new(),
-            };
-            if !is_relayed
-                && refusal::blames_the_cap(&response)
-                && let Some(lesser) = call.with_less_cap()
-            {
-                self.log.note("model: the output cap does not fit, so it is asked with less")?;
+            let mut attempt = self.send(&call, relay.as_deref_mut()).await;
+            let reply = attempt.reply(call.api);
+            if reply.is_err() && attempt.response.is_success() {
+                attempt.response.body = self.endpoint.conceal(&attempt.response.body);
+            }
+            let changed = self.with_other_cap(&call, &mut attempt, reply.as_ref().ok());
+            self.record(&call, &attempt)?;
+            if let Some(changed) = changed {
+                self.log.note("model: the output cap did not work, so it is sent another way")?;
                 self.budget.refund(began, Instant::now());
-                call = Cow::Owned(lesser);
+                call = Cow::Owned(changed);
                 continue;
             }
-            let refusal = match broken {
-                None if self.asks_for_what_is_not_there(&call, &response) => Refusal::Request,
-                None => refusal::classify(&response, answers > 0 || self.budget.turns() > 0),
-                // Another attempt as long as the whole budget could be of no use.
-                Some(_) if began.elapsed() >= self.budget.time => Refusal::Final,
-                Some(_) => Refusal::Passing(None),
+            let cause = match reply {
+                Ok(reply) => return self.accept(claim, &call, attempt.response, reply).await,
+                Err(_) if attempt.ran_out_of_time => return Ok(Outcome::Stop(StopReason::Timeout)),
+                Err(problem) => attempt.cause(problem),
             };
-            let cause = broken.unwrap_or_else(|| {
-                format!("status {}{unusable}: {}", response.status, refusal::message(&response))
-            });
             self.log.note(format_args!("model: {cause}"))?;
-            let asked = match refusal {
-                Refusal::ContextFull => return Ok(Outcome::ContextFull(response)),
-                Refusal::Request => return Ok(Outcome::Refused { response, cause }),
+            if let Some(verdict) = attempt.response.verdict {
+                return Ok(Self::outcome_of(verdict, &call, attempt.response, cause));
+            }
+            let refusal = self.classify(&call, &attempt);
+            match refusal {
+                Refusal::ContextFull => return Ok(Outcome::ContextFull(attempt.response)),
                 Refusal::Garbled => {
                     claim.spend();
-                    return Ok(Outcome::Garbled { response, cause });
+                    return Ok(Outcome::Garbled { response: attempt.response, cause });
                 }
-                Refusal::Settings(advice) => {
-                    let (url, model) = (self.endpoint.public_url(), &self.endpoint.model);
-                    let problem = format!("{url} refuses `{model}` with {cause}\n{advice}");
-                    return Err(Failure::Settings(problem));
-                }
-                Refusal::Final => return Err(self.failure(&cause)),
-                Refusal::Passing(asked) => asked,
-            };
+                Refusal::Passing(_) | Refusal::RateLimit(_) => {}
+                _ => return self.give_up(&call, attempt, refusal, cause).await,
+            }
             if let Some(relay) = &mut relay {
                 relay.delayed(&cause);
             }
             self.budget.refund(began, Instant::now());
-            if is_relayed {
+            if attempt.is_relayed {
                 return Ok(Outcome::Cut(cause));
             }
+            match (retries.next_pause(refusal, self.endpoint.answers(), began), refusal) {
+                (None, _) => return self.give_up(&call, attempt, refusal, cause).await,
+                (Some(pause), Refusal::RateLimit(_)) => {
+                    self.endpoint.rest_until(Instant::now() + pause);
+                }
+                (Some(pause), _) => self.pause(pause).await,
+            }
+        }
+    }
 
-            let is_rate_limit = matches!(response.status, 429 | 529);
-            let others_got_through =
-                std::mem::replace(&mut answers, self.endpoint.answers()) < answers;
-            match is_rate_limit && others_got_through && turns_in_line < MAX_TURNS_IN_LINE {
-                true => turns_in_line += 1,
-                false => retries += 1,
+    /// The request to send instead, if the server rejected or ignored its output cap. A reply that
+    /// exceeds the cap is marked as discarded.
+    fn with_other_cap(
+        &self,
+        call: &Call,
+        attempt: &mut Attempt,
+        reply: Option<&Value>,
+    ) -> Option<Call> {
+        let Some(reply) = reply else {
+            let is_rejected = !attempt.is_relayed && refusal::blames_the_cap(&attempt.response);
+            return if is_rejected { call.with_less_cap() } else { None };
+        };
+        let is_exceeded = reply["usage"]["completion_tokens"].as_u64()? > self.output_cap()?;
+        if !is_exceeded || self.endpoint.recording().is_some() {
+            return None;
+        }
+        let changed = call.with_max_tokens()?;
+        self.endpoint.ignores_cap.store(true, Ordering::Relaxed);
+        if attempt.is_relayed {
+            return None;
+        }
+        self.add_usage(call.api.usage(reply));
+        attempt.response.verdict = Some(Verdict::Discarded);
+        Some(changed)
+    }
+
+    pub(super) fn classify(&self, call: &Call, attempt: &Attempt) -> Refusal {
+        let (response, turns) = (&attempt.response, self.budget.turns());
+        let is_first_of_react = turns == 0 && !call.is_from_program && call.api == Api::Chat;
+        match attempt.broken {
+            None if is_first_of_react && refusal::asks_for_responses_api(response) => {
+                Refusal::Settings(USE_RESPONSES)
             }
-            let pause = asked.or(pauses.next()).unwrap_or_default();
-            if retries > self.max_retries() || pause > MAX_RETRY_AFTER {
-                return Err(self.failure(&cause));
+            None if self.asks_for_what_is_not_there(call, response) => Refusal::Request,
+            None => {
+                let own_success = u64::from(response.is_success());
+                refusal::classify(
+                    response,
+                    &call.body,
+                    self.endpoint.answers() > own_success || turns > 0,
+                )
             }
-            match is_rate_limit {
-                true => self.endpoint.rest_until(Instant::now() + pause),
-                false => self.pause(pause).await,
+            // Another attempt as long as the whole budget could be of no use.
+            Some(_) if self.budget.includes_model && attempt.took >= self.budget.time => {
+                Refusal::Final
             }
+            Some(_) => Refusal::Passing(None),
+        }
+    }
+
+    /// Decides whether a call that will not be retried is the agent's failure or the server's.
+    async fn give_up(
+        &self,
+        call: &Call,
+        mut attempt: Attempt,
+        refusal: Refusal,
+        cause: String,
+    ) -> Result<Outcome, Failure> {
+        let is_rejected = refusal == Refusal::Request && !attempt.is_lack_of_capacity(call);
+        let began = Instant::now();
+        let diagnosis = if is_rejected && self.is_near_context_size(call, &attempt.response).await {
+            Diagnosis::Agent(Verdict::ContextFull)
+        } else if is_rejected && call.is_from_program {
+            Diagnosis::Inconclusive
+        } else {
+            self.diagnose(call, &attempt).await
+        };
+        self.budget.refund(began, Instant::now());
+        match (refusal, diagnosis) {
+            (_, Diagnosis::Agent(verdict)) => {
+                self.log.note("model: the server works, so the request caused that failure")?;
+                if attempt.broken.is_some() {
+                    let body = call.api.error_body(&cause).to_string().into();
+                    attempt.response = Response { status: 502, body, ..Response::default() };
+                }
+                attempt.response.verdict = Some(verdict);
+                self.record(call, &Attempt { took: Duration::ZERO, ..attempt.clone() })?;
+                Ok(Self::outcome_of(verdict, call, attempt.response, cause))
+            }
+            (Refusal::Request, _) => Ok(Outcome::Refused { response: attempt.response, cause }),
+            (
+                Refusal::Settings(advice),
+                Diagnosis::Inconclusive | Diagnosis::ControlFailed(Refusal::Settings(_)),
+            ) => {
+                let (url, model) = (self.endpoint.public_url(), &self.endpoint.model);
+                Err(Failure::Settings(format!("{url} refuses `{model}` with {cause}\n{advice}")))
+            }
+            _ => Err(self.failure(&cause)),
+        }
+    }
+
+    fn outcome_of(verdict: Verdict, call: &Call, response: Response, cause: String) -> Outcome {
+        match verdict {
+            Verdict::ContextFull => Outcome::ContextFull(response),
+            _ if call.is_from_program => Outcome::Refused { response, cause },
+            _ => Outcome::Stop(StopReason::Failed),
         }
     }
 
@@ -265,35 +370,55 @@ impl<'a> ModelSession<'a> {
         has_waited
     }
 
-    fn accept(&self, claim: Claim<'_>, api: Api, response: Response, reply: Value) -> Outcome {
+    async fn accept(
+        &self,
+        claim: Claim<'_>,
+        call: &Call,
+        response: Response,
+        reply: Value,
+    ) -> Result<Outcome, Failure> {
+        let usage = call.api.usage(&reply);
+        self.add_usage(usage);
+        let has_reasoning = !call.api.reply(&reply).reasoning.is_empty();
+        let before = self.context_use();
+        let mut is_truncated = false;
+        if let Some(now) = before.next(call.body.len(), usage, has_reasoning) {
+            *self.context.lock().unwrap() = now;
+            is_truncated = before.suggests_truncation(&now)
+                && self.confirms_truncation(call, usage.input_tokens.unwrap_or(0)).await;
+        }
+        if is_truncated && self.budget.turns() == 0 {
+            return Err(self.failure(&format!("{NO_ROOM}: {TRUNCATION}")));
+        }
         claim.spend();
-        self.api.get_or_init(|| api);
-        let usage = api.usage(&reply);
-        *self.usage.lock().unwrap() += usage;
-        if let Some((input, output)) = usage.input_tokens.zip(usage.output_tokens) {
-            self.context_tokens.store(input.saturating_add(output), Ordering::Relaxed);
+        self.api.get_or_init(|| call.api);
+        if is_truncated {
+            self.was_truncated.store(true, Ordering::Relaxed);
+            self.log.note(format_args!("model: {TRUNCATION}"))?;
+            if !self.endpoint.truncates.swap(true, Ordering::Relaxed) {
+                let url = self.endpoint.public_url();
+                tracing::warn!("{url}: {TRUNCATION}. Such episodes end with `token_limit`.");
+            }
+            return Ok(Outcome::Stop(StopReason::TokenLimit));
         }
-        match self.budget.time_left().is_zero() {
-            true => Outcome::Stop(StopReason::Timeout),
-            false => Outcome::Answered { response, reply },
+        if self.budget.time_left().is_zero() {
+            return Ok(Outcome::Stop(StopReason::Timeout));
         }
+        Ok(Outcome::Answered { response, reply })
     }
 
-    /// One recorded exchange.
-    pub(super) async fn attempt(
-        &self,
-        call: &Call,
-        relay: Option<&mut (dyn Relay + '_)>,
-    ) -> Result<Attempt, Failure> {
-        let turn = self.budget.turns() + 1;
-        let longest = match turn {
-            1 => self.budget.time,
+    /// One exchange, which the caller may `record`.
+    pub(super) async fn send(&self, call: &Call, relay: Option<&mut (dyn Relay + '_)>) -> Attempt {
+        let longest = match self.budget.turns() {
+            _ if !self.budget.includes_model => Duration::MAX,
+            0 => self.budget.time,
             _ => self.budget.time.max(LEAST_PATIENCE),
         };
         let asked = self.config.request_timeout.map_or(DEFAULT_REQUEST_TIMEOUT, |time| time.0);
-        let began = Instant::now();
-        let attempt = call.attempt(self.endpoint, self.budget, asked.min(longest), relay).await;
-        self.trace.lock().unwrap().record(turn, call, began.elapsed(), &attempt)?;
-        Ok(attempt)
+        call.attempt(self.endpoint, self.budget, asked.min(longest), relay).await
+    }
+
+    pub(super) fn record(&self, call: &Call, attempt: &Attempt) -> Result<(), Failure> {
+        Ok(self.trace.lock().unwrap().record(self.budget.turns() + 1, call, attempt)?)
     }
 }

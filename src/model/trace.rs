@@ -7,7 +7,7 @@
 
 use super::api::Api;
 use super::call::{Attempt, Call};
-use super::response::Response;
+use super::response::{Response, Verdict};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use regex::Regex;
@@ -18,7 +18,6 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 pub const FILE_NAME: &str = "trace.jsonl";
 /// How many conversations may take turns without repeating themselves.
@@ -50,6 +49,8 @@ pub struct Received {
     /// Why no response came, or not all of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verdict: Option<Verdict>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -90,8 +91,8 @@ impl Exchange<String> {
     /// Takes the response out as `Api::read` gives it, if this was a turn and got a whole reply.
     pub fn take_reply(&mut self) -> Option<(Api, Value)> {
         let api = Api::of_path(&self.path)?;
-        let response =
-            std::mem::take(&mut self.result).into_response().filter(Response::is_success)?;
+        let response = std::mem::take(&mut self.result).into_response();
+        let response = response.filter(|it| it.is_success() && it.verdict.is_none())?;
         Some((api, api.read(&response.body).ok()?))
     }
 }
@@ -101,7 +102,7 @@ impl Received {
         let decoded = || BASE64_STANDARD.decode(self.response_base64?).ok();
         let body = self.response.map(String::into_bytes).or_else(decoded)?;
         let status = self.status.filter(|_| self.error.is_none() || !body.is_empty())?;
-        Some(Response { status, body, ..Response::default() })
+        Some(Response { status, body, verdict: self.verdict, ..Response::default() })
     }
 }
 
@@ -175,13 +176,7 @@ impl Trace {
     }
 
     /// The line is on disk when this returns, whatever then becomes of the runner.
-    pub fn record(
-        &mut self,
-        turn: u32,
-        call: &Call,
-        took: Duration,
-        attempt: &Attempt,
-    ) -> io::Result<()> {
+    pub fn record(&mut self, turn: u32, call: &Call, attempt: &Attempt) -> io::Result<()> {
         let Response { status, body, .. } = &attempt.response;
         let status = Some(*status).filter(|status| *status > 0);
         let mut response = status.and_then(|_| String::from_utf8(body.clone()).ok());
@@ -203,8 +198,9 @@ impl Trace {
                 .map(|_| BASE64_STANDARD.encode(body)),
             response,
             error: attempt.broken.clone(),
+            verdict: attempt.response.verdict,
         };
-        let (path, seconds) = (call.path.clone(), took.as_micros() as f64 / 1e6);
+        let (path, seconds) = (call.path.clone(), attempt.took.as_micros() as f64 / 1e6);
         let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
         line.push(b'\n');
         self.bytes += line.len() as u64;
@@ -271,7 +267,7 @@ mod tests {
                 let response = format!(r#"{{"id": {}, "prompt_token_ids": [{history}]}}"#, sent.len());
                 let call = Call::new(Default::default(), format!("<{history}>").into());
                 let received = Response { status: 200, body: response.clone().into(), ..Response::default() };
-                trace.record(1, &call, Duration::ZERO, &Attempt { response: received, ..Attempt::default() }).unwrap();
+                trace.record(1, &call, &Attempt { response: received, ..Attempt::default() }).unwrap();
                 sent.push((format!("<{history}>"), Some(response)));
             }
             let stored = read(file.path()).unwrap().map(|it| it.map(|it| (it.request, it.result.response)));

@@ -88,6 +88,7 @@ impl Attempts<'_> {
             result.id.session_id = stored.id.session_id.clone();
             result.seconds.sandbox = stored.seconds.sandbox;
             result.seconds.agent = stored.seconds.agent;
+            result.seconds.model = stored.seconds.model;
         }
         result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
         result.cost =

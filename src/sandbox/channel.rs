@@ -5,6 +5,7 @@ use crate::guest::protocol::{Reply, Request};
 use crate::guest::wire;
 use futures_util::StreamExt;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -29,6 +30,7 @@ pub struct Channel {
     calls: mpsc::UnboundedSender<Call>,
     to_guest: mpsc::UnboundedSender<Vec<u8>>,
     switchboard: Arc<Mutex<Option<Switchboard>>>,
+    busy_samples: Arc<AtomicU32>,
     why_broken: Arc<OnceLock<String>>,
     driver: JoinHandle<()>,
 }
@@ -42,8 +44,13 @@ impl Channel {
         let frames = frames.little_endian().max_frame_length(wire::MAX_FRAME).new_read(from_guest);
         let (to_guest, outbox) = mpsc::unbounded_channel();
         let switchboard = Arc::new(Mutex::new(None));
-        let mut stream =
-            Stream { frames, to_guest: to_guest.clone(), switchboard: switchboard.clone() };
+        let busy_samples = Arc::new(AtomicU32::new(0));
+        let mut stream = Stream {
+            frames,
+            to_guest: to_guest.clone(),
+            switchboard: switchboard.clone(),
+            busy_samples: busy_samples.clone(),
+        };
         let (calls, mut inbox) = mpsc::unbounded_channel();
         let why_broken = Arc::new(OnceLock::new());
         let verdict = why_broken.clone();
@@ -60,7 +67,7 @@ impl Channel {
                 let _ = verdict.set(cause);
             }
         });
-        Self { calls, to_guest, switchboard, why_broken, driver }
+        Self { calls, to_guest, switchboard, busy_samples, why_broken, driver }
     }
 
     /// Sends a request and waits for its reply. At `interrupt`, or if the caller stops waiting, the
@@ -81,6 +88,14 @@ impl Channel {
         let (switchboard, connections) = Switchboard::new(self.to_guest.clone());
         *self.switchboard.lock().unwrap() = Some(switchboard);
         connections
+    }
+
+    pub fn sample_activity(&self) {
+        let _ = self.to_guest.send(wire::encode(&Request::Sample));
+    }
+
+    pub fn take_busy_samples(&self) -> u32 {
+        self.busy_samples.swap(0, Ordering::Relaxed)
     }
 
     pub fn is_open(&self) -> bool {
@@ -114,6 +129,7 @@ struct Stream {
     frames: FramedRead<Pin<Box<dyn AsyncRead + Send>>, LengthDelimitedCodec>,
     to_guest: mpsc::UnboundedSender<Vec<u8>>,
     switchboard: Arc<Mutex<Option<Switchboard>>>,
+    busy_samples: Arc<AtomicU32>,
 }
 
 async fn within(
@@ -161,6 +177,7 @@ impl Stream {
             let frame = frame.map_err(|error| format!("its stream broke: {error}"))?;
             match (wire::decode(&frame), &mut *self.switchboard.lock().unwrap()) {
                 (Some(Reply::Tunnel { traffic }), Some(switchboard)) => switchboard.route(traffic),
+                (Some(Reply::Busy), _) => drop(self.busy_samples.fetch_add(1, Ordering::Relaxed)),
                 (reply, _) => return reply.ok_or_else(|| "it sent a malformed reply".into()),
             }
         }

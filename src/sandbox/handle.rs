@@ -182,6 +182,17 @@ impl Sandbox {
         }
     }
 
+    /// Asks whether a process is computing now. If one is and no command is running, all are
+    /// suspended until the next request.
+    pub fn sample_activity(&self) {
+        self.channel.sample_activity();
+    }
+
+    /// How many samples have found the sandbox busy since the last call.
+    pub fn take_busy_samples(&self) -> u32 {
+        self.channel.take_busy_samples()
+    }
+
     pub async fn close_tunnel(&self) -> Result<()> {
         self.order(Request::CloseTunnel).await
     }

@@ -22,6 +22,8 @@ pub struct TaskSettings {
     pub max_turns: Option<Count>,
     /// The agent's seconds.
     pub timeout: Option<Seconds>,
+    /// Whether waiting for the model counts against `timeout`.
+    pub timeout_includes_model: Option<bool>,
     /// The grader's seconds.
     pub verify_timeout: Option<Seconds>,
     /// An agent that did not finish gets 0.
@@ -54,6 +56,10 @@ impl TaskSettings {
     pub fn timeout(&self) -> Duration {
         let lifetime = self.sandbox.runtime_timeout.map_or(Duration::MAX, |time| time.0);
         self.timeout.unwrap_or(Seconds::new(1800)).0.min(lifetime)
+    }
+
+    pub fn timeout_includes_model(&self) -> bool {
+        self.timeout_includes_model.unwrap_or(false)
     }
 
     pub fn verify_timeout(&self) -> Duration {

@@ -52,7 +52,7 @@ fn a_model_that_never_recovers_is_an_error_even_after_the_work_is_done() {
 }
 
 #[test]
-fn a_dead_endpoint_is_an_error_and_a_slow_one_a_timeout() {
+fn on_wall_clock_time_a_dead_endpoint_is_an_error_and_a_slow_one_a_timeout() {
     let model = Model::new(|request| match (request.prompt().contains("dead"), request.turn()) {
         (true, 0) if request.prompt().contains("at once") => Reply::never(),
         (_, 0) => request.obey(),
@@ -64,7 +64,7 @@ fn a_dead_endpoint_is_an_error_and_a_slow_one_a_timeout() {
         task("dies", json!(["# dead later"])),
         solving("slow"),
     ];
-    let config = json!({"timeout": 2, "agent": {"model": {"request_timeout": 6}}});
+    let config = json!({"timeout": 2, "timeout_includes_model": true, "agent": {"model": {"request_timeout": 6}}});
     let project = Project::new(Provider::Local, config, &rows);
     let ran = project.run_with(&model, &[]).exits(3);
     assert_eq!(ran.rewards(), [None, None, Some(0.0)]);

@@ -4,7 +4,7 @@ use super::files::AgentFiles;
 use super::install::{self, Package};
 use super::run::{self, Launch, Scene};
 use crate::agent::contract::{Agent, AgentContext, AgentEntry};
-use crate::base::outcome::{AgentResult, ErrorKind, Failure};
+use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Variables};
 use crate::model::proxy::Report;
 use crate::sandbox::Mount;
@@ -13,10 +13,13 @@ use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
 /// SWE images keep the repository's Python in a conda environment that only login shells enter.
-const IN_CONDA_ENV: &str = r#"prefix=/opt/miniconda3/envs/$1
-if [ -d "$prefix" ]; then
-    export CONDA_DEFAULT_ENV="$1" CONDA_PREFIX="$prefix" PATH="$prefix/bin:/opt/miniconda3/bin:$PATH"
-fi
+const IN_CONDA_ENV: &str = r#"for root in /opt/miniconda3 /opt/conda; do
+    prefix=$root/envs/$1
+    if [ -d "$prefix" ]; then
+        export CONDA_DEFAULT_ENV="$1" CONDA_PREFIX="$prefix" PATH="$prefix/bin:$root/bin:$PATH"
+        break
+    fi
+done
 shift
 exec "$@""#;
 
@@ -138,8 +141,7 @@ impl<P: Preset> Agent for Named<P> {
                     install.unwrap_or_default()
                 )));
             }
-            let cause = format!("the agent never called the model, and {}", ran.last_words());
-            return Err(Failure::of(ErrorKind::Sandbox, cause));
+            return Err(ran.ended_before_model_call());
         }
         if ran.output.exit_code == 0 && !self.preset.has_finished(&ran.output.stdout.text()) {
             ran.output.exit_code = 1;

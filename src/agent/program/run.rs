@@ -172,9 +172,14 @@ fn keep(path: &Path, entry: &Entry) -> std::io::Result<()> {
 
 impl Ran {
     /// What a program that the model had no part in said at its end.
-    pub fn last_words(&self) -> String {
+    fn last_words(&self) -> String {
         let said = self.output.stdout.text() + &self.output.stderr.text();
         format!("exited with {}: {}", self.output.exit_code, text::ending(&said, 500))
+    }
+
+    pub fn ended_before_model_call(&self) -> Failure {
+        let cause = format!("the agent never called the model, and {}", self.last_words());
+        Failure::of(ErrorKind::Sandbox, cause)
     }
 
     pub fn was_not_started(&self) -> bool {
@@ -203,6 +208,9 @@ impl Ran {
                     .map(|it| format!("the agent's first request was refused: {it}")),
             };
             cause.map_or(Ok(()), |cause| Err(Failure::of(ErrorKind::Model, cause)))?;
+            if stop_reason == StopReason::Failed {
+                return Err(self.ended_before_model_call());
+            }
         }
         let [stdout, stderr] = [&output.stdout, &output.stderr].map(|stream| stream.text());
         let mut result = AgentResult::new(stop_reason);

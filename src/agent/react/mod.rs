@@ -7,8 +7,8 @@ mod tools;
 
 use super::contract::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
-use crate::base::typed::{AtLeast, Seconds};
-use crate::model::{Answer, Conversation};
+use crate::base::typed::{AtLeast, Mapping, Seconds};
+use crate::model::{Answer, Conversation, looks_like_tool_call};
 use async_trait::async_trait;
 use serde::Deserialize;
 use tools::{Effect, Observation, ToolList, Toolbox};
@@ -44,10 +44,14 @@ impl Agent for React {
             self.action_timeout,
             &context,
         )?;
-        let mut conversation = Conversation::new(session, context.prompt, &toolbox.schemas());
+        let schemas = toolbox.schemas();
+        let tool_names: Vec<_> =
+            schemas.iter().filter_map(|it| it["function"]["name"].as_str()).collect();
+        let mut conversation = Conversation::new(session, context.prompt, &schemas);
         let timeout_budget = self.timeout_budget.map_or(DEFAULT_TIMEOUT_BUDGET, |count| count.0);
         let mut counts = Counts::default();
         let mut output = String::new();
+        let mut has_call_as_text = false;
 
         let stop_reason = loop {
             let mut reply = match conversation.next_reply().await? {
@@ -59,6 +63,7 @@ impl Agent for React {
                 context.log.note(format_args!("model:\n{output}"))?;
             }
             let mut is_done = reply.calls.is_empty();
+            has_call_as_text = is_done && looks_like_tool_call(&output, &tool_names);
             let mut is_out_of_time = false;
             for call in &reply.calls {
                 let Observation { text, effect } = toolbox.run(call).await?;
@@ -93,7 +98,11 @@ impl Agent for React {
             ("errors", counts.errors.into()),
             ("total_tokens", session.context_tokens()),
         ];
-        let info = info.into_iter().map(|(key, count)| (key.into(), count.into())).collect();
+        let mut info: Mapping =
+            info.into_iter().map(|(key, count)| (key.into(), count.into())).collect();
+        if has_call_as_text {
+            info.insert("tool_call_as_text".into(), true.into());
+        }
         Ok(AgentResult { stop_reason, output, info })
     }
 

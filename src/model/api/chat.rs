@@ -1,26 +1,28 @@
 //! OpenAI's Chat Completions.
 
-use super::{Dialect, append, field, fields};
+use super::{Dialect, Finish, append, field, fields, finish_for, mark_for_caching};
 use crate::base::outcome::Usage;
 use crate::base::typed::Mapping;
 use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 
 /// What goes back to the server of its own message. Reasoning keeps the name that it came with.
-const ECHOED_KEYS: [&str; 4] = ["content", "reasoning", "reasoning_content", "reasoning_details"];
-
-/// The finish reasons of a reply that the server ended, and not the model or a limit.
-const INTERRUPTIONS: [&str; 5] =
-    ["abort", "aborted", "error", "insufficient_system_resource", "content_filter"];
+const ECHOED_KEYS: [&str; 6] = [
+    "content",
+    "reasoning",
+    "reasoning_content",
+    "reasoning_details",
+    "thinking_blocks",
+    "extra_content",
+];
 
 pub struct Chat;
 
 impl Dialect for Chat {
     fn join(&self, events: Vec<Value>) -> Result<Value, String> {
         let (mut response, mut choice) = (json!({}), json!({"message": {"role": "assistant"}}));
-        let mut calls = BTreeMap::new();
+        let mut calls = Vec::new();
         for event in &events {
             for (key, value) in fields(event).filter(|(key, _)| *key != "choices") {
                 match key {
@@ -42,37 +44,75 @@ impl Dialect for Chat {
             return Err("the stream ended with no finish reason".into());
         }
         if !calls.is_empty() {
-            choice["message"]["tool_calls"] = calls.into_values().collect();
+            calls.sort_by_key(|(index, _)| *index);
+            choice["message"]["tool_calls"] = calls.into_iter().map(|(_, call)| call).collect();
         }
         response["choices"] = json!([choice]);
         Ok(response)
     }
 
-    fn check(&self, response: &Value) -> Result<(), String> {
+    fn finish(&self, response: &Value) -> Result<Finish, String> {
         let choice = &response["choices"][0];
-        // LiteLLM calls every reason that it does not know `stop`, and keeps the real one beside it.
-        let reasons =
-            [&choice["finish_reason"], &choice["provider_specific_fields"]["native_finish_reason"]];
-        match reasons.into_iter().filter_map(Value::as_str).find(|it| INTERRUPTIONS.contains(it)) {
-            _ if !choice["message"].is_object() => Err("no message".into()),
-            Some(reason) => Err(format!("finish reason `{reason}`")),
-            None => Ok(()),
+        // Gateways map the reasons that they don't know to `stop` or `error`, and keep the original.
+        let native = [choice, &choice["provider_specific_fields"]]
+            .into_iter()
+            .find_map(|fields| fields["native_finish_reason"].as_str());
+        let reason = choice["finish_reason"].as_str().filter(|reason| !reason.is_empty());
+        let has = |reason: &&str, finish| Finish::parse(reason) == Some(finish);
+        if native.iter().chain(&reason).any(|it| has(it, Finish::Malformed)) {
+            return Ok(Finish::Malformed);
         }
+        let message = &choice["message"];
+        if !message.is_object() {
+            return Err("no message".into());
+        }
+        if let Some(reason) = native.filter(|it| has(it, Finish::Interrupted)).or(reason) {
+            return finish_for(reason);
+        }
+        // A minimal server leaves the field out. One that sends `null` has not finished.
+        let is_minimal =
+            choice.get("finish_reason").is_none() && !content_text(&message["content"]).is_empty();
+        if is_minimal || !items(&message["tool_calls"]).is_empty() {
+            return Ok(Finish::Complete);
+        }
+        Err("no finish reason".into())
     }
 
     fn usage(&self, response: &Value) -> Usage {
-        let count = |place| response["usage"].pointer(place)?.as_u64();
+        let count = |place: &str| response["usage"].pointer(place)?.as_u64();
+        let largest = |places: &[&str]| places.iter().copied().filter_map(count).max();
+        let cached_tokens = largest(&[
+            "/prompt_tokens_details/cached_tokens",
+            "/prompt_cache_hit_tokens",
+            "/cache_read_input_tokens",
+            "/cached_tokens",
+        ]);
+        let cache_write_tokens = largest(&[
+            "/prompt_tokens_details/cache_write_tokens",
+            "/prompt_tokens_details/cache_creation_tokens",
+            "/prompt_tokens_details/cache_creation_input_tokens",
+            "/cache_creation_input_tokens",
+        ]);
+        // Some gateways count as Anthropic does, with the cache apart from the prompt.
+        let cache = cached_tokens.unwrap_or(0).saturating_add(cache_write_tokens.unwrap_or(0));
+        let input_tokens = count("/prompt_tokens")
+            .map(|prompt| if cache > prompt { prompt.saturating_add(cache) } else { prompt });
+        // Gemini and xAI count reasoning in the total, and not in the completion.
+        let completion = count("/completion_tokens");
+        let generated =
+            count("/total_tokens").zip(input_tokens).and_then(|(all, it)| all.checked_sub(it));
+        let uncounted = generated.zip(completion).map(|(all, it)| all.saturating_sub(it));
         Usage {
-            input_tokens: count("/prompt_tokens"),
-            output_tokens: count("/completion_tokens"),
-            cached_tokens: count("/prompt_tokens_details/cached_tokens"),
-            cache_write_tokens: count("/prompt_tokens_details/cache_write_tokens"),
-            reasoning_tokens: count("/completion_tokens_details/reasoning_tokens"),
+            input_tokens,
+            output_tokens: completion.max(generated),
+            cached_tokens,
+            cache_write_tokens,
+            reasoning_tokens: largest(&[
+                "/completion_tokens_details/reasoning_tokens",
+                "/reasoning_tokens",
+            ])
+            .max(uncounted.filter(|count| *count > 0)),
         }
-    }
-
-    fn is_cut_short(&self, response: &Value) -> bool {
-        response["choices"][0]["finish_reason"] == "length"
     }
 
     fn output(&self, response: &Value) -> Vec<Value> {
@@ -123,17 +163,47 @@ impl Dialect for Chat {
         let message = |(call, text): (ToolCall, String)| json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": text});
         answers.into_iter().map(message).collect()
     }
+
+    fn mark_for_caching(&self, item: &mut Value) {
+        let content = field(item, "content");
+        if content.as_str().is_some_and(|text| !text.is_empty()) {
+            *content = json!([{"type": "text", "text": content.take()}]);
+        }
+        if let Some(part) = content.as_array_mut().and_then(|parts| parts.last_mut()) {
+            mark_for_caching(part);
+        }
+    }
 }
 
-fn join_delta(message: &mut Value, calls: &mut BTreeMap<u64, Value>, delta: &Value) {
+/// The call that a fragment belongs to, each call being kept with its index. A new id begins a
+/// call, as some servers give all calls one index, or none.
+fn call_of<'a>(calls: &'a mut Vec<(u64, Value)>, fragment: &Value) -> &'a mut Value {
+    let index = fragment["index"].as_u64();
+    let id = fragment["id"].as_str().filter(|id| !id.is_empty());
+    let has_index = |own: u64| index.is_none_or(|index| index == own);
+    let with_id = calls.iter().rposition(|(own, call)| {
+        has_index(*own) && id.is_none_or(|id| call["id"].is_null() || call["id"] == id)
+    });
+    // Other servers give every fragment a new id, and only the first a name.
+    let has_name = fragment["function"]["name"].as_str().is_some_and(|name| !name.is_empty());
+    let latest = calls.iter().rposition(|(own, _)| has_index(*own)).filter(|_| !has_name);
+    let position = with_id.or(latest).unwrap_or(calls.len());
+    if position == calls.len() {
+        calls.push((index.unwrap_or(position as u64), json!({})));
+    }
+    &mut calls[position].1
+}
+
+fn join_delta(message: &mut Value, calls: &mut Vec<(u64, Value)>, delta: &Value) {
     for (key, value) in fields(delta).filter(|(key, _)| !matches!(*key, "role" | "tool_calls")) {
-        append(&mut message[key], value);
+        if key == "thinking_blocks" {
+            join_thinking(&mut message[key], value);
+        } else {
+            append(&mut message[key], value);
+        }
     }
     for fragment in items(&delta["tool_calls"]) {
-        // Without an index, an id begins a call and anything else goes on with the last.
-        let begun = calls.len() as u64;
-        let guess = if fragment["id"].is_string() { begun } else { begun.saturating_sub(1) };
-        let call = calls.entry(fragment["index"].as_u64().unwrap_or(guess)).or_insert(json!({}));
+        let call = call_of(calls, fragment);
         for (key, value) in fields(fragment).filter(|(key, it)| *key != "index" && *it != "") {
             if key != "function" {
                 call[key] = value.clone();
@@ -144,6 +214,26 @@ fn join_delta(message: &mut Value, calls: &mut BTreeMap<u64, Value>, delta: &Val
                 append(&mut call[key]["name"], &value["name"]);
             }
         }
+    }
+}
+
+/// LiteLLM streams a thinking block in fragments, of which the last has the signature. That one may
+/// repeat the whole text.
+fn join_thinking(blocks: &mut Value, fragments: &Value) {
+    let is_open = |block: &&mut Value| {
+        block["thinking"].is_string() && block["signature"].as_str().is_none_or(str::is_empty)
+    };
+    for fragment in items(fragments) {
+        let last = blocks.as_array_mut().and_then(|blocks| blocks.last_mut());
+        let Some(block) = last.filter(is_open).filter(|_| fragment["type"] == "thinking") else {
+            append(blocks, &json!([fragment]));
+            continue;
+        };
+        let is_signed = fragment["signature"].as_str().is_some_and(|it| !it.is_empty());
+        if !(is_signed && block["thinking"] == fragment["thinking"]) {
+            append(&mut block["thinking"], &fragment["thinking"]);
+        }
+        append(&mut block["signature"], &fragment["signature"]);
     }
 }
 

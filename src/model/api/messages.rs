@@ -1,7 +1,7 @@
 //! Anthropic's Messages.
 
 use super::chat::Chat;
-use super::{Dialect, append, field, fields};
+use super::{Dialect, Finish, append, field, fields, finish_for, mark_for_caching};
 use crate::base::outcome::Usage;
 use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, items};
@@ -37,13 +37,12 @@ impl Dialect for Messages {
         Err("the stream ended early".into())
     }
 
-    fn check(&self, response: &Value) -> Result<(), String> {
-        match (response["content"].is_array(), response["stop_reason"].is_string()) {
-            (false, _) => Err("no content".into()),
-            // That is how vLLM ends a reply that it has aborted.
-            (true, false) => Err("no stop reason".into()),
-            (true, true) => Ok(()),
+    fn finish(&self, response: &Value) -> Result<Finish, String> {
+        if !response["content"].is_array() {
+            return Err("no content".into());
         }
+        // That is how vLLM ends a reply that it has aborted.
+        finish_for(response["stop_reason"].as_str().ok_or("no stop reason")?)
     }
 
     fn usage(&self, response: &Value) -> Usage {
@@ -58,11 +57,6 @@ impl Dialect for Messages {
             reasoning_tokens: response["usage"]["output_tokens_details"]["thinking_tokens"]
                 .as_u64(),
         }
-    }
-
-    fn is_cut_short(&self, response: &Value) -> bool {
-        let reason = response["stop_reason"].as_str();
-        matches!(reason, Some("max_tokens" | "model_context_window_exceeded"))
     }
 
     fn output(&self, response: &Value) -> Vec<Value> {
@@ -111,7 +105,7 @@ impl Dialect for Messages {
         let mut tools: Vec<_> = tools.iter().map(tool).collect();
         // What all episodes share is cached apart from each one's own history.
         if let Some(last) = system.last_mut().or(tools.last_mut()).filter(|_| config.caches()) {
-            mark(last);
+            mark_for_caching(last);
         }
         let turn = |message: &Value| {
             let role = if message["role"] == "assistant" { "assistant" } else { "user" };
@@ -137,12 +131,8 @@ impl Dialect for Messages {
     }
 
     fn mark_for_caching(&self, item: &mut Value) {
-        item["content"].as_array_mut().and_then(|blocks| blocks.last_mut()).map(mark);
+        item["content"].as_array_mut().and_then(|blocks| blocks.last_mut()).map(mark_for_caching);
     }
-}
-
-fn mark(block: &mut Value) {
-    *field(block, "cache_control") = json!({"type": "ephemeral"});
 }
 
 fn overwrite(mapping: &mut Value, layer: &Value) {

@@ -1,15 +1,19 @@
 //! The three APIs that models are served over. Each has a file with all that is its own.
 
 mod chat;
+mod finish;
 mod messages;
 mod responses;
 
 pub(super) use chat::{as_events, stream_settings};
+pub(super) use finish::Finish;
 
 use super::config::ModelConfig;
-use super::events;
 use super::message::{Message, ToolCall};
+use super::text_call::has_call_markup;
+use super::{events, json};
 use crate::base::outcome::Usage;
+use crate::base::text;
 use crate::base::typed::Mapping;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,10 +33,9 @@ pub enum Api {
 pub(super) trait Dialect: Sync {
     /// A stream's events as the response that would have come unstreamed.
     fn join(&self, events: Vec<Value>) -> Result<Value, String>;
-    /// Says why the response is no reply, if it is none.
-    fn check(&self, response: &Value) -> Result<(), String>;
+    /// Why the reply ended. The error says why the response holds no whole reply.
+    fn finish(&self, response: &Value) -> Result<Finish, String>;
     fn usage(&self, response: &Value) -> Usage;
-    fn is_cut_short(&self, response: &Value) -> bool;
     /// The response's part of the history.
     fn output(&self, response: &Value) -> Vec<Value>;
     fn read_item(&self, item: &Value) -> Vec<Message>;
@@ -92,11 +95,30 @@ impl Api {
                 }
                 self.dialect().join(all)?
             }
-            false => {
-                serde_json::from_str(&String::from_utf8_lossy(body)).map_err(|_| "not JSON")?
-            }
+            false => json::parse(&String::from_utf8_lossy(body)).ok_or("not JSON")?,
         };
-        self.dialect().check(&response).map(|()| response)
+        self.check(&response).map(|()| response)
+    }
+
+    /// Some servers report an aborted reply as a whole one, and only its content shows it.
+    fn check(self, response: &Value) -> Result<(), String> {
+        match self.dialect().finish(response)? {
+            Finish::ToolCalls => {
+                let reply = self.reply(response);
+                if reply.calls.is_empty() && !has_call_markup(&reply.text) {
+                    return Err("it ended for a tool call, and has none".into());
+                }
+            }
+            // A model that says nothing still samples its end token.
+            Finish::Complete if self.usage(response).output_tokens == Some(0) => {
+                let reply = self.reply(response);
+                if reply.calls.is_empty() && reply.text.is_empty() {
+                    return Err("no token was generated".into());
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
     pub fn usage(self, response: &Value) -> Usage {
@@ -141,6 +163,18 @@ impl Api {
 
 pub(super) fn without_query(path: &str) -> &str {
     path.split('?').next().unwrap_or(path)
+}
+
+/// The error is for a reason that is the server's doing.
+fn finish_for(reason: &str) -> Result<Finish, String> {
+    match Finish::of(reason) {
+        Finish::Interrupted => Err(format!("finish reason `{}`", text::excerpt(reason, 100))),
+        finish => Ok(finish),
+    }
+}
+
+fn mark_for_caching(block: &mut Value) {
+    *field(block, "cache_control") = json!({"type": "ephemeral"});
 }
 
 /// Adds a fragment of text to a field.

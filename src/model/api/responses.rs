@@ -1,7 +1,7 @@
 //! OpenAI's Responses.
 
-use super::Dialect;
 use super::chat::Chat;
+use super::{Dialect, Finish, finish_for};
 use crate::base::outcome::Usage;
 use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
@@ -24,13 +24,21 @@ impl Dialect for Responses {
         Ok(response)
     }
 
-    fn check(&self, response: &Value) -> Result<(), String> {
+    fn finish(&self, response: &Value) -> Result<Finish, String> {
+        let output = response["output"].as_array().ok_or("no output")?;
+        if let Some(reason) =
+            response["incomplete_details"]["reason"].as_str().filter(|it| !it.is_empty())
+        {
+            return finish_for(reason);
+        }
         match response["status"].as_str() {
-            _ if !response["output"].is_array() => Err("no output".into()),
-            _ if response["incomplete_details"]["reason"] == "content_filter" => {
-                Err("it was filtered".into())
+            Some("incomplete") => Ok(Finish::Truncated),
+            None | Some("completed")
+                if output.last().is_some_and(|it| it["status"] == "incomplete") =>
+            {
+                Err("its last item is incomplete".into())
             }
-            None | Some("completed" | "incomplete") => Ok(()),
+            None | Some("completed") => Ok(Finish::Complete),
             Some(status) => Err(format!("status `{status}`")),
         }
     }
@@ -44,10 +52,6 @@ impl Dialect for Responses {
             cache_write_tokens: count("/input_tokens_details/cache_write_tokens"),
             reasoning_tokens: count("/output_tokens_details/reasoning_tokens"),
         }
-    }
-
-    fn is_cut_short(&self, response: &Value) -> bool {
-        response["status"] == "incomplete"
     }
 
     fn output(&self, response: &Value) -> Vec<Value> {

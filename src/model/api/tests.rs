@@ -60,6 +60,115 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+fn read(api: Api, response: Value) -> Result<Finish, String> {
+    api.dialect().finish(&api.read(response.to_string().as_bytes())?)
+}
+
+fn chat(choice: Value) -> Result<Finish, String> {
+    read(Api::Chat, json!({"choices": [choice]}))
+}
+
+#[test]
+fn a_reply_that_the_server_ended_is_not_read() {
+    let text = json!({"content": "I wi"});
+    let reasons = ["cancelled", "content_filter: RECITATION", "SAFETY", "never_seen", "tool_calls"];
+    for reason in reasons.map(Value::from).into_iter().chain([Value::Null]) {
+        assert!(chat(json!({"message": text, "finish_reason": reason})).is_err(), "{reason}");
+    }
+    assert!(chat(json!({"message": {}})).is_err());
+    let native =
+        json!({"message": text, "finish_reason": "stop", "native_finish_reason": "SAFETY"});
+    assert_eq!(chat(native), Err("finish reason `SAFETY`".into()));
+    let filtered =
+        json!({"output": [], "status": "incomplete", "incomplete_details": {"reason": "abort"}});
+    assert_eq!(read(Api::Responses, filtered), Err("finish reason `abort`".into()));
+}
+
+#[test]
+fn an_empty_reply_is_the_models_own_only_if_it_sampled_a_token() {
+    for (tokens, expected) in [(1, Ok(Finish::Complete)), (0, Err("no token was generated".into()))]
+    {
+        let usage = json!({"output_tokens": tokens});
+        let message = json!({"content": [{"type": "text", "text": ""}], "stop_reason": "end_turn", "usage": usage});
+        assert_eq!(read(Api::Messages, message), expected);
+        let response = json!({"output": [], "status": "completed", "usage": usage});
+        assert_eq!(read(Api::Responses, response), expected);
+    }
+}
+
+#[test]
+fn finish_reasons_of_other_servers_are_understood() {
+    let text = json!({"content": "Done."});
+    assert_eq!(chat(json!({"message": text})), Ok(Finish::Complete));
+    for (reason, native, finish) in [
+        ("eos_token", "", Finish::Complete),
+        ("STOP", "never_seen", Finish::Complete),
+        ("model_length", "", Finish::Truncated),
+        ("error", "MALFORMED_FUNCTION_CALL", Finish::Malformed),
+    ] {
+        let choice =
+            json!({"message": text, "finish_reason": reason, "native_finish_reason": native});
+        assert_eq!(chat(choice), Ok(finish));
+    }
+}
+
+/// The message that these deltas of a Chat stream join to.
+fn joined(deltas: &[Value]) -> Value {
+    let mut events: Vec<_> = deltas.iter().map(|it| json!({"choices": [{"delta": it}]})).collect();
+    events.push(json!({"choices": [{"finish_reason": "stop"}]}));
+    Api::Chat.dialect().output(&Api::Chat.read(&stream(&events)).unwrap()).remove(0)
+}
+
+#[test]
+fn streamed_calls_with_one_index_are_told_apart_by_id_and_name() {
+    let part = |id, name: Option<&str>, arguments| json!({"tool_calls": [{"index": 0, "id": id, "function": {"name": name, "arguments": arguments}}]});
+    let parts = [part("a", Some("f"), "{"), part("a2", None, "}"), part("b", Some("f"), "[]")];
+    let calls = Api::Chat.read_item(&joined(&parts)).remove(0).calls;
+    assert_eq!(calls.iter().map(|call| &*call.written).collect::<Vec<_>>(), ["{}", "[]"]);
+}
+
+#[test]
+fn streamed_thinking_blocks_go_back_whole() {
+    let block =
+        |text, signature| json!([{"type": "thinking", "thinking": text, "signature": signature}]);
+    for last in ["", "ab"] {
+        let parts = [block("a", ""), block("b", ""), block(last, "sealed")];
+        let message = joined(&parts.map(|it| json!({"thinking_blocks": it})));
+        assert_eq!(message["thinking_blocks"], block("ab", "sealed"));
+    }
+}
+
+#[test]
+fn reasoning_that_only_the_total_counts_is_output() {
+    for completion in [100, 1000] {
+        let details = json!({"reasoning_tokens": 900});
+        let usage = json!({"prompt_tokens": 1000, "completion_tokens": completion, "total_tokens": 2000, "completion_tokens_details": details});
+        let usage = Api::Chat.usage(&json!({"usage": usage}));
+        assert_eq!((usage.output_tokens, usage.reasoning_tokens), (Some(1000), Some(900)));
+    }
+}
+
+#[test]
+fn cache_counts_are_read_under_other_names() {
+    for (usage, expected) in [
+        (
+            json!({"prompt_tokens": 1000, "prompt_cache_hit_tokens": 800}),
+            [Some(1000), Some(800), None],
+        ),
+        (
+            json!({"prompt_tokens": 1000, "cache_creation_input_tokens": 800}),
+            [Some(1000), None, Some(800)],
+        ),
+        (
+            json!({"prompt_tokens": 200, "cache_read_input_tokens": 800}),
+            [Some(1000), Some(800), None],
+        ),
+    ] {
+        let usage = Api::Chat.usage(&json!({"usage": usage}));
+        assert_eq!([usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens], expected);
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded())]
 

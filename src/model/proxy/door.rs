@@ -106,6 +106,7 @@ impl Door {
             path: head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}")),
             headers: headers.map(|(name, value)| (name.clone(), value.clone())).collect(),
             body,
+            is_from_program: true,
         };
         let (answer, answered) = oneshot::channel();
         let _ = self.jobs.send(Job { request, answer, _slot });

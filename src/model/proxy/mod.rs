@@ -8,6 +8,7 @@ mod request;
 use super::api::{self, Api};
 use super::budget::Budget;
 use super::call::{Call, Relay};
+use super::diagnosis::Diagnosis;
 use super::events;
 use super::session::{ModelSession, Outcome};
 use crate::base::outcome::{Failure, StopReason};
@@ -19,10 +20,16 @@ use request::Shaped;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Mutex;
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+
+/// How often the time is checked while a call keeps the agent from being ended.
+const RECHECK: Duration = Duration::from_millis(50);
+/// Twice as many conversations as can have a call open.
+const MAX_LOST_REPLIES: usize = 64;
 
 pub struct Proxy<'a> {
     /// Stands in for the key, and works for this episode alone.
@@ -50,9 +57,35 @@ pub struct Report {
 struct State {
     report: Report,
     failure: Option<Failure>,
-    /// By conversation: how often a fault upstream left it without a reply, and the last cause.
-    unanswered: HashMap<u64, (usize, String)>,
+    /// By conversation.
+    unanswered: HashMap<u64, LostReply>,
     overflowed: Option<u64>,
+    /// The server rejected the last call.
+    last_rejection: Option<String>,
+}
+
+/// A call that a failure upstream left without a reply.
+struct LostReply {
+    call: Call,
+    cause: String,
+    /// How often that has happened to its conversation.
+    count: usize,
+}
+
+enum Next {
+    GoOn,
+    Stop(StopReason),
+    GiveUp(Box<LostReply>),
+}
+
+impl LostReply {
+    /// Returns the cause, if the agent's request was at fault. Otherwise the model has failed.
+    async fn blame(self, session: &ModelSession<'_>) -> Result<String, Failure> {
+        match session.compare_with_control(&self.call).await {
+            Diagnosis::Agent(_) => Ok(self.cause),
+            _ => Err(session.failure(&self.cause)),
+        }
+    }
 }
 
 impl<'a> Proxy<'a> {
@@ -79,29 +112,44 @@ impl<'a> Proxy<'a> {
         let (mut clients, mut calls, mut agent) =
             (JoinSet::new(), FuturesUnordered::new(), pin!(agent));
         let ended = loop {
-            let is_idle = calls.is_empty() && !self.stop.is_cancelled();
+            // An open call may yet fail and be refunded, but the agent can't compute meanwhile.
+            let time_left = self.budget.time_left();
+            if time_left.is_zero()
+                && (calls.is_empty() || self.budget.is_overdrawn())
+                && !self.stop.is_cancelled()
+            {
+                self.end(Ok(StopReason::Timeout));
+            }
             tokio::select! {
                 Some(()) = calls.next() => {}
                 Some(job) = jobs.recv() => calls.push(self.handle(job)),
                 Some(connection) = connections.recv() => drop(clients.spawn(door.admit(connection))),
                 Some(_) = clients.join_next() => {}
-                () = tokio::time::sleep(self.budget.time_left()), if is_idle => {
-                    self.end(Ok(StopReason::Timeout));
-                }
+                () = tokio::time::sleep(time_left.max(RECHECK)) => {}
                 ended = &mut agent => break ended,
             }
         };
         clients.shutdown().await;
         while self.state.lock().unwrap().failure.is_none() && calls.next().await.is_some() {}
-        (ended, self.conclude())
+        (ended, self.conclude().await)
     }
 
-    fn conclude(&self) -> Result<Report, Failure> {
-        let State { report, failure, unanswered, .. } =
+    async fn conclude(&self) -> Result<Report, Failure> {
+        let State { mut report, failure, unanswered, last_rejection, .. } =
             std::mem::take(&mut *self.state.lock().unwrap());
-        let lost_reply = self.session.zip(unanswered.values().next());
-        let lost_reply = lost_reply.map(|(session, (_, cause))| session.failure(cause));
-        failure.or(lost_reply).map_or(Ok(report), Err)
+        if let Some(failure) = failure {
+            return Err(failure);
+        }
+        let Some(session) = self.session else { return Ok(report) };
+        for lost in unanswered.into_values() {
+            report.refusal = Some(lost.blame(session).await?);
+        }
+        if let Some(cause) = last_rejection
+            && session.rejects_every_request(&cause).await
+        {
+            return Err(session.failure(&cause));
+        }
+        Ok(report)
     }
 
     fn end(&self, ending: Result<StopReason, Failure>) {
@@ -148,12 +196,14 @@ impl<'a> Proxy<'a> {
                 return Ok(None);
             }
         };
-        let Shaped { call, conversation, wants_stream, wants_usage, removed } = shaped;
+        let Shaped { call, wants_usage, removed, .. } = &shaped;
         if Api::of_path(&call.path).is_none() {
             if session.is_trace_full() {
                 return Ok(Some(StopReason::TokenLimit));
             }
-            let attempt = session.attempt(&call, None).await?;
+            let mut attempt = session.send(call, None).await;
+            attempt.response.body = session.endpoint.conceal(&attempt.response.body);
+            session.record(call, &attempt)?;
             match attempt.broken {
                 None => replier.forward(attempt.response),
                 Some(_) => replier.refuse("tokens can't be counted now"),
@@ -164,11 +214,36 @@ impl<'a> Proxy<'a> {
             session.log.note(format_args!("left out of the request: {}", removed.join(", ")))?;
         }
         replier.hides_usage = call.api == Api::Chat && !wants_usage;
-        let outcome = session.call(&call, Some(replier)).await?;
+        let outcome = session.call(call, Some(replier)).await?;
 
+        match self.deliver(outcome, &shaped, replier, session.config.max_retries()) {
+            Next::GoOn => Ok(None),
+            Next::Stop(reason) => Ok(Some(reason)),
+            Next::GiveUp(lost) => {
+                let cause = lost.blame(session).await?;
+                self.state.lock().unwrap().report.refusal = Some(cause);
+                Ok(Some(StopReason::Failed))
+            }
+        }
+    }
+
+    fn deliver(
+        &self,
+        outcome: Outcome,
+        shaped: &Shaped,
+        replier: &mut Replier,
+        max_retries: usize,
+    ) -> Next {
+        let Shaped { ref call, conversation, wants_stream, wants_usage, .. } = *shaped;
         let state = &mut *self.state.lock().unwrap();
+        state.last_rejection = match &outcome {
+            Outcome::Refused { response, cause } if response.verdict.is_none() => {
+                Some(cause.clone())
+            }
+            _ => None,
+        };
         let lost = match outcome {
-            Outcome::Stop(reason) => return Ok(Some(reason)),
+            Outcome::Stop(reason) => return Next::Stop(reason),
             Outcome::Answered { mut response, reply } => {
                 state.report.is_context_full = false;
                 if wants_stream && call.api == Api::Chat && !events::is_stream(&response.body) {
@@ -181,7 +256,7 @@ impl<'a> Proxy<'a> {
             Outcome::ContextFull(response) => {
                 // The agent may shorten its history, but must not ask the same again.
                 if state.overflowed.replace(conversation) == Some(conversation) {
-                    return Ok(Some(StopReason::TokenLimit));
+                    return Next::Stop(StopReason::TokenLimit);
                 }
                 state.report.is_context_full = true;
                 replier.forward(response);
@@ -198,12 +273,13 @@ impl<'a> Proxy<'a> {
             }
         };
         // Only a whole reply to the same conversation makes up for a lost one.
-        let count = state.unanswered.remove(&conversation).map_or(0, |(count, _)| count);
-        match lost {
-            Some(cause) if count >= session.max_retries() => return Err(session.failure(&cause)),
-            Some(cause) => drop(state.unanswered.insert(conversation, (count + 1, cause))),
-            None => {}
+        let earlier = state.unanswered.remove(&conversation).map_or(0, |lost| lost.count);
+        let Some(cause) = lost else { return Next::GoOn };
+        let lost = LostReply { call: call.clone(), cause, count: earlier + 1 };
+        if lost.count > max_retries || state.unanswered.len() >= MAX_LOST_REPLIES {
+            return Next::GiveUp(lost.into());
         }
-        Ok(None)
+        state.unanswered.insert(conversation, lost);
+        Next::GoOn
     }
 }

@@ -83,20 +83,17 @@ fn a_sandbox_that_used_the_proxy_is_reused(provider: Provider) {
 }
 
 #[test]
-fn a_program_that_fails_is_scored_and_one_that_never_starts_is_not() {
+fn a_program_that_never_starts_or_never_calls_the_model_is_not_scored() {
     let row = |id, command: &[&str]| {
         with(task(id, json!([])), json!({"agent": {"name": "command", "command": command}}))
     };
     let rows = [
-        row("fails", &["sh", "-c", "echo 42 > answer; exit 3"]),
         row("missing", &["no-such-program"]),
         row("wrapped", &["sh", "-c", "no-such-program"]),
         with(row("silent", &["sleep", "600"]), json!({"timeout": 1})),
     ];
     let project = Project::local(&rows);
     let ran = project.run(&[]).exits(3);
-    assert_ends(&ran, "fails", json!(0.0), json!("failed"));
-    assert_eq!(ran.result("fails")["agent_info"]["exit_code"], 3);
     for (id, kind) in [("missing", "sandbox"), ("wrapped", "sandbox"), ("silent", "model")] {
         assert_ends(&ran, id, json!(kind), Value::Null);
     }

@@ -1,8 +1,12 @@
 //! Agents on all three APIs, built in or behind the proxy.
 
 mod apis;
+mod blame;
+mod clock;
 mod command;
+mod context;
 mod presets;
+mod providers;
 mod proxy;
 mod replay;
 mod trajectory;

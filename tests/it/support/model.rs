@@ -137,7 +137,8 @@ impl Model {
             seen.push(request);
             reply.send()
         };
-        let routes = axum::Router::new();
+        let listing = json!({"data": [{"id": "m", "max_model_len": 8192}]}).to_string();
+        let routes = axum::Router::new().route("/v1/models", axum::routing::get(listing));
         let served = ["chat/completions", "responses", "messages", "messages/count_tokens"];
         let routes = served.iter().fold(routes, |routes, path| {
             routes.route(&format!("/v1/{path}"), axum::routing::post(answer.clone()))

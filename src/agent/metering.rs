@@ -1,0 +1,29 @@
+//! Keeps an agent from gaining computing time while its clock waits for the model.
+
+use crate::model::Budget;
+use crate::sandbox::Sandbox;
+use std::convert::Infallible;
+use std::time::Duration;
+
+const SAMPLES_PER_BUDGET: u32 = 500;
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Samples the sandbox at random moments during model calls, and charges one interval for each
+/// sample that finds it busy. Unlike CPU counters, this also sees short-lived processes.
+pub async fn charge_computing(sandbox: Option<&Sandbox>, budget: &Budget) -> Infallible {
+    let Some(sandbox) = sandbox else { return std::future::pending().await };
+    let interval = (budget.time / SAMPLES_PER_BUDGET).clamp(MIN_INTERVAL, MAX_INTERVAL);
+    // An earlier episode in this sandbox may have left some.
+    sandbox.take_busy_samples();
+    loop {
+        tokio::time::sleep(interval.mul_f64(2.0 * fastrand::f64())).await;
+        let busy = sandbox.take_busy_samples();
+        if busy > 0 {
+            budget.charge_computing(interval * busy);
+        }
+        if budget.is_waiting_for_model() {
+            sandbox.sample_activity();
+        }
+    }
+}

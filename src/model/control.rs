@@ -1,0 +1,118 @@
+//! Control requests: harmless variants of a request, whose outcome tells what was wrong with it.
+
+use super::api::Api;
+use super::call::Call;
+use super::json;
+use super::message::Role;
+use super::session::ModelSession;
+use serde_json::{Value, json};
+
+/// Enough for a reasoning model to say one word.
+const OUTPUT_CAP: u64 = 1024;
+const MAX_TURNS: usize = 100;
+const HARMLESS: &str = "OK";
+/// At least one token, in two bytes.
+const FILLER: &str = " 1";
+/// Fields that the server has signed, and rejects once changed.
+const SIGNED: [&str; 3] = ["reasoning_details", "thinking_blocks", "summary"];
+
+/// A request's body, parsed.
+pub struct Request {
+    api: Api,
+    body: Value,
+}
+
+impl Request {
+    pub fn of(call: &Call) -> Self {
+        let body = json::parse(&String::from_utf8_lossy(&call.body));
+        Self { api: call.api, body: body.unwrap_or_default() }
+    }
+
+    /// The role of each item of the history.
+    fn roles(&self) -> Vec<Option<Role>> {
+        let items = super::message::items(&self.body[self.api.history_key()]);
+        items.iter().map(|item| self.api.read_item(item).first().map(|it| it.role)).collect()
+    }
+
+    fn history(&mut self) -> Option<&mut Vec<Value>> {
+        self.body.get_mut(self.api.history_key())?.as_array_mut()
+    }
+
+    pub fn turns(&self) -> usize {
+        let mut roles = self.roles();
+        roles.dedup();
+        roles.into_iter().filter(|role| *role == Some(Role::Assistant)).count()
+    }
+
+    pub fn is_streamed(&self) -> bool {
+        self.body["stream"] == true
+    }
+
+    /// Whether it asks the server to shorten the history.
+    pub fn allows_truncation(&self) -> bool {
+        self.body["truncation"] == "auto" || !self.body["context_management"].is_null()
+    }
+
+    /// The same structure, with harmless text in the model's last reply and in the tool results
+    /// after it. `extra_bytes` of filler go in the last of those texts.
+    pub fn with_harmless_last_turn(mut self, extra_bytes: usize) -> Option<Call> {
+        let roles = self.roles();
+        let is_reply = |role: &Option<Role>| *role == Some(Role::Assistant);
+        let last = roles.iter().rposition(is_reply)?;
+        let first = roles[..last].iter().rposition(|role| !is_reply(role)).map_or(0, |it| it + 1);
+        let mut filler = FILLER.repeat(extra_bytes / FILLER.len());
+        for item in self.history()?[first..].iter_mut().rev() {
+            make_harmless(item, &mut filler);
+        }
+        Some(self.into_call())
+    }
+
+    /// The same with `tokens` or more in a new oldest message, which a server that truncates drops.
+    pub fn with_oldest_message(mut self, tokens: usize) -> Option<Call> {
+        let index = self.roles().iter().position(|role| *role != Some(Role::System))?;
+        self.history()?.insert(index, json!({"role": "user", "content": FILLER.repeat(tokens)}));
+        Some(self.into_call())
+    }
+
+    fn into_call(self) -> Call {
+        Call::new(self.api, self.body.to_string().into())
+    }
+}
+
+fn make_harmless(value: &mut Value, filler: &mut String) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| make_harmless(item, filler)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                match key.as_str() {
+                    "content" | "text" | "output" | "reasoning" | "reasoning_content"
+                        if field.is_string() =>
+                    {
+                        *field = format!("{HARMLESS}{}", std::mem::take(filler)).into();
+                    }
+                    "arguments" => *field = "{}".into(),
+                    "input" => *field = json!({}),
+                    key if SIGNED.contains(&key) => {}
+                    _ => make_harmless(field, filler),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A conversation of `turns` harmless exchanges, with the operator's settings and nothing that an
+/// agent chose.
+pub fn minimal(session: &ModelSession<'_>, api: Api, turns: usize, is_streamed: bool) -> Call {
+    let question = json!({"role": "user", "content": format!("Reply with {HARMLESS}.")});
+    let exchange = [json!({"role": "assistant", "content": HARMLESS}), question.clone()];
+    let exchanges = std::iter::repeat_n(exchange, turns.min(MAX_TURNS)).flatten();
+    let mut body = api.settings(session.config);
+    // A thinking budget would not fit the output cap.
+    body.retain(|key, _| !matches!(key.as_str(), "thinking" | "stream_options"));
+    body.insert("model".into(), session.endpoint.model.as_str().into());
+    body.insert("stream".into(), (is_streamed && !session.config.token_ids).into());
+    body.insert(session.cap_field(api).into(), OUTPUT_CAP.into());
+    body.insert(api.history_key().into(), std::iter::once(question).chain(exchanges).collect());
+    Call::new(api, Value::from(body).to_string().into())
+}
