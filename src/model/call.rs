@@ -113,10 +113,10 @@ impl Call {
         Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })
     }
 
-    /// For a server that ignores `max_completion_tokens`. `None` if the request has no such field.
-    pub fn with_max_tokens(&self) -> Option<Self> {
+    /// The request with `max_tokens`, if the `generated` tokens exceed its `max_completion_tokens`.
+    pub fn with_max_tokens(&self, generated: u64) -> Option<Self> {
         let mut fields: Fields<'_> = serde_json::from_slice(&self.body).ok()?;
-        let cap = fields.get("max_completion_tokens").as_u64()?;
+        let cap = fields.get("max_completion_tokens").as_u64().filter(|cap| generated > *cap)?;
         fields.remove(&ModelConfig::CAP_FIELDS);
         fields.set("max_tokens", cap.into());
         Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })

@@ -32,10 +32,6 @@ pub struct Conversation<'a> {
     pub was_refused: bool,
 }
 
-fn is_claude(session: &ModelSession<'_>) -> bool {
-    session.endpoint.model.to_lowercase().contains("claude")
-}
-
 fn push(request: &mut Vec<u8>, item: &Value) {
     if !request.ends_with(b"[") {
         request.push(b',');
@@ -49,7 +45,8 @@ impl<'a> Conversation<'a> {
         let api = session.endpoint.api().unwrap_or(session.config.api);
         let (mut own, mut unsent) = api.dialect().open(session.config, prompt, tools);
         // Claude caches only what is marked, whichever API a gateway offers it on.
-        let marks_cache = session.config.caches() && (api == Api::Messages || is_claude(session));
+        let marks_cache =
+            session.config.caches() && (api == Api::Messages || session.endpoint.is_claude());
         let is_system = |item: &&mut Value| Role::of(&item["role"]) == Role::System;
         if let Some(system) = unsent.iter_mut().take_while(is_system).last().filter(|_| marks_cache)
         {
@@ -91,7 +88,7 @@ impl<'a> Conversation<'a> {
             }
             push(&mut body, &last);
         }
-        let may_think = config.reasoning_effort.is_some() || is_claude(self.session);
+        let may_think = config.reasoning_effort.is_some() || self.session.endpoint.is_claude();
         let needed = (self.api == Api::Messages && config.max_tokens_per_turn.is_none())
             .then_some(if may_think { THINKING_CAP } else { MESSAGES_CAP });
         let ending = match self.session.output_cap().into_iter().chain(needed).min() {

@@ -4,11 +4,11 @@ use super::api::Api;
 use super::context;
 use super::recording::Recording;
 use super::response::Response;
+use super::secrets::{self, long_enough, query_secrets, take_login};
 use crate::base::typed::Variables;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
@@ -21,10 +21,6 @@ use tokio::sync::OnceCell;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under the five seconds after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-/// Anything shorter is a placeholder, such as `EMPTY`, and may well occur in ordinary text.
-const MIN_SECRET_BYTES: usize = 8;
-const URL_RESERVED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 pub struct Endpoint {
@@ -72,34 +68,6 @@ fn sensitive(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::from_str(text).ok()?;
     value.set_sensitive(true);
     Some(value)
-}
-
-fn long_enough(secret: &str) -> Option<&str> {
-    (secret.len() >= MIN_SECRET_BYTES).then_some(secret)
-}
-
-fn percent_decode(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into_owned()
-}
-
-/// Any parameter may be a key. A short value is recognised only after its name.
-fn query_secrets(url: &Url) -> Vec<String> {
-    let mut secrets = Vec::new();
-    for pair in url.query().into_iter().flat_map(|query| query.split('&')) {
-        for pair in [pair.into(), percent_decode(pair), percent_decode(&pair.replace('+', " "))] {
-            let value = pair.split_once('=').map_or(&*pair, |(_, value)| value);
-            let named = (value.len() < pair.len() && !value.is_empty()).then_some(&*pair);
-            secrets.extend(long_enough(value).or(named).map(String::from));
-        }
-    }
-    secrets
-}
-
-/// Removes the user name and password from the URL.
-fn take_login(url: &mut Url) -> Option<[String; 2]> {
-    let login = [url.username(), url.password().unwrap_or_default()].map(percent_decode);
-    url.set_username("").and(url.set_password(None)).ok()?;
-    login.iter().any(|part| !part.is_empty()).then_some(login)
 }
 
 /// Lets many short-lived endpoints share their connections. A client holds no key or header.
@@ -218,6 +186,10 @@ impl Endpoint {
         }
     }
 
+    pub(super) fn is_claude(&self) -> bool {
+        self.model.to_lowercase().contains("claude")
+    }
+
     pub(super) fn recording(&self) -> Option<&Recording> {
         match &self.source {
             Source::Recording(recording) => Some(recording),
@@ -283,14 +255,7 @@ impl Endpoint {
     /// For an error's text: some servers quote the key or the URL that they refuse.
     pub(super) fn conceal(&self, text: &[u8]) -> Vec<u8> {
         let Source::Server(server) = &self.source else { return text.into() };
-        let mut text = String::from_utf8_lossy(text).into_owned();
-        for secret in server.secrets.iter().map(SecretString::expose_secret) {
-            let in_url = utf8_percent_encode(secret, URL_RESERVED).to_string();
-            for spelling in [secret, &secret.replace('/', "\\/"), &in_url] {
-                text = text.replace(spelling, "[key]");
-            }
-        }
-        text.into_bytes()
+        secrets::redact(text, &server.secrets)
     }
 }
 

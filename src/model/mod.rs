@@ -19,6 +19,7 @@ mod recording;
 mod refusal;
 mod response;
 mod retry;
+mod secrets;
 mod session;
 mod text_call;
 pub mod tokens;

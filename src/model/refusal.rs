@@ -176,7 +176,7 @@ pub fn classify(response: &Response, request: &[u8], is_proven: bool) -> Refusal
         413 if is_limited => Refusal::Final,
         // A history that outgrows a gateway's body limit is the agent's doing too.
         413 => Refusal::ContextFull,
-        _ if !is_limited && says(OVERFLOW_MARKERS) => Refusal::ContextFull,
+        _ if !mentions_rate && says(OVERFLOW_MARKERS) => Refusal::ContextFull,
         _ if says(GARBLED_MARKERS) => Refusal::Garbled,
         401 => Refusal::Settings(
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",

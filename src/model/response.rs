@@ -10,7 +10,7 @@ pub enum Verdict {
     ContextFull,
     /// The agent's request caused the failure.
     BadRequest,
-    /// The server ignored the output cap, so the agent never got this reply.
+    /// The reply exceeded its cap or looked aborted, so the agent never got it.
     Discarded,
 }
 

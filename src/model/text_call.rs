@@ -24,8 +24,11 @@ pub fn looks_like_tool_call(text: &str, tools: &[&str]) -> bool {
         let python = r"(?m:^)\s*\[?([\w-]+)\((?:\w+\s*=|\)|\{)";
         Regex::new(&format!("{json}|{python}")).unwrap()
     });
+    if tools.is_empty() {
+        return false;
+    }
     let mut names = NAMED.captures_iter(text).map(|found| found.extract::<1>().1[0]);
-    !tools.is_empty() && (has_call_markup(text) || names.any(|name| tools.contains(&name)))
+    has_call_markup(text) || names.any(|name| tools.contains(&name))
 }
 
 #[cfg(test)]

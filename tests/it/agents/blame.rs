@@ -55,8 +55,11 @@ fn a_quoted_request_does_not_pass_for_a_rate_limit() {
 
 #[test]
 fn a_limit_that_only_small_requests_pass_is_an_error() {
-    let failures: [fn() -> Reply; 2] =
-        [|| Reply::status(429, "slow down"), || Reply::status(504, "upstream timed out")];
+    let failures: [fn() -> Reply; 3] = [
+        || Reply::status(429, "slow down"),
+        || Reply::status(503, "overloaded"),
+        || Reply::status(504, "upstream timed out"),
+    ];
     for failure in failures {
         let (ran, _project) = run(program("t", POISON), &failing_on_poison(failure, hello));
         assert_ends(&ran, "t", json!("model"), Value::Null);

@@ -141,6 +141,22 @@ fn a_preset_that_never_gets_a_reply_is_not_scored() {
 }
 
 #[test]
+fn a_preset_enters_the_conda_environment_under_either_prefix() {
+    if !Provider::Native.is_available() {
+        return;
+    }
+    for root in ["/opt/miniconda3", "/opt/conda"] {
+        let code = "post(ask()); print(os.environ['CONDA_PREFIX'])";
+        let agent = json!({"name": "pi", "files": {root: "conda"}, "program": program("t", code)["agent"]["command"]});
+        let project =
+            Project::new(Provider::Native, json!({"agent": agent}), &[task("t", json!([]))]);
+        project.write("conda/envs/testbed/bin/tool", "");
+        let ran = project.run_with(&Model::new(|request| Said("", None).to(request)), &[]).exits(0);
+        assert_eq!(ran.result("t")["agent_output"], format!("{root}/envs/testbed"));
+    }
+}
+
+#[test]
 fn uni_agents_own_driver_gets_what_it_expects() {
     let driver = r#"
 order = json.load(sys.stdin)

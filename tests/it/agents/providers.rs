@@ -1,6 +1,6 @@
 //! What particular providers and gateways send, and need to be sent.
 
-use super::wire::{run_and_finish, solver};
+use super::wire::{Said, run_and_finish, solver};
 use super::*;
 
 fn project(settings: Value) -> Project {
@@ -14,6 +14,24 @@ fn a_filtered_reply_is_retried_and_then_a_model_error() {
     let project = project(json!({"api": "messages", "max_retries": 1}));
     assert_ends(&project.run_with(&model, &[]), "t", json!("model"), Value::Null);
     assert_eq!(model.requests().len(), 2);
+}
+
+#[test]
+fn a_reply_that_stops_in_its_reasoning_is_requested_once_more() {
+    for api in ["messages", "responses"] {
+        for (empty_replies, reward, turns) in [(1, 1.0, 2), (2, 0.0, 1)] {
+            let model = Model::new(move |request| {
+                if request.number < empty_replies {
+                    return Said("", None).to(request);
+                }
+                run_and_finish(request, "echo 42 > answer")
+            });
+            let project = project(json!({"api": api}));
+            let ran = project.run_with(&model, &[]);
+            assert_ends(&ran, "t", json!(reward), json!("finished"));
+            assert_eq!(ran.result("t")["turns"], turns);
+        }
+    }
 }
 
 #[test]

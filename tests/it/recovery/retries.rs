@@ -39,7 +39,8 @@ fn an_error_is_tried_again_and_kept_and_a_zero_is_not() {
     let first = project.path("out/episodes/once/0/attempts/0");
     assert_has!(read_json(&first.join("result.json"))["error"], "model", "out of order");
     assert_eq!(unirun::model::trace::read(&first.join("trace.jsonl")).unwrap().count(), 2);
-    assert_eq!(model.requests().len(), 2 + 4 + 3);
+    // Two of them are the control and the repeat, which show that `once` did not cause its error.
+    assert_eq!(model.requests().len(), 2 + 6 + 3);
     assert_has!(ran.stderr, "once (sample 0) will be tried again");
 }
 
