@@ -162,9 +162,9 @@ pub struct Work {
 pub struct Phases {
     pub sandbox: f64,
     pub agent: f64,
-    /// The part of `agent` that was spent waiting for the model.
-    #[serde(default)]
-    pub model: f64,
+    /// The part of `agent` that was spent waiting for the model. Absent if it was not measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<f64>,
     pub grading: f64,
 }
 

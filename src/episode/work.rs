@@ -99,7 +99,7 @@ impl Episode<'_> {
             result = agent.run(context) => result,
             never = metering::charge_computing(self.lease.as_deref(), &budget) => match never {},
         };
-        self.seconds.model = budget.model_time().as_micros() as f64 / 1e6;
+        self.seconds.model = Some(budget.model_time().as_micros() as f64 / 1e6);
         self.seconds.agent = seconds_since(began);
         self.work.turns = budget.turns();
         self.work.usage = model.as_ref().map(ModelSession::usage).unwrap_or_default();

@@ -56,7 +56,8 @@ fn earlier_attempts_count() {
     let failing =
         Model::new(|request| if request.turn() == 1 { refusal() } else { request.obey() });
     project.run_with(&failing, &["--set", PRICE, "--retries", "9", "--max-cost", "3"]).exits(3);
-    assert_eq!(failing.requests().len(), 2 * 2);
+    // Each attempt has two turns and a control.
+    assert_eq!(failing.requests().len(), 2 * 3);
     let cost = &project.run(&["--set", PRICE]).exits(0).result("t")["cost"];
     assert_eq!(json!([cost["total"], cost["earlier_attempts"]]), json!([8.0, 4.0]));
 }
