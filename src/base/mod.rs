@@ -8,6 +8,7 @@ pub mod python;
 pub mod registry;
 pub mod schema;
 pub mod text;
+pub mod thinking;
 pub mod typed;
 pub mod yaml;
 

@@ -1,5 +1,15 @@
 //! Keeps text from users, models and sandboxes inert wherever it is shown.
 
+/// A pattern that is compiled once.
+macro_rules! static_regex {
+    ($pattern:expr) => {{
+        static COMPILED: std::sync::LazyLock<::regex::Regex> =
+            std::sync::LazyLock::new(|| ::regex::Regex::new($pattern).expect("a constant pattern"));
+        &*COMPILED
+    }};
+}
+pub(crate) use static_regex as regex;
+
 /// Escapes the control characters that a terminal would act on. Line breaks and tabs stay.
 pub fn printable(text: &str) -> String {
     escape(text, |character| !matches!(character, '\n' | '\t'))

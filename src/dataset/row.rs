@@ -1,5 +1,6 @@
 //! One row, and where it came from.
 
+use crate::base::text::regex;
 use serde_json::Value;
 use std::fmt;
 use std::sync::Arc;
@@ -48,20 +49,52 @@ impl Body {
         match self {
             Body::Value(value) => Ok(value),
             Body::Bad(problem) => Err(problem),
-            Body::Json(bytes) => parse_json(&bytes),
+            Body::Json(_) => self.parse_and_keep().map(|(value, _)| value),
         }
     }
 
     /// The value, and JSON that gives it again.
     pub fn parse_and_keep(self) -> Result<(Value, Vec<u8>), String> {
         match self {
-            Body::Json(bytes) => Ok((parse_json(&bytes)?, bytes)),
+            Body::Json(bytes) => {
+                let value = parse_json(&bytes)?;
+                if !has_large_float(&value) {
+                    return Ok((value, bytes));
+                }
+                let bytes = quote_large_integers(&String::from_utf8_lossy(&bytes)).into_bytes();
+                Ok((parse_json(&bytes)?, bytes))
+            }
             other => other.parse().map(|value| {
                 let json = value.to_string().into();
                 (value, json)
             }),
         }
     }
+}
+
+/// The parser rounds an integer past 64 bits to such a float.
+fn has_large_float(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.is_f64() && number.as_f64().is_some_and(|it| it.abs() > 9e18)
+        }
+        Value::Array(items) => items.iter().any(has_large_float),
+        Value::Object(mapping) => mapping.values().any(has_large_float),
+        _ => false,
+    }
+}
+
+/// Turns each integer past 64 bits into text, which keeps its digits.
+fn quote_large_integers(json: &str) -> String {
+    let quote = |found: &regex::Captures| {
+        let token = &found[0];
+        let is_integer = !token.contains(['"', '.', 'e', 'E']);
+        if is_integer && token.parse::<i64>().is_err() && token.parse::<u64>().is_err() {
+            return format!("\"{token}\"");
+        }
+        token.to_string()
+    };
+    regex!(r#""(?:[^"\\]|\\.)*"|-?[0-9][-+.eE0-9]*"#).replace_all(json, quote).into_owned()
 }
 
 fn parse_json(bytes: &[u8]) -> Result<Value, String> {

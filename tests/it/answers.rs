@@ -94,3 +94,100 @@ fn hotpotqa_rows_are_read_from_the_end_of_the_reply() {
     assert_eq!(project.run_with(&model, &[]).exits(0).rewards(), [Some(1.0), Some(0.0), Some(0.0)]);
     assert!(model.requests()[0].prompt().starts_with("A passage.\n"));
 }
+
+const THOUGHTFUL: &str = r"<think>Maybe \boxed{7}.</think>\boxed{42}";
+
+#[test]
+fn no_scorer_sees_the_thinking() {
+    let row =
+        |scorer, answer, prompt| json!({"prompt": prompt, "scorer": scorer, "answer": answer});
+    let rows = [
+        row("exact", r"\boxed{42}", THOUGHTFUL),
+        row("regex", "7", THOUGHTFUL),
+        row("numeric", "7", "<think>Maybe 7"),
+        json!({"prompt": THOUGHTFUL, "answer": "Maybe", "pattern": r"<think>(\w+)"}),
+    ];
+    let rewards = project(json!({}), &rows).run_with(&parrot(), &[]).exits(0).rewards();
+    assert_eq!(rewards, [1.0, 0.0, 0.0, 1.0].map(Some));
+
+    let rows = [json!({"prompt": r"<think>\boxed{Oslo}", "ground_truth": "Oslo"})];
+    let hotpot = project(json!({"name": "hotpotqa"}), &rows);
+    assert_eq!(hotpot.run_with(&parrot(), &[]).exits(0).rewards(), [Some(0.0)]);
+}
+
+#[test]
+fn a_python_scorer_gets_the_thinking_only_as_raw_response() {
+    let project = project(json!({"scorer": "mine.py"}), &[json!({"prompt": THOUGHTFUL})]);
+    project.write(
+        "mine.py",
+        "def score(response, raw_response): return {'reward': 1, 'seen': [response, raw_response]}",
+    );
+    let ran = project.run_with(&parrot(), &[]).exits(0);
+    assert_eq!(ran.result("0")["info"]["seen"], json!([r"\boxed{42}", THOUGHTFUL]));
+}
+
+#[test]
+fn junk_scores_zero_under_a_scorer_that_needs_a_usual_answer_format() {
+    for (extract, right) in
+        [("split('####')[1]", "#### 42"), ("split('<answer>')[1][:2]", "<answer>42")]
+    {
+        let rows = [right, "junk"].map(|prompt| json!({"prompt": prompt, "answer": "42"}));
+        let project = project(json!({"scorer": "mine.py"}), &rows);
+        project.write(
+            "mine.py",
+            format!("def score(response, answer): return int(response.{extract}) == int(answer)"),
+        );
+        assert_eq!(project.run_with(&parrot(), &[]).exits(0).rewards(), [Some(1.0), Some(0.0)]);
+    }
+}
+
+#[test]
+fn a_scorer_that_fails_on_every_reply_gives_errors() {
+    let rows = [json!({"prompt": "42", "answer": "42"}), json!({"prompt": "42"})];
+    let project = project(json!({"scorer": "mine.py"}), &rows);
+    project.write("mine.py", "def score(response): return undefined_name");
+    let ran = project.run_with(&parrot(), &[]).exits(3);
+    assert_eq!(ran.summary()["errors_by_kind"], json!({"grader": 2}));
+}
+
+#[test]
+fn an_integer_past_64_bits_keeps_its_digits() {
+    let project = project(json!({}), &[]);
+    let row = |reply| format!(r#"{{"prompt": "{reply}", "answer": [15511210043330985984000001]}}"#);
+    let replies = ["15511210043330985984000001", "15511210043330986000000000"];
+    project.write("rows.jsonl", replies.map(row).join("\n"));
+    assert_eq!(project.run_with(&parrot(), &[]).exits(0).rewards(), [Some(1.0), Some(0.0)]);
+}
+
+#[test]
+fn a_float_that_may_have_lost_digits_is_refused() {
+    let project = project(json!({}), &[json!({"prompt": "x", "answer": 1.5511210043330986e25})]);
+    assert_has!(project.run(&[]).exits(2).stderr, "`answer`", "in quotes");
+}
+
+fn public_rows(name: &str) -> Vec<Value> {
+    let rows = unirun::dataset::open(shared(&format!("data/{name}.jsonl.gz")).as_ref()).unwrap();
+    rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
+}
+
+/// How many wrong replies are paid, and how many right ones are not.
+fn disagreements(scorer: &str, public: &[Value], answer: impl Fn(&str) -> &str) -> (usize, usize) {
+    let row = |row: &Value| json!({"prompt": row["reply"], "answer": answer(row["answer"].as_str().unwrap())});
+    let rows: Vec<_> = public.iter().map(row).collect();
+    let model = Model::new(|request| Reply::text(request.prompt()));
+    let rewards =
+        project(json!({"scorer": scorer}), &rows).run_with(&model, &[]).exits(0).rewards();
+    let count = |reward: f64, is_right: bool| {
+        let pairs = rewards.iter().zip(public);
+        pairs.filter(|(got, row)| **got == Some(reward) && row["math_verify"] == is_right).count()
+    };
+    (count(1.0, false), count(0.0, true))
+}
+
+#[test]
+#[ignore = "needs the public rows"]
+fn real_replies_are_scored_as_math_verify_scores_them() {
+    let gsm8k = public_rows("gsm8k");
+    assert_eq!(disagreements("numeric", &gsm8k, |it| it.rsplit("#### ").next().unwrap()), (0, 0));
+    assert_eq!(disagreements("boxed", &public_rows("math-replies"), |it| it), (0, 0));
+}

@@ -1,5 +1,8 @@
 //! The `answer` and `hotpotqa` families: no workspace, and the agent's last words are graded.
 
+mod fraction;
+mod latex;
+mod number;
 mod scorers;
 mod worker;
 
@@ -9,6 +12,7 @@ use super::script::{Check, CheckConfig, Script};
 use super::settings::{Prompt, TaskSettings};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::python::Function;
+use crate::base::thinking;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::Sandbox;
 use async_trait::async_trait;
@@ -21,6 +25,15 @@ use std::time::Duration;
 const PYTHON_KEY: &str = "python_scorer";
 /// Upstream looks for HotpotQA's answer in this many last characters.
 const HOTPOT_WINDOW: usize = 300;
+const ANSWER_FORMATS: [&str; 7] = [
+    "ANSWER",
+    "#### ANSWER",
+    r"\boxed{ANSWER}",
+    "<answer>ANSWER</answer>",
+    "Answer: ANSWER",
+    "Final answer: ANSWER",
+    "The answer is ANSWER",
+];
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +61,23 @@ struct PythonScorer {
     digest: String,
 }
 
+/// Refuses a float that may be a rounded integer, as Parquet's doubles and YAML can give.
+fn check_digits(key: &str, answer: &Value) -> Result<(), Invalid> {
+    if let Value::Array(items) = answer {
+        return items.iter().try_for_each(|item| check_digits(key, item));
+    }
+    let large = answer.as_f64().filter(|it| answer.is_f64() && it.abs() >= 2f64.powi(53));
+    if large
+        .is_some_and(|it| it.abs().to_string().trim_end_matches('0').len() > f64::DIGITS as usize)
+    {
+        let problem = "the number has more digits than a float keeps; write it as text, in quotes";
+        return Err(Invalid::new(key, problem));
+    }
+    Ok(())
+}
+
 fn as_texts(key: &str, answers: &Value) -> Result<Vec<String>, Invalid> {
+    check_digits(key, answers)?;
     let text = |answer: &Value| match answer {
         Value::String(text) if !text.trim().is_empty() => Ok(text.clone()),
         // Parquet turns a column's whole numbers into floats.
@@ -90,9 +119,17 @@ impl Family for AnswerConfig {
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let checks = CheckConfig::build_all(self.checks)?;
         if let (None, Some(PythonScorer { function, digest })) = (self.scorer, self.python_scorer) {
-            let solution =
-                self.solution.or_else(|| as_texts("answer", &self.answer).ok()?.into_iter().next());
-            let method = Method::Python { scorer: (function, digest), answer: self.answer };
+            check_digits("answer", &self.answer)?;
+            let first = || as_texts("answer", &self.answer).ok()?.into_iter().next();
+            let guesses_format = self.solution.is_none();
+            let solution = self.solution.or_else(first);
+            let method = Method::Python(PythonMethod {
+                scorer: (function, digest),
+                answer: self.answer,
+                metadata: settings.metadata.clone(),
+                timeout: settings.verify_timeout(),
+                guesses_format,
+            });
             return Ok(Box::new(AnswerTask { method, solution, checks }));
         }
         let answers = as_texts("answer", &self.answer)?;
@@ -156,7 +193,42 @@ impl Family for HotpotConfig {
 
 enum Method {
     BuiltIn(Scorer),
-    Python { scorer: worker::Key, answer: Value },
+    Python(PythonMethod),
+}
+
+struct PythonMethod {
+    scorer: worker::Key,
+    answer: Value,
+    metadata: Mapping,
+    timeout: Duration,
+    /// The task has no `solution`, so its bare answer stands in for one.
+    guesses_format: bool,
+}
+
+impl PythonMethod {
+    async fn score(&self, raw: &str) -> Result<Grade, Failure> {
+        let request = json!({
+            "response": thinking::remove(raw),
+            "raw_response": raw,
+            "answer": self.answer,
+            "metadata": self.metadata,
+        });
+        worker::score(&self.scorer, &request, self.timeout).await
+    }
+
+    /// The answer in the first usual format that the scorer rewards. Without one, a scorer that
+    /// raises on every other format could not be told from a broken one.
+    async fn format_answer(&self, answer: &str) -> Result<String, Failure> {
+        for format in ANSWER_FORMATS {
+            let reply = format.replace("ANSWER", answer);
+            match self.score(&reply).await? {
+                Grade::Scored(result) if result.reward > 0.0 => return Ok(reply),
+                Grade::TimedOut => break,
+                _ => {}
+            }
+        }
+        Ok(answer.into())
+    }
 }
 
 struct AnswerTask {
@@ -176,7 +248,13 @@ impl Task for AnswerTask {
     }
 
     async fn solve(&self, _: Option<&Sandbox>, time: Duration) -> Result<AgentResult, Failure> {
-        Script::answering(self.solution.clone().unwrap_or_default()).apply(None, time).await
+        let mut reply = self.solution.clone().unwrap_or_default();
+        if let Method::Python(method) = &self.method
+            && method.guesses_format
+        {
+            reply = method.format_answer(&reply).await?;
+        }
+        Script::answering(reply).apply(None, time).await
     }
 
     fn checks(&self) -> &[Check] {
@@ -184,14 +262,13 @@ impl Task for AnswerTask {
     }
 
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
-        let reply = &grading.agent.output;
+        let raw = &grading.agent.output;
         match &self.method {
-            Method::BuiltIn(scorer) => Ok(Grade::Scored(scorer.score(reply))),
-            Method::Python { scorer, answer } => {
-                let request =
-                    json!({"response": reply, "answer": answer, "metadata": grading.metadata});
-                worker::score(scorer, &request, grading.timeout).await
+            Method::BuiltIn(scorer) if scorer.expects_thinking() => {
+                Ok(Grade::Scored(scorer.score(raw)))
             }
+            Method::BuiltIn(scorer) => Ok(Grade::Scored(scorer.score(&thinking::remove(raw)))),
+            Method::Python(method) => method.score(raw).await,
         }
     }
 }

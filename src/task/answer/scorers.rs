@@ -1,7 +1,10 @@
 //! The built-in ways of comparing a reply with the right answers.
 
+use super::fraction::Fraction;
+use super::{latex, number};
 use crate::base::outcome::TaskResult;
-use crate::base::text;
+use crate::base::text::{self, regex};
+use crate::base::thinking;
 use crate::base::typed::{self, Invalid};
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
@@ -9,7 +12,9 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 const NAMES: [&str; 5] = ["exact", "numeric", "regex", "f1", "boxed"];
-const DEFAULT_TOLERANCE: f64 = 1e-6;
+/// With no `tolerance`, a number must be within both of these, so that 0 is not a tiny answer.
+const ABSOLUTE_TOLERANCE: f64 = 1e-6;
+const RELATIVE_TOLERANCE: f64 = 1e-5;
 const MAX_CACHED_PATTERNS: usize = 256;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
@@ -52,8 +57,10 @@ pub struct Scorer {
     answers: Vec<String>,
     /// For `regex` with no `pattern`, the answers are patterns themselves.
     answer_patterns: Vec<Regex>,
+    /// For `numeric`, the answers' values.
+    numbers: Vec<Fraction>,
     pattern: Option<Regex>,
-    tolerance: f64,
+    tolerance: Option<f64>,
     ignore_case: bool,
     window: Option<usize>,
 }
@@ -75,6 +82,19 @@ fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid
     Ok(regex)
 }
 
+fn read_number(answer: &str) -> Result<Fraction, Invalid> {
+    let refuse = |problem: &str| {
+        Err(Invalid::new("answer", format!("`{}` {problem}", text::excerpt(answer, 60))))
+    };
+    let Some(number::Number { text, value: Some(value) }) = number::only(answer) else {
+        return refuse("is not one number, such as 1234.5");
+    };
+    if regex!(r"^-?(?:0|[0-9]{4,}|[0-9]+\.[0-9.]+),|,(?:[0-9]{1,2}|[0-9]{4,})$").is_match(&text) {
+        return refuse("has a comma that does not separate thousands; write a decimal point");
+    }
+    Ok(value)
+}
+
 impl Scorer {
     pub fn new(
         kind: Kind,
@@ -83,16 +103,8 @@ impl Scorer {
         tolerance: Option<f64>,
         ignore_case: bool,
     ) -> Result<Self, Invalid> {
-        let is_number = |answer: &&String| NUMBER.find_iter(answer).count() == 1;
-        if let Some(answer) =
-            answers.iter().filter(|_| kind == Kind::Numeric).find(|answer| !is_number(answer))
-        {
-            let answer = text::excerpt(answer, 60);
-            return Err(Invalid::new(
-                "answer",
-                format!("`{answer}` is not one number, such as 1234.5"),
-            ));
-        }
+        let as_numbers = answers.iter().filter(|_| kind == Kind::Numeric);
+        let numbers = as_numbers.map(|answer| read_number(answer)).collect::<Result<_, _>>()?;
         if tolerance.is_some_and(|tolerance| tolerance < 0.0) {
             return Err(Invalid::new("tolerance", "it is below 0"));
         }
@@ -104,7 +116,8 @@ impl Scorer {
                 .collect::<Result<_, _>>()?,
             pattern: pattern.map(|pattern| compile("pattern", pattern, ignore_case)).transpose()?,
             answers,
-            tolerance: tolerance.unwrap_or(DEFAULT_TOLERANCE),
+            numbers,
+            tolerance,
             ignore_case,
             window: None,
         })
@@ -113,6 +126,13 @@ impl Scorer {
     /// Looks only at the reply's last characters.
     pub fn reading_last(self, characters: usize) -> Self {
         Self { window: Some(characters), ..self }
+    }
+
+    /// Whether the task's own pattern or answer is about thinking tags, which must then stay.
+    pub fn expects_thinking(&self) -> bool {
+        let pattern = self.pattern.iter().map(Regex::as_str);
+        let mut texts = pattern.chain(self.answers.iter().map(String::as_str));
+        texts.any(|text| thinking::has_tag(&text.replace('\\', "")))
     }
 
     /// A reply that gets full reward, if one follows from the answer.
@@ -131,24 +151,43 @@ impl Scorer {
             let found = pattern.captures_iter(reply).last()?;
             reply = found.get(1).or(found.get(0))?.as_str();
         }
-        match self.kind {
-            Kind::Numeric => Some(NUMBER.find_iter(reply).last()?.as_str()),
-            Kind::Boxed => last_boxed(reply),
-            _ => Some(reply.trim()),
-        }
+        if self.kind == Kind::Boxed { latex::last_boxed(reply) } else { Some(reply.trim()) }
     }
 
     pub fn score(&self, reply: &str) -> TaskResult {
-        let given = self.extract(reply);
-        let reward = given.map_or(0.0, |given| match self.kind {
+        let (given, reward) = match self.extract(reply) {
+            None => (None, 0.0),
+            Some(given) if self.kind == Kind::Numeric => {
+                let number = number::final_answer(given);
+                let value = number.as_ref().and_then(|number| number.value.as_ref());
+                let reward = f64::from(value.is_some_and(|value| self.is_close(value)));
+                (number.map(|number| number.text), reward)
+            }
+            Some(given) => (Some(given.into()), self.score_text(given)),
+        };
+        let result = TaskResult { accuracy: f64::from(reward == 1.0), ..TaskResult::new(reward) };
+        result.with("extracted", given.map(|given| text::excerpt(&given, 500)))
+    }
+
+    fn is_close(&self, given: &Fraction) -> bool {
+        self.numbers.iter().any(|answer| {
+            let is_within = |tolerance: Option<Fraction>| {
+                tolerance.is_some_and(|tolerance| given.is_within(&tolerance, answer))
+            };
+            let relative = || Fraction::from_float(RELATIVE_TOLERANCE)?.times(answer);
+            is_within(Fraction::from_float(self.tolerance.unwrap_or(ABSOLUTE_TOLERANCE)))
+                && (self.tolerance.is_some() || is_within(relative()))
+        })
+    }
+
+    fn score_text(&self, given: &str) -> f64 {
+        match self.kind {
             Kind::Regex if self.pattern.is_none() => {
                 f64::from(self.answer_patterns.iter().any(|it| it.is_match(given)))
             }
             Kind::Regex if self.answers.is_empty() => 1.0,
             _ => self.answers.iter().map(|answer| self.compare(given, answer)).fold(0.0, f64::max),
-        });
-        let result = TaskResult { accuracy: f64::from(reward == 1.0), ..TaskResult::new(reward) };
-        result.with("extracted", given.map(|given| text::excerpt(given, 500)))
+        }
     }
 
     fn compare(&self, given: &str, answer: &str) -> f64 {
@@ -157,42 +196,13 @@ impl Scorer {
             if self.ignore_case { text.to_lowercase() } else { text }
         };
         match self.kind {
-            Kind::Exact | Kind::Regex => f64::from(spaced(given) == spaced(answer)),
-            Kind::Numeric => f64::from(
-                NUMBER
-                    .find(answer)
-                    .is_some_and(|answer| is_close(given, answer.as_str(), self.tolerance)),
-            ),
             Kind::F1 => token_f1(given, answer),
             Kind::Boxed => {
-                f64::from(plain_latex(given) == plain_latex(last_boxed(answer).unwrap_or(answer)))
+                f64::from(latex::is_same(given, latex::last_boxed(answer).unwrap_or(answer)))
             }
+            _ => f64::from(spaced(given) == spaced(answer)),
         }
     }
-}
-
-/// A decimal with optional thousands commas, exponent and denominator. A dash between two
-/// numbers is no sign.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-    let digits = r"(?:(?:[0-9]{1,3}(?:,[0-9]{3})+\b|[0-9]+)(?:\.[0-9]+)?|\B\.[0-9]+)";
-    Regex::new(&format!(r"(?:\B[-−]\$?)?{digits}(?:[eE][-+]?[0-9]+)?(?:/[0-9]+)?"))
-        .expect("the pattern is fixed")
-});
-
-fn is_close(given: &str, answer: &str, tolerance: f64) -> bool {
-    let [given, answer] =
-        [given, answer].map(|number| number.replace([',', '$'], "").replace('−', "-"));
-    // Floats would call large neighbours equal.
-    if let (Ok(given), Ok(answer)) = (given.parse::<i128>(), answer.parse::<i128>()) {
-        return given.abs_diff(answer) as f64 <= tolerance;
-    }
-    let value = |number: &str| {
-        let (top, bottom) = number.split_once('/').unwrap_or((number, "1"));
-        Some(top.parse::<f64>().ok()? / bottom.parse::<f64>().ok()?)
-    };
-    value(&given)
-        .zip(value(&answer))
-        .is_some_and(|(given, answer)| (given - answer).abs() <= tolerance)
 }
 
 /// SQuAD's measure: shared words, ignoring case, punctuation and articles.
@@ -215,38 +225,6 @@ fn token_f1(given: &str, answer: &str) -> f64 {
         .sum();
     2.0 * f64::from(shared)
         / f64::from(given_words.values().chain(answer_words.values()).sum::<u32>())
-}
-
-/// What stands in the last `\boxed{...}`, whose braces may nest.
-fn last_boxed(reply: &str) -> Option<&str> {
-    let inside = reply.rsplit_once("\\boxed")?.1.trim_start().strip_prefix('{')?;
-    let (mut depth, mut is_escaped) = (1, false);
-    let end = inside.find(|character| {
-        match character {
-            _ if is_escaped => is_escaped = false,
-            '\\' => is_escaped = true,
-            '{' => depth += 1,
-            '}' => depth -= 1,
-            _ => {}
-        }
-        depth == 0
-    })?;
-    Some(&inside[..end])
-}
-
-/// Without case, spaces, and the LaTeX that changes only how an answer looks.
-fn plain_latex(answer: &str) -> String {
-    static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\\(?:text|textbf|mathrm|mathbf|mbox)\{([^{}]*)\}")
-            .expect("the pattern is fixed")
-    });
-    static LOOKS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\\(?:left|right)\b|\\[!,; ]|\^\{?\\circ\}?|\\?[$%]|\s")
-            .expect("the pattern is fixed")
-    });
-    let unwrapped =
-        WRAPPER.replace_all(answer, "$1").replace("\\dfrac", "\\frac").replace("\\tfrac", "\\frac");
-    LOOKS.replace_all(&unwrapped, "").trim_end_matches('.').to_lowercase()
 }
 
 #[cfg(test)]
@@ -286,11 +264,183 @@ mod tests {
         }
     }
 
+    #[track_caller]
+    fn check(kind: Kind, expected: f64, pairs: &[(&str, &str)]) {
+        let wrong: Vec<_> = pairs
+            .iter()
+            .filter(|(answer, reply)| reward(kind, answer, reply) != expected)
+            .collect();
+        assert!(wrong.is_empty(), "not {expected}: {wrong:#?}");
+    }
+
+    #[test]
+    fn numeric_reads_a_typeset_number_whole() {
+        let pairs = [
+            ("7250", r"The total is $\boxed{7{,}250}$."),
+            ("12000", r"It makes $12\,000$."),
+            ("12000", r"It makes $12,\!000$."),
+            ("1234567.5", "1\u{202f}234\u{202f}567.5"),
+            ("12000", "12 000 people"),
+            ("100000", "Rs 1,00,000"),
+            ("0.125", "0,125"),
+            ("1234.56", "1.234,56 €"),
+            ("0.75", r"$\frac{3}{4}$"),
+            ("-0.75", r"$-\dfrac34$"),
+            ("-0.75", r"$x = - \frac{3}{4}$"),
+            ("-0.75", r"\frac{-3}{4}"),
+            (r"\frac{3}{4}", "0.75"),
+            ("1.5", r"1\frac{1}{2}"),
+            ("1.5", "1 1/2 cups"),
+            ("1.5", "1½ cups"),
+            ("-40", r"$-\$40$"),
+            ("-40", "-€40"),
+            ("40", "Costs:\n- 40"),
+            ("36", r"$36\text{ cm}^2$"),
+            ("36", r"\boxed{36\text{m}^{2}}"),
+            ("9.8", "9.8 m/s²"),
+            ("90", r"$90^\circ$"),
+            ("25", r"\boxed{25\%}"),
+            ("7", r"7 is the value of $x_1$"),
+            ("42", "It is **42**."),
+            ("42", "It is _42_."),
+            ("1024", "2^{10}"),
+            ("6.626e-34", r"$6.626 \times 10^{-34}$ J s"),
+            ("6.626e-34", "6.626 x 10^-34"),
+            ("6.022e23", "6.022×10²³"),
+            ("3.4641016", r"2\sqrt{3}"),
+            ("1.5707963", r"\frac{\pi}{2}"),
+            ("42", r"\boxed{x = 42}, after 3 steps"),
+        ];
+        check(Kind::Numeric, 1.0, &pairs);
+    }
+
+    #[test]
+    fn numeric_never_pays_for_a_piece_of_a_number() {
+        let pairs = [
+            ("250", r"\boxed{7{,}250}"),
+            ("0", r"12\,000"),
+            ("125", "0,125"),
+            ("4", r"\frac{3}{4}"),
+            ("4", r"\frac{x}{4}"),
+            ("2", r"\frac{1+\sqrt{5}}{2}"),
+            ("40", r"$-\$40$"),
+            ("2", r"36\text{ cm}^2"),
+            ("2", r"\sqrt{2}"),
+            ("2", r"2\pi"),
+            ("8", r"\sqrt[3]{8}"),
+            ("2", r"\binom{5}{2}"),
+            ("2", r"\ln 2"),
+            ("3", r"0.\overline{3}"),
+            ("10", "2^{10}"),
+            ("2", "2^n"),
+            ("1", r"\sqrt{5} + 1"),
+            ("3", "1,2,3"),
+            ("4", r"\boxed{(1, 4)}"),
+            ("2", r"\boxed{2x}"),
+            ("1", r"\boxed{x + 1}"),
+        ];
+        check(Kind::Numeric, 0.0, &pairs);
+    }
+
+    #[test]
+    fn the_default_tolerance_holds_at_every_magnitude() {
+        let wrong = [
+            ("6.626e-34", "0"),
+            ("6.626e-34", "6.7e-34"),
+            ("0.0000001", "0.0000002"),
+            ("0", "1e-9"),
+            ("1000000000", "1000000001"),
+            ("9007199254740993", "9007199254740992.0"),
+            ("1e50", "100000000000000000000000000000000000000000000000001"),
+            ("1e400", "2e400"),
+            ("1", "9^{9^{9^9}}"),
+        ];
+        check(Kind::Numeric, 0.0, &wrong);
+        check(Kind::Numeric, 1.0, &[("1/6", "0.166667"), ("1e400", "10^{400}"), ("0", "-0.0")]);
+    }
+
+    #[test]
+    fn a_given_tolerance_is_absolute_and_inclusive() {
+        let scorer =
+            Scorer::new(Kind::Numeric, vec!["0.3".into()], None, Some(0.1), false).unwrap();
+        let rewards = ["0.4", "0.2", "0.41"].map(|reply| scorer.score(reply).reward);
+        assert_eq!(rewards, [1.0, 1.0, 0.0]);
+    }
+
+    #[test]
+    fn an_answer_with_a_decimal_comma_is_refused() {
+        for answer in ["0,125", "3,5", "1234,567", "1.234,567"] {
+            assert!(read_number(answer).unwrap_err().problem.contains("decimal point"), "{answer}");
+        }
+    }
+
+    fn check_boxed(expected: f64, pairs: &[(&str, &str)]) {
+        for (one, other) in pairs {
+            let [boxed_one, boxed_other] = [one, other].map(|it| format!(r"\boxed{{{it}}}"));
+            check(Kind::Boxed, expected, &[(one, &boxed_other), (other, &boxed_one)]);
+        }
+    }
+
+    #[test]
+    fn boxed_ignores_typesetting() {
+        let pairs = [
+            ("7250", "7{,}250"),
+            ("6000", "6,000"),
+            ("1000000", r"1\,000\,000"),
+            (r"14,\!400", "14400"),
+            ("100, 200", "100,200"),
+            (r"\frac12", r"\displaystyle \frac{1}{2}"),
+            (r"\frac 1 2", "1/2"),
+            (r"-\frac{1}{2}", r"\frac{-1}{2}"),
+            (r"\frac\pi2", r"\dfrac{\pi}{2}"),
+            (r"2\sqrt3", r"2\sqrt{3}"),
+            (r"\sqrt[3]2", r"\sqrt[3]{2}"),
+            ("x^2", "{x}^{2}"),
+            (".5", "0.5"),
+            (r"x \le 3", r"x\leq3"),
+            (r"\left( 1, 2 \right]", "(1,2]"),
+            (r"\textbf{\text{(A)}}", "(a)"),
+            (r"90^{\circ}", "90°"),
+        ];
+        check_boxed(1.0, &pairs);
+        check(Kind::Boxed, 1.0, &[("17", r"\boxed{3} or \fbox{$17$}"), ("5", r"$\boxed 5$")]);
+    }
+
+    #[test]
+    fn boxed_keeps_different_answers_apart() {
+        let pairs = [
+            (r"\frac{1}{23}", r"\frac{12}{3}"),
+            ("x^{23}", "x^{2}3"),
+            (r"\sqrt{23}", r"\sqrt{2}3"),
+            ("[1,100]", "[1100]"),
+            ("100, 200", "100200"),
+            ("0,125", "0125"),
+            ("1,2", "12"),
+            ("3 1/2", "31/2"),
+            ("(1,2)", "[1,2]"),
+            (r"\{1\}", "1"),
+            (r"\Delta", r"\delta"),
+            ("%", "$"),
+        ];
+        check_boxed(0.0, &pairs);
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn any_reply_gets_a_reward_from_0_to_1(reply in r"(\\boxed|[{}\\é1,./e −-]){0,12}") {
+        fn an_integer_equals_itself_and_not_its_neighbour(number in 1000..u128::MAX, separator in r",|\{,\}|\\,|,\\!") {
+            let digits: Vec<_> = number.to_string().chars().collect();
+            let groups: Vec<_> = digits.rchunks(3).rev().map(String::from_iter).collect();
+            let reply = format!(r"\boxed{{{}}}", groups.join(&separator));
+            for kind in [Kind::Numeric, Kind::Boxed] {
+                prop_assert_eq!(reward(kind, &number.to_string(), &reply), 1.0);
+                prop_assert_eq!(reward(kind, &(number + 1).to_string(), &reply), 0.0);
+            }
+        }
+
+        #[test]
+        fn any_reply_gets_a_reward_from_0_to_1(reply in r"(\\boxed|\\frac|\\sqrt|\\pi|[{}\\é01,./e −^_²×-]){0,12}") {
             for kind in [Kind::Exact, Kind::Numeric, Kind::Regex, Kind::F1, Kind::Boxed] {
                 prop_assert!((0.0..=1.0).contains(&reward(kind, "1", &reply)));
             }

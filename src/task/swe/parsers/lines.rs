@@ -2,6 +2,7 @@
 //! `pass`, `fail` and `skip`.
 
 use super::{FAILED, PASSED, SKIPPED, Statuses};
+use crate::base::text::regex;
 use regex::{Captures, Regex};
 
 pub fn status(found: &Captures<'_>) -> Option<&'static str> {

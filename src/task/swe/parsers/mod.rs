@@ -1,15 +1,6 @@
 //! From a test runner's output to each test's status, as the `swebench` package reads it. The
 //! expected names in the datasets came from those parsers, so their quirks are kept.
 
-/// A pattern that is compiled once.
-macro_rules! regex {
-    ($pattern:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("a constant pattern"));
-        &*COMPILED
-    }};
-}
-
 mod lines;
 mod python;
 mod stateful;

@@ -1,6 +1,7 @@
 //! pytest, and the runners of Django and SymPy.
 
 use super::{ERROR, FAILED, PASSED, SKIPPED, Statuses, XFAIL};
+use crate::base::text::regex;
 use std::borrow::Cow;
 
 const WORDS: [&str; 5] = [FAILED, PASSED, SKIPPED, ERROR, XFAIL];

@@ -2,6 +2,7 @@
 
 use super::lines::status;
 use super::{FAILED, PASSED, Statuses};
+use crate::base::text::regex;
 use roxmltree::{Document, Node};
 
 /// Its parser recurses, and a test's output must not be able to overflow the stack.
