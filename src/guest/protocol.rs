@@ -7,6 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// A variable whose value a new shell runs once, silently, before its first command.
+pub const STARTUP_VARIABLE: &str = "UNIRUN_SHELL_STARTUP";
+
 /// Files travel in batches of about this many bytes, so that memory stays flat on both sides.
 pub const BATCH_BYTES: usize = 1 << 20;
 /// The name of every isolated sandbox, and the hosts file of one with no network.

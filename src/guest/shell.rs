@@ -2,6 +2,7 @@
 //! exit code and its directory to its own standard output. Commands never see those two pipes.
 
 use super::jobs::{Feed, Job, Spawner, Tap};
+use super::protocol::STARTUP_VARIABLE;
 use super::sys;
 use std::ffi::OsStr;
 use std::io;
@@ -23,7 +24,11 @@ pub fn start(
     cwd: &Path,
     env: &[(String, String)],
 ) -> io::Result<Job> {
-    let (stdin, script) = Feed::pipe(true)?;
+    let (mut stdin, script) = Feed::pipe(true)?;
+    if env.iter().any(|(name, _)| name == STARTUP_VARIABLE) {
+        let run = format!("eval \"${STARTUP_VARIABLE}\" <&7 >&2 7<&- 8>&- 9>&-");
+        stdin.send(format!("{run}; unset {STARTUP_VARIABLE}\n").into_bytes());
+    }
     let (mut status, status_end) = Tap::pipe()?;
     status.kept.set_limit(1 << 14);
     let (stdout, stdout_end) = spawner.user.acting(Tap::pipe)?;
@@ -43,13 +48,15 @@ pub fn start(
 /// The script that runs one command.
 ///
 /// The loop gives an interrupt something to break out of, so that the shell outlives it.
-/// `set -e` ends with the command: left on, it would end the shell at some later failure.
+/// `set -euo pipefail` and an `ERR` trap end with the command: left on, they would fail later
+/// commands or end the shell. `command` keeps a POSIX shell that lacks the last two alive.
 pub fn script(command: &str) -> Vec<u8> {
     let quoted = command.replace('\0', "").replace('\'', r"'\''");
     format!(
         "\\trap '[ -z \"${{FUNCNAME-}}\" ] || return 130; break 9999' INT; \
          for __unirun in 1; do \\command eval '{quoted}' <&7 >&8 2>&9 7<&- 8>&- 9>&-; done; \
-         \\command printf '%s %s\\0' \"$?\" \"${{PWD-}}\"; \\set +e\n"
+         \\command printf '%s %s\\0' \"$?\" \"${{PWD-}}\"; \
+         \\set +eu; \\command set +o pipefail; \\command trap - ERR\n"
     )
     .into_bytes()
 }

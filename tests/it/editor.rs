@@ -1,4 +1,4 @@
-//! The `str_replace_editor` tool.
+//! The editor and the shell of `react`.
 
 use crate::support::project::printed;
 use crate::support::*;
@@ -74,4 +74,14 @@ fn refusals_say_why() {
     let seen = observe(cases.iter().map(|(step, _)| step.clone()).collect());
     assert_eq!(seen.len(), cases.len());
     seen.iter().zip(cases).for_each(|(said, (_, why))| assert_has!(said, why));
+}
+
+#[test]
+fn strict_shell_options_end_with_their_command() {
+    let seen = observe(json!([
+        "kept=yes; set -euo pipefail; trap exit ERR",
+        "false",
+        "yes | head -1 >/dev/null; echo $? $kept$unset",
+    ]));
+    assert_eq!(seen[2], printed("0 yes"));
 }

@@ -14,6 +14,8 @@ const MAX_VIEW_CHARS: usize = 16_000;
 /// Past this, the oldest edits can no longer be undone.
 const MAX_HISTORY_BYTES: usize = 32 << 20;
 const CONTEXT_LINES: usize = 4;
+const MAX_MATCHES_NAMED: usize = 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Parameter {
     Parameter { name, kind, required: false, description }
@@ -250,16 +252,58 @@ fn view(content: &[u8], shown: &str, range: &Value) -> Result<String, String> {
 /// The bytes to replace, and what replaces them.
 type Edit = (Range<usize>, String);
 
+/// The line ending in use at an offset: that of its line, or of the one before if it has none.
+fn line_ending(content: &[u8], offset: usize) -> &'static str {
+    let next = memchr::memchr(b'\n', &content[offset..]).map(|distance| offset + distance);
+    let end = next.or_else(|| memchr::memrchr(b'\n', content));
+    if end.is_some_and(|end| content[..end].ends_with(b"\r")) { "\r\n" } else { "\n" }
+}
+
+fn with_line_ending(text: &str, ending: &str) -> String {
+    if ending == "\n" { text.into() } else { text.replace("\r\n", "\n").replace('\n', ending) }
+}
+
+/// The first matches, overlapping ones included. Unless `old` has a CR, its LF matches CRLF too,
+/// since the shell shows no CR.
+fn find_matches(content: &[u8], old: &str) -> Vec<Range<usize>> {
+    let mut searched = Vec::with_capacity(content.len());
+    // For each CR that is left out, the offset of its LF in `searched`.
+    let mut removed = Vec::new();
+    let skips_cr = !old.contains('\r');
+    for line in lines(content) {
+        match line.strip_suffix(b"\r\n") {
+            Some(text) if skips_cr => {
+                searched.extend_from_slice(text);
+                removed.push(searched.len());
+                searched.push(b'\n');
+            }
+            _ => searched.extend_from_slice(line),
+        }
+    }
+    let original = |offset: usize| offset + removed.partition_point(|&at| at < offset);
+    let (mut matches, mut from) = (Vec::new(), 0);
+    while matches.len() < MAX_MATCHES_NAMED
+        && let Some(distance) = memmem::find(&searched[from..], old.as_bytes())
+    {
+        let start = from + distance;
+        matches.push(original(start)..original(start + old.len()));
+        from = start + 1;
+    }
+    matches
+}
+
 fn replacement(content: &[u8], old: &str, new: &str) -> Result<Edit, String> {
     let refuse = |why: &str| Err(format!("No replacement was made: {why}."));
     if old.is_empty() || old == new {
         return refuse("`old_str` is empty, or the same as `new_str`");
     }
-    match memmem::find_iter(content, old).take(20).collect::<Vec<_>>().as_slice() {
+    match find_matches(content, old).as_slice() {
         [] => refuse("`old_str` does not appear verbatim in the file"),
-        &[start] => Ok((start..start + old.len(), new.into())),
-        starts => {
-            let lines: Vec<_> = starts.iter().map(|&start| line_at(content, start) + 1).collect();
+        // A model that writes CRs itself is choosing the line endings.
+        [range] if old.contains('\r') => Ok((range.clone(), new.into())),
+        [range] => Ok((range.clone(), with_line_ending(new, line_ending(content, range.start)))),
+        ranges => {
+            let lines: Vec<_> = ranges.iter().map(|it| line_at(content, it.start) + 1).collect();
             refuse(&format!("`old_str` occurs more than once, in lines {lines:?}; make it unique"))
         }
     }
@@ -270,16 +314,68 @@ fn insertion(content: &[u8], after_line: i64, new: &str) -> Result<Edit, String>
     let after_line = usize::try_from(after_line).ok().filter(|&line| line <= count);
     let after_line =
         after_line.ok_or(format!("Invalid `insert_line`: it must be from 0 to {count}."))?;
-    let at = lines(content).take(after_line).map(<[u8]>::len).sum();
-    let newline = if lines(content).next().is_some_and(|line| line.ends_with(b"\r\n")) {
-        "\r\n"
-    } else {
-        "\n"
-    };
+    let mut at: usize = lines(content).take(after_line).map(<[u8]>::len).sum();
     let text = match (at > 0 && content[at - 1] != b'\n', new.ends_with('\n')) {
-        (true, _) => format!("{newline}{new}"),
+        (true, _) => format!("\n{new}"),
         (false, true) => new.into(),
-        (false, false) => format!("{new}{newline}"),
+        (false, false) => format!("{new}\n"),
     };
+    let text = with_line_ending(&text, line_ending(content, at.saturating_sub(1)));
+    if at == 0 && content.starts_with(BYTE_ORDER_MARK) {
+        at = BYTE_ORDER_MARK.len();
+    }
     Ok((at..at, text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    fn applied(content: &str, edit: Result<Edit, String>) -> Option<String> {
+        let (range, new) = edit.ok()?;
+        Some([&content[..range.start], &new, &content[range.end..]].concat())
+    }
+
+    fn replaced(content: &str, old: &str, new: &str) -> Option<String> {
+        applied(content, replacement(content.as_bytes(), old, new))
+    }
+
+    #[test]
+    fn overlapping_matches_are_ambiguous() {
+        let refusal = replacement(b"a\na\na\n", "a\na", "b").unwrap_err();
+        assert!(refusal.contains("in lines [1, 2]"), "{refusal}");
+    }
+
+    #[test]
+    fn mixed_line_endings_stay_as_they_are() {
+        assert_eq!(replaced("a\nb\r\nc\r\nd\n", "b\nc", "1\n2").unwrap(), "a\n1\r\n2\r\nd\n");
+        assert_eq!(replaced("a\r\nb\n", "b", "1\n2").unwrap(), "a\r\n1\n2\n");
+    }
+
+    #[test]
+    fn an_explicit_cr_can_be_removed() {
+        assert_eq!(replaced("a\r\nb\r\n", "a\r\n", "a\n").unwrap(), "a\nb\r\n");
+    }
+
+    #[test]
+    fn inserted_lines_get_the_files_line_ending_and_follow_its_byte_order_mark() {
+        let content = "\u{feff}a\r\nb";
+        let inserted =
+            |line| applied(content, insertion(content.as_bytes(), line, "x\ny")).unwrap();
+        assert_eq!(inserted(0), "\u{feff}x\r\ny\r\na\r\nb");
+        assert_eq!(inserted(1), "\u{feff}a\r\nx\r\ny\r\nb");
+        assert_eq!(inserted(2), "\u{feff}a\r\nb\r\nx\r\ny");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_crlf_file_is_edited_like_its_lf_copy(content in "[ab\n]{0,6}\n", old in "[ab\n]{1,3}", new in "[c\n]{0,3}") {
+            let crlf = |text: &str| text.replace('\n', "\r\n");
+            let expected = replaced(&content, &old, &new).map(|it| crlf(&it));
+            prop_assert_eq!(replaced(&crlf(&content), &old, &new), expected);
+        }
+    }
 }

@@ -214,8 +214,14 @@ impl<'a> Toolbox<'a> {
             Tool::Shell(options) => {
                 let limit = self.action_timeout.unwrap_or(options.command_timeout).0;
                 let limit = limit.min(self.context.budget.time_left());
-                let (text, timed_out) =
-                    shell::run(sandbox?, options, text_of("command"), limit).await?;
+                let (text, timed_out) = shell::run(
+                    sandbox?,
+                    self.context.workspace,
+                    options,
+                    text_of("command"),
+                    limit,
+                )
+                .await?;
                 (text, if timed_out { Effect::TimedOut } else { Effect::None })
             }
             Tool::Editor => {
