@@ -102,7 +102,8 @@ impl Episode<'_> {
         self.lay_out_submission(artifacts).await?;
         if let Some(sandbox) = self.graded_sandbox() {
             sandbox.end_processes().await?;
-            exhibits.add_files(sandbox, rubric).await?;
+            let written = config.task.written_files(artifacts);
+            exhibits.add_files(sandbox, rubric, config.task.files(), written.as_ref()).await?;
         }
         judge.score(rubric, &config.settings.prompt.0, &exhibits, artifacts, &self.log).await
     }

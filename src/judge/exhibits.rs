@@ -2,21 +2,38 @@
 //! into an error by leaving more than the judge can read.
 
 use super::rubric::Rubric;
+use super::shares::{self, Claim, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
-use crate::base::text;
+use crate::base::{digest, thinking};
 use crate::model::content_text;
-use crate::sandbox::{Sandbox, SeenFile};
+use crate::sandbox::{Entry, Files, Sandbox, SeenFile};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
 
+/// These two count characters as they are sent, with JSON's escapes.
 const MAX_ANSWER_CHARS: usize = 30_000;
-/// Shared equally among the files.
 const MAX_FILE_CHARS: usize = 60_000;
-const MAX_FILES: usize = 40;
+/// For a file's quotes and indentation, and the description that stands for a binary file.
+const ENTRY_CHARS: usize = 60;
+const MAX_NAME_CHARS: usize = 200;
+/// Directories that a tool fills.
+const GENERATED: [&str; 10] = [
+    ".cache",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".tox",
+    ".venv",
+    "__pycache__",
+    "node_modules",
+    "site-packages",
+    "venv",
+];
 const MAX_IMAGES: usize = 8;
-const MAX_IMAGE_BYTES: u64 = 3 << 20;
+/// Of a file. A larger image is not shown.
+const MAX_READ_BYTES: u64 = 3 << 20;
 
 /// How each kind of image begins and ends.
 const IMAGE_TYPES: [(&str, &[u8], &[u8]); 4] = [
@@ -31,11 +48,30 @@ const BLANK_IMAGE: &str = "data:image/png;base64,\
     iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAAIklEQVR42u3BAQ0AAADC\
     oPdPbQ8HFAAAAAAAAAAAAAAA8G4wQAAB7OHIlwAAAABJRU5ErkJggg==";
 
+enum Content {
+    Text(String),
+    /// As a data URL.
+    Image(String),
+    Binary {
+        size: u64,
+    },
+}
+
 pub struct Exhibits {
     answer: String,
-    /// The first by name, each with its start and its whole size.
-    files: BTreeMap<String, (Vec<u8>, u64)>,
-    files_left_out: usize,
+    /// Of the files that fit.
+    claims: Vec<Claim>,
+    contents: BTreeMap<PathBuf, Content>,
+    /// With those that do not fit.
+    file_count: usize,
+}
+
+/// One way to show the submission. Later ones are for a judge that refused the earlier.
+#[derive(Clone, Copy)]
+pub(super) struct View {
+    /// The limits on text are divided by this.
+    pub divisor: usize,
+    pub blanks_images: bool,
 }
 
 fn image_type(content: &[u8], size: u64) -> Option<&'static str> {
@@ -46,68 +82,182 @@ fn image_type(content: &[u8], size: u64) -> Option<&'static str> {
     (content.len() as u64 == size && !is_other_riff).then_some(media_type)
 }
 
-/// Puts a blank in place of each of a message's images, and tells whether it had any.
-pub(super) fn blank_images(message: &mut Value) -> bool {
-    let parts = message["content"].as_array_mut().into_iter().flatten();
-    let urls = parts.filter_map(|part| part.pointer_mut("/image_url/url"));
-    urls.filter(|url| *url != BLANK_IMAGE).map(|url| *url = BLANK_IMAGE.into()).count() > 0
+fn escaped_width(character: char) -> usize {
+    match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        ..' ' => 6,
+        _ => 1,
+    }
+}
+
+fn escaped_length(text: &str) -> usize {
+    text.chars().map(escaped_width).sum()
+}
+
+/// The text, or its start and end if it would be longer than `room` once escaped.
+fn clip(text: &str, room: usize) -> String {
+    const GAP: &str = "[… part of the text is left out …]";
+    if escaped_length(text) <= room {
+        return text.into();
+    }
+    let half = room.saturating_sub(escaped_length(GAP)) / 2;
+    let fitting_bytes = |characters: &mut dyn Iterator<Item = char>| {
+        let (mut width, mut bytes) = (0, 0);
+        for character in characters {
+            width += escaped_width(character);
+            if width > half {
+                break;
+            }
+            bytes += character.len_utf8();
+        }
+        bytes
+    };
+    let (start, end) = (fitting_bytes(&mut text.chars()), fitting_bytes(&mut text.chars().rev()));
+    format!("{}{GAP}{}", &text[..start], &text[text.len() - end..])
+}
+
+fn name_of(path: &Path) -> String {
+    clip(&path.to_string_lossy(), MAX_NAME_CHARS)
+}
+
+/// The characters that a file takes apart from its text.
+fn overhead(path: &Path) -> usize {
+    escaped_length(&name_of(path)) + ENTRY_CHARS
+}
+
+fn is_binary(file: &SeenFile) -> bool {
+    file.start.contains(&0) || image_type(&file.start, file.size).is_some()
+}
+
+fn claim_of(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>) -> Claim {
+    let is_unchanged = match (written, at_start.get(&*file.path.to_string_lossy())) {
+        (Some(written), _) => !written.contains(&file.path),
+        (None, Some(Entry::File { content, .. })) => digest(content) == file.digest,
+        (None, _) => false,
+    };
+    let rank = if file.path.iter().any(|name| GENERATED.iter().any(|known| name == *known)) {
+        Rank::Generated
+    } else if is_unchanged {
+        Rank::Unchanged
+    } else {
+        Rank::Written
+    };
+    let length =
+        if is_binary(&file) { 0 } else { escaped_length(&String::from_utf8_lossy(&file.start)) };
+    Claim { cost: overhead(&file.path) + length, rank, path: file.path }
 }
 
 impl Exhibits {
     pub fn of_answer(answer: &str) -> Self {
-        Self {
-            answer: text::excerpt(answer, MAX_ANSWER_CHARS),
-            files: BTreeMap::new(),
-            files_left_out: 0,
-        }
+        let answer = thinking::remove(answer).trim().into();
+        Self { answer, claims: Vec::new(), contents: BTreeMap::new(), file_count: 0 }
     }
 
-    /// Adds the workspace's files that the rubric names. No link is followed.
-    pub async fn add_files(&mut self, sandbox: &Sandbox, rubric: &Rubric) -> Result<(), Failure> {
+    /// Adds the workspace's files that the rubric names. No link is followed. The agent's own
+    /// come first: those in `written`, or else those that differ from `at_start`.
+    pub async fn add_files(
+        &mut self,
+        sandbox: &Sandbox,
+        rubric: &Rubric,
+        at_start: &Files,
+        written: Option<&HashSet<PathBuf>>,
+    ) -> Result<(), Failure> {
         let globs = rubric.globs().map_err(|invalid| Failure::of(ErrorKind::Judge, invalid))?;
-        let wanted = |path: &Path, _| {
-            (globs.is_match(path) && !path.starts_with(".git")).then_some(MAX_IMAGE_BYTES)
+        let named = |path: &Path, _| {
+            (globs.is_match(path) && !path.starts_with(".git")).then_some(MAX_READ_BYTES)
         };
-        let keep = |file: SeenFile| {
-            self.files
-                .insert(text::excerpt(&file.path.to_string_lossy(), 200), (file.start, file.size));
-            if self.files.len() > MAX_FILES {
-                self.files.pop_last();
-                self.files_left_out += 1;
+        // The first pass only measures, so that memory does not grow with the files' sizes.
+        let (mut claims, mut images) = (Vec::new(), Vec::new());
+        let measure = |file: SeenFile| {
+            let is_image = image_type(&file.start, file.size).is_some();
+            let claim = claim_of(file, at_start, written);
+            if is_image {
+                images.push((claim.rank, claim.path.iter().count(), claim.path.clone()));
             }
+            claims.push(claim);
         };
-        Ok(sandbox.look_through(u64::MAX, wanted, keep).await?)
+        sandbox.look_through(u64::MAX, named, measure).await?;
+        let shares = shares::divide(&claims, MAX_FILE_CHARS);
+        images.retain(|(.., path)| shares.contains_key(path.as_path()));
+        images.sort();
+        images.truncate(MAX_IMAGES);
+
+        let chosen = |path: &Path, _| shares.contains_key(path).then_some(MAX_READ_BYTES);
+        let keep = |file: SeenFile| {
+            let is_shown = images.iter().any(|(.., path)| *path == file.path);
+            let content = match image_type(&file.start, file.size).filter(|_| is_shown) {
+                Some(media_type) => Content::Image(format!(
+                    "data:{media_type};base64,{}",
+                    BASE64_STANDARD.encode(&file.start)
+                )),
+                None if is_binary(&file) => Content::Binary { size: file.size },
+                None => {
+                    let room = shares[file.path.as_path()] - overhead(&file.path);
+                    Content::Text(clip(&String::from_utf8_lossy(&file.start), room))
+                }
+            };
+            self.contents.insert(file.path, content);
+        };
+        sandbox.look_through(u64::MAX, chosen, keep).await?;
+        self.file_count = claims.len();
+        claims.retain(|claim| self.contents.contains_key(&claim.path));
+        self.claims = claims;
+        Ok(())
     }
 
-    pub(super) fn message(&self, prompt: &[Value]) -> Value {
-        let mut submission = json!({"answer": self.answer});
+    /// Whether the submission itself holds this text, apart from spacing.
+    pub(super) fn contains(&self, quoted: &str) -> bool {
+        let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+        let texts = self.contents.values().filter_map(|content| match content {
+            Content::Text(text) => Some(text),
+            _ => None,
+        });
+        let quoted = squeezed(quoted);
+        texts.chain([&self.answer]).any(|text| squeezed(text).contains(&quoted))
+    }
+
+    pub(super) fn message(&self, prompt: &[Value], view: View) -> Value {
+        let mut submission = json!({"answer": clip(&self.answer, MAX_ANSWER_CHARS / view.divisor)});
         let mut images = Vec::new();
-        for (name, (content, size)) in &self.files {
-            submission["files"][name] =
-                match image_type(content, *size).filter(|_| images.len() < MAX_IMAGES) {
-                    Some(media_type) => {
-                        let url =
-                            format!("data:{media_type};base64,{}", BASE64_STANDARD.encode(content));
-                        images.push(json!({"type": "image_url", "image_url": {"url": url}}));
-                        json!({"image_number": images.len()})
-                    }
-                    None if content.contains(&0) => json!({"binary_bytes": size}),
-                    None => text::excerpt(
-                        &String::from_utf8_lossy(content),
-                        MAX_FILE_CHARS / self.files.len(),
-                    )
-                    .into(),
-                };
+        let shares = shares::divide(&self.claims, MAX_FILE_CHARS / view.divisor);
+        for (path, share) in &shares {
+            submission["files"][name_of(path)] = match &self.contents[*path] {
+                Content::Text(text) => clip(text, share - overhead(path)).into(),
+                Content::Binary { size } => json!({"binary_bytes": size}),
+                Content::Image(url) => {
+                    let url = if view.blanks_images { BLANK_IMAGE } else { url };
+                    images.push(json!({"type": "image_url", "image_url": {"url": url}}));
+                    json!({"image_number": images.len()})
+                }
+            };
         }
-        if self.files_left_out > 0 {
-            submission["files_left_out"] = self.files_left_out.into();
+        if self.file_count > shares.len() {
+            submission["files_left_out"] = (self.file_count - shares.len()).into();
         }
         let task: Vec<_> = prompt.iter().map(|message| content_text(&message["content"])).collect();
         let quoted = format!("{:#}", json!({"task": task.join("\n\n"), "submission": submission}));
-        let content = match images.is_empty() {
-            true => Value::from(quoted),
-            false => [json!({"type": "text", "text": quoted})].into_iter().chain(images).collect(),
+        let content = if images.is_empty() {
+            Value::from(quoted)
+        } else {
+            [json!({"type": "text", "text": quoted})].into_iter().chain(images).collect()
         };
         json!({"role": "user", "content": content})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn clipped_text_fits_once_escaped_and_keeps_both_ends(middle in "[\x01\n\"\\\\éa]{0,200}", room in 50..300usize) {
+            let clipped = clip(&format!("<{middle}>"), room);
+            prop_assert!(json!(clipped).to_string().chars().count() <= room + 2);
+            prop_assert!(clipped.starts_with('<') && clipped.ends_with('>'));
+        }
     }
 }

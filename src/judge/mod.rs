@@ -3,6 +3,7 @@
 
 mod exhibits;
 mod rubric;
+mod shares;
 
 pub use exhibits::Exhibits;
 pub use rubric::Rubric;
@@ -11,32 +12,42 @@ use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
 use crate::base::typed::{AtLeast, Seconds};
 use crate::model::{Answer, Budget, Conversation, Endpoint, ModelConfig, ModelSession};
+use exhibits::View;
 use serde_json::Value;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::Semaphore;
 
 /// The question, and one more after a malformed reply.
 const MAX_QUESTIONS: u32 = 2;
 const RETRIES: u32 = 3;
+/// A judge with a small context refuses a long submission, which is then shown shorter.
+const DIVISORS: [usize; 3] = [1, 4, 16];
 
 pub struct Judge {
     endpoint: Endpoint,
     config: ModelConfig,
     /// One limit for all episodes.
     slots: Semaphore,
+    /// Some reasoning models take no temperature but their own.
+    refuses_temperature: AtomicBool,
 }
 
 impl Judge {
     /// `timeout` is for each request.
     pub fn new(endpoint: Endpoint, timeout: Duration, concurrency: usize) -> Self {
         let config = ModelConfig {
-            temperature: Some(0.0),
             request_timeout: Some(Seconds(timeout)),
             max_retries: Some(AtLeast(RETRIES)),
             ..ModelConfig::default()
         };
-        Self { endpoint, config, slots: Semaphore::new(concurrency) }
+        Self {
+            endpoint,
+            config,
+            slots: Semaphore::new(concurrency),
+            refuses_temperature: AtomicBool::new(false),
+        }
     }
 
     /// Its exchanges are kept in `artifacts`. Whatever goes wrong is an error, never a zero.
@@ -49,22 +60,24 @@ impl Judge {
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
         let _slot = self.slots.acquire().await;
-        let question = [rubric.instructions(), exhibits.message(prompt)];
-        match self.ask(&self.config, rubric, question.clone(), artifacts, log).await {
-            // Some reasoning models take none but their own.
-            Err(Failure::Episode(error)) if error.message.contains("temperature") => {
-                let config = ModelConfig { temperature: None, ..self.config.clone() };
-                self.ask(&config, rubric, question, artifacts, log).await
+        if !self.refuses_temperature.load(Ordering::Relaxed) {
+            let config = ModelConfig { temperature: Some(0.0), ..self.config.clone() };
+            match self.ask(&config, rubric, prompt, exhibits, artifacts, log).await {
+                Err(Failure::Episode(error)) if error.message.contains("temperature") => {}
+                scored => return scored,
             }
-            scored => scored,
         }
+        let scored = self.ask(&self.config, rubric, prompt, exhibits, artifacts, log).await?;
+        self.refuses_temperature.store(true, Ordering::Relaxed);
+        Ok(scored)
     }
 
     async fn ask(
         &self,
         config: &ModelConfig,
         rubric: &Rubric,
-        mut question: [Value; 2],
+        prompt: &[Value],
+        exhibits: &Exhibits,
         artifacts: &Path,
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
@@ -73,16 +86,33 @@ impl Judge {
         let session =
             ModelSession::new(&self.endpoint, config, &budget, log, artifacts.join("judge.jsonl"));
 
-        let mut conversation = Conversation::new(&session, &question, &[]);
+        let mut views = DIVISORS
+            .into_iter()
+            .flat_map(|divisor| [false, true].map(|blanks_images| View { divisor, blanks_images }))
+            .map(|view| exhibits.message(prompt, view));
+        let mut sent = Vec::from_iter(views.next());
+        let open = |shown: &Value| {
+            Conversation::new(&session, &[rubric.instructions(), shown.clone()], &[])
+        };
+        let mut conversation = open(&sent[0]);
         loop {
-            let reply = match conversation.next_reply().await {
+            let answer = conversation.next_reply().await;
+            let is_for_temperature =
+                answer.as_ref().is_err_and(|it| it.to_string().contains("temperature"));
+            // If it takes less text or sound images, the submission was the cause.
+            if conversation.was_refused
+                && !is_for_temperature
+                && let Some(shown) = views.find(|shown| !sent.contains(shown))
+            {
+                log.note(
+                    "the judge refused the request; it is sent with blank images or less text",
+                )?;
+                conversation = open(&shown);
+                sent.push(shown);
+                continue;
+            }
+            let reply = match answer {
                 Ok(Answer::Reply(reply)) => reply,
-                // If it takes sound images in their place, the submission's were at fault.
-                _ if conversation.was_refused && exhibits::blank_images(&mut question[1]) => {
-                    log.note("the judge refused the request; its images are replaced by blanks")?;
-                    conversation = Conversation::new(&session, &question, &[]);
-                    continue;
-                }
                 Ok(Answer::Stop(reason)) => {
                     return Err(failed(format!("it gave no whole reply ({reason})")));
                 }
@@ -95,7 +125,7 @@ impl Judge {
                 }
                 Err(failure) => return Err(failure),
             };
-            match rubric.read(&reply.text) {
+            match rubric.read(&reply.text, |quoted| exhibits.contains(quoted)) {
                 Ok(result) => return Ok(result),
                 Err(problem) if budget.turns() == MAX_QUESTIONS => {
                     return Err(failed(format!("its reply is unusable: {problem}")));

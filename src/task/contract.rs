@@ -129,6 +129,11 @@ pub trait Task: Send + Sync {
         submission::collect(sandbox, self.files(), limit, artifacts).await
     }
 
+    /// The files that the agent wrote, for a task whose workspace does not start from `files`.
+    fn written_files(&self, _artifacts: &Path) -> Option<std::collections::HashSet<PathBuf>> {
+        None
+    }
+
     /// Puts what `collect` stored into a new sandbox.
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
         Ok(sandbox.restore(sandbox.workspace(), &artifacts.join(submission::FILE_NAME)).await?)

@@ -135,5 +135,51 @@ fn a_judge_that_takes_no_temperature_is_asked_without_one() {
     });
     let config = json!({"name": "answer", "judge": rubric()});
     let project = Project::new(Provider::Local, config, &[json!({"prompt": "x"})]);
-    assert_eq!(run(&project, &judge, &["--agent", "noop"]).exits(0).rewards(), [Some(0.5)]);
+    let arguments = ["--agent", "noop", "--samples", "3", "--judge-concurrency", "1"];
+    assert_eq!(run(&project, &judge, &arguments).exits(0).rewards(), [Some(0.5); 3]);
+    assert_eq!(judge.requests().len(), 4, "only the first request has a temperature");
+}
+
+/// The submission in the last request to a judge that takes messages of up to `limit` bytes.
+fn shown_to_judge(files: Value, steps: Value, limit: usize) -> Value {
+    let judge = Model::new(move |request| {
+        if request.messages()[1]["content"].as_str().unwrap().len() <= limit {
+            return scores(50, 50);
+        }
+        Reply::status(
+            400,
+            json!({"error": {"code": "context_length_exceeded", "message": "Long."}}),
+        )
+    });
+    let row = json!({"prompt": steps.to_string(), "files": files, "require_agent_success": false});
+    let config = json!({"judge": rubric(), "agent": {"tools": ["shell", "finish"]}});
+    let project = Project::new(Provider::Local, config, &[row]);
+    assert_eq!(run(&project, &judge, &[]).exits(0).rewards(), [Some(0.5)]);
+    let last = judge.requests().pop().unwrap();
+    let quoted: Value =
+        serde_json::from_str(last.messages()[1]["content"].as_str().unwrap()).unwrap();
+    quoted["submission"].clone()
+}
+
+#[test]
+fn the_agents_work_is_shown_whole_among_many_other_files() {
+    let given: Value = (0..100).map(|n| (format!("src/{n}"), "x".repeat(2000))).collect();
+    let work = "mkdir .venv build; for n in $(seq 100); do seq 900 | tee .venv/$n >build/$n; done; \
+                seq 3000 >src/work";
+    let shown = shown_to_judge(given, json!([work]), 65_000);
+    let expected: String = (1..=3000).map(|n| format!("{n}\n")).collect();
+    assert_eq!(shown["files"]["src/work"], expected);
+}
+
+#[test]
+fn a_submission_too_long_for_the_judge_is_shown_shorter_with_both_ends() {
+    let work = r"{ echo start; head -c 90000 /dev/zero | tr '\0' '\1'; echo end; } >notes";
+    let shown = shown_to_judge(json!({}), json!([work]), 5000);
+    assert_has!(shown["files"]["notes"], "start", "left out", "end");
+}
+
+#[test]
+fn the_judge_does_not_see_the_thinking() {
+    let steps = json!([["finish", {"answer": "<think>Bergen?</think> Oslo"}]]);
+    assert_eq!(shown_to_judge(json!({}), steps, 5000)["answer"], "Oslo");
 }
