@@ -23,7 +23,11 @@ impl Config {
             .iter()
             .flat_map(|(_, typed)| typed)
             .flat_map(|typed| typed.keys.iter().copied());
-        let column = |name| Column { name, is_json: !TEXT_KEYS.contains(&name) };
+        let column = |name| Column {
+            name,
+            is_json: !TEXT_KEYS.contains(&name),
+            may_be_number: name == "answer",
+        };
         let known = settings.chain(super::row::NESTING_KEYS).map(column).collect();
         dataset::open_with(
             dataset

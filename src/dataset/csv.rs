@@ -2,6 +2,7 @@
 
 use super::row::{Body, MAX_ROW_BYTES, Place, Row};
 use super::{Input, Rows};
+use crate::base::text::regex;
 use crate::base::typed::{self, Mapping};
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
@@ -22,6 +23,8 @@ pub struct Column {
     pub name: &'static str,
     /// Its cells are written in JSON.
     pub is_json: bool,
+    /// Its cells are text that may be read as a number later.
+    pub may_be_number: bool,
 }
 
 fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
@@ -130,7 +133,7 @@ pub fn rows(file: Arc<str>, mut input: Input, known: Arc<[Column]>) -> Result<Ro
         .filter_map(|_| table.next_record().transpose())
         .collect::<Result<_>>()?;
     let (place, header) = top.pop_back().context("it is empty")?;
-    let columns = Header::read(&header, &known).with_context(|| place.to_string())?;
+    let columns = Header::read(&header, &known, delimiter).with_context(|| place.to_string())?;
 
     let mut next_row = move || loop {
         let Some((place, record)) = table.next_record()? else { return Ok(None) };
@@ -156,10 +159,12 @@ struct Header {
     columns: Vec<(String, bool)>,
     /// A space follows each delimiter.
     is_padded: bool,
+    /// The columns in which `1,250` could mean 1.25, as semicolons go with decimal commas.
+    ambiguous_commas: Vec<&'static str>,
 }
 
 impl Header {
-    fn read(record: &ByteRecord, known: &[Column]) -> Result<Self> {
+    fn read(record: &ByteRecord, known: &[Column], delimiter: u8) -> Result<Self> {
         let mut columns: Vec<(String, bool)> = Vec::new();
         for cell in record {
             let written = text(cell)?.trim();
@@ -175,7 +180,8 @@ impl Header {
         }
         let is_padded =
             record.len() > 1 && record.iter().skip(1).all(|cell| cell.starts_with(b" "));
-        Ok(Self { columns, is_padded })
+        let numeric = known.iter().filter(|column| column.may_be_number && delimiter == b';');
+        Ok(Self { columns, is_padded, ambiguous_commas: numeric.map(|it| it.name).collect() })
     }
 
     fn read_row(&self, record: &ByteRecord) -> Result<Value> {
@@ -198,6 +204,15 @@ impl Header {
                 !(self.is_padded && cell.starts_with('"')),
                 "`{name}`: remove the space before the opening quote"
             );
+            if self.ambiguous_commas.contains(&name.as_str())
+                && regex!(r"^\W*[1-9][0-9]{0,2},[0-9]{3}\W*$").is_match(&cell)
+            {
+                bail!(
+                    "`{name}`: in a file with semicolons, the comma of `{}` may be a decimal comma; \
+                     write a decimal point, or leave out the thousands separator",
+                    cell.trim()
+                );
+            }
             let value = match name.as_str() {
                 "prompt" => {
                     serde_json::from_str(&cell).ok().filter(|it: &Value| it[0]["role"].is_string())

@@ -1,64 +1,65 @@
 //! A folder of tasks: `<id>/{task.yaml,prompt.md,workspace/,grader/,solution/}`, and an optional
 //! `grader/` beside them that every task's own is laid over.
 
-use super::Rows;
+use super::discovery::{self, SHARED_GRADER, name_of};
 use super::gitignore::{children, descendants};
 use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::{Column, Rows};
 use crate::base::merge::merge;
-use crate::base::text::as_on_unix;
+use crate::base::text::{self, as_on_unix};
 use crate::base::typed::{self, Mapping};
 use crate::base::yaml;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-const SHARED_GRADER: &str = "grader";
 const TASK_PARTS: [&str; 5] = ["task.yaml", "prompt.md", "workspace", "grader", "solution"];
 const ENTRYPOINTS: [&str; 3] = ["grade.py", "grade.sh", "grade"];
 
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-pub fn rows(dataset: &Path) -> Result<Rows> {
-    let is_task = |folder: &Path| {
-        super::harbor::is_task(folder)
-            || TASK_PARTS[..2].iter().any(|part| folder.join(part).is_file())
+pub fn rows(dataset: &Path, known: Arc<[Column]>) -> Result<Rows> {
+    let (dataset, tasks) = if discovery::is_task(dataset) {
+        let task = dataset.canonicalize()?;
+        (task.parent().unwrap_or(&task).to_path_buf(), vec![task])
+    } else {
+        (dataset.to_path_buf(), discovery::find_tasks(dataset)?)
     };
-    let (dataset, tasks): (_, Vec<_>) = match is_task(dataset) {
-        true => {
-            let task = dataset.canonicalize()?;
-            (task.parent().unwrap_or(&task).to_path_buf(), vec![task])
-        }
-        false => {
-            let found = children(dataset, dataset)?.into_iter().map(|(path, _)| path);
-            let is_listed = |path: &PathBuf| {
-                path.is_dir() && name_of(path) != SHARED_GRADER && !name_of(path).starts_with('.')
-            };
-            (dataset.to_path_buf(), found.filter(is_listed).collect())
-        }
-    };
-    ensure!(
-        !tasks.is_empty(),
-        "it holds no task folder; to read the files in it, give a glob such as '{}/*.jsonl'",
-        dataset.display()
-    );
+    let mut warned = HashSet::new();
     Ok(Box::new(tasks.into_iter().map(move |task| {
-        let body = read_task(&dataset, &task)
-            .map_or_else(|error| Body::Bad(format!("{error:#}")), Body::Value);
         let place = Place { file: task.display().to_string().into(), line: None };
-        Ok(Row { place, name: Some(name_of(&task)), body })
+        let body = if super::harbor::is_task(&task) {
+            super::harbor::read_task(&task)
+        } else {
+            read_task(&dataset, &task)
+                .inspect(|row| warn_of_unknown_keys(&task, row, &known, &mut warned))
+        };
+        let body = body.map_or_else(|error| Body::Bad(format!("{error:#}")), Body::Value);
+        let name = task.strip_prefix(&dataset)?.to_string_lossy().into();
+        Ok(Row { place, name: Some(name), body })
     })))
 }
 
-fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
-    if super::harbor::is_task(task) {
-        return super::harbor::read_task(task);
+/// Unlike a table's extra column, a key of task.yaml was probably meant as a setting.
+fn warn_of_unknown_keys(task: &Path, row: &Value, known: &[Column], warned: &mut HashSet<String>) {
+    let Some(row) = row.as_object().filter(|_| !known.is_empty()) else { return };
+    for key in row.keys() {
+        let is_known = key == "name" || known.iter().any(|column| column.name == key);
+        if !is_known && warned.insert(key.clone()) {
+            let place =
+                format!("{}: `{}`", task.join("task.yaml").display(), text::excerpt(key, 80));
+            tracing::warn!(
+                "{} is not a setting, and is only kept as metadata; if that is meant, move it under `metadata`",
+                text::one_line(&place)
+            );
+        }
     }
+}
+
+fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     for (path, _) in children(dataset, task)? {
         let name = name_of(&path);
         if let Some(meant) =
@@ -69,7 +70,10 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     }
     let mut reader = FileReader { dataset, room: MAX_ROW_BYTES as u64 };
     let mut row = reader.read(&[task.join("workspace")])?;
-    let grader = reader.read(&[dataset.join(SHARED_GRADER), task.join("grader")])?;
+    let levels = task.ancestors().take_while(|level| level.starts_with(dataset));
+    let mut graders: Vec<_> = levels.map(|level| level.join(SHARED_GRADER)).collect();
+    graders.reverse();
+    let grader = reader.read(&graders)?;
     let entrypoint =
         ENTRYPOINTS.into_iter().find(|name| grader.values().any(|files| files.get(name).is_some()));
     for (key, files) in [("grader", grader), ("solution", reader.read(&[task.join("solution")])?)] {
@@ -81,7 +85,10 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
         row["grader"]["entrypoint"] = entrypoint.into();
     }
     let (prompt, settings) = (task.join("prompt.md"), task.join("task.yaml"));
-    ensure!(prompt.exists() || settings.exists(), "a task folder needs a prompt.md or a task.yaml");
+    ensure!(
+        prompt.exists() || settings.exists(),
+        "a task folder needs a prompt.md, a task.yaml or Harbor's task.toml"
+    );
     if prompt.exists() {
         let text = fs::read_to_string(&prompt).context("can't read prompt.md as UTF-8 text")?;
         row.insert("prompt".into(), as_on_unix(&text).trim().into());

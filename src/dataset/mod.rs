@@ -1,6 +1,7 @@
 //! Reads a dataset as a stream of rows. It knows nothing of what a row means.
 
 mod csv;
+mod discovery;
 mod folder;
 mod gitignore;
 mod harbor;
@@ -35,7 +36,7 @@ pub fn open(path: &Path) -> Result<Rows> {
     open_with(path, Arc::default())
 }
 
-/// The same, with the columns that mean something in a CSV file.
+/// The same, with the keys that mean something in a CSV file or a task.yaml.
 pub fn open_with(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     let rows = paths(path)?.into_iter().flat_map(move |path| {
         let rows = open_one(&path, known.clone())
@@ -61,7 +62,7 @@ pub fn paths(path: &Path) -> Result<Vec<PathBuf>> {
 
 fn open_one(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     if path.is_dir() {
-        return folder::rows(path);
+        return folder::rows(path, known);
     }
     if path == Path::new("-") {
         return Ok(jsonl::rows("standard input".into(), buffered(io::stdin())));

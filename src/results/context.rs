@@ -2,7 +2,7 @@
 
 use super::benchmark::Benchmark;
 use crate::base::text;
-use crate::base::typed::Mapping;
+use crate::base::typed::{self, Mapping};
 use crate::task::TaskSettings;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -45,6 +45,12 @@ pub fn label(value: &Value) -> Option<String> {
     (!value.is_null()).then(|| text::excerpt(&whole, MAX_LABEL_CHARS))
 }
 
+/// A table's header may spell `data_source` as `Data Source`.
+fn find_label<'a>(metadata: &'a Mapping, key: &str) -> Option<&'a Value> {
+    let is_spelling = |name: &str| name.len() == key.len() && typed::distance(name, key) == 0;
+    metadata.get(key).or_else(|| Some(metadata.iter().find(|(name, _)| is_spelling(name))?.1))
+}
+
 fn now() -> Option<f64> {
     Some(jiff::Timestamp::now().as_millisecond() as f64 / 1e3)
 }
@@ -52,7 +58,7 @@ fn now() -> Option<f64> {
 impl EpisodeContext {
     pub fn begin(family: &str, task_id: &str, settings: &TaskSettings) -> Self {
         let stored = |key: &&str| {
-            let value = settings.metadata.get(*key).filter(|value| !value.is_object())?;
+            let value = find_label(&settings.metadata, key).filter(|value| !value.is_object())?;
             Some((key.to_string(), label(value)?))
         };
         let benchmark = Benchmark::of(family, task_id);

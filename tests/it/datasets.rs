@@ -211,3 +211,71 @@ fn scripts_that_were_saved_on_windows_grade_as_clean_ones_do() {
     let shown = project.unirun(&["inspect-dataset", "--config=config.yaml", "--show=through-sh"]);
     assert_has!(shown.exits(2).stderr, "tasks/through-sh: `max_turns`");
 }
+
+fn folder_project(files: &[(&str, &str)]) -> Project {
+    let project = Project::new(Provider::Local, json!({"run": {"dataset": "tasks"}}), &[]);
+    project.write("tasks/grader/grade.sh", "#!/bin/sh\necho '{\"reward\": 1}'");
+    for (name, content) in files {
+        project.write(&format!("tasks/{name}"), content);
+    }
+    project
+}
+
+#[test]
+fn nested_tasks_are_found_and_other_folders_are_skipped() {
+    let project = folder_project(&[
+        ("easy/one/prompt.md", "[]"),
+        ("hard/grader/grade.sh", "#!/bin/sh\necho '{\"reward\": 0.5}'"),
+        ("hard/one/prompt.md", "[]"),
+        ("top/prompt.md", "[]"),
+        ("top/workspace/sample/prompt.md", "not a task"),
+        ("docs/notes.md", ""),
+    ]);
+    symlink("..", project.path("tasks/docs/loop")).unwrap();
+    let ran = project.run(&[]).exits(0);
+    let ids: Vec<_> = ran.results().iter().map(|result| result["task_id"].clone()).collect();
+    assert_eq!(ids, ["easy/one", "hard/one", "top"]);
+    assert_eq!(ran.rewards(), [1.0, 0.5, 1.0].map(Some));
+    assert_has!(ran.stderr, "hold no task: docs");
+}
+
+#[test]
+fn an_incomplete_task_is_refused_and_not_skipped() {
+    for part in ["workspace/a", "grader/grade.sh", "instruction.md", "Prompt.md", "tests/test.sh"] {
+        let project = folder_project(&[("a/prompt.md", "[]"), (&format!("group/b/{part}"), "")]);
+        assert_has!(project.run(&[]).exits(2).stderr, "1 bad row", "tasks/group/b: ");
+    }
+}
+
+#[test]
+fn an_unknown_key_of_task_yaml_is_named_once() {
+    let settings =
+        "prompt: '[]'\nname: file_tasks\nmax_turns: 2\ncharts: [postgres]\nmetadata: {a: b}";
+    let project = folder_project(&[("a/task.yaml", settings), ("b/task.yaml", settings)]);
+    let stderr = project.run(&[]).exits(0).stderr;
+    assert_has!(stderr, "tasks/a/task.yaml: `charts` is not a setting");
+    assert_eq!(stderr.matches("is not a setting").count(), 1);
+}
+
+#[test]
+fn a_label_is_found_under_any_spelling_of_its_header() {
+    let project = project();
+    project
+        .write("rows.csv", "Prompt,Answer,Category,DIFFICULTY,Data Source\nx,1,sums,easy,mine\n");
+    let ran = project.run(&["--dataset", "rows.csv"]).exits(0);
+    let labels = json!({"category": "sums", "difficulty": "easy", "data_source": "mine"});
+    assert_eq!(ran.result("0")["labels"], labels);
+}
+
+#[test]
+fn an_answer_with_an_ambiguous_comma_is_refused_among_semicolons() {
+    let project = project();
+    project.write("rows.csv", "prompt;answer;scorer\nx;1,250;numeric\n");
+    assert_has!(
+        project.run(&["--dataset", "rows.csv"]).exits(2).stderr,
+        "rows.csv:2",
+        "decimal comma"
+    );
+    project.write("rows.csv", "prompt,answer,scorer\nx,\"1,250\",numeric\n");
+    assert_eq!(project.run(&["--dataset", "rows.csv"]).exits(0).rewards(), [Some(1.0)]);
+}

@@ -1,0 +1,81 @@
+//! Finds the task folders of a dataset, at any depth.
+
+use super::gitignore::children;
+use crate::base::{text, typed};
+use anyhow::{Result, ensure};
+use std::path::{Path, PathBuf};
+
+pub const SHARED_GRADER: &str = "grader";
+/// A folder with one of these files is a task.
+const MANIFESTS: [&str; 3] = ["task.yaml", "prompt.md", "task.toml"];
+/// A folder with one of these and no manifest is an incomplete task, which must not be skipped.
+const PARTS: [&str; 3] = ["workspace", "solution", "instruction.md"];
+const MAX_DEPTH: usize = 8;
+
+pub fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+pub fn is_task(folder: &Path) -> bool {
+    MANIFESTS.iter().any(|name| folder.join(name).is_file())
+}
+
+/// In the order of their paths. Incomplete tasks are included, so that reading them reports them.
+pub fn find_tasks(dataset: &Path) -> Result<Vec<PathBuf>> {
+    let (mut tasks, mut skipped) = (Vec::new(), Vec::new());
+    for folder in subfolders(dataset, dataset)? {
+        let found = search(dataset, &folder, 1)?;
+        if found.is_empty() {
+            skipped.push(name_of(&folder));
+        }
+        tasks.extend(found);
+    }
+    ensure!(
+        !tasks.is_empty(),
+        "it holds no task folder; to read the files in it, give a glob such as '{}/*.jsonl'",
+        dataset.display()
+    );
+    if !skipped.is_empty() {
+        let names = text::one_line(&text::excerpt(&skipped.join(", "), 200));
+        tracing::warn!("{}: skipping folders that hold no task: {names}", dataset.display());
+    }
+    Ok(tasks)
+}
+
+fn subfolders(dataset: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
+    let paths = children(dataset, folder)?.into_iter().map(|(path, _)| path);
+    let is_listed = |path: &PathBuf| {
+        path.is_dir() && name_of(path) != SHARED_GRADER && !name_of(path).starts_with('.')
+    };
+    Ok(paths.filter(is_listed).collect())
+}
+
+fn search(dataset: &Path, folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    if is_task(folder) || is_incomplete_task(dataset, folder)? {
+        return Ok(vec![folder.into()]);
+    }
+    // A link to a folder above would list the same tasks again and again.
+    let is_cycle = folder.is_symlink()
+        && folder.parent().unwrap_or(folder).canonicalize()?.starts_with(folder.canonicalize()?);
+    if is_cycle || depth == MAX_DEPTH {
+        return Ok(Vec::new());
+    }
+    let mut tasks = Vec::new();
+    for subfolder in subfolders(dataset, folder)? {
+        tasks.extend(search(dataset, &subfolder, depth + 1)?);
+    }
+    if tasks.is_empty()
+        && (folder.join(SHARED_GRADER).is_dir() || folder.join("tests/test.sh").is_file())
+    {
+        tasks.push(folder.into());
+    }
+    Ok(tasks)
+}
+
+fn is_incomplete_task(dataset: &Path, folder: &Path) -> Result<bool> {
+    Ok(children(dataset, folder)?.iter().any(|(path, _)| {
+        let name = name_of(path);
+        let is_part = PARTS.contains(&name.as_str()) && !is_task(path);
+        is_part || MANIFESTS.iter().any(|manifest| typed::distance(&name, manifest) <= 1)
+    }))
+}
