@@ -1,9 +1,9 @@
 //! Downloads a dataset's split from the Hugging Face Hub, at one revision.
 
+use super::hub_files::{FORMATS, Listing};
 use crate::base::text;
 use anyhow::{Context, Result, ensure};
 use reqwest::{Client, Response, StatusCode, Url};
-use serde::Deserialize;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,19 +11,6 @@ use std::time::Duration;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const PATIENCE: Duration = Duration::from_secs(60);
-/// In order of preference.
-const FORMATS: [&str; 5] = [".parquet", ".jsonl", ".jsonl.gz", ".json", ".csv"];
-
-#[derive(Deserialize)]
-struct Listing {
-    sha: String,
-    siblings: Vec<Sibling>,
-}
-
-#[derive(Deserialize)]
-struct Sibling {
-    rfilename: String,
-}
 
 pub struct Download {
     /// The commit that the revision stood for.
@@ -49,15 +36,34 @@ struct Hub {
     http: Client,
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// From the environment, or else from the file that `hf auth login` writes.
+fn find_token() -> Option<String> {
+    if let Some(token) = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")) {
+        return Some(token);
+    }
+    let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_on) {
+        return None;
+    }
+    let path = |name| variable(name).map(PathBuf::from);
+    let cache = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
+    let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?;
+    std::fs::read_to_string(file).ok().filter(|token| !token.trim().is_empty())
+}
+
 impl Hub {
     fn from_environment() -> Result<Self> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let endpoint = Url::parse(variable("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT));
         let endpoint = endpoint.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         crate::base::use_ring_for_tls();
         Ok(Self {
             endpoint: endpoint.context("HF_ENDPOINT should be an http or https URL")?,
-            token: variable("HF_TOKEN"),
+            token: find_token(),
             http: Client::builder().connect_timeout(PATIENCE).read_timeout(PATIENCE).build()?,
         })
     }
@@ -73,7 +79,7 @@ impl Hub {
         let response = request.send().await.map_err(reqwest::Error::without_url)?;
         let advice = match response.status() {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
-                "check the name and the revision; a private dataset needs HF_TOKEN"
+                "check the name and the revision; a private dataset needs HF_TOKEN or `hf auth login`"
             }
             _ => "try again later",
         };
@@ -82,23 +88,13 @@ impl Hub {
     }
 }
 
-/// The Hub's convention: a split's name is a folder, or starts a file's name.
-fn files_of<'a>(listing: &'a Listing, split: &str) -> Option<(&'static str, Vec<&'a str>)> {
-    let is_of_split = |part: &str| {
-        part.strip_prefix(split).is_some_and(|rest| rest.is_empty() || rest.starts_with(['-', '.']))
-    };
-    FORMATS.into_iter().find_map(|format| {
-        let paths = listing.siblings.iter().map(|file| file.rfilename.as_str());
-        let mut paths: Vec<_> = paths
-            .filter(|path| path.ends_with(format) && path.split('/').any(is_of_split))
-            .collect();
-        paths.sort();
-        (!paths.is_empty()).then_some((format, paths))
-    })
-}
-
 /// The files go in `folder`, under names of our own.
-pub async fn download(source: &str, split: &str, folder: &Path) -> Result<Download> {
+pub async fn download(
+    source: &str,
+    subset: Option<&str>,
+    split: &str,
+    folder: &Path,
+) -> Result<Download> {
     let (name, revision) = source.split_once('@').unwrap_or((source, "main"));
     let hub = Hub::from_environment()?;
     let path = ["api", "datasets"].into_iter().chain(name.split('/')).chain(["revision", revision]);
@@ -106,11 +102,7 @@ pub async fn download(source: &str, split: &str, folder: &Path) -> Result<Downlo
         .context("its answer is not a dataset's description")?;
     let commit = &listing.sha;
     ensure!(commit.bytes().all(|it| it.is_ascii_hexdigit()), "its revision is not a commit's id");
-    let (format, paths) = files_of(&listing, split).with_context(|| {
-        let all: Vec<_> = listing.siblings.iter().map(|file| file.rfilename.as_str()).collect();
-        let all = text::excerpt(&all.join(", "), 500);
-        format!("it has no split `{split}`; give --split one of those in: {all}")
-    })?;
+    let (format, paths) = listing.select(subset, split)?;
 
     let mut files = Vec::new();
     for path in paths {

@@ -2,6 +2,7 @@
 
 mod functions;
 mod hub;
+mod hub_files;
 mod swe;
 
 use crate::base::typed;

@@ -43,6 +43,9 @@ pub struct Options {
     /// Which split to take from the Hub
     #[arg(long, value_name = "NAME", default_value = "test")]
     split: String,
+    /// Which configuration to take from the Hub [default: the dataset's own default]
+    #[arg(long, value_name = "NAME")]
+    subset: Option<String>,
     /// Rows of release 5, whose evaluation scripts go to the rows that have none
     #[arg(long, value_name = "SOURCE")]
     scripts_from: Option<String>,
@@ -68,7 +71,8 @@ impl Source {
             return Ok(Self { name, revision: None, files: vec![path.into()], _downloads: None });
         }
         let folder = TempDir::new()?;
-        let download = hub::download(source, &options.split, folder.path()).await;
+        let download =
+            hub::download(source, options.subset.as_deref(), &options.split, folder.path()).await;
         let hub::Download { commit, files } = download
             .with_context(|| format!("{source} is no file, and can't be had from the Hub"))?;
         let name = source.split('@').next().unwrap_or_default().into();

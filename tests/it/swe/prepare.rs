@@ -98,6 +98,7 @@ fn a_name_is_fetched_from_the_hub_at_one_revision() {
             split,
         ]);
         command.envs([("HF_ENDPOINT", &*endpoint), ("HF_TOKEN", token), ("NO_PROXY", "*")]);
+        command.env("HF_HOME", project.path("hf")).env_remove("HF_TOKEN_PATH");
         project.ran(command.output().unwrap())
     };
     assert_has!(fetch("acme/toy@v2", "test", "").exits(2).stderr, "401", "HF_TOKEN");
@@ -107,7 +108,9 @@ fn a_name_is_fetched_from_the_hub_at_one_revision() {
         "no split `train`",
         "dev-0"
     );
-    assert_has!(fetch("acme/toy@v2", "test", "hf_token").exits(0).stdout, COMMIT);
+    project.write("hf/token", "hf_token\n");
+    assert_has!(fetch("acme/toy@v2", "test", "hf_stale").exits(2).stderr, "401");
+    assert_has!(fetch("acme/toy@v2", "test", "").exits(0).stdout, COMMIT);
     let rows = made(&project);
     let ids: Vec<_> = rows
         .iter()
