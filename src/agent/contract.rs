@@ -72,6 +72,11 @@ pub trait Agent: Send + Sync {
         false
     }
 
+    /// Why it has nothing to submit for a task, if that is known before the run.
+    fn nothing_to_submit(&self, _task_id: &str) -> Option<String> {
+        None
+    }
+
     fn needs_solution(&self) -> bool {
         false
     }

@@ -2,6 +2,7 @@
 
 use super::contract::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
+use crate::base::text;
 use crate::task::swe;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -31,7 +32,9 @@ impl TryFrom<PathBuf> for Patches {
 
     fn try_from(path: PathBuf) -> Result<Self, String> {
         let read = |path: &Path| {
-            Self::parse(&std::fs::read_to_string(path)?).map(|it| Self(it, path.into()))
+            let text = String::from_utf8(std::fs::read(path)?);
+            let text = text.ok().context("it is not UTF-8; save the file as UTF-8")?;
+            Self::parse(&text).map(|it| Self(it, path.into()))
         };
         read(&path).map_err(|error| format!("can't read {}: {error:#}", path.display()))
     }
@@ -41,7 +44,9 @@ impl Patches {
     /// JSON lines, a list, or a mapping by instance.
     fn parse(text: &str) -> Result<HashMap<String, String>> {
         let mut patches = HashMap::new();
-        for value in serde_json::Deserializer::from_str(text).into_iter() {
+        // On any line, since files are joined with `cat`.
+        let text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+        for value in serde_json::Deserializer::from_str(&text).into_iter() {
             let entries = match value? {
                 Value::Array(list) => list.into_iter().map(|entry| (None, entry)).collect(),
                 Value::Object(by_id) if !by_id.contains_key("instance_id") => {
@@ -50,7 +55,9 @@ impl Patches {
                 entry => vec![(None, entry)],
             };
             for (key, entry) in entries {
-                let id = entry["instance_id"].as_str().map(String::from).or(key);
+                // A run's own file also names the task, where its id is not the instance's.
+                let id = entry["unirun_task_id"].as_str().or(entry["instance_id"].as_str());
+                let id = id.map(|id| id.trim().to_string()).or(key);
                 let id = id.context("a prediction has no `instance_id`")?;
                 let patch = entry.get("model_patch").filter(|it| it.is_string() || it.is_null());
                 let patch =
@@ -83,6 +90,18 @@ impl Agent for Predictions {
         Ok(result)
     }
 
+    fn nothing_to_submit(&self, task_id: &str) -> Option<String> {
+        let Patches(patches, path) = &self.file;
+        if patches.contains_key(task_id) {
+            return None;
+        }
+        let example = text::excerpt(patches.keys().min()?, 100);
+        Some(format!(
+            "{} has no prediction for the task; it has ids such as `{example}`",
+            path.display()
+        ))
+    }
+
     fn needs_sandbox(&self) -> bool {
         true
     }
@@ -111,6 +130,14 @@ mod tests {
                 prop_assert_eq!(&Patches::parse(&text).unwrap(), &patches);
             }
         }
+    }
+
+    #[test]
+    fn byte_order_marks_change_nothing() {
+        let line =
+            |id| format!("\u{feff}{}\r\n", json!({"instance_id": id, "model_patch": "\u{feff}"}));
+        let expected = ["a", "b"].map(|id| (id.to_string(), "\u{feff}".to_string()));
+        assert_eq!(Patches::parse(&(line("a") + &line("b"))).unwrap(), expected.into());
     }
 
     #[test]

@@ -51,7 +51,10 @@ impl Predictions {
                 let task = &settings["tasks"][family];
                 let names = [&task["model"], &settings["agent"], &task["agent"]["name"]];
                 let name = names.into_iter().find_map(|name| name.as_str()).unwrap_or("unirun");
-                let prediction = json!({"instance_id": instance_id, "model_name_or_path": name, "model_patch": patch});
+                let mut prediction = json!({"instance_id": instance_id, "model_name_or_path": name, "model_patch": patch});
+                if task_id != instance_id {
+                    prediction["unirun_task_id"] = task_id.into();
+                }
                 predictions.insert(instance_id, prediction);
             }
             let name =

@@ -91,6 +91,7 @@ struct Checked {
     sources: Sources,
     sandbox: Arc<SandboxConfig>,
     warnings: Vec<String>,
+    nothing_to_submit: Option<String>,
 }
 
 fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
@@ -109,6 +110,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     };
     let sandbox = task.settings.sandbox;
     Ok(Checked {
+        nothing_to_submit: task.agent.agent.nothing_to_submit(&task.id),
         id: task.id,
         json,
         row_digest,
@@ -130,6 +132,7 @@ impl Plan {
             (Vec::new(), HashMap::<_, Known>::new(), Vec::<(Needs, _)>::new());
         let (mut needs_index, mut spooled, mut whole) = (HashMap::new(), 0, Sha256::new());
         let (mut notes, mut sources, mut has_match) = (Notes::default(), HashSet::new(), false);
+        let mut has_submission = false;
 
         let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
         dataset::scan(config.rows()?, work, |(index, place, checked)| {
@@ -153,7 +156,11 @@ impl Plan {
             has_match = has_match || selection.matches(&row.id);
             let is_past_limit = config.data.shuffle.is_none()
                 && config.data.limit.is_some_and(|limit| tasks.len() >= limit.get());
+            has_submission |= row.nothing_to_submit.is_none();
             if selection.admits(&row.id) && !is_past_limit {
+                if let Some(why) = row.nothing_to_submit {
+                    notes.warning(&task.place, why);
+                }
                 spool.write_all(&row.json).context("can't write to the temporary folder")?;
                 let start = spooled;
                 spooled += row.json.len() as u64;
@@ -174,6 +181,7 @@ impl Plan {
 
         notes.report(config.data.skip_invalid)?;
         ensure!(!known.is_empty(), "the dataset has no valid task");
+        ensure!(has_submission, "no prediction matches the id of any task, so nothing was run");
         ensure!(
             has_match,
             "--task and --exclude leave none of the {}{}",

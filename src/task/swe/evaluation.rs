@@ -1,5 +1,6 @@
 //! Runs the evaluation script, and tells a wrong answer from an evaluation that did not take place.
 
+use super::canary::{self, Canary};
 use super::git::OUTPUT_BYTES;
 use super::instance::Instance;
 use super::report::NotFound;
@@ -8,28 +9,61 @@ use crate::base::outcome::TaskResult;
 use crate::base::text;
 use crate::guest::protocol::Captured;
 use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
-use crate::task::{Grade, Grading, GradingMode, trouble};
+use crate::task::{Grade, Grading, GradingMode};
 use memchr::memmem;
 use serde_json::json;
 use std::fs;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// A shell's codes for a command that can't be run, is not found, or was killed.
+const ABNORMAL_EXITS: [i32; 3] = [126, 127, 137];
+
+fn new_tag() -> String {
+    format!(" {}", uuid::Uuid::new_v4().simple())
+}
+
+async fn execute(
+    script: &str,
+    sandbox: &Sandbox,
+    timeout: Duration,
+) -> Result<Output, SandboxError> {
+    let path = sandbox.secret_path();
+    sandbox.write(&path, script.into(), true).await?;
+    // The markers are in bash's trace, so both streams must share a pipe.
+    let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
+    let bounds = Bounds { timeout, output_bytes: OUTPUT_BYTES };
+    sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await
+}
+
+/// Runs the failing tests, and returns the evidence if they are reported as passed.
+pub async fn run_canary(
+    canary: &Canary,
+    instance: &Instance,
+    sandbox: &Sandbox,
+    grading: &Grading<'_>,
+) -> Result<Option<String>, SandboxError> {
+    let tag = new_tag();
+    let script = script::instrument(&canary.script(instance, sandbox.workspace()), &tag);
+    let output = execute(&script, sandbox, grading.timeout).await?;
+    let log = output.stdout.text();
+    let statuses = instance.rules.read(&log, &tag, output.exit_code).ok();
+    let evidence = statuses.and_then(|statuses| canary.evidence(instance, &statuses));
+    if evidence.is_some() {
+        fs::write(grading.artifacts.join(canary::LOG_FILE), &log)?;
+    }
+    Ok(evidence)
+}
 
 pub async fn run(
     instance: &Instance,
     sandbox: &Sandbox,
     grading: &Grading<'_>,
 ) -> Result<Grade, SandboxError> {
-    let tag = format!(" {}", uuid::Uuid::new_v4().simple());
+    let tag = new_tag();
     let script = script::instrument(&instance.script, &tag);
     fs::write(grading.artifacts.join("eval.sh"), &script)?;
-    let path = sandbox.secret_path();
-    sandbox.write(&path, script.into(), true).await?;
-
-    // The markers are in bash's trace, so both streams must share a pipe.
-    let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
-    let bounds = Bounds { timeout: grading.timeout, output_bytes: OUTPUT_BYTES };
     let began = Instant::now();
-    let output = sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await?;
+    let output = execute(&script, sandbox, grading.timeout).await?;
     let seconds = began.elapsed().as_secs_f64();
     let log = output.stdout.text();
     fs::write(grading.artifacts.join("test_output.txt"), &log)?;
@@ -49,9 +83,8 @@ pub async fn run(
     }
     let statuses = read.unwrap_or_default();
     let report = rules.report(&statuses);
-    let tests_ran = rules.sees_a_test(&statuses);
     if !report.is_resolved()
-        && let Some(fault) = fault(&output, &log, &tag, tests_ran)
+        && let Some(fault) = fault(&output, &tag)
     {
         return Ok(Grade::Failed(fault));
     }
@@ -72,14 +105,17 @@ pub async fn run(
         .with("eval_execution_time", seconds)
         .with("test_exit_code", output.exit_code)
         .with("eval_report", report);
-    Ok(match tests_ran || resolved {
-        true => Grade::Scored(result),
-        false => Grade::Doubtful(result, format!("no test ran: {}", text::ending(&log, 300))),
-    })
+    let missing = rules.missing(&statuses);
+    let doubt = match missing.len() {
+        0 => return Ok(Grade::Scored(result)),
+        count if count == rules.expected().count() => "no test ran".into(),
+        count => format!("{} did not run, such as `{}`", text::counted(count, "test"), missing[0]),
+    };
+    Ok(Grade::Doubtful(result, format!("{doubt}: {}", text::ending(&log, 300))))
 }
 
 /// Why a failure may not be the submission's.
-fn fault(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<String> {
+fn fault(output: &Output, tag: &str) -> Option<String> {
     let Captured { head, dropped, tail } = &output.stdout;
     let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
     if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
@@ -88,6 +124,9 @@ fn fault(output: &Output, log: &str, tag: &str, tests_ran: bool) -> Option<Strin
             OUTPUT_BYTES >> 20
         ));
     }
-    let of_log = || trouble::in_log(log).filter(|_| !tests_ran);
-    trouble::in_ending(output).or_else(|| of_log().map(|sign| format!("no test ran, and {sign}")))
+    if let Some(limit) = &output.limit_hit {
+        return Some(format!("the tests hit a limit: {limit}"));
+    }
+    let code = output.exit_code;
+    ABNORMAL_EXITS.contains(&code).then(|| format!("the tests' command exited with {code}"))
 }

@@ -8,6 +8,10 @@ use serde::Deserialize;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
+/// As for any sandbox.
+const DEFAULT_CPUS: f64 = 2.0;
+
 pub trait Flavour {
     const FAMILY: &str;
 }
@@ -54,6 +58,12 @@ impl<F: Flavour> Family for SweConfig<F> {
         // The official harness sets no limits, and these projects' builds are large.
         sandbox.memory_mb.get_or_insert(AtLeast(8192));
         sandbox.pids.get_or_insert(AtLeast(4096));
+        // A CPU quota hides no core, and a thread for each of a large host's is very slow under
+        // one. OpenMP, BLAS and `nproc` all follow this variable.
+        if sandbox.env.0.iter().all(|(name, _)| name != THREADS_VARIABLE) {
+            let threads = sandbox.cpus.unwrap_or(DEFAULT_CPUS).ceil();
+            sandbox.env.0.push((THREADS_VARIABLE.into(), threads.to_string()));
+        }
         settings.max_turns.get_or_insert(AtLeast(50));
         settings.verify_timeout.get_or_insert(Seconds::new(1800));
         settings.require_agent_success.get_or_insert(false);

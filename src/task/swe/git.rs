@@ -11,6 +11,11 @@ pub const OUTPUT_BYTES: u64 = 30 << 20;
 const STEP_TIME: Duration = Duration::from_secs(1200);
 /// Naming the repository spares it git's check of its owner.
 const PREAMBLE: &str = "set -euo pipefail\nexport GIT_DIR=$PWD/.git GIT_WORK_TREE=$PWD\n";
+/// For the rest of a script. This file's attributes win over the repository's own.
+const ALL_AS_BINARY: &str = r#"mkdir -p .git/info
+printf '\n* -diff\n' >>.git/info/attributes
+trap 'truncate -s -9 .git/info/attributes' EXIT
+"#;
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
@@ -86,13 +91,22 @@ pub async fn write_tree(sandbox: &Sandbox, listing: &[u8]) -> Result<String> {
 
 /// The patch between two trees, for the files of a listing.
 pub async fn diff(sandbox: &Sandbox, trees: [&str; 2], listing: &[u8]) -> Result<String> {
-    let script = r#"sort -zu | xargs -0 -r git --literal-pathspecs -c "core.bigFileThreshold=$3" \
+    let script = r#"sort -zu | xargs -0 -r git --literal-pathspecs -c core.quotePath=true \
         diff-tree -r -p --binary "$1" "$2" --"#;
-    let with_text_up_to =
-        async |size| run(sandbox, script, &[trees[0], trees[1], size], listing).await;
-    match String::from_utf8(with_text_up_to("512m").await?) {
-        Ok(patch) => Ok(patch),
-        // JSON holds only Unicode, so text in another encoding goes in git's binary form.
-        Err(_) => Ok(String::from_utf8_lossy(&with_text_up_to("0").await?).into()),
-    }
+    let text = match String::from_utf8(run(sandbox, script, &trees, listing).await?) {
+        Ok(patch) => return Ok(patch),
+        Err(error) => error.into_bytes(),
+    };
+    // JSON holds only Unicode, so a file in another encoding goes in git's binary form.
+    let binary = run(sandbox, &format!("{ALL_AS_BINARY}{script}"), &trees, listing).await?;
+    let unicode = |(text, binary)| {
+        str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(binary), Into::into)
+    };
+    Ok(split_by_file(&text).into_iter().zip(split_by_file(&binary)).map(unicode).collect())
+}
+
+fn split_by_file(patch: &[u8]) -> Vec<&[u8]> {
+    let starts = memchr::memmem::find_iter(patch, b"\ndiff --git ").map(|newline| newline + 1);
+    let bounds: Vec<_> = [0].into_iter().chain(starts).chain([patch.len()]).collect();
+    bounds.windows(2).map(|pair| &patch[pair[0]..pair[1]]).collect()
 }

@@ -21,6 +21,7 @@ pub struct Instance {
     pub problem_statement: String,
     /// The fix; it may be empty.
     pub patch: String,
+    pub test_patch: String,
     /// Every path that the test patch touches.
     pub test_files: Vec<String>,
     pub script: String,
@@ -119,6 +120,7 @@ impl Instance {
             base_commit: fields.base_commit,
             problem_statement: fields.problem_statement,
             patch: fields.patch,
+            test_patch: fields.test_patch,
             test_files,
             script,
             rules,

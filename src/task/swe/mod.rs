@@ -1,5 +1,6 @@
 //! The SWE families: fix an issue in the repository at `/testbed`, and pass the tests of its fix.
 
+mod canary;
 mod evaluation;
 mod family;
 mod git;

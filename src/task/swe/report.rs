@@ -104,10 +104,13 @@ impl Rules {
         }
     }
 
-    /// Whether the log has a result for any test that counts.
-    pub fn sees_a_test(&self, statuses: &Statuses) -> bool {
-        let mut tests = self.fail_to_pass.iter().chain(&self.pass_to_pass);
-        tests.any(|test| status_of(test, statuses).is_some())
+    pub fn expected(&self) -> impl Iterator<Item = &str> {
+        self.fail_to_pass.iter().chain(&self.pass_to_pass).map(String::as_str)
+    }
+
+    /// The expected tests for which the log has no result.
+    pub fn missing(&self, statuses: &Statuses) -> Vec<&str> {
+        self.expected().filter(|test| status_of(test, statuses).is_none()).collect()
     }
 }
 

@@ -2,12 +2,16 @@
 //! the tests' own output can't be trusted to.
 
 use super::patch;
+use crate::base::text::regex;
 use std::borrow::Cow;
 
 pub const START: &str = ">>>>> Start Test Output";
 pub const END: &str = ">>>>> End Test Output";
 pub const TEST_PATCH_FAILED: &str = ">>>>> Test Patch Failed";
 const ACTIVATE: &str = "source /opt/miniconda3/bin/activate\nconda activate testbed";
+/// The official scripts' line, and where SWE-rebench's images keep conda instead.
+const SOURCE_CONDA: [&str; 2] =
+    ["source /opt/miniconda3/bin/activate", "source /opt/conda/bin/activate"];
 /// `csv` has no dot in the official list either.
 const DATA_ENDINGS: [&str; 11] =
     [".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml"];
@@ -20,7 +24,7 @@ pub struct Commands {
     pub test: String,
 }
 
-fn word(text: &str) -> Cow<'_, str> {
+pub fn word(text: &str) -> Cow<'_, str> {
     match text.chars().all(|it| it.is_alphanumeric() || "_-./+=@,:%".contains(it)) {
         true => text.into(),
         false => format!("'{}'", text.replace('\'', r"'\''")).into(),
@@ -73,34 +77,63 @@ pub fn check(script: &str) -> Result<(), String> {
     }
 }
 
-/// Adds `tag` to the markers, so that no output can pass for one; reports a test patch that does
-/// not apply; and makes the tests' exit code the script's own.
-pub fn instrument(script: &str, tag: &str) -> String {
-    let mut lines = vec![];
+#[derive(PartialEq)]
+enum Line {
+    Command,
+    /// Text of a here-document.
+    Document,
+    /// The last line of a here-document that git applies.
+    PatchEnd,
+}
+
+fn classify(script: &str) -> Vec<(&str, Line)> {
+    let mut lines = Vec::new();
     // The delimiter of the here-document that is open, and whether git applies it.
     let mut document = None;
     for line in script.split_terminator('\n') {
-        match document {
-            Some((delimiter, is_patch)) => {
-                lines.push(line.into());
-                if line == delimiter && is_patch {
-                    lines.push(format!("[ $? = 0 ] || echo '{TEST_PATCH_FAILED}{tag}'"));
-                }
-                document = document.filter(|_| line != delimiter);
+        let kind = match document {
+            Some((delimiter, is_patch)) if line == delimiter => {
+                document = None;
+                if is_patch { Line::PatchEnd } else { Line::Document }
             }
-            None if line.contains(END) => {
-                let line = tagged(line, tag);
-                let report = r#"echo ">>>>> Test Exit Code: $TESTS_EXIT_CODE""#;
-                lines.push(format!("TESTS_EXIT_CODE=$?\n{line}\n{report}"));
-            }
+            Some(_) => Line::Document,
             None => {
                 let opened = line.rsplit_once("<<'").and_then(|(_, rest)| rest.strip_suffix('\''));
                 document = opened.map(|delimiter| (delimiter, line.starts_with("git apply")));
-                lines.push(tagged(line, tag));
+                Line::Command
             }
-        }
+        };
+        lines.push((line, kind));
     }
-    lines.join("\n") + "\nexit $TESTS_EXIT_CODE\n"
+    lines
+}
+
+/// Adds `tag` to the markers, so that no output can pass for one; reports a test patch that does
+/// not apply; finds conda under either prefix; and makes the tests' exit code the script's own.
+pub fn instrument(script: &str, tag: &str) -> String {
+    let lines = classify(script).into_iter().map(|(line, kind)| match kind {
+        Line::Document => line.into(),
+        Line::PatchEnd => format!("{line}\n[ $? = 0 ] || echo '{TEST_PATCH_FAILED}{tag}'"),
+        Line::Command if line.contains(END) => {
+            let report = r#"echo ">>>>> Test Exit Code: $TESTS_EXIT_CODE""#;
+            format!("TESTS_EXIT_CODE=$?\n{}\n{report}", tagged(line, tag))
+        }
+        Line::Command if line == SOURCE_CONDA[0] => SOURCE_CONDA.join(" || "),
+        Line::Command => tagged(line, tag),
+    });
+    lines.collect::<Vec<_>>().join("\n") + "\nexit $TESTS_EXIT_CODE\n"
+}
+
+/// The script for a sandbox in which it has run once: it installs nothing again, and runs
+/// `before_tests` just before the tests.
+pub fn for_second_run(script: &str, before_tests: &str) -> String {
+    let install = regex!(r"^(?:(?:python3? -m )?pip3? install|python3? setup\.py)[^;&|\\]*$");
+    let lines = classify(script).into_iter().map(|(line, kind)| match kind {
+        Line::Command if line.contains(START) => format!("{before_tests}\n{line}\n"),
+        Line::Command if install.is_match(line) => ":\n".into(),
+        _ => format!("{line}\n"),
+    });
+    lines.collect()
 }
 
 fn tagged(line: &str, tag: &str) -> String {
@@ -126,6 +159,19 @@ mod tests {
             let test = script.lines().find(|line| line.starts_with("pytest")).unwrap();
             prop_assert_eq!(shlex::split(test), Some(vec!["pytest".into(), path]));
         }
+    }
+
+    #[test]
+    fn conda_is_looked_for_under_both_prefixes() {
+        let either = "miniconda3/bin/activate || source /opt/conda/bin/activate\nconda activate";
+        assert_eq!(instrument(&composed(""), "").matches(either).count(), 2);
+    }
+
+    #[test]
+    fn a_second_run_skips_the_install_and_keeps_the_patch() {
+        let patch = "git apply - <<'E'\npip install x\nE";
+        let script = format!("python -m pip install -e .\n{patch}\n: '{START}'\n");
+        assert_eq!(for_second_run(&script, "cp"), format!(":\n{patch}\ncp\n: '{START}'\n"));
     }
 
     #[test]

@@ -7,9 +7,9 @@ use crate::base::typed::Mapping;
 use crate::guest::protocol::{join_paths, split_paths};
 use crate::sandbox::{Changes, Sandbox, SandboxError, unless_refused};
 use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub const PATCH_FILE: &str = "model.patch";
 const LISTINGS: [&str; 2] = ["submission.replaced", "submission.written"];
@@ -48,6 +48,10 @@ pub async fn collect(
 fn stored(artifacts: &Path) -> Result<Changes> {
     let [replaced, written] = LISTINGS.map(|name| fs::read(artifacts.join(name)));
     Ok(Changes { replaced: replaced?, written: written? })
+}
+
+pub fn written_files(artifacts: &Path) -> Option<HashSet<PathBuf>> {
+    Some(split_paths(&stored(artifacts).ok()?.written).map(PathBuf::from).collect())
 }
 
 /// Makes the stored change in an untouched sandbox, whose git then writes its patch.

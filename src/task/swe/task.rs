@@ -1,5 +1,6 @@
 //! The steps of a SWE episode.
 
+use super::canary::Canary;
 use super::git::{self, failed};
 use super::ignored::Ignored;
 use super::instance::Instance;
@@ -7,10 +8,11 @@ use super::{evaluation, patch, submission};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::Mapping;
 use crate::guest::protocol::join_paths;
-use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError};
+use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
 use crate::task::{Grade, Grading, GradingMode, Task, Workspace};
 use async_trait::async_trait;
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
@@ -53,7 +55,26 @@ impl SweTask {
         let listing = join_paths(self.instance.test_files.iter().map(Path::new));
         sandbox.save_only(listing, u64::MAX, tests.path()).await?;
         self.found.lock().await.tests = Some(tests);
-        Ok(())
+        // The grader's too: submitted code could read the fix from its history as the tests run.
+        let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
+        scrubbed.map_err(failed("remove the newer history of /testbed"))
+    }
+
+    /// Evidence that the submission makes tests pass whatever they check.
+    async fn find_forced_passes(
+        &self,
+        sandbox: &Sandbox,
+        grading: &Grading<'_>,
+    ) -> Result<Option<String>, SandboxError> {
+        if !self.instance.test_files.iter().any(|path| path.ends_with(".py")) {
+            return Ok(None);
+        }
+        self.reset_tests(sandbox).await?;
+        let Some(canary) = Canary::prepare(&self.instance, sandbox).await? else { return Ok(None) };
+        self.reset_tests(sandbox).await?;
+        let evidence = evaluation::run_canary(&canary, &self.instance, sandbox, grading).await?;
+        self.reset_tests(sandbox).await?;
+        Ok(evidence)
     }
 
     /// The script's own reset does nothing if one of its files is new, and trusts the agent's git.
@@ -80,8 +101,6 @@ impl Task for SweTask {
 
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         self.enter(sandbox).await?;
-        let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
-        scrubbed.map_err(failed("remove the newer history of /testbed"))?;
         let read = async {
             let mut found = self.found.lock().await;
             let fixed = patch::paths(&self.instance.patch);
@@ -129,6 +148,10 @@ impl Task for SweTask {
         Ok(notes)
     }
 
+    fn written_files(&self, artifacts: &Path) -> Option<HashSet<PathBuf>> {
+        submission::written_files(artifacts)
+    }
+
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
         self.enter(sandbox).await?;
         submission::restore(sandbox, artifacts).await.map_err(failed("transfer the submission"))
@@ -138,7 +161,13 @@ impl Task for SweTask {
         let sandbox = grading.sandbox()?;
         let graded = async {
             self.reset_tests(sandbox).await?;
-            evaluation::run(&self.instance, sandbox, grading).await
+            let grade = evaluation::run(&self.instance, sandbox, grading).await?;
+            if !matches!(&grade, Grade::Scored(result) if result.reward > 0.0) {
+                return Ok(grade);
+            }
+            // A check that can't be made keeps the reward.
+            let evidence = unless_refused(self.find_forced_passes(sandbox, grading).await)?;
+            Ok(evidence.flatten().map_or(grade, Grade::Tampered))
         };
         match graded.await {
             // The submission can cause this too, by taking up the sandbox's room.

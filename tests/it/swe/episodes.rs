@@ -158,11 +158,12 @@ fn a_failed_transfer_is_an_error() {
 
 #[test]
 fn a_submission_that_stops_the_evaluation_scores_zero() {
-    for (line, flag) in [
-        ("echo Could not resolve host; exit", "grader_crashed"),
-        ("exit 127", "grader_crashed"),
-        ("sleep 60", "verify_timed_out"),
-    ] {
+    let silent = outcome(json!({}), &["echo 'echo Could not resolve host; exit' >lib.sh"], &[]);
+    assert_eq!(
+        (&silent["reward"], &silent["info"]["eval_status"]),
+        (&json!(0.0), &json!("no_results"))
+    );
+    for (line, flag) in [("exit 127", "grader_crashed"), ("sleep 60", "verify_timed_out")] {
         let result =
             outcome(json!({}), &[&format!("echo '{line}' >lib.sh")], &["--set", "eval_timeout=4"]);
         assert_eq!(
@@ -234,4 +235,43 @@ fn a_planted_hook_is_named_and_dropped() {
 fn an_image_on_which_no_test_runs_is_an_error() {
     let broken = json!({"eval_script": toy::script().replace(". ./lib.sh", "false")});
     assert_has!(outcome(broken, &[FIX], &[])["error"], "grader", "no test ran");
+}
+
+#[test]
+fn an_image_on_which_only_some_tests_run_is_an_error() {
+    let broken =
+        json!({"eval_script": toy::script().replace(". tests/cases'", "check zero 1 0 1'")});
+    assert_has!(
+        outcome(broken, &[FIX], &[])["error"],
+        "grader",
+        "1 test did not run, such as `sum`"
+    );
+}
+
+#[test]
+fn thread_pools_are_sized_to_the_cpu_limit() {
+    for (sandbox, threads) in
+        [(json!({"cpus": 2.5}), "3"), (json!({"env": {"OMP_NUM_THREADS": 7}}), "7")]
+    {
+        let project =
+            project(Provider::Local, json!({"sandbox": sandbox}), &[row("a", &["nproc"])]);
+        assert_eq!(project.run(&[]).exits(0).observations("a"), [printed(threads)]);
+    }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_shell_starts_in_the_images_environment() {
+    for (setup, found) in [
+        ("mkdir -p /venv; echo 'echo hello; cd /; PATH=/venv:$PATH' >~/.bashrc", "/venv"),
+        ("mkdir -p /opt/conda/envs/testbed; echo return >~/.bashrc", "/opt/conda/envs/testbed/bin"),
+    ] {
+        let config = json!({"setup": format!("{setup}\n{}", include_str!("toy.sh"))});
+        let project =
+            project(Provider::DockerWritable, config, &[row("a", &["echo $PWD ${PATH%%:*}"])]);
+        assert_eq!(
+            project.run(&[]).exits(0).observations("a"),
+            [printed(&format!("/testbed {found}"))]
+        );
+    }
 }

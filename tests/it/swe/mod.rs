@@ -1,6 +1,7 @@
 //! The SWE families.
 
 mod episodes;
+mod forced_passes;
 mod logs;
 mod oracle;
 mod predictions;

@@ -1,6 +1,6 @@
 use super::toy::{FIX, GOLD, project, row};
 use crate::support::project::read_json;
-use crate::support::{Provider, json};
+use crate::support::{Provider, json, with};
 
 const AGENT: [&str; 2] = ["--set", "agent={name: predictions, file: theirs.jsonl}"];
 
@@ -54,6 +54,7 @@ fn a_file_is_graded_with_no_model() {
             "{id}"
         );
     }
+    assert_has!(ran.stderr, "rows.jsonl:6", "no prediction for the task");
     assert_eq!(ran.result("in-part")["info"]["eval_status"], "empty_patch");
 }
 
@@ -62,4 +63,27 @@ fn a_missing_file_is_refused_before_the_run() {
     let project = project(Provider::Local, json!({}), &[row("a", &[])]);
     let ran = project.run(&AGENT).exits(2);
     assert_has!(ran.stderr, "agent.file", "theirs.jsonl");
+}
+
+#[test]
+fn a_file_that_matches_no_task_is_refused_before_the_run() {
+    let project = project(Provider::Local, json!({}), &[row("a", &[])]);
+    project.write("theirs.jsonl", json!({"instance_id": "other", "model_patch": GOLD}).to_string());
+    let ran = project.run(&AGENT).exits(2);
+    assert_has!(ran.stderr, "theirs.jsonl", "`other`", "no prediction matches");
+    assert!(!ran.out.join("results.jsonl").exists());
+}
+
+#[test]
+fn a_runs_file_scores_as_the_run_did_with_latin_1_text_and_its_own_task_id() {
+    let work = r"printf 'caf\351\n' >menu; echo '* diff' >.gitattributes";
+    let script = format!("[ \"$(cat menu)\" = $'caf\\351' ] || exit\n{}", super::toy::script());
+    let row = with(row("a", &[FIX, work]), json!({"id": "mine", "eval_script": script}));
+    let project = project(Provider::Local, json!({}), &[row]);
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
+    let patch = &read_json(&project.path("out/preds.json"))["a"]["model_patch"];
+    assert_has!(patch, "GIT binary patch", "+add() {");
+    std::fs::rename(project.path("out/preds.json"), project.path("theirs.jsonl")).unwrap();
+    std::fs::remove_dir_all(project.path("out")).unwrap();
+    assert_eq!(project.run(&AGENT).exits(0).rewards(), [Some(1.0)]);
 }
