@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Options, Spanned};
 use std::fmt;
@@ -20,8 +20,12 @@ fn options() -> Options {
 }
 
 pub fn parse(text: &str) -> Result<Value> {
-    serde_saphyr::from_str_with_options(text, options())
-        .map_err(|error| anyhow!(error.render_with_formatter(&serde_saphyr::UserMessageFormatter)))
+    serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
+        let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        anyhow!(
+            cause.replace("JSON number out of range", "a number is too large; put it in quotes")
+        )
+    })
 }
 
 /// The file's text and its value.
@@ -31,8 +35,45 @@ pub fn read(path: &Path) -> Result<(String, Value)> {
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
         .with_context(|| format!("can't read {}", path.display()))?;
     ensure!(text.len() as u64 <= MAX_BYTES, "{} is over {} MB", path.display(), MAX_BYTES >> 20);
-    let value = parse(&text).with_context(|| path.display().to_string())?;
+    let mut value = parse(&text).with_context(|| path.display().to_string())?;
+    keep_spellings(&text, &mut value);
     Ok((text, value))
+}
+
+/// The top-level keys whose spelling matters, read as they are written.
+#[derive(Deserialize)]
+struct Spellings<T> {
+    id: Option<String>,
+    answer: Option<T>,
+}
+
+/// YAML reads `010` as 8 and `3.10` as 3.1. In an id or an answer, such a number stays text.
+fn keep_spellings(text: &str, value: &mut Value) {
+    fn read<T: DeserializeOwned>(text: &str) -> Option<Spellings<T>> {
+        serde_saphyr::from_str_with_options(text, options()).ok()
+    }
+    fn restore(value: Option<&mut Value>, written: Option<String>) {
+        if let (Some(value), Some(written)) = (value, written)
+            && value.as_number().is_some_and(|number| number.to_string() != written)
+        {
+            *value = written.into();
+        }
+    }
+    if value["id"].is_number() {
+        restore(value.get_mut("id"), read::<IgnoredAny>(text).and_then(|it| it.id));
+    }
+    match value.get_mut("answer") {
+        Some(Value::Array(answers)) => {
+            let written = read::<Vec<String>>(text).and_then(|it| it.answer).unwrap_or_default();
+            for (answer, written) in answers.iter_mut().zip(written) {
+                restore(Some(answer), Some(written));
+            }
+        }
+        Some(answer @ Value::Number(_)) => {
+            restore(Some(answer), read(text).and_then(|it| it.answer))
+        }
+        _ => {}
+    }
 }
 
 /// The line of a dotted key, or of its nearest parent that the text has.
@@ -93,5 +134,29 @@ impl<'de> Visitor<'de> for Outline {
             self.0.push((key.value, key.referenced.line(), inner));
         }
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn an_integer_past_64_bits_is_refused_with_advice() {
+        let error = parse("answer: 15511210043330985984000001").unwrap_err().to_string();
+        assert!(error.contains("put it in quotes at line 1"), "{error}");
+    }
+
+    #[test]
+    fn ids_and_answers_keep_their_spelling() {
+        for (text, expected) in [
+            ("id: 010\nanswer: 3.10\nmode: 010", json!({"id": "010", "answer": "3.10", "mode": 8})),
+            ("answer: [007, 7, 1.5, a]", json!({"answer": ["007", 7, 1.5, "a"]})),
+        ] {
+            let mut value = parse(text).unwrap();
+            keep_spellings(text, &mut value);
+            assert_eq!(value, expected);
+        }
     }
 }

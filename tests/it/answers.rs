@@ -191,3 +191,10 @@ fn real_replies_are_scored_as_math_verify_scores_them() {
     assert_eq!(disagreements("numeric", &gsm8k, |it| it.rsplit("#### ").next().unwrap()), (0, 0));
     assert_eq!(disagreements("boxed", &public_rows("math-replies"), |it| it), (0, 0));
 }
+
+#[test]
+fn an_answer_written_as_a_float_matches_its_other_spellings() {
+    let rows = ["2.50", "2.5", "2.51"].map(|prompt| json!({"prompt": prompt, "answer": 2.5}));
+    let rewards = project(json!({}), &rows).run_with(&parrot(), &[]).exits(0).rewards();
+    assert_eq!(rewards, [1.0, 1.0, 0.0].map(Some));
+}

@@ -143,6 +143,10 @@ impl Family for AnswerConfig {
         }
         let scorer =
             Scorer::new(kind, answers, self.pattern.as_deref(), self.tolerance, self.ignore_case)?;
+        let written =
+            self.answer.as_array().map_or(std::slice::from_ref(&self.answer), Vec::as_slice);
+        let floats = written.iter().filter(|it| it.is_f64()).filter_map(Value::as_f64);
+        let scorer = scorer.accepting_floats(floats.collect());
         let solution = self.solution.or_else(|| scorer.right_reply());
         Ok(Box::new(AnswerTask { method: Method::BuiltIn(scorer), solution, checks }))
     }

@@ -18,15 +18,22 @@ pub struct Number {
 pub fn final_answer(reply: &str) -> Option<Number> {
     let Some(boxed) = latex::last_boxed(reply) else { return find_all(reply).pop() };
     let result = regex!(r"=|≈|\\approx").split(boxed).last()?;
-    let has_variable = regex!(r"[0-9}][a-z]\b|\b[a-z]\s*[-+<>]|[-+]\s*[a-z]\b|\\[lg]eq?\b");
-    match only(result) {
-        Some(number) if !has_variable.is_match(&latex::without_text(result)) => Some(number),
+    let symbols = latex::without_text(result);
+    let symbols = regex!("[0-9]e[-+]?[0-9]").replace_all(&symbols, "0");
+    let is_expression = regex!(r"[0-9}][a-z]\b|\b[a-z]\s*[-+<>]|[-+]\s*[a-z]\b|\\[lg]eq?\b|[0-9]!");
+    // The `=` marks the start of a formula, where a dash is a sign.
+    match only(&format!("={result}")) {
+        Some(number) if !is_expression.is_match(&symbols) => Some(number),
         _ => Some(Number { text: result.into(), value: None }),
     }
 }
 
 /// The text's number, if it has exactly one.
 pub fn only(text: &str) -> Option<Number> {
+    // Most answers of a dataset, each of which is read before the run.
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Number { text: text.into(), value: Fraction::from_decimal(text) });
+    }
     let [number] = find_all(text).try_into().ok()?;
     Some(number)
 }
@@ -59,11 +66,11 @@ fn find_all(text: &str) -> Vec<Number> {
         if is_negative {
             value = value.map(Fraction::negated);
         }
-        let is_operand =
-            !numbers.is_empty() && regex!(r"^ *(?:[+×±]|\*\*?|\\pm) *$").is_match(before);
-        let is_argument = regex!(r"\\(?:log|ln|exp|sin|cos|tan)[ ({]*$").is_match(before);
+        let is_operand = !numbers.is_empty() && regex!(r"^ *(?:[+×]|\*\*?) *$").is_match(before);
+        let is_argument = regex!(r"\\(?:log|ln|exp|sin|cos|tan|pm)[ ({]*$|± *$").is_match(before);
+        let is_base = regex!(r"^ *\) *\^").is_match(parser.rest);
         let written = &text[found.start() - usize::from(is_negative)..end];
-        let value = value.filter(|_| !is_operand && !is_argument);
+        let value = value.filter(|_| !is_operand && !is_argument && !is_base);
         numbers.push(Number { text: written.into(), value });
         position = end;
     }
@@ -92,7 +99,7 @@ fn simplify(text: &str) -> String {
         (regex!(r"½"), r"\frac12 "),
         (regex!(r"¼"), r"\frac14 "),
         (regex!(r"¾"), r"\frac34 "),
-        (regex!(r"-(?:\\?\p{Sc} ?)+"), "-"),
+        (regex!(r"-(?:\\?\p{Sc} ?|\()+"), "-"),
         // Spaces after a sign are cosmetic where a formula starts, and make a list item elsewhere.
         (regex!(r"((?:[=${]|\\[(\[]) *)- +"), "$1-"),
     ] {
@@ -104,10 +111,10 @@ fn simplify(text: &str) -> String {
 /// Reads digits with thousands separators and a decimal point or comma.
 fn read_digits(written: &str) -> Option<Fraction> {
     let with_point = regex!(
-        r"^(?:[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3}|(?:[, '][0-9]{3})+)|[0-9]*)(?:\.[0-9]+)?$"
+        r"^(?:[1-9][0-9]{0,2}(?:(?:,[0-9]{2})*,[0-9]{3}|(?:[, '_][0-9]{3})+)|[0-9]*)(?:\.[0-9]+)?$"
     );
     if with_point.is_match(written) {
-        return Fraction::from_decimal(&written.replace([',', ' ', '\''], ""));
+        return Fraction::from_decimal(&written.replace([',', ' ', '\'', '_'], ""));
     }
     let with_comma = regex!(r"^(?:[1-9][0-9]{0,2}(?:[. ][0-9]{3})+|[0-9]+)(?:,[0-9]+)?$");
     if with_comma.is_match(written) {
@@ -197,7 +204,7 @@ impl<'a> Parser<'a> {
         if self.eat(r"\pi") {
             return Fraction::from_decimal(PI);
         }
-        let digits = regex!(r"^(?:[1-9][0-9]{0,2}(?:[ '][0-9]{3})+\b|[0-9]*)(?:[.,][0-9]+)*");
+        let digits = regex!(r"^(?:[1-9][0-9]{0,2}(?:[ '_][0-9]{3})+\b|[0-9]*)(?:[.,][0-9]+)*");
         let written = self.take(digits).filter(|written| !written.is_empty())?;
         let value = read_digits(written);
         // A repeating decimal.

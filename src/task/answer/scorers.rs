@@ -59,6 +59,8 @@ pub struct Scorer {
     answer_patterns: Vec<Regex>,
     /// For `numeric`, the answers' values.
     numbers: Vec<Fraction>,
+    /// The answers that were written as floats, whose spelling is lost.
+    floats: Vec<f64>,
     pattern: Option<Regex>,
     tolerance: Option<f64>,
     ignore_case: bool,
@@ -117,10 +119,16 @@ impl Scorer {
             pattern: pattern.map(|pattern| compile("pattern", pattern, ignore_case)).transpose()?,
             answers,
             numbers,
+            floats: Vec::new(),
             tolerance,
             ignore_case,
             window: None,
         })
+    }
+
+    /// Also accepts any decimal spelling of these, such as `2.50` for 2.5.
+    pub fn accepting_floats(self, floats: Vec<f64>) -> Self {
+        Self { floats, ..self }
     }
 
     /// Looks only at the reply's last characters.
@@ -181,6 +189,9 @@ impl Scorer {
     }
 
     fn score_text(&self, given: &str) -> f64 {
+        if given.contains('.') && given.parse().is_ok_and(|number| self.floats.contains(&number)) {
+            return 1.0;
+        }
         match self.kind {
             Kind::Regex if self.pattern.is_none() => {
                 f64::from(self.answer_patterns.iter().any(|it| it.is_match(given)))
@@ -304,6 +315,10 @@ mod tests {
             ("42", "It is **42**."),
             ("42", "It is _42_."),
             ("1024", "2^{10}"),
+            ("1000000", "1_000_000"),
+            ("6.6e-34", r"\boxed{6.6e-34}"),
+            ("-5", r"\boxed{- 5}"),
+            ("-0.5", r"$-\left(\frac12\right)$"),
             ("6.626e-34", r"$6.626 \times 10^{-34}$ J s"),
             ("6.626e-34", "6.626 x 10^-34"),
             ("6.022e23", "6.022×10²³"),
@@ -333,6 +348,9 @@ mod tests {
             ("3", r"0.\overline{3}"),
             ("10", "2^{10}"),
             ("2", "2^n"),
+            ("0.5", "(1/2)^2"),
+            ("5", r"\pm 5"),
+            ("5", r"\boxed{5!}"),
             ("1", r"\sqrt{5} + 1"),
             ("3", "1,2,3"),
             ("4", r"\boxed{(1, 4)}"),
