@@ -70,8 +70,11 @@ fn find_all(text: &str) -> Vec<Number> {
         let is_argument = regex!(r"\\(?:log|ln|exp|sin|cos|tan|pm)[ ({]*$|± *$").is_match(before);
         let is_base = regex!(r"^ *\) *\^").is_match(parser.rest);
         let written = &text[found.start() - usize::from(is_negative)..end];
-        let value = value.filter(|_| !is_operand && !is_argument && !is_base);
-        numbers.push(Number { text: written.into(), value });
+        if is_operand || is_argument || is_base {
+            numbers.push(Number { text: format!("{written}, in an expression"), value: None });
+        } else {
+            numbers.push(Number { text: written.into(), value });
+        }
         position = end;
     }
     numbers

@@ -167,14 +167,21 @@ impl Scorer {
             None => (None, 0.0),
             Some(given) if self.kind == Kind::Numeric => {
                 let number = number::final_answer(given);
-                let value = number.as_ref().and_then(|number| number.value.as_ref());
-                let reward = f64::from(value.is_some_and(|value| self.is_close(value)));
+                let reward = f64::from(number.as_ref().is_some_and(|it| self.is_right(it)));
                 (number.map(|number| number.text), reward)
             }
             Some(given) => (Some(given.into()), self.score_text(given)),
         };
         let result = TaskResult { accuracy: f64::from(reward == 1.0), ..TaskResult::new(reward) };
         result.with("extracted", given.map(|given| text::excerpt(&given, 500)))
+    }
+
+    /// One with no value, such as a boxed `4m`, is right only if the answer is written the same.
+    fn is_right(&self, given: &number::Number) -> bool {
+        match &given.value {
+            Some(value) => self.is_close(value),
+            None => self.answers.iter().any(|answer| given.text.trim() == answer.trim()),
+        }
     }
 
     fn is_close(&self, given: &Fraction) -> bool {
@@ -315,6 +322,7 @@ mod tests {
             ("42", "It is **42**."),
             ("42", "It is _42_."),
             ("1024", "2^{10}"),
+            ("4m", r"\boxed{4m}"),
             ("1000000", "1_000_000"),
             ("6.6e-34", r"\boxed{6.6e-34}"),
             ("-5", r"\boxed{- 5}"),
