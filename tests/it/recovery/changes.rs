@@ -58,12 +58,12 @@ fn an_agents_file_is_refused_when_its_content_changes_and_not_when_it_is_only_sa
     let config = json!({"agent": {"name": "predictions", "file": "preds.json"}});
     let project = Project::new(Provider::Local, config, &[solving("t")]);
     let predict =
-        |id: &str| project.write("preds.json", json!({id: {"model_patch": ""}}).to_string());
-    predict("s");
+        |patch: &str| project.write("preds.json", json!({"t": {"model_patch": patch}}).to_string());
+    predict("no patch");
     project.run(&[]).exits(0);
-    predict("s");
+    predict("no patch");
     project.run(&[]).exits(0);
-    predict("t");
+    predict("");
     assert_has!(project.run(&[]).exits(2).stderr, "preds.json has changed");
     assert_eq!(rerun(&project, &[]).0.result("t")["agent_info"]["prediction"], "empty");
     project.run(&[]).exits(0);
