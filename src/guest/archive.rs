@@ -117,12 +117,12 @@ pub struct Unpacker {
 
 impl Unpacker {
     pub fn write(&mut self, root: &Path, pieces: &[Piece], owner: &User) -> io::Result<()> {
-        let mut known_folder = root.to_path_buf();
+        let mut known_folder = PathBuf::new();
         for piece in pieces {
             match piece {
                 Piece::Folder { path, mode } => {
-                    known_folder = make_folders(root, path, owner)?;
-                    files::set_mode(&known_folder, mode & MODE_BITS)?;
+                    let folder = make_folders(root, path, &mut known_folder, owner)?;
+                    files::set_mode(&folder, mode & MODE_BITS)?;
                 }
                 Piece::Link { path, target } => {
                     let path = make_way(root, path, &mut known_folder, owner)?;
@@ -157,20 +157,28 @@ impl Unpacker {
     }
 }
 
-/// Makes every part of `path` a real folder.
-fn make_folders(root: &Path, path: &Path, owner: &User) -> io::Result<PathBuf> {
+/// Makes every part of `path` a real folder. `known` is the path that was made last: the parts
+/// that the two share are not checked again, which would take cubic time in a deep tree.
+fn make_folders(
+    root: &Path,
+    path: &Path,
+    known: &mut PathBuf,
+    owner: &User,
+) -> io::Result<PathBuf> {
+    let shared = path.components().zip(known.components()).take_while(|(a, b)| a == b).count();
     let mut folder = root.to_path_buf();
-    for part in path.components() {
+    for (depth, part) in path.components().enumerate() {
         let Component::Normal(name) = part else {
             return Err(io::Error::other(format!("{} leaves its folder", path.display())));
         };
         folder.push(name);
-        if !fs::symlink_metadata(&folder).is_ok_and(|metadata| metadata.is_dir()) {
+        if depth >= shared && !fs::symlink_metadata(&folder).is_ok_and(|it| it.is_dir()) {
             files::remove_tree(&folder)?;
             fs::create_dir(&folder)?;
             owner.give(&folder)?;
         }
     }
+    path.clone_into(known);
     Ok(folder)
 }
 
@@ -182,10 +190,7 @@ fn make_way(
     owner: &User,
 ) -> io::Result<PathBuf> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    if root.join(parent) != *known_folder {
-        *known_folder = make_folders(root, parent, owner)?;
-    }
-    let target = known_folder.join(name);
+    let target = make_folders(root, parent, known_folder, owner)?.join(name);
     files::remove_tree(&target)?;
     Ok(target)
 }

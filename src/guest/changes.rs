@@ -63,5 +63,14 @@ impl Survey {
 }
 
 pub(super) fn with_parents(listing: &[u8]) -> HashSet<&Path> {
-    split_paths(listing).flat_map(Path::ancestors).collect()
+    let mut paths = HashSet::new();
+    for path in split_paths(listing) {
+        for ancestor in path.ancestors() {
+            // The rest were added with it.
+            if !paths.insert(ancestor) {
+                break;
+            }
+        }
+    }
+    paths
 }

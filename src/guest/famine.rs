@@ -11,18 +11,22 @@ const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
-fn count(table: &str, name: &str) -> Option<u64> {
+pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+}
+
+fn shows_limit_reached(files: &[String]) -> Option<bool> {
+    let number = |text: &String| text.trim().parse::<u64>().ok();
+    match files {
+        [events] => Some(count(events, "oom")? > 0),
+        [_, peak, limit] => Some(number(peak)? >= number(limit)? / 16 * 15),
+        _ => None,
+    }
 }
 
 /// Whether a process was killed although the group has never reached its limit.
 fn shows_famine(files: &[String]) -> Option<bool> {
-    let number = |text: &String| text.trim().parse::<u64>().ok();
-    let has_reached_limit = match files {
-        [events] => count(events, "oom")? > 0,
-        [_, peak, limit] => number(peak)? >= number(limit)? / 16 * 15,
-        _ => return None,
-    };
+    let has_reached_limit = shows_limit_reached(files)?;
     Some(count(&files[0], "oom_kill")? > 0 && !has_reached_limit)
 }
 
@@ -37,12 +41,19 @@ impl Famine {
     }
 
     fn read(&self) -> Option<bool> {
-        let read = |path| fs::read_to_string(path).ok();
-        let kills = read(self.0.first()?)?;
+        let kills = fs::read_to_string(self.0.first()?).ok()?;
         if count(&kills, "oom_kill")? == 0 {
             return Some(false);
         }
-        shows_famine(&self.0.iter().map(read).collect::<Option<Vec<_>>>()?)
+        shows_famine(&self.read_all()?)
+    }
+
+    fn read_all(&self) -> Option<Vec<String>> {
+        self.0.iter().map(|path| fs::read_to_string(path).ok()).collect()
+    }
+
+    pub fn has_reached_limit(&self) -> bool {
+        self.read_all().and_then(|files| shows_limit_reached(&files)) == Some(true)
     }
 
     pub fn has_struck(&self) -> bool {

@@ -9,6 +9,12 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const MAX_LISTED: usize = 10_000;
+/// How far a tree may reach below its top, in levels and in bytes, before it is removed.
+const MAX_REMOVAL_DEPTH: usize = 32;
+const MAX_REMOVAL_BYTES: usize = 700;
+const O_NOCTTY: i32 = 0o400;
+/// `ErrorKind::FilesystemLoop` is not stable.
+const ELOOP: i32 = 40;
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
@@ -51,22 +57,63 @@ pub fn unlock(path: &Path, metadata: &Metadata, needed: u32) {
 /// Removes whatever is at `path`, if anything.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let metadata = match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) if is_missing(&error) => return Ok(()),
         metadata => metadata?,
     };
     if !metadata.is_dir() {
         return fs::remove_file(path);
     }
-    fs::remove_dir_all(path).or_else(|_| {
-        unlock(path, &metadata, 0o700);
-        walk(path, |path, metadata| {
-            if metadata.is_dir() {
-                unlock(path, metadata, 0o700);
+    flatten(path, &metadata);
+    fs::remove_dir_all(path)
+}
+
+/// Unlocks every folder of a tree, and moves the deep ones up to its top. `remove_dir_all` takes a
+/// stack frame and a descriptor for each level, so a deep enough tree would crash the guest.
+fn flatten(top: &Path, metadata: &Metadata) {
+    unlock(top, metadata, 0o700);
+    let max_bytes = top.as_os_str().len() + MAX_REMOVAL_BYTES;
+    let mut free_names = (0u64..)
+        .map(|number| top.join(format!(".removed-{number}")))
+        .filter(|path| fs::symlink_metadata(path).is_err());
+    let mut folders = vec![(top.to_path_buf(), 0)];
+    while let Some((folder, depth)) = folders.pop() {
+        // Listed first, as moving changes the top's entries.
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let children: Vec<_> =
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).collect();
+        for child in children {
+            let mut next = (child.path(), depth + 1);
+            if let Ok(metadata) = child.metadata() {
+                unlock(&next.0, &metadata, 0o700);
             }
-            Ok(true)
-        })?;
-        fs::remove_dir_all(path)
-    })
+            if depth >= MAX_REMOVAL_DEPTH || next.0.as_os_str().len() > max_bytes {
+                let moved = free_names.next().unwrap_or_default();
+                // An overlay can't move the image's own folders.
+                if fs::rename(&next.0, &moved).is_ok() {
+                    next = (moved, 1);
+                }
+            }
+            folders.push(next);
+        }
+    }
+}
+
+/// Whether nothing is at a path, also because a part above it is a file or a loop of links.
+pub fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+        || error.raw_os_error() == Some(ELOOP)
+}
+
+/// As `create_dir_all`, but whatever else is in the way is removed.
+pub fn make_folder(path: &Path) -> io::Result<()> {
+    if path.is_dir() || path.as_os_str().is_empty() {
+        return Ok(());
+    }
+    if let Some(parent) = path.parent() {
+        make_folder(parent)?;
+    }
+    remove_tree(path)?;
+    fs::create_dir(path)
 }
 
 /// Leaves a real, empty folder at `path`. One that is there stays, as it may be a mount point.
@@ -76,14 +123,14 @@ pub fn make_empty(path: &Path) -> io::Result<()> {
             unlock(path, &metadata, 0o700);
             fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))
         }
-        _ => remove_tree(path).and_then(|()| fs::create_dir_all(path)),
+        _ => remove_tree(path).and_then(|()| make_folder(path)),
     }
 }
 
 /// Opens an ordinary file only. The guest's own stream and memory are within its reach under
 /// `/proc`, and a pipe or device could block it.
 pub fn open_ordinary(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    let file = options.custom_flags(sys::O_NONBLOCK).open(path)?;
+    let file = options.custom_flags(sys::O_NONBLOCK | O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.dev() == fs::metadata("/proc/self")?.dev() {
         return Err(io::Error::other("not an ordinary file"));

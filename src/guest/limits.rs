@@ -4,6 +4,7 @@ use super::famine::Famine;
 use super::headcount::Headcount;
 use super::processes::{self, Process};
 use super::protocol::PolledLimits;
+use super::shared_oom::SharedOom;
 use super::storage::Storage;
 use super::sys;
 use std::fs;
@@ -22,6 +23,7 @@ pub struct Watchdog {
     processes: Option<u64>,
     headcount: Option<Headcount>,
     famine: Famine,
+    shared_oom: Option<SharedOom>,
     storage: Option<Storage>,
     /// Folders whose files are held in memory.
     memory_folders: Vec<PathBuf>,
@@ -37,6 +39,7 @@ impl Watchdog {
             processes: limits.processes,
             headcount: limits.processes.and_then(Headcount::open),
             famine: Famine::new(),
+            shared_oom: limits.oom_counter.as_deref().and_then(SharedOom::open),
             storage: limits.storage.map(|(root, limit)| Storage::new(root, limit)),
             memory_folders,
             busy: false,
@@ -49,8 +52,9 @@ impl Watchdog {
         self.busy = busy;
         let has_limits =
             self.memory_bytes.is_some() || self.processes.is_some() || self.storage.is_some();
-        if busy && has_limits {
-            self.due.get_or_insert_with(|| Instant::now() + INTERVAL);
+        if busy && has_limits && self.due.is_none() {
+            self.due = Some(Instant::now() + INTERVAL);
+            self.shared_oom.iter_mut().for_each(SharedOom::restart);
         }
     }
 
@@ -58,8 +62,11 @@ impl Watchdog {
         self.due.map(|due| self.headcount.as_ref().map_or(due, |count| count.due.min(due)))
     }
 
-    pub fn take_report(&mut self) -> Option<String> {
-        if self.famine.has_struck() {
+    /// `exit_code` is that of the command that has just ended, if one has.
+    pub fn take_report(&mut self, exit_code: Option<i32>) -> Option<String> {
+        let was_killed = exit_code == Some(128 + sys::SIGKILL) && self.report.is_none();
+        let shared = self.shared_oom.as_mut().is_some_and(|oom| oom.has_occurred(was_killed));
+        if shared || self.famine.has_struck() {
             give_up("The machine ran out of memory: lower --concurrency or `sandbox.memory_mb`.");
         }
         // A write may have failed since the last patrol.
@@ -79,6 +86,9 @@ impl Watchdog {
             return;
         }
         let running = processes::descendants();
+        if let Some(oom) = &mut self.shared_oom {
+            oom.observe(&running);
+        }
         if let Some(limit) = self.processes
             && running.iter().map(|process| process.threads).sum::<u64>() > limit
         {

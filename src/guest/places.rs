@@ -1,6 +1,8 @@
 //! Resets a sandbox whose only state is in known places, and checks that nothing is left over.
 
 use super::archive::Unpacker;
+use super::famine::Famine;
+use super::proc_state::ProcState;
 use super::protocol::Place;
 use super::user::User;
 use super::{files, processes, sys};
@@ -20,6 +22,8 @@ type Fingerprint = BTreeMap<PathBuf, String>;
 pub struct Places {
     places: Vec<Place>,
     at_start: Fingerprint,
+    famine: Famine,
+    proc_state: Option<ProcState>,
 }
 
 impl Places {
@@ -32,7 +36,9 @@ impl Places {
                 seed: Vec::new(),
             }));
         }
-        let mut prepared = Self { places, at_start: Fingerprint::new() };
+        let proc_state = (processes::is_init() && !places.is_empty()).then(ProcState::list);
+        let mut prepared =
+            Self { places, at_start: Fingerprint::new(), famine: Famine::new(), proc_state };
         if !prepared.places.is_empty() {
             prepared.wipe(user)?;
             prepared.at_start = prepared.fingerprint()?;
@@ -48,6 +54,10 @@ impl Places {
     pub fn reset(&self, user: &User) -> io::Result<()> {
         if self.places.is_empty() {
             return Err(io::Error::other("the whole image is writable"));
+        }
+        // The counters can't be cleared, and would hide the cause of the next episode's kills.
+        if self.famine.has_reached_limit() {
+            return Err(io::Error::other("it has reached its memory limit"));
         }
         self.wipe(user)?;
         if processes::is_init() {
@@ -95,9 +105,7 @@ impl Places {
                 print.insert(path.into(), format!("{identity:?}"));
                 Ok(path == Path::new("/dev/pts"))
             })?;
-            for path in ["/proc/self/limits", "/proc/self/oom_score_adj"] {
-                print.insert(path.into(), fs::read_to_string(path).unwrap_or_default());
-            }
+            print.extend(self.proc_state.iter().flat_map(ProcState::describe));
             print.insert("/proc/net/sockstat".into(), closing_connections());
         }
         for path in folders {

@@ -65,6 +65,10 @@ pub fn descendants() -> Vec<Process> {
     found
 }
 
+pub fn is_running(pid: i32) -> bool {
+    read_process(pid).is_some()
+}
+
 pub fn is_any_running(argv: &[&str]) -> bool {
     let wanted: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
     let line = |process: &Process| fs::read(format!("/proc/{}/cmdline", process.pid)).ok();

@@ -135,6 +135,8 @@ wire_struct! {
         processes: Option<u64>,
         /// A folder, and how much may be written below it.
         storage: Option<(PathBuf, u64)>,
+        /// The file that counts out-of-memory kills, if the sandbox shares the runner's cgroup.
+        oom_counter: Option<PathBuf>,
     }
 }
 

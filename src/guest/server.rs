@@ -41,7 +41,7 @@ pub fn serve() -> io::Result<()> {
 
 fn refusal(error: &io::Error) -> Reply {
     let cause = match error.kind() {
-        ErrorKind::NotFound | ErrorKind::NotADirectory => Cause::Missing,
+        _ if files::is_missing(error) => Cause::Missing,
         ErrorKind::AlreadyExists => Cause::Exists,
         ErrorKind::FileTooLarge => Cause::TooLarge,
         _ => Cause::Other,

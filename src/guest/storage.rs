@@ -16,6 +16,9 @@ const DISK_RESERVE_BYTES: u64 = 2 << 30;
 /// Files smaller than this are never cut short: they hold an agent's work, and little space.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
+/// Below the longest path that the kernel takes, by the longest name.
+const MAX_COUNTED_PATH_BYTES: usize = 3800;
+
 /// A quota on a disk that is shared with others. Counting what this sandbox wrote is slow, so it
 /// is done only when the whole disk has grown enough for the quota to be passed.
 pub struct Storage {
@@ -85,7 +88,9 @@ impl Storage {
             if metadata.ctime() >= self.since {
                 changed.push((path.into(), metadata.clone()));
             }
-            Ok(!["/proc", "/sys", "/dev"].map(Path::new).contains(&path))
+            // A folder that can't be opened would end the count.
+            let can_open = path.as_os_str().len() < MAX_COUNTED_PATH_BYTES;
+            Ok(can_open && !["/proc", "/sys", "/dev"].map(Path::new).contains(&path))
         });
         changed
     }

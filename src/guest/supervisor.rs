@@ -250,7 +250,7 @@ impl Supervisor {
         job.stderr.catch_up();
         Output {
             exit_code,
-            limit_hit: self.watchdog.take_report(),
+            limit_hit: self.watchdog.take_report(Some(exit_code)),
             stdout: job.stdout.kept.take(),
             stderr: job.stderr.kept.take(),
             ..Output::default()
@@ -303,6 +303,6 @@ impl Supervisor {
         processes::end_all();
         self.jobs.clear();
         (self.shell_pid, self.shell_cwd) = (None, None);
-        self.watchdog.take_report();
+        self.watchdog.take_report(None);
     }
 }

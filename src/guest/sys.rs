@@ -400,3 +400,20 @@ pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<()> {
     checked(unsafe { c::inotify_add_watch(inotify.as_raw_fd(), c_path(path)?.as_ptr(), mask) })
         .map(drop)
 }
+
+/// The guest's own priority for disk access.
+pub fn io_priority() -> c_long {
+    const SYS_IOPRIO_GET: c_long = if cfg!(target_arch = "x86_64") { 252 } else { 31 };
+    const IOPRIO_WHO_PROCESS: u64 = 1;
+    // SAFETY: the call takes integers only.
+    unsafe { c::syscall(SYS_IOPRIO_GET, IOPRIO_WHO_PROCESS, 0u64) }
+}
+
+/// The set of cores on which the guest may run.
+pub fn allowed_cores() -> [u64; 16] {
+    const SYS_SCHED_GETAFFINITY: c_long = if cfg!(target_arch = "x86_64") { 204 } else { 123 };
+    let mut cores = [0; 16];
+    // SAFETY: the size is the array's.
+    unsafe { c::syscall(SYS_SCHED_GETAFFINITY, 0u64, size_of_val(&cores), cores.as_mut_ptr()) };
+    cores
+}

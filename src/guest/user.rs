@@ -1,10 +1,12 @@
 //! The user that commands run as. A static program can't use the C library's lookups.
 
-use super::sys;
-use std::fs;
-use std::io;
+use super::{files, sys};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 /// The default is the guest's own.
 #[derive(Default)]
@@ -15,13 +17,34 @@ pub struct User {
     pub home: PathBuf,
 }
 
-fn table(path: &str) -> Vec<Vec<String>> {
-    let bytes = fs::read(path).unwrap_or_default();
+/// An agent that is root can put anything in place of these files.
+const MAX_TABLE_BYTES: u64 = 4 << 20;
+/// The kernel refuses more.
+const MAX_GROUPS: usize = 65_535;
+
+type Table = Vec<Vec<String>>;
+
+/// The users and the groups, as they were before any command ran.
+static AT_START: OnceLock<[Table; 2]> = OnceLock::new();
+
+/// Empty unless an ordinary file is there.
+fn table(path: &str) -> Table {
+    let mut bytes = Vec::new();
+    let file = files::open_ordinary(path.as_ref(), File::options().read(true));
+    let _ = file.and_then(|file| file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes)
         .lines()
-        .map(|line| line.split(':').map(String::from).collect::<Vec<_>>())
-        .filter(|fields| fields.len() >= 4)
+        .filter(|line| line.matches(':').count() >= 3 && !line.contains('\0'))
+        .map(|line| line.splitn(7, ':').map(String::from).collect())
         .collect()
+}
+
+/// The rows from the start come first, so that a user or group of the image can't be removed or
+/// redefined. Later additions are seen too.
+fn tables() -> [Table; 2] {
+    let now = ["/etc/passwd", "/etc/group"].map(table);
+    let at_start = AT_START.get_or_init(|| now.clone());
+    [0, 1].map(|index| [&at_start[index][..], &now[index]].concat())
 }
 
 /// The numeric id for a name or number, and its row if it has one.
@@ -49,7 +72,7 @@ impl User {
         let wanted = if spec.is_empty() { &own_spec } else { spec };
         let (name, group) = wanted.split_once(':').unwrap_or((wanted, ""));
 
-        let (users, groups) = (table("/etc/passwd"), table("/etc/group"));
+        let [users, groups] = tables();
         let (uid, row) = look_up(&users, name)?;
         let group = match group {
             "" => row.map_or("0", |row| &row[3]),
@@ -60,9 +83,11 @@ impl User {
         let further = groups
             .iter()
             .filter(|group| group[3].split(',').any(|member| member == name))
-            .filter_map(|group| group[2].parse().ok());
+            .filter_map(|group| group[2].parse().ok())
+            .filter(|id| *id != u32::MAX)
+            .take(MAX_GROUPS);
         Ok(Self {
-            groups: further.chain([ids.1]).collect(),
+            groups: BTreeSet::from_iter(further.chain([ids.1])).into_iter().collect(),
             other_ids: (ids != own).then_some(ids),
             home: row.and_then(|row| row.get(5)).map_or("/", |home| home).into(),
         })

@@ -68,6 +68,15 @@ impl Providers {
                 );
             }
         }
+        if let Some(build) = &spec.build
+            && let Some(hidden) = self.host.hidden.iter().find(|path| build.copies(path))
+        {
+            bail!(
+                "`sandbox.dockerfile` copies {} into the image, where the agent would see it; \
+                 list it in .dockerignore, or move the Dockerfile to a directory of its own",
+                hidden.display()
+            );
+        }
         let mut reasons = String::new();
         for (index, name) in names.iter().enumerate() {
             match self.try_one(name, options, spec, pool, index + 1 < names.len()).await {

@@ -3,7 +3,7 @@
 use super::config::Spec;
 use super::program;
 use super::provider::{
-    self, Autopsy, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+    self, Autopsy, Capacity, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use anyhow::{Context, Result, ensure};
@@ -33,13 +33,18 @@ impl ProviderConfig for LocalConfig {
         let parent = std::fs::create_dir_all(&parent)
             .and_then(|()| parent.canonicalize())
             .with_context(|| format!("can't make {} (`run.attempt_dir`)", parent.display()))?;
-        Ok(Arc::new(Local { guest: program::in_memory()?, parent }))
+        Ok(Arc::new(Local {
+            guest: program::in_memory()?,
+            parent,
+            oom_counter: super::cgroup::oom_counter(),
+        }))
     }
 }
 
 struct Local {
     guest: File,
     parent: PathBuf,
+    oom_counter: Option<PathBuf>,
 }
 
 #[async_trait]
@@ -50,6 +55,10 @@ impl Provider for Local {
 
     fn shows_mounts(&self) -> bool {
         false
+    }
+
+    async fn capacity(&self) -> Option<Capacity> {
+        Some(Capacity::of_this_machine())
     }
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
@@ -92,6 +101,7 @@ impl Provider for Local {
                 memory_bytes: Some(spec.limits.memory_bytes),
                 processes: Some(spec.limits.processes),
                 storage: Some((root, spec.limits.storage_bytes)),
+                oom_counter: self.oom_counter.clone(),
             },
         };
         Ok(Started {

@@ -1,6 +1,8 @@
 //! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
 
 mod archive;
+#[cfg(target_os = "linux")]
+mod cgroup;
 mod changes;
 mod channel;
 mod choice;
@@ -40,7 +42,9 @@ pub use pool::{Kind, Lease, Pool};
 #[cfg(target_os = "linux")]
 pub use program::GUEST;
 pub use program::{GUESTS, guest_for};
-pub use provider::{Autopsy, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started};
+pub use provider::{
+    Autopsy, Capacity, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started,
+};
 pub use startup::{HealthCheck, Startup};
 
 pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece};

@@ -26,6 +26,21 @@ pub struct Host {
     pub hidden: Vec<PathBuf>,
 }
 
+#[derive(Debug, Clone, Copy)]
+pub struct Capacity {
+    pub cpus: usize,
+    pub memory_bytes: u64,
+}
+
+#[cfg(target_os = "linux")]
+impl Capacity {
+    pub(super) fn of_this_machine() -> Self {
+        let system = rustix::system::sysinfo();
+        let memory_bytes = system.totalram * u64::from(system.mem_unit);
+        Self { cpus: crate::base::cores(), memory_bytes }
+    }
+}
+
 /// A provider's options, read from `sandbox.sandbox_kwargs`.
 #[async_trait]
 pub trait ProviderConfig: Send + Sync {
@@ -63,6 +78,11 @@ pub trait Provider: Send + Sync {
     /// If not, the host's files are seen only where they are.
     fn shows_mounts(&self) -> bool {
         true
+    }
+
+    /// The size of the machine that runs its sandboxes, if there is just one.
+    async fn capacity(&self) -> Option<Capacity> {
+        None
     }
 
     /// Fails, saying why, if this provider can never make such a sandbox.

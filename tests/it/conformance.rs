@@ -17,6 +17,8 @@ on_providers!([local, native, docker, docker_writable, kubernetes, kubernetes_wr
     a_wrecked_or_oversized_workspace_scores_zero,
     a_memory_hog_is_killed_and_the_episode_goes_on,
     a_disk_filler_is_stopped,
+    a_deep_tree_reaches_the_grader,
+    a_tree_deeper_than_any_path_is_removed,
 });
 
 /// One episode of these steps, and what each printed.
@@ -298,4 +300,26 @@ fn a_disk_filler_is_stopped(provider: Provider) {
     let seen = &ran.observations("t")[0];
     assert!(seen.contains("No space left") || seen.contains("storage limit of 8 MB"), "{seen}");
     assert_eq!(ran.rewards(), [Some(1.0)]);
+}
+
+fn a_deep_tree_reaches_the_grader(provider: Provider) {
+    let deep = "a/".repeat(1200);
+    let steps =
+        json!([format!("mkdir -p {deep} && echo 42 > {deep}real && ln -s {deep}real answer")]);
+    let project = Project::new(provider, json!({}), &[task("t", steps)]);
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
+}
+
+fn a_tree_deeper_than_any_path_is_removed(provider: Provider) {
+    let dig = "cd ${TMPDIR:-/tmp}; python3 -c \"import os\nfor _ in range(3000): os.mkdir('a'); os.chdir('a')\nos.chmod('.', 0)\"; cd - >/dev/null";
+    let rows = [
+        task("first", json!([dig, "echo 42 > answer"])),
+        task("second", json!(["ls -A ${TMPDIR:-/tmp} | wc -l"])),
+    ];
+    let config = json!({"run": {"concurrency": 1, "spare_sandboxes": 0}});
+    let project = Project::new(provider, config, &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.rewards(), [Some(1.0), Some(0.0)]);
+    assert_eq!(ran.observations("second"), [printed("0")]);
+    assert_eq!(std::fs::read_dir(project.path("attempts")).into_iter().flatten().count(), 0);
 }

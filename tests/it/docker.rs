@@ -280,3 +280,38 @@ fn an_image_is_looked_into_once_for_all_runs_and_for_each_home() {
     });
     assert_eq!(starts, [4, 2]);
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn what_the_agent_plants_where_the_guest_reads_or_writes_is_scored() {
+    let deep = "python3 -c \"import os\nos.makedirs('/tests', exist_ok=True); os.chdir('/tests')\nfor _ in range(5000): os.mkdir('a'); os.chdir('a')\"";
+    let plants = [
+        "rm /etc/passwd; mkfifo /etc/passwd",
+        "rm /etc/group; mkfifo /etc/group",
+        "ln -sf /dev/zero /etc/group",
+        "ln -sf /etc/passwd /etc/loop; ln -sf /etc/loop /etc/passwd",
+        "truncate -s 8G /etc/group",
+        "rm /etc/passwd /etc/group",
+        "echo root:x:4294967295:0::/:/bin/sh > /etc/passwd",
+        "seq 70000 | sed 's/.*/g&:x:&:root/' >> /etc/group",
+        "rm -rf /logs; mkfifo /logs",
+        "rm -rf /logs; ln -s /logs /logs",
+        "rm -rf /tests; ln -s /tests /tests",
+        "mkfifo /logs/verifier/reward.txt",
+        deep,
+    ];
+    let config = json!({"name": "harbor", "run": {"dataset": "tasks", "concurrency": 2}});
+    let project = Project::new(Provider::Docker, config, &[]);
+    for (index, plant) in plants.iter().enumerate() {
+        let write = |name, text: &str| project.write(&format!("tasks/{index:02}/{name}"), text);
+        write("task.toml", "[verifier]\ntimeout_sec = 5\nuser = 'root'");
+        write("instruction.md", &json!([Provider::Docker.only_if_isolated(plant)]).to_string());
+        write("solution/solve.sh", "touch /done");
+        write("tests/test.sh", "#!/bin/sh\nls /done | wc -l > /logs/verifier/reward.txt");
+    }
+    let ran = project.run(&["--no-network"]);
+    for (result, plant) in ran.results().iter().zip(plants) {
+        assert_eq!(result["reward"], 0.0, "{plant}: {result}");
+    }
+    assert_eq!(ran.exits(0).results().len(), plants.len());
+}

@@ -8,11 +8,13 @@ on_providers!([native, docker, docker_writable] {
     the_guest_and_its_stream_are_out_of_reach,
     the_host_is_out_of_sight_but_for_a_read_only_mount,
     nothing_kept_in_the_kernel_reaches_the_next_episode,
+    nothing_set_under_proc_reaches_the_next_episode,
     any_user_may_listen_on_a_low_port,
 });
 on_providers!([kubernetes] {
     the_guest_and_its_stream_are_out_of_reach,
     nothing_kept_in_the_kernel_reaches_the_next_episode,
+    nothing_set_under_proc_reaches_the_next_episode,
 });
 
 fn killing_every_process_or_a_fork_bomb_costs_only_the_shell(provider: Provider) {
@@ -114,6 +116,35 @@ fn nothing_kept_in_the_kernel_reaches_the_next_episode(provider: Provider) {
     assert_eq!(ran.rewards(), [Some(1.0); 5]);
 }
 
+fn nothing_set_under_proc_reaches_the_next_episode(provider: Provider) {
+    let look = "cat /proc/self/{coredump_filter,timerslack_ns}; cut -d' ' -f2- /proc/1/autogroup; stat -c %a /proc/net/tcp; \
+                stat -c '%X %Y' /proc /proc/{self,uptime,1,1/task/1,1/status} | grep -c 1234567";
+    // Each changes only the sandbox's own /proc, or its own network's.
+    let changes = [
+        "touch -d @1234567 /proc",
+        "touch -a -d @1234567 /proc/1",
+        "touch -m -d @1234567 /proc/1/task/1",
+        "touch -c -d @1234567 /proc/uptime /proc/1/status",
+        "touch -h -d @1234567 /proc/self",
+        "echo 0 > /proc/1/coredump_filter",
+        "echo 9 > /proc/1/autogroup",
+        "echo 7 > /proc/1/timerslack_ns",
+        "chmod 400 /proc/net/tcp",
+        "true",
+    ];
+    let row = |(index, change): (usize, &&str)| {
+        task(&index.to_string(), json!([look, provider.only_if_isolated(change)]))
+    };
+    let rows: Vec<_> = changes.iter().enumerate().map(row).collect();
+    let config = json!({"run": {"concurrency": 1, "spare_sandboxes": 0}});
+    let project = Project::new(provider, config, &rows);
+    let ran = project.run(&[]).exits(0);
+    for (index, change) in changes[..rows.len() - 1].iter().enumerate() {
+        let next = (index + 1).to_string();
+        assert_eq!(ran.observations(&next)[0], ran.observations("0")[0], "after {change}");
+    }
+}
+
 #[test]
 fn native_is_never_the_hosts_root_and_its_system_is_read_only() {
     if !Provider::Native.is_available() {
@@ -127,6 +158,23 @@ fn native_is_never_the_hosts_root_and_its_system_is_read_only() {
     let seen = project.run(&[]).exits(0).observations("t");
     assert_eq!(seen[0], printed("1\nCapEff:\t0000000000000000"));
     assert_has!(seen[1], "[stdout]\n3\n", "No such file");
+}
+
+#[test]
+fn a_dockerfile_that_copies_the_dataset_is_refused() {
+    let config = json!({"sandbox": {"dockerfile": "Dockerfile"}});
+    let project = Project::new(Provider::Local, config, &[task("t", json!([]))]);
+    let refusal = |line: &str| {
+        project.write("Dockerfile", format!("FROM {IMAGE}\n{line}\n"));
+        project.run(&[]).exits(2).stderr
+    };
+    for line in ["COPY . /app", "add *.jsonl /app/", r#"COPY ["rows.jsonl","/app/"]"#] {
+        assert_has!(refusal(line), "rows.jsonl into the image");
+    }
+    // `local` runs no image, which is checked next.
+    assert_has!(refusal("COPY Dockerfile ."), "runs the host's programs");
+    project.write(".dockerignore", "rows.jsonl\nconfig.yaml\nout\n");
+    assert_has!(refusal("COPY . /app"), "runs the host's programs");
 }
 
 #[test]

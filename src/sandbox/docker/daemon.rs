@@ -2,6 +2,7 @@
 
 use crate::guest::protocol::PolledLimits;
 use crate::sandbox::config::Spec;
+use crate::sandbox::provider::Capacity;
 use bollard::Docker;
 use bollard::models::SystemInfo;
 use std::sync::{Arc, Once};
@@ -21,7 +22,7 @@ fn dropped_limits(info: &SystemInfo, spec: &Spec) -> PolledLimits {
         memory_bytes: lacks(&[info.memory_limit, info.cpu_cfs_quota])
             .then_some(spec.limits.memory_bytes),
         processes: lacks(&[info.pids_limit]).then_some(spec.limits.processes),
-        storage: None,
+        ..PolledLimits::default()
     }
 }
 
@@ -44,6 +45,11 @@ impl Daemon {
         Ok([&info.name, &info.docker_root_dir]
             .map(|it| it.as_deref().unwrap_or_default())
             .join(":"))
+    }
+
+    pub async fn capacity(&self) -> Option<Capacity> {
+        let info = self.info().await.ok()?;
+        Some(Capacity { cpus: info.ncpu? as usize, memory_bytes: info.mem_total? as u64 })
     }
 
     /// The limits that the guest has to enforce in the daemon's place.

@@ -16,7 +16,7 @@ mod settings;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
-use super::provider::{Host, Provider, ProviderConfig, Started};
+use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
 use super::read_only::{self, Surveys, Writable};
 use crate::base::typed::AtLeast;
 use anyhow::{Context, Result, anyhow};
@@ -158,6 +158,10 @@ impl DockerProvider {
 impl Provider for DockerProvider {
     fn runs_images(&self) -> bool {
         true
+    }
+
+    async fn capacity(&self) -> Option<Capacity> {
+        self.daemon.capacity().await
     }
 
     async fn foresee(&self, specs: Vec<Spec>) -> Result<()> {

@@ -1,6 +1,7 @@
 //! An image that is built, not pulled: a Dockerfile and the files that it may copy.
 
 mod context;
+mod copied;
 mod ignore_rules;
 mod syntax;
 
@@ -60,11 +61,16 @@ impl Dockerfile {
             let path = path.canonicalize()?;
             let text = std::fs::read_to_string(&path)?;
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let folder = match Outline::read(&text)?.copies_files {
-                true => context::read_folder(path.parent().context("it has no folder")?, &name)?,
-                false => Files::new(),
+            let (outline, parent) =
+                (Outline::read(&text)?, path.parent().context("it has no folder")?);
+            let folder = if outline.copies_files {
+                context::read_folder(parent, &name)?
+            } else {
+                Files::new()
             };
-            Ok(json!({"loaded": [text, Context::store(&folder, &name)?.digest]}))
+            let digest = Context::store(&folder, &name)?.digest;
+            copied::record(&digest, parent, &folder, &outline.sources);
+            Ok(json!({"loaded": [text, digest]}))
         };
         let blame = |error| format!("{}: {error:#}", path.display());
         *written = load().map_err(|error| Invalid::new("sandbox.dockerfile", blame(error)))?;
@@ -126,6 +132,11 @@ impl Build {
     /// The same for the same Dockerfile and files, wherever they lie.
     pub fn name(&self) -> String {
         format!("{}{}", Self::PREFIX, digest(format!("{}{}", self.context.digest, self.text)))
+    }
+
+    /// Whether the image gets a copy of this file or directory of the runner's machine.
+    pub fn copies(&self, path: &Path) -> bool {
+        copied::contains(&self.context.digest, path)
     }
 
     /// Whether the classic builder would fail, or make another image than `docker build` does.

@@ -35,6 +35,8 @@ pub struct Outline {
     /// Where each image is named, and its name with the variables filled in.
     images: Vec<(Range<usize>, String)>,
     pub copies_files: bool,
+    /// The patterns that `COPY` and `ADD` take from the context.
+    pub sources: Vec<String>,
     pub adds_url: bool,
     pub needs_buildkit: bool,
     pub has_workdir: bool,
@@ -73,6 +75,16 @@ impl Outline {
                 || !found[1].eq_ignore_ascii_case("HEALTHCHECK") && !flags.iter().all(is_classic);
 
             let mut named: Vec<_> = flags.iter().filter_map(source_in).collect();
+            if named.is_empty()
+                && ["COPY", "ADD"].iter().any(|it| found[1].eq_ignore_ascii_case(it))
+            {
+                let words = operands.iter().flat_map(|(_, it)| it.split(['[', ']', '"', ',']));
+                let mut words: Vec<_> =
+                    words.filter(|it| !it.is_empty()).map(String::from).collect();
+                // The last is the destination.
+                words.pop();
+                outline.sources.extend(words);
+            }
             let mut stage = None;
             match found[1].to_uppercase().as_str() {
                 "ARG" if !has_begun => {

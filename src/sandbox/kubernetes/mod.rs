@@ -3,6 +3,7 @@
 mod anchor;
 mod cluster;
 mod link;
+mod node_oom;
 mod options;
 mod pod;
 mod policy;

@@ -102,12 +102,17 @@ impl Instance for Held {
     async fn autopsy(&self, _: Instant) -> Autopsy {
         let saying = |words: &str| Autopsy { last_words: words.into(), ..Autopsy::default() };
         let ended = follow(&self.pods, &self.name, |pod| match pod {
-            Some(pod) => status::autopsy(pod, self.storage_bytes),
-            None => Some(saying(status::DELETED)),
+            Some(pod) => Some((status::autopsy(pod, self.storage_bytes)?, pod.clone())),
+            None => Some((saying(status::DELETED), Pod::default())),
         });
-        timeout(REPORT_DEADLINE, ended)
-            .await
-            .unwrap_or_else(|_| saying("its node says nothing of it"))
+        let Ok((autopsy, pod)) = timeout(REPORT_DEADLINE, ended).await else {
+            return saying("its node says nothing of it");
+        };
+        let client = self.pods.clone().into_client();
+        if autopsy.out_of_memory && super::node_oom::ran_out_of_memory(client, &pod).await {
+            return saying("its node ran out of memory");
+        }
+        autopsy
     }
 
     fn startup(&self) -> Startup {

@@ -211,6 +211,7 @@ impl Settings<'_> {
                 memory_bytes: Some(self.options.memory_bytes(limits)),
                 processes: Some(limits.processes),
                 storage: Some((on_disk.into(), limits.storage_bytes)),
+                oom_counter: None,
             },
         }
     }

@@ -110,6 +110,11 @@ pub fn had_a_program(why: &str) -> Option<bool> {
     }
 }
 
+/// When the sandbox's container ended, in Unix seconds.
+pub fn ended_at(pod: &Pod) -> Option<i64> {
+    Some(sandbox(pod)?.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0.as_second())
+}
+
 /// `None` while nothing shows that the sandbox has ended.
 pub fn autopsy(pod: &Pod, storage_bytes: u64) -> Option<Autopsy> {
     if let Some(why) = disruption(pod) {

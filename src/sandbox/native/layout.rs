@@ -14,6 +14,9 @@ pub const HOME: &str = "/home/agent";
 /// The uid and gid inside the sandbox.
 pub const ID: u32 = 1000;
 
+/// Where the guest finds the count of out-of-memory kills.
+pub const OOM_COUNTER: &str = "/.unirun/oom";
+
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// The parts of the host's `/etc` that its programs can't do without. None holds a secret.
 const SYSTEM_ETC: [&str; 5] =
@@ -90,7 +93,7 @@ impl Layout {
     }
 }
 
-pub fn plan(spec: &Spec, hidden: &[PathBuf]) -> Result<Layout> {
+pub fn plan(spec: &Spec, hidden: &[PathBuf], oom_counter: Option<&Path>) -> Result<Layout> {
     let mut layout = Layout::default();
     for path in SYSTEM.map(Path::new) {
         match fs::read_link(path) {
@@ -146,6 +149,9 @@ pub fn plan(spec: &Spec, hidden: &[PathBuf]) -> Result<Layout> {
     layout.mount("/proc", c"proc", "")?;
     for (path, bytes) in spec.writable_folders(HOME.as_ref()) {
         layout.mount(path, c"tmpfs", &tmpfs_options(bytes))?;
+    }
+    if let Some(counter) = oom_counter {
+        layout.bind(counter, OOM_COUNTER.as_ref())?;
     }
     for mount in &spec.mounts {
         layout.bind(&mount.source, mount.target())?;

@@ -6,7 +6,7 @@ mod layout;
 use super::config::{ReadOnly, Spec};
 use super::program;
 use super::provider::{
-    self, Autopsy, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+    self, Autopsy, Capacity, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use crate::guest::seccomp;
@@ -58,6 +58,7 @@ impl ProviderConfig for NativeConfig {
             hidden: host.hidden.iter().cloned().chain(std::env::home_dir()).collect(),
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
             next_cpu: AtomicUsize::new(0),
+            oom_counter: super::cgroup::oom_counter(),
         }))
     }
 }
@@ -68,6 +69,7 @@ struct Native {
     hidden: Vec<PathBuf>,
     cpus: Vec<usize>,
     next_cpu: AtomicUsize,
+    oom_counter: Option<PathBuf>,
 }
 
 impl Native {
@@ -87,6 +89,10 @@ impl Provider for Native {
         false
     }
 
+    async fn capacity(&self) -> Option<Capacity> {
+        Some(Capacity::of_this_machine())
+    }
+
     fn accepts(&self, spec: &Spec) -> Result<()> {
         ensure!(!spec.network, "it has no network to give (`sandbox.network`)");
         ensure!(
@@ -98,7 +104,7 @@ impl Provider for Native {
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let launch = Launch {
-            layout: layout::plan(spec, &self.hidden)?,
+            layout: layout::plan(spec, &self.hidden, self.oom_counter.as_deref())?,
             guest: self.guest.clone(),
             filter: self.filter.clone(),
             cpus: self.next_cpus(spec),
@@ -125,6 +131,7 @@ impl Provider for Native {
             places: spec.writable_folders(layout::HOME.as_ref()).into_iter().map(place).collect(),
             polled: PolledLimits {
                 memory_bytes: Some(spec.limits.memory_bytes),
+                oom_counter: self.oom_counter.as_ref().map(|_| layout::OOM_COUNTER.into()),
                 ..PolledLimits::default()
             },
         };

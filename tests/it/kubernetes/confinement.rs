@@ -148,15 +148,42 @@ fn a_fork_bomb_a_memory_hog_and_a_disk_filler_cost_only_their_own_episodes() {
     }
 }
 
+/// Held by the tests whose outcome depends on the node's out-of-memory events.
+static NODE_EVENTS: std::sync::Mutex<()> = std::sync::Mutex::new(());
+const GET_THE_GUEST_KILLED: &str = "echo 42 > answer; echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/$$/oom_score_adj; for _ in {1..20}; do tail /dev/zero; done";
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_guest_killed_while_its_node_reports_no_memory_is_an_error() {
+    let _alone = NODE_EVENTS.lock();
+    let steps = json!([Provider::Kubernetes.only_if_isolated(GET_THE_GUEST_KILLED)]);
+    let sandbox = json!({"memory_mb": 32, "sandbox_kwargs": {"limits": {"memory": "32Mi"}}});
+    let config = json!({"sandbox": sandbox, "agent": {"action_timeout": 120}});
+    let project = Project::new(Provider::KubernetesWritable, config, &[task("t", steps)]);
+    // The node is not really exhausted: the test writes the event that its kubelet would.
+    let now = jiff::Timestamp::now();
+    let event = json!({
+        "apiVersion": "v1", "kind": "Event", "reason": "SystemOOM", "type": "Warning",
+        "metadata": {"name": format!("test-{}", marker()), "namespace": "default"},
+        "involvedObject": {"kind": "Node", "name": kubernetes_objects("nodes")[0]["metadata"]["name"]},
+        "firstTimestamp": format!("{now:.0}"),
+        "lastTimestamp": format!("{:.0}", now + jiff::SignedDuration::from_mins(5)),
+    });
+    project.write("event.json", event.to_string());
+    let file = project.path("event.json").display().to_string();
+    kubectl(&["create", "-f", &file]);
+    let ran = project.run(&[]);
+    kubectl(&["delete", "-f", &file]);
+    assert_has!(ran.exits(3).result("t")["error"], "sandbox", "its node ran out of memory");
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
 fn a_pod_that_its_agent_brings_down_scores_zero() {
+    let _alone = NODE_EVENTS.lock();
     let wreck = |id, deed| task(id, json!([Provider::Kubernetes.only_if_isolated(deed)]));
     let rows = [
-        wreck(
-            "memory",
-            "echo 42 > answer; echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/$$/oom_score_adj; for _ in {1..20}; do tail /dev/zero; done",
-        ),
+        wreck("memory", GET_THE_GUEST_KILLED),
         wreck("storage", "echo 42 > answer; head -c 40000000 /dev/zero > /big; sleep 100"),
     ];
     let sandbox = json!({"memory_mb": 32, "sandbox_kwargs": {"limits": {"ephemeral-storage": "20Mi", "memory": "32Mi"}}});

@@ -64,3 +64,44 @@ fn with_no_docker_and_no_root_native_works_or_the_run_is_refused_before_any_epis
     assert_has!(ran.stderr, "sandbox provider: native");
     assert_eq!(ran.rewards(), [Some(1.0); 2]);
 }
+
+/// Runs on a "machine" of 300 MB, which is a control group of the test's own.
+fn with_little_memory(provider: Provider, steps: Value) -> (Project, Ran) {
+    let (root, file) = if std::path::Path::new("/sys/fs/cgroup/memory").is_dir() {
+        ("/sys/fs/cgroup/memory", "memory.limit_in_bytes")
+    } else {
+        ("/sys/fs/cgroup", "memory.max")
+    };
+    let group = format!("{root}/unirun-test-{}", marker());
+    std::fs::create_dir(&group).unwrap();
+    std::fs::write(format!("{group}/{file}"), "300M").unwrap();
+    let (project, model) =
+        (Project::new(provider, json!({}), &[task("t", steps)]), Model::obedient());
+    let run = project.run_command(Some(&model), &[]);
+    let mut command = Command::new("bash");
+    command.args(["-c", &format!(r#"echo $$ > {group}/cgroup.procs && exec "$@""#), "-"]);
+    command.arg(run.get_program()).args(run.get_args()).current_dir(project.path(""));
+    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let ran = project.ran(command.output().unwrap());
+    eventually("the group is empty", || std::fs::remove_dir(&group).is_ok());
+    (project, ran)
+}
+
+#[test]
+#[ignore = "needs root, for a control group of its own"]
+fn a_kill_for_the_machines_memory_is_an_error_without_a_container_too() {
+    let hog = "python3 -c \"import time; time.sleep(0.3); held = b'x' * (600 << 20)\"";
+    for provider in [Provider::Native, Provider::Local] {
+        for command in [hog.to_string(), format!("{hog} || true")] {
+            let (_project, ran) = with_little_memory(provider, json!([command]));
+            assert_has!(ran.exits(3).result("t")["error"], "sandbox", "machine ran out of memory");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, for a control group of its own"]
+fn a_command_that_kills_itself_is_not_taken_for_the_machines_kill() {
+    let (_project, ran) = with_little_memory(Provider::Native, json!(["sh -c 'kill -9 $$'"]));
+    assert_eq!(ran.exits(0).rewards(), [Some(0.0)]);
+}
