@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Model,
     Grader,
     Judge,
+    /// Under `serve`, a setting that would have stopped a run.
+    Config,
 }
 
 /// Something other than the agent failed, so the episode has no reward.

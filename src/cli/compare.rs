@@ -44,6 +44,7 @@ pub fn compare(args: CompareArgs) -> Result<Exit> {
     let (baseline, candidate) =
         rayon::join(|| Scores::read(&args.baseline), || Scores::read(&args.candidate));
     let comparison = Comparison::of(&baseline?, &candidate?);
+    comparison.changed_rules.warn("the two runs were scored under different reward rules");
     let errors = comparison.candidate.errors;
     let too_many = (errors > args.max_errors)
         .then(|| format!("the candidate has {} (--max-errors)", text::counted(errors, "error")));

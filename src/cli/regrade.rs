@@ -7,7 +7,7 @@ use crate::base::text;
 use crate::config::{Config, DataOptions, Flags, JudgeOptions, PoolOptions, Registries};
 use crate::results::Manifest;
 use crate::runner;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -67,8 +67,13 @@ fn flags(args: RegradeArgs, earlier: &Manifest) -> Flags {
 pub async fn regrade(args: RegradeArgs, registries: Registries) -> Result<Exit> {
     let cancel = signals::cancel_on_signal()?;
     let source = args.run.clone();
-    let earlier = Manifest::read(&source)?
+    let earlier = Manifest::read_or_default(&source)?
         .with_context(|| format!("{} is not a run directory", source.display()))?;
+    ensure!(
+        args.config.is_some() || !earlier.is_lost(),
+        "{} has no run.json to name its config; give --config",
+        source.display()
+    );
     let config = Arc::new(Config::load(&flags(args, &earlier), registries)?);
     for change in earlier.changed_settings(&config.settings()) {
         tracing::info!("{}", text::one_line(&change));
@@ -95,5 +100,10 @@ pub async fn regrade(args: RegradeArgs, registries: Registries) -> Result<Exit> 
         terminal::print(&terminal::table(&rows));
     }
     terminal::print(&format!("{} moved\n", text::counted(moves.len(), "reward")));
-    super::run::conclude(&config, finished, &cancel)
+    super::run::conclude(
+        &config,
+        finished,
+        &cancel,
+        "fix the problem, then regrade into a new --out",
+    )
 }

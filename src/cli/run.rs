@@ -46,7 +46,7 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     let folder = finished.folder.clone();
     let ended_with_errors = finished.summary.errors > 0 && finished.halt.is_none();
     let held = finished.held.take();
-    let exit = conclude(&config, finished, &cancel).map_err(with_advice)?;
+    let exit = conclude(&config, finished, &cancel, RESUME).map_err(with_advice)?;
     if cancel.is_cancelled() {
         tracing::info!("interrupted; the same command resumes the run");
     } else if ended_with_errors {
@@ -65,8 +65,13 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// Prints the summary, and picks the exit code.
-pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken) -> Result<Exit> {
+/// Prints the summary, and picks the exit code. `after_outage` says how to go on after one.
+pub fn conclude(
+    config: &Config,
+    finished: Finished,
+    cancel: &CancellationToken,
+    after_outage: &str,
+) -> Result<Exit> {
     let Finished { folder, summary, failure, halt, .. } = finished;
     let paths = [("Results", folder.clone()), ("Report", folder.join(PAGE))];
     let paths = paths.map(|(name, path)| (name, path.display().to_string()));
@@ -80,7 +85,7 @@ pub fn conclude(config: &Config, finished: Finished, cancel: &CancellationToken)
         return Err(anyhow::Error::new(failure).context("the run stopped"));
     }
     if let Some(Halt::Outage(cause)) = &halt {
-        tracing::error!("the run stopped: {cause}\n{RESUME}");
+        tracing::error!("the run stopped: {cause}\n{after_outage}");
         return Ok(Exit::Errors);
     }
     if let Some(Halt::Cost(cause)) = &halt {

@@ -57,6 +57,9 @@ struct ServiceArgs {
     /// Tries after an error; at a request's endpoint an agent never runs twice [default: 2]
     #[arg(long, value_name = "N")]
     retries: Option<AtLeast<0>>,
+    /// How long to wait out an outage of a model, the judge or the sandboxes [default: 3600]
+    #[arg(long, value_name = "SECONDS")]
+    max_pause: Option<AtLeast<0>>,
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
@@ -67,11 +70,12 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 }
 
 pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
-    let ServiceArgs { listen, no_auth, capacity, keep, out, endpoint, retries } = args.service;
+    let ServiceArgs { listen, no_auth, capacity, keep, out, endpoint, retries, max_pause } =
+        args.service;
     let is_local = listen.ip().is_loopback();
     ensure!(is_local || !no_auth, "--no-auth would let anyone who reaches {listen} run code here");
     let (drain, cancel) = signals::drain_or_cancel()?;
-    let run = RunOptions { retries, ..endpoint.into() };
+    let run = RunOptions { retries, max_pause, ..endpoint.into() };
     let flags = Flags { run, pool: args.pool, judge: args.judge, ..args.config.into() };
     let config = Arc::new(Config::load(&flags, registries)?);
     let mut dataset = None;

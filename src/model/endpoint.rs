@@ -25,6 +25,7 @@ pub struct Endpoint {
     pub model: String,
     /// A trainer's gateway, which knows the output cap only as `max_tokens`.
     pub needs_max_tokens: bool,
+    pub outage_policy: Option<super::OutagePolicy>,
     source: Source,
     answers: AtomicU64,
     /// Until then the server wants no request, from any episode.
@@ -129,7 +130,7 @@ impl Endpoint {
 
     fn of(model: String, source: Source) -> Self {
         let (answers, resting_until) = (AtomicU64::new(0), Mutex::new(Instant::now()));
-        Self { model, needs_max_tokens: false, source, answers, resting_until }
+        Self { model, needs_max_tokens: false, outage_policy: None, source, answers, resting_until }
     }
 
     /// Adds headers to every request. Their values are kept as secret as the key.

@@ -158,6 +158,7 @@ impl<'a> ModelSession<'a> {
         let (mut retries, mut turns_in_line) = (0, 0);
         let mut answers = self.endpoint.answers();
         let mut call = Cow::Borrowed(call);
+        let first_try = Instant::now();
         loop {
             let has_waited = self.wait_with_all_episodes().await;
             if let Some(relay) = &mut relay {
@@ -228,7 +229,10 @@ impl<'a> ModelSession<'a> {
                 false => retries += 1,
             }
             let pause = asked.or(pauses.next()).unwrap_or_default();
-            if retries > self.max_retries() || pause > MAX_RETRY_AFTER {
+            let is_spent = retries > self.max_retries();
+            if (is_spent && !self.waits_out(response.status, first_try.elapsed()))
+                || pause > MAX_RETRY_AFTER
+            {
                 return Err(self.failure(&cause));
             }
             match is_rate_limit {

@@ -2,6 +2,7 @@
 
 use super::scores::Scores;
 use crate::base::text;
+use crate::results::reward_rules::{ChangedRules, TaskProfile};
 use crate::results::{Estimate, Group, Table, decimal, mean};
 use serde::Serialize;
 use std::path::PathBuf;
@@ -48,6 +49,8 @@ pub struct Comparison {
     /// Tasks of which the candidate has fewer samples than of its others, and than the baseline.
     pub short_tasks: Vec<String>,
     pub changed_settings: Vec<String>,
+    /// The reward rules under which some of the episodes were scored, and others were not.
+    pub changed_rules: ChangedRules,
 }
 
 fn samples(group: &Group) -> usize {
@@ -112,9 +115,13 @@ impl Comparison {
         pairs.retain(|pair| pair.size() != 0.0);
         pairs.sort_by(|a, b| a.size().total_cmp(&b.size()));
 
-        let mut changed_settings = Vec::new();
+        let (mut changed_settings, mut changed_rules) = (Vec::new(), ChangedRules::default());
         if let Some((was, now)) = baseline.manifest.as_ref().zip(candidate.manifest.as_ref()) {
             changed_settings = was.changed_settings(&now.settings);
+            let mut versions = was.reward_rules.clone();
+            versions.merge(&now.reward_rules);
+            let profiles = [was, now].map(|run| TaskProfile::all_in(&run.settings));
+            changed_rules = versions.changes(&profiles.concat());
             if was.dataset_digest != now.dataset_digest {
                 changed_settings.push("the dataset, whose tasks are paired by id".into());
             }
@@ -132,6 +139,7 @@ impl Comparison {
             unscored_tasks,
             short_tasks,
             changed_settings,
+            changed_rules,
         }
     }
 

@@ -8,13 +8,9 @@ use anyhow::{Context, Result};
 /// A run that is under way gets only its page, as the other files are the runner's to write.
 pub fn rebuild(run: &StoredRun, outline: Outline) -> Result<Summary> {
     let summary = match RunDir::open(&run.path) {
-        Ok(_held) if run.lacks_folders() => {
-            tracing::warn!("some episodes have no folder, so results.jsonl is taken as it is");
-            results::sum_up(&run.path, outline)?
-        }
         Ok(folder) => {
-            let mut recorder = Recorder::new(&folder)?;
-            results::stored_results(&run.path, |result| Ok(recorder.hear(&Event::Kept(&result))?))?;
+            let mut recorder = Recorder::deferred(&folder)?;
+            folder.read_for_rewrite(|result| Ok(recorder.hear(&Event::Kept(&result))?))?;
             recorder.finish_as(outline)?
         }
         Err(error) => {

@@ -3,6 +3,7 @@
 use super::page::write_page;
 use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
 use crate::base::text;
+use crate::results::reward_rules::TaskProfile;
 use crate::results::{
     self, EpisodeResult, Event, Listener, Manifest, Outline, Recorder, RunDir, Summary, Tally,
 };
@@ -39,6 +40,8 @@ fn check_alike(first: &StoredRun, other: &StoredRun) -> Result<()> {
     if first.manifest.agent_files.values().ne(other.manifest.agent_files.values()) {
         causes.push("their agents' files differ".into());
     }
+    let mounts = first.manifest.changed_mounts(&other.manifest);
+    causes.extend(mounts.map(|mount| format!("the files behind their `{mount}` differ")));
     let [was, now] = [first, other].map(|run| &run.manifest.selection);
     match [first, other].map(|run| shard_of(run).map(|(_, count)| count)) {
         [None, None] => {}
@@ -91,6 +94,12 @@ impl Shards {
             manifest.started_at = manifest.started_at.min(run.manifest.started_at.clone());
             manifest.providers.extend(run.manifest.providers.clone());
             manifest.image_digests.extend(run.manifest.image_digests.clone());
+            manifest.mounts.extend(run.manifest.mounts.clone());
+            manifest.reward_rules.merge(&run.manifest.reward_rules);
+        }
+        let changes = manifest.reward_rules.changes(&TaskProfile::all_in(&manifest.settings));
+        if !others.is_empty() {
+            changes.warn("these runs were scored under different reward rules");
         }
         Ok(Self { runs, manifest })
     }
@@ -146,9 +155,8 @@ impl Shards {
     pub fn merge(&self, out: &Path, outline: Outline) -> Result<Summary> {
         // So that a refusal leaves nothing behind.
         self.visit(|_, _| Ok(()))?;
-        let folder = RunDir::open(out)?;
-        let is_new = Manifest::read(out)?.is_none();
-        ensure!(is_new, "{} holds a run already; give a new --out", out.display());
+        ensure!(!self.manifest.is_lost(), "a run without its run.json can't be copied or merged");
+        let folder = RunDir::create(out)?;
         folder.write_manifest(&Manifest { complete: false, ..self.manifest.clone() })?;
         let mut recorder = Recorder::new(&folder)?;
         self.visit(|run, result| {

@@ -28,7 +28,7 @@ fn no_run(path: &Path) -> String {
 
 impl StoredRun {
     pub fn open(path: &Path) -> Result<Self> {
-        let manifest = if path.is_dir() { Manifest::read(path)? } else { None };
+        let manifest = if path.is_dir() { Manifest::read_or_default(path)? } else { None };
         let manifest = manifest.with_context(|| no_run(path))?;
         Ok(Self { path: path.into(), manifest })
     }
@@ -37,18 +37,9 @@ impl StoredRun {
         results::episode_folder(&self.path, &result.id.task_id, result.id.sample_index)
     }
 
-    /// Whether `results.jsonl` is all that is left of some episode, as in a trimmed copy.
-    pub(super) fn lacks_folders(&self) -> bool {
-        let lines = results::read_lines(&self.path).into_iter().flatten();
-        lines.map_while(Result::ok).any(|result| !self.folder_of(&result).exists())
-    }
-
     /// In no particular order.
-    pub fn visit(&self, mut visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
-        match self.lacks_folders() {
-            true => results::read_lines(&self.path)?.try_for_each(|result| visit(result?)),
-            false => results::stored_results(&self.path, visit),
-        }
+    pub fn visit(&self, visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
+        results::stored_results(&self.path, visit)
     }
 
     pub fn outline(&self) -> Outline {
@@ -62,10 +53,14 @@ impl StoredRun {
     /// A task's results in the order of its samples, or the one result of a session.
     pub fn find(&self, id: &str) -> Result<Vec<EpisodeResult>> {
         let first = results::episode_folder(&self.path, id, 0);
-        let samples = first.parent().and_then(|task| fs::read_dir(task).ok());
+        let episodes = first.parent().and_then(|task| fs::read_dir(task).ok());
         let read = |sample: fs::DirEntry| results::read_result(&sample.path()).ok().flatten();
         let mut found: Vec<EpisodeResult> =
-            samples.into_iter().flatten().flatten().filter_map(read).collect();
+            episodes.into_iter().flatten().flatten().filter_map(read).collect();
+        // Some samples may be left only in results.jsonl.
+        if self.manifest.selection["samples"].as_u64().is_some_and(|all| all > found.len() as u64) {
+            found.clear();
+        }
         let mut nearest = (0.0, String::new());
         if found.is_empty() {
             self.visit(|result| {

@@ -1,18 +1,20 @@
 //! The layout of a run directory, and the lock on it.
 
 use super::files::{entries_of, move_into, pretty, write_whole};
+use super::lock::{LOCK, Lock};
 use super::manifest::{MANIFEST, Manifest};
 use super::record::{Earlier, EpisodeResult};
+use super::stored::has_results;
 use crate::base::outcome::Usage;
 use crate::model::trace;
-use anyhow::{Context, Result, bail, ensure};
-use std::fs::{self, File, TryLockError};
+use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 pub const RESULT: &str = "result.json";
 pub const ATTEMPTS: &str = "attempts";
-const LOCK: &str = "run.lock";
 /// What grading writes among the artifacts, in any family.
 const GRADING_OUTPUT: [&str; 8] = [
     "grader.stdout",
@@ -29,7 +31,7 @@ const MAX_PLAIN_NAME: usize = 100;
 /// Only one process holds a run directory at a time.
 pub struct RunDir {
     path: PathBuf,
-    _lock: File,
+    lock: Lock,
 }
 
 /// A task's id as the name of one folder: itself if it is plain, else made plain and unique.
@@ -50,20 +52,6 @@ pub fn episode_folder(run: &Path, task_id: &str, sample: usize) -> PathBuf {
     run.join(format!("episodes/{}/{sample}", folder_name(task_id)))
 }
 
-/// Visits the result of every episode that has a whole one. These files are the truth; all else
-/// in the directory is made from them.
-pub fn stored_results(
-    run: &Path,
-    mut visit: impl FnMut(EpisodeResult) -> Result<()>,
-) -> Result<()> {
-    for task in entries_of(&run.join("episodes"))? {
-        for episode in entries_of(&task)? {
-            read_result(&episode)?.map_or(Ok(()), &mut visit)?;
-        }
-    }
-    Ok(())
-}
-
 /// `None` if the episode has no whole result.
 pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
     let path = episode.join(RESULT);
@@ -73,9 +61,28 @@ pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
         }
         text => text.with_context(|| format!("can't read {}", path.display()))?,
     };
-    let warn =
-        |error: &_| tracing::warn!("{} is damaged, and counts as missing: {error}", path.display());
+    let warn = |error: &_| tracing::warn!("{} is damaged, and is ignored: {error}", path.display());
     Ok(serde_json::from_slice(&text).inspect_err(warn).ok())
+}
+
+fn is_empty(run: &Path) -> io::Result<bool> {
+    let is_harmless = |entry: &PathBuf| {
+        [LOCK, "run.json.partial", "lost+found"].iter().any(|name| entry.ends_with(name))
+    };
+    Ok(entries_of(run)?.iter().all(is_harmless))
+}
+
+/// The size of each file that holds a part of the episode's submission, by name.
+pub fn submission_files(episode: &Path) -> io::Result<BTreeMap<String, u64>> {
+    let mut sizes = BTreeMap::new();
+    for path in entries_of(&episode.join("artifacts"))? {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_part = name.ends_with(".tar") || name.starts_with("submission.");
+        if is_part && !name.ends_with(".diff") && !RunDir::is_grading_output(&path) {
+            sizes.insert(name.into(), path.metadata()?.len());
+        }
+    }
+    Ok(sizes)
 }
 
 impl RunDir {
@@ -83,25 +90,19 @@ impl RunDir {
     pub fn open(path: &Path) -> Result<Self> {
         let cannot_make = || format!("can't make the run directory {}", path.display());
         fs::create_dir_all(path).with_context(cannot_make)?;
-        let is_harmless = |entry: &PathBuf| {
-            [LOCK, "run.json.partial", "lost+found"].iter().any(|name| entry.ends_with(name))
-        };
         ensure!(
-            entries_of(path)?.iter().all(is_harmless) || path.join(MANIFEST).exists(),
+            is_empty(path)? || path.join(MANIFEST).exists() || has_results(path),
             "{} is neither empty nor a run directory; give another --out",
             path.display()
         );
-        // A file, as NFS locks only what is open for writing.
-        let lock = File::create(path.join(LOCK)).with_context(cannot_make)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another unirun is using {}", path.display()),
-            Err(TryLockError::Error(error)) => bail!(
-                "can't lock {} against a second runner ({error}); give an --out on a file system with locks",
-                path.display()
-            ),
-            Ok(()) => {}
-        }
-        Ok(Self { path: path.into(), _lock: lock })
+        Ok(Self { path: path.into(), lock: Lock::acquire(path)? })
+    }
+
+    /// As `open`, but a directory that holds a run, or any part of one, is refused.
+    pub fn create(path: &Path) -> Result<Self> {
+        let run = Self::open(path)?;
+        ensure!(is_empty(path)?, "{} holds a run already; give a new --out", path.display());
+        Ok(run)
     }
 
     /// The newest unfinished run under `parent` that `is_same` accepts, or else a new one.
@@ -130,10 +131,12 @@ impl RunDir {
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
+        self.lock.check()?;
         write_whole(&self.path.join(MANIFEST), &pretty(manifest)?)
     }
 
     pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
+        self.lock.check()?;
         let folder = episode_folder(&self.path, &result.id.task_id, result.id.sample_index);
         write_whole(&folder.join(RESULT), &pretty(result)?)
     }

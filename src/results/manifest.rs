@@ -1,5 +1,6 @@
 //! `run.json`: what a run is of.
 
+use super::reward_rules::RuleVersions;
 use crate::base::merge::leaves;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Manifest {
     pub format_version: u32,
     pub versions: BTreeMap<String, String>,
+    /// The versions of the reward rules under which its episodes were scored.
+    pub reward_rules: RuleVersions,
     pub started_at: String,
     /// Whether the last run of it reached its end.
     pub complete: bool,
@@ -42,6 +45,9 @@ pub struct Manifest {
     /// The digest of each file or folder of the host that the agent depends on.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_files: BTreeMap<String, String>,
+    /// The digest of the files behind each entry of `sandbox.mounts`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub mounts: BTreeMap<String, String>,
 }
 
 impl Manifest {
@@ -50,6 +56,7 @@ impl Manifest {
         Self {
             format_version: FORMAT_VERSION,
             versions: [("unirun".into(), env!("CARGO_PKG_VERSION").into())].into(),
+            reward_rules: RuleVersions::current(),
             started_at: format!("{:.0}", jiff::Timestamp::now()),
             settings,
             config,
@@ -65,8 +72,9 @@ impl Manifest {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             // A power cut can leave a new file empty. The results' own digests still bind a resume.
             Ok(text) if text.is_empty() => return Ok(None),
-            text => serde_json::from_slice(&text?)
-                .with_context(|| format!("can't read {}", path.display()))?,
+            text => serde_json::from_slice(&text?).with_context(|| {
+                format!("{} is damaged (restore or delete it; no result is lost)", path.display())
+            })?,
         };
         ensure!(
             manifest.format_version == FORMAT_VERSION,
@@ -77,9 +85,32 @@ impl Manifest {
         Ok(Some(manifest))
     }
 
+    /// As `read`, but results whose `run.json` is lost still count as a run.
+    pub fn read_or_default(run: &Path) -> Result<Option<Self>> {
+        let manifest = Self::read(run)?;
+        if manifest.is_some() || !super::has_results(run) {
+            return Ok(manifest);
+        }
+        tracing::warn!("{} is missing or empty", run.join(MANIFEST).display());
+        Ok(Some(Self::default()))
+    }
+
+    /// Whether this stands in for a missing `run.json`.
+    pub fn is_lost(&self) -> bool {
+        self.format_version == 0
+    }
+
+    /// The mounts that both runs have a digest of, and whose digests differ.
+    pub fn changed_mounts<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let differs = |(key, digest): &(&String, &String)| {
+            other.mounts.get(*key).is_some_and(|theirs| theirs != *digest)
+        };
+        self.mounts.iter().filter(differs).map(|(key, _)| key)
+    }
+
     /// Whether `serve` made it, so that no dataset is behind it.
     pub fn is_served(&self) -> bool {
-        self.dataset_digest.is_empty() && self.format_version > 0
+        self.dataset_digest.is_empty() && !self.is_lost()
     }
 
     /// Each setting that differs from `now`, with both its values.

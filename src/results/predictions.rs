@@ -38,13 +38,21 @@ impl Predictions {
         for (sample, entries) in self.0 {
             let settings =
                 Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default().settings;
+            let name =
+                if sample == 0 { "preds.json".into() } else { format!("preds.{sample}.json") };
+            // In a trimmed run directory, this is the only copy of the patches.
+            let earlier = fs::read(run.join(&name)).unwrap_or_default();
+            let earlier: serde_json::Value = serde_json::from_slice(&earlier).unwrap_or_default();
             let mut predictions = Mapping::new();
             for Entry { instance_id, task_id, family } in entries {
                 let path = episode_folder(run, &task_id, sample).join("artifacts").join(PATCH_FILE);
                 let patch = match fs::read_to_string(path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {
-                        tracing::warn!("{instance_id} has no patch for the predictions file");
-                        None
+                        let kept = earlier[&instance_id]["model_patch"].as_str();
+                        if kept.is_none() {
+                            tracing::warn!("{instance_id} has no patch for the predictions file");
+                        }
+                        kept.map(String::from)
                     }
                     patch => Some(patch?),
                 };
@@ -54,8 +62,6 @@ impl Predictions {
                 let prediction = json!({"instance_id": instance_id, "model_name_or_path": name, "model_patch": patch});
                 predictions.insert(instance_id, prediction);
             }
-            let name =
-                if sample == 0 { "preds.json".into() } else { format!("preds.{sample}.json") };
             write_whole(&run.join(name), &pretty(&predictions)?)?;
         }
         Ok(())

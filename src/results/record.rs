@@ -5,6 +5,7 @@ use crate::base::outcome::{AgentResult, Ending, EpisodeError, Phases, StopReason
 use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EpisodeId {
@@ -95,6 +96,9 @@ pub struct EpisodeResult {
     /// Present if the submission is stored; it holds the notes on it that `info` repeats.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submission: Option<Mapping>,
+    /// The size of each of the submission's files, to tell whether a copy of it is complete.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub submission_files: Option<BTreeMap<String, u64>>,
 }
 
 impl EpisodeResult {
@@ -120,6 +124,7 @@ impl EpisodeResult {
             agent_output,
             agent_info,
             submission: work.submission,
+            submission_files: None,
         }
     }
 

@@ -21,7 +21,7 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    /// Starts `results.jsonl` anew: whatever state it was left in, kept results are heard again.
+    /// Empties `results.jsonl`, so every result in it must have its `result.json`.
     pub fn new(run: &'a RunDir) -> io::Result<Self> {
         let results = File::options()
             .read(true)
@@ -30,6 +30,11 @@ impl<'a> Recorder<'a> {
             .truncate(true)
             .open(run.path().join(RESULTS))?;
         Ok(Self { run, results, written: 0, lines: Vec::new() })
+    }
+
+    /// Leaves `results.jsonl` as it is until `finish` replaces it.
+    pub fn deferred(run: &'a RunDir) -> io::Result<Self> {
+        Ok(Self { run, results: tempfile::tempfile_in(run.path())?, written: 0, lines: Vec::new() })
     }
 
     fn append(&mut self, result: &EpisodeResult) -> io::Result<()> {

@@ -2,11 +2,9 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::episode::{self, Setting};
-use crate::results::{EpisodeContext, EpisodeId, EpisodeResult, RunDir, Trajectory};
+use crate::results::{self, EpisodeContext, EpisodeId, EpisodeResult, RunDir, Trajectory};
 use crate::task::GradingMode;
-use std::time::Duration;
-
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+use std::path::Path;
 
 pub struct Attempts<'a> {
     pub run: &'a RunDir,
@@ -15,58 +13,48 @@ pub struct Attempts<'a> {
     pub setting: Setting<'a>,
 }
 
-/// The wait after an episode's `failures`-th error.
-pub(super) fn pause_after(failures: usize) -> Duration {
-    Duration::from_secs(4u64.saturating_pow(failures as u32 - 1)).min(LONGEST_PAUSE)
-}
-
 impl Attempts<'_> {
-    /// Tries an error again up to `retries` times, as long as `may_retry` agrees. Earlier attempts
-    /// go under `attempts/`; the last one's result is the caller's to record.
-    pub async fn play(
-        &self,
-        retries: usize,
-        may_retry: impl Fn(&EpisodeResult) -> bool,
-    ) -> Result<EpisodeResult, Failure> {
-        self.retry(self.attempt(None).await?, retries, may_retry).await
-    }
-
-    /// Goes on from the result of a first attempt.
-    pub(super) async fn retry(
-        &self,
-        mut result: EpisodeResult,
-        retries: usize,
-        may_retry: impl Fn(&EpisodeResult) -> bool,
-    ) -> Result<EpisodeResult, Failure> {
-        for failures in 1..=retries {
-            if !(self.is_worth_retrying(&result) && may_retry(&result)) {
-                break;
-            }
-            self.run.write_result(&result)?;
-            tokio::time::sleep(pause_after(failures)).await;
-            result = self.attempt(Some(&result)).await?;
-        }
-        Ok(result)
-    }
-
     /// A second go for the agent must not depend on what it made of its first. So a grader or
     /// judge that fails in place, where no submission outlives the sandbox, ends the episode.
-    pub(super) fn is_worth_retrying(&self, result: &EpisodeResult) -> bool {
+    pub fn is_worth_retrying(&self, result: &EpisodeResult) -> bool {
         result.error.as_ref().is_some_and(|error| {
             matches!(error.kind, ErrorKind::Sandbox | ErrorKind::Model) || self.can_regrade(result)
         })
     }
 
-    pub(super) fn can_regrade(&self, result: &EpisodeResult) -> bool {
+    fn can_regrade(&self, result: &EpisodeResult) -> bool {
+        self.can_regrade_from(self.setting.folder, result)
+    }
+
+    /// Whether `episode` holds all that grading the result again needs. A submission that was
+    /// deleted or partly copied would get a wrong reward.
+    pub(super) fn can_regrade_from(&self, episode: &Path, result: &EpisodeResult) -> bool {
+        if !self.has_clean_submission(result) {
+            return false;
+        }
+        if self.setting.config.task.workspace().is_none() {
+            return true;
+        }
+        let Ok(found) = results::submission_files(episode) else { return false };
+        match &result.submission_files {
+            Some(stored) => stored.iter().all(|(name, size)| found.get(name) == Some(size)),
+            // Older results list none. An archive consists of whole blocks, and ends with two.
+            None => {
+                let mut archives =
+                    found.iter().filter(|(name, _)| name.ends_with(".tar")).peekable();
+                archives.peek().is_some()
+                    && archives.all(|(_, size)| *size >= 1024 && size % 512 == 0)
+            }
+        }
+    }
+
+    fn has_clean_submission(&self, result: &EpisodeResult) -> bool {
         result.submission.is_some() && self.setting.config.settings.grading() == GradingMode::Clean
     }
 
     /// Puts aside what the folder holds, and makes one attempt. `error` is the folder's result: if
     /// its submission is stored, that is graded again and the agent does not run.
-    pub(super) async fn attempt(
-        &self,
-        error: Option<&EpisodeResult>,
-    ) -> Result<EpisodeResult, Failure> {
+    pub async fn attempt(&self, error: Option<&EpisodeResult>) -> Result<EpisodeResult, Failure> {
         let stored = error.filter(|error| self.can_regrade(error));
         self.run.begin_attempt(&self.id.task_id, self.id.sample_index, stored.is_some())?;
         self.go_on_from(stored).await
@@ -88,6 +76,9 @@ impl Attempts<'_> {
             result.id.session_id = stored.id.session_id.clone();
             result.seconds.sandbox = stored.seconds.sandbox;
             result.seconds.agent = stored.seconds.agent;
+        }
+        if self.has_clean_submission(&result) && self.setting.config.task.workspace().is_some() {
+            result.submission_files = Some(results::submission_files(self.setting.folder)?);
         }
         result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
         result.cost =

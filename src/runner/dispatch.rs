@@ -1,9 +1,9 @@
 //! Starts a run's attempts as the queue and the budget allow, and announces their results.
 
 use super::fan_out::{Feed, drain};
-use super::outage::Watch;
 use super::queue::{Job, Queue, Ticket};
 use super::resume::Earlier;
+use super::retry::RetryPolicy;
 use super::session::{Announce, Halt, Played, Session};
 use super::spending::Spending;
 use crate::base::outcome::Failure;
@@ -18,7 +18,20 @@ use tokio_util::sync::CancellationToken;
 /// Past this many, retries are mentioned only with `--verbose`.
 const MAX_RETRIES_SHOWN: usize = 10;
 
+/// Makes a job's first attempt. Retries are the same for every caller.
+pub type FirstAttempt<'a> = dyn FnMut(Job) -> BoxFuture<'static, Result<Attempted, Failure>> + 'a;
+
+pub enum Attempted {
+    Ran {
+        result: EpisodeResult,
+        is_worth_retrying: bool,
+    },
+    /// Nothing was run, so it says nothing about an outage.
+    Copied(EpisodeResult),
+}
+
 struct Dispatch<'a, 'b> {
+    first_attempt: &'a mut FirstAttempt<'a>,
     session: &'a Arc<Session>,
     announce: &'a mut Announce<'b>,
     queue: Queue,
@@ -31,24 +44,19 @@ struct Dispatch<'a, 'b> {
     retried: usize,
 }
 
-struct Attempted {
-    ticket: Ticket,
-    result: EpisodeResult,
-    is_worth_retrying: bool,
-}
-
-pub async fn dispatch(
-    session: &Arc<Session>,
+pub async fn dispatch<'a>(
+    session: &'a Arc<Session>,
     jobs: Vec<Job>,
+    first_attempt: &'a mut FirstAttempt<'a>,
     mut earlier: Earlier,
     spending: Spending,
-    announce: &mut Announce<'_>,
+    announce: &'a mut Announce<'_>,
     cancel: &CancellationToken,
 ) -> anyhow::Result<Played> {
     let Session { config, plan, folder, .. } = &**session;
     let has_scored = !std::mem::take(&mut earlier.scored).is_empty();
     if has_scored {
-        results::stored_results(folder.path(), |result| match result.error {
+        results::result_files(folder.path(), |result| match result.error {
             None => Ok(announce(Event::Kept(&result))?),
             Some(_) => Ok(()),
         })?;
@@ -61,11 +69,19 @@ pub async fn dispatch(
     earlier.errors.values().try_for_each(|unchosen| announce(Event::Kept(unchosen)))?;
 
     let planned = jobs.len();
-    let queue =
-        Queue::new(jobs, config.run.retries(), Watch::new(config.run.max_pause(), has_scored));
+    let queue = Queue::new(jobs, RetryPolicy::new(&config.run), has_scored);
     let open = errors.keys().copied().collect();
-    let mut dispatch =
-        Dispatch { session, announce, queue, spending, errors, open, ended: 0, retried: 0 };
+    let mut dispatch = Dispatch {
+        first_attempt,
+        session,
+        announce,
+        queue,
+        spending,
+        errors,
+        open,
+        ended: 0,
+        retried: 0,
+    };
     let failure = drain(&mut dispatch, config.pool.size(), cancel).await.err();
 
     let Dispatch { announce, queue, spending, open, mut ended, .. } = dispatch;
@@ -81,8 +97,8 @@ pub async fn dispatch(
 }
 
 impl Feed for Dispatch<'_, '_> {
-    type Ended = Attempted;
-    type Job = BoxFuture<'static, Result<Attempted, Failure>>;
+    type Ended = (Ticket, Attempted);
+    type Job = BoxFuture<'static, Result<Self::Ended, Failure>>;
 
     fn next(&mut self) -> Option<Self::Job> {
         if self.spending.objection().is_some() {
@@ -90,15 +106,23 @@ impl Feed for Dispatch<'_, '_> {
         }
         let ticket = self.queue.take(Instant::now())?;
         self.open.insert(ticket.job);
-        Some(Box::pin(attempt(self.session.clone(), ticket, self.errors.get(&ticket.job).cloned())))
+        let attempted = match self.errors.get(&ticket.job) {
+            Some(error) => attempt(self.session.clone(), ticket.job, Some(error.clone())),
+            None => (self.first_attempt)(ticket.job),
+        };
+        Some(Box::pin(async move { Ok((ticket, attempted.await?)) }))
     }
 
     fn wake_at(&self) -> Option<Instant> {
         self.queue.wake_at().filter(|_| self.spending.objection().is_none())
     }
 
-    fn gather(&mut self, attempted: Attempted) -> Result<(), Failure> {
-        let (Attempted { ticket, result, is_worth_retrying }, now) = (attempted, Instant::now());
+    fn gather(&mut self, (ticket, attempted): Self::Ended) -> Result<(), Failure> {
+        let (result, is_worth_retrying) = match attempted {
+            Attempted::Ran { result, is_worth_retrying } => (result, is_worth_retrying),
+            Attempted::Copied(result) => return self.end(ticket.job, &result),
+        };
+        let now = Instant::now();
         let before = self.errors.remove(&ticket.job);
         self.spending.replace(before.as_deref(), &result);
         match &result.error {
@@ -118,14 +142,18 @@ impl Feed for Dispatch<'_, '_> {
                 }
             }
         }
-        (self.announce)(Event::Ended(&result))?;
-        self.open.remove(&ticket.job);
-        self.ended += 1;
-        Ok(())
+        self.end(ticket.job, &result)
     }
 }
 
 impl Dispatch<'_, '_> {
+    fn end(&mut self, job: Job, result: &EpisodeResult) -> Result<(), Failure> {
+        (self.announce)(Event::Ended(result))?;
+        self.open.remove(&job);
+        self.ended += 1;
+        Ok(())
+    }
+
     fn mention(&mut self, retry: &str) {
         self.retried += 1;
         match self.retried <= MAX_RETRIES_SHOWN {
@@ -135,15 +163,18 @@ impl Dispatch<'_, '_> {
     }
 }
 
-async fn attempt(
+/// `error` is the episode's stored result, if this is a retry.
+pub fn attempt(
     session: Arc<Session>,
-    ticket: Ticket,
+    (task, sample): Job,
     error: Option<Arc<EpisodeResult>>,
-) -> Result<Attempted, Failure> {
-    let (task, sample) = (&session.plan.tasks[ticket.job.0], ticket.job.1);
-    let config = session.plan.build(&session.config, task)?;
-    let folder = results::episode_folder(session.folder.path(), &task.id, sample);
-    let attempts = session.attempts(task, sample, &config, &folder);
-    let result = attempts.attempt(error.as_deref()).await?;
-    Ok(Attempted { ticket, is_worth_retrying: attempts.is_worth_retrying(&result), result })
+) -> BoxFuture<'static, Result<Attempted, Failure>> {
+    Box::pin(async move {
+        let task = &session.plan.tasks[task];
+        let config = session.plan.build(&session.config, task)?;
+        let folder = results::episode_folder(session.folder.path(), &task.id, sample);
+        let attempts = session.attempts(task, sample, &config, &folder);
+        let result = attempts.attempt(error.as_deref()).await?;
+        Ok(Attempted::Ran { is_worth_retrying: attempts.is_worth_retrying(&result), result })
+    })
 }

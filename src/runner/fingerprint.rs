@@ -16,27 +16,50 @@ const LEFT_OUT: [&str; 5] = [".git", "__pycache__", ".mypy_cache", ".pytest_cach
 const MANY_FILES: usize = 500;
 const MANY_BYTES: u64 = 8 << 20;
 
+/// A mount over this size would delay the start of a run too long if it were read.
+const MAX_MOUNT_BYTES_READ: u64 = 2 << 30;
+
 type Entries = BTreeMap<PathBuf, Metadata>;
 
 /// It depends on names and contents alone. What is large is read only if it has been written to
 /// since this machine last read it.
 pub fn fingerprint(root: &Path) -> Result<String> {
     let entries = list(root).with_context(|| format!("can't read {}", root.display()))?;
-    let is_large = entries.len() >= MANY_FILES
-        || entries.values().map(Metadata::len).sum::<u64>() >= MANY_BYTES;
+    Ok(cached_contents(root, &entries))
+}
+
+/// As `fingerprint`, but a very large mount goes by its files' names, sizes and modification
+/// times. `None` if the source is not on this machine, as with a remote Docker daemon.
+pub fn mount_fingerprint(root: &Path) -> Option<String> {
+    let entries = list(root).ok()?;
+    if total_bytes(&entries) <= MAX_MOUNT_BYTES_READ {
+        return Some(cached_contents(root, &entries));
+    }
+    let line = |(path, file): (&PathBuf, &Metadata)| {
+        format!("{:?} {} {}\n", path.strip_prefix(root).unwrap_or(path), file.len(), file.mtime())
+    };
+    Some(digest(entries.iter().map(line).collect::<String>()))
+}
+
+fn total_bytes(entries: &Entries) -> u64 {
+    entries.values().map(Metadata::len).fold(0, u64::saturating_add)
+}
+
+fn cached_contents(root: &Path, entries: &Entries) -> String {
+    let is_large = entries.len() >= MANY_FILES || total_bytes(entries) >= MANY_BYTES;
     let Some(folder) = state_folder().map(|state| state.join("digests")).filter(|_| is_large)
     else {
-        return Ok(contents(root, &entries));
+        return contents(root, entries);
     };
-    let (note, stamp) = (folder.join(digest(root.as_os_str().as_bytes())), stamp(&entries));
+    let (note, stamp) = (folder.join(digest(root.as_os_str().as_bytes())), stamp(entries));
     let noted = fs::read_to_string(&note).unwrap_or_default();
     if let Some(known) = noted.strip_suffix(&stamp) {
-        return Ok(known.into());
+        return known.into();
     }
-    let found = contents(root, &entries);
+    let found = contents(root, entries);
     // A note that can't be written costs only time.
     let _ = fs::create_dir_all(folder).and_then(|()| fs::write(note, format!("{found}{stamp}")));
-    Ok(found)
+    found
 }
 
 /// The files and links at or below `root`, as far as they can be reached.

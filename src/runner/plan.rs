@@ -5,7 +5,9 @@ use crate::base::outcome::Failure;
 use crate::base::{digest, digest_of_json, text, typed};
 use crate::config::{Config, RowError, TaskConfig};
 use crate::dataset::{self, Place, Row};
+use crate::results::reward_rules::TaskProfile;
 use crate::sandbox::{SandboxConfig, Spec};
+use crate::task::GradingMode;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -55,11 +57,13 @@ impl Needs {
 /// What a task's results rest on, beside its row and the settings.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Sources {
-    family: String,
+    pub profile: TaskProfile,
     /// Less those that are built, whose Dockerfiles are part of the row or the settings.
     pub images: BTreeSet<String>,
     /// By their places in the settings, as a new version of an agent may have another path.
     pub agent_files: BTreeMap<String, PathBuf>,
+    /// The sources of `sandbox.mounts`, by their places in the settings.
+    pub mounts: BTreeMap<String, PathBuf>,
 }
 
 pub struct Known {
@@ -102,9 +106,18 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let needs = Needs::of(&task);
     let named_images = needs.specs.iter().flatten().filter(|spec| spec.build.is_none());
     let place = |index| format!("{}.{}[{index}]", task.family, task.agent.name);
+    let mount_place = |index| format!("{}.sandbox.mounts[{index}]", task.family);
+    let mounts = task.settings.sandbox.mounts.iter().filter(|_| needs.specs.is_some());
+    let mount_sources = mounts.map(|mount| mount.source.clone());
     let sources = Sources {
         agent_files: (0..).map(place).zip(task.agent.agent.inputs()).collect(),
-        family: task.family,
+        mounts: (0..).map(mount_place).zip(mount_sources).collect(),
+        profile: TaskProfile {
+            agent: task.agent.name.clone(),
+            has_judge: needs.uses_judge,
+            is_graded_in_place: task.settings.grading() == GradingMode::InPlace,
+            family: task.family,
+        },
         images: named_images.map(|spec| spec.image.clone()).collect(),
     };
     let sandbox = task.settings.sandbox;
@@ -202,6 +215,14 @@ impl Plan {
         self.sources.iter().flat_map(|it| &it.agent_files).collect()
     }
 
+    pub(super) fn mounts(&self) -> BTreeSet<(&String, &PathBuf)> {
+        self.sources.iter().flat_map(|it| &it.mounts).collect()
+    }
+
+    pub(super) fn profiles(&self) -> Vec<TaskProfile> {
+        self.sources.iter().map(|it| it.profile.clone()).collect()
+    }
+
     /// Builds the task anew, as each sample gets its own.
     pub fn build(&self, config: &Config, task: &PlannedTask) -> Result<TaskConfig, Failure> {
         let mut json = vec![0; (task.spooled.end - task.spooled.start) as usize];
@@ -235,7 +256,7 @@ impl SettingsDigests {
     }
 
     fn task_digest(&self, task: &Known) -> String {
-        digest(format!("{}{}", self.by_family[&task.sources.family], task.row_digest))
+        digest(format!("{}{}", self.by_family[&task.sources.profile.family], task.row_digest))
     }
 }
 

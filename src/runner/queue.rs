@@ -1,7 +1,7 @@
 //! Decides which episode starts next, and when one that failed is tried again.
 
-use super::attempt::pause_after;
-use super::outage::{WINDOW, Watch};
+use super::circuit_breaker::{CircuitBreaker, WINDOW};
+use super::retry::RetryPolicy;
 use crate::base::outcome::EpisodeError;
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Instant;
@@ -25,8 +25,8 @@ pub struct Queue {
     fresh: VecDeque<(usize, Job)>,
     /// By when each is due, and its place.
     waiting: BTreeMap<(Instant, usize), Ticket>,
-    retries: usize,
-    watch: Watch,
+    policy: RetryPolicy,
+    breaker: CircuitBreaker,
     /// Whether there are enough tasks for the samples of one to count as a single failure.
     weighs_tasks: bool,
     /// When the latest attempt to be scored had begun.
@@ -35,14 +35,14 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(jobs: Vec<Job>, retries: usize, watch: Watch) -> Self {
+    pub fn new(jobs: Vec<Job>, policy: RetryPolicy, has_scored: bool) -> Self {
         let tasks: HashSet<_> = jobs.iter().map(|(task, _)| task).collect();
         Self {
             weighs_tasks: tasks.len() >= WINDOW,
             fresh: jobs.into_iter().enumerate().collect(),
             waiting: BTreeMap::new(),
-            retries,
-            watch,
+            policy,
+            breaker: policy.circuit_breaker(has_scored),
             worked_at: None,
             probes: 0,
         }
@@ -53,7 +53,7 @@ impl Queue {
     }
 
     pub fn outage(&self) -> Option<&str> {
-        self.watch.cause()
+        self.breaker.cause()
     }
 
     /// While there is other work, a retry waits for proof that episodes work again, so that an
@@ -65,7 +65,7 @@ impl Queue {
 
     pub fn take(&mut self, now: Instant) -> Option<Ticket> {
         let is_paused = self.outage().is_some();
-        if is_paused && !self.watch.take_probe(now) {
+        if is_paused && !self.breaker.take_probe(now) {
             return None;
         }
         let takes_retry = match is_paused {
@@ -89,7 +89,7 @@ impl Queue {
     /// When `take` will have more, if no attempt ends before.
     pub fn wake_at(&self) -> Option<Instant> {
         match self.outage() {
-            Some(_) => self.watch.next_round().filter(|_| !self.is_empty()),
+            Some(_) => self.breaker.next_round().filter(|_| !self.is_empty()),
             None => self.next_retry(),
         }
     }
@@ -100,7 +100,7 @@ impl Queue {
 
     pub fn note_score(&mut self, ticket: Ticket) {
         self.worked_at = self.worked_at.max(Some(ticket.since));
-        self.watch.note_score(self.source(ticket));
+        self.breaker.note_score(self.source(ticket));
     }
 
     /// `is_first` says that the episode has never failed before, in this process or another.
@@ -111,17 +111,15 @@ impl Queue {
         is_first: bool,
         now: Instant,
     ) {
-        self.watch.note_error(is_first.then(|| self.source(ticket)), error, now);
+        self.breaker.note_error(is_first.then(|| self.source(ticket)), error, now);
     }
 
     /// Takes a failed attempt back, unless its retries are spent.
     pub fn put_back(&mut self, ticket: Ticket, now: Instant) -> bool {
         let failures = ticket.failures + 1;
-        if failures <= self.retries {
-            let due = now + pause_after(failures);
-            self.waiting.insert((due, ticket.place), Ticket { failures, since: now, ..ticket });
-        }
-        failures <= self.retries
+        let Some(delay) = self.policy.delay_after(failures) else { return false };
+        self.waiting.insert((now + delay, ticket.place), Ticket { failures, since: now, ..ticket });
+        true
     }
 }
 
@@ -150,8 +148,8 @@ mod tests {
         fails: impl Fn(Job, u64) -> bool,
     ) -> Simulated {
         let jobs = (0..tasks).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
-        let mut queue =
-            Queue::new(jobs.collect(), 2, Watch::new(Duration::from_secs(PATIENCE), false));
+        let policy = RetryPolicy { retries: 2, max_pause: Duration::from_secs(PATIENCE) };
+        let mut queue = Queue::new(jobs.collect(), policy, false);
         let error = EpisodeError { kind: ErrorKind::Model, message: String::new() };
         let (start, mut running, mut run) = (Instant::now(), BTreeMap::new(), Simulated::default());
         let mut now = start;

@@ -1,16 +1,21 @@
 //! Grades a run's stored submissions again, into a new run directory.
 
-use super::fan_out::fan_out;
+use super::dispatch::{Attempted, dispatch};
 use super::plan::Plan;
-use super::session::{Announce, Finished, Played, Session, describe};
+use super::queue::Job;
+use super::resume::Earlier;
+use super::session::{Announce, Finished, Session, describe};
+use super::spending::Spending;
 use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
 use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir, copy_folder};
 use anyhow::{Context, Result, ensure};
-use std::collections::HashMap;
+use futures_util::FutureExt;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio_util::sync::CancellationToken;
 
 /// An episode whose reward is another now. `None` is an error.
@@ -31,61 +36,63 @@ pub async fn regrade(
 ) -> Result<(Finished, Vec<Move>)> {
     let index_of: HashMap<_, _> =
         plan.tasks.iter().enumerate().map(|(index, task)| (&*task.id, index)).collect();
-    let mut jobs = Vec::new();
+    let mut stored = BTreeMap::<Job, EpisodeResult>::new();
     results::stored_results(source, |result| {
         let id = &result.id.task_id;
         ensure!(
             plan.known.contains_key(id),
             "the task `{id}` is not in the dataset; name the right one with --dataset"
         );
-        jobs.extend(index_of.get(id.as_str()).map(|&task| (task, result)));
+        if let Some(&task) = index_of.get(id.as_str()) {
+            stored.insert((task, result.id.sample_index), result);
+        }
         Ok(())
     })?;
-    ensure!(!jobs.is_empty(), "{} has no result of the chosen tasks", source.display());
-    jobs.sort_by_key(|(task, result)| (*task, result.id.sample_index));
+    ensure!(!stored.is_empty(), "{} has no result of the chosen tasks", source.display());
 
     let out = config.run.out.as_ref().context("--out is missing")?;
-    let folder = RunDir::open(out)?;
-    ensure!(
-        Manifest::read(out)?.is_none(),
-        "{} holds a run already; give a new --out",
-        out.display()
-    );
+    let folder = RunDir::create(out)?;
     let mut manifest = describe(&config, &plan);
     manifest.regraded_from = Some(source.canonicalize()?);
     manifest.selection["samples"] = earlier.selection["samples"].clone();
     if let Some(shard) = earlier.selection.get("shard").filter(|_| config.data.shard.is_none()) {
         manifest.selection["shard"] = shard.clone();
     }
-    let tasks: Vec<_> = jobs.iter().map(|(task, _)| *task).collect();
+    // Only grading is repeated, so older rules for the agent's part still show in the rewards.
+    let mixed = earlier.reward_rules.with_current();
+    if mixed.changes(&plan.profiles()).needs_new_run {
+        manifest.reward_rules = mixed;
+    }
 
-    let (mut moves, mut copied) = (Vec::new(), 0);
+    let jobs: Vec<_> = stored.keys().copied().collect();
+    let tasks: Vec<_> = jobs.iter().map(|(task, _)| *task).collect();
+    let rewards: HashMap<_, _> = stored
+        .values()
+        .map(|result| ((result.id.task_id.clone(), result.id.sample_index), result.reward))
+        .collect();
+    let (mut moves, copied) = (Vec::new(), Arc::new(AtomicUsize::new(0)));
     let play = async |session: &Arc<Session>, announce: &mut Announce<'_>| {
-        let mut pending = jobs.len();
-        let episodes = jobs
-            .into_iter()
-            .map(|(task, before)| regrade_episode(session.clone(), source.into(), task, before));
-        let ran =
-            fan_out(episodes, session.config.pool.size(), cancel, |(before, after, is_copy)| {
-                announce(Event::Ended(&after))?;
-                (pending, copied) = (pending - 1, copied + usize::from(is_copy));
-                if before != after.reward {
-                    moves.push(Move {
-                        task_id: after.id.task_id,
-                        sample_index: after.id.sample_index,
-                        before,
-                        after: after.reward,
-                    });
+        let mut first_attempt = |job: Job| {
+            let before = stored.remove(&job).expect("each job has one first attempt");
+            regrade_episode(session.clone(), source.into(), job.0, before, copied.clone()).boxed()
+        };
+        let mut note_move = |event: Event<'_>| {
+            if let Event::Ended(result) = event {
+                let (task_id, sample_index) = (result.id.task_id.clone(), result.id.sample_index);
+                let before = rewards[&(task_id.clone(), sample_index)];
+                if before != result.reward {
+                    moves.push(Move { task_id, sample_index, before, after: result.reward });
                 }
-                Ok(())
-            });
-        let failure = ran.await.err();
-        Ok(Played { pending, failure, halt: None })
+            }
+            announce(event)
+        };
+        let (earlier, spending) = (Earlier::default(), Spending::default());
+        dispatch(session, jobs, &mut first_attempt, earlier, spending, &mut note_move, cancel).await
     };
     let finished = Session::new(config, plan, folder)
         .conduct(manifest, &tasks, listeners, cancel, play)
         .await?;
-    if copied > 0 {
+    if let copied @ 1.. = copied.load(Ordering::Relaxed) {
         tracing::warn!(
             "{} had no submission to grade, or was graded in place; copied as it was",
             text::counted(copied, "episode")
@@ -95,27 +102,32 @@ pub async fn regrade(
     Ok((finished, moves))
 }
 
-/// The reward before, the result now, and whether that is only a copy.
+/// Copies the episode, and grades it again if it can. Otherwise it counts it in `copied`.
 async fn regrade_episode(
     session: Arc<Session>,
     source: PathBuf,
     task: usize,
     before: EpisodeResult,
-) -> Result<(Option<f64>, EpisodeResult, bool), Failure> {
+    copied: Arc<AtomicUsize>,
+) -> Result<Attempted, Failure> {
     let (planned, sample) = (&session.plan.tasks[task], before.id.sample_index);
     let config = session.plan.build(&session.config, planned)?;
-    let folder = results::episode_folder(session.folder.path(), &planned.id, sample);
+    let [from, folder] = [&*source, session.folder.path()]
+        .map(|run| results::episode_folder(run, &planned.id, sample));
     let attempts = session.attempts(planned, sample, &config, &folder);
-    let can_regrade = attempts.can_regrade(&before);
+    let can_regrade = attempts.can_regrade_from(&from, &before);
     let is_outdated = |path: &Path| {
         [results::RESULT, results::ATTEMPTS].iter().any(|name| path.ends_with(name))
             || (can_regrade && RunDir::is_grading_output(path))
     };
-    copy_folder(&results::episode_folder(&source, &planned.id, sample), &folder, &is_outdated)?;
-    if !can_regrade {
-        return Ok((before.reward, before, true));
+    std::fs::create_dir_all(&folder)?;
+    if from.is_dir() {
+        copy_folder(&from, &folder, &is_outdated)?;
     }
-    let first = attempts.go_on_from(Some(&before)).await?;
-    let after = attempts.retry(first, session.config.run.retries(), |_| true).await?;
-    Ok((before.reward, after, false))
+    if !can_regrade {
+        copied.fetch_add(1, Ordering::Relaxed);
+        return Ok(Attempted::Copied(before));
+    }
+    let result = attempts.go_on_from(Some(&before)).await?;
+    Ok(Attempted::Ran { is_worth_retrying: attempts.is_worth_retrying(&result), result })
 }

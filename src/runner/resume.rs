@@ -26,6 +26,7 @@ struct Changes {
     /// The new digest of each.
     images: BTreeMap<String, String>,
     agent_files: BTreeSet<String>,
+    mounts: BTreeSet<String>,
 }
 
 impl Changes {
@@ -54,7 +55,11 @@ impl Changes {
         let differs = |name: &&String| {
             stored.agent_files.get(*name).is_some_and(|was| *was != now.agent_files[*name])
         };
-        Self { images, agent_files: now.agent_files.keys().filter(differs).cloned().collect() }
+        Self {
+            images,
+            agent_files: now.agent_files.keys().filter(differs).cloned().collect(),
+            mounts: stored.changed_mounts(now).cloned().collect(),
+        }
     }
 
     /// Why the result no longer holds, if it does not.
@@ -70,6 +75,11 @@ impl Changes {
                 "the task `{}` has changed ({})",
                 id.task_id, known.place
             )));
+        }
+        let mut mounts = known.sources.mounts.iter();
+        if let Some((_, source)) = mounts.find(|(place, _)| self.mounts.contains(*place)) {
+            let source = source.display();
+            return Some(Cause::Other(format!("{source} (`sandbox.mounts`) has changed")));
         }
         let file =
             known.sources.agent_files.iter().find(|(place, _)| self.agent_files.contains(*place));
@@ -100,8 +110,8 @@ impl Earlier {
         let Session { config, plan, folder, outdated, bound_images, .. } = session;
         let (mut earlier, mut causes, mut families) =
             (Self::default(), BTreeSet::new(), HashSet::new());
-        let mut reruns = 0;
-        results::stored_results(folder.path(), |result| {
+        let (mut reruns, mut profiles) = (0, HashSet::new());
+        results::result_files(folder.path(), |result| {
             let key = (result.id.task_id.clone(), result.id.sample_index);
             if let Some(cause) = changes.against(&result.id, plan) {
                 reruns += usize::from(result.error.is_none());
@@ -114,6 +124,7 @@ impl Earlier {
                 earlier.errors.insert(key, result);
             } else {
                 bound_images.extend(plan.known[&key.0].sources.images.iter().cloned());
+                profiles.insert(&plan.known[&key.0].sources.profile);
                 families.insert(result.id.family);
                 earlier.scored.insert(key);
             }
@@ -138,7 +149,11 @@ impl Earlier {
         if !earlier.scored.is_empty() {
             let kept = text::counted(earlier.scored.len(), "scored episode");
             tracing::info!("resuming {run}, which has {kept}");
+            let profiles: Vec<_> = profiles.into_iter().cloned().collect();
+            let changed_rules = stored.reward_rules.with_current().changes(&profiles);
+            changed_rules.warn(&format!("{run} has episodes scored under other reward rules"));
             let Manifest {
+                reward_rules,
                 started_at,
                 mut providers,
                 mut image_digests,
@@ -150,6 +165,7 @@ impl Earlier {
             image_digests.retain(|name, _| !changes.images.contains_key(name));
             bound_images.retain(|name| image_digests.contains_key(name));
             *manifest = Manifest {
+                reward_rules,
                 started_at,
                 providers,
                 image_digests,

@@ -1,7 +1,7 @@
 //! Runs the episodes that a run directory lacks.
 
-use super::dispatch::dispatch;
-use super::fingerprint::fingerprint;
+use super::dispatch::{attempt, dispatch};
+use super::fingerprint::{fingerprint, mount_fingerprint};
 use super::plan::Plan;
 use super::queue::Job;
 use super::resume::Earlier;
@@ -35,9 +35,13 @@ pub async fn run(
     let mut spending = Spending::new(&config, &plan)?;
     let mut manifest = describe(&config, &plan);
     let folder = open_folder(&config, &manifest)?;
-    let stored = Manifest::read(folder.path())?.unwrap_or_default();
+    let stored = Manifest::read_or_default(folder.path())?.unwrap_or_default();
+    folder.restore_results()?;
     for (place, path) in plan.agent_files() {
         *manifest.agent_files.entry(place.clone()).or_default() += &fingerprint(path)?;
+    }
+    for (place, source) in plan.mounts() {
+        manifest.mounts.extend(mount_fingerprint(source).map(|digest| (place.clone(), digest)));
     }
     let mut session = Session::new(config, plan, folder);
     if session.config.run.hold {
@@ -52,11 +56,15 @@ pub async fn run(
         .filter(|&(task, sample)| !earlier.scored.contains(&(plan.tasks[task].id.clone(), sample)))
         .collect();
     super::Venue::group_by_image(plan, &mut jobs);
+    if !jobs.is_empty() {
+        manifest.reward_rules = manifest.reward_rules.with_current();
+    }
     let tasks: Vec<_> = jobs.iter().map(|&(task, _)| task).collect();
     venue.open_endpoints(config, plan, tasks.iter().map(|&task| &plan.tasks[task]))?;
     session
         .conduct(manifest, &tasks, listeners, cancel, async |session, announce| {
-            dispatch(session, jobs, earlier, spending, announce, cancel).await
+            let mut first_attempt = |job| attempt(session.clone(), job, None);
+            dispatch(session, jobs, &mut first_attempt, earlier, spending, announce, cancel).await
         })
         .await
 }

@@ -3,6 +3,7 @@
 use super::attempt::Attempts;
 
 use super::plan::{Plan, PlannedTask};
+use super::setup_warnings::ToolCallMonitor;
 use super::venue::Venue;
 use crate::base::outcome::Failure;
 use crate::base::text;
@@ -111,9 +112,15 @@ impl Session {
             }
             folder.write_manifest(&manifest).map_err(Failure::from)?;
             let mut recorder = Recorder::new(folder).map_err(Failure::from)?;
+            let tool_calls = ToolCallMonitor::default();
             let mut announce = |event: Event<'_>| -> Result<(), Failure> {
                 if let Event::Ended(_) = event {
                     session.note_images(&mut manifest)?;
+                }
+                match event {
+                    Event::Ended(result) | Event::Kept(result) => tool_calls.observe(result),
+                    Event::Stopping => tool_calls.conclude(),
+                    Event::Planned { .. } => {}
                 }
                 recorder.hear(&event)?;
                 Ok(listeners.iter_mut().try_for_each(|listener| listener.hear(&event))?)

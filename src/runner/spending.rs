@@ -8,6 +8,8 @@ use crate::results::EpisodeResult;
 use anyhow::{Context, Result};
 use std::collections::HashMap;
 
+/// The default has no limit.
+#[derive(Default)]
 pub struct Spending {
     limit: Option<f64>,
     /// By family, for results that were stored with no cost.

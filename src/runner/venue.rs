@@ -1,6 +1,7 @@
 //! What episodes run on: the pool, the chosen providers and the model endpoints.
 
 use super::plan::{Needs, Plan, PlannedTask};
+use super::setup_warnings::check_capacity;
 use crate::agent::Agent;
 use crate::config::{Config, TaskConfig};
 use crate::episode::{Kinds, Setting, Stage};
@@ -74,6 +75,11 @@ pub(super) async fn choose(
         }
         _ => kind?,
     };
+    if (sandbox.cpus.is_some() || sandbox.memory_mb.is_some())
+        && let Some(machine) = kind.provider.capacity().await
+    {
+        check_capacity(sandbox, machine);
+    }
     choices.insert(sort, kind.provider_name.clone());
     let [for_agent, for_grading] = specs.clone().map(|spec| Kind { spec, ..kind.clone() });
     Ok(Some(Kinds { for_agent, for_grading }))

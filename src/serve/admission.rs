@@ -3,13 +3,14 @@
 use super::request::{NamedEndpoint, Refusal, Request};
 use super::rollout::{Batch, CheckedRow, Rollout};
 use super::service::Service;
-use super::store;
+use super::{slots, store};
+use crate::base::outcome::ErrorKind;
 use crate::base::{digest, digest_of_json, text};
 use crate::config::Resolved;
 use crate::model::Endpoint;
 use crate::runner::Needs;
 use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -91,7 +92,7 @@ impl Service {
                 (task, warnings, digest(format!("{}{content}", self.settings_digest)))
             }
         };
-        let Needs { family, uses_model, uses_judge, .. } = Needs::of(&task);
+        let Needs { family, uses_model, uses_judge, specs, providers } = Needs::of(&task);
         if uses_judge {
             self.config.judge()?;
         }
@@ -109,7 +110,22 @@ impl Service {
                     .map_err(|why| anyhow!("the request has no `endpoint`, and {why}"))?,
             ),
         };
-        Ok(CheckedRow { task_id: task.id, family, digest, warnings, endpoint })
+        let model = endpoint.as_ref().map(|_| match named {
+            Some(it) => crate::base::digest(json!([it.base_url, it.model, it.api_key]).to_string()),
+            None => family.clone(),
+        });
+        let dependencies = [
+            (ErrorKind::Model, model),
+            (ErrorKind::Sandbox, specs.map(|[spec, _]| format!("{providers:?} {}", spec.image))),
+            (ErrorKind::Judge, uses_judge.then(String::new)),
+        ];
+        let breakers = dependencies
+            .into_iter()
+            .filter_map(|(kind, name)| Some(self.breakers.get(kind, name?)))
+            .collect();
+        let server = endpoint.as_ref().map(|it| slots::server_of(&it.public_url()));
+        let server = server.unwrap_or_default();
+        Ok(CheckedRow { task_id: task.id, family, digest, warnings, endpoint, server, breakers })
     }
 
     /// Of the operator's, it gets the model's name at most.
@@ -120,6 +136,8 @@ impl Service {
         let mut endpoint =
             Endpoint::sharing(&self.clients, &named.base_url, model, key.map(Into::into))?;
         endpoint.needs_max_tokens = true;
+        let server = slots::server_of(&named.base_url);
+        endpoint.outage_policy = Some(self.slots.outage_policy(server, self.policy.max_pause));
         Ok(endpoint)
     }
 }

@@ -1,10 +1,12 @@
 //! `unirun serve`: episodes for a trainer, over HTTP.
 
 mod admission;
+mod breakers;
 mod http;
 mod request;
 mod rollout;
 mod service;
+mod slots;
 mod store;
 mod token;
 

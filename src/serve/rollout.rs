@@ -1,5 +1,6 @@
 //! One sample of a request, from waiting for its turn to its line of the answer.
 
+use super::breakers::Breaker;
 use super::request::{Extra, Request};
 use super::service::Service;
 use super::store::{EpisodeFolder, GroupFolder};
@@ -9,12 +10,14 @@ use crate::episode::Setting;
 use crate::model::tokens::{self, Sequence};
 use crate::model::{Endpoint, trace};
 use crate::results::{EpisodeId, EpisodeResult};
-use crate::runner::Attempts;
+use crate::runner::{Attempts, WINDOW};
 use serde::Serialize;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use tokio::sync::OwnedSemaphorePermit;
+use std::time::Instant;
+use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 
 /// A request that was taken in.
 pub struct Batch {
@@ -23,12 +26,21 @@ pub struct Batch {
     pub rows: Vec<CheckedRow>,
 }
 
+impl Drop for Batch {
+    fn drop(&mut self) {
+        self.service.tool_calls.conclude();
+    }
+}
+
 pub struct CheckedRow {
     pub task_id: String,
     pub family: String,
     pub digest: String,
     pub warnings: Vec<String>,
     pub endpoint: Option<Arc<Endpoint>>,
+    /// The endpoint's origin.
+    pub server: String,
+    pub(super) breakers: Vec<Arc<Breaker>>,
 }
 
 pub struct Rollout {
@@ -63,17 +75,27 @@ struct Extras {
     calls: Option<Vec<tokens::Call>>,
 }
 
-/// What would stop a run is only this sample's error, as the next request may be different.
-fn error_of(failure: Failure) -> EpisodeError {
-    match failure {
-        Failure::Episode(error) => error,
-        Failure::Settings(message) => EpisodeError { kind: ErrorKind::Model, message },
-        other => EpisodeError { kind: ErrorKind::Sandbox, message: other.to_string() },
-    }
+/// Whether the episode's last model call was refused.
+fn ended_on_model_error(folder: &Path) -> bool {
+    let calls = trace::read(&folder.join(trace::FILE_NAME)).into_iter().flatten();
+    let status = calls.map_while(Result::ok).last().and_then(|call| call.result.status);
+    status.is_some_and(|status| status >= 300)
 }
 
-fn failed(id: EpisodeId, failure: Failure) -> EpisodeResult {
-    let outcome = Err(error_of(failure));
+/// What would stop a run is only this sample's error, as the next request may be different.
+fn error_of(failure: Failure, folder: &Path) -> EpisodeError {
+    let kind = match failure {
+        Failure::Episode(error) => return error,
+        // The server refused the key, the model's name or a parameter.
+        Failure::Settings(_) if ended_on_model_error(folder) => ErrorKind::Model,
+        Failure::Settings(_) => ErrorKind::Config,
+        Failure::SandboxLost(_) | Failure::Storage(_) => ErrorKind::Sandbox,
+    };
+    EpisodeError { kind, message: failure.to_string() }
+}
+
+fn failed(id: EpisodeId, error: EpisodeError) -> EpisodeResult {
+    let outcome = Err(error);
     EpisodeResult::new(id, Ending { outcome, work: Work::default(), seconds: Phases::default() })
 }
 
@@ -88,8 +110,6 @@ fn spares_the_session(result: &EpisodeResult) -> bool {
 impl Rollout {
     /// The line, and the place in the service that it holds until it is sent.
     pub async fn play(self) -> (Vec<u8>, OwnedSemaphorePermit) {
-        let service = self.batch.service.clone();
-        let _turn = service.turns.acquire().await;
         let checked = &self.batch.rows[self.row];
         let id = EpisodeId {
             task_id: self.group.stored_id.clone(),
@@ -100,14 +120,78 @@ impl Rollout {
             task_digest: checked.digest.clone(),
         };
         let folder = self.group.episode(self.sample);
-        // Boxed, so that the thousands that wait are small.
-        let played = Box::pin(self.attempt(id.clone(), &folder.path)).await;
-        let result = played.unwrap_or_else(|failure| failed(id, failure));
+        let result = self.attempt_with_retries(id, &folder.path).await;
         let reporting = tokio::task::spawn_blocking(|| (self.report(result, folder), self.place));
         reporting.await.expect("reporting does not panic")
     }
 
-    async fn attempt(&self, id: EpisodeId, folder: &Path) -> Result<EpisodeResult, Failure> {
+    async fn attempt_with_retries(&self, id: EpisodeId, folder: &Path) -> EpisodeResult {
+        let Batch { service, request, rows } = &*self.batch;
+        let (breakers, source) = (&rows[self.row].breakers, self.source());
+        let (queued_at, mut failures) = (Instant::now(), 0);
+        let mut last: Option<Box<EpisodeResult>> = None;
+        loop {
+            let slot = match self.wait_for_slot(queued_at).await {
+                Ok(slot) => slot,
+                Err(error) => return last.map_or_else(|| failed(id, error), |last| *last),
+            };
+            let running: Vec<_> = breakers.iter().map(|breaker| breaker.start()).collect();
+            // Boxed, so that the thousands that wait are small.
+            let attempted = Box::pin(self.attempt(id.clone(), folder, last.as_deref())).await;
+            let (result, is_worth_retrying) = attempted.unwrap_or_else(|failure| {
+                let is_transient = matches!(failure, Failure::Episode(_));
+                (failed(id.clone(), error_of(failure, folder)), is_transient)
+            });
+            for attempt in running {
+                attempt.finish(source, result.error.as_ref(), failures == 0);
+            }
+            drop(slot);
+
+            failures += 1;
+            let may_retry =
+                is_worth_retrying && (request.endpoint.is_none() || spares_the_session(&result));
+            let Some(delay) = service.policy.delay_after(failures).filter(|_| may_retry) else {
+                return result;
+            };
+            let stored = std::fs::create_dir_all(folder)
+                .and_then(|()| self.group.shelf.run.write_result(&result));
+            if stored.is_err() {
+                return result;
+            }
+            last = Some(Box::new(result));
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// What a circuit breaker counts once. As in a run, that is the task if there are many.
+    fn source(&self) -> usize {
+        let sample = (self.batch.rows.len() < WINDOW).then_some(self.sample);
+        let mut hasher = DefaultHasher::new();
+        (&self.group.stored_id, sample).hash(&mut hasher);
+        hasher.finish() as usize
+    }
+
+    /// A paused rollout holds no slot, so that it delays no other.
+    async fn wait_for_slot(&self, queued_at: Instant) -> Result<SemaphorePermit<'_>, EpisodeError> {
+        let service = &self.batch.service;
+        let CheckedRow { breakers, server, .. } = &self.batch.rows[self.row];
+        let mut is_probe = vec![false; breakers.len()];
+        loop {
+            let slot = service.slots.acquire(server).await;
+            let blocks = |index: &usize| !is_probe[*index] && breakers[*index].is_open();
+            let Some(open) = (0..breakers.len()).find(blocks) else { return Ok(slot) };
+            drop(slot);
+            is_probe[open] = breakers[open].wait(queued_at, &service.drain).await?;
+        }
+    }
+
+    /// Also tells whether the result is worth a retry. `last` is that of the attempt before.
+    async fn attempt(
+        &self,
+        id: EpisodeId,
+        folder: &Path,
+        last: Option<&EpisodeResult>,
+    ) -> Result<(EpisodeResult, bool), Failure> {
         let Batch { service, request, rows } = &*self.batch;
         let unready = |error| Failure::of(ErrorKind::Sandbox, error);
         let checked = &rows[self.row];
@@ -123,11 +207,10 @@ impl Rollout {
             sample: self.sample,
             folder,
         };
-        Attempts { run: &self.group.shelf.run, id, setting }
-            .play(service.config.run.retries(), |result| {
-                request.endpoint.is_none() || spares_the_session(result)
-            })
-            .await
+        let attempts = Attempts { run: &self.group.shelf.run, id, setting };
+        let result = attempts.attempt(last).await?;
+        let is_worth_retrying = attempts.is_worth_retrying(&result);
+        Ok((result, is_worth_retrying))
     }
 
     fn extras(&self, folder: &Path) -> std::io::Result<Extras> {
@@ -150,7 +233,7 @@ impl Rollout {
         let (service, checked) = (&self.batch.service, &self.batch.rows[self.row]);
         let extras = result.error.is_none().then(|| self.extras(&folder.path)).transpose();
         let extras = extras.unwrap_or_else(|error| {
-            result = failed(result.id.clone(), error.into());
+            result = failed(result.id.clone(), error_of(error.into(), &folder.path));
             None
         });
         let mut warnings = checked.warnings.clone();
@@ -163,6 +246,7 @@ impl Rollout {
             let line = format!("{} (sample {}): {error}", result.id.task_id, self.sample);
             tracing::warn!("{}", text::one_line(&line));
         }
+        service.tool_calls.observe(&result);
         let valid = result.error.is_none();
         if valid { &service.scored } else { &service.errors }.fetch_add(1, Ordering::Relaxed);
 

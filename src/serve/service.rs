@@ -1,11 +1,13 @@
 //! What all of the service's requests share.
 
+use super::breakers::Breakers;
+use super::slots::Slots;
 use super::store::Store;
 use crate::base::typed::Invalid;
 use crate::base::{digest, text};
 use crate::config::{Config, TaskConfig};
 use crate::model::{Clients, Endpoint};
-use crate::runner::{OpenVenue, Plan, PlannedTask};
+use crate::runner::{OpenVenue, Plan, PlannedTask, RetryPolicy, ToolCallMonitor};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -31,7 +33,10 @@ pub struct Service {
     /// One for each episode, from its request until its result is sent.
     pub(super) places: Arc<Semaphore>,
     /// One for each episode on the stage. The others wait their turn.
-    pub(super) turns: Semaphore,
+    pub(super) slots: Arc<Slots>,
+    pub(super) policy: RetryPolicy,
+    pub(super) breakers: Breakers,
+    pub(super) tool_calls: ToolCallMonitor,
     pub(super) scored: AtomicUsize,
     pub(super) errors: AtomicUsize,
     pub(super) drain: CancellationToken,
@@ -61,6 +66,7 @@ impl Service {
             let ids = plan.tasks.iter().map(|task| task.id.clone()).zip(0..).collect();
             (plan, ids)
         };
+        let policy = RetryPolicy::new(&config.run);
         let hidden: Vec<_> = secret.into_iter().chain([store.root()]).collect();
         Ok(Self {
             dataset: dataset.map(indexed),
@@ -72,7 +78,10 @@ impl Service {
             store,
             capacity,
             places: Arc::new(Semaphore::new(capacity)),
-            turns: Semaphore::new(config.pool.size()),
+            slots: Slots::new(config.pool.size()),
+            policy,
+            breakers: Breakers::new(policy),
+            tool_calls: ToolCallMonitor::default(),
             scored: AtomicUsize::new(0),
             errors: AtomicUsize::new(0),
             drain,
@@ -82,7 +91,7 @@ impl Service {
 
     pub(super) fn health(&self) -> Value {
         let held = self.capacity - self.places.available_permits();
-        let running = self.config.pool.size() - self.turns.available_permits();
+        let running = self.config.pool.size() - self.slots.free.available_permits();
         json!({
             "status": if self.drain.is_cancelled() { "draining" } else { "ok" },
             "version": env!("CARGO_PKG_VERSION"),

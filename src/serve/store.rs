@@ -2,11 +2,13 @@
 
 use crate::base::text;
 use crate::config::Config;
+use crate::results::reward_rules::TaskProfile;
 use crate::results::{self, EpisodeResult, Manifest, RunDir};
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use tempfile::TempDir;
@@ -58,6 +60,17 @@ pub(super) fn short_id() -> String {
     uuid::Uuid::new_v4().to_string()[..8].into()
 }
 
+/// A last line that was cut off is ended, so that it does not damage the next.
+fn open_to_append(path: &Path) -> io::Result<File> {
+    let mut file = File::options().create(true).read(true).append(true).open(path)?;
+    let mut last = [b'\n'];
+    file.read_at(&mut last, file.metadata()?.len().saturating_sub(1))?;
+    if last != [b'\n'] {
+        file.write_all(b"\n")?;
+    }
+    Ok(file)
+}
+
 impl Store {
     pub fn open(config: &Config, out: Option<PathBuf>, keep: Keep) -> Result<Self> {
         let now = jiff::Timestamp::now();
@@ -105,10 +118,11 @@ impl Store {
 
     fn open_shelf(&self, path: &Path) -> Result<Shelf> {
         let run = RunDir::open(path)?;
-        let manifest = Manifest::read(path)?.unwrap_or_else(|| {
+        let mut manifest = Manifest::read_or_default(path)?.unwrap_or_else(|| {
             let Manifest { settings, config, sets, .. } = self.manifest.clone();
             Manifest { complete: true, ..Manifest::new(settings, config, sets) }
         });
+        ensure!(!manifest.is_lost(), "{} has lost its run.json; give another tag", path.display());
         ensure!(
             manifest.is_served(),
             "{} was made by `unirun run`; give another tag",
@@ -121,9 +135,12 @@ impl Store {
             path.display(),
             text::excerpt(&changes.join("; "), 1000)
         );
+        manifest.reward_rules = manifest.reward_rules.with_current();
+        let changed_rules = manifest.reward_rules.changes(&TaskProfile::all_in(&manifest.settings));
+        changed_rules
+            .warn(&format!("{} has episodes scored under other reward rules", path.display()));
         run.write_manifest(&manifest)?;
-        let results =
-            File::options().create(true).append(true).open(path.join(results::RESULTS))?;
+        let results = open_to_append(&path.join(results::RESULTS))?;
         Ok(Shelf { keep: self.keep, run, manifest: Mutex::new(manifest), results })
     }
 }

@@ -163,3 +163,20 @@ fn an_image_that_turns_out_to_be_another_stops_the_run_before_it_yields_a_result
     let again = again.exits(0);
     assert!(again.rewards() == [Some(1.0); 2] && again.results()[0] != first[0]);
 }
+
+#[test]
+fn a_mount_is_refused_when_its_content_changes_and_not_when_it_is_only_saved() {
+    let (project, data) =
+        (Project::local(&[solving("t")]), tempfile::tempdir_in("/var/tmp").unwrap());
+    let mount = format!("sandbox.mounts={}", json!([{"source": data.path()}]));
+    let arguments = ["--set", &mount];
+    let write = |text| std::fs::write(data.path().join("table.csv"), text).unwrap();
+    write("old");
+    project.run(&arguments).exits(0);
+    write("old");
+    project.run(&arguments).exits(0);
+    write("new");
+    assert_has!(project.run(&arguments).exits(2).stderr, "(`sandbox.mounts`) has changed");
+    assert_eq!(rerun(&project, &arguments).1, ["t"]);
+    assert!(rerun(&project, &arguments).1.is_empty());
+}

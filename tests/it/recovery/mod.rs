@@ -3,12 +3,14 @@
 mod changes;
 mod cost;
 mod daemon;
+mod damaged;
 mod excess;
 mod faults;
 mod killed;
 mod machines;
 mod released;
 mod retries;
+mod setup_warnings;
 mod shards;
 
 use crate::support::*;

@@ -109,3 +109,14 @@ fn a_lasting_outage_stops_the_run_and_the_same_command_finishes_it() {
     assert_eq!(read_json(&ran.out.join("run.json"))["complete"], false);
     assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0); 200]);
 }
+
+#[test]
+fn regrade_stops_early_when_the_grader_fails_on_everything() {
+    let project = project(json!({}), &numbered(60));
+    project.run(&[]).exits(0);
+    let broken = |row| with(row, json!({"grader": grader("#!/bin/sh\nexit 1")}));
+    project.write_rows(&numbered(60).into_iter().map(broken).collect::<Vec<_>>());
+    let ran = project.unirun(&["regrade", "out", "--out", "again", "--set", "run.max_pause=1"]);
+    assert_has!(ran.exits(3).stderr, "most episodes fail alike", "regrade into a new --out");
+    assert!(read_json(&project.path("again/summary.json"))["pending"].as_u64().unwrap() > 30);
+}

@@ -45,6 +45,7 @@ fn report_rebuilds_what_the_run_wrote() {
     project.unirun(&["report", "out", "--min-reward", "0.76"]).exits(1);
 
     project.write("out/episodes/close/1/result.json", "{");
+    fs::remove_file(project.path("out/results.jsonl")).unwrap();
     let ran = project.unirun(&["report", "out", "--min-reward", "0"]).exits(1);
     assert_has!(ran.stderr, "damaged", "1 episode did not run");
     assert_has!(text_of(&project, "out/junit.xml"), r#"<error type="incomplete""#);

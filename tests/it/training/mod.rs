@@ -3,6 +3,7 @@
 mod export;
 mod hooks;
 mod llama;
+mod outages;
 mod serve;
 mod service;
 

@@ -1,5 +1,5 @@
-//! Notices that most episodes fail alike, and then lets only a few at a time find out whether
-//! that has passed.
+//! Pauses new attempts when most episodes fail with one kind of error, and lets a few probes
+//! through until one is scored.
 
 use crate::base::outcome::{EpisodeError, ErrorKind};
 use crate::base::text;
@@ -11,13 +11,13 @@ pub const WINDOW: usize = 16;
 const FIRST_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
 const FEWEST_PROBES: usize = 2;
-/// For failures that waiting is unlikely to mend: long enough to try a few other tasks.
-const SHORT_PATIENCE: Duration = Duration::from_secs(10);
+/// For failures that waiting is unlikely to fix: long enough to try a few other tasks.
+const SHORT_PAUSE: Duration = Duration::from_secs(10);
 
-pub struct Watch {
+pub struct CircuitBreaker {
     /// The latest outcome from each source: the kind of its error, if it had one.
     latest: VecDeque<(usize, Option<ErrorKind>)>,
-    patience: Duration,
+    max_pause: Duration,
     has_scored: bool,
     pause: Option<Pause>,
 }
@@ -32,15 +32,15 @@ struct Pause {
     probes_left: usize,
 }
 
-impl Watch {
-    pub fn new(patience: Duration, has_scored: bool) -> Self {
-        Self { latest: VecDeque::new(), patience, has_scored, pause: None }
+impl CircuitBreaker {
+    pub fn new(max_pause: Duration, has_scored: bool) -> Self {
+        Self { latest: VecDeque::new(), max_pause, has_scored, pause: None }
     }
 
     pub fn note_score(&mut self, source: usize) {
         self.has_scored = true;
         if self.pause.take().is_some() {
-            tracing::info!("an episode was scored, so the run goes on");
+            tracing::info!("an episode was scored, so work goes on");
             self.latest.clear();
         }
         self.remember(source, None);
@@ -58,20 +58,24 @@ impl Watch {
         if alike < WINDOW / 2 || 4 * alike < 3 * self.latest.len() {
             return;
         }
-        let patience = match self.has_scored && error.kind != ErrorKind::Grader {
-            true => self.patience,
-            false => self.patience.min(SHORT_PATIENCE),
-        };
+        let may_recover = self.has_scored && error.kind != ErrorKind::Grader;
+        let max_pause = if may_recover { self.max_pause } else { self.max_pause.min(SHORT_PAUSE) };
         let cause = text::one_line(&format!("most episodes fail alike, with a {error}"));
-        tracing::warn!("{cause}\npausing for up to {} s, and trying a few", patience.as_secs());
+        tracing::warn!("{cause}\npausing for up to {} s, and trying a few", max_pause.as_secs());
         self.pause = Some(Pause {
             cause,
-            until: now + patience,
+            until: now + max_pause,
             next_round: now + FIRST_INTERVAL,
             interval: FIRST_INTERVAL,
             next_probes: FEWEST_PROBES,
             probes_left: 0,
         });
+    }
+
+    /// Ends the pause without a score, so that later episodes start afresh.
+    pub fn reset(&mut self) {
+        self.pause = None;
+        self.latest.clear();
     }
 
     fn remember(&mut self, source: usize, kind: Option<ErrorKind>) {
@@ -80,7 +84,7 @@ impl Watch {
         self.latest.truncate(WINDOW);
     }
 
-    /// Why the run is paused, if it is.
+    /// Why attempts are paused, if they are.
     pub fn cause(&self) -> Option<&str> {
         self.pause.as_ref().map(|pause| &*pause.cause)
     }
@@ -101,6 +105,8 @@ impl Watch {
             pause.interval = (2 * pause.interval).min(LONGEST_INTERVAL);
             pause.next_round = now + pause.interval;
         }
-        pause.probes_left.checked_sub(1).inspect(|left| pause.probes_left = *left).is_some()
+        let has_probe = pause.probes_left > 0;
+        pause.probes_left = pause.probes_left.saturating_sub(1);
+        has_probe
     }
 }

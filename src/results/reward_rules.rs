@@ -1,0 +1,235 @@
+//! The changes to reward rules between releases, so that runs which mix them can be told apart.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeSet;
+
+/// Of a run whose `run.json` names no version.
+const FIRST_VERSION: u32 = 1;
+const CURRENT_VERSION: u32 = CHANGES[CHANGES.len() - 1].version;
+
+const ANSWER: &[&str] = &["answer", "hotpotqa"];
+const HARBOR: &[&str] = &["harbor", "terminal_bench"];
+const SWE: &[&str] = &["swe_bench", "swe_bench_multilingual", "swe_rebench"];
+
+/// In the order of their versions. Add a row for each change that can move a reward.
+const CHANGES: &[RuleChange] = &[
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.uses_model() && !task.is_in(HARBOR),
+        summary: "waiting for the model no longer counts against `timeout`",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: TaskProfile::uses_model,
+        summary: "an unfinished or filtered reply is retried, and is then a `model` error",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.uses_model() && !["react", "replay"].contains(&&*task.agent),
+        summary: "an agent program that fails before its first model call is an error",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.agent == "react" && !task.is_in(ANSWER),
+        summary: "the shell and editor tools behave differently",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Grading,
+        applies: |task| !task.is_in(ANSWER),
+        summary: "a grader's zero, timeout or crash is checked against a control run",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.is_graded_in_place,
+        summary: "in-place grading scores 0 if the agent replaced or hooked the test runner",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Grading,
+        applies: |task| task.is_in(HARBOR),
+        summary: "a Harbor verifier's several rewards are read differently",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Grading,
+        applies: |task| task.is_in(ANSWER),
+        summary: "`numeric` and `boxed` read answers differently, and thinking is not scored",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Grading,
+        applies: |task| task.has_judge,
+        summary: "the judge is shown different parts of the reply and the files",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.is_in(SWE),
+        summary: "SWE sandboxes have a different CPU limit, and activate the conda environment",
+    },
+];
+
+struct RuleChange {
+    /// The first version with the new rule.
+    version: u32,
+    phase: Phase,
+    applies: fn(&TaskProfile) -> bool,
+    summary: &'static str,
+}
+
+/// What has to be repeated for an episode to come under a new rule.
+#[derive(PartialEq)]
+enum Phase {
+    Agent,
+    Grading,
+}
+
+/// What decides which rules apply to a task.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct TaskProfile {
+    pub family: String,
+    pub agent: String,
+    pub has_judge: bool,
+    pub is_graded_in_place: bool,
+}
+
+impl TaskProfile {
+    /// One for each family in the settings of a `run.json`. What only rows set is not seen.
+    pub fn all_in(settings: &Value) -> Vec<Self> {
+        let profile = |(family, task): (&String, &Value)| {
+            let agents = [&settings["agent"], &task["agent"]["name"], &task["agent"]];
+            Self {
+                family: family.clone(),
+                agent: agents.into_iter().find_map(Value::as_str).unwrap_or("react").into(),
+                has_judge: settings["judge"].is_string(),
+                is_graded_in_place: task["grading"] == "in_place" || HARBOR.contains(&&**family),
+            }
+        };
+        settings["tasks"].as_object().into_iter().flatten().map(profile).collect()
+    }
+
+    fn is_in(&self, families: &[&str]) -> bool {
+        families.contains(&&*self.family)
+    }
+
+    fn uses_model(&self) -> bool {
+        !["oracle", "noop", "predictions"].contains(&&*self.agent)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RuleVersions(BTreeSet<u32>);
+
+impl Default for RuleVersions {
+    fn default() -> Self {
+        Self([FIRST_VERSION].into())
+    }
+}
+
+impl RuleVersions {
+    pub fn current() -> Self {
+        Self([CURRENT_VERSION].into())
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.extend(&other.0);
+    }
+
+    pub fn with_current(&self) -> Self {
+        Self(&self.0 | &Self::current().0)
+    }
+
+    /// The rules that differ between these versions, and apply to any of the tasks.
+    pub fn changes(&self, tasks: &[TaskProfile]) -> ChangedRules {
+        let (Some(&oldest), Some(&newest)) = (self.0.first(), self.0.last()) else {
+            return ChangedRules::default();
+        };
+        let changes: Vec<_> = CHANGES
+            .iter()
+            .filter(|change| oldest < change.version && change.version <= newest)
+            .filter(|change| tasks.iter().any(change.applies))
+            .collect();
+        let mut rules = ChangedRules {
+            summaries: changes.iter().map(|change| change.summary).collect(),
+            needs_new_run: changes.iter().any(|change| change.phase == Phase::Agent),
+        };
+        if oldest < newest && newest > CURRENT_VERSION {
+            rules.summaries.push("rules of a newer unirun, which this one does not know");
+            rules.needs_new_run = true;
+        }
+        rules
+    }
+}
+
+#[derive(Default, Serialize)]
+#[serde(transparent)]
+pub struct ChangedRules {
+    summaries: Vec<&'static str>,
+    /// Whether grading the stored submissions again can't apply all of them.
+    #[serde(skip)]
+    pub needs_new_run: bool,
+}
+
+impl ChangedRules {
+    /// Logs one warning, unless no rule changed.
+    pub fn warn(&self, situation: &str) {
+        if self.summaries.is_empty() {
+            return;
+        }
+        let rules: String = self.summaries.iter().map(|rule| format!("\n  {rule}")).collect();
+        let advice = if self.needs_new_run {
+            "run the older episodes again with a new --out (`unirun regrade` applies only the changes to grading)"
+        } else {
+            "grade the older episodes again with `unirun regrade`"
+        };
+        tracing::warn!(
+            "{situation}; these rules changed:{rules}\nfor consistent rewards, {advice}"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn changed(versions: &[u32], settings: Value) -> ChangedRules {
+        RuleVersions(versions.iter().copied().collect()).changes(&TaskProfile::all_in(&settings))
+    }
+
+    #[test]
+    fn the_table_is_ordered_and_names_only_real_families() {
+        assert!(CHANGES.is_sorted_by_key(|change| change.version));
+        for family in [ANSWER, HARBOR, SWE].concat() {
+            assert!(crate::task::built_in().get(family).is_ok(), "{family}");
+        }
+    }
+
+    #[test]
+    fn one_version_has_no_changes() {
+        for version in [1, 2, 99] {
+            let rules = changed(&[version], json!({"tasks": {"file_tasks": {}}}));
+            assert_eq!(rules.summaries, [""; 0]);
+        }
+    }
+
+    #[test]
+    fn a_change_to_grading_alone_needs_no_new_run() {
+        let rules = changed(&[1, 2], json!({"agent": "oracle", "tasks": {"answer": {}}}));
+        assert!(rules.summaries.iter().any(|rule| rule.contains("`numeric`")));
+        assert!(!rules.needs_new_run);
+    }
+
+    #[test]
+    fn a_newer_version_is_named_as_unknown() {
+        let rules = changed(&[CURRENT_VERSION, 99], json!({"tasks": {"answer": {}}}));
+        assert_eq!(rules.summaries, ["rules of a newer unirun, which this one does not know"]);
+    }
+}

@@ -1,0 +1,149 @@
+//! Reads all the results of a run directory, which may be trimmed, partly copied or damaged.
+//!
+//! Each result is stored twice: in its episode's `result.json`, and as a line of `results.jsonl`.
+//! The file wins, and the line is used where the file is missing or damaged.
+
+use super::directory::{ATTEMPTS, RunDir, episode_folder, read_result};
+use super::files::entries_of;
+use super::lines::{Line, RESULTS, lines, read_lines};
+use super::record::EpisodeResult;
+use crate::base::text;
+use anyhow::{Context, Result};
+use std::collections::HashMap;
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+/// Tells the results of one episode apart.
+fn identity(result: &EpisodeResult) -> u64 {
+    let numbers = [result.context.ended_at, result.reward].map(|it| it.map(f64::to_bits));
+    let mut hasher = DefaultHasher::new();
+    (&result.id.session_id, numbers).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Visits each whole `result.json`. After `restore_results`, that is every result.
+pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
+    for task in entries_of(&run.join("episodes"))? {
+        for episode in entries_of(&task)? {
+            if let Some(result) = read_result(&episode)? {
+                visit(result)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether the result was moved under `attempts/`, so that it is no longer the episode's.
+fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
+    let episode = episode_folder(run, &result.id.task_id, result.id.sample_index);
+    for attempt in entries_of(&episode.join(ATTEMPTS))? {
+        if read_result(&attempt)?.is_some_and(|earlier| identity(&earlier) == identity(result)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+#[derive(PartialEq)]
+enum Origin {
+    File,
+    Line,
+}
+
+/// Visits one result for each episode. Returns the first problem with a line that was not used
+/// and has no copy elsewhere.
+fn scan(
+    run: &Path,
+    mut visit: impl FnMut(EpisodeResult, Origin) -> Result<()>,
+) -> Result<Option<String>> {
+    let key = |result: &EpisodeResult| (result.id.task_id.clone(), result.id.sample_index);
+    let mut visited = HashMap::new();
+    result_files(run, |result| {
+        visited.insert(key(&result), identity(&result));
+        visit(result, Origin::File)
+    })?;
+    let mut problem = None;
+    let unreadable = || format!("can't read {}", run.join(RESULTS).display());
+    for line in lines(run).with_context(unreadable)? {
+        let result = match line.with_context(unreadable)? {
+            Line::Result(result) => *result,
+            Line::Damaged(number) => {
+                problem.get_or_insert_with(|| format!("line {number} is damaged"));
+                continue;
+            }
+        };
+        let known = visited.get(&key(&result)).copied();
+        if known == Some(identity(&result)) || is_earlier_attempt(run, &result)? {
+            continue;
+        }
+        if known.is_some() {
+            let (task, sample) = (text::one_line(&result.id.task_id), result.id.sample_index);
+            problem.get_or_insert(format!("sample {sample} of `{task}` has a second result"));
+        } else {
+            visited.insert(key(&result), identity(&result));
+            visit(result, Origin::Line)?;
+        }
+    }
+    Ok(problem)
+}
+
+/// Visits the result of every episode that has one, in no particular order.
+pub fn stored_results(
+    run: &Path,
+    mut visit: impl FnMut(EpisodeResult) -> Result<()>,
+) -> Result<()> {
+    if let Some(problem) = scan(run, |result, _| visit(result))? {
+        tracing::warn!("{}: {problem}, and that line is ignored", run.join(RESULTS).display());
+    }
+    Ok(())
+}
+
+/// Whether a directory holds any result of a run.
+pub fn has_results(run: &Path) -> bool {
+    let has_line = read_lines(run).is_ok_and(|mut all| all.next().is_some_and(|it| it.is_ok()));
+    let entries = |folder: &Path| entries_of(folder).unwrap_or_default();
+    let mut episodes = entries(&run.join("episodes")).into_iter().flat_map(|task| entries(&task));
+    has_line || episodes.any(|episode| read_result(&episode).is_ok_and(|it| it.is_some()))
+}
+
+impl RunDir {
+    /// As `stored_results`, for a caller that will replace `results.jsonl`. If that would lose a
+    /// line, the file is copied first.
+    pub fn read_for_rewrite(
+        &self,
+        mut visit: impl FnMut(EpisodeResult) -> Result<()>,
+    ) -> Result<()> {
+        let problem = scan(self.path(), |result, _| visit(result))?;
+        self.back_up_lines(problem)
+    }
+
+    /// Writes the `result.json` of each result that only `results.jsonl` still has.
+    pub fn restore_results(&self) -> Result<()> {
+        let mut restored = 0;
+        let problem = scan(self.path(), |result, origin| {
+            if origin == Origin::Line {
+                let id = &result.id;
+                fs::create_dir_all(episode_folder(self.path(), &id.task_id, id.sample_index))?;
+                self.write_result(&result)?;
+                restored += 1;
+            }
+            Ok(())
+        })?;
+        if restored > 0 {
+            let count = text::counted(restored, "result");
+            tracing::warn!("restored {count} from {RESULTS}, in place of a missing result.json");
+        }
+        self.back_up_lines(problem)
+    }
+
+    fn back_up_lines(&self, problem: Option<String>) -> Result<()> {
+        let Some(problem) = problem else { return Ok(()) };
+        let path = self.path().join(RESULTS);
+        let mut names = (1..).map(|number| path.with_added_extension(format!("backup-{number}")));
+        let backup = names.find(|name| !name.exists()).unwrap_or_default();
+        fs::copy(&path, &backup).with_context(|| format!("can't write {}", backup.display()))?;
+        tracing::warn!("{}: {problem}; the file is kept as {}", path.display(), backup.display());
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! The slots in which rollouts run, and how long one may keep its slot through an outage.
+
+use crate::model::{Outage, OutagePolicy};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// How long a rollout that has made progress waits for its server while it holds up others.
+const CONTENDED_WAIT: Duration = Duration::from_secs(60);
+
+pub(super) struct Slots {
+    pub free: Semaphore,
+    /// How many rollouts wait for a slot, by their model's server.
+    queued: Mutex<HashMap<String, usize>>,
+}
+
+struct Queued<'a> {
+    slots: &'a Slots,
+    server: &'a str,
+}
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        let mut queued = self.slots.queued.lock().unwrap();
+        match queued.get_mut(self.server) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(queued.remove(self.server)),
+        }
+    }
+}
+
+/// The scheme, host and port. Some gateways give each session its own path.
+pub(super) fn server_of(base_url: &str) -> String {
+    reqwest::Url::parse(base_url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
+}
+
+impl Slots {
+    pub fn new(count: usize) -> Arc<Self> {
+        Arc::new(Self { free: Semaphore::new(count), queued: Mutex::default() })
+    }
+
+    pub async fn acquire(&self, server: &str) -> SemaphorePermit<'_> {
+        *self.queued.lock().unwrap().entry(server.into()).or_default() += 1;
+        let _queued = Queued { slots: self, server };
+        self.free.acquire().await.expect("it is never closed")
+    }
+
+    /// A rollout at a request's endpoint can't be run again, so its calls wait out an outage.
+    pub fn outage_policy(self: &Arc<Self>, server: String, max_pause: Duration) -> OutagePolicy {
+        let slots = self.clone();
+        Box::new(move |Outage { duration, has_progress }| {
+            let blocks_others = slots.queued.lock().unwrap().keys().any(|other| *other != server);
+            duration < max_pause && (!blocks_others || (has_progress && duration < CONTENDED_WAIT))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures_util::FutureExt;
+
+    #[test]
+    fn an_outage_is_waited_out_only_briefly_while_another_server_needs_the_slot() {
+        let slots = Slots::new(0);
+        let policy = slots.outage_policy("own".into(), Duration::from_secs(3600));
+        let waits = |seconds, has_progress| {
+            policy(Outage { duration: Duration::from_secs(seconds), has_progress })
+        };
+        let [mut own, mut other] = ["own", "other"].map(|server| Box::pin(slots.acquire(server)));
+        assert!((&mut own).now_or_never().is_none());
+        assert_eq!([waits(3599, false), waits(3600, true)], [true, false]);
+        assert!((&mut other).now_or_never().is_none());
+        assert_eq!([waits(1, false), waits(59, true), waits(60, true)], [false, true, false]);
+        drop(other);
+        assert!(waits(60, true));
+    }
+}
