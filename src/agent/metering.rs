@@ -22,7 +22,9 @@ pub async fn charge_computing(sandbox: Option<&Sandbox>, budget: &Budget) -> Inf
         if busy > 0 {
             budget.charge_computing(interval * busy);
         }
-        if budget.is_waiting_for_model() {
+        // A wall clock charges for computing anyway.
+        let is_charged = budget.includes_model && !budget.time_left().is_zero();
+        if budget.is_waiting_for_model() && !is_charged {
             sandbox.sample_activity();
         }
     }

@@ -78,6 +78,10 @@ pub fn comes_from(mut pid: i32, sessions: &HashSet<i32>) -> bool {
     false
 }
 
+pub fn is_running(pid: i32) -> bool {
+    read_process(pid).is_some()
+}
+
 pub fn is_any_running(argv: &[&str]) -> bool {
     let wanted: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
     let line = |process: &Process| fs::read(format!("/proc/{}/cmdline", process.pid)).ok();

@@ -27,6 +27,7 @@ pub struct Endpoint {
     pub model: String,
     /// A trainer's gateway, which knows the output cap only as `max_tokens`.
     pub needs_max_tokens: bool,
+    pub outage_policy: Option<super::OutagePolicy>,
     /// It has been seen to ignore `max_completion_tokens`.
     pub(super) ignores_cap: AtomicBool,
     /// It has been seen to drop the start of a long history.
@@ -150,6 +151,7 @@ impl Endpoint {
         Self {
             model,
             needs_max_tokens: false,
+            outage_policy: None,
             ignores_cap: AtomicBool::new(false),
             truncates: AtomicBool::new(false),
             context_size: OnceCell::new(),

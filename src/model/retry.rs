@@ -35,12 +35,14 @@ impl Retries {
         Self { backoff, max, used: 0, free: 0, answers, first_rate_limit: None }
     }
 
-    /// For an attempt that `began` then and has failed. `None` if the retries are spent.
+    /// For an attempt that `began` then and has failed. `None` if the retries are spent, unless
+    /// `waits_out` says to go on.
     pub fn next_pause(
         &mut self,
         refusal: Refusal,
         answers: u64,
         began: Instant,
+        waits_out: impl FnOnce() -> bool,
     ) -> Option<Duration> {
         let others_got_through = answers > self.answers;
         self.answers = answers;
@@ -60,7 +62,7 @@ impl Retries {
             _ => return None,
         };
         self.used += usize::from(!is_free);
-        (self.used <= self.max && pause <= MAX_RETRY_AFTER).then_some(pause)
+        (pause <= MAX_RETRY_AFTER && (self.used <= self.max || waits_out())).then_some(pause)
     }
 }
 
@@ -71,7 +73,7 @@ mod tests {
     /// The pauses until the retries are spent, if every attempt fails at once.
     fn pauses(max: usize, refusal: Refusal) -> Vec<Duration> {
         let (mut retries, mut now, mut all) = (Retries::new(max, 0), Instant::now(), Vec::new());
-        while let Some(pause) = retries.next_pause(refusal, 0, now) {
+        while let Some(pause) = retries.next_pause(refusal, 0, now, || false) {
             now += pause;
             all.push(pause);
         }

@@ -81,6 +81,7 @@ const HARBOR: Benchmark = Benchmark {
     settings: &[
         ("max_turns", "no limit"),
         ("require_agent_success", "false"),
+        ("timeout_includes_model", "true"),
         ("timeout_multiplier", "1"),
         ("override_cpus", "the task's own"),
         ("override_memory_mb", "the task's own"),

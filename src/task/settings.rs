@@ -32,6 +32,9 @@ pub struct TaskSettings {
     /// Whether clean grading has a network.
     pub grading_network: Option<bool>,
     pub max_submission_mb: Option<Count>,
+    /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.
+    #[serde(skip)]
+    pub leaderboard_uses_wall_time: bool,
     #[serde(skip)]
     pub sandbox: Arc<SandboxConfig>,
     #[serde(skip)]
@@ -59,7 +62,7 @@ impl TaskSettings {
     }
 
     pub fn timeout_includes_model(&self) -> bool {
-        self.timeout_includes_model.unwrap_or(false)
+        self.timeout_includes_model.unwrap_or(self.leaderboard_uses_wall_time)
     }
 
     pub fn verify_timeout(&self) -> Duration {

@@ -27,6 +27,7 @@ impl ModelSession<'_> {
         let mut retries = Retries::new(self.config.max_retries(), self.endpoint.answers());
         let mut call = Cow::Borrowed(call);
         let mut has_resampled = false;
+        let first_try = Instant::now();
         loop {
             let has_waited = self.wait_with_all_episodes().await;
             if let Some(relay) = &mut relay {
@@ -88,7 +89,9 @@ impl ModelSession<'_> {
             if attempt.is_relayed {
                 return Ok(Outcome::Cut(cause));
             }
-            match (retries.next_pause(refusal, self.endpoint.answers(), began), refusal) {
+            let waits_out = || self.waits_out(attempt.response.status, first_try.elapsed());
+            let pause = retries.next_pause(refusal, self.endpoint.answers(), began, waits_out);
+            match (pause, refusal) {
                 (None, _) => return self.give_up(&call, attempt, refusal, cause).await,
                 (Some(pause), Refusal::RateLimit(_)) => {
                     self.endpoint.rest_until(Instant::now() + pause);

@@ -6,7 +6,7 @@ mod number;
 mod scorers;
 mod worker;
 
-use super::contract::{Family, Task, Workspace};
+use super::contract::{Control, Family, Task, Workspace};
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script};
 use super::settings::{Prompt, TaskSettings};
@@ -249,6 +249,16 @@ impl Task for AnswerTask {
 
     fn has_solution(&self) -> bool {
         self.solution.is_some()
+    }
+
+    fn control(&self) -> Control {
+        match &self.method {
+            // Nothing in the environment can break it.
+            Method::BuiltIn(_) => Control::Untouched,
+            Method::Python(_) if self.solution.is_none() => Control::Untouched,
+            Method::Python(method) if method.guesses_format => Control::Guess,
+            Method::Python(_) => Control::Reference,
+        }
     }
 
     async fn solve(&self, _: Option<&Sandbox>, time: Duration) -> Result<AgentResult, Failure> {

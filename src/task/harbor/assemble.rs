@@ -127,6 +127,7 @@ fn set_budgets(manifest: &Manifest, options: &Options, settings: &mut TaskSettin
         manifest.verifier.timeout_sec.or(settings.verify_timeout).unwrap_or(VERIFIER_TIMEOUT);
     settings.timeout = Some(options.scale(agent));
     settings.verify_timeout = Some(options.scale(verifier));
+    settings.leaderboard_uses_wall_time = true;
     settings.max_turns.get_or_insert(AtLeast(NO_TURN_CAP));
 }
 
