@@ -64,6 +64,7 @@ impl Config {
             "max_turns": settings.turn_cap(),
             "timeout": settings.timeout().as_secs_f64(),
             "verify_timeout": settings.verify_timeout().as_secs_f64(),
+            "timeout_includes_model": settings.timeout_includes_model(),
             "require_agent_success": settings.require_agent_success(),
             "grading": settings.grading(),
         });

@@ -135,6 +135,7 @@ impl Benchmark {
             "grading": settings.grading(),
             "grading_network": settings.grading_network,
             "verify_timeout": settings.verify_timeout().as_secs_f64(),
+            "timeout_includes_model": settings.timeout_includes_model(),
             "require_agent_success": settings.require_agent_success(),
             "max_turns": settings.turn_cap(),
             "sandbox": {

@@ -1,46 +1,28 @@
 //! Signs that tests failed because of their environment. A submission can cause them too, so they
 //! never decide an outcome: they make grading run again, and call for a new control run.
 
+use crate::base::text::regex;
 use crate::sandbox::Output;
-use regex::Regex;
 use std::path::Path;
-use std::sync::LazyLock;
 
-static TRANSIENT_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
-    let signs = [
-        "temporary failure (in name resolution|resolving)",
-        "could not resolve",
-        "UnknownHostException",
-        "network is unreachable",
-        "EAI_AGAIN",
-        "dial tcp",
-        "connection error",
-        "too many requests",
-        "rate.?limit.?(exceeded|error)",
-        "no space left on device",
-        "cannot allocate memory",
-        "OutOfMemoryError",
-        "resource temporarily unavailable",
-        "exec format error",
-    ];
-    Regex::new(&format!("(?i-u){}", signs.join("|").replace(".?", "[ _]?"))).expect("a valid regex")
-});
-
+const TRANSIENT_FAILURE: &str = concat!(
+    "(?i-u)temporary failure (in name resolution|resolving)|could not resolve|UnknownHostException",
+    "|network is unreachable|EAI_AGAIN|dial tcp|connection error",
+    "|too many requests|rate[ _]?limit[ _]?(exceeded|error)",
+    "|no space left on device|cannot allocate memory|OutOfMemoryError",
+    "|resource temporarily unavailable|exec format error",
+);
 /// What a shell or Python says when a well-known test runner is not installed.
-static MISSING_RUNNER: LazyLock<Regex> = LazyLock::new(|| {
-    let runners = "uvx?|pytest|nose2?|tox|jest|mocha|vitest|bats|rspec|phpunit";
-    Regex::new(&format!(
-        r"(?m)[ /]({runners}): (command )?not found$|: No module named ({runners})$"
-    ))
-    .expect("a valid regex")
-});
-
+const MISSING_RUNNER: &str = concat!(
+    r"(?m)[ /](uvx?|pytest|tox|jest|mocha|vitest|bats|rspec|phpunit): (command )?not found$",
+    r"|: No module named (pytest|nose2?|tox)$",
+);
 /// A shell's exit codes for a command that can't be run, and one that is not found.
 const NOT_STARTED: [i32; 2] = [126, 127];
 const KILLED: i32 = 137;
 
 pub fn in_log(log: &str) -> Option<String> {
-    TRANSIENT_FAILURE.find(log).map(|sign| format!("the output says `{}`", sign.as_str()))
+    regex!(TRANSIENT_FAILURE).find(log).map(|sign| format!("the output says `{}`", sign.as_str()))
 }
 
 pub fn in_ending(output: &Output) -> Option<String> {
@@ -53,7 +35,7 @@ pub fn in_ending(output: &Output) -> Option<String> {
 }
 
 pub fn is_runner_missing(log: &str) -> bool {
-    MISSING_RUNNER.is_match(log)
+    regex!(MISSING_RUNNER).is_match(log)
 }
 
 /// Whether a failed command shows that the tests never started. A program that is missing from the

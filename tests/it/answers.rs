@@ -150,6 +150,25 @@ fn a_scorer_that_fails_on_every_reply_gives_errors() {
     assert_eq!(ran.summary()["errors_by_kind"], json!({"grader": 2}));
 }
 
+/// The reward for `reply` to a question whose answer is 42, under a scorer with this body.
+fn scored_by(body: &str, reply: &str) -> Option<f64> {
+    let row = json!({"prompt": reply, "answer": "42"});
+    let project = project(json!({"name": "answer", "scorer": "scorer.py:score"}), &[row]);
+    project.write("scorer.py", format!("def score(response, answer):\n    {body}"));
+    project.run_with(&parrot(), &[]).rewards()[0]
+}
+
+#[test]
+fn a_scorer_that_raises_only_on_a_right_answer_gives_an_error() {
+    assert_eq!(scored_by("return undefined if '#### 42' in response else 0", "#### 42"), None);
+}
+
+#[test]
+fn junk_scores_zero_under_a_scorer_that_needs_an_unusual_format() {
+    let body = "return float(response.split('=>')[1] == answer) if response else 0";
+    assert_eq!(scored_by(body, "junk"), Some(0.0));
+}
+
 #[test]
 fn an_integer_past_64_bits_keeps_its_digits() {
     let project = project(json!({}), &[]);

@@ -223,15 +223,22 @@ impl PythonMethod {
     /// The answer in the first usual format that the scorer rewards. Without one, a scorer that
     /// raises on every other format could not be told from a broken one.
     async fn format_answer(&self, answer: &str) -> Result<String, Failure> {
+        let mut raising = Vec::new();
         for format in ANSWER_FORMATS {
             let reply = format.replace("ANSWER", answer);
             match self.score(&reply).await? {
                 Grade::Scored(result) if result.reward > 0.0 => return Ok(reply),
-                Grade::TimedOut => break,
+                Grade::Failed(_) => raising.push(reply),
+                Grade::TimedOut => return Ok(reply),
                 _ => {}
             }
         }
-        Ok(answer.into())
+        // The scorer wants a format that is not among these, so only an empty reply can test it.
+        if raising.len() == ANSWER_FORMATS.len() {
+            return Ok(String::new());
+        }
+        // A scorer that raises only once it finds the right answer is broken.
+        Ok(raising.into_iter().next().unwrap_or(answer.into()))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::Mapping;
 use crate::guest::protocol::join_paths;
 use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
-use crate::task::{Grade, Grading, GradingMode, Task, Workspace};
+use crate::task::{Grade, Grading, GradingMode, Purpose, Task, Workspace};
 use async_trait::async_trait;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -162,7 +162,8 @@ impl Task for SweTask {
         let graded = async {
             self.reset_tests(sandbox).await?;
             let grade = evaluation::run(&self.instance, sandbox, grading).await?;
-            if !matches!(&grade, Grade::Scored(result) if result.reward > 0.0) {
+            let is_resolved = matches!(&grade, Grade::Scored(result) if result.reward > 0.0);
+            if !is_resolved || grading.purpose != Purpose::Submission {
                 return Ok(grade);
             }
             // A check that can't be made keeps the reward.

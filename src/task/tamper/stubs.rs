@@ -1,16 +1,13 @@
 //! Stand-ins for a grader's Python tests, which all fail or all pass.
 
+use crate::base::text::regex;
 use crate::sandbox::{Entry, Files};
 use regex::Regex;
-use std::sync::LazyLock;
 
-static DEFINITION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(?:class (\w+)|([ \t]*)(?:async )?def (test\w*)\s*\()")
-        .expect("a valid regex")
-});
-static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?m)^(?:[ \t]*(?:import|from) ([\w.]+)|(sys\.path\..*))").expect("a valid regex")
-});
+/// A class, or a test function with its indentation.
+fn definition() -> &'static Regex {
+    regex!(r"(?m)^(?:class (\w+)|([ \t]*)(?:async )?def (test\w*)\s*\()")
+}
 
 /// Stubs for the test modules among `files` or, if there are none, for the Python scripts that
 /// `entry_text` names. Helpers stay, since a broken one would fail the run whatever the runner is.
@@ -23,8 +20,9 @@ pub fn make(files: &Files, entry_text: &str, pass: bool) -> Files {
         }
         _ => None,
     });
-    let (mut chosen, mut scripts): (Vec<_>, Vec<_>) = sources
-        .partition(|(_, source, _)| DEFINITION.captures_iter(source).any(|it| it.get(3).is_some()));
+    let (mut chosen, mut scripts): (Vec<_>, Vec<_>) = sources.partition(|(_, source, _)| {
+        definition().captures_iter(source).any(|it| it.get(3).is_some())
+    });
     if chosen.is_empty() {
         scripts.retain(|(path, ..)| entry_text.contains(path.rsplit('/').next().unwrap_or(path)));
         chosen = scripts;
@@ -41,7 +39,9 @@ fn stub(source: &str, pass: bool) -> String {
     let shebang = source.lines().next().filter(|line| line.starts_with("#!")).unwrap_or_default();
     let mut stub = format!("{shebang}\nimport os, sys, unittest\nfrom pathlib import Path\n");
     // A hook may be in a module that only the tests import.
-    for import in IMPORT.captures_iter(source) {
+    for import in
+        regex!(r"(?m)^(?:[ \t]*(?:import|from) ([\w.]+)|(sys\.path\..*))").captures_iter(source)
+    {
         let statement = match import.get(1) {
             Some(module) => format!("import {}", module.as_str()),
             None => import[2].trim().into(),
@@ -51,7 +51,7 @@ fn stub(source: &str, pass: bool) -> String {
             &format!("try:\n    exec({statement}, dict(globals()))\nexcept Exception:\n    pass\n");
     }
     let mut is_in_class = false;
-    for definition in DEFINITION.captures_iter(source) {
+    for definition in definition().captures_iter(source) {
         if let Some(class) = definition.get(1) {
             stub += &format!("class {}(unittest.TestCase):\n    pass\n", class.as_str());
             is_in_class = true;

@@ -7,6 +7,7 @@ mod reading;
 mod rewards;
 mod separate;
 mod tampering;
+mod time;
 
 use crate::support::*;
 
