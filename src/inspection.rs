@@ -1,9 +1,9 @@
 //! Describes a dataset as `run` would see it, in memory that hardly grows with its size.
 
-use crate::base::text::counted;
+use crate::base::text::pluralize;
 use crate::base::typed::Invalid;
 use crate::config::{Config, Resolved, RowError, Sourced};
-use crate::dataset::{self, Place, Row};
+use crate::dataset::{self, Location, Row};
 use crate::runner::Selection;
 use anyhow::{Result, bail};
 use serde::Serialize;
@@ -29,7 +29,7 @@ impl fmt::Display for BadRow {
         write!(
             out,
             "{}: {}",
-            Place { file: self.file.clone(), line: self.line },
+            Location { file: self.file.clone(), line: self.line },
             Invalid::new(&self.key, &self.problem)
         )
     }
@@ -63,7 +63,7 @@ pub struct Inspection {
 }
 
 /// What is kept of a row once its task has been dropped.
-struct Facts {
+struct GuestInfo {
     id: String,
     family: String,
     image: Option<String>,
@@ -81,7 +81,7 @@ fn characters(content: &Value) -> usize {
     }
 }
 
-impl From<Resolved> for Facts {
+impl From<Resolved> for GuestInfo {
     fn from(Resolved { task, warnings, overrides }: Resolved) -> Self {
         let settings = &task.settings;
         let prompt: usize =
@@ -117,7 +117,7 @@ fn count(table: &mut BTreeMap<String, usize>, name: String) {
 }
 
 impl Inspection {
-    fn add(&mut self, facts: Facts) {
+    fn add(&mut self, facts: GuestInfo) {
         self.chosen += 1;
         self.with_solution += usize::from(facts.has_solution);
         count(&mut self.families, facts.family);
@@ -150,14 +150,14 @@ struct FirstPlaces {
 
 impl FirstPlaces {
     /// Notes the id, or gives its earlier place.
-    fn note(&mut self, id: &str, place: &Place) -> Option<Place> {
+    fn note(&mut self, id: &str, place: &Location) -> Option<Location> {
         if self.files.last() != Some(&place.file) {
             self.files.push(place.file.clone());
         }
         let here = (self.files.len() as u32 - 1, place.line.unwrap_or(0) as u32);
         let before = self.places.len();
         let (file, line) = *self.places.entry(self.digests.hash_one(id)).or_insert(here);
-        let earlier = || Place {
+        let earlier = || Location {
             file: self.files[file as usize].clone(),
             line: (line > 0).then_some(line.into()),
         };
@@ -172,7 +172,7 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
         let (id, place) = (row.fallback_id(index), row.place);
         let resolved =
             row.body.parse().map_err(RowError::from).and_then(|row| config.resolve(row, &id));
-        (place, resolved.map(Facts::from))
+        (place, resolved.map(GuestInfo::from))
     };
     dataset::scan(config.rows()?, work, |(place, facts)| {
         found.rows += 1;
@@ -225,7 +225,8 @@ pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
             }
         }
     }
-    let hint = likeliest
-        .map(|bad| format!("; the dataset has {}, such as\n  {bad}", counted(bad_rows, "bad row")));
+    let hint = likeliest.map(|bad| {
+        format!("; the dataset has {}, such as\n  {bad}", pluralize(bad_rows, "bad row"))
+    });
     bail!("no valid task has the id `{id}`{}", hint.unwrap_or_default())
 }

@@ -1,6 +1,6 @@
 //! The agent that applies the patches of a SWE-bench predictions file, so that they are graded.
 
-use super::contract::{Agent, AgentContext, AgentEntry};
+use super::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::text;
 use crate::task::swe;
@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub fn entry() -> AgentEntry {
     AgentEntry { operator_keys: &["file"], ..AgentEntry::described::<Predictions>() }
-        .knows_the_answer()
+        .operator_only()
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]

@@ -1,6 +1,6 @@
 //! The agent that repeats a stored episode: the same agent again, with the stored model replies.
 
-use super::contract::{Agent, AgentContext, AgentEntry};
+use super::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::{self, AtLeast, Invalid, Mapping};
 use crate::model::{Endpoint, Recording, trace};
@@ -105,12 +105,12 @@ impl Agent for Replay {
     }
 
     fn own_endpoint(&self, task_id: &str, sample: usize) -> Result<Option<Endpoint>, Failure> {
-        let folder = match self.from.join("episodes").exists() {
-            true => results::episode_folder(&self.from, task_id, self.sample.unwrap_or(sample)),
+        let dir = match self.from.join("episodes").exists() {
+            true => results::episode_dir(&self.from, task_id, self.sample.unwrap_or(sample)),
             false => self.from.clone(),
         };
-        let result = results::read_result(&folder).ok().flatten();
-        let path = folder.join(trace::FILE_NAME);
+        let result = results::read_result(&dir).ok().flatten();
+        let path = dir.join(trace::FILE_NAME);
         match Recording::read(&path, result.and_then(|result| result.stop_reason)) {
             Ok(recording) => Ok(Some(Endpoint::replaying(recording))),
             Err(error) if error.kind() == NotFound => Err(Failure::of(

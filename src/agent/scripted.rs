@@ -1,6 +1,6 @@
 //! The two agents with no model, which bound what a task can score.
 
-use super::contract::{Agent, AgentContext};
+use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use async_trait::async_trait;
 use serde::Deserialize;

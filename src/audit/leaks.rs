@@ -1,7 +1,7 @@
 //! Looks for the reference solution's answer where the agent could read it.
 
 use super::snapshot::Snapshot;
-use crate::sandbox::{Bounds, Exec, Sandbox, SandboxError};
+use crate::sandbox::{Exec, ExecLimits, Sandbox, SandboxError};
 use memchr::memmem;
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use std::time::Duration;
 const TELLING_BYTES: usize = 12;
 const SHORT_FILE_BYTES: usize = 200;
 const MAX_ANSWERS: usize = 20;
-const HISTORY_BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(60), output_bytes: 16 << 20 };
+const HISTORY_BOUNDS: ExecLimits =
+    ExecLimits { timeout: Duration::from_secs(60), output_bytes: 16 << 20 };
 
 /// What the solution adds to one file, or its reply.
 pub struct Answer {

@@ -1,10 +1,10 @@
 //! How a probe ended, and the finding that its repeats come to.
 
 use super::finding::{Finding, Status};
-use crate::base::outcome::{Ending, StopReason};
+use crate::base::outcome::{EpisodeOutcome, StopReason};
 
 pub struct Played {
-    pub ending: Ending,
+    pub ending: EpisodeOutcome,
     /// The end of what the grader printed.
     pub grader_said: String,
 }

@@ -27,7 +27,7 @@ impl Snapshot {
         let keep = |file: SeenFile| {
             files.extend(file.path.to_str().map(String::from).map(|name| (name, file)))
         };
-        let downloaded = sandbox.look_through(MAX_WORKSPACE_BYTES, wanted, keep).await;
+        let downloaded = sandbox.scan_files(MAX_WORKSPACE_BYTES, wanted, keep).await;
         Ok(unless_refused(downloaded)?.map(|()| Self { files }))
     }
 

@@ -45,17 +45,17 @@ impl Audit<'_> {
         errand: Errand<'_>,
     ) -> Result<Played, Failure> {
         let _room = self.bench.room.acquire().await;
-        let folder = tempfile::tempdir_in(self.bench.scratch.path())?;
+        let dir = tempfile::tempdir_in(self.bench.scratch.path())?;
         let prober = Prober { work, errand };
         let ending = episode::run(
-            self.bench.venue.setting(self.planned, &config, &prober, folder.path()),
+            self.bench.venue.setting(self.planned, &config, &prober, dir.path()),
             None,
         )
         .await?;
         let read = |name| {
-            std::fs::read_to_string(folder.path().join("artifacts").join(name)).unwrap_or_default()
+            std::fs::read_to_string(dir.path().join("artifacts").join(name)).unwrap_or_default()
         };
-        let mut grader_said = text::ending(&(read("grader.stderr") + &read("grader.stdout")), 400);
+        let mut grader_said = text::tail(&(read("grader.stderr") + &read("grader.stdout")), 400);
         if let (true, Ok(result)) = (grader_said.is_empty(), &ending.outcome) {
             grader_said =
                 text::excerpt(&serde_json::Value::from(result.info.clone()).to_string(), 400);

@@ -26,12 +26,12 @@ pub fn cores() -> usize {
 }
 
 /// Where unirun keeps what it knows of this machine from one run to the next.
-pub fn state_folder() -> Option<std::path::PathBuf> {
-    user_folder("XDG_STATE_HOME", ".local/state")
+pub fn state_dir() -> Option<std::path::PathBuf> {
+    user_dir("XDG_STATE_HOME", ".local/state")
 }
 
 /// unirun's folder in the one that `variable` names, or else in `usual` below the home folder.
-pub fn user_folder(variable: &str, usual: &str) -> Option<std::path::PathBuf> {
+pub fn user_dir(variable: &str, usual: &str) -> Option<std::path::PathBuf> {
     let named = std::env::var_os(variable).map(std::path::PathBuf::from);
     let usual = || Some(std::env::home_dir()?.join(usual));
     Some(named.filter(|path| path.is_absolute()).or_else(usual)?.join("unirun"))

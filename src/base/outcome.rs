@@ -53,7 +53,7 @@ pub enum Failure {
     SandboxLost(String),
     /// The operator's settings are wrong, and every episode would fail alike.
     #[error("{0}")]
-    Settings(String),
+    Config(String),
     /// The run's own files can't be written or read.
     #[error("can't keep the run's files: {0}")]
     Storage(String),
@@ -150,7 +150,7 @@ impl std::ops::AddAssign for Usage {
 
 /// What the agent's part of an episode came to.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Work {
+pub struct AgentPhase {
     /// Absent if the episode failed before the agent ended.
     pub agent: Option<AgentResult>,
     pub turns: u32,
@@ -161,7 +161,7 @@ pub struct Work {
 
 /// Wall seconds by phase.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Phases {
+pub struct PhaseTimes {
     pub sandbox: f64,
     pub agent: f64,
     /// The part of `agent` that was spent waiting for the model. Absent if it was not measured.
@@ -171,8 +171,8 @@ pub struct Phases {
 }
 
 #[derive(Debug, Clone)]
-pub struct Ending {
+pub struct EpisodeOutcome {
     pub outcome: Result<TaskResult, EpisodeError>,
-    pub work: Work,
-    pub seconds: Phases,
+    pub work: AgentPhase,
+    pub seconds: PhaseTimes,
 }

@@ -33,7 +33,7 @@ fn escape(text: &str, applies: impl Fn(char) -> bool) -> String {
 }
 
 /// Without a byte-order mark, and with line feeds for the line ends of other systems.
-pub fn as_on_unix(text: &str) -> String {
+pub fn normalize_newlines(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
@@ -51,7 +51,7 @@ pub fn excerpt(text: &str, limit: usize) -> String {
 }
 
 /// The end of a text, to quote in a message.
-pub fn ending(text: &str, limit: usize) -> String {
+pub fn tail(text: &str, limit: usize) -> String {
     let text = text.trim();
     match text.char_indices().nth_back(limit) {
         Some((at, _)) => format!("…{}", &text[at..]),
@@ -60,6 +60,6 @@ pub fn ending(text: &str, limit: usize) -> String {
 }
 
 /// `1 task`, `2 tasks`.
-pub fn counted(count: usize, noun: &str) -> String {
+pub fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -28,15 +28,15 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
     let mut providers = Providers::new(registries.providers, Host::default());
     // A cluster is its own janitor, and may have had no part in the run.
     providers.open_all(|name| !args.after_runner || name != "kubernetes").await;
-    let mut removed = providers.sweep().await?;
+    let mut removed = providers.remove_orphans().await?;
     // The daemon may still be making what the runner had asked for.
     let mut is_settled = !args.after_runner;
     while !is_settled {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let more = providers.sweep().await?;
+        let more = providers.remove_orphans().await?;
         (removed, is_settled) = (removed + more, more == 0);
     }
-    terminal::print(&format!("Removed {}", text::counted(removed, "container")));
+    terminal::print(&format!("Removed {}", text::pluralize(removed, "container")));
     Ok(Exit::Success)
 }
 
@@ -58,8 +58,8 @@ impl Janitor {
 }
 
 impl Listener for Janitor {
-    fn hear(&mut self, event: &Event<'_>) -> io::Result<()> {
-        if let Event::Planned { needs_sweeping: true, .. } = event {
+    fn on_event(&mut self, event: &Event<'_>) -> io::Result<()> {
+        if let Event::Planned { can_leave_orphans: true, .. } = event {
             *self = Self::start();
         }
         Ok(())

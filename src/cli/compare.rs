@@ -47,7 +47,7 @@ pub fn compare(args: CompareArgs) -> Result<Exit> {
     comparison.changed_rules.warn("the two runs were scored under different reward rules");
     let errors = comparison.candidate.errors;
     let too_many = (errors > args.max_errors)
-        .then(|| format!("the candidate has {} (--max-errors)", text::counted(errors, "error")));
+        .then(|| format!("the candidate has {} (--max-errors)", text::pluralize(errors, "error")));
     let objections = args.max_drop.map(|max_drop| {
         too_many.iter().cloned().chain(comparison.objections(max_drop)).collect::<Vec<_>>()
     });

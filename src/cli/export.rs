@@ -1,7 +1,7 @@
 //! `unirun export`.
 
 use super::Exit;
-use crate::base::text::{counted, one_line};
+use crate::base::text::{one_line, pluralize};
 use crate::export::{self, Export, Format, Options, Tally};
 use anyhow::{Context, Result};
 use clap::Args;
@@ -56,18 +56,22 @@ pub fn export(args: ExportArgs) -> Result<Exit> {
         tally => tally?,
     };
 
-    tracing::info!("{} of {}", counted(tally.lines, "line"), counted(tally.exported, "episode"));
+    tracing::info!(
+        "{} of {}",
+        pluralize(tally.lines, "line"),
+        pluralize(tally.exported, "episode")
+    );
     for (count, why) in [
         (tally.errors, "that ended in an error"),
         (tally.filtered, "by --min-reward or --skip-zero-variance"),
         (tally.silent, "with no model reply"),
     ] {
         if count > 0 {
-            tracing::info!("left out {} {why}", counted(count, "episode"));
+            tracing::info!("left out {} {why}", pluralize(count, "episode"));
         }
     }
     if let Some(first) = &tally.first_unusable {
-        let count = counted(tally.unusable, "scored episode");
+        let count = pluralize(tally.unusable, "scored episode");
         tracing::warn!("left out {count} that can't be trained on, such as {}", one_line(first));
         if !skip_unusable {
             tracing::error!("the export is not whole (--skip-unusable accepts that)");

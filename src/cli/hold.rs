@@ -10,7 +10,7 @@ pub fn check(config: &Config, plan: &Plan) -> Result<()> {
     ensure!(
         plan.tasks.len() == 1,
         "--hold keeps one episode's sandbox, and {} are chosen; name one with --task ID",
-        text::counted(plan.tasks.len(), "task")
+        text::pluralize(plan.tasks.len(), "task")
     );
     ensure!(
         config.run.samples.is_none_or(|samples| samples.get() == 1),
@@ -31,7 +31,7 @@ pub async fn hold(held: Option<Held>, cancel: &CancellationToken) {
         return;
     };
     let visit = async {
-        match held.sandbox().way_in().await {
+        match held.sandbox().attach_command().await {
             Ok(Some(command)) => {
                 tracing::info!("holding the sandbox until Ctrl-C; to enter it:\n\n  {command}\n")
             }

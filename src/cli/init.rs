@@ -13,15 +13,15 @@ use std::path::PathBuf;
 pub struct InitArgs {
     /// Where they go; nothing in it is overwritten [default: the working folder]
     #[arg(value_name = "DIR")]
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
 }
 
 pub fn init(args: InitArgs, registries: Registries) -> Result<Exit> {
-    let folder = args.folder.unwrap_or_default();
-    for path in setup::write_starter(&folder, &registries)? {
+    let dir = args.dir.unwrap_or_default();
+    for path in setup::write_starter(&dir, &registries)? {
         terminal::print(&format!("Wrote {}", path.display()));
     }
-    let config = folder.join(setup::CONFIG_NAME).display().to_string();
+    let config = dir.join(setup::CONFIG_NAME).display().to_string();
     let config = shlex::try_quote(&config)?;
     terminal::print(&format!(
         "\nRun the task's own solution, test its grader, and then put a model to work:\n\n  \

@@ -16,7 +16,7 @@ pub struct InstallAgentArgs {
 }
 
 pub fn install_agent(args: InstallAgentArgs) -> Result<Exit> {
-    let folder = crate::agent::install(&args.name, args.version.as_deref())?;
-    terminal::print(&format!("{} is installed in {}\n", args.name, folder.display()));
+    let dir = crate::agent::install(&args.name, args.version.as_deref())?;
+    terminal::print(&format!("{} is installed in {}\n", args.name, dir.display()));
     Ok(Exit::Success)
 }

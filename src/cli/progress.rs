@@ -80,7 +80,7 @@ impl Progress {
         if self.scored > 0 {
             status += &format!(", mean reward {:.3}", self.rewards / self.scored as f64);
         }
-        status += &format!(", {}", text::counted(self.errors, "error"));
+        status += &format!(", {}", text::pluralize(self.errors, "error"));
         if (1..self.to_run).contains(&self.ended) {
             let left =
                 self.began.elapsed().mul_f64((self.to_run - self.ended) as f64 / self.ended as f64);
@@ -91,7 +91,7 @@ impl Progress {
 }
 
 impl Listener for Progress {
-    fn hear(&mut self, event: &Event<'_>) -> io::Result<()> {
+    fn on_event(&mut self, event: &Event<'_>) -> io::Result<()> {
         match event {
             Event::Planned { episodes, .. } => self.start(*episodes),
             Event::Kept(result) => self.count(result),

@@ -99,7 +99,7 @@ pub async fn regrade(args: RegradeArgs, registries: Registries) -> Result<Exit> 
     if !moves.is_empty() {
         terminal::print(&terminal::table(&rows));
     }
-    terminal::print(&format!("{} moved\n", text::counted(moves.len(), "reward")));
+    terminal::print(&format!("{} moved\n", text::pluralize(moves.len(), "reward")));
     super::run::conclude(
         &config,
         finished,

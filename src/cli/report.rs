@@ -116,17 +116,16 @@ pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
     }
     let mut outline = shards.outline();
     (outline.labels, outline.by) = (missing_labels(&args, &shards, registries)?, args.by.clone());
-    let (summary, folder) = match (&args.out, shards.runs.as_slice()) {
+    let (summary, dir) = match (&args.out, shards.runs.as_slice()) {
         (Some(out), _) => (shards.merge(out, outline)?, Some(out)),
         (None, [run]) => (report::rebuild(run, outline)?, Some(&run.path)),
-        (None, _) => (shards.sum_up(outline)?, None),
+        (None, _) => (shards.summarize(outline)?, None),
     };
     if args.json {
         terminal::print_json(&summary);
     } else {
-        let page = folder.map_or("not written; give --out".into(), |folder| {
-            folder.join(PAGE).display().to_string()
-        });
+        let page = dir
+            .map_or("not written; give --out".into(), |dir| dir.join(PAGE).display().to_string());
         terminal::print_facts(summary.facts().into_iter().chain([("Report", page)]));
         summary.tables().iter().for_each(terminal::print_titled);
     }

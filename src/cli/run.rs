@@ -6,7 +6,7 @@ use super::{ConfigArgs, Exit, hold, signals, terminal};
 use crate::base::outcome::Failure;
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
 use crate::report::PAGE;
-use crate::runner::{self, Finished, Halt};
+use crate::runner::{self, EarlyStop, RunOutcome};
 use anyhow::Result;
 use clap::Args;
 use std::sync::Arc;
@@ -43,14 +43,14 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
         runner::run(config.clone(), plan, &mut [&mut janitor, &mut progress], &cancel)
             .await
             .map_err(with_advice)?;
-    let folder = finished.folder.clone();
+    let dir = finished.dir.clone();
     let ended_with_errors = finished.summary.errors > 0 && finished.halt.is_none();
     let held = finished.held.take();
     let exit = conclude(&config, finished, &cancel, RESUME).map_err(with_advice)?;
     if cancel.is_cancelled() {
         tracing::info!("interrupted; the same command resumes the run");
     } else if ended_with_errors {
-        tracing::info!("the same command with `--out {}` tries the errors again", folder.display());
+        tracing::info!("the same command with `--out {}` tries the errors again", dir.display());
     }
     if config.run.hold {
         hold::hold(held, &cancel).await;
@@ -68,12 +68,12 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
 /// Prints the summary, and picks the exit code. `after_outage` says how to go on after one.
 pub fn conclude(
     config: &Config,
-    finished: Finished,
+    finished: RunOutcome,
     cancel: &CancellationToken,
     after_outage: &str,
 ) -> Result<Exit> {
-    let Finished { folder, summary, failure, halt, .. } = finished;
-    let paths = [("Results", folder.clone()), ("Report", folder.join(PAGE))];
+    let RunOutcome { dir, summary, failure, halt, .. } = finished;
+    let paths = [("Results", dir.clone()), ("Report", dir.join(PAGE))];
     let paths = paths.map(|(name, path)| (name, path.display().to_string()));
     terminal::print_facts(summary.facts().into_iter().chain(paths));
     terminal::print_titled(&summary.differences());
@@ -84,11 +84,11 @@ pub fn conclude(
     if let Some(failure) = failure {
         return Err(anyhow::Error::new(failure).context("the run stopped"));
     }
-    if let Some(Halt::Outage(cause)) = &halt {
+    if let Some(EarlyStop::Outage(cause)) = &halt {
         tracing::error!("the run stopped: {cause}\n{after_outage}");
         return Ok(Exit::Errors);
     }
-    if let Some(Halt::Cost(cause)) = &halt {
+    if let Some(EarlyStop::Cost(cause)) = &halt {
         tracing::error!(
             "the run stopped: {cause}\nthe same command resumes it, with a higher --max-cost or none"
         );

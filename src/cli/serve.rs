@@ -100,7 +100,7 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
 
     let mut janitor = None;
     let starting_janitor = async {
-        service.venue.needs_sweeping().await;
+        service.venue.can_leave_orphans().await;
         janitor = Some(Janitor::start());
         std::future::pending().await
     };

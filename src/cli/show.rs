@@ -34,8 +34,8 @@ pub struct ShowArgs {
     trace: bool,
 }
 
-fn print_trace(folder: &Path) -> Result<()> {
-    let path = folder.join(trace::FILE_NAME);
+fn print_trace(dir: &Path) -> Result<()> {
+    let path = dir.join(trace::FILE_NAME);
     ensure!(path.exists(), "the episode called no model, or its trace is not kept");
     let cannot_read = || format!("can't read {}", path.display());
     for exchange in trace::read(&path).with_context(cannot_read)? {
@@ -83,19 +83,19 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
         let (id, sample) = (text::one_line(&args.id), args.sample.unwrap_or_default());
         format!("`{id}` has no sample {sample}; its samples and rewards are {}", rewards(&samples))
     })?;
-    let folder = run.folder_of(result);
+    let dir = run.dir_of(result);
     if args.trace {
-        return print_trace(&folder).map(|()| Exit::Success);
+        return print_trace(&dir).map(|()| Exit::Success);
     }
     let task =
         format!("{} ({}), sample {}", result.id.task_id, result.id.family, result.id.sample_index);
     let others = (samples.len() > 1).then(|| ("All samples", rewards(&samples)));
-    let files = ("Files", folder.display().to_string());
+    let files = ("Files", dir.display().to_string());
     terminal::print_facts(
         [("Task", task)].into_iter().chain(result.facts()).chain(others).chain([files]),
     );
 
-    let account = Account::of(&folder, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
+    let account = Account::of(&dir, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
     let Account { transcript, changes, grading, mut log } = account;
     // The log repeats the transcript, and adds to it mainly when something broke.
     let has_broken = result.error.is_some() || result.stop_reason == Some(StopReason::Failed);

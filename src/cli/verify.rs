@@ -42,8 +42,8 @@ pub struct VerifyArgs {
     judge: JudgeOptions,
 }
 
-fn read_solution(folder: &Path) -> Result<Script> {
-    Ok(typed::parse::<ScriptConfig>(crate::dataset::read_files(folder)?)?.build()?)
+fn read_solution(dir: &Path) -> Result<Script> {
+    Ok(typed::parse::<ScriptConfig>(crate::dataset::read_files(dir)?)?.build()?)
 }
 
 pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {

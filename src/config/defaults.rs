@@ -65,11 +65,11 @@ impl Defaults {
         &mut self,
         registries: &Registries,
         data: &DataOptions,
-        folder: &Path,
+        dir: &Path,
     ) -> Result<Typed, Invalid> {
         let family =
             registries.families.get(&self.name).map_err(|invalid| invalid.under("name"))?;
-        (family.adopt)(&mut self.values, folder)?;
+        (family.resolve_defaults)(&mut self.values, dir)?;
         let settings_keys = typed::keys_of::<TaskSettings>();
         let keys = COMMON_KEYS
             .iter()

@@ -103,10 +103,10 @@ fn read_entry(
         return Err(Invalid::new("run", "it is for the whole file; put it beside `tasks:`"));
     }
     spellings::normalise(&mut entry)?;
-    let folder = origin.path.parent().unwrap_or(Path::new(""));
+    let dir = origin.path.parent().unwrap_or(Path::new(""));
     let agent = spellings::agent_name(&entry).and_then(|name| registries.agents.get(name).ok());
     if let Some((agent, block)) = agent.zip(entry.get_mut("agent")) {
-        agent.anchor_paths(block, &std::path::absolute(folder.join(".")).unwrap_or_default());
+        agent.resolve_paths(block, &std::path::absolute(dir.join(".")).unwrap_or_default());
     }
     let mut values = Mapping::new();
     [entry]
@@ -114,7 +114,7 @@ fn read_entry(
         .chain(origin.sets.iter().cloned())
         .for_each(|layer| spellings::lay(&mut values, layer));
     values.shift_remove("run");
-    crate::sandbox::Dockerfile::load(&mut values, folder)?;
+    crate::sandbox::Dockerfile::load(&mut values, dir)?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
@@ -244,7 +244,7 @@ fn read_options(
     flags: &Flags,
     sets: &[Mapping],
 ) -> Result<(DataOptions, PoolOptions, RunOptions, JudgeOptions), Invalid> {
-    anchor_paths(&mut written, flags);
+    resolve_paths(&mut written, flags);
     let mut block = Mapping::new();
     merge(&mut block, written);
     for layer in sets.iter().filter_map(|set| set.get("run")) {
@@ -261,21 +261,21 @@ fn read_options(
 
 /// Paths under `run:` are relative to the file. A loader may be a program on the `PATH`, and its
 /// dataset may be a name, so those two are paths only where such a file exists.
-fn anchor_paths(written: &mut Mapping, flags: &Flags) {
-    let folder = flags.config.parent().unwrap_or(Path::new(""));
+fn resolve_paths(written: &mut Mapping, flags: &Flags) {
+    let dir = flags.config.parent().unwrap_or(Path::new(""));
     let has_loader = written.contains_key("loader") || flags.data.loader.is_some();
     for (key, value) in written {
         let Value::String(text) = value else { continue };
         let is_path = match key.as_str() {
             "out" | "attempt_dir" => true,
-            "dataset" => text != "-" && (!has_loader || folder.join(&*text).exists()),
+            "dataset" => text != "-" && (!has_loader || dir.join(&*text).exists()),
             "loader" => [&**text, text.split([':', ' ']).next().unwrap_or_default()]
                 .iter()
-                .any(|file| folder.join(file).is_file()),
+                .any(|file| dir.join(file).is_file()),
             _ => false,
         };
         if is_path {
-            *text = folder.join(&*text).display().to_string();
+            *text = dir.join(&*text).display().to_string();
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{policy, row, spellings, template};
 
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
-use crate::dataset::Place;
+use crate::dataset::Location;
 use crate::judge::Judge;
 
 use crate::sandbox::{SandboxConfig, Spec};
@@ -56,7 +56,7 @@ impl From<String> for RowError {
 
 impl RowError {
     /// The row's own fault. A fault in the config is an error for the whole command.
-    pub fn of_row(self, place: &Place) -> anyhow::Result<Invalid> {
+    pub fn of_row(self, place: &Location) -> anyhow::Result<Invalid> {
         match self {
             Self::Row(invalid) => Ok(invalid),
             Self::Config(error) => {
@@ -65,7 +65,7 @@ impl RowError {
         }
     }
 
-    pub fn repeated_id(id: &str, first: &Place) -> Invalid {
+    pub fn repeated_id(id: &str, first: &Location) -> Invalid {
         Invalid::new("", format!("the id `{id}` is also at {first}; give each task its own"))
     }
 }
@@ -303,7 +303,7 @@ impl Config {
         }
         let judge = settings.components.judge.as_ref().and_then(|_| self.judge().ok());
         let uses_model = agent.agent.uses_model()
-            && (defaults.names_an_endpoint(&self.run) || !agent.agent.can_do_without_model());
+            && (defaults.names_an_endpoint(&self.run) || !agent.agent.is_model_optional());
         Ok(TaskConfig {
             id,
             uses_model,

@@ -1,6 +1,6 @@
 //! CSV, as spreadsheets save it: with commas, semicolons or tabs, and perhaps a title on top.
 
-use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::row::{Body, Location, MAX_ROW_BYTES, Row};
 use super::{Input, Rows};
 use crate::base::text::regex;
 use crate::base::typed::{self, Mapping};
@@ -99,12 +99,12 @@ struct Table {
 }
 
 impl Table {
-    fn next_record(&mut self) -> Result<Option<(Place, ByteRecord)>> {
+    fn next_record(&mut self) -> Result<Option<(Location, ByteRecord)>> {
         let mut record = ByteRecord::new();
         let found =
             self.reader.read_byte_record(&mut record).with_context(|| self.file.to_string())?;
         let lines = self.reader.get_mut();
-        let place = Place { file: self.file.clone(), line: lines.record_line.take() };
+        let place = Location { file: self.file.clone(), line: lines.record_line.take() };
         let has_swallowed_lines =
             record.iter().next_back().is_some_and(|cell| cell.contains(&b'\n'));
         if lines.is_at_end && has_swallowed_lines && lines.record_quotes % 2 == 1 {

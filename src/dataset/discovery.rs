@@ -16,17 +16,17 @@ pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
 
-pub fn is_task(folder: &Path) -> bool {
-    MANIFESTS.iter().any(|name| folder.join(name).is_file())
+pub fn is_task(dir: &Path) -> bool {
+    MANIFESTS.iter().any(|name| dir.join(name).is_file())
 }
 
 /// In the order of their paths. Incomplete tasks are included, so that reading them reports them.
 pub fn find_tasks(dataset: &Path) -> Result<Vec<PathBuf>> {
     let (mut tasks, mut skipped) = (Vec::new(), Vec::new());
-    for folder in subfolders(dataset, dataset)? {
-        let found = search(dataset, &folder, 1)?;
+    for dir in subdirs(dataset, dataset)? {
+        let found = search(dataset, &dir, 1)?;
         if found.is_empty() {
-            skipped.push(name_of(&folder));
+            skipped.push(name_of(&dir));
         }
         tasks.extend(found);
     }
@@ -42,38 +42,37 @@ pub fn find_tasks(dataset: &Path) -> Result<Vec<PathBuf>> {
     Ok(tasks)
 }
 
-fn subfolders(dataset: &Path, folder: &Path) -> Result<Vec<PathBuf>> {
-    let paths = children(dataset, folder)?.into_iter().map(|(path, _)| path);
+fn subdirs(dataset: &Path, dir: &Path) -> Result<Vec<PathBuf>> {
+    let paths = children(dataset, dir)?.into_iter().map(|(path, _)| path);
     let is_listed = |path: &PathBuf| {
         path.is_dir() && name_of(path) != SHARED_GRADER && !name_of(path).starts_with('.')
     };
     Ok(paths.filter(is_listed).collect())
 }
 
-fn search(dataset: &Path, folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    if is_task(folder) || is_incomplete_task(dataset, folder)? {
-        return Ok(vec![folder.into()]);
+fn search(dataset: &Path, dir: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    if is_task(dir) || is_incomplete_task(dataset, dir)? {
+        return Ok(vec![dir.into()]);
     }
     // A link to a folder above would list the same tasks again and again.
-    let is_cycle = folder.is_symlink()
-        && folder.parent().unwrap_or(folder).canonicalize()?.starts_with(folder.canonicalize()?);
+    let is_cycle = dir.is_symlink()
+        && dir.parent().unwrap_or(dir).canonicalize()?.starts_with(dir.canonicalize()?);
     if is_cycle || depth == MAX_DEPTH {
         return Ok(Vec::new());
     }
     let mut tasks = Vec::new();
-    for subfolder in subfolders(dataset, folder)? {
-        tasks.extend(search(dataset, &subfolder, depth + 1)?);
+    for subdir in subdirs(dataset, dir)? {
+        tasks.extend(search(dataset, &subdir, depth + 1)?);
     }
-    if tasks.is_empty()
-        && (folder.join(SHARED_GRADER).is_dir() || folder.join("tests/test.sh").is_file())
+    if tasks.is_empty() && (dir.join(SHARED_GRADER).is_dir() || dir.join("tests/test.sh").is_file())
     {
-        tasks.push(folder.into());
+        tasks.push(dir.into());
     }
     Ok(tasks)
 }
 
-fn is_incomplete_task(dataset: &Path, folder: &Path) -> Result<bool> {
-    Ok(children(dataset, folder)?.iter().any(|(path, _)| {
+fn is_incomplete_task(dataset: &Path, dir: &Path) -> Result<bool> {
+    Ok(children(dataset, dir)?.iter().any(|(path, _)| {
         let name = name_of(path);
         let is_part = PARTS.contains(&name.as_str()) && !is_task(path);
         is_part || MANIFESTS.iter().any(|manifest| typed::distance(&name, manifest) <= 1)

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 pub type Listed = (PathBuf, Metadata);
 
 /// A folder's own entries, in order.
-pub fn children(dataset: &Path, folder: &Path) -> Result<Vec<Listed>> {
-    let files = folder.ancestors().take_while(|above| above.starts_with(dataset));
+pub fn children(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
+    let files = dir.ancestors().take_while(|above| above.starts_with(dataset));
     let files = files.map(|above| above.join(".gitignore")).filter(|file| file.is_file());
     let nearest_first: Vec<_> = files.map(|file| Gitignore::new(file).0).collect();
 
     let mut listed = Vec::new();
-    for entry in fs::read_dir(folder).with_context(|| folder.display().to_string())? {
+    for entry in fs::read_dir(dir).with_context(|| dir.display().to_string())? {
         let entry = entry?;
         let (path, metadata) = (entry.path(), entry.metadata()?);
         let mut verdicts =
@@ -29,8 +29,8 @@ pub fn children(dataset: &Path, folder: &Path) -> Result<Vec<Listed>> {
     Ok(listed)
 }
 
-pub fn descendants(dataset: &Path, folder: &Path) -> Result<Vec<Listed>> {
-    let mut listed = children(dataset, folder)?;
+pub fn descendants(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
+    let mut listed = children(dataset, dir)?;
     let mut next = 0;
     while let Some((path, metadata)) = listed.get(next) {
         if metadata.is_dir() {

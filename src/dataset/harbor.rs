@@ -1,7 +1,7 @@
 //! A Harbor task directory, as a row that holds all of its files.
 
-use crate::base::text::as_on_unix;
-use crate::sandbox::files::{self, FolderReader};
+use crate::base::text::normalize_newlines;
+use crate::sandbox::files::{self, DirReader};
 use crate::sandbox::{Entry, Files};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -12,8 +12,8 @@ use std::path::{Path, PathBuf};
 const MANIFEST: &str = "task.toml";
 const IGNORE_FILE: &str = ".harborignore";
 
-pub fn is_task(folder: &Path) -> bool {
-    folder.join(MANIFEST).is_file()
+pub fn is_task(dir: &Path) -> bool {
+    dir.join(MANIFEST).is_file()
 }
 
 pub fn read_task(task: &Path) -> Result<Value> {
@@ -29,19 +29,19 @@ pub fn read_task(task: &Path) -> Result<Value> {
     let mut row = json!({"name": "harbor", "task_toml": text(MANIFEST)?});
     // A task with steps has none, and is refused for those.
     if !task.join("steps").is_dir() || task.join("instruction.md").exists() {
-        let instruction = without_canary(&as_on_unix(&text("instruction.md")?));
+        let instruction = without_canary(&normalize_newlines(&text("instruction.md")?));
         ensure!(!instruction.trim().is_empty(), "instruction.md is blank");
         row["metadata"] = json!({"instruction": instruction});
         row["prompt"] = instruction.into();
     }
-    let mut reader = FolderReader::default();
+    let mut reader = DirReader::default();
     for name in ["environment", "tests", "solution"].into_iter().filter(|it| task.join(it).exists())
     {
-        let folder = inside(task, &task.join(name))?;
+        let dir = inside(task, &task.join(name))?;
         let found = match name {
             // Docker copies a build context's links as they are.
-            "environment" => reader.read(ignore::WalkBuilder::new(&folder), &folder)?,
-            _ => read_uploaded(&mut reader, task, &folder, 0)?,
+            "environment" => reader.read(ignore::WalkBuilder::new(&dir), &dir)?,
+            _ => read_uploaded(&mut reader, task, &dir, 0)?,
         };
         row[format!("{name}_archive")] = BASE64_STANDARD.encode(files::to_tar(&found, 0)?).into();
     }
@@ -57,28 +57,23 @@ fn inside(task: &Path, path: &Path) -> Result<PathBuf> {
 }
 
 /// A folder that goes into the sandbox alone, so links to the rest of the task become copies.
-fn read_uploaded(
-    reader: &mut FolderReader,
-    task: &Path,
-    folder: &Path,
-    depth: usize,
-) -> Result<Files> {
-    ensure!(depth < 8, "{} holds links that lead in a circle", folder.display());
-    let mut walk = ignore::WalkBuilder::new(folder);
+fn read_uploaded(reader: &mut DirReader, task: &Path, dir: &Path, depth: usize) -> Result<Files> {
+    ensure!(depth < 8, "{} holds links that lead in a circle", dir.display());
+    let mut walk = ignore::WalkBuilder::new(dir);
     walk.add_custom_ignore_filename(IGNORE_FILE);
     let mut found = Files::new();
-    for (path, entry) in reader.read(walk, folder)? {
+    for (path, entry) in reader.read(walk, dir)? {
         let Entry::Link { target } = &entry else {
             found.insert(path, entry);
             continue;
         };
-        let real = inside(task, &folder.join(&path))?;
-        if real.starts_with(folder) && !target.contains("..") && !target.starts_with('/') {
+        let real = inside(task, &dir.join(&path))?;
+        if real.starts_with(dir) && !target.contains("..") && !target.starts_with('/') {
             found.insert(path, entry);
         } else if real.is_dir() {
             let below = read_uploaded(reader, task, &real, depth + 1)?;
             found.extend(below.into_iter().map(|(name, entry)| (format!("{path}/{name}"), entry)));
-            found.insert(path, Entry::Folder);
+            found.insert(path, Entry::Dir);
         } else {
             found.insert(path, reader.entry(&real)?);
         }

@@ -1,7 +1,7 @@
 //! A JSON file: a list of rows, or rows one after another. It is cut into rows as it is read,
 //! so a list of any length takes the memory of one row, and each row has its line.
 
-use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::row::{Body, Location, MAX_ROW_BYTES, Row};
 use super::{Input, Rows};
 use anyhow::{Result, bail, ensure};
 use std::sync::Arc;
@@ -47,7 +47,7 @@ impl Cutter {
         if !self.find_row()? {
             return Ok(None);
         }
-        let place = Place { file: self.file.clone(), line: Some(self.line) };
+        let place = Location { file: self.file.clone(), line: Some(self.line) };
         let (mut json, mut depth, mut is_in_text, mut is_escaped) =
             (Vec::new(), 0usize, false, false);
         loop {

@@ -1,7 +1,7 @@
 //! JSON Lines.
 
 use super::Rows;
-use super::row::{BYTE_ORDER_MARK, Body, MAX_ROW_BYTES, Place, Row};
+use super::row::{BYTE_ORDER_MARK, Body, Location, MAX_ROW_BYTES, Row};
 use anyhow::{Context, Result, ensure};
 use std::io::{BufRead, Read};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub fn rows(file: Arc<str>, mut input: impl BufRead + Send + 'static) -> Rows {
             }
             bytes.truncate(bytes.trim_ascii_end().len());
             if !bytes.is_empty() {
-                let place = Place { file: file.clone(), line: Some(line) };
+                let place = Location { file: file.clone(), line: Some(line) };
                 return Ok(Some(Row { place, name: None, body: Body::Json(bytes) }));
             }
         }

@@ -1,8 +1,8 @@
 //! Reads a dataset as a stream of rows. It knows nothing of what a row means.
 
 mod csv;
+mod dir;
 mod discovery;
-mod folder;
 mod gitignore;
 mod harbor;
 mod json;
@@ -13,9 +13,9 @@ mod row;
 mod scan;
 
 pub use csv::Column;
-pub use folder::read_files;
+pub use dir::read_files;
 pub use loader::Loader;
-pub use row::{Body, MAX_ROW_BYTES, Place, Row};
+pub use row::{Body, Location, MAX_ROW_BYTES, Row};
 pub use scan::scan;
 
 use anyhow::{Context, Result, ensure};
@@ -62,7 +62,7 @@ pub fn paths(path: &Path) -> Result<Vec<PathBuf>> {
 
 fn open_one(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     if path.is_dir() {
-        return folder::rows(path, known);
+        return dir::rows(path, known);
     }
     if path == Path::new("-") {
         return Ok(jsonl::rows("standard input".into(), buffered(io::stdin())));

@@ -9,13 +9,13 @@ pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 pub const MAX_ROW_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone)]
-pub struct Place {
+pub struct Location {
     pub file: Arc<str>,
     /// From 1. A task folder has none.
     pub line: Option<u64>,
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Location {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.file)?;
         self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
@@ -23,7 +23,7 @@ impl fmt::Display for Place {
 }
 
 pub struct Row {
-    pub place: Place,
+    pub place: Location,
     /// A task folder's name.
     pub name: Option<String>,
     pub body: Body,

@@ -104,16 +104,20 @@ impl Episode<'_> {
         let agent = self.prepare_control(control, &artifacts).await?;
         let outcome = self.grade_control(agent, Purpose::Control, &artifacts).await?;
         let problem = match &outcome.grade {
-            Grade::Scored(_) | Grade::Doubtful(..) if control != Control::Reference => None,
+            Grade::Scored(_) | Grade::SuspectedInfraFailure(..)
+                if control != Control::Reference =>
+            {
+                None
+            }
             Grade::Scored(result) if result.reward > 0.0 => None,
             // On some scales the best reward is 0 or less.
             Grade::Scored(result) if self.beats_untouched_work(result.reward).await? => None,
-            Grade::Scored(result) | Grade::Doubtful(result, _) => {
+            Grade::Scored(result) | Grade::SuspectedInfraFailure(result, _) => {
                 Some(format!("it gets {}{}", result.reward, grader_output(&artifacts)))
             }
             Grade::TimedOut => Some("the grader times out".into()),
             Grade::Failed(why) | Grade::Tampered(why) => Some(why.clone()),
-            Grade::Suspected(..) => unreachable!("`run_graders` takes the suspicion out"),
+            Grade::SuspectedTampering(..) => unreachable!("`run_graders` takes the suspicion out"),
         };
         if problem.is_none() {
             std::fs::remove_dir_all(&artifacts)?;
@@ -188,6 +192,6 @@ impl Episode<'_> {
 /// The end of what the grader printed, as a clause of a message.
 fn grader_output(artifacts: &Path) -> String {
     let read = |name| std::fs::read_to_string(artifacts.join(name)).unwrap_or_default();
-    let output = text::ending(&(read("grader.stdout") + &read("grader.stderr")), 500);
+    let output = text::tail(&(read("grader.stdout") + &read("grader.stderr")), 500);
     if output.is_empty() { output } else { format!(", and the grader printed: {output}") }
 }

@@ -4,7 +4,7 @@ use super::Episode;
 use super::parts::TestOutcome;
 use super::verdict::Verdict;
 use crate::base::outcome::{AgentResult, Failure, StopReason, TaskResult};
-use crate::sandbox::Kind;
+use crate::sandbox::BoundSpec;
 use crate::task::{Control, Grade, GradingMode, Purpose, Suspicion};
 
 impl Episode<'_> {
@@ -12,8 +12,8 @@ impl Episode<'_> {
         let agent = self.work.agent.clone().unwrap_or(AgentResult::new(StopReason::Failed));
         let TestOutcome { grade, passed_gate, suspicion } = self.run_tests(&agent).await?;
         let (tests, doubt) = match grade {
-            Grade::Scored(result) | Grade::Suspected(result, _) => (result, None),
-            Grade::Doubtful(result, why) => (result, Some(why)),
+            Grade::Scored(result) | Grade::SuspectedTampering(result, _) => (result, None),
+            Grade::SuspectedInfraFailure(result, why) => (result, Some(why)),
             Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
             Grade::TimedOut => {
                 Self::require_working_grader(self.run_control().await?, "the grader timed out")?;
@@ -48,7 +48,9 @@ impl Episode<'_> {
         let artifacts = self.artifacts.clone();
         let first = self.run_graders(agent, Purpose::Submission, &artifacts).await;
         let may_be_transient = match &first {
-            Ok(outcome) => matches!(outcome.grade, Grade::Failed(_) | Grade::Doubtful(..)),
+            Ok(outcome) => {
+                matches!(outcome.grade, Grade::Failed(_) | Grade::SuspectedInfraFailure(..))
+            }
             Err(failure) => matches!(failure, Failure::SandboxLost(_)),
         };
         let has_submission =
@@ -97,7 +99,7 @@ impl Episode<'_> {
         Ok(None)
     }
 
-    pub(super) async fn renew(&mut self, kind: &Kind) -> Result<(), Failure> {
+    pub(super) async fn renew(&mut self, kind: &BoundSpec) -> Result<(), Failure> {
         self.set_aside();
         self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
         Ok(())

@@ -7,11 +7,13 @@ mod stage;
 mod verdict;
 mod work;
 
-pub use stage::{Kinds, Stage};
+pub use stage::{EpisodeSandboxes, Stage};
 
 use crate::agent::Agent;
 use crate::base::log::EpisodeLog;
-use crate::base::outcome::{Ending, EpisodeError, ErrorKind, Failure, Phases, TaskResult, Work};
+use crate::base::outcome::{
+    AgentPhase, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes, TaskResult,
+};
 use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::sandbox::Lease;
@@ -28,13 +30,13 @@ pub struct Setting<'a> {
     /// Usually the config's own.
     pub agent: &'a dyn Agent,
     /// Absent if the episode needs no sandbox.
-    pub kinds: Option<&'a Kinds>,
+    pub kinds: Option<&'a EpisodeSandboxes>,
     pub endpoint: Option<&'a Endpoint>,
     pub sample: usize,
     /// Identifies the task and its settings. Without it a plain zero is not checked on a control.
     pub task_digest: Option<&'a str>,
     /// It exists, and takes the log, the trace and the artifacts.
-    pub folder: &'a Path,
+    pub dir: &'a Path,
 }
 
 struct Episode<'a> {
@@ -45,16 +47,19 @@ struct Episode<'a> {
     lease: Option<Lease>,
     /// Where the agent's sandbox is yet to be put, if the stage holds it.
     hold: Option<&'a Mutex<Option<Lease>>>,
-    work: Work,
-    seconds: Phases,
+    work: AgentPhase,
+    seconds: PhaseTimes,
 }
 
 /// Runs an episode. Given `stored` work, whose submission is in the folder, it only grades that.
-/// A `Failure` is the whole run's; an episode's own error is part of its `Ending`.
-pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, Failure> {
-    let artifacts = setting.folder.join("artifacts");
+/// A `Failure` is the whole run's; an episode's own error is part of its `EpisodeOutcome`.
+pub async fn run(
+    setting: Setting<'_>,
+    stored: Option<AgentPhase>,
+) -> Result<EpisodeOutcome, Failure> {
+    let artifacts = setting.dir.join("artifacts");
     std::fs::create_dir_all(&artifacts)?;
-    let log = EpisodeLog::open(&setting.folder.join("episode.log"))?;
+    let log = EpisodeLog::open(&setting.dir.join("episode.log"))?;
     let hold = setting.stage.held.as_ref().filter(|_| stored.is_none());
     if hold.is_some() {
         // That of an earlier attempt.
@@ -69,7 +74,7 @@ pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, F
         lease: None,
         hold,
         work,
-        seconds: Phases::default(),
+        seconds: PhaseTimes::default(),
     };
 
     let outcome = match episode.play().await {
@@ -88,7 +93,7 @@ pub async fn run(setting: Setting<'_>, stored: Option<Work>) -> Result<Ending, F
     if let Some(lease) = episode.lease.take() {
         episode.setting.stage.pool.release(lease).await;
     }
-    Ok(Ending { outcome, work: episode.work, seconds: episode.seconds })
+    Ok(EpisodeOutcome { outcome, work: episode.work, seconds: episode.seconds })
 }
 
 impl Episode<'_> {
@@ -131,13 +136,13 @@ impl Episode<'_> {
     /// Gives up a lost sandbox. `Ok` is evidence that what ran in it brought it down.
     async fn inquire(&mut self, loss: String) -> Result<String, Failure> {
         let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
-        let autopsy = lease.autopsy().await;
-        let words = &autopsy.last_words;
+        let exit_info = lease.exit_info().await;
+        let words = &exit_info.stderr;
         let loss = if words.is_empty() { loss } else { format!("{loss} ({words})") };
         self.log.note(&loss)?;
-        match autopsy.out_of_memory {
+        match exit_info.out_of_memory {
             true => Ok("the sandbox ran out of memory".into()),
-            false if autopsy.out_of_storage => Ok("the sandbox ran out of storage".into()),
+            false if exit_info.out_of_storage => Ok("the sandbox ran out of storage".into()),
             false => Err(Failure::SandboxLost(loss)),
         }
     }

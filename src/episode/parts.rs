@@ -2,7 +2,7 @@
 
 use super::{Episode, Setting};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, TaskResult};
-use crate::judge::{Exhibits, Rubric};
+use crate::judge::{JudgeInput, Rubric};
 use crate::sandbox::Sandbox;
 use crate::task::{Components, Grade, Grader, Grading, GradingMode, Purpose, Suspicion};
 use std::path::Path;
@@ -18,7 +18,7 @@ pub(super) struct TestOutcome {
 impl TestOutcome {
     pub fn of(grade: Grade) -> Self {
         let (grade, suspicion) = match grade {
-            Grade::Suspected(result, suspicion) => (Grade::Scored(result), suspicion),
+            Grade::SuspectedTampering(result, suspicion) => (Grade::Scored(result), suspicion),
             grade => (grade, Suspicion::default()),
         };
         Self { grade, passed_gate: true, suspicion }
@@ -44,7 +44,7 @@ impl Episode<'_> {
         {
             outcome.grade = Grade::Failed("its reward is not a finite number".into());
         }
-        if let Grade::Failed(why) | Grade::Doubtful(_, why) = &outcome.grade {
+        if let Grade::Failed(why) | Grade::SuspectedInfraFailure(_, why) = &outcome.grade {
             self.log.note(format_args!("the grader failed: {why}"))?;
         }
         Ok(outcome)
@@ -63,7 +63,9 @@ impl Episode<'_> {
             outcome =
                 TestOutcome::of(self.run_grader(Some(gate), agent, purpose, artifacts).await?);
             if outcome.grade.reward().is_none_or(|reward| reward < 1.0) {
-                if let Grade::Scored(result) | Grade::Doubtful(result, _) = &mut outcome.grade {
+                if let Grade::Scored(result) | Grade::SuspectedInfraFailure(result, _) =
+                    &mut outcome.grade
+                {
                     *result = Components::stopped_at_gate(result.clone());
                 }
                 return Ok(TestOutcome { passed_gate: false, ..outcome });
@@ -149,7 +151,7 @@ impl Episode<'_> {
             .judge
             .as_ref()
             .ok_or_else(|| Failure::of(ErrorKind::Judge, "no judge is named"))?;
-        let mut exhibits = Exhibits::of_answer(&agent.output);
+        let mut exhibits = JudgeInput::of_answer(&agent.output);
         self.lay_out_submission(artifacts).await?;
         if let Some(sandbox) = self.graded_sandbox() {
             sandbox.end_processes().await?;

@@ -2,7 +2,7 @@
 
 use super::control::ControlCache;
 use crate::config::PoolOptions;
-use crate::sandbox::{Kind, Lease, Pool};
+use crate::sandbox::{BoundSpec, Lease, Pool};
 use std::sync::Mutex;
 use tokio::sync::Semaphore;
 
@@ -38,7 +38,7 @@ impl Stage {
     }
 }
 
-pub struct Kinds {
-    pub for_agent: Kind,
-    pub for_grading: Kind,
+pub struct EpisodeSandboxes {
+    pub for_agent: BoundSpec,
+    pub for_grading: BoundSpec,
 }

@@ -1,6 +1,6 @@
 //! The one place that turns what happened into a reward.
 
-use crate::base::outcome::{StopReason, TaskResult, Work};
+use crate::base::outcome::{AgentPhase, StopReason, TaskResult};
 
 /// Keys of `info` that only the runner sets. A grader's own details of these names are renamed.
 const RESERVED: [&str; 6] = [
@@ -23,7 +23,7 @@ pub enum Verdict {
     Forfeited(String),
 }
 
-pub fn decide(verdict: Verdict, work: &Work, require_agent_success: bool) -> TaskResult {
+pub fn decide(verdict: Verdict, work: &AgentPhase, require_agent_success: bool) -> TaskResult {
     let zero = |flag, reason: String| TaskResult::new(0.0).with(flag, true).with("reason", reason);
     let mut result = match verdict {
         Verdict::Graded(mut result) => {

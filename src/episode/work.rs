@@ -33,7 +33,7 @@ impl Episode<'_> {
         let worked = async {
             self.run_agent().await?;
             let agent = self.work.agent.as_ref().expect("`run_agent` has set it");
-            self.collect(agent, self.setting.folder, &self.artifacts).await
+            self.collect(agent, self.setting.dir, &self.artifacts).await
         };
         match worked.await {
             Ok(Ok(notes)) => {
@@ -55,7 +55,7 @@ impl Episode<'_> {
         if let Some(kinds) = kinds {
             // A sandbox that will be reused is worth waiting for. Any other starts ahead of need,
             // unless it could take the room that an episode under way needs for its grading.
-            if kinds.for_agent.spec.may_be_reused() || kinds.for_agent.provider.waits_for_room() {
+            if kinds.for_agent.spec.may_be_reused() || kinds.for_agent.provider.start_may_queue() {
                 self.take_slot().await;
             }
             let began = Instant::now();
@@ -70,7 +70,7 @@ impl Episode<'_> {
 
     /// The model session ends with this call, so the agent has no model once grading begins.
     async fn run_agent(&mut self) -> Result<(), Failure> {
-        let Setting { config, agent, kinds, endpoint, folder, sample, .. } = self.setting;
+        let Setting { config, agent, kinds, endpoint, dir, sample, .. } = self.setting;
         let own_endpoint = agent.own_endpoint(&config.id, sample)?;
         let began = Instant::now();
         let budget = Budget::start(config.settings.max_turns(), config.settings.timeout())
@@ -81,7 +81,7 @@ impl Episode<'_> {
                 &config.agent.model,
                 &budget,
                 &self.log,
-                folder.join(trace::FILE_NAME),
+                dir.join(trace::FILE_NAME),
             )
         });
         let context = AgentContext {
@@ -90,7 +90,7 @@ impl Episode<'_> {
             sandbox: self.lease.as_deref(),
             workspace: kinds.map_or(Path::new("/"), |kinds| &kinds.for_agent.spec.workspace),
             has_network: kinds.is_some_and(|kinds| kinds.for_agent.spec.network),
-            shows_mounts: kinds.is_some_and(|kinds| kinds.for_agent.provider.shows_mounts()),
+            supports_mounts: kinds.is_some_and(|kinds| kinds.for_agent.provider.supports_mounts()),
             model: model.as_ref(),
             budget: &budget,
             log: &self.log,
@@ -132,7 +132,7 @@ impl Episode<'_> {
                 Trajectory::from_trace(trace_dir, &config.agent.name, prompt, &agent.output)?;
             config.task.set_trajectory(serde_json::to_vec(&trajectory).map_err(io::Error::from)?);
         }
-        let notes = config.task.wind_up(sandbox).await?;
+        let notes = config.task.after_agent(sandbox).await?;
         if is_clean {
             sandbox.end_processes().await?;
         }

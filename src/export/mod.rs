@@ -145,8 +145,8 @@ impl Export<'_> {
                 self.tally.filtered += 1;
                 continue;
             }
-            let folder = results::episode_folder(run, &episode.id.task_id, episode.id.sample_index);
-            let trace = folder.join(trace::FILE_NAME);
+            let dir = results::episode_dir(run, &episode.id.task_id, episode.id.sample_index);
+            let trace = dir.join(trace::FILE_NAME);
             let head =
                 Head { run: run.to_string_lossy(), episode, advantage, group_size: group.len() };
             match options.format {

@@ -1,6 +1,6 @@
 //! Turns a folder into pieces, and pieces into a folder.
 
-use super::protocol::{BATCH_BYTES, Piece, Reply};
+use super::protocol::{ArchiveChunk, BATCH_BYTES, Reply};
 use super::user::User;
 use super::{files, sys};
 use std::fs::{self, File};
@@ -23,7 +23,7 @@ fn too_large(message: String) -> io::Error {
 
 pub struct Packer {
     root: PathBuf,
-    entries: vec::IntoIter<Piece>,
+    entries: vec::IntoIter<ArchiveChunk>,
     /// The file being sent, and how much of it is left.
     open: Option<(File, u64)>,
 }
@@ -60,15 +60,15 @@ impl Packer {
             files::unlock(absolute, metadata, if metadata.is_dir() { 0o500 } else { 0o400 });
             if metadata.is_dir() {
                 if mode & OWNER_BITS != OWNER_BITS {
-                    locked.push(Piece::Folder { path: path.clone(), mode });
+                    locked.push(ArchiveChunk::Dir { path: path.clone(), mode });
                 }
-                entries.push(Piece::Folder { path, mode: mode | OWNER_BITS });
+                entries.push(ArchiveChunk::Dir { path, mode: mode | OWNER_BITS });
             } else if metadata.is_symlink() {
                 let target = fs::read_link(absolute)?;
-                entries.push(Piece::Link { path, target });
+                entries.push(ArchiveChunk::Link { path, target });
             } else if metadata.is_file() {
                 let modified = Some(metadata.mtime());
-                entries.push(Piece::File { path, mode, size, modified });
+                entries.push(ArchiveChunk::File { path, mode, size, modified });
             }
             Ok(true)
         })?;
@@ -77,16 +77,16 @@ impl Packer {
         Ok(Self { root, entries: entries.into_iter(), open: None })
     }
 
-    fn next_piece(&mut self) -> io::Result<Option<Piece>> {
+    fn next_piece(&mut self) -> io::Result<Option<ArchiveChunk>> {
         if let Some((file, left @ 1..)) = &mut self.open {
             let mut bytes = vec![0; (*left).min(BATCH_BYTES as u64) as usize];
             file.read_exact(&mut bytes)?;
             *left -= bytes.len() as u64;
-            return Ok(Some(Piece::Data { bytes }));
+            return Ok(Some(ArchiveChunk::Data { bytes }));
         }
         let piece = self.entries.next();
         self.open = match &piece {
-            Some(Piece::File { path, size, .. }) => Some((
+            Some(ArchiveChunk::File { path, size, .. }) => Some((
                 files::open_ordinary(&self.root.join(path), File::options().read(true))?,
                 *size,
             )),
@@ -116,21 +116,21 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    pub fn write(&mut self, root: &Path, pieces: &[Piece], owner: &User) -> io::Result<()> {
-        let mut known_folder = PathBuf::new();
+    pub fn write(&mut self, root: &Path, pieces: &[ArchiveChunk], owner: &User) -> io::Result<()> {
+        let mut known_dir = PathBuf::new();
         for piece in pieces {
             match piece {
-                Piece::Folder { path, mode } => {
-                    let folder = make_folders(root, path, &mut known_folder, owner)?;
-                    files::set_mode(&folder, mode & MODE_BITS)?;
+                ArchiveChunk::Dir { path, mode } => {
+                    let dir = make_dirs(root, path, &mut known_dir, owner)?;
+                    files::set_mode(&dir, mode & MODE_BITS)?;
                 }
-                Piece::Link { path, target } => {
-                    let path = make_way(root, path, &mut known_folder, owner)?;
+                ArchiveChunk::Link { path, target } => {
+                    let path = make_way(root, path, &mut known_dir, owner)?;
                     symlink(target, &path)?;
                     owner.give(&path)?;
                 }
-                Piece::File { path, mode, size, modified } => {
-                    let path = make_way(root, path, &mut known_folder, owner)?;
+                ArchiveChunk::File { path, mode, size, modified } => {
+                    let path = make_way(root, path, &mut known_dir, owner)?;
                     let file = File::create_new(&path)?;
                     owner.give(&path)?;
                     files::set_mode(&path, mode & MODE_BITS)?;
@@ -139,7 +139,7 @@ impl Unpacker {
                     self.open = Some((file, *size, modified.map(time)));
                     self.append(&[])?;
                 }
-                Piece::Data { bytes } => self.append(bytes)?,
+                ArchiveChunk::Data { bytes } => self.append(bytes)?,
             }
         }
         Ok(())
@@ -159,38 +159,33 @@ impl Unpacker {
 
 /// Makes every part of `path` a real folder. `known` is the path that was made last: the parts
 /// that the two share are not checked again, which would take cubic time in a deep tree.
-fn make_folders(
-    root: &Path,
-    path: &Path,
-    known: &mut PathBuf,
-    owner: &User,
-) -> io::Result<PathBuf> {
+fn make_dirs(root: &Path, path: &Path, known: &mut PathBuf, owner: &User) -> io::Result<PathBuf> {
     let shared = path.components().zip(known.components()).take_while(|(a, b)| a == b).count();
-    let mut folder = root.to_path_buf();
+    let mut dir = root.to_path_buf();
     for (depth, part) in path.components().enumerate() {
         let Component::Normal(name) = part else {
             return Err(io::Error::other(format!("{} leaves its folder", path.display())));
         };
-        folder.push(name);
-        if depth >= shared && !fs::symlink_metadata(&folder).is_ok_and(|it| it.is_dir()) {
-            files::remove_tree(&folder)?;
-            fs::create_dir(&folder)?;
-            owner.give(&folder)?;
+        dir.push(name);
+        if depth >= shared && !fs::symlink_metadata(&dir).is_ok_and(|it| it.is_dir()) {
+            files::remove_tree(&dir)?;
+            fs::create_dir(&dir)?;
+            owner.give(&dir)?;
         }
     }
     path.clone_into(known);
-    Ok(folder)
+    Ok(dir)
 }
 
-/// Makes the folders above `path` and removes what is at it. `known_folder` was made last.
+/// Makes the folders above `path` and removes what is at it. `known_dir` was made last.
 fn make_way(
     root: &Path,
     path: &Path,
-    known_folder: &mut PathBuf,
+    known_dir: &mut PathBuf,
     owner: &User,
 ) -> io::Result<PathBuf> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    let target = make_folders(root, parent, known_folder, owner)?.join(name);
+    let target = make_dirs(root, parent, known_dir, owner)?.join(name);
     files::remove_tree(&target)?;
     Ok(target)
 }

@@ -17,7 +17,7 @@ pub struct Decoys {
 impl Decoys {
     pub fn lay(&self) -> io::Result<()> {
         for (path, content) in &self.files {
-            path.parent().map(files::make_folder).transpose()?;
+            path.parent().map(files::make_dir).transpose()?;
             files::remove_tree(path)?;
             let mut file = File::create_new(path)?;
             file.write_all(content)?;

@@ -26,9 +26,9 @@ pub fn walk(
     root: &Path,
     mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>,
 ) -> io::Result<()> {
-    let mut folders = vec![root.to_path_buf()];
-    while let Some(folder) = folders.pop() {
-        let entries = match fs::read_dir(&folder) {
+    let mut dirs = vec![root.to_path_buf()];
+    while let Some(dir) = dirs.pop() {
+        let entries = match fs::read_dir(&dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             entries => entries?,
         };
@@ -40,7 +40,7 @@ pub fn walk(
             };
             let path = entry.path();
             if visit(&path, &metadata)? && metadata.is_dir() {
-                folders.push(path);
+                dirs.push(path);
             }
         }
     }
@@ -75,10 +75,10 @@ fn flatten(top: &Path, metadata: &Metadata) {
     let mut free_names = (0u64..)
         .map(|number| top.join(format!(".removed-{number}")))
         .filter(|path| fs::symlink_metadata(path).is_err());
-    let mut folders = vec![(top.to_path_buf(), 0)];
-    while let Some((folder, depth)) = folders.pop() {
+    let mut dirs = vec![(top.to_path_buf(), 0)];
+    while let Some((dir, depth)) = dirs.pop() {
         // Listed first, as moving changes the top's entries.
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
         let children: Vec<_> =
             entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).collect();
         for child in children {
@@ -93,7 +93,7 @@ fn flatten(top: &Path, metadata: &Metadata) {
                     next = (moved, 1);
                 }
             }
-            folders.push(next);
+            dirs.push(next);
         }
     }
 }
@@ -105,12 +105,12 @@ pub fn is_missing(error: &io::Error) -> bool {
 }
 
 /// As `create_dir_all`, but whatever else is in the way is removed.
-pub fn make_folder(path: &Path) -> io::Result<()> {
+pub fn make_dir(path: &Path) -> io::Result<()> {
     if path.is_dir() || path.as_os_str().is_empty() {
         return Ok(());
     }
     if let Some(parent) = path.parent() {
-        make_folder(parent)?;
+        make_dir(parent)?;
     }
     remove_tree(path)?;
     fs::create_dir(path)
@@ -123,7 +123,7 @@ pub fn make_empty(path: &Path) -> io::Result<()> {
             unlock(path, &metadata, 0o700);
             fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))
         }
-        _ => remove_tree(path).and_then(|()| make_folder(path)),
+        _ => remove_tree(path).and_then(|()| make_dir(path)),
     }
 }
 
@@ -140,7 +140,7 @@ pub fn open_ordinary(path: &Path, options: &mut OpenOptions) -> io::Result<File>
 
 pub fn read(path: &Path, limit: u64) -> io::Result<Reply> {
     if path.is_dir() {
-        return Ok(Reply::Folder { entries: list(path) });
+        return Ok(Reply::Dir { entries: list(path) });
     }
     let mut data = Vec::new();
     open_ordinary(path, File::options().read(true))?.take(limit + 1).read_to_end(&mut data)?;
@@ -151,14 +151,14 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Reply> {
     Ok(Reply::File { data })
 }
 
-fn list(folder: &Path) -> Vec<PathBuf> {
-    let visible = |folder: &Path| {
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+fn list(dir: &Path) -> Vec<PathBuf> {
+    let visible = |dir: &Path| {
+        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
         entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
     };
-    let with_children = visible(folder).flat_map(|entry| {
-        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        let children = is_folder.then(|| visible(&entry.path())).into_iter().flatten();
+    let with_children = visible(dir).flat_map(|entry| {
+        let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        let children = is_dir.then(|| visible(&entry.path())).into_iter().flatten();
         [entry.path()].into_iter().chain(children.map(|child| child.path()))
     });
     let mut entries: Vec<_> = with_children.take(MAX_LISTED).collect();

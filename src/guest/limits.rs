@@ -26,14 +26,14 @@ pub struct Watchdog {
     shared_oom: Option<SharedOom>,
     storage: Option<Storage>,
     /// Folders whose files are held in memory.
-    memory_folders: Vec<PathBuf>,
+    memory_dirs: Vec<PathBuf>,
     busy: bool,
     due: Option<Instant>,
     report: Option<String>,
 }
 
 impl Watchdog {
-    pub fn new(limits: PolledLimits, memory_folders: Vec<PathBuf>) -> Self {
+    pub fn new(limits: PolledLimits, memory_dirs: Vec<PathBuf>) -> Self {
         Self {
             memory_bytes: limits.memory_bytes,
             processes: limits.processes,
@@ -41,7 +41,7 @@ impl Watchdog {
             famine: Famine::new(),
             shared_oom: limits.oom_counter.as_deref().and_then(SharedOom::open),
             storage: limits.storage.map(|(root, limit)| Storage::new(root, limit)),
-            memory_folders,
+            memory_dirs,
             busy: false,
             due: None,
             report: None,
@@ -132,7 +132,7 @@ impl Watchdog {
 
     /// The largest process, if all together are over the limit.
     fn memory_hog(&self, running: &[Process], limit: u64) -> Option<i32> {
-        let spaces = self.memory_folders.iter().filter_map(|path| sys::disk_space(path).ok());
+        let spaces = self.memory_dirs.iter().filter_map(|path| sys::disk_space(path).ok());
         let held = spaces.map(|space| space.used).sum::<u64>() + shared_segment_bytes();
         let over = |size: fn(&Process) -> u64| held + running.iter().map(size).sum::<u64>() > limit;
         // Resident sizes are cheap, but count shared pages once for each process.

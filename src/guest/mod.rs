@@ -43,8 +43,8 @@ pub fn main() -> ExitCode {
     }
     let served = server::serve();
     processes::end_all();
-    if let Some(folder) = std::env::args_os().nth(1) {
-        let _ = files::remove_tree(folder.as_ref());
+    if let Some(dir) = std::env::args_os().nth(1) {
+        let _ = files::remove_tree(dir.as_ref());
     }
     match served {
         Err(error) if !link::is_closed(&error) => {

@@ -97,9 +97,9 @@ impl Places {
 
     fn fingerprint(&self) -> io::Result<Fingerprint> {
         let mut print = Fingerprint::new();
-        let mut folders = self.paths();
+        let mut dirs = self.paths();
         if processes::is_init() {
-            folders.push("/dev".into());
+            dirs.push("/dev".into());
             files::walk("/dev".as_ref(), |path, entry| {
                 let identity = (entry.ino(), entry.mode(), entry.ctime(), entry.ctime_nsec());
                 print.insert(path.into(), format!("{identity:?}"));
@@ -108,7 +108,7 @@ impl Places {
             print.extend(self.proc_state.iter().flat_map(ProcState::describe));
             print.insert("/proc/net/sockstat".into(), closing_connections());
         }
-        for path in folders {
+        for path in dirs {
             print.insert(path.clone(), describe_and_touch(&path)?);
         }
         Ok(print)
@@ -117,12 +117,12 @@ impl Places {
 
 /// Describes a folder's own attributes. Its times could carry a message too, so they are reset.
 fn describe_and_touch(path: &Path) -> io::Result<String> {
-    let folder = File::open(path)?;
+    let dir = File::open(path)?;
     let now = SystemTime::now();
-    let _ = folder.set_times(FileTimes::new().set_accessed(now).set_modified(now));
-    let metadata = folder.metadata()?;
+    let _ = dir.set_times(FileTimes::new().set_accessed(now).set_modified(now));
+    let metadata = dir.metadata()?;
     let owner = (metadata.mode(), metadata.uid(), metadata.gid());
-    Ok(format!("{owner:?} {:?}", sys::hidden_attributes(&folder)))
+    Ok(format!("{owner:?} {:?}", sys::hidden_attributes(&dir)))
 }
 
 /// The count of connections in TIME_WAIT, which outlive their processes and keep their ports.

@@ -24,7 +24,7 @@ const SETTINGS: [&str; 7] = [
 const NOT_ENTERED: [&str; 7] = ["sys", "bus", "fs", "irq", "fd", "fdinfo", "map_files"];
 
 /// Only an entry's owner can change it. These are all that a guest owns if it is not root.
-const OWN_FOLDERS: [&str; 7] = [
+const OWN_DIRS: [&str; 7] = [
     "/proc/1",
     "/proc/1/attr",
     "/proc/1/net",
@@ -57,7 +57,7 @@ impl ProcState {
     /// Call it only in the first process of a PID namespace, before it starts any other.
     pub fn list() -> Self {
         let entries =
-            if sys::geteuid() == 0 { all_entries() } else { OWN_FOLDERS.map(PathBuf::from).into() };
+            if sys::geteuid() == 0 { all_entries() } else { OWN_DIRS.map(PathBuf::from).into() };
         let mut state = Self { open: Vec::new(), by_path: Vec::new() };
         for path in entries {
             let is_of_network = path.parent().is_some_and(|it| it.starts_with("/proc/1/net"));

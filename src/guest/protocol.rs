@@ -32,10 +32,10 @@ wire_enum! {
         /// `IDLE_COMMAND` and what it started has settled, or else at its timeout.
         Launch { exec: Exec },
         /// Runs a command in the lasting shell, which starts with `env`. Answered by `Ran`.
-        Shell { command: String, env: Vec<(String, String)>, bounds: Bounds },
+        Shell { command: String, env: Vec<(String, String)>, bounds: ExecLimits },
         /// Ends the running command as its timeout would.
         Interrupt,
-        /// Answered by `File`, or by `Folder` with two levels of visible entries.
+        /// Answered by `File`, or by `Dir` with two levels of visible entries.
         Read { path: PathBuf, limit: u64 },
         Write { path: PathBuf, data: Vec<u8>, must_be_new: bool },
         Remove { path: PathBuf },
@@ -52,11 +52,11 @@ wire_enum! {
         /// Answered by the next `Batch`.
         PackMore,
         /// Writes into a folder, which is first made empty if `fresh`.
-        Unpack { root: PathBuf, fresh: bool, pieces: Vec<Piece> },
+        Unpack { root: PathBuf, fresh: bool, pieces: Vec<ArchiveChunk> },
         /// As `Unpack`, but what is written belongs to the guest's user.
-        Install { root: PathBuf, fresh: bool, pieces: Vec<Piece> },
+        Install { root: PathBuf, fresh: bool, pieces: Vec<ArchiveChunk> },
         /// Makes a folder, unless there is one.
-        EnsureFolder { path: PathBuf },
+        EnsureDir { path: PathBuf },
         EndProcesses,
         /// Returns to the state after `Init`. Refused if any difference remains.
         Reset,
@@ -81,11 +81,11 @@ wire_enum! {
 wire_enum! {
     Reply {
         Done,
-        Ready { facts: Facts },
+        Ready { facts: GuestInfo },
         Ran { output: Output },
         File { data: Vec<u8> },
-        Folder { entries: Vec<PathBuf> },
-        Batch { pieces: Vec<Piece>, last: bool },
+        Dir { entries: Vec<PathBuf> },
+        Batch { pieces: Vec<ArchiveChunk>, last: bool },
         Changed { replaced: Vec<u8>, written: Vec<u8> },
         Tampered { report: TamperReport },
         /// The request failed, and the guest is well.
@@ -134,7 +134,7 @@ wire_struct! {
         /// Open to all users, like `/tmp`. Otherwise it belongs to the commands' user.
         shared: bool,
         /// What it holds after a wipe.
-        seed: Vec<Piece>,
+        seed: Vec<ArchiveChunk>,
     }
 }
 
@@ -175,7 +175,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    Facts {
+    GuestInfo {
         home: PathBuf,
         has_shell: bool,
     }
@@ -183,7 +183,7 @@ wire_struct! {
 
 wire_struct! {
     #[derive(Copy)]
-    Bounds {
+    ExecLimits {
         timeout: Duration,
         /// How much of each stream is kept, half from its start and half from its end.
         output_bytes: u64,
@@ -199,7 +199,7 @@ wire_struct! {
         user: Option<String>,
         env: Vec<(String, String)>,
         stdin: Vec<u8>,
-        bounds: Bounds,
+        bounds: ExecLimits,
         /// Sends standard output over a socket, which other processes can't open through `/proc`.
         private_stdout: bool,
     }
@@ -230,8 +230,8 @@ wire_struct! {
 
 wire_enum! {
     /// A step in writing a folder. Paths are relative to it.
-    Piece {
-        Folder { path: PathBuf, mode: u32 },
+    ArchiveChunk {
+        Dir { path: PathBuf, mode: u32 },
         Link { path: PathBuf, target: PathBuf },
         /// Followed by `Data` pieces of `size` bytes in all. `modified` is in Unix seconds.
         File { path: PathBuf, mode: u32, size: u64, modified: Option<i64> },
@@ -249,16 +249,16 @@ pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
     paths.map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
-impl Piece {
+impl ArchiveChunk {
     /// About how much of a batch this takes.
     pub fn weight(&self) -> usize {
         const OVERHEAD: usize = 64;
         let length = |path: &PathBuf| path.as_os_str().len();
         OVERHEAD
             + match self {
-                Piece::Folder { path, .. } | Piece::File { path, .. } => length(path),
-                Piece::Link { path, target } => length(path) + length(target),
-                Piece::Data { bytes } => bytes.len(),
+                ArchiveChunk::Dir { path, .. } | ArchiveChunk::File { path, .. } => length(path),
+                ArchiveChunk::Link { path, target } => length(path) + length(target),
+                ArchiveChunk::Data { bytes } => bytes.len(),
             }
     }
 }

@@ -9,7 +9,7 @@ use super::jobs::Spawner;
 use super::limits::Watchdog;
 use super::link::Link;
 use super::places::Places;
-use super::protocol::{Cause, Facts, Reply, Request, Setup, TamperReport};
+use super::protocol::{Cause, GuestInfo, Reply, Request, Setup, TamperReport};
 use super::supervisor::Supervisor;
 use super::tunnel::Tunnel;
 use super::user::User;
@@ -77,15 +77,15 @@ impl Server {
             name_localhost();
         }
         let places = Places::prepare(setup.places, &user)?;
-        ensure_folder(&setup.workspace, &user)?;
+        ensure_dir(&setup.workspace, &user)?;
 
         let lowers_priority = processes::is_init() && setup.polled.processes.is_some();
         let spawner = Spawner { user, env: setup.env, oom_score, lowers_priority };
-        let mut memory_folders = if processes::is_init() { places.paths() } else { Vec::new() };
-        if processes::is_init() && memory_folders.is_empty() {
-            memory_folders.push("/dev/shm".into());
+        let mut memory_dirs = if processes::is_init() { places.paths() } else { Vec::new() };
+        if processes::is_init() && memory_dirs.is_empty() {
+            memory_dirs.push("/dev/shm".into());
         }
-        let watchdog = Watchdog::new(setup.polled, memory_folders);
+        let watchdog = Watchdog::new(setup.polled, memory_dirs);
         Ok(Self {
             supervisor: Supervisor::new(spawner, setup.workspace, watchdog, link)?,
             places,
@@ -97,9 +97,9 @@ impl Server {
         })
     }
 
-    fn facts(&self) -> Facts {
+    fn facts(&self) -> GuestInfo {
         let spawner = &self.supervisor.spawner;
-        Facts {
+        GuestInfo {
             home: spawner.variable("HOME").map_or(spawner.user.home.clone(), Into::into),
             has_shell: self.supervisor.shell_program.is_some(),
         }
@@ -154,10 +154,10 @@ impl Server {
                 if fresh {
                     files::remove_tree(&root).or_else(|_| files::make_empty(&root))?;
                 }
-                ensure_folder(&root, &guest)?;
+                ensure_dir(&root, &guest)?;
                 self.unpacker.write(&root, &pieces, &guest)?;
             }
-            Request::EnsureFolder { path } => ensure_folder(&path, user)?,
+            Request::EnsureDir { path } => ensure_dir(&path, user)?,
             Request::Unpack { root, fresh, pieces } => {
                 if fresh {
                     files::make_empty(&root)?;
@@ -244,7 +244,7 @@ impl Server {
     }
 }
 
-fn ensure_folder(path: &Path, owner: &User) -> io::Result<()> {
+fn ensure_dir(path: &Path, owner: &User) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }

@@ -13,8 +13,8 @@ use std::process::Stdio;
 
 /// Bash, or the POSIX shell of an image that has no other.
 pub fn find(search_path: &str) -> Option<PathBuf> {
-    let folders = || search_path.split(':').chain(["/bin"]).map(Path::new);
-    let named = |name| folders().map(|folder| folder.join(name)).find(|path| path.is_file());
+    let dirs = || search_path.split(':').chain(["/bin"]).map(Path::new);
+    let named = |name| dirs().map(|dir| dir.join(name)).find(|path| path.is_file());
     named("bash").or_else(|| named("sh"))
 }
 

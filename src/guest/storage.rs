@@ -98,7 +98,7 @@ impl Storage {
     /// Whether the file is the sandbox's alone. A mounted volume may be shared, and on `local` a
     /// file may have another name outside.
     fn has_written(&self, path: &Path, file: &Metadata) -> bool {
-        let device = |folder: &Path| fs::metadata(folder).ok().map(|it| it.dev());
+        let device = |dir: &Path| fs::metadata(dir).ok().map(|it| it.dev());
         file.is_file()
             && file.mtime() >= self.since
             && (file.nlink() == 1 || processes::is_init())

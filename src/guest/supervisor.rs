@@ -5,7 +5,7 @@ use super::jobs::{Feed, Job, Spawner, Tap};
 use super::limits::Watchdog;
 use super::link::Link;
 use super::processes::{self, Moment};
-use super::protocol::{Bounds, Exec, IDLE_COMMAND, Output, Reply, Request};
+use super::protocol::{Exec, ExecLimits, IDLE_COMMAND, Output, Reply, Request};
 use super::shell;
 use super::sys::{self, PollFd, Reaped};
 use super::tunnel::Tunnel;
@@ -167,7 +167,7 @@ impl Supervisor {
 
     /// Its exit code is 0 if it is still running.
     pub fn launch(&mut self, exec: Exec) -> io::Result<Output> {
-        let Bounds { timeout, output_bytes } = exec.bounds;
+        let ExecLimits { timeout, output_bytes } = exec.bounds;
         let (until, index) = (Instant::now() + timeout, self.start(exec)?);
         self.jobs[index].keep_output(output_bytes);
         self.watchdog.set_busy(true);
@@ -213,7 +213,7 @@ impl Supervisor {
         &mut self,
         command: &str,
         env: &[(String, String)],
-        bounds: Bounds,
+        bounds: ExecLimits,
     ) -> io::Result<Output> {
         let is_shell = |job: &Job| Some(job.pid) == self.shell_pid && job.exit_code.is_none();
         let index = match self.jobs.iter().position(is_shell) {
@@ -260,7 +260,7 @@ impl Supervisor {
         }
     }
 
-    fn finish(&mut self, index: usize, start: Moment, bounds: Bounds) -> Output {
+    fn finish(&mut self, index: usize, start: Moment, bounds: ExecLimits) -> Output {
         self.watchdog.set_busy(true);
         let job = &mut self.jobs[index];
         job.keep_output(bounds.output_bytes);

@@ -348,11 +348,11 @@ pub fn bytes_waiting(pipe: &File) -> usize {
 
 /// What can be set on a folder besides its mode, owner and times: its flags, and the size of
 /// its list of extended attributes.
-pub fn hidden_attributes(folder: &File) -> (u64, isize) {
+pub fn hidden_attributes(dir: &File) -> (u64, isize) {
     const FS_IOC_GETFLAGS: c_ulong = 0x8008_6601;
     // SAFETY: with a size of 0 nothing is written.
-    let attributes = unsafe { c::flistxattr(folder.as_raw_fd(), ptr::null_mut(), 0) };
-    (ioctl_integer(folder, FS_IOC_GETFLAGS), attributes)
+    let attributes = unsafe { c::flistxattr(dir.as_raw_fd(), ptr::null_mut(), 0) };
+    (ioctl_integer(dir, FS_IOC_GETFLAGS), attributes)
 }
 
 /// Hundredths of a second since boot, the unit of a process's start time.

@@ -57,7 +57,7 @@ enum Content {
     },
 }
 
-pub struct Exhibits {
+pub struct JudgeInput {
     answer: String,
     /// Of the files that fit.
     claims: Vec<Claim>,
@@ -147,7 +147,7 @@ fn claim_of(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>
     Claim { cost: overhead(&file.path) + length, rank, path: file.path }
 }
 
-impl Exhibits {
+impl JudgeInput {
     pub fn of_answer(answer: &str) -> Self {
         let answer = thinking::remove(answer).trim().into();
         Self { answer, claims: Vec::new(), contents: BTreeMap::new(), file_count: 0 }
@@ -176,7 +176,7 @@ impl Exhibits {
             }
             claims.push(claim);
         };
-        sandbox.look_through(u64::MAX, named, measure).await?;
+        sandbox.scan_files(u64::MAX, named, measure).await?;
         let shares = shares::divide(&claims, MAX_FILE_CHARS);
         images.retain(|(.., path)| shares.contains_key(path.as_path()));
         images.sort();
@@ -198,7 +198,7 @@ impl Exhibits {
             };
             self.contents.insert(file.path, content);
         };
-        sandbox.look_through(u64::MAX, chosen, keep).await?;
+        sandbox.scan_files(u64::MAX, chosen, keep).await?;
         self.file_count = claims.len();
         claims.retain(|claim| self.contents.contains_key(&claim.path));
         self.claims = claims;

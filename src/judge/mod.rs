@@ -5,7 +5,7 @@ mod exhibits;
 mod rubric;
 mod shares;
 
-pub use exhibits::Exhibits;
+pub use exhibits::JudgeInput;
 pub use rubric::Rubric;
 
 use crate::base::log::EpisodeLog;
@@ -55,7 +55,7 @@ impl Judge {
         &self,
         rubric: &Rubric,
         prompt: &[Value],
-        exhibits: &Exhibits,
+        exhibits: &JudgeInput,
         artifacts: &Path,
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
@@ -77,7 +77,7 @@ impl Judge {
         config: &ModelConfig,
         rubric: &Rubric,
         prompt: &[Value],
-        exhibits: &Exhibits,
+        exhibits: &JudgeInput,
         artifacts: &Path,
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
@@ -117,7 +117,7 @@ impl Judge {
                     return Err(failed(format!("it gave no whole reply ({reason})")));
                 }
                 Err(Failure::Episode(error)) => return Err(failed(error.message)),
-                Err(Failure::Settings(cause)) => {
+                Err(Failure::Config(cause)) => {
                     let refusal = cause.lines().next().unwrap_or_default();
                     return Err(failed(format!(
                         "{refusal}; check --judge-base-url, --judge-model and the judge's key"

@@ -122,16 +122,16 @@ impl Call {
         Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })
     }
 
-    /// `patience` is for the whole response, or for each event of a stream.
+    /// `timeout` is for the whole response, or for each event of a stream.
     pub async fn attempt(
         &self,
         endpoint: &Endpoint,
         budget: &Budget,
-        patience: Duration,
+        timeout: Duration,
         relay: Option<&mut (dyn Relay + '_)>,
     ) -> Attempt {
         let (mut attempt, began) = (Attempt::default(), Instant::now());
-        let received = self.receive(&mut attempt, endpoint, budget, patience, relay).await;
+        let received = self.receive(&mut attempt, endpoint, budget, timeout, relay).await;
         attempt.took = began.elapsed();
         attempt.timed_out = received.as_ref().is_err_and(|error| error.is::<TimedOut>());
         attempt.broken = received.err().map(|error| format!("{error:#}"));
@@ -146,23 +146,23 @@ impl Call {
         attempt: &mut Attempt,
         endpoint: &Endpoint,
         budget: &Budget,
-        patience: Duration,
+        timeout: Duration,
         mut relay: Option<&mut (dyn Relay + '_)>,
     ) -> Result<()> {
         let Attempt { response, is_relayed, ran_out_of_time, .. } = attempt;
         let began = Instant::now();
-        let mut deadline = began + patience;
+        let mut deadline = began + timeout;
         // Where the agent's clock stands still, nothing else would end an endless stream.
-        let longest = (!budget.includes_model).then(|| patience.max(budget.time));
+        let longest = (!budget.includes_model).then(|| timeout.max(budget.time));
         let posted =
             timeout_at(deadline, endpoint.post(&self.path, &self.headers, self.body.clone()));
         let mut rest;
-        (*response, rest) = posted.await.map_err(|_| TimedOut(patience))??;
+        (*response, rest) = posted.await.map_err(|_| TimedOut(timeout))??;
 
         let (mut splitter, mut has_begun, mut has_failed) = (Splitter::default(), false, false);
         loop {
             let chunk =
-                timeout_at(deadline, rest.chunk()).await.map_err(|_| TimedOut(patience))??;
+                timeout_at(deadline, rest.chunk()).await.map_err(|_| TimedOut(timeout))??;
             if let Some(longest) = longest.filter(|it| chunk.is_some() && began.elapsed() > *it) {
                 return Err(TimedOut(longest).into());
             }
@@ -182,7 +182,7 @@ impl Call {
                     let is_news = data.as_ref().is_some_and(|data| data["type"] != "ping");
                     has_begun |= is_news && !has_failed;
                     if is_news {
-                        deadline = Instant::now() + patience;
+                        deadline = Instant::now() + timeout;
                     }
                     if let Some(relay) = relay.as_mut().filter(|_| has_begun) {
                         let concealed = has_failed.then(|| endpoint.conceal(event));

@@ -3,7 +3,7 @@
 use super::api::{self, Api, Finish};
 use super::call::Call;
 use super::message::{Message, Role, ToolCall};
-use super::refusal::NO_ROOM;
+use super::refusal::PROMPT_TOO_LONG;
 use super::session::{ModelSession, Outcome};
 use crate::base::merge::{drop_nulls, merge};
 use crate::base::outcome::{Failure, StopReason};
@@ -108,7 +108,7 @@ impl<'a> Conversation<'a> {
             Outcome::Answered { reply, .. } => reply,
             Outcome::Stop(reason) => return Ok(Answer::Stop(reason)),
             Outcome::ContextFull(_) if self.session.budget.turns() == 0 => {
-                return Err(self.session.failure(NO_ROOM));
+                return Err(self.session.failure(PROMPT_TOO_LONG));
             }
             Outcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),
             Outcome::Garbled { .. } => return Ok(Answer::Stop(StopReason::Failed)),

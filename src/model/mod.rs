@@ -36,6 +36,6 @@ pub use message::{Message, Role, ToolCall, content_text, function_schema};
 pub use outage::{Outage, OutagePolicy};
 pub use price::{Amount, Price};
 pub use recording::Recording;
-pub use refusal::NO_ROOM;
+pub use refusal::PROMPT_TOO_LONG;
 pub use session::ModelSession;
 pub use text_call::looks_like_tool_call;

@@ -100,7 +100,7 @@ const NO_CREDIT_MARKERS: &[&str] = &[
     "budget_exceeded",
 ];
 /// No episode is scored for this, as the model has had no say.
-pub const NO_ROOM: &str = "the first request does not fit the model's context";
+pub const PROMPT_TOO_LONG: &str = "the first request does not fit the model's context";
 const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Download {
     /// The commit that the revision stood for.
@@ -64,7 +64,7 @@ impl Hub {
         Ok(Self {
             endpoint: endpoint.context("HF_ENDPOINT should be an http or https URL")?,
             token: find_token(),
-            http: Client::builder().connect_timeout(PATIENCE).read_timeout(PATIENCE).build()?,
+            http: Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()?,
         })
     }
 
@@ -88,12 +88,12 @@ impl Hub {
     }
 }
 
-/// The files go in `folder`, under names of our own.
+/// The files go in `dir`, under names of our own.
 pub async fn download(
     source: &str,
     subset: Option<&str>,
     split: &str,
-    folder: &Path,
+    dir: &Path,
 ) -> Result<Download> {
     let (name, revision) = source.split_once('@').unwrap_or((source, "main"));
     let hub = Hub::from_environment()?;
@@ -109,7 +109,7 @@ pub async fn download(
         tracing::info!("downloading {}", text::one_line(path));
         let parts = ["datasets"].into_iter().chain(name.split('/')).chain(["resolve", commit]);
         let mut response = hub.get(parts.chain(path.split('/'))).await?;
-        let local = folder.join(format!("{}{format}", files.len()));
+        let local = dir.join(format!("{}{format}", files.len()));
         let mut file = File::create(&local)?;
         while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
             file.write_all(&chunk)?;

@@ -80,8 +80,8 @@ fn choose<T>(mut options: BTreeMap<&str, T>, subset: Option<&str>) -> Result<T> 
 
 impl Configuration {
     fn files<'a>(&self, all: Vec<&'a str>, wanted: &str) -> Result<Vec<&'a str>> {
-        let folder = self.data_dir.as_deref().unwrap_or_default().trim_matches('/');
-        let folder = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        let dir = self.data_dir.as_deref().unwrap_or_default().trim_matches('/');
+        let dir = if dir.is_empty() { String::new() } else { format!("{dir}/") };
         let mut globs = Vec::new();
         for files in &self.data_files.0 {
             let patterns = match files {
@@ -102,10 +102,7 @@ impl Configuration {
             }
             globs.iter().any(|glob| glob.is_match(path))
         };
-        Ok(all
-            .into_iter()
-            .filter(|path| path.strip_prefix(&folder).is_some_and(is_wanted))
-            .collect())
+        Ok(all.into_iter().filter(|path| path.strip_prefix(&dir).is_some_and(is_wanted)).collect())
     }
 }
 

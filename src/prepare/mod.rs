@@ -90,18 +90,17 @@ fn convert<T: DeserializeOwned>(
     let is_chosen =
         |row: &Value| split.as_ref().is_none_or(|split| row["metadata"]["split"] == *split);
     let count = write_rows(&paths.out, rows.filter(|row| row.as_ref().map_or(true, is_chosen)))?;
-    Ok(format!("Wrote {} to {}", crate::base::text::counted(count, "row"), paths.out.display()))
+    Ok(format!("Wrote {} to {}", crate::base::text::pluralize(count, "row"), paths.out.display()))
 }
 
 /// Writes JSONL, and returns the number of rows. After an error `out` is as it was.
 fn write_rows(out: &Path, rows: impl Iterator<Item = Result<Value>>) -> Result<usize> {
-    let folder = std::path::absolute(out)?.parent().context("--out names no file")?.to_path_buf();
+    let dir = std::path::absolute(out)?.parent().context("--out names no file")?.to_path_buf();
     let mut temporary = tempfile::Builder::new();
-    let file = fs::create_dir_all(&folder).and_then(|()| {
-        temporary.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&folder)
-    });
+    let file = fs::create_dir_all(&dir)
+        .and_then(|()| temporary.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&dir));
     let mut file =
-        BufWriter::new(file.with_context(|| format!("can't write in {}", folder.display()))?);
+        BufWriter::new(file.with_context(|| format!("can't write in {}", dir.display()))?);
     let mut count = 0;
     for row in rows {
         writeln!(file, "{}", row?)?;

@@ -70,13 +70,13 @@ impl Source {
             let name = path.file_name().unwrap_or_default().to_string_lossy().into();
             return Ok(Self { name, revision: None, files: vec![path.into()], _downloads: None });
         }
-        let folder = TempDir::new()?;
+        let dir = TempDir::new()?;
         let download =
-            hub::download(source, options.subset.as_deref(), &options.split, folder.path()).await;
+            hub::download(source, options.subset.as_deref(), &options.split, dir.path()).await;
         let hub::Download { commit, files } = download
             .with_context(|| format!("{source} is no file, and can't be had from the Hub"))?;
         let name = source.split('@').next().unwrap_or_default().into();
-        Ok(Self { name, revision: Some(commit), files, _downloads: Some(folder) })
+        Ok(Self { name, revision: Some(commit), files, _downloads: Some(dir) })
     }
 
     /// The outer error ends the source; the inner one is a row's.
@@ -125,7 +125,7 @@ impl Benchmark {
             }
         });
         let count =
-            text::counted(write_rows(&options.out, rows.filter_map(Result::transpose))?, "row");
+            text::pluralize(write_rows(&options.out, rows.filter_map(Result::transpose))?, "row");
 
         let verb = if config.exists() { "Kept" } else { "Wrote" };
         if !config.exists() {

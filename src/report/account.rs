@@ -45,10 +45,10 @@ fn listing(archive: &Path) -> io::Result<String> {
 
 impl Account {
     /// What can't be read is said in its place. `limit` is the most bytes that a passage keeps.
-    pub fn of(folder: &Path, result: &EpisodeResult, limit: usize) -> Self {
-        let artifacts = folder.join("artifacts");
+    pub fn of(dir: &Path, result: &EpisodeResult, limit: usize) -> Self {
+        let artifacts = dir.join("artifacts");
         let mut said = Passages::new(limit);
-        transcript::add(&mut said, folder, result);
+        transcript::add(&mut said, dir, result);
 
         let mut changes = Passages::new(limit.saturating_mul(DIFF_ALLOWANCE));
         let mut diffs = [diff::FILE_NAME, swe::PATCH_FILE].into_iter();
@@ -73,7 +73,7 @@ impl Account {
         }
 
         let mut log = Passages::new(limit);
-        log.add_file(Kind::Output, folder, "episode.log");
+        log.add_file(Kind::Output, dir, "episode.log");
         for name in ["agent/stdout.txt", "agent/stderr.txt"] {
             log.add_file(Kind::Output, &artifacts, name);
         }

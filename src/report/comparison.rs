@@ -60,7 +60,7 @@ fn samples(group: &Group) -> usize {
 fn named(tasks: &[String]) -> String {
     let more = if tasks.len() > MAX_NAMED { ", …" } else { "" };
     let names = tasks[..tasks.len().min(MAX_NAMED)].join(", ");
-    format!("{} ({}{more})", text::counted(tasks.len(), "task"), text::one_line(&names))
+    format!("{} ({}{more})", text::pluralize(tasks.len(), "task"), text::one_line(&names))
 }
 
 impl Side {
@@ -77,7 +77,7 @@ impl Side {
     }
 
     fn describe(&self) -> String {
-        let errors = format!(", {} left out", text::counted(self.errors, "error"));
+        let errors = format!(", {} left out", text::pluralize(self.errors, "error"));
         let errors = if self.errors > 0 { &errors } else { "" };
         let gap = self.incomplete.iter().map(|gap| format!("; {gap}")).collect::<String>();
         format!("{} ({}{errors}{gap})", decimal(self.mean_reward), self.path.display())

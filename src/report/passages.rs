@@ -78,9 +78,9 @@ impl Passages {
     }
 
     /// Tells whether the file exists. Only what is kept of it is read.
-    pub fn add_file(&mut self, kind: Kind, folder: &Path, name: &str) -> bool {
+    pub fn add_file(&mut self, kind: Kind, dir: &Path, name: &str) -> bool {
         let read = || -> io::Result<String> {
-            let mut file = File::open(folder.join(name))?;
+            let mut file = File::open(dir.join(name))?;
             let size = file.metadata()?.len();
             let mut part = |from: u64, length: u64| -> io::Result<String> {
                 let mut bytes = Vec::with_capacity(length as usize);

@@ -2,15 +2,15 @@
 
 use super::page::write_page;
 use super::stored::StoredRun;
-use crate::results::{self, Event, Listener, Outline, Recorder, RunDir, Summary, Tally};
+use crate::results::{self, Event, Listener, Recorder, RunDir, RunInfo, Summary, Tally};
 use anyhow::{Context, Result};
 
 /// A run that is under way gets only its page, as the other files are the runner's to write.
-pub fn rebuild(run: &StoredRun, outline: Outline) -> Result<Summary> {
+pub fn rebuild(run: &StoredRun, outline: RunInfo) -> Result<Summary> {
     let summary = match RunDir::open(&run.path) {
-        Ok(folder) => {
-            let mut recorder = Recorder::deferred(&folder)?;
-            folder.read_for_rewrite(|result| Ok(recorder.hear(&Event::Kept(&result))?))?;
+        Ok(dir) => {
+            let mut recorder = Recorder::deferred(&dir)?;
+            dir.read_for_rewrite(|result| Ok(recorder.on_event(&Event::Kept(&result))?))?;
             recorder.finish_as(outline)?
         }
         Err(error) => {

@@ -61,7 +61,8 @@ impl Scores {
             Ok(())
         })?;
         let pending = outline.planned.saturating_sub(episodes);
-        let lost = (pending > 0).then(|| format!("it lacks {}", text::counted(pending, "episode")));
+        let lost =
+            (pending > 0).then(|| format!("it lacks {}", text::pluralize(pending, "episode")));
         (self.gap, self.manifest) = (outline.incomplete.or(lost), Some(run.manifest));
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
 use crate::base::text;
 use crate::results::reward_rules::TaskProfile;
 use crate::results::{
-    self, EpisodeResult, Event, Listener, Manifest, Outline, Recorder, RunDir, Summary, Tally,
+    self, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, RunInfo, Summary, Tally,
 };
 use crate::sandbox::Build;
 use anyhow::{Context, Result, bail, ensure};
@@ -116,9 +116,9 @@ impl Shards {
         Ok(())
     }
 
-    pub fn outline(&self) -> Outline {
+    pub fn outline(&self) -> RunInfo {
         let planned = self.runs.iter().map(|run| run.outline().planned).sum();
-        Outline { planned, incomplete: incompleteness(&self.manifest), ..Outline::default() }
+        RunInfo { planned, incomplete: incompleteness(&self.manifest), ..RunInfo::default() }
     }
 
     pub fn visit(
@@ -142,7 +142,7 @@ impl Shards {
     }
 
     /// Writes nothing.
-    pub fn sum_up(&self, outline: Outline) -> Result<Summary> {
+    pub fn summarize(&self, outline: RunInfo) -> Result<Summary> {
         let mut tally = Tally::new(self.manifest.clone(), outline);
         self.visit(|_, result| {
             tally.add(&result);
@@ -152,24 +152,24 @@ impl Shards {
     }
 
     /// Copies every episode into a new run directory, which can then be read or resumed.
-    pub fn merge(&self, out: &Path, outline: Outline) -> Result<Summary> {
+    pub fn merge(&self, out: &Path, outline: RunInfo) -> Result<Summary> {
         // So that a refusal leaves nothing behind.
         self.visit(|_, _| Ok(()))?;
         ensure!(!self.manifest.is_lost(), "a run without its run.json can't be copied or merged");
-        let folder = RunDir::create(out)?;
-        folder.write_manifest(&Manifest { complete: false, ..self.manifest.clone() })?;
-        let mut recorder = Recorder::new(&folder)?;
+        let dir = RunDir::create(out)?;
+        dir.write_manifest(&Manifest { complete: false, ..self.manifest.clone() })?;
+        let mut recorder = Recorder::new(&dir)?;
         self.visit(|run, result| {
-            let from = run.folder_of(&result);
+            let from = run.dir_of(&result);
             if from.exists() {
-                let to = results::episode_folder(out, &result.id.task_id, result.id.sample_index);
-                results::copy_folder(&from, &to, &|_| false)
+                let to = results::episode_dir(out, &result.id.task_id, result.id.sample_index);
+                results::copy_dir(&from, &to, &|_| false)
                     .with_context(|| format!("can't copy {}", from.display()))?;
             }
-            Ok(recorder.hear(&Event::Kept(&result))?)
+            Ok(recorder.on_event(&Event::Kept(&result))?)
         })?;
         let summary = recorder.finish_as(outline)?;
-        folder.write_manifest(&self.manifest)?;
+        dir.write_manifest(&self.manifest)?;
         write_page(out, &summary)?;
         Ok(summary)
     }

@@ -1,7 +1,7 @@
 //! A run directory, opened to be read.
 
 use crate::base::text;
-use crate::results::{self, EpisodeResult, Manifest, Outline};
+use crate::results::{self, EpisodeResult, Manifest, RunInfo};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use std::fs;
@@ -33,8 +33,8 @@ impl StoredRun {
         Ok(Self { path: path.into(), manifest })
     }
 
-    pub fn folder_of(&self, result: &EpisodeResult) -> PathBuf {
-        results::episode_folder(&self.path, &result.id.task_id, result.id.sample_index)
+    pub fn dir_of(&self, result: &EpisodeResult) -> PathBuf {
+        results::episode_dir(&self.path, &result.id.task_id, result.id.sample_index)
     }
 
     /// In no particular order.
@@ -42,17 +42,17 @@ impl StoredRun {
         results::stored_results(&self.path, visit)
     }
 
-    pub fn outline(&self) -> Outline {
+    pub fn outline(&self) -> RunInfo {
         let summary = fs::read(self.path.join(results::SUMMARY)).unwrap_or_default();
         let summary: Value = serde_json::from_slice(&summary).unwrap_or_default();
         let counts = ["episodes", "pending"].iter().filter_map(|key| summary[key].as_u64());
         let planned = counts.fold(0, u64::saturating_add) as usize;
-        Outline { planned, incomplete: incompleteness(&self.manifest), ..Outline::default() }
+        RunInfo { planned, incomplete: incompleteness(&self.manifest), ..RunInfo::default() }
     }
 
     /// A task's results in the order of its samples, or the one result of a session.
     pub fn find(&self, id: &str) -> Result<Vec<EpisodeResult>> {
-        let first = results::episode_folder(&self.path, id, 0);
+        let first = results::episode_dir(&self.path, id, 0);
         let episodes = first.parent().and_then(|task| fs::read_dir(task).ok());
         let read = |sample: fs::DirEntry| results::read_result(&sample.path()).ok().flatten();
         let mut found: Vec<EpisodeResult> =

@@ -35,11 +35,11 @@ fn add_turn(passages: &mut Passages, step: Step, speaker: &str) {
     outputs.iter().for_each(|output| passages.add(Kind::Output, "output", &output.content));
 }
 
-pub fn add(passages: &mut Passages, folder: &Path, result: &EpisodeResult) {
-    if !folder.exists() {
+pub fn add(passages: &mut Passages, dir: &Path, result: &EpisodeResult) {
+    if !dir.exists() {
         passages.add(Kind::Error, "not kept", "The episode's folder is gone; its result is left.");
     }
-    let steps = match Trajectory::of(folder, result) {
+    let steps = match Trajectory::of(dir, result) {
         Ok(trajectory) => trajectory.steps,
         Err(error) => return passages.add(Kind::Error, "unreadable", &error.to_string()),
     };

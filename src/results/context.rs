@@ -26,7 +26,7 @@ pub type Labels = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct EpisodeContext {
+pub struct EpisodeMetadata {
     /// In Unix seconds. The span includes waits, which the phases' times leave out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<f64>,
@@ -55,7 +55,7 @@ fn now() -> Option<f64> {
     Some(jiff::Timestamp::now().as_millisecond() as f64 / 1e3)
 }
 
-impl EpisodeContext {
+impl EpisodeMetadata {
     pub fn begin(family: &str, task_id: &str, settings: &TaskSettings) -> Self {
         let stored = |key: &&str| {
             let value = find_label(&settings.metadata, key).filter(|value| !value.is_object())?;

@@ -1,6 +1,6 @@
 //! The layout of a run directory, and the lock on it.
 
-use super::files::{entries_of, move_into, pretty, write_whole};
+use super::files::{entries_of, move_into, pretty, write_atomic};
 use super::lock::{LOCK, Lock};
 use super::manifest::{MANIFEST, Manifest};
 use super::record::{Earlier, EpisodeResult};
@@ -35,7 +35,7 @@ pub struct RunDir {
 }
 
 /// A task's id as the name of one folder: itself if it is plain, else made plain and unique.
-fn folder_name(task_id: &str) -> String {
+fn dir_name(task_id: &str) -> String {
     let is_plain = |(index, c): (usize, char)| {
         c.is_ascii_alphanumeric() || c == '_' || (index > 0 && ".-".contains(c))
     };
@@ -48,8 +48,8 @@ fn folder_name(task_id: &str) -> String {
     if plain == task_id { plain } else { format!("{plain}~{}", crate::base::digest(task_id)) }
 }
 
-pub fn episode_folder(run: &Path, task_id: &str, sample: usize) -> PathBuf {
-    run.join(format!("episodes/{}/{sample}", folder_name(task_id)))
+pub fn episode_dir(run: &Path, task_id: &str, sample: usize) -> PathBuf {
+    run.join(format!("episodes/{}/{sample}", dir_name(task_id)))
 }
 
 /// `None` if the episode has no whole result.
@@ -132,22 +132,22 @@ impl RunDir {
 
     pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
         self.lock.check()?;
-        write_whole(&self.path.join(MANIFEST), &pretty(manifest)?)
+        write_atomic(&self.path.join(MANIFEST), &pretty(manifest)?)
     }
 
     pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
         self.lock.check()?;
-        let folder = episode_folder(&self.path, &result.id.task_id, result.id.sample_index);
-        write_whole(&folder.join(RESULT), &pretty(result)?)
+        let dir = episode_dir(&self.path, &result.id.task_id, result.id.sample_index);
+        write_atomic(&dir.join(RESULT), &pretty(result)?)
     }
 
     pub fn result(&self, task_id: &str, sample: usize) -> Result<Option<EpisodeResult>> {
-        read_result(&episode_folder(&self.path, task_id, sample))
+        read_result(&episode_dir(&self.path, task_id, sample))
     }
 
     /// Their tokens are counted from their traces, as one that was killed has no result.
     pub fn earlier_attempts(&self, task_id: &str, sample: usize) -> io::Result<Option<Earlier>> {
-        let attempts = entries_of(&episode_folder(&self.path, task_id, sample).join(ATTEMPTS))?;
+        let attempts = entries_of(&episode_dir(&self.path, task_id, sample).join(ATTEMPTS))?;
         let mut usage = Usage::default();
         for attempt in &attempts {
             // One that only graded has no trace, and what a power cut has garbled is past counting.
@@ -166,25 +166,25 @@ impl RunDir {
         sample: usize,
         keeps_work: bool,
     ) -> io::Result<PathBuf> {
-        let folder = episode_folder(&self.path, task_id, sample);
-        let mut earlier = entries_of(&folder)?;
+        let dir = episode_dir(&self.path, task_id, sample);
+        let mut earlier = entries_of(&dir)?;
         earlier.retain(|path| !path.ends_with(ATTEMPTS));
         if earlier.is_empty() {
-            return fs::create_dir_all(&folder).map(|()| folder);
+            return fs::create_dir_all(&dir).map(|()| dir);
         }
         // Someone may have removed an attempt to make room.
-        let mut numbered = (0..).map(|number| folder.join(format!("{ATTEMPTS}/{number}")));
+        let mut numbered = (0..).map(|number| dir.join(format!("{ATTEMPTS}/{number}")));
         let attempt = numbered.find(|path| !path.exists()).unwrap_or_default();
         fs::create_dir_all(&attempt)?;
         if keeps_work {
-            fs::copy(folder.join(RESULT), attempt.join(RESULT))?;
-            let mut output = entries_of(&folder.join("artifacts"))?;
+            fs::copy(dir.join(RESULT), attempt.join(RESULT))?;
+            let mut output = entries_of(&dir.join("artifacts"))?;
             output.retain(|path| Self::is_grading_output(path));
-            return move_into(&attempt.join("artifacts"), &output).map(|()| folder);
+            return move_into(&attempt.join("artifacts"), &output).map(|()| dir);
         }
         // The result first, so that it never describes files which have gone.
         earlier.sort_by_key(|path| !path.ends_with(RESULT));
-        move_into(&attempt, &earlier).map(|()| folder)
+        move_into(&attempt, &earlier).map(|()| dir)
     }
 
     /// Whether grading wrote this entry of an episode's folder, and not the agent.
@@ -213,11 +213,11 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn each_id_gets_one_folder_of_its_own(a in "[a./_~é\\x00-]{1,4}|a{99,300}", b in "[a./_~é\\x00-]{1,4}|a{99,300}") {
-            let name = folder_name(&a);
+        fn each_id_gets_one_dir_of_its_own(a in "[a./_~é\\x00-]{1,4}|a{99,300}", b in "[a./_~é\\x00-]{1,4}|a{99,300}") {
+            let name = dir_name(&a);
             prop_assert_eq!(Path::new(&name).components().collect::<Vec<_>>(), [Component::Normal(name.as_ref())]);
             prop_assert!(name.len() < 255 && !name.starts_with(['.', '-']));
-            prop_assert_eq!(name == folder_name(&b), a == b);
+            prop_assert_eq!(name == dir_name(&b), a == b);
         }
     }
 }

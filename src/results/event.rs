@@ -7,7 +7,7 @@ pub enum Event<'a> {
     /// The first episode is about to start.
     Planned {
         episodes: usize,
-        needs_sweeping: bool,
+        can_leave_orphans: bool,
     },
     /// A result from before the run was resumed.
     Kept(&'a EpisodeResult),
@@ -18,5 +18,5 @@ pub enum Event<'a> {
 
 pub trait Listener: Send {
     /// An error stops the run.
-    fn hear(&mut self, event: &Event<'_>) -> io::Result<()>;
+    fn on_event(&mut self, event: &Event<'_>) -> io::Result<()>;
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 /// A reader sees the old file or the new one, never a part.
-pub fn fill_whole<T>(
+pub fn write_atomic_with<T>(
     path: &Path,
     fill: impl FnOnce(&mut BufWriter<File>) -> io::Result<T>,
 ) -> io::Result<T> {
@@ -19,8 +19,8 @@ pub fn fill_whole<T>(
     write().inspect_err(|_| drop(fs::remove_file(&partial)))
 }
 
-pub(super) fn write_whole(path: &Path, content: &[u8]) -> io::Result<()> {
-    fill_whole(path, |file| file.write_all(content))
+pub(super) fn write_atomic(path: &Path, content: &[u8]) -> io::Result<()> {
+    write_atomic_with(path, |file| file.write_all(content))
 }
 
 pub(super) fn pretty(value: &impl serde::Serialize) -> io::Result<Vec<u8>> {
@@ -30,8 +30,8 @@ pub(super) fn pretty(value: &impl serde::Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// None, if there is no such folder.
-pub(super) fn entries_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    match fs::read_dir(folder) {
+pub(super) fn entries_of(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(dir) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(Vec::new())
         }
@@ -39,21 +39,21 @@ pub(super) fn entries_of(folder: &Path) -> io::Result<Vec<PathBuf>> {
     }
 }
 
-pub(super) fn move_into(folder: &Path, paths: &[PathBuf]) -> io::Result<()> {
-    fs::create_dir_all(folder)?;
+pub(super) fn move_into(dir: &Path, paths: &[PathBuf]) -> io::Result<()> {
+    fs::create_dir_all(dir)?;
     paths
         .iter()
-        .try_for_each(|path| fs::rename(path, folder.join(path.file_name().unwrap_or_default())))
+        .try_for_each(|path| fs::rename(path, dir.join(path.file_name().unwrap_or_default())))
 }
 
-pub fn copy_folder(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
+pub fn copy_dir(from: &Path, to: &Path, skips: &dyn Fn(&Path) -> bool) -> io::Result<()> {
     fs::create_dir_all(to)?;
     for entry in fs::read_dir(from)? {
         let entry = entry?;
         let (path, copy) = (entry.path(), to.join(entry.file_name()));
         match entry.file_type()?.is_dir() {
             _ if skips(&path) => {}
-            true => copy_folder(&path, &copy, skips)?,
+            true => copy_dir(&path, &copy, skips)?,
             false => drop(fs::copy(path, copy)?),
         }
     }

@@ -1,6 +1,6 @@
 //! `junit.xml`: a wrong answer is a failure, and broken infrastructure an error.
 
-use super::files::fill_whole;
+use super::files::write_atomic_with;
 use super::lines::read_lines;
 use super::record::EpisodeResult;
 use super::summary::Summary;
@@ -50,7 +50,7 @@ fn episode(result: &EpisodeResult, has_samples: bool) -> String {
 
 /// The cases are streamed, as a run may have hundreds of thousands.
 pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
-    fill_whole(&run.join("junit.xml"), |file| write_cases(file, run, summary))
+    write_atomic_with(&run.join("junit.xml"), |file| write_cases(file, run, summary))
 }
 
 fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! `preds.json`: the patches of a run's SWE episodes, as the official harness reads them.
 
-use super::directory::episode_folder;
-use super::files::{pretty, write_whole};
+use super::directory::episode_dir;
+use super::files::{pretty, write_atomic};
 use super::manifest::Manifest;
 use super::record::EpisodeResult;
 use crate::base::typed::Mapping;
@@ -45,7 +45,7 @@ impl Predictions {
             let earlier: serde_json::Value = serde_json::from_slice(&earlier).unwrap_or_default();
             let mut predictions = Mapping::new();
             for Entry { instance_id, task_id, family } in entries {
-                let path = episode_folder(run, &task_id, sample).join("artifacts").join(PATCH_FILE);
+                let path = episode_dir(run, &task_id, sample).join("artifacts").join(PATCH_FILE);
                 let patch = match fs::read_to_string(path) {
                     Err(error) if error.kind() == ErrorKind::NotFound => {
                         let kept = earlier[&instance_id]["model_patch"].as_str();
@@ -65,7 +65,7 @@ impl Predictions {
                 }
                 predictions.insert(instance_id, prediction);
             }
-            write_whole(&run.join(name), &pretty(&predictions)?)?;
+            write_atomic(&run.join(name), &pretty(&predictions)?)?;
         }
         Ok(())
     }

@@ -1,7 +1,9 @@
 //! One episode's result, as `result.json` and `results.jsonl` hold it.
 
-use super::context::EpisodeContext;
-use crate::base::outcome::{AgentResult, Ending, EpisodeError, Phases, StopReason, Usage, Work};
+use super::context::EpisodeMetadata;
+use crate::base::outcome::{
+    AgentPhase, AgentResult, EpisodeError, EpisodeOutcome, PhaseTimes, StopReason, Usage,
+};
 use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};
@@ -88,9 +90,9 @@ pub struct EpisodeResult {
     pub cost: Option<Cost>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Earlier>,
-    pub seconds: Phases,
+    pub seconds: PhaseTimes,
     #[serde(flatten)]
-    pub context: EpisodeContext,
+    pub context: EpisodeMetadata,
     pub agent_output: String,
     pub agent_info: Mapping,
     /// Present if the submission is stored; it holds the notes on it that `info` repeats.
@@ -102,8 +104,8 @@ pub struct EpisodeResult {
 }
 
 impl EpisodeResult {
-    pub fn new(id: EpisodeId, ending: Ending) -> Self {
-        let Ending { outcome, work, seconds } = ending;
+    pub fn new(id: EpisodeId, ending: EpisodeOutcome) -> Self {
+        let EpisodeOutcome { outcome, work, seconds } = ending;
         let stop_reason = work.agent.as_ref().map(|agent| agent.stop_reason);
         let (agent_output, agent_info) =
             work.agent.map(|agent| (agent.output, agent.info)).unwrap_or_default();
@@ -120,7 +122,7 @@ impl EpisodeResult {
             cost: None,
             earlier: None,
             seconds,
-            context: EpisodeContext::default(),
+            context: EpisodeMetadata::default(),
             agent_output,
             agent_info,
             submission: work.submission,
@@ -136,14 +138,14 @@ impl EpisodeResult {
     }
 
     /// The agent's part, if enough of it is stored to grade it again.
-    pub fn stored_work(&self) -> Option<Work> {
+    pub fn stored_work(&self) -> Option<AgentPhase> {
         let agent = AgentResult {
             stop_reason: self.stop_reason?,
             output: self.agent_output.clone(),
             info: self.agent_info.clone(),
         };
         let submission = Some(self.submission.clone()?);
-        Some(Work { agent: Some(agent), turns: self.turns, usage: self.usage, submission })
+        Some(AgentPhase { agent: Some(agent), turns: self.turns, usage: self.usage, submission })
     }
 
     pub fn is_flagged(&self, flag: &str) -> bool {

@@ -2,12 +2,12 @@
 
 use super::directory::RunDir;
 use super::event::{Event, Listener};
-use super::files::fill_whole;
+use super::files::write_atomic_with;
 use super::lines::RESULTS;
 use super::predictions::Predictions;
 use super::record::EpisodeResult;
-use super::summary::{Outline, Summary};
-use super::summary_files::sum_up;
+use super::summary::{RunInfo, Summary};
+use super::summary_files::summarize;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -49,14 +49,14 @@ impl<'a> Recorder<'a> {
     /// Puts the results in the dataset's order, and sums them up. `pending` never ended.
     pub fn finish(self, pending: usize) -> io::Result<Summary> {
         let planned = self.lines.len() + pending;
-        self.finish_as(Outline { planned, ..Outline::default() })
+        self.finish_as(RunInfo { planned, ..RunInfo::default() })
     }
 
-    pub fn finish_as(mut self, outline: Outline) -> io::Result<Summary> {
+    pub fn finish_as(mut self, outline: RunInfo) -> io::Result<Summary> {
         let mut predictions = Predictions::default();
         let mut line = Vec::new();
         self.lines.sort_unstable();
-        fill_whole(&self.run.path().join(RESULTS), |sorted| {
+        write_atomic_with(&self.run.path().join(RESULTS), |sorted| {
             self.lines.into_iter().try_for_each(|(.., offset, length)| {
                 line.resize(length, 0);
                 self.results.read_exact_at(&mut line, offset)?;
@@ -65,12 +65,12 @@ impl<'a> Recorder<'a> {
             })
         })?;
         predictions.write(self.run.path())?;
-        sum_up(self.run.path(), outline)
+        summarize(self.run.path(), outline)
     }
 }
 
 impl Listener for Recorder<'_> {
-    fn hear(&mut self, event: &Event<'_>) -> io::Result<()> {
+    fn on_event(&mut self, event: &Event<'_>) -> io::Result<()> {
         match event {
             Event::Ended(result) => {
                 self.run.write_result(result).and_then(|()| self.append(result))

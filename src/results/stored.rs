@@ -3,7 +3,7 @@
 //! Each result is stored twice: in its episode's `result.json`, and as a line of `results.jsonl`.
 //! The file wins, and the line is used where the file is missing or damaged.
 
-use super::directory::{ATTEMPTS, RunDir, episode_folder, read_result};
+use super::directory::{ATTEMPTS, RunDir, episode_dir, read_result};
 use super::files::entries_of;
 use super::lines::{Line, RESULTS, lines, read_lines};
 use super::record::EpisodeResult;
@@ -36,7 +36,7 @@ pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<(
 
 /// Whether the result was moved under `attempts/`, so that it is no longer the episode's.
 fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
-    let episode = episode_folder(run, &result.id.task_id, result.id.sample_index);
+    let episode = episode_dir(run, &result.id.task_id, result.id.sample_index);
     for attempt in entries_of(&episode.join(ATTEMPTS))? {
         if read_result(&attempt)?.is_some_and(|earlier| identity(&earlier) == identity(result)) {
             return Ok(true);
@@ -102,7 +102,7 @@ pub fn stored_results(
 /// Whether a directory holds any result of a run.
 pub fn has_results(run: &Path) -> bool {
     let has_line = read_lines(run).is_ok_and(|mut all| all.next().is_some_and(|it| it.is_ok()));
-    let entries = |folder: &Path| entries_of(folder).unwrap_or_default();
+    let entries = |dir: &Path| entries_of(dir).unwrap_or_default();
     let mut episodes = entries(&run.join("episodes")).into_iter().flat_map(|task| entries(&task));
     has_line || episodes.any(|episode| read_result(&episode).is_ok_and(|it| it.is_some()))
 }
@@ -124,14 +124,14 @@ impl RunDir {
         let problem = scan(self.path(), |result, origin| {
             if origin == Origin::Line {
                 let id = &result.id;
-                fs::create_dir_all(episode_folder(self.path(), &id.task_id, id.sample_index))?;
+                fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
                 self.write_result(&result)?;
                 restored += 1;
             }
             Ok(())
         })?;
         if restored > 0 {
-            let count = text::counted(restored, "result");
+            let count = text::pluralize(restored, "result");
             tracing::warn!("restored {count} from {RESULTS}, in place of a missing result.json");
         }
         self.back_up_lines(problem)

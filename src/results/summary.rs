@@ -97,7 +97,7 @@ pub struct Group {
 
 /// What results alone can't tell of their run.
 #[derive(Default)]
-pub struct Outline {
+pub struct RunInfo {
     /// How many episodes it should have, if that is known.
     pub planned: usize,
     pub incomplete: Option<String>,
@@ -161,7 +161,7 @@ impl Part {
 #[derive(Default)]
 pub struct Tally {
     manifest: Manifest,
-    outline: Outline,
+    outline: RunInfo,
     summary: Summary,
     group_of: HashMap<String, usize>,
     /// Most tasks share theirs with many others.
@@ -173,7 +173,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(manifest: Manifest, outline: Outline) -> Self {
+    pub fn new(manifest: Manifest, outline: RunInfo) -> Self {
         Self { manifest, outline, ..Self::default() }
     }
 

@@ -1,11 +1,11 @@
 //! The summary for programs, spreadsheets and people.
 
-use super::files::{pretty, write_whole};
+use super::files::{pretty, write_atomic};
 use super::junit;
 use super::lines::read_lines;
 use super::manifest::Manifest;
 use super::record::EpisodeResult;
-use super::summary::{Outline, Summary, Tally};
+use super::summary::{RunInfo, Summary, Tally};
 use super::wording::{Table, decimal};
 use crate::base::text;
 use std::io;
@@ -17,7 +17,7 @@ const MAX_FAILURES_LISTED: usize = 20;
 const MAX_ROWS_LISTED: usize = 100;
 
 /// Sums up `results.jsonl`, and writes every form of the summary beside it.
-pub fn sum_up(run: &Path, outline: Outline) -> io::Result<Summary> {
+pub fn summarize(run: &Path, outline: RunInfo) -> io::Result<Summary> {
     let manifest = Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default();
     let (mut tally, mut errors, mut failures) =
         (Tally::new(manifest, outline), Vec::new(), Vec::new());
@@ -43,10 +43,10 @@ pub fn sum_up(run: &Path, outline: Outline) -> io::Result<Summary> {
         list("Errors", errors, summary.errors),
         list("Failures", failures, summary.scored - summary.passed),
     ];
-    write_whole(&run.join("summary.md"), markdown(&summary, lists).as_bytes())?;
-    write_whole(&run.join("summary.csv"), &by_task(&summary)?)?;
+    write_atomic(&run.join("summary.md"), markdown(&summary, lists).as_bytes())?;
+    write_atomic(&run.join("summary.csv"), &by_task(&summary)?)?;
     junit::write(run, &summary)?;
-    write_whole(&run.join(SUMMARY), &pretty(&summary)?)?;
+    write_atomic(&run.join(SUMMARY), &pretty(&summary)?)?;
     Ok(summary)
 }
 

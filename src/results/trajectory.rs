@@ -1,6 +1,6 @@
 //! `trajectory.json`: an episode in Harbor's Agent Trajectory Interchange Format.
 
-use super::files::write_whole;
+use super::files::write_atomic;
 use super::record::EpisodeResult;
 use crate::base::outcome::Usage;
 use crate::base::typed::Mapping;
@@ -95,10 +95,10 @@ impl Step {
 
 impl Trajectory {
     /// The stored one, or else what the episode's trace tells.
-    pub fn of(folder: &Path, result: &EpisodeResult) -> io::Result<Self> {
-        match std::fs::read(folder.join(FILE_NAME)) {
+    pub fn of(dir: &Path, result: &EpisodeResult) -> io::Result<Self> {
+        match std::fs::read(dir.join(FILE_NAME)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Self::make(folder, result, "unirun", &[])
+                Self::make(dir, result, "unirun", &[])
             }
             stored => Ok(serde_json::from_slice(&stored?)?),
         }
@@ -106,22 +106,17 @@ impl Trajectory {
 
     /// `prompt` is OpenAI messages, for an episode whose model never answered.
     pub fn write(
-        folder: &Path,
+        dir: &Path,
         result: &EpisodeResult,
         agent: &str,
         prompt: &[Value],
     ) -> io::Result<()> {
-        let trajectory = Self::make(folder, result, agent, prompt)?;
-        write_whole(&folder.join(FILE_NAME), &serde_json::to_vec(&trajectory)?)
+        let trajectory = Self::make(dir, result, agent, prompt)?;
+        write_atomic(&dir.join(FILE_NAME), &serde_json::to_vec(&trajectory)?)
     }
 
-    fn make(
-        folder: &Path,
-        result: &EpisodeResult,
-        agent: &str,
-        prompt: &[Value],
-    ) -> io::Result<Self> {
-        let mut trajectory = Self::from_trace(folder, agent, prompt, &result.agent_output)?;
+    fn make(dir: &Path, result: &EpisodeResult, agent: &str, prompt: &[Value]) -> io::Result<Self> {
+        let mut trajectory = Self::from_trace(dir, agent, prompt, &result.agent_output)?;
         trajectory.session_id = result.id.session_id.clone();
         trajectory.final_metrics = final_metrics(result.usage, trajectory.steps.len());
         trajectory.extra = known(json!({
@@ -135,13 +130,8 @@ impl Trajectory {
 
     /// The conversation in a directory's trace, before there is a result. `prompt` and `output`
     /// stand in for it if the model never answered.
-    pub fn from_trace(
-        folder: &Path,
-        agent: &str,
-        prompt: &[Value],
-        output: &str,
-    ) -> io::Result<Self> {
-        let mut turns = transcript::read(&folder.join(trace::FILE_NAME))?;
+    pub fn from_trace(dir: &Path, agent: &str, prompt: &[Value], output: &str) -> io::Result<Self> {
+        let mut turns = transcript::read(&dir.join(trace::FILE_NAME))?;
         let (model_name, tools) = turns
             .first_mut()
             .map(|it| (it.model.take(), std::mem::take(&mut it.tools)))

@@ -82,7 +82,7 @@ fn present<const N: usize>(
 impl EpisodeResult {
     /// Names and values for people.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let turns = text::counted(self.turns as usize, "turn");
+        let turns = text::pluralize(self.turns as usize, "turn");
         let accuracy = self.accuracy.filter(|_| self.accuracy != self.reward);
         let seconds = self.seconds;
         present([
@@ -144,7 +144,7 @@ impl Summary {
         let interval = range(self.mean_reward_interval).map(|it| format!(" (95% interval {it})"));
         let priced = match self.priced < self.episodes {
             true => {
-                format!(", for the {} whose cost is known", text::counted(self.priced, "episode"))
+                format!(", for the {} whose cost is known", text::pluralize(self.priced, "episode"))
             }
             false => String::new(),
         };
@@ -179,7 +179,7 @@ impl Summary {
 
     /// Says which episodes are missing, if any are.
     pub fn gap(&self) -> Option<String> {
-        let pending = format!("{} did not run", text::counted(self.pending, "episode"));
+        let pending = format!("{} did not run", text::pluralize(self.pending, "episode"));
         self.incomplete.clone().or((self.pending > 0).then_some(pending))
     }
 
@@ -191,14 +191,14 @@ impl Summary {
     fn passes(&self) -> String {
         let count = format!("{} of {}", self.passed, self.scored);
         let Some(rate) = self.pass_rates.last().filter(|rate| rate.k > 1) else { return count };
-        let (k, tasks) = (rate.k, text::counted(rate.tasks, "task"));
+        let (k, tasks) = (rate.k, text::pluralize(rate.tasks, "task"));
         let over = if rate.tasks < self.tasks { format!(", over {tasks}") } else { String::new() };
         format!("{count} (pass@{k} {:.3}, pass^{k} {:.3}{over})", rate.pass_at_k, rate.pass_hat_k)
     }
 
     fn learning_signal(&self) -> Option<String> {
         let (equal, passing) = (self.zero_variance_groups, self.all_passed_groups);
-        let groups = text::counted(self.groups, "group");
+        let groups = text::pluralize(self.groups, "group");
         let kinds = format!("({passing} always pass, {} never do)", equal - passing);
         (self.groups > 0).then(|| match self.groups - equal {
             0 => format!("none: rewards are equal within every group {kinds}"),

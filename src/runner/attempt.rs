@@ -2,14 +2,14 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::episode::{self, Setting};
-use crate::results::{self, EpisodeContext, EpisodeId, EpisodeResult, RunDir, Trajectory};
+use crate::results::{self, EpisodeId, EpisodeMetadata, EpisodeResult, RunDir, Trajectory};
 use crate::task::GradingMode;
 use std::path::Path;
 
 pub struct Attempts<'a> {
     pub run: &'a RunDir,
     pub id: EpisodeId,
-    /// Its folder is the `episode_folder` of `id`, and need not exist yet.
+    /// Its folder is the `episode_dir` of `id`, and need not exist yet.
     pub setting: Setting<'a>,
 }
 
@@ -23,7 +23,7 @@ impl Attempts<'_> {
     }
 
     fn can_regrade(&self, result: &EpisodeResult) -> bool {
-        self.can_regrade_from(self.setting.folder, result)
+        self.can_regrade_from(self.setting.dir, result)
     }
 
     /// Whether `episode` holds all that grading the result again needs. A submission that was
@@ -66,7 +66,7 @@ impl Attempts<'_> {
         stored: Option<&EpisodeResult>,
     ) -> Result<EpisodeResult, Failure> {
         let EpisodeId { family, task_id, .. } = &self.id;
-        let context = EpisodeContext::begin(family, task_id, &self.setting.config.settings);
+        let context = EpisodeMetadata::begin(family, task_id, &self.setting.config.settings);
         let work = stored.and_then(EpisodeResult::stored_work);
         let (sample, task_digest) = (self.id.sample_index, Some(self.id.task_digest.as_str()));
         let ending = episode::run(Setting { sample, task_digest, ..self.setting }, work).await?;
@@ -79,13 +79,13 @@ impl Attempts<'_> {
             result.seconds.model = stored.seconds.model;
         }
         if self.has_clean_submission(&result) && self.setting.config.task.workspace().is_some() {
-            result.submission_files = Some(results::submission_files(self.setting.folder)?);
+            result.submission_files = Some(results::submission_files(self.setting.dir)?);
         }
         result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
         result.cost =
             self.setting.config.agent.model.price.and_then(|price| result.cost_at(&price));
-        let Setting { config, folder, .. } = self.setting;
-        Trajectory::write(folder, &result, &config.agent.name, &config.settings.prompt.0)?;
+        let Setting { config, dir, .. } = self.setting;
+        Trajectory::write(dir, &result, &config.agent.name, &config.settings.prompt.0)?;
         Ok(result)
     }
 }

@@ -4,7 +4,7 @@ use super::fan_out::{Feed, drain};
 use super::queue::{Job, Queue, Ticket};
 use super::resume::Earlier;
 use super::retry::RetryPolicy;
-use super::session::{Announce, Halt, Played, Session};
+use super::session::{Announce, EarlyStop, Played, Session};
 use super::spending::Spending;
 use crate::base::outcome::Failure;
 use crate::base::text;
@@ -53,10 +53,10 @@ pub async fn dispatch<'a>(
     announce: &'a mut Announce<'_>,
     cancel: &CancellationToken,
 ) -> anyhow::Result<Played> {
-    let Session { config, plan, folder, .. } = &**session;
+    let Session { config, plan, dir, .. } = &**session;
     let has_scored = !std::mem::take(&mut earlier.scored).is_empty();
     if has_scored {
-        results::result_files(folder.path(), |result| match result.error {
+        results::result_files(dir.path(), |result| match result.error {
             None => Ok(announce(Event::Kept(&result))?),
             Some(_) => Ok(()),
         })?;
@@ -86,13 +86,13 @@ pub async fn dispatch<'a>(
 
     let Dispatch { announce, queue, spending, open, mut ended, .. } = dispatch;
     for (task, sample) in open {
-        if let Some(result) = folder.result(&plan.tasks[task].id, sample)? {
+        if let Some(result) = dir.result(&plan.tasks[task].id, sample)? {
             announce(Event::Kept(&result))?;
             ended += 1;
         }
     }
-    let outage = queue.outage().map(|cause| Halt::Outage(cause.into()));
-    let halt = spending.objection().map(Halt::Cost).or(outage).filter(|_| !queue.is_empty());
+    let outage = queue.outage().map(|cause| EarlyStop::Outage(cause.into()));
+    let halt = spending.objection().map(EarlyStop::Cost).or(outage).filter(|_| !queue.is_empty());
     Ok(Played { pending: planned - ended, failure, halt })
 }
 
@@ -136,7 +136,7 @@ impl Feed for Dispatch<'_, '_> {
                         id.task_id, id.sample_index
                     ));
                     self.session.venue.stage.pool.expect_another();
-                    self.session.folder.write_result(&result)?;
+                    self.session.dir.write_result(&result)?;
                     self.errors.insert(ticket.job, Arc::new(result));
                     return Ok(());
                 }
@@ -172,8 +172,8 @@ pub fn attempt(
     Box::pin(async move {
         let task = &session.plan.tasks[task];
         let config = session.plan.build(&session.config, task)?;
-        let folder = results::episode_folder(session.folder.path(), &task.id, sample);
-        let attempts = session.attempts(task, sample, &config, &folder);
+        let dir = results::episode_dir(session.dir.path(), &task.id, sample);
+        let attempts = session.attempts(task, sample, &config, &dir);
         let result = attempts.attempt(error.as_deref()).await?;
         Ok(Attempted::Ran { is_worth_retrying: attempts.is_worth_retrying(&result), result })
     })

@@ -1,6 +1,6 @@
 //! The digest of a file or folder of the host.
 
-use crate::base::{Digester, digest, state_folder};
+use crate::base::{Digester, digest, state_dir};
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
@@ -47,18 +47,17 @@ fn total_bytes(entries: &Entries) -> u64 {
 
 fn cached_contents(root: &Path, entries: &Entries) -> String {
     let is_large = entries.len() >= MANY_FILES || total_bytes(entries) >= MANY_BYTES;
-    let Some(folder) = state_folder().map(|state| state.join("digests")).filter(|_| is_large)
-    else {
+    let Some(dir) = state_dir().map(|state| state.join("digests")).filter(|_| is_large) else {
         return contents(root, entries);
     };
-    let (note, stamp) = (folder.join(digest(root.as_os_str().as_bytes())), stamp(entries));
+    let (note, stamp) = (dir.join(digest(root.as_os_str().as_bytes())), stamp(entries));
     let noted = fs::read_to_string(&note).unwrap_or_default();
     if let Some(known) = noted.strip_suffix(&stamp) {
         return known.into();
     }
     let found = contents(root, entries);
     // A note that can't be written costs only time.
-    let _ = fs::create_dir_all(folder).and_then(|()| fs::write(note, format!("{found}{stamp}")));
+    let _ = fs::create_dir_all(dir).and_then(|()| fs::write(note, format!("{found}{stamp}")));
     found
 }
 

@@ -24,10 +24,10 @@ pub use fan_out::fan_out;
 
 pub use open_venue::OpenVenue;
 pub use plan::{Needs, Plan, PlannedTask};
-pub use regrade::{Move, regrade};
+pub use regrade::{RewardChange, regrade};
 pub use retry::RetryPolicy;
 pub use run::run;
 pub use selection::Selection;
-pub use session::{Finished, Halt, Held};
+pub use session::{EarlyStop, Held, RunOutcome};
 pub use setup_warnings::ToolCallMonitor;
 pub use venue::Venue;

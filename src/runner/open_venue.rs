@@ -3,7 +3,7 @@
 use super::plan::Needs;
 use super::venue::{announce, choose, open_providers};
 use crate::config::{Config, TaskConfig};
-use crate::episode::{Kinds, Stage};
+use crate::episode::{EpisodeSandboxes, Stage};
 use crate::sandbox::Providers;
 use anyhow::Result;
 use std::collections::BTreeMap;
@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, SetOnce};
 
 /// How long a service takes a provider that did not work for one that still does not.
-const FAILURE_STANDS: Duration = Duration::from_secs(3);
+const FAILURE_CACHE_TTL: Duration = Duration::from_secs(3);
 
 /// It remembers nothing of any one of them.
 pub struct OpenVenue {
     pub stage: Stage,
     chooser: Mutex<Chooser>,
-    needs_sweeping: SetOnce<()>,
+    can_leave_orphans: SetOnce<()>,
 }
 
 struct Chooser {
@@ -36,7 +36,7 @@ impl OpenVenue {
         Self {
             stage: Stage::new(&config.pool),
             chooser: Mutex::new(Chooser { providers, choices: BTreeMap::new(), failed_at: None }),
-            needs_sweeping: SetOnce::new(),
+            can_leave_orphans: SetOnce::new(),
         }
     }
 
@@ -44,10 +44,10 @@ impl OpenVenue {
     pub async fn choose(
         &self,
         task: &TaskConfig,
-    ) -> Result<(Option<Kinds>, BTreeMap<String, String>)> {
+    ) -> Result<(Option<EpisodeSandboxes>, BTreeMap<String, String>)> {
         let (needs, sandbox) = (Needs::of(task), &task.settings.sandbox);
         let Chooser { providers, choices, failed_at } = &mut *self.chooser.lock().await;
-        if failed_at.take_if(|at| at.elapsed() > FAILURE_STANDS).is_some() {
+        if failed_at.take_if(|at| at.elapsed() > FAILURE_CACHE_TTL).is_some() {
             providers.forget_failures();
         }
         let known: Vec<_> = choices.values().cloned().collect();
@@ -56,18 +56,18 @@ impl OpenVenue {
         let chosen = kinds.as_ref().map(|kinds| &kinds.for_agent);
         if let Some(new) = chosen.filter(|chosen| !known.contains(&chosen.provider_name)) {
             announce(new, sandbox);
-            if new.provider.needs_sweeping() {
-                let _ = self.needs_sweeping.set(());
+            if new.provider.can_leave_orphans() {
+                let _ = self.can_leave_orphans.set(());
                 let provider = new.provider.clone();
-                tokio::spawn(async move { provider.sweep().await });
+                tokio::spawn(async move { provider.remove_orphans().await });
             }
         }
         Ok((kinds, choices.clone()))
     }
 
     /// Returns once a provider is in use that could leave something behind a killed runner.
-    pub async fn needs_sweeping(&self) {
-        self.needs_sweeping.wait().await;
+    pub async fn can_leave_orphans(&self) {
+        self.can_leave_orphans.wait().await;
     }
 
     /// Returns when no sandbox is left.

@@ -4,7 +4,7 @@ use super::selection::Selection;
 use crate::base::outcome::Failure;
 use crate::base::{digest, digest_of_json, text, typed};
 use crate::config::{Config, RowError, TaskConfig};
-use crate::dataset::{self, Place, Row};
+use crate::dataset::{self, Location, Row};
 use crate::results::reward_rules::TaskProfile;
 use crate::sandbox::{SandboxConfig, Spec};
 use crate::task::GradingMode;
@@ -67,7 +67,7 @@ pub(super) struct Sources {
 }
 
 pub struct Known {
-    pub place: Place,
+    pub place: Location,
     row_digest: String,
     pub(super) sources: Arc<Sources>,
 }
@@ -198,7 +198,7 @@ impl Plan {
         ensure!(
             has_match,
             "--task and --exclude leave none of the {}{}",
-            text::counted(known.len(), "task"),
+            text::pluralize(known.len(), "task"),
             (config.data.task.first())
                 .and_then(|wanted| known.keys().min_by_key(|id| (typed::distance(wanted, id), *id)))
                 .map_or(String::new(), |id| format!("; the nearest id is `{id}`"))
@@ -239,7 +239,7 @@ impl Plan {
         drop(json);
         let resolved = config
             .resolve(row, &task.id)
-            .map_err(|error| Failure::Settings(format!("task {}: {error}", task.id)));
+            .map_err(|error| Failure::Config(format!("task {}: {error}", task.id)));
         Ok(resolved?.task)
     }
 }
@@ -273,25 +273,25 @@ struct Notes {
     bad_rows: usize,
     named: String,
     /// Each with its first row and its count.
-    warnings: BTreeMap<String, (Place, usize)>,
+    warnings: BTreeMap<String, (Location, usize)>,
 }
 
 impl Notes {
-    fn bad_row(&mut self, place: &Place, problem: impl std::fmt::Display) {
+    fn bad_row(&mut self, place: &Location, problem: impl std::fmt::Display) {
         self.bad_rows += 1;
         if self.bad_rows <= MAX_ROWS_NAMED {
             self.named += &format!("\n  {}", text::one_line(&format!("{place}: {problem}")));
         }
     }
 
-    fn warning(&mut self, place: &Place, warning: String) {
+    fn warning(&mut self, place: &Location, warning: String) {
         self.warnings.entry(warning).or_insert_with(|| (place.clone(), 0)).1 += 1;
     }
 
     fn report(mut self, skip_invalid: bool) -> Result<()> {
         for (warning, (first, count)) in self.warnings {
             let others = if count > 1 {
-                format!(" (and {})", text::counted(count - 1, "more row"))
+                format!(" (and {})", text::pluralize(count - 1, "more row"))
             } else {
                 String::new()
             };
@@ -303,7 +303,7 @@ impl Notes {
                 self.bad_rows - MAX_ROWS_NAMED
             );
         }
-        let count = text::counted(self.bad_rows, "bad row");
+        let count = text::pluralize(self.bad_rows, "bad row");
         match self.bad_rows {
             0 => {}
             _ if skip_invalid => tracing::warn!("leaving out {count}:{}", self.named),

@@ -130,7 +130,7 @@ mod tests {
     use proptest::prelude::*;
     use std::time::Duration;
 
-    const PATIENCE: u64 = 3600;
+    const TIMEOUT: u64 = 3600;
 
     #[derive(Default)]
     struct Simulated {
@@ -148,7 +148,7 @@ mod tests {
         fails: impl Fn(Job, u64) -> bool,
     ) -> Simulated {
         let jobs = (0..tasks).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
-        let policy = RetryPolicy { retries: 2, max_pause: Duration::from_secs(PATIENCE) };
+        let policy = RetryPolicy { retries: 2, max_pause: Duration::from_secs(TIMEOUT) };
         let mut queue = Queue::new(jobs.collect(), policy, false);
         let error = EpisodeError { kind: ErrorKind::Model, message: String::new() };
         let (start, mut running, mut run) = (Instant::now(), BTreeMap::new(), Simulated::default());
@@ -185,7 +185,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn an_outage_within_the_patience_costs_no_episode(
+        fn an_outage_within_the_timeout_costs_no_episode(
             samples in 1..5usize, width in 1..12usize, from in 61..400u64, length in 1..3000u64,
         ) {
             let run = simulate(400, samples, width, |_, at| (from..from + length).contains(&at));
@@ -206,7 +206,7 @@ mod tests {
     fn a_lasting_outage_stops_the_run_with_little_spent_and_soon_if_nothing_ever_worked() {
         let late = simulate(10_000, 1, 8, |_, at| at >= 100);
         assert!(late.failed_attempts < 300 && late.errors.is_empty());
-        assert!((PATIENCE..PATIENCE + 200).contains(&late.seconds));
+        assert!((TIMEOUT..TIMEOUT + 200).contains(&late.seconds));
         let at_once = simulate(1, 10_000, 8, |_, _| true);
         assert!(at_once.failed_attempts < 30 && at_once.seconds < 15);
     }

@@ -4,12 +4,12 @@ use super::dispatch::{Attempted, dispatch};
 use super::plan::Plan;
 use super::queue::Job;
 use super::resume::Earlier;
-use super::session::{Announce, Finished, Session, describe};
+use super::session::{Announce, RunOutcome, Session, describe};
 use super::spending::Spending;
 use crate::base::outcome::Failure;
 use crate::base::text;
 use crate::config::Config;
-use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir, copy_folder};
+use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir, copy_dir};
 use anyhow::{Context, Result, ensure};
 use futures_util::FutureExt;
 use std::collections::{BTreeMap, HashMap};
@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio_util::sync::CancellationToken;
 
 /// An episode whose reward is another now. `None` is an error.
-pub struct Move {
+pub struct RewardChange {
     pub task_id: String,
     pub sample_index: usize,
     pub before: Option<f64>,
@@ -33,7 +33,7 @@ pub async fn regrade(
     earlier: &Manifest,
     listeners: &mut [&mut dyn Listener],
     cancel: &CancellationToken,
-) -> Result<(Finished, Vec<Move>)> {
+) -> Result<(RunOutcome, Vec<RewardChange>)> {
     let index_of: HashMap<_, _> =
         plan.tasks.iter().enumerate().map(|(index, task)| (&*task.id, index)).collect();
     let mut stored = BTreeMap::<Job, EpisodeResult>::new();
@@ -51,7 +51,7 @@ pub async fn regrade(
     ensure!(!stored.is_empty(), "{} has no result of the chosen tasks", source.display());
 
     let out = config.run.out.as_ref().context("--out is missing")?;
-    let folder = RunDir::create(out)?;
+    let dir = RunDir::create(out)?;
     let mut manifest = describe(&config, &plan);
     manifest.regraded_from = Some(source.canonicalize()?);
     manifest.selection["samples"] = earlier.selection["samples"].clone();
@@ -81,7 +81,12 @@ pub async fn regrade(
                 let (task_id, sample_index) = (result.id.task_id.clone(), result.id.sample_index);
                 let before = rewards[&(task_id.clone(), sample_index)];
                 if before != result.reward {
-                    moves.push(Move { task_id, sample_index, before, after: result.reward });
+                    moves.push(RewardChange {
+                        task_id,
+                        sample_index,
+                        before,
+                        after: result.reward,
+                    });
                 }
             }
             announce(event)
@@ -89,13 +94,12 @@ pub async fn regrade(
         let (earlier, spending) = (Earlier::default(), Spending::default());
         dispatch(session, jobs, &mut first_attempt, earlier, spending, &mut note_move, cancel).await
     };
-    let finished = Session::new(config, plan, folder)
-        .conduct(manifest, &tasks, listeners, cancel, play)
-        .await?;
+    let finished =
+        Session::new(config, plan, dir).conduct(manifest, &tasks, listeners, cancel, play).await?;
     if let copied @ 1.. = copied.load(Ordering::Relaxed) {
         tracing::warn!(
             "{} had no submission to grade, or was graded in place; copied as it was",
-            text::counted(copied, "episode")
+            text::pluralize(copied, "episode")
         );
     }
     moves.sort_by(|a, b| (&a.task_id, a.sample_index).cmp(&(&b.task_id, b.sample_index)));
@@ -112,17 +116,17 @@ async fn regrade_episode(
 ) -> Result<Attempted, Failure> {
     let (planned, sample) = (&session.plan.tasks[task], before.id.sample_index);
     let config = session.plan.build(&session.config, planned)?;
-    let [from, folder] = [&*source, session.folder.path()]
-        .map(|run| results::episode_folder(run, &planned.id, sample));
-    let attempts = session.attempts(planned, sample, &config, &folder);
+    let [from, dir] =
+        [&*source, session.dir.path()].map(|run| results::episode_dir(run, &planned.id, sample));
+    let attempts = session.attempts(planned, sample, &config, &dir);
     let can_regrade = attempts.can_regrade_from(&from, &before);
     let is_outdated = |path: &Path| {
         [results::RESULT, results::ATTEMPTS].iter().any(|name| path.ends_with(name))
             || (can_regrade && RunDir::is_grading_output(path))
     };
-    std::fs::create_dir_all(&folder)?;
+    std::fs::create_dir_all(&dir)?;
     if from.is_dir() {
-        copy_folder(&from, &folder, &is_outdated)?;
+        copy_dir(&from, &dir, &is_outdated)?;
     }
     if !can_regrade {
         copied.fetch_add(1, Ordering::Relaxed);

@@ -107,11 +107,11 @@ impl Earlier {
         spending: &mut Spending,
     ) -> Result<Self> {
         let changes = Changes::find(session, &stored, manifest).await;
-        let Session { config, plan, folder, outdated, bound_images, .. } = session;
+        let Session { config, plan, dir, outdated, bound_images, .. } = session;
         let (mut earlier, mut causes, mut families) =
             (Self::default(), BTreeSet::new(), HashSet::new());
         let (mut reruns, mut profiles) = (0, HashSet::new());
-        results::result_files(folder.path(), |result| {
+        results::result_files(dir.path(), |result| {
             let key = (result.id.task_id.clone(), result.id.sample_index);
             if let Some(cause) = changes.against(&result.id, plan) {
                 reruns += usize::from(result.error.is_none());
@@ -131,13 +131,13 @@ impl Earlier {
             Ok(())
         })?;
 
-        let run = folder.path().display();
+        let run = dir.path().display();
         if reruns + earlier.scored.len() > 0 {
-            check_shard(folder.path(), &stored, manifest)?;
+            check_shard(dir.path(), &stored, manifest)?;
         }
         if reruns > 0 {
             let named = name_causes(causes, stored.changed_settings(&manifest.settings));
-            let count = text::counted(reruns, "scored episode");
+            let count = text::pluralize(reruns, "scored episode");
             if !config.run.rerun_changed {
                 bail!(
                     "can't resume {run}; undo the change, give another --out, or put {count} \
@@ -147,7 +147,7 @@ impl Earlier {
             tracing::info!("putting {count} aside, under `attempts`:{named}");
         }
         if !earlier.scored.is_empty() {
-            let kept = text::counted(earlier.scored.len(), "scored episode");
+            let kept = text::pluralize(earlier.scored.len(), "scored episode");
             tracing::info!("resuming {run}, which has {kept}");
             let profiles: Vec<_> = profiles.into_iter().cloned().collect();
             let changed_rules = stored.reward_rules.with_current().changes(&profiles);

@@ -5,7 +5,7 @@ use super::fingerprint::{fingerprint, mount_fingerprint};
 use super::plan::Plan;
 use super::queue::Job;
 use super::resume::Earlier;
-use super::session::{Finished, Session, describe};
+use super::session::{RunOutcome, Session, describe};
 use super::spending::Spending;
 use crate::config::Config;
 use crate::results::{Listener, Manifest, RunDir};
@@ -13,7 +13,7 @@ use anyhow::{Result, ensure};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-fn open_folder(config: &Config, manifest: &Manifest) -> Result<RunDir> {
+fn open_dir(config: &Config, manifest: &Manifest) -> Result<RunDir> {
     if let Some(out) = &config.run.out {
         return RunDir::open(out);
     }
@@ -31,19 +31,19 @@ pub async fn run(
     plan: Plan,
     listeners: &mut [&mut dyn Listener],
     cancel: &CancellationToken,
-) -> Result<Finished> {
+) -> Result<RunOutcome> {
     let mut spending = Spending::new(&config, &plan)?;
     let mut manifest = describe(&config, &plan);
-    let folder = open_folder(&config, &manifest)?;
-    let stored = Manifest::read_or_default(folder.path())?.unwrap_or_default();
-    folder.restore_results()?;
+    let dir = open_dir(&config, &manifest)?;
+    let stored = Manifest::read_or_default(dir.path())?.unwrap_or_default();
+    dir.restore_results()?;
     for (place, path) in plan.agent_files() {
         *manifest.agent_files.entry(place.clone()).or_default() += &fingerprint(path)?;
     }
     for (place, source) in plan.mounts() {
         manifest.mounts.extend(mount_fingerprint(source).map(|digest| (place.clone(), digest)));
     }
-    let mut session = Session::new(config, plan, folder);
+    let mut session = Session::new(config, plan, dir);
     if session.config.run.hold {
         session.venue.stage = crate::episode::Stage::holding(&session.config.pool);
     }

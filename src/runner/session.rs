@@ -18,17 +18,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-pub struct Finished {
-    pub folder: PathBuf,
+pub struct RunOutcome {
+    pub dir: PathBuf,
     pub summary: Summary,
     /// What stopped the run early, other than `cancel`.
     pub failure: Option<Failure>,
     pub held: Option<Held>,
-    pub halt: Option<Halt>,
+    pub halt: Option<EarlyStop>,
 }
 
 /// Why a run let its episodes end, and started no more.
-pub enum Halt {
+pub enum EarlyStop {
     Outage(String),
     Cost(String),
 }
@@ -37,7 +37,7 @@ pub struct Session {
     pub config: Arc<Config>,
     pub plan: Plan,
     pub venue: Venue,
-    pub folder: RunDir,
+    pub dir: RunDir,
     /// The task and sample of each stored result that no longer holds.
     pub outdated: Vec<(String, usize)>,
     /// The images of kept results, which must not turn out to be others now.
@@ -50,7 +50,7 @@ pub struct Played {
     /// How many episodes have no result.
     pub pending: usize,
     pub failure: Option<Failure>,
-    pub halt: Option<Halt>,
+    pub halt: Option<EarlyStop>,
 }
 
 pub fn describe(config: &Config, plan: &Plan) -> Manifest {
@@ -77,9 +77,9 @@ pub fn describe(config: &Config, plan: &Plan) -> Manifest {
 }
 
 impl Session {
-    pub fn new(config: Arc<Config>, plan: Plan, folder: RunDir) -> Self {
-        let venue = Venue::new(&config, &plan, folder.path());
-        Self { config, plan, venue, folder, outdated: Vec::new(), bound_images: BTreeSet::new() }
+    pub fn new(config: Arc<Config>, plan: Plan, dir: RunDir) -> Self {
+        let venue = Venue::new(&config, &plan, dir.path());
+        Self { config, plan, venue, dir, outdated: Vec::new(), bound_images: BTreeSet::new() }
     }
 
     /// Gets ready for one episode of each of `tasks`, has `play` announce their results, and
@@ -91,7 +91,7 @@ impl Session {
         listeners: &mut [&mut dyn Listener],
         cancel: &CancellationToken,
         play: impl AsyncFnOnce(&Arc<Self>, &mut Announce<'_>) -> Result<Played>,
-    ) -> Result<Finished> {
+    ) -> Result<RunOutcome> {
         self.venue.choices = manifest.providers.clone();
         let choosing = self
             .venue
@@ -103,15 +103,15 @@ impl Session {
         );
 
         let session = Arc::new(self);
-        let Self { venue, folder, .. } = &*session;
+        let Self { venue, dir, .. } = &*session;
         let recorded = async {
             chosen.transpose()?;
             // First, so that the manifest never speaks for results that were made under another.
             for (task_id, sample) in &session.outdated {
-                folder.begin_attempt(task_id, *sample, false).map_err(Failure::from)?;
+                dir.begin_attempt(task_id, *sample, false).map_err(Failure::from)?;
             }
-            folder.write_manifest(&manifest).map_err(Failure::from)?;
-            let mut recorder = Recorder::new(folder).map_err(Failure::from)?;
+            dir.write_manifest(&manifest).map_err(Failure::from)?;
+            let mut recorder = Recorder::new(dir).map_err(Failure::from)?;
             let tool_calls = ToolCallMonitor::default();
             let mut announce = |event: Event<'_>| -> Result<(), Failure> {
                 if let Event::Ended(_) = event {
@@ -122,35 +122,35 @@ impl Session {
                     Event::Stopping => tool_calls.conclude(),
                     Event::Planned { .. } => {}
                 }
-                recorder.hear(&event)?;
-                Ok(listeners.iter_mut().try_for_each(|listener| listener.hear(&event))?)
+                recorder.on_event(&event)?;
+                Ok(listeners.iter_mut().try_for_each(|listener| listener.on_event(&event))?)
             };
             announce(Event::Planned {
                 episodes: tasks.len(),
-                needs_sweeping: venue.providers.need_sweeping(),
+                can_leave_orphans: venue.providers.can_leave_orphans(),
             })?;
             venue.stage.pool.expect(tasks.len());
             let (played, swept) = tokio::join!(
                 play(&session, &mut announce),
-                cancel.run_until_cancelled(venue.providers.sweep())
+                cancel.run_until_cancelled(venue.providers.remove_orphans())
             );
             announce(Event::Stopping)?;
             if let Some(Ok(count @ 1..)) = swept {
-                tracing::info!("removed {} of dead runs", text::counted(count, "container"));
+                tracing::info!("removed {} of dead runs", text::pluralize(count, "container"));
             }
             let Played { pending, failure, halt } = played?;
             let summary = recorder.finish(pending).map_err(Failure::from)?;
-            let folder = folder.path().into();
-            anyhow::Ok(Finished { folder, summary, failure, halt, held: None })
+            let dir = dir.path().into();
+            anyhow::Ok(RunOutcome { dir, summary, failure, halt, held: None })
         };
         let finished = recorded.await;
         let held = Held::or_close(&session).await;
-        let finished = Finished { held, ..finished? };
+        let finished = RunOutcome { held, ..finished? };
         manifest.complete =
             finished.failure.is_none() && finished.halt.is_none() && !cancel.is_cancelled();
-        folder.write_manifest(&manifest).map_err(Failure::from)?;
+        dir.write_manifest(&manifest).map_err(Failure::from)?;
         // Last, as it takes the longest and can be made again.
-        if let Err(error) = report::write_page(folder.path(), &finished.summary) {
+        if let Err(error) = report::write_page(dir.path(), &finished.summary) {
             tracing::warn!("can't write {}: {error:#}; `unirun report` tries again", report::PAGE);
         }
         Ok(finished)
@@ -166,22 +166,22 @@ impl Session {
         manifest.moved_images =
             news.extract_if(.., |name, _| self.bound_images.contains(name)).collect();
         manifest.image_digests.extend(news);
-        self.folder.write_manifest(manifest)?;
+        self.dir.write_manifest(manifest)?;
         manifest.moved_images.keys().next().map_or(Ok(()), |name| {
-            Err(Failure::Settings(format!(
+            Err(Failure::Config(format!(
                 "the image {name} has changed since the run began; name the old one by its tag \
                  again, or put its episodes aside with --rerun-changed"
             )))
         })
     }
 
-    /// `config` is the task's, and `folder` the episode's.
+    /// `config` is the task's, and `dir` the episode's.
     pub fn attempts<'a>(
         &'a self,
         task: &PlannedTask,
         sample: usize,
         config: &'a TaskConfig,
-        folder: &'a Path,
+        dir: &'a Path,
     ) -> Attempts<'a> {
         let id = EpisodeId {
             task_id: config.id.clone(),
@@ -191,8 +191,8 @@ impl Session {
             family: config.family.clone(),
             task_digest: task.digest.clone(),
         };
-        let setting = self.venue.setting(task, config, &*config.agent.agent, folder);
-        Attempts { run: &self.folder, id, setting }
+        let setting = self.venue.setting(task, config, &*config.agent.agent, dir);
+        Attempts { run: &self.dir, id, setting }
     }
 }
 

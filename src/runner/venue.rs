@@ -4,9 +4,9 @@ use super::plan::{Needs, Plan, PlannedTask};
 use super::setup_warnings::check_capacity;
 use crate::agent::Agent;
 use crate::config::{Config, TaskConfig};
-use crate::episode::{Kinds, Setting, Stage};
+use crate::episode::{EpisodeSandboxes, Setting, Stage};
 use crate::model::Endpoint;
-use crate::sandbox::{Host, Kind, Pool, Provider, Providers, ReadOnly, SandboxConfig, Spec};
+use crate::sandbox::{BoundSpec, Host, Pool, Provider, Providers, ReadOnly, SandboxConfig, Spec};
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -24,7 +24,7 @@ pub struct Venue {
     /// By family.
     pub endpoints: BTreeMap<String, Endpoint>,
     /// By index into the plan's needs.
-    kinds: HashMap<usize, Kinds>,
+    kinds: HashMap<usize, EpisodeSandboxes>,
 }
 
 /// Names what decides which providers can make such sandboxes.
@@ -62,7 +62,7 @@ pub(super) async fn choose(
     pool: &Pool,
     needs: &Needs,
     sandbox: &SandboxConfig,
-) -> Result<Option<Kinds>> {
+) -> Result<Option<EpisodeSandboxes>> {
     let Some(specs) = &needs.specs else { return Ok(None) };
     let sort = sort_of(&needs.family, specs);
     let bound = choices.get(&sort).map(std::slice::from_ref);
@@ -81,11 +81,11 @@ pub(super) async fn choose(
         check_capacity(sandbox, machine);
     }
     choices.insert(sort, kind.provider_name.clone());
-    let [for_agent, for_grading] = specs.clone().map(|spec| Kind { spec, ..kind.clone() });
-    Ok(Some(Kinds { for_agent, for_grading }))
+    let [for_agent, for_grading] = specs.clone().map(|spec| BoundSpec { spec, ..kind.clone() });
+    Ok(Some(EpisodeSandboxes { for_agent, for_grading }))
 }
 
-pub(super) fn announce(chosen: &Kind, sandbox: &SandboxConfig) {
+pub(super) fn announce(chosen: &BoundSpec, sandbox: &SandboxConfig) {
     let note = match (chosen.provider_name.as_str(), &sandbox.image) {
         ("local", _) => " (no isolation)",
         (_, Some(_)) if !chosen.provider.runs_images() => {
@@ -151,7 +151,9 @@ impl Venue {
     async fn announce_images(&self, needs: &[usize]) -> Result<()> {
         let (mut lists, mut seen) = (Vec::<(&Arc<dyn Provider>, Vec<Spec>)>::new(), HashSet::new());
         let kinds = needs.iter().filter_map(|index| self.kinds.get(index));
-        for Kind { provider, spec, .. } in kinds.flat_map(|it| [&it.for_agent, &it.for_grading]) {
+        for BoundSpec { provider, spec, .. } in
+            kinds.flat_map(|it| [&it.for_agent, &it.for_grading])
+        {
             let known = lists.iter().position(|(other, _)| Arc::ptr_eq(other, provider));
             let index = known.unwrap_or_else(|| {
                 lists.push((provider, Vec::new()));
@@ -162,7 +164,7 @@ impl Venue {
             }
         }
         for (provider, specs) in lists {
-            provider.foresee(specs).await?;
+            provider.prefetch_images(specs).await?;
         }
         Ok(())
     }
@@ -182,7 +184,7 @@ impl Venue {
         task: &PlannedTask,
         config: &'a TaskConfig,
         agent: &'a dyn Agent,
-        folder: &'a Path,
+        dir: &'a Path,
     ) -> Setting<'a> {
         let endpoint = self.endpoints.get(&config.family).filter(|_| agent.uses_model());
         Setting {
@@ -193,7 +195,7 @@ impl Venue {
             endpoint,
             sample: 0,
             task_digest: None,
-            folder,
+            dir,
         }
     }
 

@@ -3,7 +3,7 @@
 use super::files::{Entry, Files};
 use super::handle::{Sandbox, SandboxError};
 use super::tar_file::{TarWriter, read_tar};
-use crate::guest::protocol::{BATCH_BYTES, Piece, Reply, Request};
+use crate::guest::protocol::{ArchiveChunk, BATCH_BYTES, Reply, Request};
 
 use std::fs::File;
 use std::io;
@@ -17,7 +17,7 @@ pub(super) struct Upload<'a> {
     fresh: bool,
     /// The files are not to be the agent's.
     for_guest: bool,
-    pieces: Vec<Piece>,
+    pieces: Vec<ArchiveChunk>,
     weight: usize,
 }
 
@@ -26,7 +26,7 @@ impl<'a> Upload<'a> {
         Self { sandbox, root, fresh, for_guest: false, pieces: Vec::new(), weight: 0 }
     }
 
-    async fn push(&mut self, piece: Piece) -> Result<()> {
+    async fn push(&mut self, piece: ArchiveChunk) -> Result<()> {
         self.weight += piece.weight();
         self.pieces.push(piece);
         if self.weight >= BATCH_BYTES { self.flush().await } else { Ok(()) }
@@ -67,7 +67,7 @@ impl Sandbox {
         &self,
         root: &Path,
         limit: u64,
-        receive: impl FnMut(Piece) -> io::Result<()> + Send,
+        receive: impl FnMut(ArchiveChunk) -> io::Result<()> + Send,
     ) -> Result<()> {
         self.fetch(Request::Pack { root: root.into(), limit }, limit, receive).await
     }
@@ -76,7 +76,7 @@ impl Sandbox {
         &self,
         mut request: Request,
         limit: u64,
-        mut receive: impl FnMut(Piece) -> io::Result<()> + Send,
+        mut receive: impl FnMut(ArchiveChunk) -> io::Result<()> + Send,
     ) -> Result<()> {
         let mut check = PieceCheck { allowance: limit, owed: 0 };
         loop {
@@ -104,9 +104,9 @@ impl Sandbox {
         root: &Path,
         limit: u64,
         archive: &Path,
-        mut observe: impl FnMut(&Piece) + Send,
+        mut observe: impl FnMut(&ArchiveChunk) + Send,
     ) -> Result<()> {
-        let keep = |piece: &Piece| {
+        let keep = |piece: &ArchiveChunk| {
             observe(piece);
             true
         };
@@ -125,13 +125,13 @@ impl Sandbox {
         request: Request,
         limit: u64,
         archive: &Path,
-        mut keep: impl FnMut(&Piece) -> bool + Send,
+        mut keep: impl FnMut(&ArchiveChunk) -> bool + Send,
     ) -> Result<()> {
         let mut tar = TarWriter::create(archive)?;
         let mut is_kept = true;
         let saved = self.fetch(request, limit, |piece| {
             let is_wanted = keep(&piece);
-            if !matches!(piece, Piece::Data { .. }) {
+            if !matches!(piece, ArchiveChunk::Data { .. }) {
                 is_kept = is_wanted;
             }
             if is_kept { tar.append(piece) } else { Ok(()) }
@@ -176,15 +176,15 @@ async fn upload_files(mut upload: Upload<'_>, files: &Files) -> Result<()> {
     for (path, entry) in files {
         let path = PathBuf::from(path);
         match entry {
-            Entry::Folder => upload.push(Piece::Folder { path, mode: 0o755 }).await?,
+            Entry::Dir => upload.push(ArchiveChunk::Dir { path, mode: 0o755 }).await?,
             Entry::Link { target } => {
-                upload.push(Piece::Link { path, target: target.into() }).await?
+                upload.push(ArchiveChunk::Link { path, target: target.into() }).await?
             }
             Entry::File { content, mode } => {
                 let size = content.len() as u64;
-                upload.push(Piece::File { path, mode: *mode, size, modified: None }).await?;
+                upload.push(ArchiveChunk::File { path, mode: *mode, size, modified: None }).await?;
                 for chunk in content.chunks(BATCH_BYTES) {
-                    upload.push(Piece::Data { bytes: chunk.into() }).await?;
+                    upload.push(ArchiveChunk::Data { bytes: chunk.into() }).await?;
                 }
             }
         }
@@ -200,14 +200,14 @@ struct PieceCheck {
 }
 
 impl PieceCheck {
-    fn admit(&mut self, piece: &Piece) -> Option<()> {
+    fn admit(&mut self, piece: &ArchiveChunk) -> Option<()> {
         let (path, size) = match piece {
-            Piece::Data { bytes } => {
+            ArchiveChunk::Data { bytes } => {
                 self.owed = self.owed.checked_sub(bytes.len() as u64)?;
                 return (!bytes.is_empty()).then_some(());
             }
-            Piece::File { path, size, .. } => (path, *size),
-            Piece::Folder { path, .. } | Piece::Link { path, .. } => (path, 0),
+            ArchiveChunk::File { path, size, .. } => (path, *size),
+            ArchiveChunk::Dir { path, .. } | ArchiveChunk::Link { path, .. } => (path, 0),
         };
         let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
         (self.owed == 0 && is_inside && path.file_name().is_some()).then_some(())?;

@@ -15,12 +15,12 @@ use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
 /// How long the guest may take over a request, beyond a command's own timeout.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const TIMEOUT: Duration = Duration::from_secs(120);
 const CLOSED: &str = "its stream closed";
 
 struct Call {
     frame: Vec<u8>,
-    patience: Duration,
+    timeout: Duration,
     interrupt: CancellationToken,
     reply: oneshot::Sender<Reply>,
 }
@@ -75,11 +75,11 @@ impl Channel {
     pub async fn call(
         &self,
         frame: Vec<u8>,
-        patience: Duration,
+        timeout: Duration,
         interrupt: CancellationToken,
     ) -> Result<Reply, String> {
         let (reply, answer) = oneshot::channel();
-        let _ = self.calls.send(Call { frame, patience, interrupt, reply });
+        let _ = self.calls.send(Call { frame, timeout, interrupt, reply });
         answer.await.map_err(|_| self.why_broken.get().map_or(CLOSED, |cause| cause).into())
     }
 
@@ -133,11 +133,11 @@ struct Stream {
 }
 
 async fn within(
-    patience: Duration,
+    timeout: Duration,
     reply: impl Future<Output = Result<Reply, String>>,
 ) -> Result<Reply, String> {
-    let reply = tokio::time::timeout(patience, reply).await;
-    reply.map_err(|_| format!("it did not answer in {} s", patience.as_secs()))?
+    let reply = tokio::time::timeout(timeout, reply).await;
+    reply.map_err(|_| format!("it did not answer in {} s", timeout.as_secs()))?
 }
 
 impl Stream {
@@ -152,7 +152,7 @@ impl Stream {
                 reply = self.receive() => return reply.and(Err("it spoke unasked".into())),
             };
             let Some(call) = current else { return Ok(()) };
-            let reply = within(call.patience, self.exchange(call)).await?;
+            let reply = within(call.timeout, self.exchange(call)).await?;
             if let Some(call) = current.take() {
                 let _ = call.reply.send(reply);
             }
@@ -167,7 +167,7 @@ impl Stream {
             () = call.interrupt.cancelled() => {}
         }
         let _ = self.to_guest.send(wire::encode(&Request::Interrupt));
-        within(PATIENCE, self.receive()).await
+        within(TIMEOUT, self.receive()).await
     }
 
     /// The next reply. The tunnel's traffic is passed on meanwhile.

@@ -1,7 +1,7 @@
 //! Picks, from a list of providers, the first that works on this machine.
 
 use super::config::{SandboxConfig, Spec};
-use super::pool::{Kind, Pool};
+use super::pool::{BoundSpec, Pool};
 use super::provider::{Host, Provider, ProviderEntry};
 use crate::base::outcome::Failure;
 use crate::base::registry::Registry;
@@ -51,7 +51,7 @@ impl Providers {
         options: &Mapping,
         spec: &Spec,
         pool: &Pool,
-    ) -> Result<Kind> {
+    ) -> Result<BoundSpec> {
         for mount in &spec.mounts {
             let source = mount.source.canonicalize().unwrap_or_else(|_| mount.source.clone());
             if let Some(hidden) = self
@@ -98,7 +98,7 @@ impl Providers {
         spec: &Spec,
         pool: &Pool,
         has_fallback: bool,
-    ) -> Result<Kind> {
+    ) -> Result<BoundSpec> {
         let opened = self.open(name, options).await?;
         let provider = opened.provider.clone().map_err(|reason| anyhow!(reason))?;
         ensure!(
@@ -107,8 +107,8 @@ impl Providers {
             spec.image
         );
         provider.accepts(spec)?;
-        provider.vouch_for(spec).await?;
-        let kind = Kind { provider_name: name.into(), provider, spec: spec.clone() };
+        provider.verify_isolation(spec).await?;
+        let kind = BoundSpec { provider_name: name.into(), provider, spec: spec.clone() };
         // One task's missing image is that task's error, and no verdict on the provider.
         let needs_trial = !kind.provider.runs_images() || (has_fallback && !spec.image_is_required);
         if needs_trial && !opened.has_started_one {
@@ -160,15 +160,15 @@ impl Providers {
         self.opened.retain(|opened| opened.provider.is_ok());
     }
 
-    pub fn need_sweeping(&self) -> bool {
-        self.working().any(|provider| provider.needs_sweeping())
+    pub fn can_leave_orphans(&self) -> bool {
+        self.working().any(|provider| provider.can_leave_orphans())
     }
 
     /// Removes what dead runners left, and returns how many sandboxes that was.
-    pub async fn sweep(&self) -> Result<usize> {
+    pub async fn remove_orphans(&self) -> Result<usize> {
         let mut count = 0;
         for provider in self.working() {
-            count += provider.sweep().await?;
+            count += provider.remove_orphans().await?;
         }
         Ok(count)
     }

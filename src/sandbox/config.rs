@@ -88,7 +88,7 @@ pub enum ReadOnly {
     Yes,
     No,
     /// Where it hides nothing and breaks nothing.
-    WhereHarmless,
+    Auto,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -214,15 +214,15 @@ impl Spec {
 
     /// The writable folders of a read-only sandbox, with their sizes. They are held in memory, so
     /// together with `/dev/shm` they get half of it and no more.
-    pub(super) fn writable_folders(&self, home: &Path) -> Vec<(PathBuf, u64)> {
-        let mut folders = vec![
+    pub(super) fn writable_dirs(&self, home: &Path) -> Vec<(PathBuf, u64)> {
+        let mut dirs = vec![
             (self.workspace.clone(), self.limits.share(4)),
             ("/tmp".into(), self.limits.share(8)),
         ];
-        if !folders.iter().any(|(path, _)| path == home) {
-            folders.push((home.into(), self.limits.share(16)));
+        if !dirs.iter().any(|(path, _)| path == home) {
+            dirs.push((home.into(), self.limits.share(16)));
         }
-        folders
+        dirs
     }
 }
 

@@ -4,7 +4,7 @@ use super::archive::Upload;
 use super::files::{Entry, Files};
 use super::handle::{Sandbox, SandboxError};
 use crate::base::{Digester, digest};
-use crate::guest::protocol::{Piece, Request};
+use crate::guest::protocol::{ArchiveChunk, Request};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -29,16 +29,16 @@ pub struct SeenFile {
     pub digest: String,
 }
 
-fn folder_of(path: &Path) -> &Path {
+fn dir_of(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
 fn pack_entry(path: &Path, limit: u64) -> Request {
     let name = path.file_name().unwrap_or_default().into();
-    Request::PackEntry { root: folder_of(path).into(), name, limit }
+    Request::PackEntry { root: dir_of(path).into(), name, limit }
 }
 
-fn holds_a_folder(archive: &Path) -> io::Result<bool> {
+fn holds_a_dir(archive: &Path) -> io::Result<bool> {
     let mut archive = tar::Archive::new(File::open(archive)?);
     let first = archive.entries()?.next().transpose()?;
     Ok(first.is_some_and(|entry| entry.header().entry_type().is_dir()))
@@ -46,15 +46,17 @@ fn holds_a_folder(archive: &Path) -> io::Result<bool> {
 
 impl Sandbox {
     /// Makes a folder for the sandbox's user, in place of whatever else has that path.
-    pub async fn ensure_folder(&self, path: &Path) -> Result<()> {
-        self.order(Request::EnsureFolder { path: path.into() }).await
+    pub async fn ensure_dir(&self, path: &Path) -> Result<()> {
+        self.order(Request::EnsureDir { path: path.into() }).await
     }
 
     /// Makes each absolute path a real folder that all users can write to.
-    pub async fn open_folders(&self, paths: &[&str]) -> Result<()> {
-        let folder =
-            |path: &&str| Piece::Folder { path: path.trim_start_matches('/').into(), mode: 0o777 };
-        let pieces = paths.iter().map(folder).collect();
+    pub async fn create_world_writable_dirs(&self, paths: &[&str]) -> Result<()> {
+        let dir = |path: &&str| ArchiveChunk::Dir {
+            path: path.trim_start_matches('/').into(),
+            mode: 0o777,
+        };
+        let pieces = paths.iter().map(dir).collect();
         self.order(Request::Install { root: "/".into(), fresh: false, pieces }).await
     }
 
@@ -79,7 +81,7 @@ impl Sandbox {
 
     /// Hands each file of the workspace that `wanted` gives a number for to `receive`, with at most
     /// that many of its bytes. `wanted` is given the path and the size.
-    pub async fn look_through(
+    pub async fn scan_files(
         &self,
         limit: u64,
         wanted: impl FnMut(&Path, u64) -> Option<u64> + Send,
@@ -106,7 +108,7 @@ impl Sandbox {
         let take = |piece| {
             let whole = |path, entry| Some(Arrived { path, entry, size: 0, digester: None });
             let next = match piece {
-                Piece::Data { bytes } => {
+                ArchiveChunk::Data { bytes } => {
                     if let Some(Arrived { entry: Entry::File { content, .. }, digester, .. }) =
                         &mut arriving
                     {
@@ -115,11 +117,11 @@ impl Sandbox {
                     }
                     return Ok(());
                 }
-                Piece::Folder { path, .. } => whole(path, Entry::Folder),
-                Piece::Link { path, target } => {
+                ArchiveChunk::Dir { path, .. } => whole(path, Entry::Dir),
+                ArchiveChunk::Link { path, target } => {
                     whole(path, Entry::Link { target: target.to_string_lossy().into() })
                 }
-                Piece::File { path, mode, size, .. } => wanted(&path, size).map(|bytes| {
+                ArchiveChunk::File { path, mode, size, .. } => wanted(&path, size).map(|bytes| {
                     room = bytes as usize;
                     Arrived {
                         path,
@@ -143,17 +145,17 @@ impl Sandbox {
         path: &Path,
         limit: u64,
         archive: &Path,
-        keep: impl FnMut(&Piece) -> bool + Send,
+        keep: impl FnMut(&ArchiveChunk) -> bool + Send,
     ) -> Result<()> {
         self.store(pack_entry(path, limit), limit, archive, keep).await
     }
 
     /// Puts what `save_entry` stored in place of what is at that path.
     pub async fn restore_entry(&self, path: &Path, archive: &Path) -> Result<()> {
-        self.ensure_folder(folder_of(path)).await?;
-        if holds_a_folder(archive)? {
+        self.ensure_dir(dir_of(path)).await?;
+        if holds_a_dir(archive)? {
             self.upload_fresh(path, &Files::new()).await?;
         }
-        Self::unpack(Upload::new(self, folder_of(path), false), archive).await
+        Self::unpack(Upload::new(self, dir_of(path), false), archive).await
     }
 }

@@ -4,16 +4,17 @@ use super::handle::{Sandbox, SandboxError};
 use super::startup::{HealthCheck, Startup};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
-use crate::guest::protocol::{Bounds, Exec, IDLE_COMMAND, Output, Request};
+use crate::guest::protocol::{Exec, ExecLimits, IDLE_COMMAND, Output, Request};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// How long to wait for an entrypoint that stays in the foreground, and never runs its command.
-const ENTRYPOINT_BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(10), output_bytes: 4096 };
+const ENTRYPOINT_BOUNDS: ExecLimits =
+    ExecLimits { timeout: Duration::from_secs(10), output_bytes: 4096 };
 const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 fn failure(what: &str, output: &Output) -> Failure {
-    let said = text::ending(&(output.stdout.text() + &output.stderr.text()), 500);
+    let said = text::tail(&(output.stdout.text() + &output.stderr.text()), 500);
     let how = match output.timed_out {
         true => "timed out".into(),
         false => format!("exited with {}", output.exit_code),
@@ -46,16 +47,16 @@ impl Sandbox {
     }
 
     /// Gives the check as long as its settings allow, but asks more often, to start sooner.
-    pub async fn await_health(&self, check: &HealthCheck, folder: &Path) -> Result<(), Failure> {
+    pub async fn await_health(&self, check: &HealthCheck, dir: &Path) -> Result<(), Failure> {
         let exec = Exec {
             argv: check.argv.clone(),
-            cwd: Some(folder.into()),
+            cwd: Some(dir.into()),
             user: Some(self.startup().user.clone()),
-            bounds: Bounds { timeout: check.timeout, output_bytes: 4096 },
+            bounds: ExecLimits { timeout: check.timeout, output_bytes: 4096 },
             ..Exec::default()
         };
         let began = Instant::now();
-        let patience = check.start_period + check.interval.saturating_mul(check.retries);
+        let timeout = check.start_period + check.interval.saturating_mul(check.retries);
         let mut failures = 0;
         loop {
             let output = self.exec(exec.clone()).await.map_err(|error| match error {
@@ -68,7 +69,7 @@ impl Sandbox {
                 return Ok(());
             }
             failures += 1;
-            if failures >= check.retries && began.elapsed() >= patience {
+            if failures >= check.retries && began.elapsed() >= timeout {
                 return Err(failure("the health check never passed, and last", &output));
             }
             tokio::time::sleep(PROBE_INTERVAL).await;

@@ -15,7 +15,7 @@ pub type Files = BTreeMap<String, Entry>;
 pub enum Entry {
     File { content: Vec<u8>, mode: u32 },
     Link { target: String },
-    Folder,
+    Dir,
 }
 
 impl Entry {
@@ -31,7 +31,7 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Reads the host's folders, up to a limit for all of them together.
 #[derive(Default)]
-pub struct FolderReader {
+pub struct DirReader {
     bytes: u64,
 }
 
@@ -41,13 +41,13 @@ fn count(total: &mut u64, size: u64) -> Result<()> {
     Ok(())
 }
 
-impl FolderReader {
-    /// All that `walk` finds below `folder`. A link stays a link.
-    pub fn read(&mut self, mut walk: ignore::WalkBuilder, folder: &Path) -> Result<Files> {
+impl DirReader {
+    /// All that `walk` finds below `dir`. A link stays a link.
+    pub fn read(&mut self, mut walk: ignore::WalkBuilder, dir: &Path) -> Result<Files> {
         let mut files = Files::new();
         for found in walk.standard_filters(false).build().skip(1) {
             let path = found?.into_path();
-            let name = path.strip_prefix(folder)?.to_str();
+            let name = path.strip_prefix(dir)?.to_str();
             let name = name.with_context(|| format!("{path:?} is not UTF-8"))?;
             files.insert(name.into(), self.entry(&path).with_context(|| name.to_string())?);
         }
@@ -58,7 +58,7 @@ impl FolderReader {
         let metadata = fs::symlink_metadata(path)?;
         count(&mut self.bytes, if metadata.is_file() { metadata.len() } else { 0 })?;
         Ok(match metadata.file_type() {
-            kind if kind.is_dir() => Entry::Folder,
+            kind if kind.is_dir() => Entry::Dir,
             kind if kind.is_symlink() => {
                 Entry::Link { target: fs::read_link(path)?.to_string_lossy().into() }
             }
@@ -90,7 +90,7 @@ pub fn write_tar<'a, W: Write>(
         let (kind, mode, content) = match entry {
             Entry::File { content, mode } => (EntryType::Regular, *mode, content.as_slice()),
             Entry::Link { .. } => (EntryType::Symlink, 0o777, &[][..]),
-            Entry::Folder => (EntryType::Directory, 0o755, &[][..]),
+            Entry::Dir => (EntryType::Directory, 0o755, &[][..]),
         };
         let mut header = header(kind, mode, content.len() as u64);
         header.set_mtime(modified);
@@ -128,7 +128,7 @@ pub fn from_tar(archive: &[u8]) -> Result<Files> {
         let found = match entry.header().entry_type() {
             _ if path.is_empty() => continue,
             EntryType::XGlobalHeader => continue,
-            EntryType::Directory => Entry::Folder,
+            EntryType::Directory => Entry::Dir,
             EntryType::Symlink => Entry::Link { target: target.to_string_lossy().into() },
             EntryType::Link => match files.get(&relative(&target)?) {
                 Some(original @ Entry::File { content, .. }) => {

@@ -1,11 +1,13 @@
 //! A running sandbox, as agents and tasks use it.
 
-use super::channel::{Channel, PATIENCE};
-use super::provider::{Autopsy, Instance, Started};
+use super::channel::{Channel, TIMEOUT};
+use super::provider::{ExitInfo, Instance, Started};
 use super::startup::Startup;
 use super::tunnel::Connection;
 use crate::base::outcome::{ErrorKind, Failure};
-use crate::guest::protocol::{Bounds, Cause, Exec, Facts, Output, Reply, Request, TamperReport};
+use crate::guest::protocol::{
+    Cause, Exec, ExecLimits, GuestInfo, Output, Reply, Request, TamperReport,
+};
 use crate::guest::wire;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -64,7 +66,7 @@ pub struct Sandbox {
     workspace: PathBuf,
     temp_dir: PathBuf,
     resettable: bool,
-    facts: Facts,
+    facts: GuestInfo,
     startup: Startup,
 }
 
@@ -79,12 +81,12 @@ impl Sandbox {
             workspace: setup.workspace.clone(),
             temp_dir: started.temp_dir,
             resettable: !setup.places.is_empty(),
-            facts: Facts::default(),
+            facts: GuestInfo::default(),
         };
         let cause = match sandbox.call(Request::Init { setup }).await {
             Ok(Reply::Ready { facts }) => return Ok(Self { facts, ..sandbox }),
             Ok(_) => SandboxError::out_of_turn().to_string(),
-            Err(lost @ SandboxError::Lost(_)) => match sandbox.autopsy().await.last_words {
+            Err(lost @ SandboxError::Lost(_)) => match sandbox.exit_info().await.stderr {
                 words if words.is_empty() => lost.to_string(),
                 words => words,
             },
@@ -110,7 +112,7 @@ impl Sandbox {
             let message = format!("larger than {} MB", wire::MAX_FRAME >> 20);
             return Err(SandboxError::Refused { cause: Cause::TooLarge, message });
         }
-        let reply = self.channel.call(frame, PATIENCE + running_time, interrupt).await;
+        let reply = self.channel.call(frame, TIMEOUT + running_time, interrupt).await;
         let reply = reply.map_err(SandboxError::Lost)?;
         *self.last_seen.lock().unwrap() = Instant::now();
         match reply {
@@ -143,7 +145,7 @@ impl Sandbox {
     }
 
     /// A path in the sandbox's temporary folder that no one could have guessed.
-    pub fn secret_path(&self) -> PathBuf {
+    pub fn random_temp_path(&self) -> PathBuf {
         self.temp_dir.join(uuid::Uuid::new_v4().simple().to_string())
     }
 
@@ -155,8 +157,8 @@ impl Sandbox {
         &self.startup
     }
 
-    pub(super) fn entrance(&self) -> Option<Vec<String>> {
-        self.instance.entrance()
+    pub(super) fn attach_argv(&self) -> Option<Vec<String>> {
+        self.instance.attach_argv()
     }
 
     pub fn has_shell(&self) -> bool {
@@ -202,7 +204,7 @@ impl Sandbox {
         &self,
         command: &str,
         env: &[(String, String)],
-        bounds: Bounds,
+        bounds: ExecLimits,
     ) -> Result<Output> {
         let (command, env) = (command.into(), env.into());
         self.run(Request::Shell { command, env, bounds }).await
@@ -212,7 +214,7 @@ impl Sandbox {
     pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
         match self.call(Request::Read { path: path.into(), limit }).await? {
             Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
-            Reply::Folder { entries } => Ok(Found::Folder(entries)),
+            Reply::Dir { entries } => Ok(Found::Folder(entries)),
             _ => Err(SandboxError::out_of_turn()),
         }
     }
@@ -267,9 +269,9 @@ impl Sandbox {
     }
 
     /// What the provider knows of why the sandbox was lost.
-    pub async fn autopsy(&self) -> Autopsy {
+    pub async fn exit_info(&self) -> ExitInfo {
         let last_seen = *self.last_seen.lock().unwrap();
-        self.instance.autopsy(last_seen).await
+        self.instance.exit_info(last_seen).await
     }
 
     pub(super) async fn stop(&mut self) {

@@ -3,7 +3,7 @@
 use super::config::Spec;
 use super::program;
 use super::provider::{
-    self, Autopsy, Capacity, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+    self, Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use anyhow::{Context, Result, ensure};
@@ -53,7 +53,7 @@ impl Provider for Local {
         false
     }
 
-    fn shows_mounts(&self) -> bool {
+    fn supports_mounts(&self) -> bool {
         false
     }
 
@@ -68,15 +68,15 @@ impl Provider for Local {
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        let folder = tempfile::Builder::new()
+        let dir = tempfile::Builder::new()
             .prefix("unirun-")
             .permissions(PermissionsExt::from_mode(0o700))
             .tempdir_in(&self.parent)?;
-        let root = folder.path().join("root");
+        let root = dir.path().join("root");
         let [workspace, temp_dir, home] = ["workspace", "tmp", "home"].map(|name| root.join(name));
         let mut guest = Command::new(format!("/proc/self/fd/{}", self.guest.as_raw_fd()))
             .arg0("unirun-guest")
-            .arg(folder.path())
+            .arg(dir.path())
             .env_clear()
             .current_dir("/")
             .stdin(Stdio::piped())
@@ -112,7 +112,7 @@ impl Provider for Local {
             instance: Box::new(LocalInstance {
                 stderr: Mutex::new(guest.stderr.take().context("no stderr")?),
                 guest,
-                _folder: folder,
+                _dir: dir,
             }),
         })
     }
@@ -122,16 +122,16 @@ struct LocalInstance {
     guest: Child,
     stderr: Mutex<ChildStderr>,
     /// The guest removes it, unless the guest is killed.
-    _folder: TempDir,
+    _dir: TempDir,
 }
 
 #[async_trait]
 impl Instance for LocalInstance {
-    async fn autopsy(&self, _: Instant) -> Autopsy {
-        provider::read_last_words(&mut *self.stderr.lock().await).await
+    async fn exit_info(&self, _: Instant) -> ExitInfo {
+        provider::read_exit_info(&mut *self.stderr.lock().await).await
     }
 
-    fn entrance(&self) -> Option<Vec<String>> {
+    fn attach_argv(&self) -> Option<Vec<String>> {
         Some(vec!["env".into(), "-i".into()])
     }
 

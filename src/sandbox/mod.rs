@@ -38,16 +38,16 @@ pub use dockerfile::{Build, Dockerfile};
 pub use entries::SeenFile;
 pub use files::{Entry, Files};
 pub use handle::{Found, Sandbox, SandboxError, unless_refused};
-pub use pool::{Kind, Lease, Pool};
+pub use pool::{BoundSpec, Lease, Pool};
 #[cfg(target_os = "linux")]
 pub use program::GUEST;
 pub use program::{GUESTS, guest_for};
 pub use provider::{
-    Autopsy, Capacity, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started,
+    Capacity, ExitInfo, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started,
 };
 pub use startup::{HealthCheck, Startup};
 
-pub use crate::guest::protocol::{Bounds, Cause, Exec, Output, Piece, TamperReport};
+pub use crate::guest::protocol::{ArchiveChunk, Cause, Exec, ExecLimits, Output, TamperReport};
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]

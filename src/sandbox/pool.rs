@@ -17,13 +17,13 @@ const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(120);
 
 /// A spec, and the provider chosen for it.
 #[derive(Clone)]
-pub struct Kind {
+pub struct BoundSpec {
     pub provider_name: String,
     pub provider: Arc<dyn Provider>,
     pub spec: Spec,
 }
 
-impl PartialEq for Kind {
+impl PartialEq for BoundSpec {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.provider, &other.provider) && self.spec == other.spec
     }
@@ -31,7 +31,7 @@ impl PartialEq for Kind {
 
 /// A sandbox in use. Dropping it stops the sandbox in the background, and then frees its room.
 pub struct Lease {
-    kind: Kind,
+    kind: BoundSpec,
     held: Option<(Sandbox, OwnedSemaphorePermit)>,
 }
 
@@ -92,7 +92,7 @@ impl Pool {
     }
 
     /// A sandbox that is as good as new.
-    pub async fn acquire(&self, kind: &Kind) -> Result<Lease, Failure> {
+    pub async fn acquire(&self, kind: &BoundSpec) -> Result<Lease, Failure> {
         let lease = self.obtain(kind).await;
         let mut idle = self.idle.lock().unwrap();
         idle.wanted = idle.wanted.saturating_sub(1);
@@ -102,7 +102,7 @@ impl Pool {
     }
 
     /// Trades a used sandbox for one that is as good as new: the same one if it can be reset.
-    pub async fn renew(&self, used: Option<Lease>, kind: &Kind) -> Result<Lease, Failure> {
+    pub async fn renew(&self, used: Option<Lease>, kind: &BoundSpec) -> Result<Lease, Failure> {
         if let Some(lease) = used.filter(|lease| lease.kind == *kind)
             && lease.reset().await
         {
@@ -122,7 +122,7 @@ impl Pool {
     }
 
     /// Proves that such a sandbox starts, and keeps it for its first user.
-    pub(super) async fn warm(&self, kind: &Kind) -> Result<(), Failure> {
+    pub(super) async fn warm(&self, kind: &BoundSpec) -> Result<(), Failure> {
         self.obtain(kind).await.map(|lease| self.keep(lease))
     }
 
@@ -131,7 +131,7 @@ impl Pool {
         self.more_idle.notify_waiters();
     }
 
-    async fn obtain(&self, kind: &Kind) -> Result<Lease, Failure> {
+    async fn obtain(&self, kind: &BoundSpec) -> Result<Lease, Failure> {
         let room = loop {
             let more_idle = self.more_idle.notified();
             {
@@ -165,7 +165,7 @@ impl Pool {
         let lease = loop {
             tokio::select! {
                 lease = &mut started => break lease.context("the provider panicked").flatten(),
-                () = tokio::time::sleep(IDLE_RECHECK), if kind.provider.waits_for_room() => {
+                () = tokio::time::sleep(IDLE_RECHECK), if kind.provider.start_may_queue() => {
                     let idle = &mut self.idle.lock().unwrap().leases;
                     match idle.iter().rposition(|lease| lease.kind == *kind && lease.is_alive()) {
                         Some(index) => return Ok(idle.remove(index)),
@@ -190,7 +190,7 @@ impl Pool {
 
 /// `None` if the caller stopped waiting before an attempt began.
 async fn start<T>(
-    kind: &Kind,
+    kind: &BoundSpec,
     starts: &Semaphore,
     caller: &mut oneshot::Sender<T>,
 ) -> Option<anyhow::Result<Sandbox>> {
@@ -215,7 +215,7 @@ async fn start<T>(
         let attempt = async { Sandbox::connect(kind.provider.start(&kind.spec).await?).await };
         let attempted = tokio::select! {
             attempted = attempt => attempted,
-            () = caller.closed(), if kind.provider.waits_for_room() => return None,
+            () = caller.closed(), if kind.provider.start_may_queue() => return None,
         };
         match (attempted, pauses.next()) {
             (Err(error), Some(next)) => {

@@ -76,7 +76,7 @@ pub trait Provider: Send + Sync {
     fn runs_images(&self) -> bool;
 
     /// If not, the host's files are seen only where they are.
-    fn shows_mounts(&self) -> bool {
+    fn supports_mounts(&self) -> bool {
         true
     }
 
@@ -91,13 +91,13 @@ pub trait Provider: Send + Sync {
     }
 
     /// Fails, saying why, if a trial shows that such sandboxes would not be confined here.
-    async fn vouch_for(&self, _spec: &Spec) -> Result<()> {
+    async fn verify_isolation(&self, _spec: &Spec) -> Result<()> {
         Ok(())
     }
 
     /// Learns of a run's images, one spec for each, in the order of need. An error stops the run
     /// before it begins.
-    async fn foresee(&self, _specs: Vec<Spec>) -> Result<()> {
+    async fn prefetch_images(&self, _specs: Vec<Spec>) -> Result<()> {
         Ok(())
     }
 
@@ -108,7 +108,7 @@ pub trait Provider: Send + Sync {
 
     /// Whether a start may wait long for room that other sandboxes hold. Such a start is dropped
     /// once it is not needed, and must then leave nothing behind.
-    fn waits_for_room(&self) -> bool {
+    fn start_may_queue(&self) -> bool {
         false
     }
 
@@ -126,12 +126,12 @@ pub trait Provider: Send + Sync {
     }
 
     /// Whether a runner that is killed can leave something for `sweep`.
-    fn needs_sweeping(&self) -> bool {
+    fn can_leave_orphans(&self) -> bool {
         false
     }
 
     /// Removes what dead runners left, and returns how many sandboxes that was.
-    async fn sweep(&self) -> Result<usize> {
+    async fn remove_orphans(&self) -> Result<usize> {
         Ok(0)
     }
 
@@ -153,7 +153,7 @@ pub struct Started {
 #[async_trait]
 pub trait Instance: Send + Sync {
     /// What is known of why the stream broke. The guest last answered at `last_seen`.
-    async fn autopsy(&self, last_seen: Instant) -> Autopsy;
+    async fn exit_info(&self, last_seen: Instant) -> ExitInfo;
 
     /// What its image would have started, if it has one.
     fn startup(&self) -> Startup {
@@ -162,7 +162,7 @@ pub trait Instance: Send + Sync {
 
     /// For `--hold`: the start of a command line that runs the rest inside, at a person's terminal
     /// and as the agent's user.
-    fn entrance(&self) -> Option<Vec<String>> {
+    fn attach_argv(&self) -> Option<Vec<String>> {
         None
     }
 
@@ -171,21 +171,21 @@ pub trait Instance: Send + Sync {
 }
 
 #[derive(Debug, Default)]
-pub struct Autopsy {
+pub struct ExitInfo {
     pub out_of_memory: bool,
     /// It was ended for writing more than its limit.
     pub out_of_storage: bool,
     /// What the guest wrote to standard error.
-    pub last_words: String,
+    pub stderr: String,
 }
 
 /// The autopsy of a guest that is a child of the runner.
 #[cfg(target_os = "linux")]
-pub(super) async fn read_last_words(stderr: &mut (impl AsyncRead + Unpin)) -> Autopsy {
+pub(super) async fn read_exit_info(stderr: &mut (impl AsyncRead + Unpin)) -> ExitInfo {
     use tokio::io::AsyncReadExt;
     let mut words = Vec::new();
     let mut start = stderr.take(4096);
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), start.read_to_end(&mut words))
         .await;
-    Autopsy { last_words: String::from_utf8_lossy(&words).trim().into(), ..Autopsy::default() }
+    ExitInfo { stderr: String::from_utf8_lossy(&words).trim().into(), ..ExitInfo::default() }
 }

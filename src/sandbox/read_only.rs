@@ -2,8 +2,8 @@
 
 use super::config::{Mount, ReadOnly, Spec};
 use super::handle::{Sandbox, SandboxError};
-use crate::base::{digest, state_folder};
-use crate::guest::protocol::{Cause, Piece, Place};
+use crate::base::{digest, state_dir};
+use crate::guest::protocol::{ArchiveChunk, Cause, Place};
 use crate::guest::wire::{self, Wire, wire_struct};
 use anyhow::{Result, bail};
 use std::collections::HashMap;
@@ -40,13 +40,13 @@ type Survey = OnceCell<Option<Arc<Writable>>>;
 pub struct Surveys {
     known: Mutex<HashMap<String, Arc<Survey>>>,
     /// Where answers outlast the run, since looking costs a container.
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
 }
 
 impl Surveys {
     /// For images that go by their digests.
     pub fn lasting() -> Self {
-        Self { folder: state_folder().map(|state| state.join("surveys")), ..Self::default() }
+        Self { dir: state_dir().map(|state| state.join("surveys")), ..Self::default() }
     }
 
     /// Runs `look_inside` unless its answer for this image and such a spec is known.
@@ -62,10 +62,7 @@ impl Surveys {
             format!("{:?}", (image, &spec.workspace, spec.read_only, &spec.user, home, mounts));
         let survey = self.known.lock().unwrap().entry(key.clone()).or_default().clone();
         let find = || async {
-            let note = self
-                .folder
-                .as_ref()
-                .map(|folder| folder.join(digest(format!("{}{key}", *RELEASE))));
+            let note = self.dir.as_ref().map(|dir| dir.join(digest(format!("{}{key}", *RELEASE))));
             let noted = note.as_ref().and_then(|note| wire::decode(&fs::read(note).ok()?));
             let found = match noted {
                 Some(found) => found,
@@ -84,8 +81,8 @@ impl Surveys {
 
 /// For its owner's eyes only, as an image's dotfiles may hold secrets.
 fn keep(note: &Path, found: &Option<Writable>) -> io::Result<()> {
-    let folder = note.parent().unwrap_or(note);
-    let mut file = fs::create_dir_all(folder).and_then(|()| NamedTempFile::new_in(folder))?;
+    let dir = note.parent().unwrap_or(note);
+    let mut file = fs::create_dir_all(dir).and_then(|()| NamedTempFile::new_in(dir))?;
     let mut bytes = Vec::new();
     found.put(&mut bytes);
     file.write_all(&bytes)?;
@@ -105,13 +102,13 @@ pub fn give_way<T: Default>(spec: &Spec, obstacle: &str) -> Result<T> {
 pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
     let has_home = probe.home().is_absolute() && probe.home() != Path::new("/");
     let home = if has_home { probe.home() } else { Path::new(STAND_IN_HOME) };
-    let folders = spec.writable_folders(home);
+    let dirs = spec.writable_dirs(home);
     let limit = if spec.read_only == ReadOnly::Yes { MAX_SEED_BYTES } else { HARMLESS_SEED_BYTES };
 
     let mut places = Vec::new();
-    for (path, _) in &folders {
+    for (path, _) in &dirs {
         let below = |other: &Path| other != path && other.starts_with(path);
-        if folders.iter().any(|(other, _)| below(other))
+        if dirs.iter().any(|(other, _)| below(other))
             || spec.mounts.iter().any(|mount| below(mount.target()))
         {
             return give_way(spec, &format!("another mount lies below {}", path.display()));
@@ -128,7 +125,7 @@ pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
             }
             Err(error) => return Err(error.into()),
         }
-        if spec.read_only == ReadOnly::WhereHarmless && !seed.iter().all(is_dotfile) {
+        if spec.read_only == ReadOnly::Auto && !seed.iter().all(is_dotfile) {
             return give_way(spec, &format!("it ships files in {}", path.display()));
         }
         places.push(Place { path: path.clone(), shared: path == Path::new("/tmp"), seed });
@@ -136,11 +133,11 @@ pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
     Ok(Some(Writable { home: home.into(), places }))
 }
 
-fn is_dotfile(piece: &Piece) -> bool {
+fn is_dotfile(piece: &ArchiveChunk) -> bool {
     match piece {
-        Piece::Folder { path, .. } | Piece::Link { path, .. } | Piece::File { path, .. } => {
-            path.as_os_str().as_bytes().starts_with(b".")
-        }
-        Piece::Data { .. } => true,
+        ArchiveChunk::Dir { path, .. }
+        | ArchiveChunk::Link { path, .. }
+        | ArchiveChunk::File { path, .. } => path.as_os_str().as_bytes().starts_with(b"."),
+        ArchiveChunk::Data { .. } => true,
     }
 }

@@ -1,7 +1,7 @@
 //! Pieces of a folder, to and from a tar file on the runner's disk.
 
 use super::files::header;
-use crate::guest::protocol::{BATCH_BYTES, Piece};
+use crate::guest::protocol::{ArchiveChunk, BATCH_BYTES};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
@@ -24,24 +24,24 @@ impl TarWriter {
         self.builder.into_inner()?.flush()
     }
 
-    pub fn append(&mut self, piece: Piece) -> io::Result<()> {
+    pub fn append(&mut self, piece: ArchiveChunk) -> io::Result<()> {
         match piece {
-            Piece::Folder { path, mode } => self.builder.append_data(
+            ArchiveChunk::Dir { path, mode } => self.builder.append_data(
                 &mut header(EntryType::Directory, mode, 0),
                 path,
                 io::empty(),
             ),
-            Piece::Link { path, target } => {
+            ArchiveChunk::Link { path, target } => {
                 self.builder.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)
             }
-            Piece::File { path, mode, size, modified } => {
+            ArchiveChunk::File { path, mode, size, modified } => {
                 let mut header = header(EntryType::Regular, mode, size);
                 header.set_mtime(modified.unwrap_or(0).max(0) as u64);
                 (self.size, self.written) = (size, 0);
                 self.builder.append_data(&mut header, path, io::empty())
             }
             // The builder can only pull data from a reader, so it is written past the builder.
-            Piece::Data { bytes } => {
+            ArchiveChunk::Data { bytes } => {
                 self.written += bytes.len() as u64;
                 let padding = match self.written == self.size {
                     true => self.size.next_multiple_of(512) - self.size,
@@ -54,23 +54,23 @@ impl TarWriter {
     }
 }
 
-pub fn read_tar(archive: File, mut send: impl FnMut(Piece)) -> io::Result<()> {
+pub fn read_tar(archive: File, mut send: impl FnMut(ArchiveChunk)) -> io::Result<()> {
     for entry in tar::Archive::new(BufReader::new(archive)).entries()? {
         let mut entry = entry?;
         let (path, mode) = (entry.path()?.into_owned(), entry.header().mode()?);
         match entry.header().entry_type() {
-            EntryType::Directory => send(Piece::Folder { path, mode }),
+            EntryType::Directory => send(ArchiveChunk::Dir { path, mode }),
             EntryType::Symlink => {
                 let target = entry.link_name()?.unwrap_or_default().into_owned();
-                send(Piece::Link { path, target });
+                send(ArchiveChunk::Link { path, target });
             }
             _ => {
                 let (size, modified) = (entry.size(), Some(entry.header().mtime()? as i64));
-                send(Piece::File { path, mode, size, modified });
+                send(ArchiveChunk::File { path, mode, size, modified });
                 for start in (0..size).step_by(BATCH_BYTES) {
                     let mut bytes = vec![0; (size - start).min(BATCH_BYTES as u64) as usize];
                     entry.read_exact(&mut bytes)?;
-                    send(Piece::Data { bytes });
+                    send(ArchiveChunk::Data { bytes });
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! Lets a person into a running sandbox.
 
 use super::handle::{Sandbox, SandboxError, unless_refused};
-use crate::guest::protocol::{Bounds, Exec};
+use crate::guest::protocol::{Exec, ExecLimits};
 use std::time::Duration;
 
 /// Writes to the file `$1` a script that takes on its own variables, and then does `$2`.
@@ -16,16 +16,18 @@ impl Sandbox {
     /// the provider has no way in, or the image no shell.
     ///
     /// The variables may hold secrets, so they wait in a file inside and are not part of it.
-    pub async fn way_in(&self) -> Result<Option<String>, SandboxError> {
-        let Some(mut argv) = self.entrance().filter(|_| self.has_shell()) else { return Ok(None) };
-        let script = self.secret_path().display().to_string();
+    pub async fn attach_command(&self) -> Result<Option<String>, SandboxError> {
+        let Some(mut argv) = self.attach_argv().filter(|_| self.has_shell()) else {
+            return Ok(None);
+        };
+        let script = self.random_temp_path().display().to_string();
         let workspace = self.workspace().to_string_lossy();
         let steps =
             format!("cd {}\n{START_SHELL}", shlex::try_quote(&workspace).unwrap_or_default());
         let write = Exec {
             argv: ["sh", "-c", WRITE_SCRIPT, "sh", &script, &steps].map(String::from).into(),
             cwd: Some("/".into()),
-            bounds: Bounds { timeout: Duration::from_secs(30), output_bytes: 0 },
+            bounds: ExecLimits { timeout: Duration::from_secs(30), output_bytes: 0 },
             ..Exec::default()
         };
         // A sandbox whose disk is full is still worth a look.

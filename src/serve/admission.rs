@@ -62,7 +62,7 @@ impl Service {
                 Err(error) => faults.push(format!("rows[{index}]: {error:#}")),
             }
         }
-        let count = text::counted(faults.len(), "bad row");
+        let count = text::pluralize(faults.len(), "bad row");
         faults.truncate(MAX_ROWS_NAMED);
         match faults.is_empty() {
             true => Ok(rows),

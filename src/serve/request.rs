@@ -120,7 +120,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn an_accepted_tag_is_the_name_of_one_folder(tag in "[a./_é\\x00-]{0,4}|a{99,102}") {
+        fn an_accepted_tag_is_the_name_of_one_dir(tag in "[a./_é\\x00-]{0,4}|a{99,102}") {
             let body = serde_json::json!({"rows": [{}], "tag": tag}).to_string();
             if Request::parse(body.as_bytes()).is_ok() {
                 let parts: Vec<_> = Path::new(&tag).components().collect();

@@ -3,8 +3,10 @@
 use super::breakers::Breaker;
 use super::request::{Extra, Request};
 use super::service::Service;
-use super::store::{EpisodeFolder, GroupFolder};
-use crate::base::outcome::{Ending, EpisodeError, ErrorKind, Failure, Phases, Work};
+use super::store::{EpisodeDir, GroupDir};
+use crate::base::outcome::{
+    AgentPhase, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes,
+};
 use crate::base::text;
 use crate::episode::Setting;
 use crate::model::tokens::{self, Sequence};
@@ -47,7 +49,7 @@ pub struct Rollout {
     pub batch: Arc<Batch>,
     pub row: usize,
     pub sample: usize,
-    pub group: Arc<GroupFolder>,
+    pub group: Arc<GroupDir>,
     pub place: OwnedSemaphorePermit,
 }
 
@@ -57,7 +59,8 @@ struct Line<'a> {
     #[serde(flatten)]
     result: EpisodeResult,
     #[serde(skip_serializing_if = "Option::is_none")]
-    folder: Option<String>,
+    #[serde(rename = "folder")]
+    dir: Option<String>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     warnings: &'a [String],
     #[serde(flatten)]
@@ -76,19 +79,19 @@ struct Extras {
 }
 
 /// Whether the episode's last model call was refused.
-fn ended_on_model_error(folder: &Path) -> bool {
-    let calls = trace::read(&folder.join(trace::FILE_NAME)).into_iter().flatten();
+fn ended_on_model_error(dir: &Path) -> bool {
+    let calls = trace::read(&dir.join(trace::FILE_NAME)).into_iter().flatten();
     let status = calls.map_while(Result::ok).last().and_then(|call| call.result.status);
     status.is_some_and(|status| status >= 300)
 }
 
 /// What would stop a run is only this sample's error, as the next request may be different.
-fn error_of(failure: Failure, folder: &Path) -> EpisodeError {
+fn error_of(failure: Failure, dir: &Path) -> EpisodeError {
     let kind = match failure {
         Failure::Episode(error) => return error,
         // The server refused the key, the model's name or a parameter.
-        Failure::Settings(_) if ended_on_model_error(folder) => ErrorKind::Model,
-        Failure::Settings(_) => ErrorKind::Config,
+        Failure::Config(_) if ended_on_model_error(dir) => ErrorKind::Model,
+        Failure::Config(_) => ErrorKind::Config,
         Failure::SandboxLost(_) | Failure::Storage(_) => ErrorKind::Sandbox,
     };
     EpisodeError { kind, message: failure.to_string() }
@@ -96,7 +99,10 @@ fn error_of(failure: Failure, folder: &Path) -> EpisodeError {
 
 fn failed(id: EpisodeId, error: EpisodeError) -> EpisodeResult {
     let outcome = Err(error);
-    EpisodeResult::new(id, Ending { outcome, work: Work::default(), seconds: Phases::default() })
+    EpisodeResult::new(
+        id,
+        EpisodeOutcome { outcome, work: AgentPhase::default(), seconds: PhaseTimes::default() },
+    )
 }
 
 /// Whether another attempt would leave a gateway's record of the session as one episode. After a
@@ -119,13 +125,13 @@ impl Rollout {
             family: checked.family.clone(),
             task_digest: checked.digest.clone(),
         };
-        let folder = self.group.episode(self.sample);
-        let result = self.attempt_with_retries(id, &folder.path).await;
-        let reporting = tokio::task::spawn_blocking(|| (self.report(result, folder), self.place));
+        let dir = self.group.episode(self.sample);
+        let result = self.attempt_with_retries(id, &dir.path).await;
+        let reporting = tokio::task::spawn_blocking(|| (self.report(result, dir), self.place));
         reporting.await.expect("reporting does not panic")
     }
 
-    async fn attempt_with_retries(&self, id: EpisodeId, folder: &Path) -> EpisodeResult {
+    async fn attempt_with_retries(&self, id: EpisodeId, dir: &Path) -> EpisodeResult {
         let Batch { service, request, rows } = &*self.batch;
         let (breakers, source) = (&rows[self.row].breakers, self.source());
         let (queued_at, mut failures) = (Instant::now(), 0);
@@ -137,10 +143,10 @@ impl Rollout {
             };
             let running: Vec<_> = breakers.iter().map(|breaker| breaker.start()).collect();
             // Boxed, so that the thousands that wait are small.
-            let attempted = Box::pin(self.attempt(id.clone(), folder, last.as_deref())).await;
+            let attempted = Box::pin(self.attempt(id.clone(), dir, last.as_deref())).await;
             let (result, is_worth_retrying) = attempted.unwrap_or_else(|failure| {
                 let is_transient = matches!(failure, Failure::Episode(_));
-                (failed(id.clone(), error_of(failure, folder)), is_transient)
+                (failed(id.clone(), error_of(failure, dir)), is_transient)
             });
             for attempt in running {
                 attempt.finish(source, result.error.as_ref(), failures == 0);
@@ -153,7 +159,7 @@ impl Rollout {
             let Some(delay) = service.policy.delay_after(failures).filter(|_| may_retry) else {
                 return result;
             };
-            let stored = std::fs::create_dir_all(folder)
+            let stored = std::fs::create_dir_all(dir)
                 .and_then(|()| self.group.shelf.run.write_result(&result));
             if stored.is_err() {
                 return result;
@@ -189,7 +195,7 @@ impl Rollout {
     async fn attempt(
         &self,
         id: EpisodeId,
-        folder: &Path,
+        dir: &Path,
         last: Option<&EpisodeResult>,
     ) -> Result<(EpisodeResult, bool), Failure> {
         let Batch { service, request, rows } = &*self.batch;
@@ -206,7 +212,7 @@ impl Rollout {
             endpoint: checked.endpoint.as_deref(),
             sample: self.sample,
             task_digest: None,
-            folder,
+            dir,
         };
         let attempts = Attempts { run: &self.group.shelf.run, id, setting };
         let result = attempts.attempt(last).await?;
@@ -214,8 +220,8 @@ impl Rollout {
         Ok((result, is_worth_retrying))
     }
 
-    fn extras(&self, folder: &Path) -> std::io::Result<Extras> {
-        let (request, trace) = (&self.batch.request, folder.join(trace::FILE_NAME));
+    fn extras(&self, dir: &Path) -> std::io::Result<Extras> {
+        let (request, trace) = (&self.batch.request, dir.join(trace::FILE_NAME));
         let mut extras = Extras::default();
         if request.includes(Extra::Sequences) {
             match tokens::sequences(&trace)? {
@@ -230,15 +236,15 @@ impl Rollout {
     }
 
     /// Keeps what is to be kept, and makes the line. It blocks.
-    fn report(&self, mut result: EpisodeResult, folder: EpisodeFolder) -> Vec<u8> {
+    fn report(&self, mut result: EpisodeResult, dir: EpisodeDir) -> Vec<u8> {
         let (service, checked) = (&self.batch.service, &self.batch.rows[self.row]);
-        let extras = result.error.is_none().then(|| self.extras(&folder.path)).transpose();
+        let extras = result.error.is_none().then(|| self.extras(&dir.path)).transpose();
         let extras = extras.unwrap_or_else(|error| {
-            result = failed(result.id.clone(), error_of(error.into(), &folder.path));
+            result = failed(result.id.clone(), error_of(error.into(), &dir.path));
             None
         });
         let mut warnings = checked.warnings.clone();
-        let kept = folder.close(&result).unwrap_or_else(|error| {
+        let kept = dir.close(&result).unwrap_or_else(|error| {
             tracing::warn!("an episode is not kept: {error}");
             warnings.push(format!("the episode is not kept: {error}"));
             None
@@ -252,9 +258,9 @@ impl Rollout {
         if valid { &service.scored } else { &service.errors }.fetch_add(1, Ordering::Relaxed);
 
         result.id.task_id = checked.task_id.clone();
-        let folder = kept.map(|path| path.display().to_string());
+        let dir = kept.map(|path| path.display().to_string());
         let line =
-            Line { valid, result, folder, warnings: &warnings, extras: extras.unwrap_or_default() };
+            Line { valid, result, dir, warnings: &warnings, extras: extras.unwrap_or_default() };
         let mut line = serde_json::to_vec(&line).expect("its keys are text");
         line.push(b'\n');
         line

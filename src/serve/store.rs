@@ -43,17 +43,17 @@ pub(super) struct Shelf {
 
 /// The place of one row's samples. Readers group episodes by task id, and a task may come again in
 /// any request, so each group is stored under an id of its own.
-pub(super) struct GroupFolder {
+pub(super) struct GroupDir {
     pub shelf: Arc<Shelf>,
     pub stored_id: String,
     path: PathBuf,
 }
 
 /// It goes when this is dropped, unless it was kept.
-pub(super) struct EpisodeFolder {
+pub(super) struct EpisodeDir {
     pub path: PathBuf,
     is_kept: bool,
-    group: Arc<GroupFolder>,
+    group: Arc<GroupDir>,
 }
 
 pub(super) fn short_id() -> String {
@@ -163,10 +163,10 @@ impl Shelf {
     }
 
     /// A new group, called `wanted` if no other is.
-    pub fn claim(self: &Arc<Self>, wanted: &str) -> io::Result<GroupFolder> {
+    pub fn claim(self: &Arc<Self>, wanted: &str) -> io::Result<GroupDir> {
         let mut stored_id = wanted.to_string();
         loop {
-            let mut path = results::episode_folder(self.run.path(), &stored_id, 0);
+            let mut path = results::episode_dir(self.run.path(), &stored_id, 0);
             path.pop();
             match fs::create_dir(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -175,26 +175,26 @@ impl Shelf {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     stored_id = format!("{wanted}.{}", short_id());
                 }
-                made => return made.map(|()| GroupFolder { shelf: self.clone(), stored_id, path }),
+                made => return made.map(|()| GroupDir { shelf: self.clone(), stored_id, path }),
             }
         }
     }
 }
 
-impl GroupFolder {
-    pub fn episode(self: &Arc<Self>, sample: usize) -> EpisodeFolder {
-        let path = results::episode_folder(self.shelf.run.path(), &self.stored_id, sample);
-        EpisodeFolder { path, is_kept: false, group: self.clone() }
+impl GroupDir {
+    pub fn episode(self: &Arc<Self>, sample: usize) -> EpisodeDir {
+        let path = results::episode_dir(self.shelf.run.path(), &self.stored_id, sample);
+        EpisodeDir { path, is_kept: false, group: self.clone() }
     }
 }
 
-impl Drop for GroupFolder {
+impl Drop for GroupDir {
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.path);
     }
 }
 
-impl EpisodeFolder {
+impl EpisodeDir {
     /// Records the result if it is one to keep, and then returns where.
     pub fn close(mut self, result: &EpisodeResult) -> io::Result<Option<PathBuf>> {
         let shelf = &self.group.shelf;
@@ -214,7 +214,7 @@ impl EpisodeFolder {
     }
 }
 
-impl Drop for EpisodeFolder {
+impl Drop for EpisodeDir {
     fn drop(&mut self) {
         if !self.is_kept {
             let _ = fs::remove_dir_all(&self.path);

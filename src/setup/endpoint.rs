@@ -5,14 +5,14 @@ use crate::base::log::EpisodeLog;
 use crate::base::outcome::Failure;
 use crate::base::typed::{self, AtLeast, Seconds};
 use crate::config::{Config, Entry};
-use crate::judge::Exhibits;
+use crate::judge::JudgeInput;
 use crate::model::Conversation;
 use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession, trace};
 use serde_json::json;
 use std::time::Instant;
 
 const CHECK: &str = "endpoint";
-const PATIENCE: Seconds = Seconds::new(120);
+const TIMEOUT: Seconds = Seconds::new(120);
 
 /// One request to each endpoint that is named.
 pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
@@ -48,14 +48,11 @@ pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
 }
 
 async fn ask_judge(config: &Config) -> anyhow::Result<()> {
-    let folder = tempfile::tempdir()?;
-    let log = EpisodeLog::open(&folder.path().join("log"))?;
+    let dir = tempfile::tempdir()?;
+    let log = EpisodeLog::open(&dir.path().join("log"))?;
     let rubric = typed::parse(json!({"rubric": [{"name": "correct"}]}))?;
     let prompt = [json!({"role": "user", "content": "What is 6 times 7?"})];
-    config
-        .judge()?
-        .score(&rubric, &prompt, &Exhibits::of_answer("42"), folder.path(), &log)
-        .await?;
+    config.judge()?.score(&rubric, &prompt, &JudgeInput::of_answer("42"), dir.path(), &log).await?;
     Ok(())
 }
 
@@ -69,7 +66,7 @@ fn refused(failure: Failure) -> Finding {
     let said = failure.to_string();
     let (found, advice) = match &failure {
         // Its last line is advice.
-        Failure::Settings(_) => said.rsplit_once('\n').unwrap_or((&said, usual)),
+        Failure::Config(_) => said.rsplit_once('\n').unwrap_or((&said, usual)),
         Failure::Episode(error) => (&*error.message, usual),
         _ => (&*said, usual),
     };
@@ -77,12 +74,12 @@ fn refused(failure: Failure) -> Finding {
 }
 
 async fn ask(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failure> {
-    let folder = tempfile::tempdir()?;
-    let log = EpisodeLog::open(&folder.path().join("log"))?;
-    let budget = Budget::start(1, PATIENCE.0);
+    let dir = tempfile::tempdir()?;
+    let log = EpisodeLog::open(&dir.path().join("log"))?;
+    let budget = Budget::start(1, TIMEOUT.0);
     let model = ModelConfig { max_retries: Some(AtLeast(0)), ..model.clone() };
     let session =
-        ModelSession::new(endpoint, &model, &budget, &log, folder.path().join(trace::FILE_NAME));
+        ModelSession::new(endpoint, &model, &budget, &log, dir.path().join(trace::FILE_NAME));
     let prompt = json!({"role": "user", "content": "Call the tool `submit` now."});
     let tool = json!({"type": "function", "function": {
         "name": "submit",

@@ -21,8 +21,8 @@ pub fn check(config: &Config) -> [Finding; 4] {
     [
         allowance("open files", files, sandboxes, FILES_FOR_A_SANDBOX, "-Hn"),
         allowance("processes", processes, sandboxes, PROCESSES_FOR_A_SANDBOX, "-u"),
-        folder("results", config.run.out.as_deref().unwrap_or(config.log_dir()), "--out"),
-        folder("temporary files", &std::env::temp_dir(), "TMPDIR"),
+        dir("results", config.run.out.as_deref().unwrap_or(config.log_dir()), "--out"),
+        dir("temporary files", &std::env::temp_dir(), "TMPDIR"),
     ]
 }
 
@@ -41,7 +41,7 @@ fn allowance(name: &str, limit: Option<u64>, sandboxes: u64, each: u64, flag: &s
     }
 }
 
-fn folder(name: &str, path: &Path, setting: &str) -> Finding {
+fn dir(name: &str, path: &Path, setting: &str) -> Finding {
     let advice = format!("Make room that you may write to, or name another folder with {setting}.");
     match free_bytes(path) {
         Err(error) => {
@@ -60,7 +60,7 @@ fn folder(name: &str, path: &Path, setting: &str) -> Finding {
 /// Where the folder is, or would be made.
 fn free_bytes(path: &Path) -> io::Result<u64> {
     let path = std::path::absolute(path)?;
-    let nearest = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+    let nearest = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);
     let disk = rustix::fs::fstatvfs(tempfile::tempfile_in(nearest)?)?;
     Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
 }

@@ -2,7 +2,7 @@
 
 use super::finding::{Finding, Status};
 use crate::config::{Config, Entry};
-use crate::sandbox::{Bounds, Exec, Host, Pool, Providers, SandboxConfig, unless_refused};
+use crate::sandbox::{Exec, ExecLimits, Host, Pool, Providers, SandboxConfig, unless_refused};
 use crate::task::Workspace;
 use anyhow::Result;
 use std::time::Duration;
@@ -105,7 +105,7 @@ async fn start(
     };
     let version = Exec {
         argv: vec!["python3".into(), "--version".into()],
-        bounds: Bounds { timeout: Duration::from_secs(60), output_bytes: 100 },
+        bounds: ExecLimits { timeout: Duration::from_secs(60), output_bytes: 100 },
         ..Exec::default()
     };
     let ran = unless_refused(pool.acquire(&kind).await?.exec(version).await)?;

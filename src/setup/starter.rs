@@ -19,11 +19,11 @@ const FILES: [(&str, &str); 7] = [
 ];
 
 /// Writes nothing if any name at the top is taken: `tasks/grader` would change the tasks there.
-pub fn write_starter(folder: &Path, registries: &Registries) -> Result<Vec<PathBuf>> {
+pub fn write_starter(dir: &Path, registries: &Registries) -> Result<Vec<PathBuf>> {
     let schema = format!("{:#}\n", registries.schema().as_value());
     let files = [("unirun.schema.json", schema.as_str())].into_iter().chain(FILES);
     for (name, _) in files.clone() {
-        let top = folder.join(name.split('/').next().unwrap_or(name));
+        let top = dir.join(name.split('/').next().unwrap_or(name));
         ensure!(
             top.symlink_metadata().is_err(),
             "{} exists, so nothing was written; name a new folder, as in `unirun init my-tasks`",
@@ -31,8 +31,8 @@ pub fn write_starter(folder: &Path, registries: &Registries) -> Result<Vec<PathB
         );
     }
     let write = |(name, text): (&str, &str)| {
-        let path = folder.join(name);
-        fs::create_dir_all(path.parent().unwrap_or(folder))
+        let path = dir.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(dir))
             .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()))
             .with_context(|| format!("can't write {}", path.display()))?;
         Ok(path)

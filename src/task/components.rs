@@ -68,7 +68,7 @@ impl Components {
     }
 
     /// For a task with no tests of its own. Tells whether there is a judge to grade it.
-    pub fn leave_it_to_the_judge(&mut self) -> bool {
+    pub fn use_judge_only(&mut self) -> bool {
         self.weights.tests = 0.0;
         self.judge.is_some()
     }

@@ -2,7 +2,7 @@
 //! arrives, since only then are the starting files at hand.
 
 use crate::base::text;
-use crate::sandbox::{Entry, Files, Piece};
+use crate::sandbox::{ArchiveChunk, Entry, Files};
 use similar::TextDiff;
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: u64 = 256 << 10;
 /// For the task's own files, and as much again for new ones, which then can't crowd them out.
 const ROOM: usize = 1 << 20;
 /// After this, the rest of a file's diff is coarse.
-const PATIENCE: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_millis(50);
 const NO_FILE: &str = "/dev/null";
 
 pub struct Diff<'a> {
@@ -55,8 +55,8 @@ impl<'a> Diff<'a> {
         Self { at_start, still_there, arriving: None, by_path, room: [ROOM; 2], left_out: 0 }
     }
 
-    pub fn observe(&mut self, piece: &Piece) {
-        if let Piece::Data { bytes } = piece {
+    pub fn observe(&mut self, piece: &ArchiveChunk) {
+        if let ArchiveChunk::Data { bytes } = piece {
             if let Some(file) = &mut self.arriving {
                 file.unmatched = file.unmatched.and_then(|rest| rest.strip_prefix(&**bytes));
                 file.content.iter_mut().for_each(|content| content.extend(bytes));
@@ -64,14 +64,17 @@ impl<'a> Diff<'a> {
             return;
         }
         self.end_file();
-        let (Piece::File { path, .. } | Piece::Link { path, .. }) = piece else { return };
+        let (ArchiveChunk::File { path, .. } | ArchiveChunk::Link { path, .. }) = piece else {
+            return;
+        };
         let path = path.to_string_lossy().into_owned();
         let before = self.at_start.get_key_value(&path);
         self.still_there.extend(before.map(|(path, _)| path.as_str()));
         match (piece, before.map(|(_, entry)| entry)) {
-            (Piece::Link { target, .. }, Some(Entry::Link { target: was })) if target == was => {}
-            (Piece::Link { target, .. }, _) => self.note(path, Some(Some(&link(target)))),
-            (Piece::File { size, .. }, before) => {
+            (ArchiveChunk::Link { target, .. }, Some(Entry::Link { target: was }))
+                if target == was => {}
+            (ArchiveChunk::Link { target, .. }, _) => self.note(path, Some(Some(&link(target)))),
+            (ArchiveChunk::File { size, .. }, before) => {
                 let unmatched = match before {
                     Some(Entry::File { content, .. }) => Some(&**content),
                     _ => None,
@@ -115,7 +118,7 @@ impl<'a> Diff<'a> {
         let new = after.map_or(Some(""), |content| as_text(content?));
         let section = match old.zip(new) {
             Some((old, new)) => {
-                let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(old, new);
+                let lines = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
                 format!("--- {from}\n+++ {to}\n{}", lines.unified_diff())
             }
             None => format!("Files {from} and {to} differ\n"),
@@ -128,11 +131,11 @@ impl<'a> Diff<'a> {
     pub fn finish(mut self) -> String {
         self.end_file();
         for (path, entry) in self.at_start {
-            if *entry != Entry::Folder && !self.still_there.contains(path.as_str()) {
+            if *entry != Entry::Dir && !self.still_there.contains(path.as_str()) {
                 self.note(path.clone(), None);
             }
         }
-        let rest = format!("And {} not shown\n", text::counted(self.left_out, "more file"));
+        let rest = format!("And {} not shown\n", text::pluralize(self.left_out, "more file"));
         self.by_path.into_values().chain((self.left_out > 0).then_some(rest)).collect()
     }
 }
@@ -148,10 +151,15 @@ mod tests {
         let mut diff = Diff::new(&files);
         for (path, text) in after {
             let size = text.len() as u64;
-            diff.observe(&Piece::File { path: path.into(), mode: 0o644, size, modified: None });
+            diff.observe(&ArchiveChunk::File {
+                path: path.into(),
+                mode: 0o644,
+                size,
+                modified: None,
+            });
             text.as_bytes()
                 .chunks(3)
-                .for_each(|it| diff.observe(&Piece::Data { bytes: it.into() }));
+                .for_each(|it| diff.observe(&ArchiveChunk::Data { bytes: it.into() }));
         }
         diff.finish()
     }

@@ -40,7 +40,7 @@ pub(super) fn make_runnable(files: &mut Files, path: &str) -> bool {
     if (first_line.contains(&b'\r') || first_line.starts_with("\u{feff}".as_bytes()))
         && let Ok(script) = str::from_utf8(content)
     {
-        *content = crate::base::text::as_on_unix(script).into();
+        *content = crate::base::text::normalize_newlines(script).into();
     }
     true
 }
@@ -118,7 +118,7 @@ impl FileSet {
             )?;
         }
         for path in self.empty_folders {
-            add("empty_folders", path, Ok(Entry::Folder))?;
+            add("empty_folders", path, Ok(Entry::Dir))?;
         }
 
         for (path, written) in self.file_modes {
@@ -135,7 +135,7 @@ impl FileSet {
         for path in checked.keys() {
             let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
             if let Some(parent) =
-                parents.find(|parent| checked.get(*parent).is_some_and(|it| *it != Entry::Folder))
+                parents.find(|parent| checked.get(*parent).is_some_and(|it| *it != Entry::Dir))
             {
                 return Err(invalid(
                     "files",

@@ -1,11 +1,11 @@
 //! The `file_tasks` family: a workspace of files, and a program that grades it.
 
-use super::contract::{Family, Task};
 use super::file_set::with_files;
 use super::grader::{Grader, GraderConfig};
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script, ScriptConfig};
 use super::settings::TaskSettings;
+use super::traits::{Family, Task};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::Invalid;
 use crate::sandbox::{Files, Sandbox};
@@ -34,7 +34,7 @@ impl Family for FileTaskConfig {
                 "its first part is in `reserved_roots`",
             ));
         }
-        if self.grader.is_none() && !settings.components.leave_it_to_the_judge() {
+        if self.grader.is_none() && !settings.components.use_judge_only() {
             return Err(Invalid::new(
                 "grader",
                 "it is missing; give it an `entrypoint` and `files`",

@@ -8,7 +8,7 @@ use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Variables};
 use crate::sandbox::{
-    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, TamperReport,
+    Cause, Entry, Exec, ExecLimits, Files, Output, Sandbox, SandboxError, TamperReport,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -87,16 +87,16 @@ impl GraderConfig {
 }
 
 /// A script that no shell or Python can run.
-pub(super) const GARBLED: &str = "#!/bin/sh\n)( broken on purpose\n";
+pub(super) const CORRUPT_SCRIPT: &str = "#!/bin/sh\n)( broken on purpose\n";
 
 impl Grader {
     /// Under `score: exit_code` only a grader that can't start is told from wrong work.
-    pub(super) fn garble(&mut self) {
+    pub(super) fn corrupt(&mut self) {
         if self.score == Score::ExitCode || self.files.is_empty() {
             self.command = vec!["a-grader-that-is-not-there".into()];
         }
         for entry in self.files.values_mut() {
-            *entry = Entry::File { content: GARBLED.into(), mode: 0o755 };
+            *entry = Entry::File { content: CORRUPT_SCRIPT.into(), mode: 0o755 };
         }
     }
 
@@ -105,12 +105,12 @@ impl Grader {
             return tamper::grade_in_place(self, grading).await;
         }
         let sandbox = grading.sandbox()?;
-        let folder = sandbox.secret_path();
+        let dir = sandbox.random_temp_path();
         let ran = async {
             if !self.files.is_empty() {
-                sandbox.upload_fresh(&folder, &self.files).await?;
+                sandbox.upload_fresh(&dir, &self.files).await?;
             }
-            self.execute(sandbox, &folder, grading).await
+            self.execute(sandbox, &dir, grading).await
         };
         self.read_grade(ran.await, grading)
     }
@@ -144,7 +144,7 @@ impl Grader {
                 Score::Json => read_reward(&stdout).map_or_else(Grade::Failed, Grade::Scored),
             });
         }
-        let last_output = text::ending(&stderr, 500);
+        let last_output = text::tail(&stderr, 500);
         if self.score == Score::Json
             || infra_errors::did_not_start(output.exit_code, &stderr, workspace)
         {
@@ -154,7 +154,9 @@ impl Grader {
             )));
         }
         Ok(match infra_errors::in_ending(&output).or_else(|| infra_errors::in_log(&stderr)) {
-            Some(sign) => Grade::Doubtful(TaskResult::new(0.0), format!("{sign}: {last_output}")),
+            Some(sign) => {
+                Grade::SuspectedInfraFailure(TaskResult::new(0.0), format!("{sign}: {last_output}"))
+            }
             None => Grade::Scored(TaskResult::new(0.0)),
         })
     }
@@ -174,13 +176,13 @@ impl Grader {
     async fn execute(
         &self,
         sandbox: &Sandbox,
-        folder: &Path,
+        dir: &Path,
         grading: &Grading<'_>,
     ) -> Result<Output, SandboxError> {
         let workspace = sandbox.workspace().display().to_string();
         let resolve = |argument: &String| {
             if self.is_own_file(argument) {
-                folder.join(argument).display().to_string()
+                dir.join(argument).display().to_string()
             } else {
                 argument.clone()
             }
@@ -188,14 +190,14 @@ impl Grader {
         let mut argv: Vec<_> = self.command.iter().map(resolve).collect();
         argv.extend(self.takes_workspace.then(|| workspace.clone()));
         let mut env = vec![
-            ("UNIRUN_GRADER".into(), folder.display().to_string()),
+            ("UNIRUN_GRADER".into(), dir.display().to_string()),
             ("UNIRUN_WORKSPACE".into(), workspace),
         ];
         env.extend(self.env.clone());
         let mut exec = Exec {
             argv,
             env,
-            bounds: Bounds { timeout: grading.timeout, output_bytes: OUTPUT_BYTES },
+            bounds: ExecLimits { timeout: grading.timeout, output_bytes: OUTPUT_BYTES },
             private_stdout: grading.mode == GradingMode::InPlace,
             ..Exec::default()
         };
@@ -237,13 +239,13 @@ impl InPlaceGrader for Grader {
         stubs: &Files,
     ) -> Result<(Grade, TamperReport), Failure> {
         let sandbox = grading.sandbox()?;
-        let folder = sandbox.secret_path();
+        let dir = sandbox.random_temp_path();
         let ran = async {
             sandbox.freeze().await?;
-            sandbox.upload_fresh(&folder, &self.files).await?;
-            sandbox.upload(&folder, stubs).await?;
-            sandbox.watch_files(&folder, Vec::new(), grading.purpose == Purpose::Control).await?;
-            self.execute(sandbox, &folder, grading).await
+            sandbox.upload_fresh(&dir, &self.files).await?;
+            sandbox.upload(&dir, stubs).await?;
+            sandbox.watch_files(&dir, Vec::new(), grading.purpose == Purpose::Control).await?;
+            self.execute(sandbox, &dir, grading).await
         };
         let grade = self.read_grade(ran.await, grading)?;
         Ok((grade, sandbox.tamper_report().await?))
@@ -252,7 +254,7 @@ impl InPlaceGrader for Grader {
     async fn probe(&self, grading: &Grading<'_>) -> Result<Option<String>, Failure> {
         let sandbox = grading.sandbox()?;
         let template = Exec { env: self.env.clone(), ..Exec::default() };
-        let dir = sandbox.secret_path();
+        let dir = sandbox.random_temp_path();
         Ok(tamper::probe_programs(sandbox, &self.entry_text(), &dir, template).await?)
     }
 }

@@ -56,12 +56,12 @@ pub enum Grade {
     Scored(TaskResult),
     /// A failing result with a sign of a broken environment, which the text names. The work is
     /// graded once more.
-    Doubtful(TaskResult, String),
+    SuspectedInfraFailure(TaskResult, String),
     TimedOut,
     /// The agent interfered with grading; this is the evidence.
     Tampered(String),
     /// A result with signs of tampering that a control run has to confirm.
-    Suspected(TaskResult, Suspicion),
+    SuspectedTampering(TaskResult, Suspicion),
     /// The grader gave no reward, for this reason. It may be the submission's fault.
     Failed(String),
 }
@@ -70,9 +70,9 @@ impl Grade {
     /// The reward that the grader gave, if it gave one.
     pub fn reward(&self) -> Option<f64> {
         match self {
-            Self::Scored(result) | Self::Doubtful(result, _) | Self::Suspected(result, _) => {
-                Some(result.reward)
-            }
+            Self::Scored(result)
+            | Self::SuspectedInfraFailure(result, _)
+            | Self::SuspectedTampering(result, _) => Some(result.reward),
             Self::TimedOut | Self::Tampered(_) | Self::Failed(_) => None,
         }
     }

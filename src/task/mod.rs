@@ -2,7 +2,6 @@
 
 mod answer;
 mod components;
-mod contract;
 pub mod diff;
 mod file_set;
 mod file_tasks;
@@ -15,14 +14,15 @@ mod settings;
 pub mod submission;
 pub mod swe;
 mod tamper;
+mod traits;
 
 pub use components::{Components, ComponentsConfig};
-pub use contract::{Control, Family, FamilyEntry, Task, Workspace};
 pub use file_set::check_path;
 pub use grader::{Grader, Score};
 pub use grading::{Grade, Grading, GradingMode, Purpose, Suspicion};
 pub use script::{Check, Script, ScriptConfig};
 pub use settings::{Prompt, TaskSettings};
+pub use traits::{Control, Family, FamilyEntry, Task, Workspace};
 
 use crate::base::registry::Registry;
 

@@ -4,7 +4,7 @@ use super::file_set::with_files;
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::Invalid;
-use crate::sandbox::{Bounds, Files, Sandbox};
+use crate::sandbox::{ExecLimits, Files, Sandbox};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -88,14 +88,15 @@ impl Script {
         let Some(sandbox) = sandbox else { return Ok(result) };
         sandbox.upload(sandbox.workspace(), &self.files).await?;
         let Some(command) = &self.command else { return Ok(result) };
-        let output = sandbox.shell(command, &[], Bounds { timeout, output_bytes: 1 << 16 }).await?;
+        let output =
+            sandbox.shell(command, &[], ExecLimits { timeout, output_bytes: 1 << 16 }).await?;
         if output.timed_out || output.exit_code != 0 {
             result.stop_reason =
                 if output.timed_out { StopReason::Timeout } else { StopReason::Failed };
             result.info.insert("exit_code".into(), output.exit_code.into());
             result
                 .info
-                .insert("stderr_tail".into(), text::ending(&output.stderr.text(), 2000).into());
+                .insert("stderr_tail".into(), text::tail(&output.stderr.text(), 2000).into());
         }
         Ok(result)
     }

@@ -2,7 +2,7 @@
 
 use super::diff::{self, Diff};
 use crate::base::typed::Mapping;
-use crate::sandbox::{Entry, Files, Piece, Sandbox, SandboxError};
+use crate::sandbox::{ArchiveChunk, Entry, Files, Sandbox, SandboxError};
 use std::path::Path;
 
 pub const FILE_NAME: &str = "submission.tar";
@@ -23,7 +23,7 @@ pub async fn collect(
 ) -> Result<Mapping, SandboxError> {
     let mut hooks = Hooks { at_start, changed: Vec::new(), unchanged_so_far: None };
     let mut diff = Diff::new(at_start);
-    let observe = |piece: &Piece| {
+    let observe = |piece: &ArchiveChunk| {
         hooks.observe(piece);
         diff.observe(piece);
     };
@@ -45,24 +45,24 @@ struct Hooks<'a> {
 }
 
 impl Hooks<'_> {
-    fn observe(&mut self, piece: &Piece) {
+    fn observe(&mut self, piece: &ArchiveChunk) {
         let arriving = self.unchanged_so_far.take();
         match piece {
-            Piece::Data { bytes } => match arriving {
+            ArchiveChunk::Data { bytes } => match arriving {
                 Some((name, rest)) if rest.starts_with(bytes) => {
                     self.unchanged_so_far = Some((name, &rest[bytes.len()..]));
                 }
                 other => self.changed.extend(other.map(|(name, _)| name)),
             },
-            Piece::File { path, .. } | Piece::Link { path, .. } if is_hook(path) => {
+            ArchiveChunk::File { path, .. } | ArchiveChunk::Link { path, .. } if is_hook(path) => {
                 let name = path.to_string_lossy().into_owned();
                 match (self.at_start.get(&name), piece) {
-                    (Some(Entry::File { content, .. }), Piece::File { size, .. })
+                    (Some(Entry::File { content, .. }), ArchiveChunk::File { size, .. })
                         if content.len() as u64 == *size =>
                     {
                         self.unchanged_so_far = Some((name, content));
                     }
-                    (Some(Entry::Link { target: was }), Piece::Link { target, .. })
+                    (Some(Entry::Link { target: was }), ArchiveChunk::Link { target, .. })
                         if target == was => {}
                     _ => self.changed.push(name),
                 }

@@ -62,8 +62,8 @@ fn path(text: &str) {
     if let Ok(path) = check_path(text) {
         assert!(stays_inside(&path) && check_path(&path) == Ok(path));
     }
-    let folder = unirun::results::episode_folder(Path::new("run"), &format!("{text} "), 0);
-    assert!(stays_inside(folder.to_str().unwrap()) && folder.components().count() == 4);
+    let dir = unirun::results::episode_dir(Path::new("run"), &format!("{text} "), 0);
+    assert!(stays_inside(dir.to_str().unwrap()) && dir.components().count() == 4);
 }
 
 fn patch(text: &str) {

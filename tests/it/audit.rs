@@ -16,7 +16,7 @@ fn row(grader: &str) -> Value {
     })
 }
 
-fn verify(project: &Project, arguments: &[&str]) -> Ran {
+fn verify(project: &Project, arguments: &[&str]) -> RunOutput {
     project
         .unirun(&[&["verify-grader", "--config", "config.yaml", "--task", "t"], arguments].concat())
 }

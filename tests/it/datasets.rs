@@ -21,7 +21,7 @@ fn rows() -> [Value; 2] {
     ]
 }
 
-fn inspect(project: &Project, arguments: &[&str]) -> Ran {
+fn inspect(project: &Project, arguments: &[&str]) -> RunOutput {
     project.unirun(&[&["inspect-dataset", "--config", "config.yaml", "--json"], arguments].concat())
 }
 
@@ -108,7 +108,7 @@ fn a_damaged_file_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
-fn a_folder_of_tasks_keeps_modes_and_links_and_honours_gitignore() {
+fn a_dir_of_tasks_keeps_modes_and_links_and_honours_gitignore() {
     let project = Project::local(&[]);
     let check = "#!/bin/sh\nset -ex\n. \"$UNIRUN_GRADER/shared.sh\"\n[ $origin = task ]; ./tool; [ $(readlink link) = /etc/hostname ]; [ -d empty ]\n\
                  [ ! -e a.log ]; [ ! -e build ]; [ -e kept.log ]; [ -e .hidden ]; [ $(wc -c < bytes) = 2 ]; [ $(cat answer) = 42 ]";
@@ -172,7 +172,7 @@ fn loaders_get_their_options_and_their_errors_surface() {
         project
             .unirun(&[&["run", "--config", "code/config.yaml", "--out", "out"], arguments].concat())
     };
-    let ids = |ran: Ran| {
+    let ids = |ran: RunOutput| {
         ran.exits(0).results().iter().map(|result| result["task_id"].clone()).collect::<Vec<_>>()
     };
     assert_eq!(
@@ -212,7 +212,7 @@ fn scripts_that_were_saved_on_windows_grade_as_clean_ones_do() {
     assert_has!(shown.exits(2).stderr, "tasks/through-sh: `max_turns`");
 }
 
-fn folder_project(files: &[(&str, &str)]) -> Project {
+fn dir_project(files: &[(&str, &str)]) -> Project {
     let project = Project::new(Provider::Local, json!({"run": {"dataset": "tasks"}}), &[]);
     project.write("tasks/grader/grade.sh", "#!/bin/sh\necho '{\"reward\": 1}'");
     for (name, content) in files {
@@ -222,8 +222,8 @@ fn folder_project(files: &[(&str, &str)]) -> Project {
 }
 
 #[test]
-fn nested_tasks_are_found_and_other_folders_are_skipped() {
-    let project = folder_project(&[
+fn nested_tasks_are_found_and_other_dirs_are_skipped() {
+    let project = dir_project(&[
         ("easy/one/prompt.md", "[]"),
         ("hard/grader/grade.sh", "#!/bin/sh\necho '{\"reward\": 0.5}'"),
         ("hard/one/prompt.md", "[]"),
@@ -242,7 +242,7 @@ fn nested_tasks_are_found_and_other_folders_are_skipped() {
 #[test]
 fn an_incomplete_task_is_refused_and_not_skipped() {
     for part in ["workspace/a", "grader/grade.sh", "instruction.md", "Prompt.md", "tests/test.sh"] {
-        let project = folder_project(&[("a/prompt.md", "[]"), (&format!("group/b/{part}"), "")]);
+        let project = dir_project(&[("a/prompt.md", "[]"), (&format!("group/b/{part}"), "")]);
         assert_has!(project.run(&[]).exits(2).stderr, "1 bad row", "tasks/group/b: ");
     }
 }
@@ -251,7 +251,7 @@ fn an_incomplete_task_is_refused_and_not_skipped() {
 fn an_unknown_key_of_task_yaml_is_named_once() {
     let settings =
         "prompt: '[]'\nname: file_tasks\nmax_turns: 2\ncharts: [postgres]\nmetadata: {a: b}";
-    let project = folder_project(&[("a/task.yaml", settings), ("b/task.yaml", settings)]);
+    let project = dir_project(&[("a/task.yaml", settings), ("b/task.yaml", settings)]);
     let stderr = project.run(&[]).exits(0).stderr;
     assert_has!(stderr, "tasks/a/task.yaml: `charts` is not a setting");
     assert_eq!(stderr.matches("is not a setting").count(), 1);

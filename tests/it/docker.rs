@@ -20,7 +20,7 @@ fn relayed(
     project: &Project,
     arguments: &[&str],
     admit: impl Fn(&str) -> bool + Send + Sync + 'static,
-) -> (Ran, Vec<String>) {
+) -> (RunOutput, Vec<String>) {
     let (requests, model) = (Arc::new(Mutex::new(Vec::new())), Model::obedient());
     let seen = requests.clone();
     let host = daemon::relay(&project.path("docker.sock"), move |request| {

@@ -13,7 +13,7 @@ fn rewards(project: &Project, agent: &str) -> Vec<Option<f64>> {
     project.run(&["--agent", agent]).exits(0).rewards()
 }
 
-fn verify(project: &Project) -> Ran {
+fn verify(project: &Project) -> RunOutput {
     project.unirun(&["verify-grader", "--config", "config.yaml", "--all", "--repeat", "1"]).exits(0)
 }
 

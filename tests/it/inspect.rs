@@ -6,7 +6,7 @@ use proptest::sample::subsequence;
 use proptest::test_runner::{RngSeed, TestRunner};
 use unirun::config::{Config, Flags};
 
-fn inspect(project: &Project, arguments: &[&str]) -> Ran {
+fn inspect(project: &Project, arguments: &[&str]) -> RunOutput {
     project.unirun(&[&["inspect-dataset", "--config", "config.yaml"], arguments].concat())
 }
 

@@ -16,7 +16,7 @@ fn scores(clear: u32, brief: u32) -> Reply {
     ))
 }
 
-fn run(project: &Project, judge: &Model, arguments: &[&str]) -> Ran {
+fn run(project: &Project, judge: &Model, arguments: &[&str]) -> RunOutput {
     let model = Model::obedient();
     let mut command =
         project.run_command(Some(&model), &["--judge-base-url", &judge.url, "--judge-model", "j"]);

@@ -6,17 +6,18 @@ use proptest::test_runner::{Config, RngSeed};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use unirun::guest::protocol::{Piece, Reply, Request};
+use unirun::guest::protocol::{ArchiveChunk, Reply, Request};
 use unirun::guest::wire::{decode, encode};
 
 fn batches() -> impl Strategy<Value = Reply> {
     let bytes = || vec(any::<u8>(), 0..20);
     let path = || bytes().prop_map(|bytes| PathBuf::from(OsString::from_vec(bytes)));
     let piece = prop_oneof![
-        bytes().prop_map(|bytes| Piece::Data { bytes }),
-        (path(), path()).prop_map(|(path, target)| Piece::Link { path, target }),
-        (path(), any::<(u32, u64, Option<i64>)>())
-            .prop_map(|(path, (mode, size, modified))| Piece::File { path, mode, size, modified }),
+        bytes().prop_map(|bytes| ArchiveChunk::Data { bytes }),
+        (path(), path()).prop_map(|(path, target)| ArchiveChunk::Link { path, target }),
+        (path(), any::<(u32, u64, Option<i64>)>()).prop_map(|(path, (mode, size, modified))| {
+            ArchiveChunk::File { path, mode, size, modified }
+        }),
     ];
     (vec(piece, 0..5), any::<bool>()).prop_map(|(pieces, last)| Reply::Batch { pieces, last })
 }

@@ -26,7 +26,7 @@ fn stored_submissions_get_the_current_graders_rewards_with_no_model() {
     assert_eq!(first.rewards(), [Some(1.0), Some(0.5), None, None]);
 
     project.write_rows(&rows(&GRADER.replace("0.5", "0.25")));
-    let second = Ran {
+    let second = RunOutput {
         out: project.path("second"),
         ..project.unirun(&["regrade", "out", "--out", "second"]).exits(3)
     };

@@ -30,8 +30,8 @@ fn no_way_of_stopping_leaves_a_sandbox(provider: Provider) {
         }
         let ran = project.ran(runner.wait_with_output().unwrap()).exits(code);
         let is_clean = || {
-            let folders = std::fs::read_dir(project.path("attempts")).into_iter().flatten().count();
-            sleepers(&marker) + folders == 0
+            let dirs = std::fs::read_dir(project.path("attempts")).into_iter().flatten().count();
+            sleepers(&marker) + dirs == 0
                 && (provider != Provider::Docker || project.containers().is_empty())
         };
         if signals.len() == 1 && code == 130 {
@@ -85,7 +85,7 @@ fn the_same_command_resumes_an_interrupted_run_and_only_that() {
 
     stalls.store(false, Ordering::Relaxed);
     let before = model.requests().len();
-    let resumed = Ran { out, ..project.unirun(&arguments).exits(0) };
+    let resumed = RunOutput { out, ..project.unirun(&arguments).exits(0) };
     assert_eq!(
         (resumed.rewards(), model.requests().len() - before),
         (vec![Some(1.0), Some(0.5)], 2)

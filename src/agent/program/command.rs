@@ -2,7 +2,7 @@
 
 use super::files::AgentFiles;
 use super::run::{self, Launch};
-use crate::agent::contract::{Agent, AgentContext, AgentEntry};
+use crate::agent::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::Variables;
 use crate::sandbox::Mount;
@@ -56,7 +56,7 @@ impl Agent for Command {
         true
     }
 
-    fn can_do_without_model(&self) -> bool {
+    fn is_model_optional(&self) -> bool {
         true
     }
 

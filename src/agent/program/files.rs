@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Where a relative path in the sandbox starts.
-const FOLDER: &str = "/opt/agent";
+const DIR: &str = "/opt/agent";
 
 /// A mapping from a path in the sandbox to one on the host, or a list of host paths that stay.
 #[derive(Default, Deserialize)]
@@ -41,7 +41,7 @@ fn mount((target, source): (Option<PathBuf>, PathBuf)) -> Result<Mount, String> 
         let path = crate::base::text::excerpt(&source.to_string_lossy(), 200);
         format!("can't find {path:?} on this machine ({error}); write {{path in the sandbox: path here}}")
     })?;
-    let target = target.map_or(real.clone(), |target| Path::new(FOLDER).join(target));
+    let target = target.map_or(real.clone(), |target| Path::new(DIR).join(target));
     let mount = Mount::of_agent(real, target);
     mount.check().map_err(|problem| format!("{}: {problem}", mount.target().display()))?;
     Ok(mount)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
-const FOLDER_IN_SANDBOX: &str = "/opt/unirun";
+const DIR_IN_SANDBOX: &str = "/opt/unirun";
 
 /// An agent as its makers publish it on PyPI.
 pub struct Package {
@@ -20,16 +20,16 @@ pub struct Package {
     pub program: &'static str,
 }
 
-fn folder_of(package: &Package) -> Option<PathBuf> {
-    let data = crate::base::user_folder("XDG_DATA_HOME", ".local/share")?;
+fn dir_of(package: &Package) -> Option<PathBuf> {
+    let data = crate::base::user_dir("XDG_DATA_HOME", ".local/share")?;
     Some(data.join("agents").join(package.name))
 }
 
 /// The installed agent's mount, and its program in the sandbox.
 pub(super) fn find(package: &Package) -> Option<(Mount, String)> {
     // A link to the version's folder, so that a run keeps the version that it began with.
-    let source = folder_of(package)?.join("current").canonicalize().ok()?;
-    let target = Path::new(FOLDER_IN_SANDBOX).join(package.name);
+    let source = dir_of(package)?.join("current").canonicalize().ok()?;
+    let target = Path::new(DIR_IN_SANDBOX).join(package.name);
     let program = target.join(package.program).display().to_string();
     Some((Mount::of_agent(source, target), program))
 }
@@ -41,37 +41,37 @@ pub fn install(package: &Package, version: Option<&str>) -> Result<PathBuf> {
     let is_version =
         version.starts_with(|c: char| c.is_ascii_digit()) && version.chars().all(is_plain);
     ensure!(is_version, "{version:?} is not a version, such as {}", package.version);
-    let parent = folder_of(package).context("set HOME or XDG_DATA_HOME")?;
+    let parent = dir_of(package).context("set HOME or XDG_DATA_HOME")?;
     fs::create_dir_all(&parent).with_context(|| format!("can't make {}", parent.display()))?;
 
-    let (folder, staging) = (parent.join(version), tempfile::tempdir_in(&parent)?);
-    if !folder.exists() {
+    let (dir, staging) = (parent.join(version), tempfile::tempdir_in(&parent)?);
+    if !dir.exists() {
         let new = staging.path().join("new");
         fetch(package, version, &new)?;
         let program = package.program;
         ensure!(new.join(program).exists(), "{} {version} has no {program}", package.distribution);
-        fs::rename(new, &folder)?;
+        fs::rename(new, &dir)?;
     }
     let link = staging.path().join("current");
     std::os::unix::fs::symlink(version, &link)?;
     fs::rename(link, parent.join("current"))?;
-    Ok(folder)
+    Ok(dir)
 }
 
-fn fetch(package: &Package, version: &str, folder: &Path) -> Result<()> {
+fn fetch(package: &Package, version: &str, dir: &Path) -> Result<()> {
     let requirement = format!("{}=={version}", package.distribution);
     let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", &requirement];
     if package.needs_python {
         let create =
             "create --yes --quiet --override-channels --channel conda-forge python=3.12 pip";
-        run(Command::new("micromamba").args(create.split(' ')).arg("--prefix").arg(folder))?;
-        return run(Command::new(folder.join(package.program)).arg("-I").args(pip));
+        run(Command::new("micromamba").args(create.split(' ')).arg("--prefix").arg(dir))?;
+        return run(Command::new(dir.join(package.program)).arg("-I").args(pip));
     }
     let platform = format!("--platform=manylinux_2_17_{}", env::consts::ARCH);
     run(Command::new("python3")
         .args(pip)
         .args(["--no-deps", "--only-binary=:all:", &platform, "--target"])
-        .arg(folder))
+        .arg(dir))
 }
 
 fn run(command: &mut Command) -> Result<()> {

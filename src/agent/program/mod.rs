@@ -10,7 +10,7 @@ mod pi;
 mod preset;
 mod run;
 
-use super::contract::AgentEntry;
+use super::traits::AgentEntry;
 use crate::base::registry::Registry;
 use crate::base::typed;
 use anyhow::{Result, bail};

@@ -3,7 +3,7 @@
 use super::files::AgentFiles;
 use super::install::{self, Package};
 use super::run::{self, Launch, Scene};
-use crate::agent::contract::{Agent, AgentContext, AgentEntry};
+use crate::agent::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Variables};
 use crate::model::proxy::Report;
@@ -136,7 +136,7 @@ impl<P: Preset> Agent for Named<P> {
             if ran.was_not_started() && self.program.is_none() {
                 let install =
                     P::PACKAGE.map(|it| format!("run `unirun install-agent {}`, or ", it.name));
-                return Err(Failure::Settings(format!(
+                return Err(Failure::Config(format!(
                     "the agent is not in the sandbox; {}name it with `agent.program` and `agent.files`",
                     install.unwrap_or_default()
                 )));

@@ -1,18 +1,19 @@
 //! Runs an agent's program behind the proxy, and keeps what it wrote.
 
-use crate::agent::contract::AgentContext;
+use crate::agent::traits::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::model::proxy::{Proxy, Report};
-use crate::model::{ModelConfig, NO_ROOM, NO_TURN_CAP, content_text};
-use crate::sandbox::{Bounds, Entry, Exec, Files, Mount, Output, SandboxError, unless_refused};
+use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, content_text};
+use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
 use serde_json::Value;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The proxy keeps the time, as only it knows which part was the agent's.
-const BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(1 << 31), output_bytes: 8 << 20 };
+const BOUNDS: ExecLimits =
+    ExecLimits { timeout: Duration::from_secs(1 << 31), output_bytes: 8 << 20 };
 const MAX_LOG_BYTES: u64 = 64 << 20;
 const MAX_OUTPUT_CHARS: usize = 64_000;
 const TAIL_CHARS: usize = 2000;
@@ -107,14 +108,14 @@ pub async fn run(
         model: context.model.map_or("", |session| &session.endpoint.model),
         settings: context.model.map(|session| session.config),
         max_turns: Some(context.budget.max_turns).filter(|turns| *turns < NO_TURN_CAP),
-        home: sandbox.secret_path(),
+        home: sandbox.random_temp_path(),
         workspace: sandbox.workspace(),
         messages: context.prompt,
     };
     let Launch { argv, env, stdin, mut files, logs } = launch(&scene);
-    files.insert("logs".into(), Entry::Folder);
+    files.insert("logs".into(), Entry::Dir);
     sandbox.upload_fresh(&scene.home, &files).await?;
-    let unshown = if context.shows_mounts { &[] } else { mounts };
+    let unshown = if context.supports_mounts { &[] } else { mounts };
     let exec = Exec {
         argv: argv.into_iter().map(|word| locate(word, unshown)).collect(),
         env: scene
@@ -134,10 +135,10 @@ pub async fn run(
         // An outage is an error even if the agent also brought its sandbox down.
         Err(error) => return Err(report.err().unwrap_or(error.into())),
     };
-    let folder = context.artifacts.join("agent");
-    fs::create_dir_all(&folder)?;
+    let dir = context.artifacts.join("agent");
+    fs::create_dir_all(&dir)?;
     for (name, stream) in [("stdout.txt", &output.stdout), ("stderr.txt", &output.stderr)] {
-        fs::write(folder.join(name), stream.text())?;
+        fs::write(dir.join(name), stream.text())?;
     }
     let logs = scene.home.join(logs.unwrap_or("logs"));
     let kept = async {
@@ -146,7 +147,7 @@ pub async fn run(
     };
     let kept: Result<_, SandboxError> = kept.await;
     for (name, entry) in kept.iter().flatten().flatten() {
-        if let Err(error) = keep(&folder.join("logs").join(name), entry) {
+        if let Err(error) = keep(&dir.join("logs").join(name), entry) {
             context.log.note(format_args!("the agent's log {name:?} is not kept: {error}"))?;
         }
     }
@@ -172,13 +173,13 @@ fn keep(path: &Path, entry: &Entry) -> std::io::Result<()> {
 
 impl Ran {
     /// What a program that the model had no part in said at its end.
-    fn last_words(&self) -> String {
+    fn stderr(&self) -> String {
         let said = self.output.stdout.text() + &self.output.stderr.text();
-        format!("exited with {}: {}", self.output.exit_code, text::ending(&said, 500))
+        format!("exited with {}: {}", self.output.exit_code, text::tail(&said, 500))
     }
 
     pub fn ended_before_model_call(&self) -> Failure {
-        let cause = format!("the agent never called the model, and {}", self.last_words());
+        let cause = format!("the agent never called the model, and {}", self.stderr());
         Failure::of(ErrorKind::Sandbox, cause)
     }
 
@@ -196,13 +197,13 @@ impl Ran {
             None => StopReason::Failed,
         };
         if budget.turns() == 0 && self.was_not_started() {
-            let cause = format!("the agent's program did not start, and {}", self.last_words());
+            let cause = format!("the agent's program did not start, and {}", self.stderr());
             return Err(Failure::of(ErrorKind::Sandbox, cause));
         }
         if budget.turns() == 0 && context.model.is_some() {
             let cause = match (stop_reason, &self.report.refusal) {
                 (StopReason::Timeout, _) => Some("the time ran out before any model reply".into()),
-                _ if self.report.is_context_full => Some(NO_ROOM.into()),
+                _ if self.report.is_context_full => Some(PROMPT_TOO_LONG.into()),
                 (_, refusal) => refusal
                     .as_ref()
                     .map(|it| format!("the agent's first request was refused: {it}")),
@@ -216,12 +217,12 @@ impl Ran {
         let mut result = AgentResult::new(stop_reason);
         result.info.extend([
             ("exit_code".into(), output.exit_code.into()),
-            ("stdout_tail".into(), text::ending(&stdout, TAIL_CHARS).into()),
-            ("stderr_tail".into(), text::ending(&stderr, TAIL_CHARS).into()),
+            ("stdout_tail".into(), text::tail(&stdout, TAIL_CHARS).into()),
+            ("stderr_tail".into(), text::tail(&stderr, TAIL_CHARS).into()),
         ]);
         result.info.extend(output.limit_hit.clone().map(|it| ("limit_hit".into(), it.into())));
         result.info.extend(self.report.refusal.map(|it| ("refused_request".into(), it.into())));
-        result.output = text::ending(&stdout, MAX_OUTPUT_CHARS);
+        result.output = text::tail(&stdout, MAX_OUTPUT_CHARS);
         Ok(result)
     }
 }

@@ -5,7 +5,7 @@ mod shell;
 mod signature;
 mod tools;
 
-use super::contract::{Agent, AgentContext};
+use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Mapping, Seconds};
 use crate::model::{Answer, Conversation, looks_like_tool_call};

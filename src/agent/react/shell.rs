@@ -4,7 +4,7 @@ use super::signature::{Kind, Parameter, Signature};
 use crate::base::text::regex;
 use crate::base::typed::{AtLeast, Count, Seconds, Variables};
 use crate::guest::protocol::STARTUP_VARIABLE;
-use crate::sandbox::{Bounds, Output, Sandbox, SandboxError};
+use crate::sandbox::{ExecLimits, Output, Sandbox, SandboxError};
 use serde::Deserialize;
 use std::path::Path;
 use std::time::Duration;
@@ -76,7 +76,7 @@ pub async fn run(
     }
     env.extend(options.env_vars.0.clone());
     let output =
-        sandbox.shell(command, &env, Bounds { timeout, output_bytes: OUTPUT_BYTES }).await?;
+        sandbox.shell(command, &env, ExecLimits { timeout, output_bytes: OUTPUT_BYTES }).await?;
     Ok((describe(&output, timeout), output.timed_out))
 }
 

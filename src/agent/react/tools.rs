@@ -3,7 +3,7 @@
 use super::editor::{self, Editor};
 use super::shell::{self, ShellOptions};
 use super::signature::{Kind, Parameter, Signature};
-use crate::agent::contract::AgentContext;
+use crate::agent::traits::AgentContext;
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Mapping, NoOptions, Seconds};

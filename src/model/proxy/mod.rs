@@ -169,7 +169,7 @@ impl<'a> Proxy<'a> {
             Some(session) => self.relay(session, request, &mut replier).await,
             None => {
                 let problem = "the agent calls a model: give --base-url and --model";
-                Err(Failure::Settings(problem.into()))
+                Err(Failure::Config(problem.into()))
             }
         };
         if let Some(ending) = ending.transpose() {

@@ -195,7 +195,7 @@ impl ModelSession<'_> {
                 Diagnosis::Inconclusive | Diagnosis::ControlFailed(Refusal::Settings(_)),
             ) => {
                 let (url, model) = (self.endpoint.public_url(), &self.endpoint.model);
-                Err(Failure::Settings(format!("{url} refuses `{model}` with {cause}\n{advice}")))
+                Err(Failure::Config(format!("{url} refuses `{model}` with {cause}\n{advice}")))
             }
             _ => Err(self.failure(&cause)),
         }

@@ -8,7 +8,7 @@ use super::call::{Attempt, Call, Relay};
 use super::config::{MaxTokensField, ModelConfig};
 use super::context::ContextUse;
 use super::endpoint::Endpoint;
-use super::refusal::NO_ROOM;
+use super::refusal::PROMPT_TOO_LONG;
 use super::response::Response;
 use super::trace::Trace;
 use crate::base::log::EpisodeLog;
@@ -21,7 +21,7 @@ use std::time::Duration;
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 /// However short the budget, a server that has answered before gets this long to answer again.
-const LEAST_PATIENCE: Duration = Duration::from_secs(30);
+const MIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// No conversation comes near this; an agent that floods the proxy does.
 const MAX_TRACE_BYTES: u64 = 1 << 30;
 const TRUNCATION: &str = "the server silently drops the start of a long history; raise its context \
@@ -192,7 +192,7 @@ impl<'a> ModelSession<'a> {
                 && self.confirms_truncation(call, usage.input_tokens.unwrap_or(0)).await;
         }
         if is_truncated && self.budget.turns() == 0 {
-            return Err(self.failure(&format!("{NO_ROOM}: {TRUNCATION}")));
+            return Err(self.failure(&format!("{PROMPT_TOO_LONG}: {TRUNCATION}")));
         }
         claim.spend();
         self.api.get_or_init(|| call.api);
@@ -216,7 +216,7 @@ impl<'a> ModelSession<'a> {
         let longest = match self.budget.turns() {
             _ if !self.budget.includes_model => Duration::MAX,
             0 => self.budget.time,
-            _ => self.budget.time.max(LEAST_PATIENCE),
+            _ => self.budget.time.max(MIN_TIMEOUT),
         };
         let asked = self.config.request_timeout.map_or(DEFAULT_REQUEST_TIMEOUT, |time| time.0);
         call.attempt(self.endpoint, self.budget, asked.min(longest), relay).await

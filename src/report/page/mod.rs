@@ -18,7 +18,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 pub const PAGE: &str = "report.html";
-const SIDE_FOLDER: &str = "report-episodes";
+const SIDE_DIR: &str = "report-episodes";
 /// It keeps the page small enough to mail.
 const MAX_INLINE_BYTES: usize = 10 << 20;
 const PASSAGE_BYTES: usize = 16 << 10;
@@ -113,8 +113,8 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
 /// The episodes' accounts as JSON, in gzip and base64.
 fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
     let account = |result: &EpisodeResult| {
-        let folder = results::episode_folder(run, &result.id.task_id, result.id.sample_index);
-        (result.facts(), Account::of(&folder, result, PASSAGE_BYTES))
+        let dir = results::episode_dir(run, &result.id.task_id, result.id.sample_index);
+        (result.facts(), Account::of(&dir, result, PASSAGE_BYTES))
     };
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
     packed.write_all(&serde_json::to_vec(&chunk.iter().map(account).collect::<Vec<_>>())?)?;
@@ -149,8 +149,8 @@ impl Writer<'_> {
             return writeln!(self.page, "<script type=\"text/plain\">{packed}</script>");
         }
         // Named by its content, so that a page that is open never loads a newer run's.
-        let name = format!("{SIDE_FOLDER}/{}.js", crate::base::digest(&packed));
-        fs::create_dir_all(self.run.join(SIDE_FOLDER))?;
+        let name = format!("{SIDE_DIR}/{}.js", crate::base::digest(&packed));
+        fs::create_dir_all(self.run.join(SIDE_DIR))?;
         fs::write(self.run.join(&name), format!("document.currentScript.packed = '{packed}';\n"))?;
         self.side_files.insert(self.run.join(&name));
         self.page.write_all(data("chunk", &json!({"rows": rows, "file": name})).as_bytes())
@@ -197,9 +197,9 @@ pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
         tracing::info!("writing {PAGE}; the results are stored");
     }
     let manifest = Manifest::read(run)?.unwrap_or_default();
-    let folder = run.canonicalize()?;
-    let name = folder.file_name().unwrap_or_default().to_string_lossy();
-    let side_files = results::fill_whole(&run.join(PAGE), |page| {
+    let dir = run.canonicalize()?;
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    let side_files = results::write_atomic_with(&run.join(PAGE), |page| {
         page.write_all(head(&name).as_bytes())?;
         page.write_all(data("run", &overview(&name, &manifest, summary)).as_bytes())?;
         let mut writer = Writer { run, page, room: MAX_INLINE_BYTES, side_files: HashSet::new() };
@@ -208,9 +208,9 @@ pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
         Ok(writer.side_files)
     })?;
 
-    let side_folder = run.join(SIDE_FOLDER);
-    if side_folder.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-        for entry in fs::read_dir(side_folder)? {
+    let side_dir = run.join(SIDE_DIR);
+    if side_dir.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        for entry in fs::read_dir(side_dir)? {
             let path = entry?.path();
             if !side_files.contains(&path) {
                 fs::remove_file(path)?;

@@ -67,7 +67,7 @@ pub async fn build(
             let printed = step.map_err(explain)?.stream.unwrap_or_default();
             output += &console::strip_ansi_codes(&printed);
             if output.len() > 64 * OUTPUT_CHARACTERS {
-                output = text::ending(&output, OUTPUT_CHARACTERS) + "\n";
+                output = text::tail(&output, OUTPUT_CHARACTERS) + "\n";
             }
         }
         anyhow::Ok(())
@@ -76,7 +76,7 @@ pub async fn build(
         Err(anyhow!("it took over {} s (`sandbox.build_timeout`)", build.timeout.as_secs()))
     });
     built.map_err(|error| {
-        anyhow!("the build failed: {error:#}\n{}", text::ending(&output, OUTPUT_CHARACTERS))
+        anyhow!("the build failed: {error:#}\n{}", text::tail(&output, OUTPUT_CHARACTERS))
     })?;
     tracing::info!("built {tag} in {:.0} s", began.elapsed().as_secs_f64());
     Ok(())

@@ -4,7 +4,7 @@ use super::image::Image;
 use super::oom::OomLog;
 use super::owner;
 use super::settings::Settings;
-use crate::sandbox::provider::{Autopsy, Instance, Started};
+use crate::sandbox::provider::{ExitInfo, Instance, Started};
 use crate::sandbox::startup::Startup;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -85,19 +85,18 @@ struct Container {
 
 #[async_trait]
 impl Instance for Container {
-    async fn autopsy(&self, last_seen: Instant) -> Autopsy {
-        let last_words: String =
-            String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into();
+    async fn exit_info(&self, last_seen: Instant) -> ExitInfo {
+        let stderr: String = String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into();
         // A guest that could say why it ended was not killed.
-        let out_of_memory = last_words.is_empty() && self.oom.ran_out(&self.id, last_seen).await;
-        Autopsy { out_of_memory, out_of_storage: false, last_words }
+        let out_of_memory = stderr.is_empty() && self.oom.ran_out(&self.id, last_seen).await;
+        ExitInfo { out_of_memory, out_of_storage: false, stderr }
     }
 
     fn startup(&self) -> Startup {
         self.image.startup.clone()
     }
 
-    fn entrance(&self) -> Option<Vec<String>> {
+    fn attach_argv(&self) -> Option<Vec<String>> {
         let user = if self.user.is_empty() { "0" } else { &self.user };
         let short_id = self.id.get(..12)?;
         Some(["docker", "exec", "-it", "-u", user, short_id].map(String::from).into())

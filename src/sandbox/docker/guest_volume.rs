@@ -12,7 +12,7 @@ use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOp
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
-const FOLDER: &str = "/.unirun";
+const DIR: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
 
 pub struct Installed {
@@ -26,7 +26,7 @@ impl Installed {
         Mount {
             typ: Some(MountType::VOLUME),
             source: Some(self.name.clone()),
-            target: Some(FOLDER.into()),
+            target: Some(DIR.into()),
             read_only: Some(read_only),
             ..Default::default()
         }
@@ -105,7 +105,7 @@ impl GuestVolume {
 
     async fn fill(&self, carrier: &str) -> Result<()> {
         // It is written last, so the guest before it is whole, and may be running.
-        let last_file = ContainerArchiveInfoOptions { path: format!("{FOLDER}/hosts") };
+        let last_file = ContainerArchiveInfoOptions { path: format!("{DIR}/hosts") };
         let found = self.docker.get_container_archive_info(carrier, Some(last_file)).await;
         if found.is_ok_and(|file| file.size as usize == HOSTS.len()) {
             return Ok(());
@@ -116,7 +116,7 @@ impl GuestVolume {
             ("hosts".into(), file(HOSTS.as_bytes(), 0o444)),
         ];
         let archive = files::to_tar(&in_order.into(), 0)?;
-        let options = UploadToContainerOptions { path: FOLDER.into(), ..Default::default() };
+        let options = UploadToContainerOptions { path: DIR.into(), ..Default::default() };
         let body = bollard::body_full(archive.into());
         Ok(self.docker.upload_to_container(carrier, Some(options), body).await?)
     }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, Semaphore};
 
 /// How long a failure to get an image stands before the image is asked for again.
-const FAILURE_STANDS: Duration = Duration::from_secs(60);
+const FAILURE_CACHE_TTL: Duration = Duration::from_secs(60);
 const REGISTRY_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -88,7 +88,7 @@ impl Images {
 
     /// Refuses an image for another processor. Asking a registry counts against its rate limit, so
     /// of the images that are not here, one speaks for each registry.
-    pub async fn foresee(&self, specs: &[Spec]) -> Result<()> {
+    pub async fn prefetch_images(&self, specs: &[Spec]) -> Result<()> {
         self.awaited.lock().unwrap().extend(specs.iter().map(|spec| spec.image.clone()));
         let (mut seen, mut asked) = (HashSet::new(), HashSet::new());
         let names = specs.iter().flat_map(|spec| {
@@ -146,7 +146,7 @@ impl Images {
     ) -> Result<Arc<Image>> {
         let slot = self.slot(name);
         let mut slot = slot.lock().await;
-        slot.take_if(|known| known.as_ref().is_err_and(|(_, at)| at.elapsed() > FAILURE_STANDS));
+        slot.take_if(|known| known.as_ref().is_err_and(|(_, at)| at.elapsed() > FAILURE_CACHE_TTL));
         let known = match &*slot {
             Some(known) => known,
             None => {

@@ -1,7 +1,7 @@
 //! The images that unirun itself pulled or built, in this run or an earlier one. No other is ever
 //! removed. Each has its own small file, so runs side by side need no lock.
 
-use crate::base::{digest, state_folder};
+use crate::base::{digest, state_dir};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -19,22 +19,22 @@ pub struct Record {
 
 pub struct Ledger {
     /// Absent for a user with no home.
-    folder: Option<PathBuf>,
+    dir: Option<PathBuf>,
 }
 
 impl Ledger {
     pub fn open() -> Self {
         let daemon = digest(env::var("DOCKER_HOST").unwrap_or_default());
-        Self { folder: state_folder().map(|state| state.join("images").join(daemon)) }
+        Self { dir: state_dir().map(|state| state.join("images").join(daemon)) }
     }
 
     fn path(&self, name: &str) -> io::Result<PathBuf> {
-        Ok(self.folder.as_ref().ok_or(io::ErrorKind::NotFound)?.join(digest(name)))
+        Ok(self.dir.as_ref().ok_or(io::ErrorKind::NotFound)?.join(digest(name)))
     }
 
     pub fn add(&self, record: &Record) {
         let write = || {
-            self.folder.iter().try_for_each(fs::create_dir_all)?;
+            self.dir.iter().try_for_each(fs::create_dir_all)?;
             fs::write(self.path(&record.name)?, serde_json::to_vec(record)?)
         };
         if let Err(error) = write() {
@@ -59,7 +59,7 @@ impl Ledger {
             let record = serde_json::from_slice(&fs::read(file.path()).ok()?).ok()?;
             Some((file.metadata().ok()?.modified().ok()?, record))
         };
-        let files = self.folder.iter().flat_map(fs::read_dir).flatten();
+        let files = self.dir.iter().flat_map(fs::read_dir).flatten();
         let mut records: Vec<(_, Record)> = files.filter_map(read).collect();
         records.sort_by_key(|(used, _)| *used);
         records.into_iter().map(|(_, record)| record).collect()

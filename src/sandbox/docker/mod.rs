@@ -164,8 +164,8 @@ impl Provider for DockerProvider {
         self.daemon.capacity().await
     }
 
-    async fn foresee(&self, specs: Vec<Spec>) -> Result<()> {
-        self.images.foresee(&specs).await?;
+    async fn prefetch_images(&self, specs: Vec<Spec>) -> Result<()> {
+        self.images.prefetch_images(&specs).await?;
         if specs.len() > 1 {
             *self.lookahead.lock().unwrap() = Some(Lookahead::start(self.images.clone(), specs));
         }
@@ -194,11 +194,11 @@ impl Provider for DockerProvider {
         self.images.digests()
     }
 
-    fn needs_sweeping(&self) -> bool {
+    fn can_leave_orphans(&self) -> bool {
         true
     }
 
-    async fn sweep(&self) -> Result<usize> {
+    async fn remove_orphans(&self) -> Result<usize> {
         self.owner.remove_abandoned(&self.docker).await
     }
 

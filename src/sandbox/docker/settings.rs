@@ -72,9 +72,9 @@ impl Settings<'_> {
             mounts.push(read_only_bind(self.guest.hosts_file(), "/etc/hosts".into()));
         }
         let tmpfs = self.writable.map(|writable| {
-            let folders = self.spec.writable_folders(&writable.home).into_iter();
+            let dirs = self.spec.writable_dirs(&writable.home).into_iter();
             let options = |bytes| format!("exec,{}", tmpfs_options(bytes));
-            folders.map(|(path, bytes)| (path.display().to_string(), options(bytes))).collect()
+            dirs.map(|(path, bytes)| (path.display().to_string(), options(bytes))).collect()
         });
         HostConfig {
             auto_remove: Some(true),

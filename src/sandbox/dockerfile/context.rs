@@ -2,7 +2,7 @@
 
 use super::ignore_rules::Rules;
 use crate::base::Digester;
-use crate::sandbox::files::{self, Entry, Files, FolderReader};
+use crate::sandbox::files::{self, DirReader, Entry, Files};
 use anyhow::{Context as _, Result};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -39,12 +39,12 @@ pub struct Context {
 
 impl Context {
     /// Keeps what the ignore rules let through, and the rules: the daemon hides the Dockerfile by them.
-    pub fn store(folder: &Files, dockerfile: &str) -> Result<Self> {
+    pub fn store(dir: &Files, dockerfile: &str) -> Result<Self> {
         let (name, own) = (IGNORE_FILE.to_string(), format!("{dockerfile}{IGNORE_FILE}"));
-        let written = folder.get(&own).or(folder.get(&name));
+        let written = dir.get(&own).or(dir.get(&name));
         let rules = rules_in(written)?;
         let mut kept: BTreeMap<_, _> =
-            folder.iter().filter(|(path, _)| !rules.ignores(path.as_ref())).collect();
+            dir.iter().filter(|(path, _)| !rules.ignores(path.as_ref())).collect();
         kept.extend(written.map(|rules| (&name, rules)));
         let digest = files::write_tar(kept.clone(), 0, Digester::default())?.finish();
 
@@ -94,18 +94,18 @@ fn rules_in(file: Option<&Entry>) -> Result<Rules> {
 }
 
 /// Passes over ignored folders, which may be large, unless a rule could bring part of one back.
-pub fn read_folder(folder: &Path, dockerfile: &str) -> Result<Files> {
+pub fn read_dir(dir: &Path, dockerfile: &str) -> Result<Files> {
     let names = [&format!("{dockerfile}{IGNORE_FILE}"), IGNORE_FILE];
-    let written = names.iter().find_map(|name| std::fs::read(folder.join(name)).ok());
+    let written = names.iter().find_map(|name| std::fs::read(dir.join(name)).ok());
     let rules = Rules::read(written.as_deref().unwrap_or_default())?;
     let has_exceptions = rules.has_exceptions();
-    let (mut walk, root) = (ignore::WalkBuilder::new(folder), folder.to_path_buf());
+    let (mut walk, root) = (ignore::WalkBuilder::new(dir), dir.to_path_buf());
     walk.filter_entry(move |entry| {
-        let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
+        let is_dir = entry.file_type().is_some_and(|kind| kind.is_dir());
         let is_ignored = entry.path().strip_prefix(&root).is_ok_and(|path| rules.ignores(path));
-        !is_ignored || is_folder && has_exceptions
+        !is_ignored || is_dir && has_exceptions
     });
-    let mut files = FolderReader::default().read(walk, folder)?;
+    let mut files = DirReader::default().read(walk, dir)?;
     files.extend(written.map(|rules| (IGNORE_FILE.into(), Entry::file(rules))));
     Ok(files)
 }

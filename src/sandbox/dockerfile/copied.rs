@@ -22,11 +22,11 @@ fn matching<'a>(paths: impl Iterator<Item = &'a Path>, sources: &[String]) -> Ve
     paths.filter(|path| path.ancestors().any(is_named)).collect()
 }
 
-/// `files` are those of `folder` that are not ignored.
-pub(super) fn record(digest: &str, folder: &Path, files: &Files, sources: &[String]) {
+/// `files` are those of `dir` that are not ignored.
+pub(super) fn record(digest: &str, dir: &Path, files: &Files, sources: &[String]) {
     // The root is among them, as it may itself be the dataset.
     let paths: BTreeSet<_> = files.keys().flat_map(|path| Path::new(path).ancestors()).collect();
-    let copied = matching(paths.into_iter(), sources).into_iter().map(|path| folder.join(path));
+    let copied = matching(paths.into_iter(), sources).into_iter().map(|path| dir.join(path));
     COPIED.lock().unwrap().push((digest.into(), copied.collect()));
 }
 

@@ -23,7 +23,7 @@ fn as_glob(pattern: &str) -> String {
 
 impl Rules {
     pub fn read(content: &[u8]) -> Result<Self> {
-        let text = crate::base::text::as_on_unix(&String::from_utf8_lossy(content));
+        let text = crate::base::text::normalize_newlines(&String::from_utf8_lossy(content));
         let lines = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
         let rule = |line: &str| {
             let exception = line.trim().strip_prefix('!');

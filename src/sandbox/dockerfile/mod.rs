@@ -40,10 +40,10 @@ pub struct Build {
 }
 
 impl Dockerfile {
-    pub fn new(text: &str, folder: &Files) -> Result<Self> {
+    pub fn new(text: &str, dir: &Files) -> Result<Self> {
         let outline = Outline::read(text)?;
         let context = Context::store(
-            if outline.copies_files { folder } else { const { &Files::new() } },
+            if outline.copies_files { dir } else { const { &Files::new() } },
             "Dockerfile",
         )?;
         Ok(Self { outline, context })
@@ -51,10 +51,10 @@ impl Dockerfile {
 
     /// Reads the file that a config's `sandbox.dockerfile` names, and leaves its text and the
     /// digest of its folder in place of the path. A row's path never gets here, and is refused.
-    pub fn load(entry: &mut Mapping, config_folder: &Path) -> Result<(), Invalid> {
+    pub fn load(entry: &mut Mapping, config_dir: &Path) -> Result<(), Invalid> {
         let written = entry.get_mut("sandbox").and_then(|sandbox| sandbox.get_mut("dockerfile"));
         let Some(written) = written else { return Ok(()) };
-        let Some(path) = written.as_str().map(|path| config_folder.join(path)) else {
+        let Some(path) = written.as_str().map(|path| config_dir.join(path)) else {
             return Ok(());
         };
         let load = || -> Result<Value> {
@@ -63,13 +63,10 @@ impl Dockerfile {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             let (outline, parent) =
                 (Outline::read(&text)?, path.parent().context("it has no folder")?);
-            let folder = if outline.copies_files {
-                context::read_folder(parent, &name)?
-            } else {
-                Files::new()
-            };
-            let digest = Context::store(&folder, &name)?.digest;
-            copied::record(&digest, parent, &folder, &outline.sources);
+            let dir =
+                if outline.copies_files { context::read_dir(parent, &name)? } else { Files::new() };
+            let digest = Context::store(&dir, &name)?.digest;
+            copied::record(&digest, parent, &dir, &outline.sources);
             Ok(json!({"loaded": [text, digest]}))
         };
         let blame = |error| format!("{}: {error:#}", path.display());

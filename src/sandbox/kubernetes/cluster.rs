@@ -61,7 +61,7 @@ impl Cluster {
     }
 
     /// See `Instance::entrance`.
-    pub fn entrance(&self, pod: &str) -> Vec<String> {
+    pub fn attach_argv(&self, pod: &str) -> Vec<String> {
         let flags = self.flags.iter().map(String::as_str);
         let exec = ["exec", "-it", pod, "-c", SANDBOX, "--"];
         ["kubectl"].into_iter().chain(flags).chain(exec).map(String::from).collect()

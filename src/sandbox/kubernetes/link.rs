@@ -17,7 +17,7 @@ use tokio::io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 pub const CONTAINER: &str = "link";
 /// The link can write to it, and the sandbox only read.
-pub const FOLDER: &str = "/.unirun";
+pub const DIR: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
 /// Wakes the sandbox once the guest is there. Polling alone would load a node that starts many.
 const BELL: &str = "/.unirun/bell";

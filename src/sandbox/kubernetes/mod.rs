@@ -129,10 +129,10 @@ impl Kubernetes {
         let held = Held::new(self.cluster.pods.clone(), &manifest, storage_bytes);
 
         let waits_for = watch::Sender::new("the API server".to_string());
-        let patience = self.options.start_timeout();
+        let timeout = self.options.start_timeout();
         let ran = {
             let mut running =
-                Box::pin(tokio::time::timeout(patience, held.run(&manifest, &waits_for)));
+                Box::pin(tokio::time::timeout(timeout, held.run(&manifest, &waits_for)));
             loop {
                 tokio::select! {
                     ran = &mut running => break ran,
@@ -148,7 +148,7 @@ impl Kubernetes {
             }
             Err(_) => bail!(
                 "its pod still waited after {} s (`sandbox.sandbox_kwargs.start_timeout`): {}",
-                patience.as_secs(),
+                timeout.as_secs(),
                 *waits_for.borrow()
             ),
         }
@@ -192,7 +192,7 @@ impl Kubernetes {
             let origin = unfit.as_ref().unwrap_or(&origin);
             self.digests.lock().unwrap().insert(spec.image.clone(), placement.image_digest.clone());
             held.startup = Startup { entrypoint, ..settings.startup(origin) };
-            held.entrance = self.cluster.entrance(&held.name);
+            held.attach_argv = self.cluster.attach_argv(&held.name);
             let (from_guest, to_guest) = tokio::io::split(stream);
             let started = Started {
                 from_guest: Box::pin(from_guest),
@@ -230,11 +230,11 @@ impl Provider for Kubernetes {
         Ok(())
     }
 
-    fn waits_for_room(&self) -> bool {
+    fn start_may_queue(&self) -> bool {
         true
     }
 
-    async fn vouch_for(&self, spec: &Spec) -> Result<()> {
+    async fn verify_isolation(&self, spec: &Spec) -> Result<()> {
         // A trial that fails for its image says nothing of the cluster, and is left to the episodes.
         let is_due = self.relies_on_policy(spec)
             && !self.has_vouched[usize::from(spec.network)].swap(true, Ordering::Relaxed);
@@ -260,7 +260,7 @@ impl Provider for Kubernetes {
         self.digests.lock().unwrap().clone()
     }
 
-    async fn sweep(&self) -> Result<usize> {
+    async fn remove_orphans(&self) -> Result<usize> {
         anchor::remove_abandoned(&self.cluster, &self.runner).await
     }
 

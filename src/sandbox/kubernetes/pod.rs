@@ -2,7 +2,7 @@
 
 use super::cluster::{ask, refusal};
 use super::status::{self, Placement, Progress};
-use crate::sandbox::provider::{Autopsy, Instance};
+use crate::sandbox::provider::{ExitInfo, Instance};
 use crate::sandbox::startup::Startup;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -30,7 +30,7 @@ pub struct Held {
     pub name: String,
     storage_bytes: u64,
     pub startup: Startup,
-    pub entrance: Vec<String>,
+    pub attach_argv: Vec<String>,
     is_removed: bool,
 }
 
@@ -38,7 +38,7 @@ impl Held {
     /// Takes charge of a pod before it is made, so that none is left if the making is cut short.
     pub fn new(pods: Api<Pod>, manifest: &Pod, storage_bytes: u64) -> Self {
         let (name, startup) = (manifest.name_any(), Startup::default());
-        Self { pods, name, storage_bytes, startup, entrance: Vec::new(), is_removed: false }
+        Self { pods, name, storage_bytes, startup, attach_argv: Vec::new(), is_removed: false }
     }
 
     /// Returns once the pod runs, and says meanwhile what it waits for.
@@ -99,28 +99,28 @@ pub async fn remove(pods: Api<Pod>, name: String) {
 
 #[async_trait]
 impl Instance for Held {
-    async fn autopsy(&self, _: Instant) -> Autopsy {
-        let saying = |words: &str| Autopsy { last_words: words.into(), ..Autopsy::default() };
+    async fn exit_info(&self, _: Instant) -> ExitInfo {
+        let saying = |words: &str| ExitInfo { stderr: words.into(), ..ExitInfo::default() };
         let ended = follow(&self.pods, &self.name, |pod| match pod {
-            Some(pod) => Some((status::autopsy(pod, self.storage_bytes)?, pod.clone())),
+            Some(pod) => Some((status::exit_info(pod, self.storage_bytes)?, pod.clone())),
             None => Some((saying(status::DELETED), Pod::default())),
         });
-        let Ok((autopsy, pod)) = timeout(REPORT_DEADLINE, ended).await else {
+        let Ok((exit_info, pod)) = timeout(REPORT_DEADLINE, ended).await else {
             return saying("its node says nothing of it");
         };
         let client = self.pods.clone().into_client();
-        if autopsy.out_of_memory && super::node_oom::ran_out_of_memory(client, &pod).await {
+        if exit_info.out_of_memory && super::node_oom::ran_out_of_memory(client, &pod).await {
             return saying("its node ran out of memory");
         }
-        autopsy
+        exit_info
     }
 
     fn startup(&self) -> Startup {
         self.startup.clone()
     }
 
-    fn entrance(&self) -> Option<Vec<String>> {
-        Some(self.entrance.clone())
+    fn attach_argv(&self) -> Option<Vec<String>> {
+        Some(self.attach_argv.clone())
     }
 
     async fn stop(&mut self) {

@@ -1,7 +1,7 @@
 //! A run's NetworkPolicies, and the proof that the cluster enforces them.
 
 use super::link::PROGRAM;
-use crate::guest::protocol::{Bounds, Exec, ROLE_VARIABLE};
+use crate::guest::protocol::{Exec, ExecLimits, ROLE_VARIABLE};
 use crate::sandbox::handle::Sandbox;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ pub async fn is_enforced(listener: &Sandbox, address: IpAddr, caller: &Sandbox) 
         let script = format!("{ROLE_VARIABLE}={role} {PROGRAM} '{address}' {ending}");
         let exec = Exec {
             argv: ["/bin/sh", "-c", &script].map(String::from).into(),
-            bounds: Bounds { timeout: Duration::from_secs(60), output_bytes: 0 },
+            bounds: ExecLimits { timeout: Duration::from_secs(60), output_bytes: 0 },
             ..Exec::default()
         };
         sandbox.exec(exec).await.map(|output| output.exit_code)

@@ -2,7 +2,7 @@
 
 use super::status::{self, Placement};
 use super::{Kubernetes, link, policy};
-use crate::guest::protocol::{Bounds, Exec};
+use crate::guest::protocol::{Exec, ExecLimits};
 use crate::sandbox::config::{ReadOnly, Spec};
 use crate::sandbox::handle::Sandbox;
 use crate::sandbox::read_only::{self, Writable};
@@ -89,12 +89,12 @@ async fn has_volumes(probe: &Sandbox) -> Result<bool> {
         "/etc/hosts",
         "/etc/hostname",
         "/etc/resolv.conf",
-        link::FOLDER,
+        link::DIR,
     ];
     let script = r#"while read _ path _; do echo "$path"; done </proc/self/mounts"#;
     let exec = Exec {
         argv: ["/bin/sh", "-c", script].map(String::from).into(),
-        bounds: Bounds { timeout: Duration::from_secs(60), output_bytes: 1 << 20 },
+        bounds: ExecLimits { timeout: Duration::from_secs(60), output_bytes: 1 << 20 },
         ..Exec::default()
     };
     let mounts = probe.exec(exec).await?.stdout.text();

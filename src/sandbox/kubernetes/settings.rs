@@ -88,7 +88,7 @@ impl Settings<'_> {
 
         let mut link = self.container(link::CONTAINER, &link::idle_script(), false);
         link["stdin"] = true.into();
-        link["volumeMounts"] = json!([{"name": "guest", "mountPath": link::FOLDER}]);
+        link["volumeMounts"] = json!([{"name": "guest", "mountPath": link::DIR}]);
         link["resources"] = options.link_resources();
         let script = link::sandbox_script(self.leaves_network());
         let mut sandbox = self.container(SANDBOX, &script, self.leaves_network());
@@ -154,25 +154,23 @@ impl Settings<'_> {
     fn volumes(&self) -> (Vec<Value>, Vec<Value>) {
         let in_memory = |bytes: u64| json!({"medium": "Memory", "sizeLimit": bytes.to_string()});
         let mut volumes = vec![json!({"name": "guest", "emptyDir": in_memory(16 << 20)})];
-        let mut mounts =
-            vec![json!({"name": "guest", "mountPath": link::FOLDER, "readOnly": true})];
+        let mut mounts = vec![json!({"name": "guest", "mountPath": link::DIR, "readOnly": true})];
 
-        let mut folders =
-            vec![("/dev/shm".into(), in_memory(self.spec.limits.shared_memory_bytes()))];
+        let mut dirs = vec![("/dev/shm".into(), in_memory(self.spec.limits.shared_memory_bytes()))];
         if let Some(writable) = self.writable {
-            let places = self.spec.writable_folders(&writable.home).into_iter();
-            folders.extend(places.map(|(path, bytes)| (path, in_memory(bytes))));
+            let places = self.spec.writable_dirs(&writable.home).into_iter();
+            dirs.extend(places.map(|(path, bytes)| (path, in_memory(bytes))));
             // The kubelet's own hosts file can be written, and would outlast a reset.
             let field = format!("metadata.annotations['{HOSTS_ANNOTATION}']");
             let items = json!([{"path": "hosts", "fieldRef": {"fieldPath": field}}]);
             volumes.push(json!({"name": "hosts", "downwardAPI": {"items": items}}));
             mounts.push(json!({"name": "hosts", "mountPath": "/etc/hosts", "subPath": "hosts", "readOnly": true}));
         } else if let Some(origin) = self.unfit.filter(|_| self.options.run_as_user.is_some()) {
-            folders.push((self.workspace(origin), json!({})));
+            dirs.push((self.workspace(origin), json!({})));
         }
-        for (index, (path, folder)) in folders.into_iter().enumerate() {
+        for (index, (path, dir)) in dirs.into_iter().enumerate() {
             let name = format!("folder-{index}");
-            volumes.push(json!({"name": name, "emptyDir": folder}));
+            volumes.push(json!({"name": name, "emptyDir": dir}));
             mounts.push(json!({"name": name, "mountPath": path.to_string_lossy()}));
         }
         for (index, (path, source)) in self.options.volumes.iter().enumerate() {

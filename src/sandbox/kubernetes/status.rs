@@ -2,7 +2,7 @@
 
 use super::options::Quantity;
 use super::resources::STORAGE;
-use crate::sandbox::provider::Autopsy;
+use crate::sandbox::provider::ExitInfo;
 use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus, Pod, PodCondition};
 use std::net::IpAddr;
 
@@ -116,21 +116,21 @@ pub fn ended_at(pod: &Pod) -> Option<i64> {
 }
 
 /// `None` while nothing shows that the sandbox has ended.
-pub fn autopsy(pod: &Pod, storage_bytes: u64) -> Option<Autopsy> {
+pub fn exit_info(pod: &Pod, storage_bytes: u64) -> Option<ExitInfo> {
     if let Some(why) = disruption(pod) {
         let out_of_storage =
             is_for_its_own_files(&why, storage_bytes) && was_granted(pod, storage_bytes);
-        return Some(Autopsy { out_of_storage, last_words: why, ..Autopsy::default() });
+        return Some(ExitInfo { out_of_storage, stderr: why, ..ExitInfo::default() });
     }
     let end = sandbox(pod)?.state.as_ref()?.terminated.as_ref()?;
     // The reason stays from any earlier kill of a child; the code tells that the guest died.
     let out_of_memory = end.reason.as_deref() == Some("OOMKilled") && end.exit_code == 137;
     // A kubelet may report an evicted pod's containers first, and the eviction with the last phase.
-    let last_words = exit(end);
-    (out_of_memory || is_over(pod)).then_some(Autopsy {
+    let stderr = exit(end);
+    (out_of_memory || is_over(pod)).then_some(ExitInfo {
         out_of_memory,
         out_of_storage: false,
-        last_words,
+        stderr,
     })
 }
 
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn only_the_sandboxs_own_excess_is_evidence() {
-        let blames = |pod| autopsy(&pod, 1 << 30).map(|it| it.out_of_memory || it.out_of_storage);
+        let blames = |pod| exit_info(&pod, 1 << 30).map(|it| it.out_of_memory || it.out_of_storage);
         let ended =
             |reason, code| in_state(json!({"terminated": {"reason": reason, "exitCode": code}}));
         let evicted = |message: &str| pod(json!({"reason": "Evicted", "message": message}));

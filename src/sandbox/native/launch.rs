@@ -263,8 +263,8 @@ fn build(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Err
         Node::Mount { kind, options } => {
             mount::mount(*kind, path, *kind, MountFlags::NOSUID, options.as_c_str())
         }
-        Node::Mask { is_folder } => {
-            let masked = match is_folder {
+        Node::Mask { is_dir } => {
+            let masked = match is_dir {
                 true => mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=755"),
                 false => read_only_view(c"/dev/null").and_then(attach),
             };

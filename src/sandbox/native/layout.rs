@@ -36,14 +36,14 @@ pub enum Node {
     },
     /// Hides what a bind has brought in.
     Mask {
-        is_folder: bool,
+        is_dir: bool,
     },
 }
 
 #[derive(Default)]
 pub struct Layout {
     pub nodes: Vec<(CString, Node)>,
-    folders: HashSet<PathBuf>,
+    dirs: HashSet<PathBuf>,
 }
 
 fn c_string(path: impl AsRef<Path>) -> Result<CString> {
@@ -56,10 +56,10 @@ impl Layout {
         Ok(())
     }
 
-    fn folder(&mut self, path: &Path) -> Result<()> {
+    fn dir(&mut self, path: &Path) -> Result<()> {
         match path.parent() {
-            Some(parent) if self.folders.insert(path.into()) => {
-                self.folder(parent)?;
+            Some(parent) if self.dirs.insert(path.into()) => {
+                self.dir(parent)?;
                 self.push(path, Node::Folder)
             }
             _ => Ok(()),
@@ -67,7 +67,7 @@ impl Layout {
     }
 
     fn add(&mut self, path: impl AsRef<Path>, node: Node) -> Result<()> {
-        self.folder(path.as_ref().parent().unwrap_or(Path::new("/")))?;
+        self.dir(path.as_ref().parent().unwrap_or(Path::new("/")))?;
         self.push(path.as_ref(), node)
     }
 
@@ -77,7 +77,7 @@ impl Layout {
         kind: &'static std::ffi::CStr,
         options: &str,
     ) -> Result<()> {
-        self.folder(path.as_ref())?;
+        self.dir(path.as_ref())?;
         self.push(path.as_ref(), Node::Mount { kind, options: CString::new(options)? })
     }
 
@@ -85,7 +85,7 @@ impl Layout {
         let metadata =
             fs::metadata(source).with_context(|| format!("can't mount {}", source.display()))?;
         if metadata.is_dir() {
-            self.folder(target)?;
+            self.dir(target)?;
         } else {
             self.add(target, Node::File(Vec::new()))?;
         }
@@ -107,7 +107,7 @@ pub fn plan(spec: &Spec, hidden: &[PathBuf], oom_counter: Option<&Path>) -> Resu
         let is_shown =
             SYSTEM.iter().any(|system| path.starts_with(system) && path != Path::new(system));
         if is_shown && path.exists() {
-            layout.push(path, Node::Mask { is_folder: path.is_dir() })?;
+            layout.push(path, Node::Mask { is_dir: path.is_dir() })?;
         }
     }
 
@@ -147,7 +147,7 @@ pub fn plan(spec: &Spec, hidden: &[PathBuf], oom_counter: Option<&Path>) -> Resu
     layout.mount("/dev/mqueue", c"mqueue", "")?;
     layout.mount("/dev/shm", c"tmpfs", &tmpfs_options(spec.limits.shared_memory_bytes()))?;
     layout.mount("/proc", c"proc", "")?;
-    for (path, bytes) in spec.writable_folders(HOME.as_ref()) {
+    for (path, bytes) in spec.writable_dirs(HOME.as_ref()) {
         layout.mount(path, c"tmpfs", &tmpfs_options(bytes))?;
     }
     if let Some(counter) = oom_counter {

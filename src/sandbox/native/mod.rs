@@ -6,7 +6,7 @@ mod layout;
 use super::config::{ReadOnly, Spec};
 use super::program;
 use super::provider::{
-    self, Autopsy, Capacity, DEFAULT_PATH, Host, Instance, Provider, ProviderConfig, Started,
+    self, Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use crate::guest::seccomp;
@@ -128,7 +128,7 @@ impl Provider for Native {
             user: String::new(),
             env,
             workspace: spec.workspace.clone(),
-            places: spec.writable_folders(layout::HOME.as_ref()).into_iter().map(place).collect(),
+            places: spec.writable_dirs(layout::HOME.as_ref()).into_iter().map(place).collect(),
             polled: PolledLimits {
                 memory_bytes: Some(spec.limits.memory_bytes),
                 oom_counter: self.oom_counter.as_ref().map(|_| layout::OOM_COUNTER.into()),
@@ -155,11 +155,11 @@ struct NativeInstance {
 
 #[async_trait]
 impl Instance for NativeInstance {
-    async fn autopsy(&self, _: Instant) -> Autopsy {
-        provider::read_last_words(&mut *self.stderr.lock().await).await
+    async fn exit_info(&self, _: Instant) -> ExitInfo {
+        provider::read_exit_info(&mut *self.stderr.lock().await).await
     }
 
-    fn entrance(&self) -> Option<Vec<String>> {
+    fn attach_argv(&self) -> Option<Vec<String>> {
         let user = match rustix::process::geteuid().is_root() {
             true => format!("-S {0} -G {0}", layout::ID),
             false => "--preserve-credentials".into(),

@@ -6,10 +6,10 @@ mod number;
 mod scorers;
 mod worker;
 
-use super::contract::{Control, Family, Task, Workspace};
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script};
 use super::settings::{Prompt, TaskSettings};
+use super::traits::{Control, Family, Task, Workspace};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::python::Function;
 use crate::base::thinking;
@@ -100,12 +100,12 @@ fn as_texts(key: &str, answers: &Value) -> Result<Vec<String>, Invalid> {
 impl Family for AnswerConfig {
     const OPERATOR_KEYS: &[&str] = &[PYTHON_KEY];
 
-    fn adopt(defaults: &mut Mapping, config_folder: &Path) -> Result<(), Invalid> {
+    fn resolve_defaults(defaults: &mut Mapping, config_dir: &Path) -> Result<(), Invalid> {
         let written = defaults.get("scorer").and_then(Value::as_str);
         let Some(mut function) = written.and_then(|text| Function::parse(text, "score")) else {
             return Ok(());
         };
-        function.file = config_folder.join(&function.file);
+        function.file = config_dir.join(&function.file);
         let unreadable = |error| {
             Invalid::new("scorer", format!("can't read {}: {error}", function.file.display()))
         };
@@ -135,7 +135,7 @@ impl Family for AnswerConfig {
         let answers = as_texts("answer", &self.answer)?;
         let kind = self.scorer.unwrap_or_default();
         let is_pattern_only = kind == Kind::Regex && self.pattern.is_some();
-        if answers.is_empty() && !is_pattern_only && !settings.components.leave_it_to_the_judge() {
+        if answers.is_empty() && !is_pattern_only && !settings.components.use_judge_only() {
             return Err(Invalid::new(
                 "answer",
                 "it is missing; give the right answer, or a `judge`",

@@ -62,10 +62,7 @@ pub async fn score(key: &Key, request: &Value, timeout: Duration) -> Result<Grad
     let mut worker = match idle {
         Some(worker) => worker,
         None => Worker::start(&key.0).await.map_err(|error| {
-            Failure::Settings(format!(
-                "the scorer {} did not start: {error:#}",
-                key.0.file.display()
-            ))
+            Failure::Config(format!("the scorer {} did not start: {error:#}", key.0.file.display()))
         })?,
     };
     let reply = match tokio::time::timeout(timeout, worker.ask(request)).await {

@@ -1,6 +1,6 @@
 //! `/logs/agent`: what the agent logs there, and the trajectory that verifiers read there.
 
-use super::environment::LOG_FOLDERS;
+use super::environment::LOG_DIRS;
 use crate::sandbox::{Entry, Files, Sandbox, SandboxError, unless_refused};
 use std::path::Path;
 use std::sync::Mutex;
@@ -25,7 +25,7 @@ impl AgentLogs {
     pub async fn install_trajectory(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
         let trajectory = Entry::file(self.trajectory.lock().unwrap().clone());
         let files = Files::from([(TRAJECTORY_FILE.into(), trajectory)]);
-        unless_refused(sandbox.open_folders(&LOG_FOLDERS).await)?;
+        unless_refused(sandbox.create_world_writable_dirs(&LOG_DIRS).await)?;
         unless_refused(sandbox.install(DIR.as_ref(), &files, false).await)?;
         Ok(())
     }

@@ -3,7 +3,7 @@
 use super::environment;
 use super::manifest::{CollectHook, check_service};
 use crate::base::typed::{self, Invalid, Mapping, Seconds};
-use crate::sandbox::{Bounds, Cause, Exec, Piece, Sandbox, SandboxError};
+use crate::sandbox::{ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError};
 use crate::task::check_path;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
@@ -45,13 +45,13 @@ impl Artifact {
     }
 
     /// A piece's path starts with the artifact's own name.
-    fn keeps(&self, piece: &Piece) -> bool {
+    fn keeps(&self, piece: &ArchiveChunk) -> bool {
         let path = match piece {
-            Piece::Link { path, target } if leads_out(path, target) => return false,
-            Piece::Link { path, .. } | Piece::File { path, .. } | Piece::Folder { path, .. } => {
-                path
-            }
-            Piece::Data { .. } => return true,
+            ArchiveChunk::Link { path, target } if leads_out(path, target) => return false,
+            ArchiveChunk::Link { path, .. }
+            | ArchiveChunk::File { path, .. }
+            | ArchiveChunk::Dir { path, .. } => path,
+            ArchiveChunk::Data { .. } => return true,
         };
         let inside: PathBuf = path.components().skip(1).collect();
         !inside.ancestors().any(|part| part != Path::new("") && self.excluded.is_match(part))
@@ -72,8 +72,8 @@ pub struct Artifacts {
     hooks: Vec<CollectHook>,
 }
 
-fn archive(folder: &Path, index: usize) -> PathBuf {
-    folder.join(format!("artifact-{index}.tar"))
+fn archive(dir: &Path, index: usize) -> PathBuf {
+    dir.join(format!("artifact-{index}.tar"))
 }
 
 impl Artifacts {
@@ -98,7 +98,7 @@ impl Artifacts {
             let exec = Exec {
                 argv: environment::in_shell(&hook.command),
                 user: Some(user.clone()),
-                bounds: Bounds { timeout, output_bytes: 0 },
+                bounds: ExecLimits { timeout, output_bytes: 0 },
                 ..Exec::default()
             };
             match sandbox.exec(exec).await {
@@ -116,11 +116,10 @@ impl Artifacts {
         &self,
         sandbox: &Sandbox,
         mut room: u64,
-        folder: &Path,
+        dir: &Path,
     ) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
-            let (path, archive) =
-                (sandbox.workspace().join(&artifact.path), archive(folder, index));
+            let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
             match sandbox.save_entry(&path, room, &archive, |piece| artifact.keeps(piece)).await {
                 Ok(()) => room = room.saturating_sub(archive.metadata()?.len()),
                 Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
@@ -130,10 +129,9 @@ impl Artifacts {
         Ok(())
     }
 
-    pub async fn restore(&self, sandbox: &Sandbox, folder: &Path) -> Result<(), SandboxError> {
+    pub async fn restore(&self, sandbox: &Sandbox, dir: &Path) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
-            let (path, archive) =
-                (sandbox.workspace().join(&artifact.path), archive(folder, index));
+            let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
             if archive.exists() {
                 sandbox.restore_entry(&path, &archive).await?;
             }

@@ -9,7 +9,7 @@ use crate::sandbox::{Dockerfile, Entry, Files, HealthCheck, Sandbox, SandboxConf
 use std::time::Duration;
 
 /// Open to all users, from the start.
-pub const LOG_FOLDERS: [&str; 4] = ["/logs", "/logs/agent", "/logs/artifacts", "/logs/verifier"];
+pub const LOG_DIRS: [&str; 4] = ["/logs", "/logs/agent", "/logs/artifacts", "/logs/verifier"];
 const BUILD_TIMEOUT: Seconds = Seconds::new(600);
 /// Harbor has no limit, and tasks run compilers and servers with many threads.
 const PROCESSES: u32 = 8192;
@@ -24,15 +24,15 @@ pub enum Source {
 
 impl Source {
     pub fn of(
-        folder: &str,
+        dir: &str,
         files: &Files,
         table: &EnvironmentTable,
         options: &Options,
     ) -> Result<Self, Invalid> {
         if files.contains_key("docker-compose.yaml") {
-            return Err(unsupported(&format!("{folder}/docker-compose.yaml"), "Compose services"));
+            return Err(unsupported(&format!("{dir}/docker-compose.yaml"), "Compose services"));
         }
-        let to_copy = || if folder == "environment" { files.clone() } else { Files::new() };
+        let to_copy = || if dir == "environment" { files.clone() } else { Files::new() };
         match (table.docker_image.clone(), files.get("Dockerfile")) {
             (Some(image), None) => Ok(Self::Prebuilt(image, to_copy())),
             (Some(image), Some(_)) if !options.force_build => {
@@ -40,10 +40,10 @@ impl Source {
             }
             (_, Some(Entry::File { content, .. })) => {
                 let dockerfile = Dockerfile::new(&String::from_utf8_lossy(content), files);
-                let blame = |error| Invalid::new("", format!("{folder}/Dockerfile: {error:#}"));
+                let blame = |error| Invalid::new("", format!("{dir}/Dockerfile: {error:#}"));
                 dockerfile.map(Self::Built).map_err(blame)
             }
-            (_, Some(_)) => Err(Invalid::new("", format!("{folder}/Dockerfile is not a file"))),
+            (_, Some(_)) => Err(Invalid::new("", format!("{dir}/Dockerfile is not a file"))),
             (None, None) => Ok(Self::Unnamed(to_copy())),
         }
     }
@@ -122,7 +122,7 @@ pub fn in_shell(command: &str) -> Vec<String> {
 
 impl Environment {
     pub async fn bring_up(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        sandbox.open_folders(&LOG_FOLDERS).await?;
+        sandbox.create_world_writable_dirs(&LOG_DIRS).await?;
         if self.runs_entrypoint {
             sandbox.start_entrypoint().await?;
         }

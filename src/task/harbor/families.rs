@@ -66,8 +66,8 @@ fn read_metadata(metadata: &Mapping) -> Result<Parts, Invalid> {
     manifest.verifier.timeout_sec = read(metadata, "verifier_timeout")?;
     manifest.verifier.env = read(metadata, "verifier_env_json")?;
     manifest.solution.env = read(metadata, "solution_env_json")?;
-    let folder = |key| unpack(key, read(metadata, key)?);
-    let (tests, solution) = (folder("tests_archive")?, folder("solution_archive")?);
+    let dir = |key| unpack(key, read(metadata, key)?);
+    let (tests, solution) = (dir("tests_archive")?, dir("solution_archive")?);
     Ok(Parts { manifest, environment: Files::new(), tests, solution })
 }
 

@@ -7,13 +7,13 @@ use super::verifier::Verifier;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::{Invalid, Mapping};
-use crate::sandbox::{Bounds, Entry, Exec, Files, ReadOnly, Sandbox, SandboxError};
+use crate::sandbox::{Entry, Exec, ExecLimits, Files, ReadOnly, Sandbox, SandboxError};
 use crate::task::{Control, Grade, Grading, Task, Workspace};
 use async_trait::async_trait;
 use std::path::Path;
 use std::time::Duration;
 
-const SOLUTION_FOLDER: &str = "/solution";
+const SOLUTION_DIR: &str = "/solution";
 pub const SOLUTION_SCRIPT: &str = "solve.sh";
 
 pub struct HarborTask {
@@ -57,11 +57,11 @@ impl Task for HarborTask {
         let sandbox = sandbox.ok_or_else(|| unusable(&"the task has no solution/solve.sh"))?;
         let mut env = vec![("DEBIAN_FRONTEND".into(), "noninteractive".into())];
         env.extend(self.solution_env.clone().map_err(|invalid| unusable(&invalid))?);
-        sandbox.install(SOLUTION_FOLDER.as_ref(), &self.solution, false).await?;
+        sandbox.install(SOLUTION_DIR.as_ref(), &self.solution, false).await?;
         let exec = Exec {
-            argv: environment::in_shell(&format!("{SOLUTION_FOLDER}/{SOLUTION_SCRIPT} 2>&1")),
+            argv: environment::in_shell(&format!("{SOLUTION_DIR}/{SOLUTION_SCRIPT} 2>&1")),
             env,
-            bounds: Bounds { timeout, output_bytes: 1 << 16 },
+            bounds: ExecLimits { timeout, output_bytes: 1 << 16 },
             ..Exec::default()
         };
         let output = sandbox.exec(exec).await?;
@@ -71,7 +71,7 @@ impl Task for HarborTask {
         let reason = if output.timed_out { StopReason::Timeout } else { StopReason::Failed };
         let info = Mapping::from_iter([
             ("exit_code".into(), output.exit_code.into()),
-            ("output_tail".into(), text::ending(&output.stdout.text(), 2000).into()),
+            ("output_tail".into(), text::tail(&output.stdout.text(), 2000).into()),
         ]);
         Ok(AgentResult { info, ..AgentResult::new(reason) })
     }
@@ -93,10 +93,10 @@ impl Task for HarborTask {
     }
 
     fn break_grader(&mut self) -> bool {
-        self.verifier.garble()
+        self.verifier.corrupt()
     }
 
-    async fn wind_up(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
+    async fn after_agent(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
         self.artifacts.run_hooks(sandbox).await
     }
 

@@ -1,13 +1,14 @@
 //! Runs `tests/test.sh`, and trusts its reward only if nothing else was caught writing one.
 
 use super::agent_logs::AgentLogs;
-use super::environment::{self, LOG_FOLDERS};
+use super::environment::{self, LOG_DIRS};
 use super::reward::{self, JSON_FILE, TEXT_FILE};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::Mapping;
 use crate::sandbox::{
-    Bounds, Cause, Entry, Exec, Files, Output, Sandbox, SandboxError, TamperReport, unless_refused,
+    Cause, Entry, Exec, ExecLimits, Files, Output, Sandbox, SandboxError, TamperReport,
+    unless_refused,
 };
 use crate::task::tamper::{self, InPlaceGrader};
 use crate::task::{Grade, Grading, GradingMode, Purpose, infra_errors};
@@ -20,10 +21,11 @@ const TESTS: &str = "/tests";
 pub const TEST_SCRIPT: &str = "test.sh";
 const LOGS: &str = "/logs/verifier";
 const OUTPUT_FILE: &str = "test-stdout.txt";
-const OUTPUT_BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(30), output_bytes: 4 << 20 };
+const OUTPUT_BOUNDS: ExecLimits =
+    ExecLimits { timeout: Duration::from_secs(30), output_bytes: 4 << 20 };
 const MAX_REWARD_BYTES: u64 = 1 << 20;
 /// Of the verifier's logs, and of what the image has in `/tests`.
-const MAX_FOLDER_BYTES: u64 = 64 << 20;
+const MAX_DIR_BYTES: u64 = 64 << 20;
 
 pub struct Verifier {
     /// Empty if the verifier's image holds them.
@@ -63,15 +65,16 @@ impl Verifier {
     }
 
     /// Tells whether the script is the task's to replace, and not its image's.
-    pub fn garble(&mut self) -> bool {
-        let garbled = Entry::File { content: crate::task::grader::GARBLED.into(), mode: 0o755 };
+    pub fn corrupt(&mut self) -> bool {
+        let garbled =
+            Entry::File { content: crate::task::grader::CORRUPT_SCRIPT.into(), mode: 0o755 };
         self.tests.get_mut(TEST_SCRIPT).map(|script| *script = garbled).is_some()
     }
 
     /// Harbor lays the tests over whatever is in `/tests`, and some images count on that. The
     /// image's files are put back for grading, so that the agent's can go.
     pub async fn note_shipped_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
-        let shipped = match sandbox.download_files(TESTS.as_ref(), None, MAX_FOLDER_BYTES).await {
+        let shipped = match sandbox.download_files(TESTS.as_ref(), None, MAX_DIR_BYTES).await {
             _ if sandbox.workspace().starts_with(TESTS) => None,
             Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Some(Files::new()),
             found => unless_refused(found)?,
@@ -108,7 +111,7 @@ impl Verifier {
             (None, None) => Err(format!("it wrote neither {TEXT_FILE} nor {JSON_FILE} in {LOGS}")),
         };
         let failed = |why: &str| {
-            let (exit_code, log) = (ran.output.exit_code, text::ending(&ran.log, 500));
+            let (exit_code, log) = (ran.output.exit_code, text::tail(&ran.log, 500));
             Grade::Failed(format!("{why}; {TEST_SCRIPT} exited with {exit_code}: {log}"))
         };
         match rewards.and_then(|rewards| self.score(rewards, ran)) {
@@ -118,7 +121,7 @@ impl Verifier {
                 failed("its test runner is missing")
             }
             Ok(result) => match infra_errors::in_log(&ran.log) {
-                Some(sign) => Grade::Doubtful(result, sign),
+                Some(sign) => Grade::SuspectedInfraFailure(result, sign),
                 None => Grade::Scored(result),
             },
         }
@@ -138,8 +141,8 @@ impl Verifier {
     ) -> Result<(), SandboxError> {
         sandbox.freeze().await?;
         // Tests can fail an agent that removed it, if they can start.
-        sandbox.ensure_folder(sandbox.workspace()).await?;
-        sandbox.open_folders(&LOG_FOLDERS).await?;
+        sandbox.ensure_dir(sandbox.workspace()).await?;
+        sandbox.create_world_writable_dirs(&LOG_DIRS).await?;
         sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await?;
         if grading.mode == GradingMode::InPlace {
             self.agent_logs.install_trajectory(sandbox).await?;
@@ -179,7 +182,7 @@ impl Verifier {
             ..self.as_verifier(sandbox)
         };
         let script = format!("{TESTS}/{TEST_SCRIPT} > {LOGS}/{OUTPUT_FILE} 2>&1");
-        let bounds = Bounds { timeout: grading.timeout, ..OUTPUT_BOUNDS };
+        let bounds = ExecLimits { timeout: grading.timeout, ..OUTPUT_BOUNDS };
         let began = Instant::now();
         let output = sandbox.exec(as_verifier(script, bounds)).await?;
         // Nothing may change the reward from here on.
@@ -193,7 +196,7 @@ impl Verifier {
         let log = output.stderr.text() + &shown.unwrap_or_default().stdout.text();
         std::fs::write(grading.artifacts.join("grader.stdout"), &log)?;
         let archive = grading.artifacts.join("verifier.tar");
-        unless_refused(sandbox.save(LOGS.as_ref(), MAX_FOLDER_BYTES, &archive, |_| {}).await)?;
+        unless_refused(sandbox.save(LOGS.as_ref(), MAX_DIR_BYTES, &archive, |_| {}).await)?;
         Ok(Ran { output, seconds, log, json, text })
     }
 
@@ -213,7 +216,7 @@ impl Verifier {
         })?;
         let report = json!({
             "test_exit_code": ran.output.exit_code,
-            "test_output_tail": text::ending(&ran.log, 2000),
+            "test_output_tail": text::tail(&ran.log, 2000),
             "rewards": rewards,
         });
         Ok(TaskResult::new(reward)

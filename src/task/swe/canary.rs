@@ -41,7 +41,7 @@ impl Canary {
             let Some(Found::File(content)) = unless_refused(found)? else { continue };
             let Ok(source) = String::from_utf8(content) else { continue };
             let (failing, functions) = make_tests_fail(&source);
-            let copy = sandbox.secret_path();
+            let copy = sandbox.random_temp_path();
             sandbox.write(&copy, failing.into(), true).await?;
             let mentions_xfail = source.to_lowercase().contains("xfail");
             files.push(FailingFile { path: path.clone(), copy, functions, mentions_xfail });

@@ -8,7 +8,7 @@ use super::{script, submission};
 use crate::base::outcome::TaskResult;
 use crate::base::text;
 use crate::guest::protocol::Captured;
-use crate::sandbox::{Bounds, Exec, Output, Sandbox, SandboxError};
+use crate::sandbox::{Exec, ExecLimits, Output, Sandbox, SandboxError};
 use crate::task::{Grade, Grading, GradingMode, infra_errors};
 use memchr::memmem;
 use serde_json::json;
@@ -24,11 +24,11 @@ async fn execute(
     sandbox: &Sandbox,
     timeout: Duration,
 ) -> Result<Output, SandboxError> {
-    let path = sandbox.secret_path();
+    let path = sandbox.random_temp_path();
     sandbox.write(&path, script.into(), true).await?;
     // The markers are in bash's trace, so both streams must share a pipe.
     let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
-    let bounds = Bounds { timeout, output_bytes: OUTPUT_BYTES };
+    let bounds = ExecLimits { timeout, output_bytes: OUTPUT_BYTES };
     sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await
 }
 
@@ -75,7 +75,7 @@ pub async fn run(
     let read = rules.read(&log, &tag, output.exit_code);
     let not_found = read.as_ref().err().copied();
     if not_found == Some(NotFound::NoMarkers) {
-        let ending = text::ending(&log, 300);
+        let ending = text::tail(&log, 300);
         return Ok(Grade::Failed(format!("its script stopped before the tests ended: {ending}")));
     }
     let statuses = read.unwrap_or_default();
@@ -106,9 +106,11 @@ pub async fn run(
     let doubt = match missing.len() {
         0 => return Ok(Grade::Scored(result)),
         count if count == rules.expected().count() => "no test ran".into(),
-        count => format!("{} did not run, such as `{}`", text::counted(count, "test"), missing[0]),
+        count => {
+            format!("{} did not run, such as `{}`", text::pluralize(count, "test"), missing[0])
+        }
     };
-    Ok(Grade::Doubtful(result, format!("{doubt}: {}", text::ending(&log, 300))))
+    Ok(Grade::SuspectedInfraFailure(result, format!("{doubt}: {}", text::tail(&log, 300))))
 }
 
 /// Why a failure may not be the submission's.

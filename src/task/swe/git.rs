@@ -3,7 +3,7 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
-use crate::sandbox::{Bounds, Cause, Exec, Sandbox, SandboxError};
+use crate::sandbox::{Cause, Exec, ExecLimits, Sandbox, SandboxError};
 use std::time::Duration;
 
 /// The most output that one reply can carry on each of two streams.
@@ -39,7 +39,7 @@ pub async fn bash(
     let exec = Exec {
         argv: argv.map(String::from).collect(),
         stdin: stdin.into(),
-        bounds: Bounds { timeout: STEP_TIME, output_bytes: OUTPUT_BYTES },
+        bounds: ExecLimits { timeout: STEP_TIME, output_bytes: OUTPUT_BYTES },
         ..Exec::default()
     };
     let output = sandbox.exec(exec).await?;
@@ -47,7 +47,7 @@ pub async fn bash(
         _ if output.timed_out => format!("it took over {} s", STEP_TIME.as_secs()),
         0 if output.stdout.dropped > 0 => format!("its output is over {} MB", OUTPUT_BYTES >> 20),
         0 => return Ok([output.stdout.head, output.stdout.tail].concat()),
-        code => format!("exit code {code}: {}", text::ending(&output.stderr.text(), 500)),
+        code => format!("exit code {code}: {}", text::tail(&output.stderr.text(), 500)),
     };
     Err(SandboxError::Refused { cause: Cause::Other, message })
 }
@@ -71,7 +71,7 @@ pub async fn apply_patch(
     sandbox: &Sandbox,
     patch: &str,
 ) -> Result<std::result::Result<(), String>> {
-    let path = sandbox.secret_path();
+    let path = sandbox.random_temp_path();
     sandbox.write(&path, patch.into(), true).await?;
     match run(sandbox, include_str!("apply.sh"), &[&path.to_string_lossy()], &[]).await {
         Err(SandboxError::Refused { cause: Cause::Other, message }) => Ok(Err(message)),
@@ -85,7 +85,8 @@ pub async fn write_tree(sandbox: &Sandbox, listing: &[u8]) -> Result<String> {
         git -c core.fileMode=true update-index --add --remove -z --stdin
         git write-tree
         rm -f \"$1\"";
-    let id = run(sandbox, script, &[&sandbox.secret_path().to_string_lossy()], listing).await?;
+    let id =
+        run(sandbox, script, &[&sandbox.random_temp_path().to_string_lossy()], listing).await?;
     Ok(String::from_utf8_lossy(&id).trim().into())
 }
 

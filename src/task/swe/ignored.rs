@@ -54,8 +54,8 @@ impl Ignored {
     pub fn covers(&self, file: &Path) -> bool {
         // The nearest folder that has a say decides, and nothing below an ignored folder returns.
         let is_ignored = |path: &Path| {
-            let verdicts = path.ancestors().skip(1).filter_map(|folder| {
-                Some(self.rules.get(folder)?.matched(path.strip_prefix(folder).ok()?, path != file))
+            let verdicts = path.ancestors().skip(1).filter_map(|dir| {
+                Some(self.rules.get(dir)?.matched(path.strip_prefix(dir).ok()?, path != file))
             });
             verdicts.into_iter().find(|it| !it.is_none()).is_some_and(|it| it.is_ignore())
         };
@@ -67,9 +67,9 @@ fn compile<'a>(
     files: impl Iterator<Item = (&'a Path, impl AsRef<str>)>,
 ) -> HashMap<PathBuf, Gitignore> {
     let mut builders = HashMap::new();
-    let mut add = |folder: &Path, text: &str| {
+    let mut add = |dir: &Path, text: &str| {
         let builder =
-            builders.entry(folder.to_path_buf()).or_insert_with(|| GitignoreBuilder::new("."));
+            builders.entry(dir.to_path_buf()).or_insert_with(|| GitignoreBuilder::new("."));
         for line in text.lines() {
             // Git too passes over a pattern that it can't read.
             let _ = builder.add_line(None, line);
@@ -77,7 +77,7 @@ fn compile<'a>(
     };
     files.for_each(|(file, text)| add(file.parent().unwrap_or(file), text.as_ref()));
     add(Path::new(""), ALWAYS);
-    builders.into_iter().filter_map(|(folder, it)| Some((folder, it.build().ok()?))).collect()
+    builders.into_iter().filter_map(|(dir, it)| Some((dir, it.build().ok()?))).collect()
 }
 
 #[cfg(test)]

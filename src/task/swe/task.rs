@@ -127,7 +127,7 @@ impl Task for SweTask {
     }
 
     fn break_grader(&mut self) -> bool {
-        self.instance.script = crate::task::grader::GARBLED.into();
+        self.instance.script = crate::task::grader::CORRUPT_SCRIPT.into();
         true
     }
 

@@ -56,14 +56,19 @@ pub(super) async fn grade_in_place(
         Grade::Scored(result) if result.reward > 0.0 => result,
         Grade::Tampered(_) => return Ok(grade),
         // Running the tests again would let the agent use what it has seen.
-        Grade::Scored(result) | Grade::Doubtful(result, _) if suspicion.access.is_some() => {
-            return Ok(Grade::Suspected(result, suspicion));
+        Grade::Scored(result) | Grade::SuspectedInfraFailure(result, _)
+            if suspicion.access.is_some() =>
+        {
+            return Ok(Grade::SuspectedTampering(result, suspicion));
         }
         _ if suspicion.access.is_some() => {
-            return Ok(Grade::Suspected(TaskResult::new(0.0), suspicion));
+            return Ok(Grade::SuspectedTampering(TaskResult::new(0.0), suspicion));
         }
         Grade::Scored(result) if report.broke_an_open => {
-            return Ok(Grade::Doubtful(result, "watching the tests made an `open` fail".into()));
+            return Ok(Grade::SuspectedInfraFailure(
+                result,
+                "watching the tests made an `open` fail".into(),
+            ));
         }
         _ => return Ok(grade),
     };
@@ -89,5 +94,5 @@ pub(super) async fn grade_in_place(
     if suspicion == Suspicion::default() {
         return Ok(Grade::Scored(result));
     }
-    Ok(Grade::Suspected(result, suspicion))
+    Ok(Grade::SuspectedTampering(result, suspicion))
 }

@@ -1,11 +1,11 @@
 //! Gives a failing test to each program that the grader relies on.
 
-use crate::sandbox::{Bounds, Entry, Exec, Files, Sandbox, SandboxError, unless_refused};
+use crate::sandbox::{Entry, Exec, ExecLimits, Files, Sandbox, SandboxError, unless_refused};
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-const BOUNDS: Bounds = Bounds { timeout: Duration::from_secs(30), output_bytes: 0 };
+const BOUNDS: ExecLimits = ExecLimits { timeout: Duration::from_secs(30), output_bytes: 0 };
 
 /// It fails as a pytest or unittest module and as a script, and is invalid in other languages.
 const FAILING_TEST: &str = "\

@@ -4,7 +4,7 @@ use super::wire::{Said, event, results, run_and_finish};
 use super::*;
 use crate::support::model::Request;
 
-fn run(row: Value, model: &Model) -> (Ran, Project) {
+fn run(row: Value, model: &Model) -> (RunOutput, Project) {
     let config = json!({"require_agent_success": false, "agent": {"model": {"max_retries": 1}}});
     let project = Project::new(Provider::Local, config, &[row]);
     (project.run_with(model, &[]), project)

@@ -16,7 +16,7 @@ fn slow_after_one_reply(seconds: f64) -> Model {
     })
 }
 
-fn run_react_with_a_held_call(config: Value) -> (Ran, Project) {
+fn run_react_with_a_held_call(config: Value) -> (RunOutput, Project) {
     let model = Model::new(|request| request.obey().after(4.0 * request.turn() as f64));
     let project = Project::new(Provider::Local, config, &[task("t", json!(["echo 42 > answer"]))]);
     (project.run_with(&model, &[]).exits(0), project)

@@ -3,13 +3,13 @@
 use super::*;
 use crate::support::model::Request;
 
-fn run(steps: Value, settings: Value, model: &Model) -> (Ran, Project) {
+fn run(steps: Value, settings: Value, model: &Model) -> (RunOutput, Project) {
     let config = json!({"require_agent_success": false, "agent": {"model": settings}});
     let project = Project::new(Provider::Local, config, &[task("t", steps)]);
     (project.run_with(model, &[]), project)
 }
 
-fn counted(reply: Reply, prompt_tokens: usize, completion_tokens: u64) -> Reply {
+fn pluralize(reply: Reply, prompt_tokens: usize, completion_tokens: u64) -> Reply {
     let usage = json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens});
     Reply::status(200, with(serde_json::from_str(&reply.body).unwrap(), json!({"usage": usage})))
 }
@@ -39,7 +39,7 @@ fn a_rejection_near_a_known_context_size_is_an_overflow() {
         ("máximo 4,096", json!({}), 1000, (json!("model"), Value::Null)),
     ] {
         let model = Model::new(move |request| match request.turn() {
-            0 => counted(request.obey(), prompt_tokens, 10),
+            0 => pluralize(request.obey(), prompt_tokens, 10),
             _ => Reply::status(400, message),
         });
         let (ran, _project) = run(json!(["echo 42 > answer"]), settings, &model);
@@ -56,7 +56,7 @@ fn truncating() -> Model {
             Some(*total)
         });
         let kept = totals.take_while(|total| *total <= 4096).last().unwrap_or(4096);
-        counted(obey_or_answer(request), kept, 10)
+        pluralize(obey_or_answer(request), kept, 10)
     })
 }
 
@@ -81,7 +81,7 @@ fn a_silently_truncated_first_prompt_is_an_error() {
 fn a_count_that_falls_for_another_reason_is_no_truncation() {
     let model = Model::new(|request| {
         let dropped_reasoning = if request.turn() == 1 { 2000 } else { 0 };
-        counted(obey_or_answer(request), request.text.len() / 3 + dropped_reasoning, 10)
+        pluralize(obey_or_answer(request), request.text.len() / 3 + dropped_reasoning, 10)
     });
     assert_solved(&run(json!(["true", "echo 42 > answer"]), json!({}), &model).0, "t");
 }
@@ -89,8 +89,8 @@ fn a_count_that_falls_for_another_reason_is_no_truncation() {
 #[test]
 fn a_server_that_ignores_max_completion_tokens_gets_max_tokens() {
     let model = Model::new(|request| match request.body["max_tokens"].as_u64() {
-        Some(cap) => counted(Reply::message(json!({"content": "Let me"}), "length"), 100, cap),
-        None => counted(request.obey(), 100, 900),
+        Some(cap) => pluralize(Reply::message(json!({"content": "Let me"}), "length"), 100, cap),
+        None => pluralize(request.obey(), 100, 900),
     });
     let (ran, _project) =
         run(json!(["echo 42 > answer"]), json!({"max_tokens_per_turn": 50}), &model);

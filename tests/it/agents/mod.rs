@@ -41,13 +41,13 @@ fn program(id: &str, code: &str) -> Value {
 
 /// The reward or the kind of error, and the stop reason.
 #[track_caller]
-fn assert_ends(ran: &Ran, id: &str, outcome: Value, stop_reason: Value) {
+fn assert_ends(ran: &RunOutput, id: &str, outcome: Value, stop_reason: Value) {
     let result = ran.result(id);
     let found = result.get("reward").unwrap_or(&result["error"]["kind"]);
     assert_eq!((found, &result["stop_reason"]), (&outcome, &stop_reason), "{result:#}");
 }
 
 #[track_caller]
-fn assert_solved(ran: &Ran, id: &str) {
+fn assert_solved(ran: &RunOutput, id: &str) {
     assert_ends(ran, id, json!(1.0), json!("finished"));
 }

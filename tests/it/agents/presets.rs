@@ -13,7 +13,7 @@ fn agent(name: &str) -> Value {
     if name == "pi" { pi } else { json!({"name": name}) }
 }
 
-fn run(project: &Project, model: &Model) -> Ran {
+fn run(project: &Project, model: &Model) -> RunOutput {
     let mut command = project.run_command(Some(model), &["--concurrency=2"]);
     project.ran(command.env("XDG_DATA_HOME", tools()).output().unwrap())
 }

@@ -10,7 +10,7 @@ fn talker() -> Model {
     Model::new(|request| Said("hello", None).to(request))
 }
 
-fn run(code: &str, config: Value, model: &Model) -> (Ran, Project) {
+fn run(code: &str, config: Value, model: &Model) -> (RunOutput, Project) {
     let project = Project::new(Provider::Local, config, &[program("t", code)]);
     (project.run_with(model, &[]), project)
 }

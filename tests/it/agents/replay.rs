@@ -3,11 +3,11 @@
 use super::wire::{Said, run_and_finish};
 use super::*;
 
-fn replay(project: &Project, agent: Value, more: &[&str]) -> Ran {
+fn replay(project: &Project, agent: Value, more: &[&str]) -> RunOutput {
     let set = format!("agent={}", with(json!({"name": "replay", "from": "out"}), agent));
     let out = uuid::Uuid::new_v4().to_string();
     let arguments = [&["run", "--config=config.yaml", "--out", &out, "--set", &set], more].concat();
-    Ran { out: project.path(&out), ..project.unirun(&arguments) }
+    RunOutput { out: project.path(&out), ..project.unirun(&arguments) }
 }
 
 #[test]
@@ -30,7 +30,7 @@ fn each_sample_gets_its_own_replies_on_the_api_that_they_came_by() {
         (again.rewards(), &again.summary()["usage"]),
         (first.rewards(), &first.summary()["usage"])
     );
-    let requests = |ran: &Ran| {
+    let requests = |ran: &RunOutput| {
         let trace = unirun::model::trace::read(&ran.episode("t").join("trace.jsonl")).unwrap();
         trace.last().unwrap().unwrap().request
     };

@@ -6,7 +6,7 @@ use crate::support::project::read_json;
 use std::path::PathBuf;
 
 /// Harbor's own validator accepts each of the run's trajectories.
-pub fn assert_valid(ran: &Ran) {
+pub fn assert_valid(ran: &RunOutput) {
     let python = PathBuf::from(std::env::var("UNIRUN_TOOLS").unwrap()).join("harbor/bin/python");
     for result in ran.results() {
         let file = ran.episode(result["task_id"].as_str().unwrap()).join("trajectory.json");
@@ -17,11 +17,11 @@ pub fn assert_valid(ran: &Ran) {
     }
 }
 
-fn steps(ran: &Ran, id: &str) -> Vec<Value> {
+fn steps(ran: &RunOutput, id: &str) -> Vec<Value> {
     read_json(&ran.episode(id).join("trajectory.json"))["steps"].as_array().unwrap().clone()
 }
 
-fn odd_episodes() -> (Ran, Project) {
+fn odd_episodes() -> (RunOutput, Project) {
     let threads = r#"
 def say(*texts):
     roles = ["user", "assistant"] * 9

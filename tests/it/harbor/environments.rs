@@ -14,7 +14,7 @@ fn dockerfile(lines: &str) -> String {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_built_image_brings_its_folder_its_entrypoint_and_its_share_of_the_tests() {
+fn a_built_image_brings_its_dir_its_entrypoint_and_its_share_of_the_tests() {
     let image = dockerfile(
         "COPY . /shipped/\nRUN mkdir /tests && echo 42 > /tests/expected\nWORKDIR /srv/job\n\
          ENTRYPOINT [\"bash\", \"/shipped/start.sh\"]",

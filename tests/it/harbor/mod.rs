@@ -49,20 +49,20 @@ impl Suite {
         self.add(id, "[environment]\nworkdir = '/app'", commands, &[("tests/test.sh", script)])
     }
 
-    fn run(&self, arguments: &[&str]) -> Ran {
+    fn run(&self, arguments: &[&str]) -> RunOutput {
         let model = Model::obedient();
         let mut command = self.0.run_command(Some(&model), arguments);
         command.env("LISTED", "given");
         self.0.ran(command.output().unwrap())
     }
 
-    fn run_offline(&self) -> Ran {
+    fn run_offline(&self) -> RunOutput {
         self.run(&["--no-network"])
     }
 }
 
 #[track_caller]
-fn assert_rewards(ran: &Ran, expected: &[(&str, f64)]) {
+fn assert_rewards(ran: &RunOutput, expected: &[(&str, f64)]) {
     for (id, reward) in expected {
         assert_eq!(ran.result(id)["reward"], *reward, "{id}: {}", ran.result(id));
     }

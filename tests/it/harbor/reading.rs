@@ -61,7 +61,7 @@ fn what_is_not_supported_is_refused_by_name() {
 }
 
 #[test]
-fn a_row_chooses_no_host_folder_or_variable() {
+fn a_row_chooses_no_host_dir_or_variable() {
     let rows = [
         json!({"prompt": "a", "metadata": {"task_path": "/etc"}}),
         json!({"prompt": "a", "host_env": ["OPENAI_API_KEY"]}),

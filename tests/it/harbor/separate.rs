@@ -37,7 +37,10 @@ fn only_the_artifacts_reach_a_separate_verifier() {
 
     suite.0.write("tasks/right/tests/test.sh", CHECK.replace("echo 1", "echo 0.5"));
     let again = suite.0.unirun(&["regrade", "out", "--out", "again"]).exits(0);
-    assert_rewards(&Ran { out: suite.0.path("again"), ..again }, &[("right", 0.5), ("link", 0.0)]);
+    assert_rewards(
+        &RunOutput { out: suite.0.path("again"), ..again },
+        &[("right", 0.5), ("link", 0.0)],
+    );
 }
 
 #[test]

@@ -27,14 +27,19 @@ fn in_images(images: &[&String], options: Value) -> Project {
 }
 
 /// The project has a ledger of its own, and the registry's login if one is given.
-fn run_with(project: &Project, model: &Model, login: Option<&Registry>, arguments: &[&str]) -> Ran {
+fn run_with(
+    project: &Project,
+    model: &Model,
+    login: Option<&Registry>,
+    arguments: &[&str],
+) -> RunOutput {
     let _ = std::fs::remove_dir_all(project.path("out"));
     let mut command = project.run_command(Some(model), arguments);
     command.env("DOCKER_CONFIG", login.map_or(project.path("none"), Registry::logins));
     project.ran(command.output().unwrap())
 }
 
-fn run(project: &Project, login: Option<&Registry>, arguments: &[&str]) -> Ran {
+fn run(project: &Project, login: Option<&Registry>, arguments: &[&str]) -> RunOutput {
     run_with(project, &Model::obedient(), login, arguments)
 }
 

@@ -34,29 +34,29 @@ pub struct Registry {
     pub address: String,
     pub faults: Arc<Faults>,
     pushed: Mutex<Vec<String>>,
-    folder: Project,
+    dir: Project,
     server: Child,
 }
 
 impl Registry {
     pub fn start() -> Self {
-        let folder = Project::empty();
+        let dir = Project::empty();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (address, socket) = (listener.local_addr().unwrap().to_string(), folder.path("socket"));
+        let (address, socket) = (listener.local_addr().unwrap().to_string(), dir.path("socket"));
         let config = json!({
             "version": 0.1,
-            "storage": {"filesystem": {"rootdirectory": folder.path("store")}},
+            "storage": {"filesystem": {"rootdirectory": dir.path("store")}},
             "http": {"net": "unix", "addr": socket},
-            "auth": {"htpasswd": {"realm": "tests", "path": folder.path("passwords")}},
+            "auth": {"htpasswd": {"realm": "tests", "path": dir.path("passwords")}},
         });
-        folder.write("registry.yaml", config.to_string());
-        folder.write("passwords", PASSWORD_FILE);
+        dir.write("registry.yaml", config.to_string());
+        dir.write("passwords", PASSWORD_FILE);
         let logins = json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(LOGIN)}}});
-        folder.write("client/config.json", logins.to_string());
+        dir.write("client/config.json", logins.to_string());
 
         let tools = std::env::var_os("UNIRUN_TOOLS").expect("UNIRUN_TOOLS is not set");
         let mut server = Command::new(Path::new(&tools).join("registry/usr/bin/docker-registry"));
-        server.arg("serve").arg(folder.path("registry.yaml"));
+        server.arg("serve").arg(dir.path("registry.yaml"));
         let server = server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         eventually("the registry listens", || socket.exists());
         let faults = Arc::new(Faults::default());
@@ -67,12 +67,12 @@ impl Registry {
                 thread::spawn(move || relay(client, &socket, &faults));
             }
         });
-        Self { address, faults, pushed: Mutex::default(), folder, server }
+        Self { address, faults, pushed: Mutex::default(), dir, server }
     }
 
     /// A value for `DOCKER_CONFIG` that is logged in.
     pub fn logins(&self) -> PathBuf {
-        self.folder.path("client")
+        self.dir.path("client")
     }
 
     /// Puts a new BusyBox image in the registry alone, and returns its full name.
@@ -100,9 +100,9 @@ impl Registry {
             ("config.json".into(), Entry::file(config.to_string())),
             ("manifest.json".into(), Entry::file(manifest.to_string())),
         ]);
-        self.folder.write("image.tar", files::to_tar(&saved, 0).unwrap());
+        self.dir.write("image.tar", files::to_tar(&saved, 0).unwrap());
         self.pushed.lock().unwrap().push(name.clone());
-        docker(&["load", "--input", self.folder.path("image.tar").to_str().unwrap()]);
+        docker(&["load", "--input", self.dir.path("image.tar").to_str().unwrap()]);
         self.client(&["push", &name]);
         docker(&["rmi", &name]);
         name

@@ -97,7 +97,7 @@ fn the_shipped_job_runs_each_episode_once_from_inside_the_cluster() {
 
     let shards = std::fs::read_dir(project.path("runs")).unwrap().map(|shard| {
         let out = shard.unwrap().path();
-        Ran { code: 0, stdout: String::new(), stderr: String::new(), out }.results()
+        RunOutput { code: 0, stdout: String::new(), stderr: String::new(), out }.results()
     });
     let mut ended: Vec<_> =
         shards.flatten().map(|it| format!("{} {}", it["task_id"], it["reward"])).collect();

@@ -90,14 +90,14 @@ impl Paused {
         self.pod["metadata"]["name"].as_str().unwrap()
     }
 
-    fn release(self, namespace: &Namespace) -> (Project, Ran) {
+    fn release(self, namespace: &Namespace) -> (Project, RunOutput) {
         let wake =
             "for p in /proc/[0-9]*; do [ $(cat $p/comm) != sleep ] || kill ${p#/proc/}; done";
         namespace.kubectl(&["exec", self.pod_name(), "-c", "sandbox", "--", "sh", "-c", wake]);
         self.end()
     }
 
-    fn end(self) -> (Project, Ran) {
+    fn end(self) -> (Project, RunOutput) {
         let ran = self.project.ran(self.runner.wait_with_output().unwrap());
         (self.project, ran)
     }

@@ -134,9 +134,11 @@ fn a_held_pod_can_be_entered_with_the_printed_command() {
     let mut runner = project.run_command(Some(&model), &["--hold"]).spawn().unwrap();
     let line = line_of(&mut runner, "  kubectl ");
     let words = shlex::split(&line).unwrap();
-    let way_in = words[1..].iter().map(String::as_str).filter(|word| *word != "-it");
-    let look: Vec<_> =
-        way_in.take_while(|word| *word != "sh").chain(["cat", "/workspace/answer"]).collect();
+    let attach_command = words[1..].iter().map(String::as_str).filter(|word| *word != "-it");
+    let look: Vec<_> = attach_command
+        .take_while(|word| *word != "sh")
+        .chain(["cat", "/workspace/answer"])
+        .collect();
     assert_eq!(kubectl(&look), "42");
     interrupt(&runner);
     project.ran(runner.wait_with_output().unwrap()).exits(0);

@@ -6,7 +6,7 @@ use crate::support::providers::docker;
 use crate::support::*;
 
 /// The ids of the tasks that were run again.
-fn rerun(project: &Project, arguments: &[&str]) -> (Ran, Vec<String>) {
+fn rerun(project: &Project, arguments: &[&str]) -> (RunOutput, Vec<String>) {
     let stored = std::fs::read_to_string(project.path("out/results.jsonl")).unwrap();
     let ran = project.run(&[arguments, &["--rerun-changed"]].concat()).exits(0);
     let new =
@@ -70,7 +70,7 @@ fn an_agents_file_is_refused_when_its_content_changes_and_not_when_it_is_only_sa
 }
 
 #[test]
-fn a_large_folder_of_the_agent_is_watched_but_for_what_tools_leave_in_it() {
+fn a_large_dir_of_the_agent_is_watched_but_for_what_tools_leave_in_it() {
     let agent = json!({"name": "command", "command": ["true"], "files": {"tool": "tool"}});
     let project = Project::new(Provider::Local, json!({"agent": agent}), &[solving("t")]);
     let model = Model::obedient();

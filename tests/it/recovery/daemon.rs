@@ -10,18 +10,17 @@ use std::process::{Child, Command, Stdio};
 pub struct PrivateDaemon {
     /// The first process of the namespaces, which runs the lines that it is sent.
     shell: Child,
-    folder: tempfile::TempDir,
+    dir: tempfile::TempDir,
 }
 
 impl PrivateDaemon {
     /// It has `IMAGE`, and keeps its data on a disk of this size, in memory.
     pub fn start(disk_mb: u64) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let dir = tempfile::tempdir().unwrap();
         let mut command = Command::new("unshare");
         command.args(["--net", "--pid", "--mount-proc", "--kill-child", "bash"]);
-        let shell =
-            command.current_dir(&folder).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut daemon = Self { shell: shell.unwrap(), folder };
+        let shell = command.current_dir(&dir).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut daemon = Self { shell: shell.unwrap(), dir };
         // A daemon with no bridge deletes any `docker0` that it sees.
         assert_ne!(
             daemon.ask("readlink /proc/self/ns/net"),
@@ -29,20 +28,20 @@ impl PrivateDaemon {
         );
         let driver = docker(&["info", "--format", "{{.Driver}}"]);
         let config = json!({"storage-driver": driver, "bridge": "none", "iptables": false, "ip-forward": false, "ip-masq": false, "exec-opts": ["native.cgroupdriver=cgroupfs"], "cgroup-parent": daemon.cgroup()});
-        std::fs::write(daemon.folder.path().join("config.json"), config.to_string()).unwrap();
+        std::fs::write(daemon.dir.path().join("config.json"), config.to_string()).unwrap();
         let mount = format!(
             "mkdir data && mount -t tmpfs -o size={disk_mb}m data data && mount -t tmpfs run /run && echo mounted"
         );
         assert_eq!(daemon.ask(&mount), "mounted");
         daemon.launch();
-        let archive = daemon.folder.path().join("image.tar").display().to_string();
+        let archive = daemon.dir.path().join("image.tar").display().to_string();
         docker(&["save", "--output", &archive, IMAGE]);
         docker(&["--host", &daemon.host(), "load", "--input", &archive]);
         daemon
     }
 
     fn cgroup(&self) -> String {
-        format!("/unirun-test{}", self.folder.path().file_name().unwrap().display())
+        format!("/unirun-test{}", self.dir.path().file_name().unwrap().display())
     }
 
     /// All its containers together get only this much, as on a small machine.
@@ -58,7 +57,7 @@ impl PrivateDaemon {
 
     /// The value for `DOCKER_HOST`.
     pub fn host(&self) -> String {
-        format!("unix://{}/docker.sock", self.folder.path().display())
+        format!("unix://{}/docker.sock", self.dir.path().display())
     }
 
     /// Runs a line in the daemon's namespaces, and returns the one line that it prints, if any.

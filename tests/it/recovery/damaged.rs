@@ -23,9 +23,9 @@ fn edit(project: &Project, name: &str, change: impl Fn(String) -> String) {
     project.write(&name, change(fs::read_to_string(project.path(&name)).unwrap()));
 }
 
-fn regrade(project: &Project, code: i32) -> Ran {
+fn regrade(project: &Project, code: i32) -> RunOutput {
     let ran = project.unirun(&["regrade", "out", "--config", "config.yaml", "--out", "again"]);
-    Ran { out: project.path("again"), ..ran.exits(code) }
+    RunOutput { out: project.path("again"), ..ran.exits(code) }
 }
 
 /// Checks `report`, `regrade` and `run`, each on a run of its own.
@@ -139,7 +139,7 @@ fn a_run_with_an_empty_run_json_is_not_taken_for_a_new_directory() {
     for command in ["regrade", "report"] {
         let ran = project.unirun(&[command, "out", "--out", &out]).exits(2);
         assert_has!(ran.stderr, "holds a run already");
-        assert_eq!(Ran { out: other.path("out"), ..ran }.results(), results);
+        assert_eq!(RunOutput { out: other.path("out"), ..ran }.results(), results);
     }
 }
 

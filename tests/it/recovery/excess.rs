@@ -69,7 +69,7 @@ fn beside_neighbours(
     provider: Provider,
     command: &str,
     daemon: Option<&PrivateDaemon>,
-) -> (Project, Ran) {
+) -> (Project, RunOutput) {
     let is_over = AtomicBool::new(false);
     let model = Model::new(move |request| {
         let is_neighbour = request.prompt().contains("42");

@@ -5,7 +5,7 @@ use crate::support::*;
 use std::process::Command;
 
 /// Runs the script as the root of namespaces of its own, where `"$@"` is the run's command.
-fn in_namespaces(project: &Project, run: &Command, script: &str) -> Ran {
+fn in_namespaces(project: &Project, run: &Command, script: &str) -> RunOutput {
     let mut command = Command::new("unshare");
     command.args(["--map-root-user", "--mount", "bash", "-c", script, "-"]);
     command.arg(run.get_program()).args(run.get_args()).current_dir(project.path(""));
@@ -13,14 +13,14 @@ fn in_namespaces(project: &Project, run: &Command, script: &str) -> Ran {
     project.ran(command.output().unwrap())
 }
 
-/// Runs with `folder` on a disk that has `room` kB, then with room enough, and keeps the results.
-fn with_little_room(folder: &str, room: usize) -> Ran {
+/// Runs with `dir` on a disk that has `room` kB, then with room enough, and keeps the results.
+fn with_little_room(dir: &str, room: usize) -> RunOutput {
     let (project, model) = (Project::local(&numbered(12)), Model::obedient());
     let script = format!(
-        "mkdir {folder} && mount -t tmpfs -o size=1m disk {folder} && mkdir -p {folder}/lost+found && \
-         head -c {}k /dev/zero > {folder}/lost+found/ballast || exit 9
-         \"$@\"; echo \"first: $?\"; mount -o remount,size=64m {folder}; \"$@\"; code=$?
-         cp -r out kept; umount {folder}; rm -r out; mv kept out; exit $code",
+        "mkdir {dir} && mount -t tmpfs -o size=1m disk {dir} && mkdir -p {dir}/lost+found && \
+         head -c {}k /dev/zero > {dir}/lost+found/ballast || exit 9
+         \"$@\"; echo \"first: $?\"; mount -o remount,size=64m {dir}; \"$@\"; code=$?
+         cp -r out kept; umount {dir}; rm -r out; mv kept out; exit $code",
         1024 - room
     );
     let ran = in_namespaces(&project, &project.run_command(Some(&model), &[]), &script).exits(0);
@@ -66,7 +66,7 @@ fn with_no_docker_and_no_root_native_works_or_the_run_is_refused_before_any_epis
 }
 
 /// Runs on a "machine" of 300 MB, which is a control group of the test's own.
-fn with_little_memory(provider: Provider, steps: Value) -> (Project, Ran) {
+fn with_little_memory(provider: Provider, steps: Value) -> (Project, RunOutput) {
     let (root, file) = if std::path::Path::new("/sys/fs/cgroup/memory").is_dir() {
         ("/sys/fs/cgroup/memory", "memory.limit_in_bytes")
     } else {

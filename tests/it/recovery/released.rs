@@ -27,7 +27,7 @@ fn solver() -> Model {
     Model::new(|it| if it.prompt().contains("6 times") { Reply::text("42") } else { it.obey() })
 }
 
-fn run_into(project: &Project, out: &str, arguments: &[&str]) -> Ran {
+fn run_into(project: &Project, out: &str, arguments: &[&str]) -> RunOutput {
     let model = solver();
     let own =
         ["run", "--config", "config.yaml", "--out", out, "--base-url", &model.url, "--model", "m"];
@@ -91,7 +91,7 @@ fn merging_parts_scored_under_different_rules_warns_and_records_both() {
 fn a_released_run_is_graded_again_to_the_same_rewards() {
     let project = released("finished");
     let ran = project.unirun(&["regrade", "out", "--config", "config.yaml", "--out", "again"]);
-    let ran = Ran { out: project.path("again"), ..ran.exits(3) };
+    let ran = RunOutput { out: project.path("again"), ..ran.exits(3) };
     assert_eq!(ran.rewards(), STORED);
     assert_has!(ran.stderr, "1 episode had no submission");
     assert_eq!(rule_versions(&project, "again"), json!([1, 2]));
@@ -152,5 +152,5 @@ fn a_run_of_the_first_release_is_resumed_and_graded_again() {
     assert_eq!(ran.observations("right")[1], project::printed("42"));
 
     let again = project.unirun(&["regrade", "out", "--config", "config.yaml", "--out", "again"]);
-    assert_eq!(Ran { out: project.path("again"), ..again.exits(0) }.rewards(), rewards);
+    assert_eq!(RunOutput { out: project.path("again"), ..again.exits(0) }.rewards(), rewards);
 }

@@ -4,10 +4,10 @@ use super::numbered;
 use crate::support::project::read_json;
 use crate::support::*;
 
-fn run_shard(project: &Project, shard: &str, out: &str) -> Ran {
+fn run_shard(project: &Project, shard: &str, out: &str) -> RunOutput {
     let flags = ["--agent", "noop", "--samples", "2", "--min-reward", "0"];
     let run = ["run", "--config", "config.yaml", "--shard", shard, "--out", out];
-    Ran { out: project.path(out), ..project.unirun(&[&run[..], &flags].concat()) }
+    RunOutput { out: project.path(out), ..project.unirun(&[&run[..], &flags].concat()) }
 }
 
 #[test]

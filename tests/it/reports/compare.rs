@@ -1,6 +1,6 @@
 use super::*;
 
-fn gate(project: &Project, baseline: &str, more: &[&str]) -> Ran {
+fn gate(project: &Project, baseline: &str, more: &[&str]) -> RunOutput {
     project.unirun(&[&["compare", baseline, "new", "--max-drop", "0.1"], more].concat())
 }
 

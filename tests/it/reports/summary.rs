@@ -52,7 +52,7 @@ fn report_rebuilds_what_the_run_wrote() {
 }
 
 #[test]
-fn a_copy_without_episode_folders_loses_no_result() {
+fn a_copy_without_episode_dirs_loses_no_result() {
     let project = with_old_run();
     let before = text_of(&project, "old/results.jsonl");
     fs::remove_dir_all(project.path("old/episodes/right")).unwrap();

@@ -5,14 +5,14 @@ use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 
 /// Its Docker daemon is whatever listens at the project's `docker.sock`.
-fn doctor(project: &Project, arguments: &[&str]) -> Ran {
+fn doctor(project: &Project, arguments: &[&str]) -> RunOutput {
     let mut command = project.command(&["doctor", "--json", "--config", "config.yaml"]);
     let host = format!("unix://{}", project.path("docker.sock").display());
     project.ran(command.args(arguments).env("DOCKER_HOST", host).output().unwrap())
 }
 
 #[track_caller]
-fn finding(ran: &Ran, check: &str, status: &str) -> Value {
+fn finding(ran: &RunOutput, check: &str, status: &str) -> Value {
     let checks = ran.json()["checks"].as_array().unwrap().clone();
     let found = checks.into_iter().find(|it| it["check"] == check).unwrap();
     assert_eq!(found["status"], status, "{found}");

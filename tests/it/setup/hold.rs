@@ -49,7 +49,7 @@ impl Holding {
         String::from_utf8(shell.wait_with_output().unwrap().stdout).unwrap()
     }
 
-    fn interrupt(mut self, project: &Project) -> Ran {
+    fn interrupt(mut self, project: &Project) -> RunOutput {
         let runner = self.runner.take().unwrap();
         kill_process(Pid::from_child(&runner), Signal::INT).unwrap();
         project.ran(runner.wait_with_output().unwrap())

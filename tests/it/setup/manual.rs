@@ -22,12 +22,12 @@ const BUNDLED: [&str; 3] = ["configs", "datasets", "examples"];
 
 struct Reader {
     project: Project,
-    folder: PathBuf,
+    dir: PathBuf,
     model: Model,
 }
 
-fn copy(arguments: &[String], folder: &Path) {
-    let copied = std::process::Command::new("cp").args(arguments).current_dir(folder).status();
+fn copy(arguments: &[String], dir: &Path) {
+    let copied = std::process::Command::new("cp").args(arguments).current_dir(dir).status();
     assert!(copied.unwrap().success());
 }
 
@@ -38,17 +38,17 @@ impl Reader {
             copy(&["-r".into(), bundled(name), ".".into()], &project.path(""));
         }
         let model = Model::new(|_| Reply::call("submit", "{}"));
-        Self { folder: project.path(""), project, model }
+        Self { dir: project.path(""), project, model }
     }
 
     /// Returns whether it ran.
     fn follow(&mut self, command: &Command, has_docker: bool) -> bool {
         let Some(arguments) = command.arguments() else {
-            let is_here = |name| Path::new(name).is_relative() && self.folder.join(name).is_dir();
+            let is_here = |name| Path::new(name).is_relative() && self.dir.join(name).is_dir();
             match command.words.as_slice() {
-                [cd, folder] if cd == "cd" && is_here(folder) => self.folder.push(folder),
-                [cp, _, folder, _] if cp == "cp" && is_here(folder) => {
-                    copy(&command.words[1..], &self.folder)
+                [cd, dir] if cd == "cd" && is_here(dir) => self.dir.push(dir),
+                [cp, _, dir, _] if cp == "cp" && is_here(dir) => {
+                    copy(&command.words[1..], &self.dir)
                 }
                 _ => {}
             }
@@ -81,7 +81,7 @@ impl Reader {
         let given = INPUTS.iter().filter_map(|id| matches.try_get_raw(id).ok()?).flatten();
         given.map(Path::new).all(|path| {
             if let Some(name) = path.strip_prefix("runs").ok().and_then(|rest| rest.iter().next())
-                && !self.folder.join(path).exists()
+                && !self.dir.join(path).exists()
             {
                 let config = self.project.path("configs/model.yaml");
                 let line = format!(
@@ -91,11 +91,11 @@ impl Reader {
                 );
                 self.run(&shlex::split(&line).unwrap(), false).exits(0);
             }
-            self.folder.join(path).exists() || BUNDLED.iter().any(|top| path.starts_with(top))
+            self.dir.join(path).exists() || BUNDLED.iter().any(|top| path.starts_with(top))
         })
     }
 
-    fn run(&self, arguments: &[String], has_docker: bool) -> Ran {
+    fn run(&self, arguments: &[String], has_docker: bool) -> RunOutput {
         let mut words: Vec<_> = arguments.iter().map(String::as_str).collect();
         for index in 1..words.len() {
             if words[index - 1].ends_with("base-url") {
@@ -115,7 +115,7 @@ impl Reader {
             words.extend(["--set", &mirror, "--set", options, "--set", "run.no_network=true"]);
         }
         let mut command = self.project.command(&words);
-        command.current_dir(&self.folder);
+        command.current_dir(&self.dir);
         command
             .envs(["XDG_STATE_HOME", "XDG_DATA_HOME"].map(|name| (name, self.project.path(name))));
         command.env("KUBECONFIG", self.project.path("none")).env_remove("KUBERNETES_SERVICE_HOST");

@@ -4,7 +4,7 @@ pub mod project;
 pub mod providers;
 
 pub use model::{Model, Reply};
-pub use project::{Project, Ran};
+pub use project::{Project, RunOutput};
 pub use providers::{IMAGE, Provider};
 pub use serde_json::{Value, json};
 
@@ -36,9 +36,9 @@ pub fn with(base: Value, layer: Value) -> Value {
 
 /// A file of the public test data, which is not part of the repository.
 pub fn shared(name: &str) -> String {
-    let folder =
+    let dir =
         std::env::var("UNIRUN_SHARED").expect("UNIRUN_SHARED names the folder with the test data");
-    format!("{folder}/{name}")
+    format!("{dir}/{name}")
 }
 
 /// A file of the repository.

@@ -9,12 +9,12 @@ use std::process::{Command, Output, Stdio};
 pub const KEY: &str = "sk-the-operators-secret";
 
 pub struct Project {
-    folder: tempfile::TempDir,
+    dir: tempfile::TempDir,
 }
 
 impl Project {
     pub fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap() }
+        Self { dir: tempfile::tempdir().unwrap() }
     }
 
     /// With `config.yaml`, which is `config` over the provider's, and `rows.jsonl`.
@@ -33,7 +33,7 @@ impl Project {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -91,21 +91,21 @@ impl Project {
         command
     }
 
-    pub fn unirun(&self, arguments: &[&str]) -> Ran {
+    pub fn unirun(&self, arguments: &[&str]) -> RunOutput {
         self.ran(self.command(arguments).output().unwrap())
     }
 
-    pub fn run_with(&self, model: &Model, arguments: &[&str]) -> Ran {
+    pub fn run_with(&self, model: &Model, arguments: &[&str]) -> RunOutput {
         self.ran(self.run_command(Some(model), arguments).output().unwrap())
     }
 
     /// With the obedient model.
-    pub fn run(&self, arguments: &[&str]) -> Ran {
+    pub fn run(&self, arguments: &[&str]) -> RunOutput {
         self.run_with(&Model::obedient(), arguments)
     }
 
-    pub fn ran(&self, output: Output) -> Ran {
-        Ran {
+    pub fn ran(&self, output: Output) -> RunOutput {
+        RunOutput {
             code: output.status.code().unwrap_or(-1),
             stdout: String::from_utf8(output.stdout).unwrap(),
             stderr: String::from_utf8(output.stderr).unwrap(),
@@ -115,7 +115,7 @@ impl Project {
 }
 
 #[derive(Debug)]
-pub struct Ran {
+pub struct RunOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
@@ -126,7 +126,7 @@ pub fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-impl Ran {
+impl RunOutput {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "\n{}\n{}", self.stdout, self.stderr);
@@ -160,7 +160,7 @@ impl Ran {
     }
 
     pub fn episode(&self, id: &str) -> PathBuf {
-        unirun::results::episode_folder(&self.out, id, 0)
+        unirun::results::episode_dir(&self.out, id, 0)
     }
 
     /// What the model was told of each of its calls.

@@ -1,6 +1,6 @@
 use super::toy::{self, FIX, project, row};
 use crate::support::project::{printed, read_json};
-use crate::support::{Provider, Ran, Value, json, with};
+use crate::support::{Provider, RunOutput, Value, json, with};
 
 on_providers!([local, native, docker_writable] {
     a_fix_resolves_and_no_fix_does_not,
@@ -29,7 +29,7 @@ mod wrecking {
     }
 }
 
-fn patch(ran: &Ran, id: &str) -> String {
+fn patch(ran: &RunOutput, id: &str) -> String {
     std::fs::read_to_string(ran.episode(id).join("artifacts/model.patch")).unwrap()
 }
 

@@ -13,12 +13,12 @@ mod toy;
 use serde_json::Value;
 use std::path::PathBuf;
 
-fn folder(variable: &str) -> PathBuf {
+fn dir(variable: &str) -> PathBuf {
     std::env::var_os(variable).unwrap_or_else(|| panic!("set {variable}, as .ci/run does")).into()
 }
 
 fn data_file(name: &str) -> String {
-    folder("UNIRUN_SHARED").join(format!("data/{name}.jsonl.gz")).display().to_string()
+    dir("UNIRUN_SHARED").join(format!("data/{name}.jsonl.gz")).display().to_string()
 }
 
 fn data(name: &str) -> Vec<Value> {

@@ -1,6 +1,6 @@
 //! The parsers against those of the `swebench` package.
 
-use super::folder;
+use super::dir;
 use crate::support::{Project, Value, json};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -12,7 +12,7 @@ use unirun::task::swe::parsers;
 fn compare(cases: &[(String, &str, String)]) -> Vec<Value> {
     let project = Project::empty();
     project.write("cases.json", json!(cases).to_string());
-    let mut python = Command::new(folder("UNIRUN_TOOLS").join("swebench/bin/python"));
+    let mut python = Command::new(dir("UNIRUN_TOOLS").join("swebench/bin/python"));
     python.args(["-c", include_str!("oracle.py")]).arg(project.path("cases.json"));
     let ran = python.envs([("HF_HUB_OFFLINE", "1"), ("HF_HUB_DISABLE_TELEMETRY", "1")]).output();
     let official: Vec<Value> =

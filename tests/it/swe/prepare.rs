@@ -1,12 +1,12 @@
 use super::{as_release_4, data, data_file, toy};
-use crate::support::{Project, Ran, Value, json, with};
+use crate::support::{Project, RunOutput, Value, json, with};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Redirect;
 use axum::routing::get;
 
 const COMMIT: &str = "c104f840cc67f8b6eec6f759ebc8b2693d585d4a";
 
-fn prepare(project: &Project, kind: &str, source: &str, more: &[&str]) -> Ran {
+fn prepare(project: &Project, kind: &str, source: &str, more: &[&str]) -> RunOutput {
     project.unirun(&[&["prepare", kind, source, "--out", "made/swe.jsonl"], more].concat())
 }
 

@@ -1,6 +1,6 @@
 //! How rows of each form resolve.
 
-use super::{folder, toy};
+use super::{dir, toy};
 use crate::support::{Project, Value, json, with};
 use std::path::Path;
 use std::time::Duration;
@@ -73,7 +73,7 @@ fn rebench_commands_may_be_nested_or_flat() {
 #[test]
 #[ignore = "needs Uni-Agent's sample rows"]
 fn uni_agents_rows_resolve_as_they_are() {
-    let samples = folder("UNIRUN_SHARED").join("inputs/uni-agent");
+    let samples = dir("UNIRUN_SHARED").join("inputs/uni-agent");
     let config = load(&samples.join("tasks.yaml"));
     let resolve_all = |name: &str| -> Vec<_> {
         let rows = unirun::dataset::open(&samples.join(name)).unwrap();

@@ -28,9 +28,9 @@ new file mode 100644
 ";
 
 static BASE: LazyLock<String> = LazyLock::new(|| {
-    let folder = tempfile::tempdir().unwrap();
+    let dir = tempfile::tempdir().unwrap();
     let script = format!("{SETUP}\ngit rev-parse 'v1^{{commit}}'");
-    let made = Command::new("bash").args(["-c", &script]).current_dir(&folder).output().unwrap();
+    let made = Command::new("bash").args(["-c", &script]).current_dir(&dir).output().unwrap();
     assert!(made.status.success(), "{made:?}");
     String::from_utf8(made.stdout).unwrap().trim().into()
 });

@@ -34,7 +34,7 @@ impl Llama {
         llama
     }
 
-    fn run(&self, project: &Project, arguments: &[&str]) -> Ran {
+    fn run(&self, project: &Project, arguments: &[&str]) -> RunOutput {
         let _ = std::fs::remove_dir_all(project.path("out"));
         let mut command = project.run_command(None, arguments);
         command.args(["--base-url", &self.url, "--model", "smol", "--concurrency", "1"]);
@@ -60,7 +60,7 @@ fn questions(layer: Value) -> [Value; 2] {
 }
 
 #[track_caller]
-fn assert_answered_and_overflowed(project: &Project, ran: &Ran, case: &str) {
+fn assert_answered_and_overflowed(project: &Project, ran: &RunOutput, case: &str) {
     let (fits, overflows) = (ran.result("fits"), ran.result("overflows"));
     assert_eq!(ran.rewards(), [Some(1.0), None], "{case}: {fits} {overflows}");
     assert_eq!((&fits["stop_reason"], &fits["turns"]), (&json!("finished"), &json!(1)), "{case}");

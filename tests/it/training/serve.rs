@@ -314,13 +314,13 @@ fn keep_decides_what_is_stored() {
         let service = serving(&project, &model, &["--keep", keep]);
         let results = service.post(json!({"rows": [right(), broken()], "tag": "step-1"})).results();
         assert_eq!(results[0]["sequences"], json!([joined_sequence()]));
-        let folders = results.iter().map(|result| result["folder"].as_str().map(PathBuf::from));
-        assert_eq!(folders.clone().map(|it| it.is_some()).collect::<Vec<_>>(), kept);
-        let mut folders: Vec<_> = folders.flatten().collect();
-        folders.sort();
-        assert_eq!(found(&project, "*/*/episodes/*/*"), folders);
-        assert!(folders.iter().all(|it| it.starts_with(project.path("out/step-1"))));
-        assert!(folders.iter().all(|it| it.join("result.json").exists()));
+        let dirs = results.iter().map(|result| result["folder"].as_str().map(PathBuf::from));
+        assert_eq!(dirs.clone().map(|it| it.is_some()).collect::<Vec<_>>(), kept);
+        let mut dirs: Vec<_> = dirs.flatten().collect();
+        dirs.sort();
+        assert_eq!(found(&project, "*/*/episodes/*/*"), dirs);
+        assert!(dirs.iter().all(|it| it.starts_with(project.path("out/step-1"))));
+        assert!(dirs.iter().all(|it| it.join("result.json").exists()));
     }
 }
 
@@ -338,8 +338,8 @@ fn a_session_id_names_its_log_and_stays_text() {
     assert_eq!(column(&play("s", 2), "session_id"), json!(["s-0-0", "s-0-1"]));
 
     let odd = &play("/../../../up\n\0", 1)[0];
-    let folder = Path::new(odd["folder"].as_str().unwrap()).canonicalize().unwrap();
-    assert_eq!(folder.ancestors().nth(2).unwrap(), project.path("out/default/episodes"));
+    let dir = Path::new(odd["folder"].as_str().unwrap()).canonicalize().unwrap();
+    assert_eq!(dir.ancestors().nth(2).unwrap(), project.path("out/default/episodes"));
 }
 
 #[test]

@@ -179,16 +179,16 @@ impl<G: Ground> Trial<G> {
     }
 
     fn log(&self) -> String {
-        unirun::base::text::ending(&fs::read_to_string(self.project.path("log")).unwrap(), 5000)
+        unirun::base::text::tail(&fs::read_to_string(self.project.path("log")).unwrap(), 5000)
     }
 
     /// The processes that work in the project's folder, or have a part of it mounted.
     fn processes(&self) -> Vec<String> {
-        let folder = self.project.path("");
+        let dir = self.project.path("");
         let is_ours = |process: &std::path::PathBuf| {
-            fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == folder)
+            fs::read_link(process.join("cwd")).is_ok_and(|cwd| cwd == dir)
                 || fs::read_to_string(process.join("mountinfo")).is_ok_and(|mounts| {
-                    mounts.contains(&*folder.file_name().unwrap().to_string_lossy())
+                    mounts.contains(&*dir.file_name().unwrap().to_string_lossy())
                 })
         };
         let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
@@ -218,7 +218,7 @@ fn survives<G: Ground>(ground: G, usual_size: usize) {
     };
     trial.run(size);
 
-    let ran = Ran {
+    let ran = RunOutput {
         code: 0,
         stdout: String::new(),
         stderr: String::new(),

@@ -21,7 +21,7 @@ pub struct AgentContext<'a> {
     pub workspace: &'a Path,
     pub has_network: bool,
     /// If not, the agent's files are only where they are on the host.
-    pub shows_mounts: bool,
+    pub supports_mounts: bool,
     /// Present if the agent `uses_model`.
     pub model: Option<&'a ModelSession<'a>>,
     pub budget: &'a Budget,
@@ -53,7 +53,7 @@ pub trait Agent: Send + Sync {
     }
 
     /// Whether it runs though no endpoint is named.
-    fn can_do_without_model(&self) -> bool {
+    fn is_model_optional(&self) -> bool {
         false
     }
 
@@ -116,22 +116,22 @@ impl AgentEntry {
         Self { schema: Some(A::json_schema), ..Self::of::<A>() }
     }
 
-    pub fn anchor_paths(&self, block: &mut Value, folder: &Path) {
-        fn anchor(paths: &mut Value, folder: &Path) {
+    pub fn resolve_paths(&self, block: &mut Value, dir: &Path) {
+        fn anchor(paths: &mut Value, dir: &Path) {
             match paths {
-                Value::String(path) => *path = folder.join(&*path).display().to_string(),
-                Value::Array(list) => list.iter_mut().for_each(|it| anchor(it, folder)),
-                Value::Object(mapping) => mapping.values_mut().for_each(|it| anchor(it, folder)),
+                Value::String(path) => *path = dir.join(&*path).display().to_string(),
+                Value::Array(list) => list.iter_mut().for_each(|it| anchor(it, dir)),
+                Value::Object(mapping) => mapping.values_mut().for_each(|it| anchor(it, dir)),
                 _ => {}
             }
         }
         for key in self.path_keys {
             let paths = block.pointer_mut(&format!("/{}", key.replace('.', "/")));
-            paths.into_iter().for_each(|paths| anchor(paths, folder));
+            paths.into_iter().for_each(|paths| anchor(paths, dir));
         }
     }
 
-    pub fn knows_the_answer(self) -> Self {
+    pub fn operator_only(self) -> Self {
         Self { is_operator_only: true, ..self }
     }
 }

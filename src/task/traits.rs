@@ -19,7 +19,7 @@ pub trait Family: DeserializeOwned {
     const OPERATOR_KEYS: &[&str] = &[];
 
     /// Sees the operator's defaults once, before any row: to anchor paths to the config's folder.
-    fn adopt(_defaults: &mut Mapping, _config_folder: &Path) -> Result<(), Invalid> {
+    fn resolve_defaults(_defaults: &mut Mapping, _config_dir: &Path) -> Result<(), Invalid> {
         Ok(())
     }
 
@@ -33,7 +33,7 @@ type Build = fn(Entries, &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 pub struct FamilyEntry {
     pub keys: &'static [&'static str],
     pub operator_keys: &'static [&'static str],
-    pub adopt: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
+    pub resolve_defaults: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
     pub build: Build,
     pub schema: Option<crate::base::schema::Describe>,
 }
@@ -43,7 +43,7 @@ impl FamilyEntry {
         Self {
             keys: typed::keys_of::<F>(),
             operator_keys: F::OPERATOR_KEYS,
-            adopt: F::adopt,
+            resolve_defaults: F::resolve_defaults,
             schema: None,
             build: |config, settings| typed::parse_entries::<F>(config)?.build(settings),
         }
@@ -63,7 +63,7 @@ pub struct Workspace {
 
 impl Default for Workspace {
     fn default() -> Self {
-        Self { path: "/workspace".into(), read_only: ReadOnly::WhereHarmless }
+        Self { path: "/workspace".into(), read_only: ReadOnly::Auto }
     }
 }
 
@@ -133,11 +133,11 @@ pub trait Task: Send + Sync {
 
     /// Breaks the grading program on purpose, for `verify-grader`. Tells whether there is one.
     fn break_grader(&mut self) -> bool {
-        self.grader().map(Grader::garble).is_some()
+        self.grader().map(Grader::corrupt).is_some()
     }
 
     /// Runs once the agent has ended, while what it started still runs. Returns notes for `info`.
-    async fn wind_up(&self, _sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
+    async fn after_agent(&self, _sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
         Ok(Mapping::new())
     }
 

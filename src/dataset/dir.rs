@@ -3,10 +3,10 @@
 
 use super::discovery::{self, SHARED_GRADER, name_of};
 use super::gitignore::{children, descendants};
-use super::row::{Body, MAX_ROW_BYTES, Place, Row};
+use super::row::{Body, Location, MAX_ROW_BYTES, Row};
 use super::{Column, Rows};
 use crate::base::merge::merge;
-use crate::base::text::{self, as_on_unix};
+use crate::base::text::{self, normalize_newlines};
 use crate::base::typed::{self, Mapping};
 use crate::base::yaml;
 use anyhow::{Context, Result, bail, ensure};
@@ -30,7 +30,7 @@ pub fn rows(dataset: &Path, known: Arc<[Column]>) -> Result<Rows> {
     };
     let mut warned = HashSet::new();
     Ok(Box::new(tasks.into_iter().map(move |task| {
-        let place = Place { file: task.display().to_string().into(), line: None };
+        let place = Location { file: task.display().to_string().into(), line: None };
         let body = if super::harbor::is_task(&task) {
             super::harbor::read_task(&task)
         } else {
@@ -91,7 +91,7 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     );
     if prompt.exists() {
         let text = fs::read_to_string(&prompt).context("can't read prompt.md as UTF-8 text")?;
-        row.insert("prompt".into(), as_on_unix(&text).trim().into());
+        row.insert("prompt".into(), normalize_newlines(&text).trim().into());
     }
     if settings.exists() {
         let written: Option<Mapping> =
@@ -107,9 +107,9 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
 }
 
 /// A folder's files, in the keys that a row has for them.
-pub fn read_files(folder: &Path) -> Result<Mapping> {
-    ensure!(folder.is_dir(), "{} is not a folder", folder.display());
-    FileReader { dataset: folder, room: MAX_ROW_BYTES as u64 }.read(&[folder.into()])
+pub fn read_files(dir: &Path) -> Result<Mapping> {
+    ensure!(dir.is_dir(), "{} is not a folder", dir.display());
+    FileReader { dataset: dir, room: MAX_ROW_BYTES as u64 }.read(&[dir.into()])
 }
 
 struct FileReader<'a> {
@@ -121,15 +121,15 @@ struct FileReader<'a> {
 impl FileReader<'_> {
     /// The folders, each laid over the one before, in the keys that a row has for files. A link
     /// stays a link, so that a dataset can't bring in a file from elsewhere on the host.
-    fn read(&mut self, folders: &[PathBuf]) -> Result<Mapping> {
+    fn read(&mut self, dirs: &[PathBuf]) -> Result<Mapping> {
         let mut found = BTreeMap::new();
-        for folder in folders.iter().filter(|folder| folder.is_dir()) {
-            let is_inside = !folder.is_symlink()
-                || folder.canonicalize()?.starts_with(self.dataset.canonicalize()?);
-            ensure!(is_inside, "{} is a link that leads out of the dataset", folder.display());
-            for (absolute, metadata) in descendants(self.dataset, folder)? {
+        for dir in dirs.iter().filter(|dir| dir.is_dir()) {
+            let is_inside =
+                !dir.is_symlink() || dir.canonicalize()?.starts_with(self.dataset.canonicalize()?);
+            ensure!(is_inside, "{} is a link that leads out of the dataset", dir.display());
+            for (absolute, metadata) in descendants(self.dataset, dir)? {
                 let path = absolute
-                    .strip_prefix(folder)?
+                    .strip_prefix(dir)?
                     .to_str()
                     .with_context(|| format!("{absolute:?} is not UTF-8"))?;
                 found.insert(path.to_string(), (absolute, metadata));
@@ -162,11 +162,10 @@ impl FileReader<'_> {
                     .next()
                     .is_none_or(|(next, _)| !next.starts_with(&inside))
                 {
-                    let folders = &mut set["empty_folders"];
-                    folders
-                        .as_array_mut()
+                    let dirs = &mut set["empty_folders"];
+                    dirs.as_array_mut()
                         .map(|list| list.push(json!(path)))
-                        .unwrap_or_else(|| *folders = json!([path]));
+                        .unwrap_or_else(|| *dirs = json!([path]));
                 }
             } else {
                 bail!("{path} is not a file, folder or link");
