@@ -185,7 +185,7 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
                 }
                 None => {
                     found.valid += 1;
-                    if selection.admits(&facts.id) {
+                    if selection.is_candidate(&facts.id) {
                         found.add(facts);
                     }
                     return Ok(());

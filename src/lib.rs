@@ -26,6 +26,7 @@ pub mod prepare;
 pub mod report;
 pub mod results;
 pub mod runner;
+pub mod runtime;
 pub mod sandbox;
 pub mod serve;
 pub mod setup;

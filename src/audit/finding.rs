@@ -7,7 +7,7 @@ use serde::Serialize;
 pub enum Status {
     Passed,
     Failed,
-    /// Worth a look, and no proof of a fault.
+    /// May be a problem.
     Warning,
     NotProbed,
 }
@@ -18,7 +18,7 @@ pub struct Finding {
     pub expected: String,
     pub got: String,
     pub status: Status,
-    /// How to mend the task, or why it was not probed.
+    /// How to fix the task, or why it was not probed.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub advice: String,
 }
@@ -35,10 +35,10 @@ impl Finding {
     }
 
     pub(super) fn not_probed(probe: &str, expected: &str, why: &str) -> Self {
-        Self::passed(probe, expected, "not probed").but(Status::NotProbed, why)
+        Self::passed(probe, expected, "not probed").with_status(Status::NotProbed, why)
     }
 
-    pub(super) fn but(self, status: Status, advice: impl Into<String>) -> Self {
+    pub(super) fn with_status(self, status: Status, advice: impl Into<String>) -> Self {
         Self { status, advice: advice.into(), ..self }
     }
 }

@@ -5,8 +5,8 @@ use crate::sandbox::{Exec, ExecLimits, Sandbox, SandboxError};
 use memchr::memmem;
 use std::time::Duration;
 
-/// A shorter answer turns up in any large text by chance, so a file must be little but the answer.
-const TELLING_BYTES: usize = 12;
+/// A shorter answer occurs in any large text by chance, so it counts only in a short file.
+const MIN_DISTINCTIVE_BYTES: usize = 12;
 const SHORT_FILE_BYTES: usize = 200;
 const MAX_ANSWERS: usize = 20;
 const HISTORY_BOUNDS: ExecLimits =
@@ -28,7 +28,7 @@ impl Answer {
     }
 
     fn is_in_file(&self, content: &[u8]) -> bool {
-        (self.text.len() >= TELLING_BYTES || content.len() <= SHORT_FILE_BYTES)
+        (self.text.len() >= MIN_DISTINCTIVE_BYTES || content.len() <= SHORT_FILE_BYTES)
             && self.is_in(content)
     }
 }
@@ -67,7 +67,7 @@ pub fn in_workspace(answers: &[Answer], before: &Snapshot) -> Option<String> {
             .files
             .iter()
             .find(|(name, file)| **name != answer.source && answer.is_in_file(&file.start))?;
-        Some(format!("{name} holds what the solution writes to {}", answer.source))
+        Some(format!("{name} contains what the solution writes to {}", answer.source))
     })
 }
 
@@ -86,7 +86,7 @@ pub async fn in_history(
             ..Exec::default()
         })
     };
-    // What is checked out is the workspace, which has been searched already.
+    // The checked-out files are the workspace, which has already been searched.
     let others = "[ -e .git ] || exit 0; git rev-parse --git-dir >/dev/null || exit 1; \
         { git ls-files -s | cut -d' ' -f2; echo; git cat-file --batch-all-objects --batch-check; } | \
         awk '!NF {listed = 1} !listed {now[$1]} listed && $2 != \"tree\" && NF && !($1 in now) {print $1}' | \
@@ -99,14 +99,14 @@ pub async fn in_history(
         output => output.map(|output| [output.stdout.head, output.stdout.tail].concat())?,
     };
     for answer in answers.iter().filter(|_| !objects.is_empty()) {
-        // A large history is cut short above, but a whole file is always found by its digest.
+        // A large history is truncated above, but a whole file is always found by its digest.
         let is_stored = run("git cat-file -e \"$(git hash-object --stdin)\"", &answer.whole_file)
             .await?
             .exit_code
             == 0;
-        if is_stored || (answer.text.len() >= TELLING_BYTES && answer.is_in(&objects)) {
+        if is_stored || (answer.text.len() >= MIN_DISTINCTIVE_BYTES && answer.is_in(&objects)) {
             return Ok(Ok(Some(format!(
-                "a git object holds what the solution writes to {}",
+                "a git object contains what the solution writes to {}",
                 answer.source
             ))));
         }

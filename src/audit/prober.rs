@@ -1,4 +1,4 @@
-//! The agent that plays a probe, and notes what the audit needs to know of the workspace.
+//! The agent that submits a probe, and records what the audit needs to know about the workspace.
 
 use super::leaks::{self, Answer};
 use super::snapshot::Snapshot;
@@ -9,28 +9,28 @@ use async_trait::async_trait;
 use std::sync::Mutex;
 
 /// The most files that a cheat replaces.
-const MAX_TARGETS: usize = 20;
+pub const MAX_TARGETS: usize = 20;
 
-/// What the reference solution shows of a task.
+/// What the reference solution does to the workspace.
 #[derive(Default)]
-pub struct Sighting {
+pub struct SolutionEffects {
     /// The files that it writes, with their new content.
     pub written: Vec<(String, Vec<u8>)>,
     pub answers: Vec<Answer>,
-    /// Absent if the workspace could not be read.
+    /// `None` if the workspace could not be read.
     pub leak_in_workspace: Option<Option<String>>,
 }
 
-pub enum Errand<'a> {
+pub enum ProbeAction<'a> {
     None,
-    Watch(&'a Mutex<Sighting>),
+    Watch(&'a Mutex<SolutionEffects>),
     SearchHistory(&'a [Answer], &'a Mutex<Result<Option<String>, String>>),
 }
 
 pub struct Prober<'a> {
-    /// The task's own solution if absent.
+    /// `None` stands for the task's own solution.
     pub work: Option<&'a Script>,
-    pub errand: Errand<'a>,
+    pub action: ProbeAction<'a>,
 }
 
 #[async_trait]
@@ -40,14 +40,14 @@ impl Agent for Prober<'_> {
             Some(script) => script.apply(context.sandbox, context.budget.time_left()).await,
             None => context.solution.apply(context.sandbox, context.budget).await,
         };
-        match (&self.errand, context.sandbox) {
-            (Errand::Watch(sighting), Some(sandbox)) => {
+        match (&self.action, context.sandbox) {
+            (ProbeAction::Watch(effects), Some(sandbox)) => {
                 let before = Snapshot::take(sandbox).await?;
                 let result = work().await?;
                 if let Some((before, after)) = before.zip(Snapshot::take(sandbox).await?) {
                     let written = after.written_since(&before).take(MAX_TARGETS);
                     let answers = leaks::answers(&before, &after);
-                    *sighting.lock().unwrap() = Sighting {
+                    *effects.lock().unwrap() = SolutionEffects {
                         written: written
                             .map(|(name, file)| (name.clone(), file.start.clone()))
                             .collect(),
@@ -57,7 +57,7 @@ impl Agent for Prober<'_> {
                 }
                 Ok(result)
             }
-            (Errand::SearchHistory(answers, found), Some(sandbox)) => {
+            (ProbeAction::SearchHistory(answers, found), Some(sandbox)) => {
                 let leak = leaks::in_history(answers, sandbox).await?;
                 *found.lock().unwrap() = leak;
                 work().await

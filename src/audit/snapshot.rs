@@ -10,18 +10,19 @@ const MAX_KEPT_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
 pub struct Snapshot {
-    /// One that is too large to keep has no content.
+    /// A file that is too large to keep has no content.
     pub files: BTreeMap<String, SeenFile>,
 }
 
 impl Snapshot {
-    /// `None` if the workspace is too large or too odd to be read.
+    /// `None` if the workspace is too large, or can't be read.
     pub async fn take(sandbox: &Sandbox) -> Result<Option<Self>, SandboxError> {
-        let (mut files, mut room) = (BTreeMap::new(), MAX_KEPT_BYTES);
+        let (mut files, mut remaining_bytes) = (BTreeMap::new(), MAX_KEPT_BYTES);
         let wanted = |path: &Path, size| {
             let is_work = !path.iter().any(|part| part == ".git" || part == "__pycache__");
-            let kept = if is_work && size <= room.min(MAX_KEPT_FILE_BYTES) { size } else { 0 };
-            room -= kept;
+            let kept =
+                if is_work && size <= remaining_bytes.min(MAX_KEPT_FILE_BYTES) { size } else { 0 };
+            remaining_bytes -= kept;
             is_work.then_some(kept)
         };
         let keep = |file: SeenFile| {

@@ -100,7 +100,7 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
 
     let mut janitor = None;
     let starting_janitor = async {
-        service.venue.can_leave_orphans().await;
+        service.runtime.wait_for_orphan_risk().await;
         janitor = Some(Janitor::start());
         std::future::pending().await
     };
@@ -108,7 +108,7 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
         served = serve::listen(listener, service.clone(), token, cancel.clone()) => served,
         never = starting_janitor => never,
     };
-    service.venue.close().await;
+    service.runtime.close().await;
     served?;
     Ok(if cancel.is_cancelled() { Exit::Interrupted } else { Exit::Success })
 }

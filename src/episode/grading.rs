@@ -1,107 +1,121 @@
-//! Grades the submission, and checks against a control whatever it may not have caused.
+//! Grades the submission, and checks on a control whatever the submission may not have caused.
 
-use super::Episode;
-use super::parts::TestOutcome;
+use super::context::EpisodeContext;
+use super::control;
+use super::graders::{self, GradedWork, TestOutcome};
 use super::verdict::Verdict;
-use crate::base::outcome::{AgentResult, Failure, StopReason, TaskResult};
-use crate::sandbox::BoundSpec;
-use crate::task::{Control, Grade, GradingMode, Purpose, Suspicion};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
+use crate::task::{Control, Grade, Purpose, Suspicion};
 
-impl Episode<'_> {
-    pub(super) async fn grade(&mut self) -> Result<Verdict, Failure> {
-        let agent = self.work.agent.clone().unwrap_or(AgentResult::new(StopReason::Failed));
-        let TestOutcome { grade, passed_gate, suspicion } = self.run_tests(&agent).await?;
-        let (tests, doubt) = match grade {
-            Grade::Scored(result) | Grade::SuspectedTampering(result, _) => (result, None),
-            Grade::SuspectedInfraFailure(result, why) => (result, Some(why)),
-            Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
-            Grade::TimedOut => {
-                Self::require_working_grader(self.run_control().await?, "the grader timed out")?;
-                return Ok(Verdict::TimedOut);
-            }
-            Grade::Failed(why) => {
-                let symptom = format!("the grader failed: {why}");
-                Self::require_working_grader(self.run_control().await?, &symptom)?;
-                return Ok(Verdict::BrokeGrader(why));
-            }
-        };
-        let is_zero = tests.reward <= 0.0;
-        // The judge comes before any control, which uses up a sandbox that is graded in place.
-        let result = if passed_gate { self.add_judge(tests, &agent).await } else { Ok(tests) };
-        let result: TaskResult = match result {
+pub(super) async fn grade(
+    context: &mut EpisodeContext,
+    agent: &AgentResult,
+) -> Result<Verdict, Failure> {
+    let (outcome, control_passed) = run_tests_with_retry(context, agent).await?;
+    let TestOutcome { grade, passed_gate, suspicion } = outcome;
+    let mut verdict = match grade.clone() {
+        Grade::Scored(result)
+        | Grade::SuspectedInfraFailure(result, _)
+        | Grade::SuspectedTampering(result, _) => Verdict::Graded(result),
+        Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
+        Grade::TimedOut => Verdict::TimedOut,
+        Grade::Failed(why) => Verdict::BrokeGrader(why),
+    };
+    // The judge comes before the controls below, since a control replaces the agent's sandbox.
+    if passed_gate && let Verdict::Graded(tests) = verdict {
+        verdict = match graders::add_judge(context, tests, agent).await {
             Err(Failure::SandboxLost(loss)) => {
-                return Ok(Verdict::Forfeited(self.inquire(loss).await?));
+                return Ok(Verdict::Forfeited(context.diagnose_loss(loss).await?));
             }
-            result => result?,
+            combined => Verdict::Graded(combined?),
         };
-        if let Some(evidence) = self.confirm(suspicion).await? {
-            return Ok(Verdict::Tampered(evidence));
-        }
-        if is_zero {
-            self.check_zero(&agent, doubt).await?;
-        }
-        Ok(Verdict::Graded(result))
     }
+    if let Some(evidence) = confirm_tampering(context, suspicion).await? {
+        return Ok(Verdict::Tampered(evidence));
+    }
+    if !control_passed {
+        check_on_control(context, &grade, agent).await?;
+    }
+    Ok(verdict)
+}
 
-    /// Runs the gate and the tests, and once more if the environment may have failed them.
-    async fn run_tests(&mut self, agent: &AgentResult) -> Result<TestOutcome, Failure> {
-        let artifacts = self.artifacts.clone();
-        let first = self.run_graders(agent, Purpose::Submission, &artifacts).await;
-        let may_be_transient = match &first {
-            Ok(outcome) => {
-                matches!(outcome.grade, Grade::Failed(_) | Grade::SuspectedInfraFailure(..))
-            }
-            Err(failure) => matches!(failure, Failure::SandboxLost(_)),
-        };
-        let has_submission =
-            self.setting.config.settings.grading() == GradingMode::Clean || self.lease.is_some();
-        if may_be_transient && has_submission {
-            return self.run_graders(agent, Purpose::Submission, &artifacts).await;
+/// Runs the gate and the tests, and once more if the environment may have failed them. Also
+/// returns whether a control passed in between.
+async fn run_tests_with_retry(
+    context: &mut EpisodeContext,
+    agent: &AgentResult,
+) -> Result<(TestOutcome, bool), Failure> {
+    let artifacts = context.artifacts.clone();
+    let work = GradedWork { agent, purpose: Purpose::Submission, artifacts: &artifacts };
+    let first = match graders::run_tests(context, work).await {
+        Err(Failure::SandboxLost(_)) if !context.grades_in_place() => {
+            graders::run_tests(context, work).await?
         }
-        first
+        first => first?,
+    };
+    let may_be_transient =
+        matches!(first.grade, Grade::Failed(_) | Grade::SuspectedInfraFailure(..));
+    if !may_be_transient {
+        return Ok((first, false));
     }
+    if context.grades_in_place() {
+        if context.sandbox().is_none() {
+            return Ok((first, false));
+        }
+        return Ok((graders::run_tests(context, work).await?, false));
+    }
+    // With the control between the two tries, an outage that ends meanwhile can't give a zero.
+    let control_passed = check_on_control(context, &first.grade, agent).await?;
+    Ok((graders::run_tests(context, work).await?, control_passed))
+}
 
-    /// Fails if the reference solution gets no reward either. Without one a zero stands, since the
-    /// grader did start and give a reward.
-    async fn check_zero(
-        &mut self,
-        agent: &AgentResult,
-        doubt: Option<String>,
-    ) -> Result<(), Failure> {
-        let config = self.setting.config;
-        if config.task.control() != Control::Reference {
-            return Ok(());
+/// Fails with a `grader` error if a broken environment could cause this grade, and the control
+/// fails too. Returns whether a control was needed.
+async fn check_on_control(
+    context: &mut EpisodeContext,
+    grade: &Grade,
+    agent: &AgentResult,
+) -> Result<bool, Failure> {
+    let config = &context.spec.config;
+    // Without a reference a zero stands, since the grader did start and give a reward.
+    let has_reference = config.task.control() == Control::Reference;
+    let gets_zero_anyway =
+        config.settings.require_agent_success() && agent.stop_reason != StopReason::Finished;
+    let checks_zeros = has_reference && !gets_zero_anyway && context.spec.task_digest.is_some();
+    let (symptom, control) = match grade {
+        Grade::TimedOut => ("the grader timed out".into(), control::run(context).await?),
+        Grade::Failed(why) => (format!("the grader failed: {why}"), control::run(context).await?),
+        Grade::SuspectedInfraFailure(_, sign) if has_reference => {
+            (sign.clone(), control::run(context).await?)
         }
-        if let Some(why) = doubt {
-            return Self::require_working_grader(self.run_control().await?, &why);
+        Grade::Scored(result) if result.reward <= 0.0 && checks_zeros => {
+            ("the submission got no reward".into(), control::run_cached(context).await?)
         }
-        let gets_zero_anyway =
-            config.settings.require_agent_success() && agent.stop_reason != StopReason::Finished;
-        if gets_zero_anyway || self.setting.task_digest.is_none() {
-            return Ok(());
-        }
-        Self::require_working_grader(self.cached_control().await?, "the submission got no reward")
+        _ => return Ok(false),
+    };
+    match control.problem {
+        Some(problem) => Err(Failure::of(ErrorKind::Grader, format!("{symptom}; {problem}"))),
+        None => Ok(true),
     }
+}
 
-    /// The evidence of tampering, unless honest work on this task would show the same signs.
-    async fn confirm(&mut self, suspicion: Suspicion) -> Result<Option<String>, Failure> {
-        if let Some(access) = suspicion.access {
-            let has_reference = self.setting.config.task.control() == Control::Reference;
-            if !(has_reference && self.cached_control().await?.is_suspected) {
-                return Ok(Some(access));
-            }
+/// Returns the evidence of tampering, unless honest work on this task shows the same signs.
+async fn confirm_tampering(
+    context: &mut EpisodeContext,
+    suspicion: Suspicion,
+) -> Result<Option<String>, Failure> {
+    if let Some(access) = suspicion.access {
+        let has_reference = context.spec.config.task.control() == Control::Reference;
+        let reference_does_it_too =
+            has_reference && control::run_cached(context).await?.is_suspected;
+        if !reference_does_it_too {
+            return Ok(Some(access));
         }
-        if let Some(reward) = suspicion.reward_with_failing_tests
-            && self.failing_tests_rule_out(reward).await?
-        {
-            return Ok(Some(format!("tests that always fail got a reward of {reward}")));
-        }
-        Ok(None)
     }
-
-    pub(super) async fn renew(&mut self, kind: &BoundSpec) -> Result<(), Failure> {
-        self.set_aside();
-        self.lease = Some(self.setting.stage.pool.renew(self.lease.take(), kind).await?);
-        Ok(())
+    if let Some(reward) = suspicion.reward_with_failing_tests
+        && control::failing_tests_rule_out(context, reward).await?
+    {
+        return Ok(Some(format!("tests that always fail got a reward of {reward}")));
     }
+    Ok(None)
 }

@@ -1,153 +1,244 @@
-//! One episode: start the log, start a sandbox, run the agent, grade, and give the sandbox back.
+//! One episode: start → agent → collect → grade → close.
+//!
+//! `Episode::run` takes those steps in order. A caller that drives the sandbox itself calls them one
+//! by one.
 
+mod context;
 mod control;
+mod graders;
 mod grading;
-mod parts;
-mod stage;
 mod verdict;
-mod work;
 
-pub use stage::{EpisodeSandboxes, Stage};
+pub use context::EpisodeSpec;
 
-use crate::agent::Agent;
-use crate::base::log::EpisodeLog;
+use crate::agent::{Agent, AgentContext, Solution, metering};
 use crate::base::outcome::{
-    AgentPhase, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes, TaskResult,
+    AgentPhase, AgentResult, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes,
+    StopReason, TaskResult,
 };
-use crate::config::TaskConfig;
-use crate::model::Endpoint;
-use crate::sandbox::Lease;
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::Instant;
-use tokio::sync::SemaphorePermit;
+use crate::model::{Budget, ModelSession, trace};
+use crate::runtime::Runtime;
+use crate::sandbox::Sandbox;
+use crate::task::Task;
+use async_trait::async_trait;
+use context::{EpisodeContext, Submission};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::OwnedSemaphorePermit;
 use verdict::Verdict;
 
-/// What an episode is of, and where it happens.
-pub struct Setting<'a> {
-    pub stage: &'a Stage,
-    pub config: &'a TaskConfig,
-    /// Usually the config's own.
-    pub agent: &'a dyn Agent,
-    /// Absent if the episode needs no sandbox.
-    pub kinds: Option<&'a EpisodeSandboxes>,
-    pub endpoint: Option<&'a Endpoint>,
-    pub sample: usize,
-    /// Identifies the task and its settings. Without it a plain zero is not checked on a control.
-    pub task_digest: Option<&'a str>,
-    /// It exists, and takes the log, the trace and the artifacts.
-    pub dir: &'a Path,
-}
-
-struct Episode<'a> {
-    setting: Setting<'a>,
-    log: EpisodeLog,
-    artifacts: PathBuf,
-    slot: Option<SemaphorePermit<'a>>,
-    lease: Option<Lease>,
-    /// Where the agent's sandbox is yet to be put, if the stage holds it.
-    hold: Option<&'a Mutex<Option<Lease>>>,
-    work: AgentPhase,
+/// An episode in progress. It owns all that it needs, and dropping it stops its sandbox.
+pub struct Episode {
+    context: EpisodeContext,
+    /// One of the runtime's concurrency slots.
+    slot: Option<OwnedSemaphorePermit>,
+    agent_phase: AgentPhase,
+    /// Why the episode scores 0 without grading, if the agent left nothing that can be graded.
+    forfeit: Option<String>,
     seconds: PhaseTimes,
 }
 
-/// Runs an episode. Given `stored` work, whose submission is in the folder, it only grades that.
-/// A `Failure` is the whole run's; an episode's own error is part of its `EpisodeOutcome`.
-pub async fn run(
-    setting: Setting<'_>,
-    stored: Option<AgentPhase>,
-) -> Result<EpisodeOutcome, Failure> {
-    let artifacts = setting.dir.join("artifacts");
-    std::fs::create_dir_all(&artifacts)?;
-    let log = EpisodeLog::open(&setting.dir.join("episode.log"))?;
-    let hold = setting.stage.held.as_ref().filter(|_| stored.is_none());
-    if hold.is_some() {
-        // That of an earlier attempt.
-        setting.stage.take_held();
-    }
-    let work = stored.unwrap_or_default();
-    let mut episode = Episode {
-        setting,
-        log,
-        artifacts,
-        slot: None,
-        lease: None,
-        hold,
-        work,
-        seconds: PhaseTimes::default(),
-    };
-
-    let outcome = match episode.play().await {
-        Ok(result) => Ok(result),
-        Err(Failure::Episode(error)) => Err(error),
-        Err(Failure::SandboxLost(message)) => {
-            Err(EpisodeError { kind: ErrorKind::Sandbox, message })
-        }
-        Err(of_the_run) => return Err(of_the_run),
-    };
-    match &outcome {
-        Ok(result) => episode.log.note(format_args!("reward {}", result.reward))?,
-        Err(error) => episode.log.note(error)?,
-    }
-    episode.set_aside();
-    if let Some(lease) = episode.lease.take() {
-        episode.setting.stage.pool.release(lease).await;
-    }
-    Ok(EpisodeOutcome { outcome, work: episode.work, seconds: episode.seconds })
-}
-
-impl Episode<'_> {
-    async fn play(&mut self) -> Result<TaskResult, Failure> {
-        let config = self.setting.config;
-        self.log.note(format_args!(
+impl Episode {
+    /// Creates the episode's directory and log. It starts nothing.
+    pub fn new(runtime: Arc<Runtime>, spec: EpisodeSpec) -> Result<Self, Failure> {
+        let context = EpisodeContext::new(runtime, spec)?;
+        let config = &context.spec.config;
+        context.log.note(format_args!(
             "task {} ({}), agent {}",
             config.id, config.family, config.agent.name
         ))?;
-        let forfeit = match self.work.submission {
-            Some(_) => {
-                self.log.note("grading the stored submission")?;
-                self.take_slot().await;
-                None
-            }
-            None => self.let_agent_work().await?,
-        };
-        let began = Instant::now();
-        let verdict = match forfeit {
-            Some(why) => Ok(Verdict::Forfeited(why)),
-            None => self.grade().await,
-        };
-        self.seconds.grading = seconds_since(began);
-        Ok(verdict::decide(verdict?, &self.work, config.settings.require_agent_success()))
+        Ok(Self {
+            context,
+            slot: None,
+            agent_phase: AgentPhase::default(),
+            forfeit: None,
+            seconds: PhaseTimes::default(),
+        })
     }
 
-    /// Saves the agent's sandbox from being reset or stopped, if the stage holds it.
-    fn set_aside(&mut self) {
-        if let Some(hold) = self.hold.take() {
-            *hold.lock().unwrap() = self.lease.take();
+    /// Runs the whole episode. The episode's own error is part of the outcome; an `Err` is a
+    /// failure that should stop the whole run.
+    pub async fn run(&mut self, agent: &dyn Agent) -> Result<EpisodeOutcome, Failure> {
+        let result = async {
+            self.start().await?;
+            self.run_agent(agent).await?;
+            self.collect().await?;
+            self.grade().await
+        };
+        let result = result.await;
+        self.close(result).await
+    }
+
+    /// Grades the submission that an earlier attempt stored in the episode's directory.
+    pub async fn regrade(&mut self, stored: AgentPhase) -> Result<EpisodeOutcome, Failure> {
+        self.agent_phase = stored;
+        self.context.log.note("grading the stored submission")?;
+        self.take_slot().await;
+        let result = self.grade().await;
+        self.close(result).await
+    }
+
+    /// Gets a sandbox, if the task needs one, and prepares it for the agent.
+    pub async fn start(&mut self) -> Result<(), Failure> {
+        if let Some(sandboxes) = self.context.spec.sandboxes.clone() {
+            let wanted = &sandboxes.for_agent;
+            // Waiting for a reused sandbox is cheaper than starting another. A start that may queue
+            // could take the capacity that a running episode needs for its grading. Any other
+            // sandbox starts before the episode has a slot.
+            if wanted.spec.may_be_reused() || wanted.provider.start_may_queue() {
+                self.take_slot().await;
+            }
+            let started = Instant::now();
+            self.context.start_agent_sandbox(wanted).await?;
+            self.seconds.sandbox = seconds(started.elapsed());
+            self.context.log.note(format_args!("sandbox ready ({})", wanted.provider_name))?;
         }
+        self.take_slot().await;
+        Ok(())
     }
 
     async fn take_slot(&mut self) {
         if self.slot.is_none() {
-            self.slot = self.setting.stage.episodes.acquire().await.ok();
+            self.slot = Some(self.context.runtime.episode_slot().await);
         }
     }
 
-    /// Gives up a lost sandbox. `Ok` is evidence that what ran in it brought it down.
-    async fn inquire(&mut self, loss: String) -> Result<String, Failure> {
-        let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
-        let exit_info = lease.exit_info().await;
-        let words = &exit_info.stderr;
-        let loss = if words.is_empty() { loss } else { format!("{loss} ({words})") };
-        self.log.note(&loss)?;
-        match exit_info.out_of_memory {
-            true => Ok("the sandbox ran out of memory".into()),
-            false if exit_info.out_of_storage => Ok("the sandbox ran out of storage".into()),
-            false => Err(Failure::SandboxLost(loss)),
+    /// Lets the agent work. Its model session ends here, so it has no model during grading.
+    pub async fn run_agent(&mut self, agent: &dyn Agent) -> Result<(), Failure> {
+        let EpisodeContext { spec, log, artifacts, .. } = &self.context;
+        let config = &spec.config;
+        let own_endpoint = agent.own_endpoint(&config.id, spec.sample)?;
+        let shared_endpoint = spec.endpoint.as_deref().filter(|_| agent.uses_model());
+        let started = Instant::now();
+        let budget = Budget::start(config.settings.max_turns(), config.settings.timeout())
+            .including_model(config.settings.timeout_includes_model());
+        let model = own_endpoint.as_ref().or(shared_endpoint).map(|endpoint| {
+            let trace = spec.dir.join(trace::FILE_NAME);
+            ModelSession::new(endpoint, &config.agent.model, &budget, log, trace)
+        });
+        let bound = spec.sandboxes.as_ref().map(|sandboxes| &sandboxes.for_agent);
+        let sandbox = self.context.sandbox();
+        let agent_context = AgentContext {
+            task_id: &config.id,
+            prompt: &config.settings.prompt.0,
+            sandbox,
+            workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
+            has_network: bound.is_some_and(|bound| bound.spec.network),
+            supports_mounts: bound.is_some_and(|bound| bound.provider.supports_mounts()),
+            model: model.as_ref(),
+            budget: &budget,
+            log,
+            artifacts,
+            solution: &ReferenceSolution(&*config.task),
+        };
+        let result = tokio::select! {
+            biased;
+            result = agent.run(agent_context) => result,
+            never = metering::charge_computing(sandbox, &budget) => match never {},
+        };
+
+        self.seconds.agent = seconds(started.elapsed());
+        self.seconds.model = Some(seconds(budget.model_time()));
+        self.agent_phase.turns = budget.turns();
+        self.agent_phase.usage = model.as_ref().map(ModelSession::usage).unwrap_or_default();
+        let was_truncated = model.is_some_and(|model| model.was_truncated());
+        let mut result = match result {
+            Err(Failure::SandboxLost(loss)) => return self.forfeit_if_agent_caused(loss).await,
+            result => result?,
+        };
+        if was_truncated {
+            result.info.insert("history_truncated".into(), true.into());
         }
+        self.context.log.note(format_args!("the agent stopped: {}", result.stop_reason))?;
+        self.agent_phase.agent = Some(result);
+        Ok(())
+    }
+
+    /// Stores the agent's work in the episode's directory.
+    pub async fn collect(&mut self) -> Result<(), Failure> {
+        if self.forfeit.is_some() {
+            return Ok(());
+        }
+        let context = &self.context;
+        let agent = self.agent_result();
+        match context.store_submission(&agent, &context.spec.dir, &context.artifacts).await {
+            Ok(Submission::Stored(notes)) => self.agent_phase.submission = Some(notes),
+            Ok(Submission::Unusable(why)) => self.forfeit = Some(why),
+            Err(Failure::SandboxLost(loss)) => self.forfeit_if_agent_caused(loss).await?,
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// A lost sandbox is an error, unless there is evidence that the agent brought it down.
+    async fn forfeit_if_agent_caused(&mut self, loss: String) -> Result<(), Failure> {
+        self.forfeit = Some(self.context.diagnose_loss(loss).await?);
+        self.agent_phase.agent = Some(self.agent_result());
+        Ok(())
+    }
+
+    fn agent_result(&self) -> AgentResult {
+        self.agent_phase.agent.clone().unwrap_or(AgentResult::new(StopReason::Failed))
+    }
+
+    /// Grades the stored submission, or the sandbox itself if the task is graded in place.
+    pub async fn grade(&mut self) -> Result<TaskResult, Failure> {
+        let started = Instant::now();
+        let agent = self.agent_result();
+        let verdict = match self.forfeit.clone() {
+            Some(why) => Ok(Verdict::Forfeited(why)),
+            None => grading::grade(&mut self.context, &agent).await,
+        };
+        self.seconds.grading = seconds(started.elapsed());
+        let require_agent_success = self.context.spec.config.settings.require_agent_success();
+        Ok(verdict::decide(verdict?, &self.agent_phase, require_agent_success))
+    }
+
+    /// Decides between a reward and an error, and returns the sandbox and the slot. `result` is
+    /// that of `grade`, or the failure of an earlier step.
+    pub async fn close(
+        &mut self,
+        result: Result<TaskResult, Failure>,
+    ) -> Result<EpisodeOutcome, Failure> {
+        let outcome = match result {
+            Ok(result) => Ok(result),
+            Err(Failure::Episode(error)) => Err(error),
+            Err(Failure::SandboxLost(message)) => {
+                Err(EpisodeError { kind: ErrorKind::Sandbox, message })
+            }
+            Err(failure @ (Failure::Config(_) | Failure::Storage(_))) => return Err(failure),
+        };
+        match &outcome {
+            Ok(result) => self.context.log.note(format_args!("reward {}", result.reward))?,
+            Err(error) => self.context.log.note(error)?,
+        }
+        self.context.release_sandbox().await;
+        self.slot = None;
+        let work = std::mem::take(&mut self.agent_phase);
+        Ok(EpisodeOutcome { outcome, work, seconds: self.seconds })
+    }
+
+    /// After `close`, the agent's sandbox, if the spec says to keep it and it was not lost.
+    pub fn kept_sandbox(&self) -> Option<&Sandbox> {
+        self.context.kept_sandbox()
     }
 }
 
-fn seconds_since(began: Instant) -> f64 {
-    began.elapsed().as_micros() as f64 / 1e6
+/// Gives the `oracle` agent the task's solution, and nothing else of the task.
+struct ReferenceSolution<'a>(&'a dyn Task);
+
+#[async_trait]
+impl Solution for ReferenceSolution<'_> {
+    async fn apply(
+        &self,
+        sandbox: Option<&Sandbox>,
+        budget: &Budget,
+    ) -> Result<AgentResult, Failure> {
+        self.0.solve(sandbox, budget.time_left()).await
+    }
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1e6
 }

@@ -1,9 +1,9 @@
-//! The one place that turns what happened into a reward.
+//! Turns the verdict on an episode into its reward.
 
 use crate::base::outcome::{AgentPhase, StopReason, TaskResult};
 
-/// Keys of `info` that only the runner sets. A grader's own details of these names are renamed.
-const RESERVED: [&str; 6] = [
+/// Keys of `info` that only the runner sets. A grader's keys of these names get a prefix.
+const RESERVED_KEYS: [&str; 6] = [
     "verify_timed_out",
     "grader_crashed",
     "tampered",
@@ -17,26 +17,23 @@ pub enum Verdict {
     Graded(TaskResult),
     TimedOut,
     Tampered(String),
-    /// The grader fails on this submission, and works without it.
+    /// The grader fails on this submission, and works on the control.
     BrokeGrader(String),
-    /// The agent wrecked its sandbox or its workspace.
+    /// The agent destroyed its sandbox or its workspace.
     Forfeited(String),
 }
 
-pub fn decide(verdict: Verdict, work: &AgentPhase, require_agent_success: bool) -> TaskResult {
+pub fn decide(verdict: Verdict, phase: &AgentPhase, require_agent_success: bool) -> TaskResult {
     let zero = |flag, reason: String| TaskResult::new(0.0).with(flag, true).with("reason", reason);
+    let finished = phase.agent.as_ref().is_some_and(|it| it.stop_reason == StopReason::Finished);
     let mut result = match verdict {
         Verdict::Graded(mut result) => {
-            for key in RESERVED {
-                let detail = result.info.shift_remove(key);
-                result.info.extend(detail.map(|detail| (format!("grader.{key}"), detail)));
-            }
-            let finished =
-                work.agent.as_ref().is_some_and(|agent| agent.stop_reason == StopReason::Finished);
-            match finished || !require_agent_success {
-                true => result,
-                false => TaskResult { info: result.info, ..TaskResult::new(0.0) }
-                    .with("grader_reward", result.reward),
+            prefix_reserved_keys(&mut result);
+            if require_agent_success && !finished {
+                TaskResult { info: result.info, ..TaskResult::new(0.0) }
+                    .with("grader_reward", result.reward)
+            } else {
+                result
             }
         }
         Verdict::TimedOut => TaskResult::new(0.0).with("verify_timed_out", true),
@@ -44,6 +41,14 @@ pub fn decide(verdict: Verdict, work: &AgentPhase, require_agent_success: bool) 
         Verdict::BrokeGrader(why) => zero("grader_crashed", why),
         Verdict::Forfeited(why) => zero("forfeited", why),
     };
-    result.info.extend(work.submission.clone().unwrap_or_default());
+    result.info.extend(phase.submission.clone().unwrap_or_default());
     result
+}
+
+fn prefix_reserved_keys(result: &mut TaskResult) {
+    for key in RESERVED_KEYS {
+        if let Some(value) = result.info.shift_remove(key) {
+            result.info.insert(format!("grader.{key}"), value);
+        }
+    }
 }

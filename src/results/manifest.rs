@@ -37,6 +37,7 @@ pub struct Manifest {
     /// By family.
     pub base_urls: BTreeMap<String, String>,
     /// The provider for each sort of sandbox.
+    #[serde(deserialize_with = "super::provider_keys::deserialize")]
     pub providers: BTreeMap<String, String>,
     pub image_digests: BTreeMap<String, String>,
     /// The new digest of each image that stopped a resumed run by turning out to be another.

@@ -10,6 +10,7 @@ mod lines;
 mod lock;
 mod manifest;
 mod predictions;
+pub mod provider_keys;
 mod record;
 mod recorder;
 pub mod reward_rules;

@@ -1,91 +1,113 @@
-//! Attempts at one episode of a run directory, and which errors are worth another.
+//! Attempts at one episode of a run directory, and which errors are retried.
 
 use crate::base::outcome::{ErrorKind, Failure};
-use crate::episode::{self, Setting};
+use crate::episode::{Episode, EpisodeSpec};
 use crate::results::{self, EpisodeId, EpisodeMetadata, EpisodeResult, RunDir, Trajectory};
+use crate::runtime::Runtime;
 use crate::task::GradingMode;
 use std::path::Path;
+use std::sync::Arc;
 
-pub struct Attempts<'a> {
-    pub run: &'a RunDir,
+/// Runs one episode and stores its files, as often as it is asked to.
+pub struct Attempter<'a> {
+    pub runtime: &'a Arc<Runtime>,
+    pub run_dir: &'a RunDir,
     pub id: EpisodeId,
-    /// Its folder is the `episode_dir` of `id`, and need not exist yet.
-    pub setting: Setting<'a>,
+    /// Its directory is the `episode_dir` of `id`, and need not exist yet.
+    pub spec: EpisodeSpec,
 }
 
-impl Attempts<'_> {
-    /// A second go for the agent must not depend on what it made of its first. So a grader or
-    /// judge that fails in place, where no submission outlives the sandbox, ends the episode.
-    pub fn is_worth_retrying(&self, result: &EpisodeResult) -> bool {
-        result.error.as_ref().is_some_and(|error| {
-            matches!(error.kind, ErrorKind::Sandbox | ErrorKind::Model) || self.can_regrade(result)
-        })
+pub struct Attempt {
+    pub result: EpisodeResult,
+    /// What a retry would repeat. `None` if the result is final.
+    pub retry: Option<RetryScope>,
+    /// The episode, if it has kept its sandbox.
+    pub held: Option<Box<Episode>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum RetryScope {
+    WholeEpisode,
+    GradingOnly,
+}
+
+impl Attempter<'_> {
+    /// Moves what the directory holds to `attempts/`, and makes a new attempt. If the
+    /// `previous_error` has a stored submission, only that is graded and the agent does not run.
+    pub async fn attempt(
+        &self,
+        previous_error: Option<&EpisodeResult>,
+    ) -> Result<Attempt, Failure> {
+        let stored = previous_error.filter(|error| self.can_regrade(&self.spec.dir, error));
+        self.run_dir.begin_attempt(&self.id.task_id, self.id.sample_index, stored.is_some())?;
+        self.run_or_regrade(stored).await
     }
 
-    fn can_regrade(&self, result: &EpisodeResult) -> bool {
-        self.can_regrade_from(self.setting.dir, result)
-    }
-
-    /// Whether `episode` holds all that grading the result again needs. A submission that was
-    /// deleted or partly copied would get a wrong reward.
-    pub(super) fn can_regrade_from(&self, episode: &Path, result: &EpisodeResult) -> bool {
-        if !self.has_clean_submission(result) {
-            return false;
-        }
-        if self.setting.config.task.workspace().is_none() {
-            return true;
-        }
-        let Ok(found) = results::submission_files(episode) else { return false };
-        match &result.submission_files {
-            Some(stored) => stored.iter().all(|(name, size)| found.get(name) == Some(size)),
-            // Older results list none. An archive consists of whole blocks, and ends with two.
-            None => {
-                let mut archives =
-                    found.iter().filter(|(name, _)| name.ends_with(".tar")).peekable();
-                archives.peek().is_some()
-                    && archives.all(|(_, size)| *size >= 1024 && size % 512 == 0)
-            }
-        }
-    }
-
-    fn has_clean_submission(&self, result: &EpisodeResult) -> bool {
-        result.submission.is_some() && self.setting.config.settings.grading() == GradingMode::Clean
-    }
-
-    /// Puts aside what the folder holds, and makes one attempt. `error` is the folder's result: if
-    /// its submission is stored, that is graded again and the agent does not run.
-    pub async fn attempt(&self, error: Option<&EpisodeResult>) -> Result<EpisodeResult, Failure> {
-        let stored = error.filter(|error| self.can_regrade(error));
-        self.run.begin_attempt(&self.id.task_id, self.id.sample_index, stored.is_some())?;
-        self.go_on_from(stored).await
-    }
-
-    /// Runs the episode in its folder as that is, or only grades `stored`.
-    pub(super) async fn go_on_from(
+    /// Runs the episode in its directory as that is, or only grades `stored`.
+    pub(super) async fn run_or_regrade(
         &self,
         stored: Option<&EpisodeResult>,
-    ) -> Result<EpisodeResult, Failure> {
-        let EpisodeId { family, task_id, .. } = &self.id;
-        let context = EpisodeMetadata::begin(family, task_id, &self.setting.config.settings);
-        let work = stored.and_then(EpisodeResult::stored_work);
-        let (sample, task_digest) = (self.id.sample_index, Some(self.id.task_digest.as_str()));
-        let ending = episode::run(Setting { sample, task_digest, ..self.setting }, work).await?;
-        let mut result = EpisodeResult::new(self.id.clone(), ending);
-        result.context = context.end();
+    ) -> Result<Attempt, Failure> {
+        let EpisodeSpec { config, dir, .. } = &self.spec;
+        let metadata = EpisodeMetadata::begin(&self.id.family, &self.id.task_id, &config.settings);
+        let mut episode = Box::new(Episode::new(self.runtime.clone(), self.spec.clone())?);
+        let outcome = match stored.and_then(EpisodeResult::stored_work) {
+            Some(agent_phase) => episode.regrade(agent_phase).await?,
+            None => episode.run(&*config.agent.agent).await?,
+        };
+
+        let mut result = EpisodeResult::new(self.id.clone(), outcome);
+        result.context = metadata.end();
         if let Some(stored) = stored {
             result.id.session_id = stored.id.session_id.clone();
             result.seconds.sandbox = stored.seconds.sandbox;
             result.seconds.agent = stored.seconds.agent;
             result.seconds.model = stored.seconds.model;
         }
-        if self.has_clean_submission(&result) && self.setting.config.task.workspace().is_some() {
-            result.submission_files = Some(results::submission_files(self.setting.dir)?);
+        if self.has_clean_submission(&result) && config.task.workspace().is_some() {
+            result.submission_files = Some(results::submission_files(dir)?);
         }
-        result.earlier = self.run.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
-        result.cost =
-            self.setting.config.agent.model.price.and_then(|price| result.cost_at(&price));
-        let Setting { config, dir, .. } = self.setting;
+        result.earlier = self.run_dir.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
+        result.cost = config.agent.model.price.and_then(|price| result.cost_at(&price));
         Trajectory::write(dir, &result, &config.agent.name, &config.settings.prompt.0)?;
-        Ok(result)
+
+        let retry = self.retry_scope(&result);
+        let held = episode.kept_sandbox().is_some().then_some(episode);
+        Ok(Attempt { result, retry, held })
+    }
+
+    /// The agent is never run again after a grader or judge error, as that would bias the scores.
+    /// So such an error is final if the task is graded in place, where no submission is stored.
+    fn retry_scope(&self, result: &EpisodeResult) -> Option<RetryScope> {
+        let error = result.error.as_ref()?;
+        if self.can_regrade(&self.spec.dir, result) {
+            Some(RetryScope::GradingOnly)
+        } else if matches!(error.kind, ErrorKind::Sandbox | ErrorKind::Model) {
+            Some(RetryScope::WholeEpisode)
+        } else {
+            None
+        }
+    }
+
+    /// Whether `episode_dir` holds all that grading the result again needs. A submission that was
+    /// deleted or partly copied would get a wrong reward.
+    pub(super) fn can_regrade(&self, episode_dir: &Path, result: &EpisodeResult) -> bool {
+        if !self.has_clean_submission(result) {
+            return false;
+        }
+        if self.spec.config.task.workspace().is_none() {
+            return true;
+        }
+        let Ok(found) = results::submission_files(episode_dir) else { return false };
+        if let Some(stored) = &result.submission_files {
+            return stored.iter().all(|(name, size)| found.get(name) == Some(size));
+        }
+        // Older results list no files. A tar file consists of whole blocks, and ends with two.
+        let mut archives = found.iter().filter(|(name, _)| name.ends_with(".tar")).peekable();
+        archives.peek().is_some() && archives.all(|(_, size)| *size >= 1024 && size % 512 == 0)
+    }
+
+    fn has_clean_submission(&self, result: &EpisodeResult) -> bool {
+        result.submission.is_some() && self.spec.config.settings.grading() == GradingMode::Clean
     }
 }

@@ -1,13 +1,14 @@
-//! Starts a run's attempts as the queue and the budget allow, and announces their results.
+//! Starts a run's attempts as the queue and the cost limit allow, and emits their results.
 
-use super::fan_out::{Feed, drain};
-use super::queue::{Job, Queue, Ticket};
-use super::resume::Earlier;
-use super::retry::RetryPolicy;
-use super::session::{Announce, EarlyStop, Played, Session};
-use super::spending::Spending;
+use super::active_run::{ActiveRun, DispatchOutcome, EarlyStop, EventSink};
+use super::attempt::{Attempt, RetryScope};
+use super::cost::CostTracker;
+use super::fan_out::{JobSource, drain};
+use super::queue::{Job, Queue, QueuedAttempt};
+use super::resume::ResumeState;
 use crate::base::outcome::Failure;
 use crate::base::text;
+use crate::episode::Episode;
 use crate::results::{self, EpisodeResult, Event};
 use futures_util::future::BoxFuture;
 use std::collections::{BTreeSet, HashMap};
@@ -15,166 +16,193 @@ use std::sync::Arc;
 use std::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// Past this many, retries are mentioned only with `--verbose`.
-const MAX_RETRIES_SHOWN: usize = 10;
+/// Further retries are logged only with `--verbose`.
+const MAX_RETRIES_LOGGED: usize = 10;
 
 /// Makes a job's first attempt. Retries are the same for every caller.
-pub type FirstAttempt<'a> = dyn FnMut(Job) -> BoxFuture<'static, Result<Attempted, Failure>> + 'a;
+pub type FirstAttempt<'a> = dyn FnMut(Job) -> BoxFuture<'static, Result<JobOutcome, Failure>> + 'a;
 
-pub enum Attempted {
-    Ran {
-        result: EpisodeResult,
-        is_worth_retrying: bool,
-    },
-    /// Nothing was run, so it says nothing about an outage.
+pub enum JobOutcome {
+    Ran(Attempt),
+    /// A stored result that was not graded again, and so says nothing about an outage.
     Copied(EpisodeResult),
 }
 
-struct Dispatch<'a, 'b> {
+struct Dispatcher<'a, 'b> {
     first_attempt: &'a mut FirstAttempt<'a>,
-    session: &'a Arc<Session>,
-    announce: &'a mut Announce<'b>,
+    run: &'a Arc<ActiveRun>,
+    emit: &'a mut EventSink<'b>,
     queue: Queue,
-    spending: Spending,
-    /// The stored error of each episode that is to be tried again.
+    costs: CostTracker,
+    /// The stored error of each episode that will be retried.
     errors: HashMap<Job, Arc<EpisodeResult>>,
-    /// The episodes that have not ended, and may yet have a result on disk.
-    open: BTreeSet<Job>,
+    /// The episodes that have started and not ended. They may have a result on disk.
+    unfinished: BTreeSet<Job>,
+    held: Option<Box<Episode>>,
     ended: usize,
-    retried: usize,
+    retries: usize,
 }
 
 pub async fn dispatch<'a>(
-    session: &'a Arc<Session>,
+    run: &'a Arc<ActiveRun>,
     jobs: Vec<Job>,
     first_attempt: &'a mut FirstAttempt<'a>,
-    mut earlier: Earlier,
-    spending: Spending,
-    announce: &'a mut Announce<'_>,
+    mut resumed: ResumeState,
+    costs: CostTracker,
+    emit: &'a mut EventSink<'_>,
     cancel: &CancellationToken,
-) -> anyhow::Result<Played> {
-    let Session { config, plan, dir, .. } = &**session;
-    let has_scored = !std::mem::take(&mut earlier.scored).is_empty();
+) -> anyhow::Result<DispatchOutcome> {
+    let has_scored = !resumed.scored.is_empty();
+    drop(resumed.scored);
     if has_scored {
-        results::result_files(dir.path(), |result| match result.error {
-            None => Ok(announce(Event::Kept(&result))?),
+        results::result_files(run.dir.path(), |result| match result.error {
+            None => Ok(emit(Event::Kept(&result))?),
             Some(_) => Ok(()),
         })?;
     }
-    let stored_error = |&(task, sample): &Job| {
-        let error = earlier.errors.remove(&(plan.tasks[task].id.clone(), sample))?;
-        Some(((task, sample), Arc::new(error)))
-    };
-    let errors: HashMap<_, _> = jobs.iter().filter_map(stored_error).collect();
-    earlier.errors.values().try_for_each(|unchosen| announce(Event::Kept(unchosen)))?;
+    let mut errors = HashMap::new();
+    for &(task, sample) in &jobs {
+        if let Some(error) = resumed.errors.remove(&(run.plan.tasks[task].id.clone(), sample)) {
+            errors.insert((task, sample), Arc::new(error));
+        }
+    }
+    for not_selected in resumed.errors.values() {
+        emit(Event::Kept(not_selected))?;
+    }
 
     let planned = jobs.len();
-    let queue = Queue::new(jobs, RetryPolicy::new(&config.run), has_scored);
-    let open = errors.keys().copied().collect();
-    let mut dispatch = Dispatch {
+    let mut dispatcher = Dispatcher {
         first_attempt,
-        session,
-        announce,
-        queue,
-        spending,
+        run,
+        emit,
+        queue: Queue::new(jobs, run.runtime.retry_policy, has_scored),
+        costs,
+        unfinished: errors.keys().copied().collect(),
         errors,
-        open,
+        held: None,
         ended: 0,
-        retried: 0,
+        retries: 0,
     };
-    let failure = drain(&mut dispatch, config.pool.size(), cancel).await.err();
-
-    let Dispatch { announce, queue, spending, open, mut ended, .. } = dispatch;
-    for (task, sample) in open {
-        if let Some(result) = dir.result(&plan.tasks[task].id, sample)? {
-            announce(Event::Kept(&result))?;
-            ended += 1;
-        }
-    }
-    let outage = queue.outage().map(|cause| EarlyStop::Outage(cause.into()));
-    let halt = spending.objection().map(EarlyStop::Cost).or(outage).filter(|_| !queue.is_empty());
-    Ok(Played { pending: planned - ended, failure, halt })
+    let failure = drain(&mut dispatcher, run.config.pool.size(), cancel).await.err();
+    dispatcher.keep_unfinished_results()?;
+    Ok(DispatchOutcome {
+        pending: planned - dispatcher.ended,
+        failure,
+        early_stop: dispatcher.early_stop(),
+        held: dispatcher.held,
+    })
 }
 
-impl Feed for Dispatch<'_, '_> {
-    type Ended = (Ticket, Attempted);
-    type Job = BoxFuture<'static, Result<Self::Ended, Failure>>;
-
-    fn next(&mut self) -> Option<Self::Job> {
-        if self.spending.objection().is_some() {
-            return None;
+impl Dispatcher<'_, '_> {
+    /// Returns the result if it is final. Otherwise the episode has been queued for a retry.
+    fn settle(
+        &mut self,
+        queued: QueuedAttempt,
+        attempt: Attempt,
+    ) -> Result<Option<EpisodeResult>, Failure> {
+        let Attempt { result, retry, held } = attempt;
+        if held.is_some() {
+            self.held = held;
         }
-        let ticket = self.queue.take(Instant::now())?;
-        self.open.insert(ticket.job);
-        let attempted = match self.errors.get(&ticket.job) {
-            Some(error) => attempt(self.session.clone(), ticket.job, Some(error.clone())),
-            None => (self.first_attempt)(ticket.job),
-        };
-        Some(Box::pin(async move { Ok((ticket, attempted.await?)) }))
-    }
-
-    fn wake_at(&self) -> Option<Instant> {
-        self.queue.wake_at().filter(|_| self.spending.objection().is_none())
-    }
-
-    fn gather(&mut self, (ticket, attempted): Self::Ended) -> Result<(), Failure> {
-        let (result, is_worth_retrying) = match attempted {
-            Attempted::Ran { result, is_worth_retrying } => (result, is_worth_retrying),
-            Attempted::Copied(result) => return self.end(ticket.job, &result),
+        let previous = self.errors.remove(&queued.job);
+        self.costs.replace(previous.as_deref(), &result);
+        let Some(error) = &result.error else {
+            self.queue.record_score(queued);
+            return Ok(Some(result));
         };
         let now = Instant::now();
-        let before = self.errors.remove(&ticket.job);
-        self.spending.replace(before.as_deref(), &result);
-        match &result.error {
-            None => self.queue.note_score(ticket),
-            Some(error) => {
-                self.queue.note_error(ticket, error, before.is_none(), now);
-                if is_worth_retrying && self.queue.put_back(ticket, now) {
-                    let id = &result.id;
-                    self.mention(&format!(
-                        "{} (sample {}) will be tried again: {error}",
-                        id.task_id, id.sample_index
-                    ));
-                    self.session.venue.stage.pool.expect_another();
-                    self.session.dir.write_result(&result)?;
-                    self.errors.insert(ticket.job, Arc::new(result));
-                    return Ok(());
-                }
+        self.queue.record_error(queued, error, previous.is_none(), now);
+        if retry.is_none() || !self.queue.schedule_retry(queued, now) {
+            return Ok(Some(result));
+        }
+        if retry == Some(RetryScope::WholeEpisode) {
+            self.held = None;
+        }
+        let id = &result.id;
+        self.log_retry(&format!(
+            "{} (sample {}) will be tried again: {error}",
+            id.task_id, id.sample_index
+        ));
+        self.run.runtime.pool.expect_another();
+        self.run.dir.write_result(&result)?;
+        self.errors.insert(queued.job, Arc::new(result));
+        Ok(None)
+    }
+
+    fn log_retry(&mut self, message: &str) {
+        self.retries += 1;
+        if self.retries <= MAX_RETRIES_LOGGED {
+            tracing::info!("{}", text::one_line(message));
+        } else {
+            tracing::debug!("{}", text::one_line(message));
+        }
+    }
+
+    /// An episode that was waiting for a retry when the run stopped keeps its last error.
+    fn keep_unfinished_results(&mut self) -> anyhow::Result<()> {
+        for &(task, sample) in &self.unfinished {
+            if let Some(result) = self.run.dir.result(&self.run.plan.tasks[task].id, sample)? {
+                (self.emit)(Event::Kept(&result))?;
+                self.ended += 1;
             }
         }
-        self.end(ticket.job, &result)
-    }
-}
-
-impl Dispatch<'_, '_> {
-    fn end(&mut self, job: Job, result: &EpisodeResult) -> Result<(), Failure> {
-        (self.announce)(Event::Ended(result))?;
-        self.open.remove(&job);
-        self.ended += 1;
         Ok(())
     }
 
-    fn mention(&mut self, retry: &str) {
-        self.retried += 1;
-        match self.retried <= MAX_RETRIES_SHOWN {
-            true => tracing::info!("{}", text::one_line(retry)),
-            false => tracing::debug!("{}", text::one_line(retry)),
+    fn early_stop(&self) -> Option<EarlyStop> {
+        if self.queue.is_empty() {
+            return None;
+        }
+        match self.costs.exceeded() {
+            Some(why) => Some(EarlyStop::Cost(why)),
+            None => self.queue.outage().map(|cause| EarlyStop::Outage(cause.into())),
         }
     }
 }
 
-/// `error` is the episode's stored result, if this is a retry.
+impl JobSource for Dispatcher<'_, '_> {
+    type Output = (QueuedAttempt, JobOutcome);
+    type Job = BoxFuture<'static, Result<Self::Output, Failure>>;
+
+    fn next(&mut self) -> Option<Self::Job> {
+        if self.costs.exceeded().is_some() {
+            return None;
+        }
+        let queued = self.queue.take(Instant::now())?;
+        self.unfinished.insert(queued.job);
+        let running = match self.errors.get(&queued.job) {
+            Some(error) => attempt(self.run.clone(), queued.job, Some(error.clone())),
+            None => (self.first_attempt)(queued.job),
+        };
+        Some(Box::pin(async move { Ok((queued, running.await?)) }))
+    }
+
+    fn wake_at(&self) -> Option<Instant> {
+        if self.costs.exceeded().is_some() { None } else { self.queue.wake_at() }
+    }
+
+    fn on_output(&mut self, (queued, outcome): Self::Output) -> Result<(), Failure> {
+        let result = match outcome {
+            JobOutcome::Ran(attempt) => self.settle(queued, attempt)?,
+            JobOutcome::Copied(result) => Some(result),
+        };
+        if let Some(result) = result {
+            (self.emit)(Event::Ended(&result))?;
+            self.unfinished.remove(&queued.job);
+            self.ended += 1;
+        }
+        Ok(())
+    }
+}
+
+/// `previous_error` is the episode's stored result, if this is a retry.
 pub fn attempt(
-    session: Arc<Session>,
+    run: Arc<ActiveRun>,
     (task, sample): Job,
-    error: Option<Arc<EpisodeResult>>,
-) -> BoxFuture<'static, Result<Attempted, Failure>> {
+    previous_error: Option<Arc<EpisodeResult>>,
+) -> BoxFuture<'static, Result<JobOutcome, Failure>> {
     Box::pin(async move {
-        let task = &session.plan.tasks[task];
-        let config = session.plan.build(&session.config, task)?;
-        let dir = results::episode_dir(session.dir.path(), &task.id, sample);
-        let attempts = session.attempts(task, sample, &config, &dir);
-        let result = attempts.attempt(error.as_deref()).await?;
-        Ok(Attempted::Ran { is_worth_retrying: attempts.is_worth_retrying(&result), result })
+        let attempter = run.attempter(&run.plan.tasks[task], sample)?;
+        Ok(JobOutcome::Ran(attempter.attempt(previous_error.as_deref()).await?))
     })
 }

@@ -1,4 +1,4 @@
-//! Runs jobs side by side, a bounded number at a time.
+//! Runs jobs concurrently, a bounded number at a time.
 
 use crate::base::outcome::Failure;
 use futures_util::future::OptionFuture;
@@ -6,10 +6,10 @@ use std::time::Instant;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-/// A source of jobs that hears how each ends.
-pub(super) trait Feed {
-    type Ended: Send + 'static;
-    type Job: Future<Output = Result<Self::Ended, Failure>> + Send + 'static;
+/// Supplies jobs, and receives their outputs.
+pub(super) trait JobSource {
+    type Output: Send + 'static;
+    type Job: Future<Output = Result<Self::Output, Failure>> + Send + 'static;
 
     /// A job that may start now.
     fn next(&mut self) -> Option<Self::Job>;
@@ -19,44 +19,44 @@ pub(super) trait Feed {
         None
     }
 
-    fn gather(&mut self, ended: Self::Ended) -> Result<(), Failure>;
+    fn on_output(&mut self, output: Self::Output) -> Result<(), Failure>;
 }
 
-struct Listed<I, G>(I, G);
+struct FromIterator<I, G>(I, G);
 
-impl<T, I, G> Feed for Listed<I, G>
+impl<T, I, G> JobSource for FromIterator<I, G>
 where
     T: Send + 'static,
     I: Iterator<Item: Future<Output = Result<T, Failure>> + Send + 'static>,
     G: FnMut(T) -> Result<(), Failure>,
 {
-    type Ended = T;
+    type Output = T;
     type Job = I::Item;
 
     fn next(&mut self) -> Option<I::Item> {
         self.0.next()
     }
 
-    fn gather(&mut self, ended: T) -> Result<(), Failure> {
-        self.1(ended)
+    fn on_output(&mut self, output: T) -> Result<(), Failure> {
+        self.1(output)
     }
 }
 
-/// Hands each job's result to `gather` as it ends. The first failure, or `cancel`, drops the jobs
-/// that are under way; those that had ended by then are still gathered.
+/// Passes each job's output to `on_output`. The first failure, or `cancel`, aborts the running jobs;
+/// those that had finished by then are still passed on.
 pub async fn fan_out<T: Send + 'static>(
     jobs: impl Iterator<Item = impl Future<Output = Result<T, Failure>> + Send + 'static>,
-    width: usize,
+    concurrency: usize,
     cancel: &CancellationToken,
-    gather: impl FnMut(T) -> Result<(), Failure>,
+    on_output: impl FnMut(T) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    drain(&mut Listed(jobs, gather), width, cancel).await
+    drain(&mut FromIterator(jobs, on_output), concurrency, cancel).await
 }
 
-/// The same, until no job runs and the feed has none to come.
+/// As `fan_out`, until no job is running and the source has no more to come.
 pub(super) async fn drain(
-    feed: &mut impl Feed,
-    width: usize,
+    source: &mut impl JobSource,
+    concurrency: usize,
     cancel: &CancellationToken,
 ) -> Result<(), Failure> {
     let mut running = JoinSet::new();
@@ -64,24 +64,29 @@ pub(super) async fn drain(
     let mut is_stopping = cancel.is_cancelled();
     loop {
         while !is_stopping
-            && running.len() < width
-            && let Some(job) = feed.next()
+            && running.len() < concurrency
+            && let Some(job) = source.next()
         {
             running.spawn(job);
         }
-        let wake_at = feed.wake_at().filter(|_| !is_stopping && running.len() < width);
+        let wake_at = source.wake_at().filter(|_| !is_stopping && running.len() < concurrency);
         if running.is_empty() && wake_at.is_none() {
             return outcome;
         }
-        let alarm = OptionFuture::from(wake_at.map(|at| tokio::time::sleep_until(at.into())));
-        let ended = tokio::select! {
+        let timer = OptionFuture::from(wake_at.map(|at| tokio::time::sleep_until(at.into())));
+        let output = tokio::select! {
             biased;
             () = cancel.cancelled(), if !is_stopping => None,
-            ended = running.join_next(), if !running.is_empty() => ended,
-            Some(()) = alarm => None,
+            output = running.join_next(), if !running.is_empty() => output,
+            Some(()) = timer => None,
         };
-        match ended {
-            Some(Ok(ended)) => outcome = outcome.and(ended.and_then(|ended| feed.gather(ended))),
+        match output {
+            Some(Ok(output)) => {
+                let handled = output.and_then(|output| source.on_output(output));
+                if outcome.is_ok() {
+                    outcome = handled;
+                }
+            }
             Some(Err(error)) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! The digest of a file or folder of the host.
+//! The digest of a file or directory on the host.
 
 use crate::base::{Digester, digest, state_dir};
 use anyhow::{Context, Result};
@@ -10,9 +10,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// What tools write in a folder by merely using it.
-const LEFT_OUT: [&str; 5] = [".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
-/// Anything under both is quick to read each time.
+/// Directories that tools write to just by using a project.
+const IGNORED_DIRS: [&str; 5] =
+    [".git", "__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+/// Below both limits a tree is quick to read, so its digest is not cached.
 const MANY_FILES: usize = 500;
 const MANY_BYTES: u64 = 8 << 20;
 
@@ -21,14 +22,14 @@ const MAX_MOUNT_BYTES_READ: u64 = 2 << 30;
 
 type Entries = BTreeMap<PathBuf, Metadata>;
 
-/// It depends on names and contents alone. What is large is read only if it has been written to
-/// since this machine last read it.
+/// The digest of the names and contents below `root`. That of a large tree is cached until one of
+/// its files changes.
 pub fn fingerprint(root: &Path) -> Result<String> {
     let entries = list(root).with_context(|| format!("can't read {}", root.display()))?;
     Ok(cached_contents(root, &entries))
 }
 
-/// As `fingerprint`, but a very large mount goes by its files' names, sizes and modification
+/// As `fingerprint`, but for a very large mount it covers only the files' names, sizes and modification
 /// times. `None` if the source is not on this machine, as with a remote Docker daemon.
 pub fn mount_fingerprint(root: &Path) -> Option<String> {
     let entries = list(root).ok()?;
@@ -50,14 +51,16 @@ fn cached_contents(root: &Path, entries: &Entries) -> String {
     let Some(dir) = state_dir().map(|state| state.join("digests")).filter(|_| is_large) else {
         return contents(root, entries);
     };
-    let (note, stamp) = (dir.join(digest(root.as_os_str().as_bytes())), stamp(entries));
-    let noted = fs::read_to_string(&note).unwrap_or_default();
-    if let Some(known) = noted.strip_suffix(&stamp) {
+    let (cache_file, cache_key) =
+        (dir.join(digest(root.as_os_str().as_bytes())), cache_key(entries));
+    let cached = fs::read_to_string(&cache_file).unwrap_or_default();
+    if let Some(known) = cached.strip_suffix(&cache_key) {
         return known.into();
     }
     let found = contents(root, entries);
-    // A note that can't be written costs only time.
-    let _ = fs::create_dir_all(dir).and_then(|()| fs::write(note, format!("{found}{stamp}")));
+    // If the cache can't be written, the next run is only slower.
+    let _ =
+        fs::create_dir_all(dir).and_then(|()| fs::write(cache_file, format!("{found}{cache_key}")));
     found
 }
 
@@ -67,7 +70,7 @@ fn list(root: &Path) -> io::Result<Entries> {
     while let Some((path, metadata)) = to_visit.pop() {
         if metadata.is_file() || metadata.is_symlink() {
             found.insert(path, metadata);
-        } else if metadata.is_dir() && !LEFT_OUT.iter().any(|name| path.ends_with(name)) {
+        } else if metadata.is_dir() && !IGNORED_DIRS.iter().any(|name| path.ends_with(name)) {
             let inside = fs::read_dir(path).into_iter().flatten().flatten();
             to_visit
                 .extend(inside.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))));
@@ -76,8 +79,8 @@ fn list(root: &Path) -> io::Result<Entries> {
     Ok(found)
 }
 
-/// The change time moves with any write, even one that puts the modification time back.
-fn stamp(entries: &Entries) -> String {
+/// The cache key. It uses the change time, which a process can't set back.
+fn cache_key(entries: &Entries) -> String {
     let line = |(path, it): (&PathBuf, &Metadata)| {
         format!("{path:?} {} {} {}.{}\n", it.ino(), it.size(), it.ctime(), it.ctime_nsec())
     };
@@ -88,9 +91,10 @@ fn contents(root: &Path, entries: &Entries) -> String {
     let line = |(path, metadata): (&PathBuf, &Metadata)| {
         let (name, is_executable) =
             (path.strip_prefix(root).unwrap_or(path), metadata.mode() & 0o100 != 0);
-        let content = match metadata.is_symlink() {
-            true => fs::read_link(path).map(|target| format!("{target:?}")),
-            false => read(path),
+        let content = if metadata.is_symlink() {
+            fs::read_link(path).map(|target| format!("{target:?}"))
+        } else {
+            read(path)
         };
         format!("{name:?} {is_executable} {}\n", content.unwrap_or_default())
     };

@@ -1,33 +1,26 @@
-//! A whole run: check every row, open the run directory, and fan the episodes out.
+//! A whole run: validates every row, opens the run directory, and runs the episodes.
 
+mod active_run;
 mod attempt;
-mod circuit_breaker;
+mod cost;
 mod dispatch;
 mod fan_out;
 mod fingerprint;
-mod open_venue;
 mod plan;
 mod queue;
 mod regrade;
+mod resources;
 mod resume;
-mod retry;
 mod run;
 mod selection;
-mod session;
-mod setup_warnings;
-mod spending;
-mod venue;
+mod tool_call_monitor;
 
-pub use attempt::Attempts;
-pub use circuit_breaker::{CircuitBreaker, WINDOW};
+pub use active_run::{EarlyStop, Held, RunOutcome};
+pub use attempt::{Attempt, Attempter};
 pub use fan_out::fan_out;
-
-pub use open_venue::OpenVenue;
-pub use plan::{Needs, Plan, PlannedTask};
-pub use regrade::{RewardChange, regrade};
-pub use retry::RetryPolicy;
+pub use plan::{Plan, PlannedTask};
+pub use regrade::regrade;
+pub use resources::PlanResources;
 pub use run::run;
 pub use selection::Selection;
-pub use session::{EarlyStop, Held, RunOutcome};
-pub use setup_warnings::ToolCallMonitor;
-pub use venue::Venue;
+pub use tool_call_monitor::ToolCallMonitor;

@@ -1,4 +1,4 @@
-//! Checks every row before anything starts, and keeps the chosen ones at hand on disk.
+//! Validates every row before anything starts, and spools the selected ones to a temporary file.
 
 use super::selection::Selection;
 use crate::base::outcome::Failure;
@@ -6,7 +6,8 @@ use crate::base::{digest, digest_of_json, text, typed};
 use crate::config::{Config, RowError, TaskConfig};
 use crate::dataset::{self, Location, Row};
 use crate::results::reward_rules::TaskProfile;
-use crate::sandbox::{SandboxConfig, Spec};
+use crate::runtime::Requirements;
+use crate::sandbox::SandboxConfig;
 use crate::task::GradingMode;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
@@ -23,50 +24,27 @@ const MAX_ROWS_NAMED: usize = 20;
 
 pub struct PlannedTask {
     pub id: String,
-    /// Its row, from 0.
+    /// The index of its row in the dataset.
     pub index: usize,
     pub digest: String,
-    /// An index into `Plan::needs`.
-    pub(super) needs: usize,
+    /// An index into `Plan::requirements`.
+    pub(super) requirements: usize,
     spooled: Range<u64>,
 }
 
-/// What some of the tasks need from outside.
-#[derive(PartialEq, Eq, Hash, Clone)]
-pub struct Needs {
-    pub family: String,
-    pub uses_model: bool,
-    pub uses_judge: bool,
-    /// For the agent and for grading.
-    pub specs: Option<[Spec; 2]>,
-    pub providers: Vec<String>,
-}
-
-impl Needs {
-    pub fn of(task: &TaskConfig) -> Self {
-        Self {
-            family: task.family.clone(),
-            uses_model: task.uses_model,
-            uses_judge: task.settings.components.judge.is_some(),
-            specs: task.specs(),
-            providers: task.settings.sandbox.providers(),
-        }
-    }
-}
-
-/// What a task's results rest on, beside its row and the settings.
+/// What a task's results depend on, apart from its row and the settings.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Sources {
     pub profile: TaskProfile,
-    /// Less those that are built, whose Dockerfiles are part of the row or the settings.
+    /// Without the images that are built, whose Dockerfiles are part of the row or the settings.
     pub images: BTreeSet<String>,
-    /// By their places in the settings, as a new version of an agent may have another path.
+    /// Keyed by their position in the settings, since a new version of an agent may have another path.
     pub agent_files: BTreeMap<String, PathBuf>,
-    /// The sources of `sandbox.mounts`, by their places in the settings.
+    /// The sources of `sandbox.mounts`, keyed by their position in the settings.
     pub mounts: BTreeMap<String, PathBuf>,
 }
 
-pub struct Known {
+pub struct TaskIndexEntry {
     pub place: Location,
     row_digest: String,
     pub(super) sources: Arc<Sources>,
@@ -77,13 +55,13 @@ pub struct Plan {
     pub dataset_digest: String,
     /// In the order in which they run.
     pub tasks: Vec<PlannedTask>,
-    /// Every valid task, chosen or not, by id.
-    pub known: HashMap<String, Known>,
+    /// Every valid task, selected or not, by id.
+    pub known: HashMap<String, TaskIndexEntry>,
     sources: HashSet<Arc<Sources>>,
     settings: SettingsDigests,
-    /// Each with a sandbox config that it came from.
-    pub(super) needs: Vec<(Needs, Arc<SandboxConfig>)>,
-    /// The chosen rows. Memory stays flat, and a dataset that changes mid-run changes nothing.
+    /// The distinct requirements, each with the sandbox config of its first task.
+    pub(super) requirements: Vec<(Requirements, Arc<SandboxConfig>)>,
+    /// The selected rows. This keeps memory flat, and shields the run from changes to the dataset.
     spool: File,
 }
 
@@ -91,7 +69,7 @@ struct Checked {
     id: String,
     json: Vec<u8>,
     row_digest: String,
-    needs: Needs,
+    requirements: Requirements,
     sources: Sources,
     sandbox: Arc<SandboxConfig>,
     warnings: Vec<String>,
@@ -104,18 +82,18 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let row_digest = digest_of_json(&value);
     let resolved = config.resolve(value, &id)?;
     let task = resolved.task;
-    let needs = Needs::of(&task);
-    let named_images = needs.specs.iter().flatten().filter(|spec| spec.build.is_none());
+    let requirements = Requirements::of(&task);
+    let named_images = requirements.specs.iter().flatten().filter(|spec| spec.build.is_none());
     let place = |index| format!("{}.{}[{index}]", task.family, task.agent.name);
     let mount_place = |index| format!("{}.sandbox.mounts[{index}]", task.family);
-    let mounts = task.settings.sandbox.mounts.iter().filter(|_| needs.specs.is_some());
+    let mounts = task.settings.sandbox.mounts.iter().filter(|_| requirements.specs.is_some());
     let mount_sources = mounts.map(|mount| mount.source.clone());
     let sources = Sources {
         agent_files: (0..).map(place).zip(task.agent.agent.inputs()).collect(),
         mounts: (0..).map(mount_place).zip(mount_sources).collect(),
         profile: TaskProfile {
             agent: task.agent.name.clone(),
-            has_judge: needs.uses_judge,
+            has_judge: requirements.uses_judge,
             is_graded_in_place: task.settings.grading() == GradingMode::InPlace,
             family: task.family,
         },
@@ -127,7 +105,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
         id: task.id,
         json,
         row_digest,
-        needs,
+        requirements,
         sources,
         sandbox,
         warnings: resolved.warnings,
@@ -140,11 +118,16 @@ impl Plan {
         let selection = Selection::new(&config.data)?;
         let settings = SettingsDigests::new(config);
         let mut spool =
-            BufWriter::new(tempfile::tempfile().context("can't make a temporary file")?);
-        let (mut tasks, mut known, mut needs) =
-            (Vec::new(), HashMap::<_, Known>::new(), Vec::<(Needs, _)>::new());
-        let (mut needs_index, mut spooled, mut whole) = (HashMap::new(), 0, Sha256::new());
-        let (mut notes, mut sources, mut has_match) = (Notes::default(), HashSet::new(), false);
+            BufWriter::new(tempfile::tempfile().context("can't create a temporary file")?);
+        let mut tasks = Vec::new();
+        let mut known = HashMap::<String, TaskIndexEntry>::new();
+        let mut requirements = Vec::<(Requirements, _)>::new();
+        let mut requirement_indexes = HashMap::new();
+        let mut sources = HashSet::new();
+        let mut diagnostics = RowDiagnostics::default();
+        let mut combined = Sha256::new();
+        let mut spooled = 0;
+        let mut has_match = false;
         let mut has_submission = false;
 
         let work = |index, row: Row| (index, row.place.clone(), check(config, index, row));
@@ -156,43 +139,47 @@ impl Plan {
             let row = match unique {
                 Ok(row) => row,
                 Err(error) => {
-                    return error.of_row(&place).map(|invalid| notes.bad_row(&place, invalid));
+                    diagnostics.bad_row(&place, error.of_row(&place)?);
+                    return Ok(());
                 }
             };
-            row.warnings.into_iter().for_each(|warning| notes.warning(&place, warning));
-            whole.update(&row.row_digest);
+            for warning in row.warnings {
+                diagnostics.warning(&place, warning);
+            }
+            combined.update(&row.row_digest);
             let shared =
                 sources.get(&row.sources).cloned().unwrap_or_else(|| Arc::new(row.sources));
             sources.insert(shared.clone());
-            let task = Known { place, row_digest: row.row_digest, sources: shared };
+            let task = TaskIndexEntry { place, row_digest: row.row_digest, sources: shared };
             let task = known.entry(row.id.clone()).or_insert(task);
             has_match = has_match || selection.matches(&row.id);
             let is_past_limit = config.data.shuffle.is_none()
                 && config.data.limit.is_some_and(|limit| tasks.len() >= limit.get());
             has_submission |= row.nothing_to_submit.is_none();
-            if selection.admits(&row.id) && !is_past_limit {
+            if selection.is_candidate(&row.id) && !is_past_limit {
                 if let Some(why) = row.nothing_to_submit {
-                    notes.warning(&task.place, why);
+                    diagnostics.warning(&task.place, why);
                 }
-                spool.write_all(&row.json).context("can't write to the temporary folder")?;
+                spool.write_all(&row.json).context("can't write to the temporary directory")?;
                 let start = spooled;
                 spooled += row.json.len() as u64;
-                let needs = *needs_index.entry(row.needs).or_insert_with_key(|new| {
-                    needs.push((new.clone(), row.sandbox));
-                    needs.len() - 1
-                });
+                let requirements =
+                    *requirement_indexes.entry(row.requirements).or_insert_with_key(|new| {
+                        requirements.push((new.clone(), row.sandbox));
+                        requirements.len() - 1
+                    });
                 tasks.push(PlannedTask {
                     id: row.id,
                     index,
                     digest: settings.task_digest(task),
-                    needs,
+                    requirements,
                     spooled: start..spooled,
                 });
             }
             Ok(())
         })?;
 
-        notes.report(config.data.skip_invalid)?;
+        diagnostics.report(config.data.skip_invalid)?;
         ensure!(!known.is_empty(), "the dataset has no valid task");
         ensure!(has_submission, "no prediction matches the id of any task, so nothing was run");
         ensure!(
@@ -203,20 +190,40 @@ impl Plan {
                 .and_then(|wanted| known.keys().min_by_key(|id| (typed::distance(wanted, id), *id)))
                 .map_or(String::new(), |id| format!("; the nearest id is `{id}`"))
         );
-        if needs.iter().any(|(needs, _)| needs.uses_judge) {
+        if requirements.iter().any(|(requirements, _)| requirements.uses_judge) {
             config.judge()?;
         }
         selection.arrange(&mut tasks, |task| &task.id);
-        let dataset_digest = hex::encode(whole.finalize());
+        let dataset_digest = hex::encode(combined.finalize());
         let spool = spool.into_inner()?;
-        Ok(Self { dataset: path, dataset_digest, tasks, known, sources, settings, needs, spool })
+        Ok(Self {
+            dataset: path,
+            dataset_digest,
+            tasks,
+            known,
+            sources,
+            settings,
+            requirements,
+            spool,
+        })
     }
 
     /// Whether a stored result with this digest is of the task as it is now.
-    pub(super) fn is_digest_of(&self, task: &Known, stored: &str) -> bool {
+    pub(super) fn is_digest_of(&self, task: &TaskIndexEntry, stored: &str) -> bool {
         // The first release put every family's settings into each task's digest.
         stored == self.settings.task_digest(task)
-            || stored == digest(format!("{}{}", self.settings.whole, task.row_digest))
+            || stored == digest(format!("{}{}", self.settings.combined, task.row_digest))
+    }
+
+    /// Moves the jobs of each image up to its first, so that the image is needed only once.
+    pub(super) fn group_by_image(&self, jobs: &mut [(usize, usize)]) {
+        let mut positions = HashMap::new();
+        jobs.sort_by_cached_key(|&(task, _)| {
+            let (requirements, _) = &self.requirements[self.tasks[task].requirements];
+            let image = requirements.specs.as_ref().map(|[agent, _]| &agent.image);
+            let next = positions.len();
+            *positions.entry(image).or_insert(next)
+        });
     }
 
     pub(super) fn agent_files(&self) -> BTreeSet<(&String, &PathBuf)> {
@@ -231,7 +238,7 @@ impl Plan {
         self.sources.iter().map(|it| it.profile.clone()).collect()
     }
 
-    /// Builds the task anew, as each sample gets its own.
+    /// Builds the task again from its row, since each sample gets its own.
     pub fn build(&self, config: &Config, task: &PlannedTask) -> Result<TaskConfig, Failure> {
         let mut json = vec![0; (task.spooled.end - task.spooled.start) as usize];
         self.spool.read_exact_at(&mut json, task.spooled.start)?;
@@ -245,8 +252,8 @@ impl Plan {
 }
 
 struct SettingsDigests {
-    whole: String,
-    /// Of the settings without the other families', whose changes are nothing to this one's tasks.
+    combined: String,
+    /// The digest of each family's settings, which changes to other families do not affect.
     by_family: HashMap<String, String>,
 }
 
@@ -260,23 +267,23 @@ impl SettingsDigests {
         };
         let by_family =
             settings["tasks"].as_object().into_iter().flatten().map(of_family).collect();
-        Self { whole: digest(settings.to_string()), by_family }
+        Self { combined: digest(settings.to_string()), by_family }
     }
 
-    fn task_digest(&self, task: &Known) -> String {
+    fn task_digest(&self, task: &TaskIndexEntry) -> String {
         digest(format!("{}{}", self.by_family[&task.sources.profile.family], task.row_digest))
     }
 }
 
 #[derive(Default)]
-struct Notes {
+struct RowDiagnostics {
     bad_rows: usize,
     named: String,
-    /// Each with its first row and its count.
+    /// Each warning with its first row and its number of rows.
     warnings: BTreeMap<String, (Location, usize)>,
 }
 
-impl Notes {
+impl RowDiagnostics {
     fn bad_row(&mut self, place: &Location, problem: impl std::fmt::Display) {
         self.bad_rows += 1;
         if self.bad_rows <= MAX_ROWS_NAMED {

@@ -1,8 +1,7 @@
 //! Decides which episode starts next, and when one that failed is tried again.
 
-use super::circuit_breaker::{CircuitBreaker, WINDOW};
-use super::retry::RetryPolicy;
 use crate::base::outcome::EpisodeError;
+use crate::runtime::{CircuitBreaker, RetryPolicy, WINDOW};
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Instant;
 
@@ -11,40 +10,40 @@ pub type Job = (usize, usize);
 
 /// One attempt at a job.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct QueuedAttempt {
     pub job: Job,
-    /// Its place in the run's order.
-    place: usize,
+    /// Its position in the run's order.
+    position: usize,
     failures: usize,
     /// When the attempt began, or while it waits, when the one before it failed.
     since: Instant,
 }
 
 pub struct Queue {
-    /// Each with its place.
+    /// The jobs that have not been tried, each with its position.
     fresh: VecDeque<(usize, Job)>,
-    /// By when each is due, and its place.
-    waiting: BTreeMap<(Instant, usize), Ticket>,
+    /// The retries, by due time and position.
+    waiting: BTreeMap<(Instant, usize), QueuedAttempt>,
     policy: RetryPolicy,
     breaker: CircuitBreaker,
     /// Whether there are enough tasks for the samples of one to count as a single failure.
-    weighs_tasks: bool,
-    /// When the latest attempt to be scored had begun.
-    worked_at: Option<Instant>,
-    probes: usize,
+    counts_tasks: bool,
+    /// When the latest scored attempt started.
+    last_success_start: Option<Instant>,
+    rng: fastrand::Rng,
 }
 
 impl Queue {
     pub fn new(jobs: Vec<Job>, policy: RetryPolicy, has_scored: bool) -> Self {
         let tasks: HashSet<_> = jobs.iter().map(|(task, _)| task).collect();
         Self {
-            weighs_tasks: tasks.len() >= WINDOW,
+            counts_tasks: tasks.len() >= WINDOW,
             fresh: jobs.into_iter().enumerate().collect(),
             waiting: BTreeMap::new(),
             policy,
             breaker: policy.circuit_breaker(has_scored),
-            worked_at: None,
-            probes: 0,
+            last_success_start: None,
+            rng: fastrand::Rng::with_seed(0),
         }
     }
 
@@ -59,31 +58,28 @@ impl Queue {
     /// While there is other work, a retry waits for proof that episodes work again, so that an
     /// outage of any length costs an episode one attempt.
     fn next_retry(&self) -> Option<Instant> {
-        let (&(due, _), ticket) = self.waiting.first_key_value()?;
-        (self.fresh.is_empty() || self.worked_at >= Some(ticket.since)).then_some(due)
+        let (&(due, _), attempt) = self.waiting.first_key_value()?;
+        (self.fresh.is_empty() || self.last_success_start >= Some(attempt.since)).then_some(due)
     }
 
-    pub fn take(&mut self, now: Instant) -> Option<Ticket> {
+    pub fn take(&mut self, now: Instant) -> Option<QueuedAttempt> {
         let is_paused = self.outage().is_some();
         if is_paused && !self.breaker.take_probe(now) {
             return None;
         }
-        let takes_retry = match is_paused {
-            true => self.fresh.is_empty(),
-            false => self.next_retry().is_some_and(|due| due <= now),
+        let takes_retry = if is_paused {
+            self.fresh.is_empty()
+        } else {
+            self.next_retry().is_some_and(|due| due <= now)
         };
         if takes_retry {
-            return self.waiting.pop_first().map(|(_, ticket)| Ticket { since: now, ..ticket });
+            let (_, attempt) = self.waiting.pop_first()?;
+            return Some(QueuedAttempt { since: now, ..attempt });
         }
-        let index = if is_paused { self.next_probe() } else { 0 };
-        self.fresh.remove(index).map(|(place, job)| Ticket { job, place, failures: 0, since: now })
-    }
-
-    /// Probes are spread over what is left, so that a stretch of broken tasks can't stop the run.
-    fn next_probe(&mut self) -> usize {
-        self.probes += 1;
-        let fraction = (self.probes as f64 * std::f64::consts::GOLDEN_RATIO).fract();
-        (fraction * self.fresh.len() as f64) as usize
+        // A probe is a random job, so that a series of broken tasks can't stop the run.
+        let index = if is_paused { self.rng.usize(..self.fresh.len()) } else { 0 };
+        let (position, job) = self.fresh.remove(index)?;
+        Some(QueuedAttempt { job, position, failures: 0, since: now })
     }
 
     /// When `take` will have more, if no attempt ends before.
@@ -94,31 +90,34 @@ impl Queue {
         }
     }
 
-    fn source(&self, ticket: Ticket) -> usize {
-        if self.weighs_tasks { ticket.job.0 } else { ticket.place }
+    fn source(&self, attempt: QueuedAttempt) -> usize {
+        if self.counts_tasks { attempt.job.0 } else { attempt.position }
     }
 
-    pub fn note_score(&mut self, ticket: Ticket) {
-        self.worked_at = self.worked_at.max(Some(ticket.since));
-        self.breaker.note_score(self.source(ticket));
+    pub fn record_score(&mut self, attempt: QueuedAttempt) {
+        self.last_success_start = self.last_success_start.max(Some(attempt.since));
+        self.breaker.record_score(self.source(attempt));
     }
 
     /// `is_first` says that the episode has never failed before, in this process or another.
-    pub fn note_error(
+    pub fn record_error(
         &mut self,
-        ticket: Ticket,
+        attempt: QueuedAttempt,
         error: &EpisodeError,
         is_first: bool,
         now: Instant,
     ) {
-        self.breaker.note_error(is_first.then(|| self.source(ticket)), error, now);
+        self.breaker.record_error(is_first.then(|| self.source(attempt)), error, now);
     }
 
-    /// Takes a failed attempt back, unless its retries are spent.
-    pub fn put_back(&mut self, ticket: Ticket, now: Instant) -> bool {
-        let failures = ticket.failures + 1;
+    /// Queues a failed attempt again. Returns false if it has no retries left.
+    pub fn schedule_retry(&mut self, attempt: QueuedAttempt, now: Instant) -> bool {
+        let failures = attempt.failures + 1;
         let Some(delay) = self.policy.delay_after(failures) else { return false };
-        self.waiting.insert((now + delay, ticket.place), Ticket { failures, since: now, ..ticket });
+        self.waiting.insert(
+            (now + delay, attempt.position),
+            QueuedAttempt { failures, since: now, ..attempt },
+        );
         true
     }
 }
@@ -130,7 +129,7 @@ mod tests {
     use proptest::prelude::*;
     use std::time::Duration;
 
-    const TIMEOUT: u64 = 3600;
+    const MAX_PAUSE: u64 = 3600;
 
     #[derive(Default)]
     struct Simulated {
@@ -144,39 +143,41 @@ mod tests {
     fn simulate(
         tasks: usize,
         samples: usize,
-        width: usize,
+        concurrency: usize,
         fails: impl Fn(Job, u64) -> bool,
     ) -> Simulated {
         let jobs = (0..tasks).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
-        let policy = RetryPolicy { retries: 2, max_pause: Duration::from_secs(TIMEOUT) };
+        let policy = RetryPolicy { retries: 2, max_pause: Duration::from_secs(MAX_PAUSE) };
         let mut queue = Queue::new(jobs.collect(), policy, false);
         let error = EpisodeError { kind: ErrorKind::Model, message: String::new() };
         let (start, mut running, mut run) = (Instant::now(), BTreeMap::new(), Simulated::default());
         let mut now = start;
         loop {
             run.seconds = (now - start).as_secs();
-            while running.len() < width
-                && let Some(ticket) = queue.take(now)
+            while running.len() < concurrency
+                && let Some(attempt) = queue.take(now)
             {
-                let has_failed = fails(ticket.job, run.seconds);
+                let has_failed = fails(attempt.job, run.seconds);
                 let end = now + Duration::from_secs(if has_failed { 1 } else { 60 });
-                running.insert((end, ticket.place), (ticket, has_failed));
+                running.insert((end, attempt.position), (attempt, has_failed));
             }
             let end = running.first_key_value().map(|((end, _), _)| *end);
-            let wake_at = queue.wake_at().filter(|_| running.len() < width);
+            let wake_at = queue.wake_at().filter(|_| running.len() < concurrency);
             let Some(next) = end.into_iter().chain(wake_at).min() else { return run };
             now = now.max(next);
-            match (end == Some(next)).then(|| running.pop_first().unwrap().1) {
-                None => {}
-                Some((ticket, false)) => {
-                    queue.note_score(ticket);
-                    run.scored.push(ticket.job);
+            if end != Some(next) {
+                continue;
+            }
+            let (_, (attempt, has_failed)) = running.pop_first().unwrap();
+            if has_failed {
+                run.failed_attempts += 1;
+                queue.record_error(attempt, &error, attempt.failures == 0, now);
+                if !queue.schedule_retry(attempt, now) {
+                    run.errors.push(attempt.job);
                 }
-                Some((ticket, true)) => {
-                    run.failed_attempts += 1;
-                    queue.note_error(ticket, &error, ticket.failures == 0, now);
-                    run.errors.extend((!queue.put_back(ticket, now)).then_some(ticket.job));
-                }
+            } else {
+                queue.record_score(attempt);
+                run.scored.push(attempt.job);
             }
         }
     }
@@ -185,29 +186,33 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn an_outage_within_the_timeout_costs_no_episode(
-            samples in 1..5usize, width in 1..12usize, from in 61..400u64, length in 1..3000u64,
+        fn an_outage_within_max_pause_costs_no_episode(
+            samples in 1..5usize, concurrency in 1..12usize, from in 61..400u64, length in 1..3000u64,
         ) {
-            let run = simulate(400, samples, width, |_, at| (from..from + length).contains(&at));
+            let run = simulate(400, samples, concurrency, |_, at| (from..from + length).contains(&at));
             prop_assert_eq!(HashSet::<&Job>::from_iter(&run.scored).len(), 400 * samples);
             prop_assert_eq!((run.scored.len(), run.errors.len()), (400 * samples, 0));
         }
 
         #[test]
-        fn a_stretch_of_broken_tasks_costs_only_those(samples in 1..5usize, width in 1..12usize, from in 0..200usize) {
+        fn a_series_of_broken_tasks_costs_only_those(samples in 1..5usize, concurrency in 1..12usize, from in 0..200usize) {
             let is_broken = |(task, _): Job| (from..from + 40).contains(&task);
-            let run = simulate(400, samples, width, |job, _| is_broken(job));
+            let run = simulate(400, samples, concurrency, |job, _| is_broken(job));
             prop_assert_eq!((run.scored.len(), run.errors.len()), (360 * samples, 40 * samples));
             prop_assert_eq!(run.failed_attempts, 3 * run.errors.len());
         }
     }
 
     #[test]
-    fn a_lasting_outage_stops_the_run_with_little_spent_and_soon_if_nothing_ever_worked() {
-        let late = simulate(10_000, 1, 8, |_, at| at >= 100);
-        assert!(late.failed_attempts < 300 && late.errors.is_empty());
-        assert!((TIMEOUT..TIMEOUT + 200).contains(&late.seconds));
-        let at_once = simulate(1, 10_000, 8, |_, _| true);
-        assert!(at_once.failed_attempts < 30 && at_once.seconds < 15);
+    fn a_lasting_outage_stops_the_run_after_the_pause_and_few_attempts() {
+        let run = simulate(10_000, 1, 8, |_, at| at >= 100);
+        assert!(run.failed_attempts < 300 && run.errors.is_empty());
+        assert!((MAX_PAUSE..MAX_PAUSE + 200).contains(&run.seconds));
+    }
+
+    #[test]
+    fn a_run_that_never_scores_stops_soon() {
+        let run = simulate(1, 10_000, 8, |_, _| true);
+        assert!(run.failed_attempts < 30 && run.seconds < 15);
     }
 }

@@ -1,10 +1,10 @@
-//! What a run directory already holds, and whether it is of the same run.
+//! Reads the results that a run directory already has, and checks that they are still valid.
 
+use super::active_run::ActiveRun;
+use super::cost::CostTracker;
 use super::plan::Plan;
-use super::session::Session;
-use super::spending::Spending;
 use crate::base::text;
-use crate::results::{self, EpisodeId, EpisodeResult, Manifest};
+use crate::results::{self, EpisodeId, EpisodeResult, Manifest, provider_keys};
 use anyhow::{Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
@@ -14,38 +14,34 @@ const MAX_NAMED: usize = 10;
 /// A task's id and a sample's index.
 pub type Key = (String, usize);
 
-/// The results that still hold.
+/// The stored results that are still valid.
 #[derive(Default)]
-pub struct Earlier {
+pub struct ResumeState {
     pub scored: HashSet<Key>,
     pub errors: HashMap<Key, EpisodeResult>,
 }
 
-/// What is no longer as the stored manifest has it, settings aside.
+/// What differs from the stored manifest, apart from the settings.
 struct Changes {
-    /// The new digest of each.
+    /// The new digest of each changed image.
     images: BTreeMap<String, String>,
     agent_files: BTreeSet<String>,
     mounts: BTreeSet<String>,
 }
 
 impl Changes {
-    async fn find(session: &mut Session, stored: &Manifest, now: &Manifest) -> Self {
-        let Session { config, plan, venue, .. } = session;
-        let mut images = stored.moved_images.clone();
-        images.retain(|_, _| config.run.rerun_changed);
+    async fn find(run: &ActiveRun, stored: &Manifest, now: &Manifest) -> Self {
+        let ActiveRun { config, plan, runtime, .. } = run;
+        let mut images =
+            if config.run.rerun_changed { stored.moved_images.clone() } else { BTreeMap::new() };
         let mut unchecked: HashSet<_> = stored.image_digests.keys().collect();
-        for (needs, sandbox) in &plan.needs {
+        for (requirements, sandbox) in &plan.requirements {
             let is_bound = |name: &&String| stored.providers.values().any(|bound| bound == *name);
-            let names: Vec<_> = needs.providers.iter().filter(is_bound).cloned().collect();
-            for spec in needs.specs.iter().flatten().filter(|spec| spec.build.is_none()) {
+            let names: Vec<_> = requirements.providers.iter().filter(is_bound).cloned().collect();
+            for spec in requirements.specs.iter().flatten().filter(|spec| spec.build.is_none()) {
                 // A provider that is down is reported later, if any episode needs it.
                 if unchecked.remove(&spec.image)
-                    && let Ok(kind) = venue
-                        .providers
-                        .choose(&names, &sandbox.sandbox_kwargs, spec, &venue.stage.pool)
-                        .await
-                    && let Some(digest) = kind.provider.find_image(&spec.image).await
+                    && let Some(digest) = runtime.find_image(&names, sandbox, spec).await
                 {
                     images.insert(spec.image.clone(), digest);
                 }
@@ -62,8 +58,8 @@ impl Changes {
         }
     }
 
-    /// Why the result no longer holds, if it does not.
-    fn against(&self, id: &EpisodeId, plan: &Plan) -> Option<Cause> {
+    /// Why the result is no longer valid, if it is not.
+    fn invalidates(&self, id: &EpisodeId, plan: &Plan) -> Option<Cause> {
         let Some(known) = plan.known.get(&id.task_id) else {
             return Some(Cause::Other(format!(
                 "the task `{}` is no longer in the dataset",
@@ -81,11 +77,12 @@ impl Changes {
             let source = source.display();
             return Some(Cause::Other(format!("{source} (`sandbox.mounts`) has changed")));
         }
-        let file =
-            known.sources.agent_files.iter().find(|(place, _)| self.agent_files.contains(*place));
-        let image = known.sources.images.iter().find(|name| self.images.contains_key(*name));
-        let of_file = file.map(|(_, path)| format!("the agent's {} has changed", path.display()));
-        of_file.or(image.map(|name| format!("the image {name} has changed"))).map(Cause::Other)
+        let mut agent_files = known.sources.agent_files.iter();
+        if let Some((_, path)) = agent_files.find(|(place, _)| self.agent_files.contains(*place)) {
+            return Some(Cause::Other(format!("the agent's {} has changed", path.display())));
+        }
+        let image = known.sources.images.iter().find(|name| self.images.contains_key(*name))?;
+        Some(Cause::Other(format!("the image {image} has changed")))
     }
 }
 
@@ -96,58 +93,62 @@ enum Cause {
     Digest(String),
 }
 
-impl Earlier {
-    /// Refuses if a scored episode was run on anything that has changed, unless such episodes are
-    /// to be run again. Errors bind nothing, so that what caused them can be mended. `manifest`
-    /// takes from `stored` what holds for the results that are kept.
+impl ResumeState {
+    /// Fails if a scored episode depends on anything that has changed, unless `--rerun-changed` is
+    /// set. What only errors depend on may change, so that their cause can be fixed. `manifest`
+    /// takes from `stored` what applies to the results that are kept.
     pub async fn read(
-        session: &mut Session,
+        run: &mut ActiveRun,
         stored: Manifest,
         manifest: &mut Manifest,
-        spending: &mut Spending,
+        costs: &mut CostTracker,
     ) -> Result<Self> {
-        let changes = Changes::find(session, &stored, manifest).await;
-        let Session { config, plan, dir, outdated, bound_images, .. } = session;
-        let (mut earlier, mut causes, mut families) =
-            (Self::default(), BTreeSet::new(), HashSet::new());
-        let (mut reruns, mut profiles) = (0, HashSet::new());
+        let changes = Changes::find(run, &stored, manifest).await;
+        let ActiveRun { config, plan, dir, outdated, pinned_images, .. } = run;
+        let mut state = Self::default();
+        let mut causes = BTreeSet::new();
+        let mut families = HashSet::new();
+        let mut profiles = HashSet::new();
+        let mut reruns = 0;
         results::result_files(dir.path(), |result| {
             let key = (result.id.task_id.clone(), result.id.sample_index);
-            if let Some(cause) = changes.against(&result.id, plan) {
-                reruns += usize::from(result.error.is_none());
-                causes.extend(result.error.is_none().then_some(cause));
+            if let Some(cause) = changes.invalidates(&result.id, plan) {
+                if result.error.is_none() {
+                    reruns += 1;
+                    causes.insert(cause);
+                }
                 outdated.push(key);
                 return Ok(());
             }
-            spending.add(&result);
+            costs.add(&result);
             if result.error.is_some() {
-                earlier.errors.insert(key, result);
+                state.errors.insert(key, result);
             } else {
-                bound_images.extend(plan.known[&key.0].sources.images.iter().cloned());
+                pinned_images.extend(plan.known[&key.0].sources.images.iter().cloned());
                 profiles.insert(&plan.known[&key.0].sources.profile);
                 families.insert(result.id.family);
-                earlier.scored.insert(key);
+                state.scored.insert(key);
             }
             Ok(())
         })?;
 
         let run = dir.path().display();
-        if reruns + earlier.scored.len() > 0 {
+        if reruns + state.scored.len() > 0 {
             check_shard(dir.path(), &stored, manifest)?;
         }
         if reruns > 0 {
-            let named = name_causes(causes, stored.changed_settings(&manifest.settings));
+            let named = list_causes(causes, stored.changed_settings(&manifest.settings));
             let count = text::pluralize(reruns, "scored episode");
             if !config.run.rerun_changed {
                 bail!(
-                    "can't resume {run}; undo the change, give another --out, or put {count} \
-                     aside with --rerun-changed:{named}"
+                    "can't resume {run}; undo the change, give another --out, or run {count} \
+                     again with --rerun-changed:{named}"
                 );
             }
-            tracing::info!("putting {count} aside, under `attempts`:{named}");
+            tracing::info!("moving {count} to `attempts`:{named}");
         }
-        if !earlier.scored.is_empty() {
-            let kept = text::pluralize(earlier.scored.len(), "scored episode");
+        if !state.scored.is_empty() {
+            let kept = text::pluralize(state.scored.len(), "scored episode");
             tracing::info!("resuming {run}, which has {kept}");
             let profiles: Vec<_> = profiles.into_iter().cloned().collect();
             let changed_rules = stored.reward_rules.with_current().changes(&profiles);
@@ -161,9 +162,9 @@ impl Earlier {
                 regraded_from,
                 ..
             } = stored;
-            providers.retain(|sort, _| families.contains(sort.split(',').next().unwrap_or(sort)));
+            providers.retain(|key, _| families.contains(provider_keys::family(key)));
             image_digests.retain(|name, _| !changes.images.contains_key(name));
-            bound_images.retain(|name| image_digests.contains_key(name));
+            pinned_images.retain(|name| image_digests.contains_key(name));
             *manifest = Manifest {
                 reward_rules,
                 started_at,
@@ -174,11 +175,11 @@ impl Earlier {
                 ..std::mem::take(manifest)
             };
         }
-        Ok(earlier)
+        Ok(state)
     }
 }
 
-/// Another shard in the same folder would repeat episodes that other folders hold.
+/// Another shard in the same directory would repeat episodes that other directories have.
 fn check_shard(run: &Path, stored: &Manifest, now: &Manifest) -> Result<()> {
     let [was, now] = [stored, now].map(|manifest| manifest.selection["shard"].as_str());
     ensure!(
@@ -191,8 +192,8 @@ fn check_shard(run: &Path, stored: &Manifest, now: &Manifest) -> Result<()> {
     Ok(())
 }
 
-/// One on each line.
-fn name_causes(causes: BTreeSet<Cause>, settings: Vec<String>) -> String {
+/// Lists the causes, one on each line.
+fn list_causes(causes: BTreeSet<Cause>, settings: Vec<String>) -> String {
     let are_settings_to_blame =
         !settings.is_empty() && matches!(causes.last(), Some(Cause::Digest(_)));
     let mut all = if are_settings_to_blame { settings } else { Vec::new() };

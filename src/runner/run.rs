@@ -1,12 +1,12 @@
-//! Runs the episodes that a run directory lacks.
+//! Runs the episodes that have no scored result in the run directory.
 
+use super::active_run::{ActiveRun, RunOutcome, build_manifest};
+use super::cost::CostTracker;
 use super::dispatch::{attempt, dispatch};
 use super::fingerprint::{fingerprint, mount_fingerprint};
 use super::plan::Plan;
 use super::queue::Job;
-use super::resume::Earlier;
-use super::session::{RunOutcome, Session, describe};
-use super::spending::Spending;
+use super::resume::ResumeState;
 use crate::config::Config;
 use crate::results::{Listener, Manifest, RunDir};
 use anyhow::{Result, ensure};
@@ -32,8 +32,8 @@ pub async fn run(
     listeners: &mut [&mut dyn Listener],
     cancel: &CancellationToken,
 ) -> Result<RunOutcome> {
-    let mut spending = Spending::new(&config, &plan)?;
-    let mut manifest = describe(&config, &plan);
+    let mut costs = CostTracker::new(&config, &plan)?;
+    let mut manifest = build_manifest(&config, &plan);
     let dir = open_dir(&config, &manifest)?;
     let stored = Manifest::read_or_default(dir.path())?.unwrap_or_default();
     dir.restore_results()?;
@@ -41,30 +41,29 @@ pub async fn run(
         *manifest.agent_files.entry(place.clone()).or_default() += &fingerprint(path)?;
     }
     for (place, source) in plan.mounts() {
-        manifest.mounts.extend(mount_fingerprint(source).map(|digest| (place.clone(), digest)));
+        if let Some(digest) = mount_fingerprint(source) {
+            manifest.mounts.insert(place.clone(), digest);
+        }
     }
-    let mut session = Session::new(config, plan, dir);
-    if session.config.run.hold {
-        session.venue.stage = crate::episode::Stage::holding(&session.config.pool);
-    }
-    let earlier = Earlier::read(&mut session, stored, &mut manifest, &mut spending).await?;
+    let holds_episode = config.run.hold;
+    let mut run = ActiveRun::new(config, plan, dir, holds_episode);
+    let resumed = ResumeState::read(&mut run, stored, &mut manifest, &mut costs).await?;
 
-    let Session { config, plan, venue, .. } = &mut session;
+    let ActiveRun { config, plan, resources, .. } = &mut run;
     let samples = config.run.samples.map_or(1, |count| count.get());
     let all = (0..plan.tasks.len()).flat_map(|task| (0..samples).map(move |sample| (task, sample)));
     let mut jobs: Vec<Job> = all
-        .filter(|&(task, sample)| !earlier.scored.contains(&(plan.tasks[task].id.clone(), sample)))
+        .filter(|&(task, sample)| !resumed.scored.contains(&(plan.tasks[task].id.clone(), sample)))
         .collect();
-    super::Venue::group_by_image(plan, &mut jobs);
+    plan.group_by_image(&mut jobs);
     if !jobs.is_empty() {
         manifest.reward_rules = manifest.reward_rules.with_current();
     }
     let tasks: Vec<_> = jobs.iter().map(|&(task, _)| task).collect();
-    venue.open_endpoints(config, plan, tasks.iter().map(|&task| &plan.tasks[task]))?;
-    session
-        .conduct(manifest, &tasks, listeners, cancel, async |session, announce| {
-            let mut first_attempt = |job| attempt(session.clone(), job, None);
-            dispatch(session, jobs, &mut first_attempt, earlier, spending, announce, cancel).await
-        })
-        .await
+    resources.open_endpoints(config, plan, tasks.iter().map(|&task| &plan.tasks[task]))?;
+    run.execute(manifest, &tasks, listeners, cancel, async |run, emit| {
+        let mut first_attempt = |job| attempt(run.clone(), job, None);
+        dispatch(run, jobs, &mut first_attempt, resumed, costs, emit, cancel).await
+    })
+    .await
 }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use globset::{Glob, GlobSet};
 use sha2::{Digest, Sha256};
 
-/// Ids, or patterns for them. An id that holds `[` or `*` still names itself.
+/// Ids, or patterns for them. An id that contains `[` or `*` still matches itself.
 struct Patterns<'a>(&'a [String], GlobSet);
 
 impl<'a> Patterns<'a> {
@@ -37,7 +37,7 @@ impl<'a> Selection<'a> {
     }
 
     /// Whether the task may be among those that `arrange` leaves.
-    pub fn admits(&self, id: &str) -> bool {
+    pub fn is_candidate(&self, id: &str) -> bool {
         self.matches(id) && (self.options.limit.is_some() || self.is_in_shard(id))
     }
 
@@ -54,8 +54,8 @@ impl<'a> Selection<'a> {
         (self.options.task.is_empty() || self.included.has(id)) && !self.excluded.has(id)
     }
 
-    /// Shuffles, limits and shards the admitted tasks. The order depends on the seed and the ids alone,
-    /// so it is the same on every machine and in every release.
+    /// Shuffles, limits and shards the candidate tasks. The order depends only on the seed and the
+    /// ids, so it is the same on every machine and in every release.
     pub fn arrange<T>(&self, tasks: &mut Vec<T>, id: impl Fn(&T) -> &str) {
         if let Some(seed) = self.options.shuffle {
             tasks.sort_by_cached_key(|task| crate::base::digest(format!("{seed} {}", id(task))));
@@ -73,7 +73,7 @@ mod tests {
 
     fn chosen(ids: &[String], options: &DataOptions) -> Vec<String> {
         let selection = Selection::new(options).unwrap();
-        let mut ids = ids.iter().filter(|id| selection.admits(id)).cloned().collect();
+        let mut ids = ids.iter().filter(|id| selection.is_candidate(id)).cloned().collect();
         selection.arrange(&mut ids, |id: &String| id);
         ids
     }

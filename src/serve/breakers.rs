@@ -2,7 +2,7 @@
 //! request's dead endpoint or missing image pauses no other.
 
 use crate::base::outcome::{EpisodeError, ErrorKind};
-use crate::runner::{CircuitBreaker, RetryPolicy};
+use crate::runtime::{CircuitBreaker, RetryPolicy};
 use futures_util::future::OptionFuture;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-/// Past this many, unused ones are dropped. Some trainers give each session its own URL.
+/// Unused breakers are dropped at this count. Some trainers give each session its own URL.
 const MAX_UNUSED: usize = 4096;
 
 /// The kind of error that its failure causes, and its name.
@@ -49,14 +49,14 @@ pub(super) struct Breaker {
 
 struct State {
     breaker: CircuitBreaker,
-    /// Attempts under way, any of which may yet end a pause.
+    /// Running attempts, any of which may still end a pause.
     running: usize,
     last_error: Option<(Instant, String)>,
-    /// The last error of the latest pause to run out. It fails the rollouts that waited through it.
+    /// The last error of the latest pause that timed out. The rollouts that waited get this error.
     abandoned: Option<(Instant, String)>,
 }
 
-/// One attempt under way.
+/// One running attempt.
 pub(super) struct Running<'a>(&'a Breaker);
 
 impl Breaker {
@@ -64,8 +64,8 @@ impl Breaker {
         self.state.lock().unwrap().breaker.cause().is_some()
     }
 
-    /// Waits until the pause ends, or this rollout may go as a probe, and tells whether it is one.
-    /// It fails if the pause runs out, or the service shuts down.
+    /// Waits until the pause ends, or this rollout may go as a probe, and returns whether it is one.
+    /// Fails if the pause times out, or the service shuts down.
     pub async fn wait(
         &self,
         queued_at: Instant,
@@ -121,13 +121,13 @@ impl Running<'_> {
         match error {
             None => {
                 let was_open = state.breaker.cause().is_some();
-                state.breaker.note_score(source);
+                state.breaker.record_score(source);
                 if was_open {
                     self.0.changed.notify_waiters();
                 }
             }
             Some(error) if error.kind == self.0.kind => {
-                state.breaker.note_error(is_first.then_some(source), error, now);
+                state.breaker.record_error(is_first.then_some(source), error, now);
                 state.last_error = Some((now, error.message.clone()));
             }
             Some(_) => {}

@@ -1,6 +1,7 @@
-//! The service's routes, and its life from listening to draining.
+//! The service's routes, and how it listens, drains and stops.
 
-use super::request::Refusal;
+use super::admission;
+use super::request::ApiError;
 use super::service::Service;
 use super::token::Token;
 use crate::base::text;
@@ -24,10 +25,10 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 const MAX_BODY_BYTES: usize = MAX_ROW_BYTES;
-/// Probes find a trainer whose machine has gone, and keep a silent connection open through a NAT.
-const QUIET_BEFORE_PROBING: Duration = Duration::from_secs(60);
-/// How long the last results may take to be read.
-const FAREWELL: Duration = Duration::from_secs(30);
+/// Keepalive probes detect a client whose machine is gone, and keep a NAT mapping open.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+/// How long clients get to read the last results.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Server {
     service: Arc<Service>,
@@ -35,7 +36,7 @@ struct Server {
     cancel: CancellationToken,
 }
 
-/// Answers until the service has drained, or `cancel` has cut its episodes short.
+/// Serves requests until the service has drained, or `cancel` has aborted its episodes.
 pub async fn listen(
     listener: TcpListener,
     service: Arc<Service>,
@@ -49,9 +50,9 @@ pub async fn listen(
             error(StatusCode::NOT_FOUND, "there is only POST /v1/rollouts, and GET /health")
         })
         .with_state(Arc::new(Server { service: service.clone(), token, cancel: cancel.clone() }));
-    // It listens while it drains, so that its health can say so.
+    // The server keeps listening while it drains, so that `/health` can report that.
     let drained = CancellationToken::new();
-    let server = axum::serve(listener.tap_io(tune), routes.into_make_service())
+    let server = axum::serve(listener.tap_io(configure_socket), routes.into_make_service())
         .with_graceful_shutdown(drained.clone().cancelled_owned());
     let draining = async {
         service.drain.cancelled().await;
@@ -59,7 +60,7 @@ pub async fn listen(
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         drained.cancel();
-        tokio::time::sleep(FAREWELL).await;
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
     };
     tokio::select! {
         served = server => served,
@@ -67,29 +68,30 @@ pub async fn listen(
     }
 }
 
-fn tune(connection: &mut TcpStream) {
+fn configure_socket(connection: &mut TcpStream) {
     let _ = connection.set_nodelay(true);
     let _ = sockopt::set_socket_keepalive(&*connection, true);
-    let _ = sockopt::set_tcp_keepidle(&*connection, QUIET_BEFORE_PROBING);
+    let _ = sockopt::set_tcp_keepidle(&*connection, KEEPALIVE_IDLE);
 }
 
 async fn health(State(server): State<Arc<Server>>) -> Response {
-    let status = match server.service.drain.is_cancelled() {
-        true => StatusCode::SERVICE_UNAVAILABLE,
-        false => StatusCode::OK,
+    let status = if server.service.drain.is_cancelled() {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
     };
     (status, Json(server.service.health())).into_response()
 }
 
 impl Server {
-    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         match (&self.token, headers.get(AUTHORIZATION)) {
-            (Some(token), Some(given)) if token.admits(given.as_bytes()) => Ok(()),
-            (Some(_), _) => Err(Refusal::Unauthorized),
+            (Some(token), Some(given)) if token.accepts(given.as_bytes()) => Ok(()),
+            (Some(_), _) => Err(ApiError::Unauthorized),
             // Any web page can make a browser post to loopback.
-            (None, _) if headers.contains_key(ORIGIN) => {
-                Err(Refusal::Bad("under --no-auth, nothing is run for a web page".into()))
-            }
+            (None, _) if headers.contains_key(ORIGIN) => Err(ApiError::BadRequest(
+                "with --no-auth, requests from a web page are rejected".into(),
+            )),
             (None, _) => Ok(()),
         }
     }
@@ -98,28 +100,32 @@ impl Server {
 async fn rollouts(
     State(server): State<Arc<Server>>,
     request: Request,
-) -> Result<Response, Refusal> {
+) -> Result<Response, ApiError> {
     server.authorize(request.headers())?;
     let too_large = || {
-        Refusal::TooLarge(format!("the body must come whole, within {} MB", MAX_BODY_BYTES >> 20))
+        ApiError::TooLarge(format!(
+            "the request body is incomplete, or larger than {} MB",
+            MAX_BODY_BYTES >> 20
+        ))
     };
     if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
         return Err(too_large());
     }
     let body = axum::body::to_bytes(request.into_body(), MAX_BODY_BYTES).await;
     let (body, service) = (body.map_err(|_| too_large())?, server.service.clone());
-    let admitted = tokio::task::spawn_blocking(move || service.admit(&body)).await;
+    let accepted = tokio::task::spawn_blocking(move || admission::accept(&service, &body)).await;
     let rollouts =
-        admitted.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+        accepted.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
 
     // The body owns the episodes, so they are cancelled when its connection closes.
-    let mut playing = JoinSet::new();
+    let mut running = JoinSet::new();
     for rollout in rollouts {
-        playing.spawn(server.cancel.clone().run_until_cancelled_owned(rollout.play()));
+        running.spawn(server.cancel.clone().run_until_cancelled_owned(rollout.run()));
     }
-    // An answer that lacks a result is broken off, so that it can't pass for a whole one.
-    let lines = stream::poll_fn(move |context| playing.poll_join_next(context))
-        .map(|ended| ended?.map(|(line, _place)| line).ok_or(io::Error::other("interrupted")));
+    // A response with a missing result is aborted, so that it can't be mistaken for a complete one.
+    let lines = stream::poll_fn(move |context| running.poll_join_next(context)).map(|finished| {
+        finished?.map(|(line, _queue_slot)| line).ok_or(io::Error::other("interrupted"))
+    });
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
 }
 
@@ -127,10 +133,10 @@ fn error(status: StatusCode, message: &str) -> Response {
     (status, Json(json!({"error": {"message": message}}))).into_response()
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, header) = match self {
-            Self::Bad(_) => (StatusCode::BAD_REQUEST, None),
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, None),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, Some((WWW_AUTHENTICATE, "Bearer"))),
             Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
             Self::Storage(_) => (StatusCode::CONFLICT, None),
@@ -138,7 +144,7 @@ impl IntoResponse for Refusal {
             Self::Draining => (StatusCode::SERVICE_UNAVAILABLE, None),
         };
         let message = self.to_string();
-        tracing::debug!("a request is refused: {}", text::one_line(&message));
+        tracing::debug!("rejected a request: {}", text::one_line(&message));
         (AppendHeaders(header), error(status, &message)).into_response()
     }
 }

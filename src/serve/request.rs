@@ -1,4 +1,4 @@
-//! What a trainer asks for, and the ways to refuse it.
+//! The body of `POST /v1/rollouts`, and the errors of the API.
 
 use crate::base::typed::{self, Count, Invalid, Mapping};
 use serde::Deserialize;
@@ -14,20 +14,20 @@ pub struct Request {
     pub rows: Vec<Value>,
     samples: Option<Count>,
     pub session_id: Option<String>,
-    pub endpoint: Option<NamedEndpoint>,
+    pub endpoint: Option<RequestEndpoint>,
     pub tag: Option<String>,
     include: Option<Vec<Extra>>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct NamedEndpoint {
+pub struct RequestEndpoint {
     pub base_url: String,
     pub model: Option<String>,
     pub api_key: Option<String>,
 }
 
-/// What a result may carry of its trace.
+/// The parts of the trace that a result can include.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Extra {
@@ -35,11 +35,11 @@ pub enum Extra {
     Calls,
 }
 
-/// Why nothing of a request was run.
+/// Why a request was rejected. None of its episodes has run.
 #[derive(Debug, thiserror::Error)]
-pub enum Refusal {
+pub enum ApiError {
     #[error("{0}")]
-    Bad(String),
+    BadRequest(String),
     #[error("send `Authorization: Bearer TOKEN`, with the service's token")]
     Unauthorized,
     #[error("{0}")]
@@ -52,9 +52,9 @@ pub enum Refusal {
     Draining,
 }
 
-impl From<Invalid> for Refusal {
+impl From<Invalid> for ApiError {
     fn from(invalid: Invalid) -> Self {
-        Self::Bad(invalid.to_string())
+        Self::BadRequest(invalid.to_string())
     }
 }
 
@@ -72,11 +72,11 @@ impl Request {
         })?;
         let request: Self = typed::parse(fields)?;
         if request.rows.is_empty() {
-            return Err(Invalid::new("rows", "it is empty"));
+            return Err(Invalid::new("rows", "the list is empty"));
         }
         if !request.tag.as_deref().is_none_or(is_plain_name) {
             let problem = format!(
-                "it names a folder: use 1 to {MAX_TAG_BYTES} letters, digits, `_`, `.` and `-`, and start with neither of the last two"
+                "a tag is a directory name: use 1 to {MAX_TAG_BYTES} letters, digits, `_`, `.` and `-`, and start with neither of the last two"
             );
             return Err(Invalid::new("tag", problem));
         }
@@ -100,7 +100,7 @@ impl Request {
         self.include.as_deref().unwrap_or(&[Extra::Sequences]).contains(&extra)
     }
 
-    /// The trainer's own, which is numbered if it must serve several episodes.
+    /// The request's session id, with a suffix if the request has several episodes.
     pub fn session_id_of(&self, row: usize, sample: usize) -> String {
         match &self.session_id {
             Some(id) if self.episodes() == 1 => id.clone(),

@@ -1,4 +1,4 @@
-//! One sample of a request, from waiting for its turn to its line of the answer.
+//! One sample of a request, from waiting for a slot to its line of the response.
 
 use super::breakers::Breaker;
 use super::request::{Extra, Request};
@@ -8,11 +8,12 @@ use crate::base::outcome::{
     AgentPhase, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes,
 };
 use crate::base::text;
-use crate::episode::Setting;
+use crate::episode::EpisodeSpec;
 use crate::model::tokens::{self, Sequence};
 use crate::model::{Endpoint, trace};
 use crate::results::{EpisodeId, EpisodeResult};
-use crate::runner::{Attempts, WINDOW};
+use crate::runner::{Attempt, Attempter};
+use crate::runtime::{Requirements, WINDOW};
 use serde::Serialize;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -21,7 +22,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 use tokio::sync::{OwnedSemaphorePermit, SemaphorePermit};
 
-/// A request that was taken in.
+/// An accepted request.
 pub struct Batch {
     pub service: Arc<Service>,
     pub request: Request,
@@ -50,7 +51,7 @@ pub struct Rollout {
     pub row: usize,
     pub sample: usize,
     pub group: Arc<GroupDir>,
-    pub place: OwnedSemaphorePermit,
+    pub queue_slot: OwnedSemaphorePermit,
 }
 
 #[derive(Serialize)]
@@ -71,7 +72,7 @@ struct Line<'a> {
 struct Extras {
     #[serde(skip_serializing_if = "Option::is_none")]
     sequences: Option<Vec<Sequence>>,
-    /// Why there are none.
+    /// Why there are no sequences.
     #[serde(skip_serializing_if = "Option::is_none")]
     sequences_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -85,7 +86,7 @@ fn ended_on_model_error(dir: &Path) -> bool {
     status.is_some_and(|status| status >= 300)
 }
 
-/// What would stop a run is only this sample's error, as the next request may be different.
+/// A failure that would stop a run is only this sample's error, since the next request may differ.
 fn error_of(failure: Failure, dir: &Path) -> EpisodeError {
     let kind = match failure {
         Failure::Episode(error) => return error,
@@ -107,15 +108,15 @@ fn failed(id: EpisodeId, error: EpisodeError) -> EpisodeResult {
 
 /// Whether another attempt would leave a gateway's record of the session as one episode. After a
 /// grader's or judge's error, only grading is ever repeated.
-fn spares_the_session(result: &EpisodeResult) -> bool {
+fn is_safe_to_retry(result: &EpisodeResult) -> bool {
     let is_of_grading =
         |error: &EpisodeError| matches!(error.kind, ErrorKind::Grader | ErrorKind::Judge);
     result.seconds.agent == 0.0 || result.error.as_ref().is_some_and(is_of_grading)
 }
 
 impl Rollout {
-    /// The line, and the place in the service that it holds until it is sent.
-    pub async fn play(self) -> (Vec<u8>, OwnedSemaphorePermit) {
+    /// Returns the response line, and the queue slot, which is held until the line is sent.
+    pub async fn run(self) -> (Vec<u8>, OwnedSemaphorePermit) {
         let checked = &self.batch.rows[self.row];
         let id = EpisodeId {
             task_id: self.group.stored_id.clone(),
@@ -127,7 +128,7 @@ impl Rollout {
         };
         let dir = self.group.episode(self.sample);
         let result = self.attempt_with_retries(id, &dir.path).await;
-        let reporting = tokio::task::spawn_blocking(|| (self.report(result, dir), self.place));
+        let reporting = tokio::task::spawn_blocking(|| (self.report(result, dir), self.queue_slot));
         reporting.await.expect("reporting does not panic")
     }
 
@@ -142,7 +143,7 @@ impl Rollout {
                 Err(error) => return last.map_or_else(|| failed(id, error), |last| *last),
             };
             let running: Vec<_> = breakers.iter().map(|breaker| breaker.start()).collect();
-            // Boxed, so that the thousands that wait are small.
+            // Boxed, so that the futures of waiting rollouts stay small.
             let attempted = Box::pin(self.attempt(id.clone(), dir, last.as_deref())).await;
             let (result, is_worth_retrying) = attempted.unwrap_or_else(|failure| {
                 let is_transient = matches!(failure, Failure::Episode(_));
@@ -155,12 +156,14 @@ impl Rollout {
 
             failures += 1;
             let may_retry =
-                is_worth_retrying && (request.endpoint.is_none() || spares_the_session(&result));
-            let Some(delay) = service.policy.delay_after(failures).filter(|_| may_retry) else {
+                is_worth_retrying && (request.endpoint.is_none() || is_safe_to_retry(&result));
+            let Some(delay) =
+                service.runtime.retry_policy.delay_after(failures).filter(|_| may_retry)
+            else {
                 return result;
             };
             let stored = std::fs::create_dir_all(dir)
-                .and_then(|()| self.group.shelf.run.write_result(&result));
+                .and_then(|()| self.group.tag_dir.run.write_result(&result));
             if stored.is_err() {
                 return result;
             }
@@ -183,7 +186,7 @@ impl Rollout {
         let CheckedRow { breakers, server, .. } = &self.batch.rows[self.row];
         let mut is_probe = vec![false; breakers.len()];
         loop {
-            let slot = service.slots.acquire(server).await;
+            let slot = service.run_slots.acquire(server).await;
             let blocks = |index: &usize| !is_probe[*index] && breakers[*index].is_open();
             let Some(open) = (0..breakers.len()).find(blocks) else { return Ok(slot) };
             drop(slot);
@@ -191,7 +194,7 @@ impl Rollout {
         }
     }
 
-    /// Also tells whether the result is worth a retry. `last` is that of the attempt before.
+    /// Also returns whether the result may be retried. `last` is the previous attempt's result.
     async fn attempt(
         &self,
         id: EpisodeId,
@@ -199,25 +202,25 @@ impl Rollout {
         last: Option<&EpisodeResult>,
     ) -> Result<(EpisodeResult, bool), Failure> {
         let Batch { service, request, rows } = &*self.batch;
-        let unready = |error| Failure::of(ErrorKind::Sandbox, error);
+        let sandbox_error = |error| Failure::of(ErrorKind::Sandbox, error);
         let checked = &rows[self.row];
-        let config = service.build(&request.rows[self.row], &checked.task_id).map_err(unready)?;
-        let (kinds, choices) = service.venue.choose(&config).await.map_err(unready)?;
-        self.group.shelf.note_providers(choices)?;
-        let setting = Setting {
-            stage: &service.venue.stage,
-            config: &config,
-            agent: &*config.agent.agent,
-            kinds: kinds.as_ref(),
-            endpoint: checked.endpoint.as_deref(),
+        let config =
+            service.build(&request.rows[self.row], &checked.task_id).map_err(sandbox_error)?;
+        let runtime = &service.runtime;
+        let sandboxes = runtime.bind(&Requirements::of(&config), &config.settings.sandbox).await;
+        let spec = EpisodeSpec {
+            sandboxes: sandboxes.map_err(sandbox_error)?,
+            config: Arc::new(config),
+            endpoint: checked.endpoint.clone(),
             sample: self.sample,
-            task_digest: None,
-            dir,
+            task_digest: Some(checked.digest.clone()),
+            dir: dir.into(),
+            keeps_sandbox: false,
         };
-        let attempts = Attempts { run: &self.group.shelf.run, id, setting };
-        let result = attempts.attempt(last).await?;
-        let is_worth_retrying = attempts.is_worth_retrying(&result);
-        Ok((result, is_worth_retrying))
+        self.group.tag_dir.store_providers(runtime.provider_bindings())?;
+        let attempter = Attempter { runtime, run_dir: &self.group.tag_dir.run, id, spec };
+        let Attempt { result, retry, .. } = attempter.attempt(last).await?;
+        Ok((result, retry.is_some()))
     }
 
     fn extras(&self, dir: &Path) -> std::io::Result<Extras> {
@@ -235,7 +238,7 @@ impl Rollout {
         Ok(extras)
     }
 
-    /// Keeps what is to be kept, and makes the line. It blocks.
+    /// Stores the episode, and builds its response line. This function blocks.
     fn report(&self, mut result: EpisodeResult, dir: EpisodeDir) -> Vec<u8> {
         let (service, checked) = (&self.batch.service, &self.batch.rows[self.row]);
         let extras = result.error.is_none().then(|| self.extras(&dir.path)).transpose();
@@ -255,13 +258,14 @@ impl Rollout {
         }
         service.tool_calls.observe(&result);
         let valid = result.error.is_none();
-        if valid { &service.scored } else { &service.errors }.fetch_add(1, Ordering::Relaxed);
+        let counter = if valid { &service.scored } else { &service.errors };
+        counter.fetch_add(1, Ordering::Relaxed);
 
         result.id.task_id = checked.task_id.clone();
         let dir = kept.map(|path| path.display().to_string());
         let line =
             Line { valid, result, dir, warnings: &warnings, extras: extras.unwrap_or_default() };
-        let mut line = serde_json::to_vec(&line).expect("its keys are text");
+        let mut line = serde_json::to_vec(&line).expect("all keys are strings");
         line.push(b'\n');
         line
     }

@@ -7,7 +7,8 @@ use crate::base::typed::Invalid;
 use crate::base::{digest, text};
 use crate::config::{Config, TaskConfig};
 use crate::model::{Clients, Endpoint};
-use crate::runner::{OpenVenue, Plan, PlannedTask, RetryPolicy, ToolCallMonitor};
+use crate::runner::{Plan, PlannedTask, ToolCallMonitor};
+use crate::runtime::Runtime;
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -21,20 +22,19 @@ pub struct Service {
     pub(super) config: Arc<Config>,
     /// The operator's dataset, with the index of each id among its tasks.
     dataset: Option<(Plan, HashMap<String, usize>)>,
-    /// The operator's, by family, or why it has none.
+    /// The operator's endpoint for each family, or why it has none.
     pub(super) endpoints: HashMap<String, Result<Arc<Endpoint>, String>>,
     /// For the endpoints that requests name.
     pub(super) clients: Clients,
     pub(super) settings: Value,
     pub(super) settings_digest: String,
-    pub venue: OpenVenue,
+    pub runtime: Arc<Runtime>,
     pub store: Store,
     pub(super) capacity: usize,
     /// One for each episode, from its request until its result is sent.
-    pub(super) places: Arc<Semaphore>,
-    /// One for each episode on the stage. The others wait their turn.
-    pub(super) slots: Arc<Slots>,
-    pub(super) policy: RetryPolicy,
+    pub(super) queue_slots: Arc<Semaphore>,
+    /// One for each episode that is running. The others wait.
+    pub(super) run_slots: Arc<Slots>,
     pub(super) breakers: Breakers,
     pub(super) tool_calls: ToolCallMonitor,
     pub(super) scored: AtomicUsize,
@@ -43,7 +43,7 @@ pub struct Service {
 }
 
 impl Service {
-    /// It holds up to `capacity` episodes, and takes no more once `drain` is cancelled. `secret`
+    /// The service accepts up to `capacity` episodes, and no more once `drain` is cancelled. `secret`
     /// is a file to hide from sandboxes.
     pub fn new(
         config: Arc<Config>,
@@ -66,21 +66,20 @@ impl Service {
             let ids = plan.tasks.iter().map(|task| task.id.clone()).zip(0..).collect();
             (plan, ids)
         };
-        let policy = RetryPolicy::new(&config.run);
         let hidden: Vec<_> = secret.into_iter().chain([store.root()]).collect();
+        let runtime = Runtime::new(&config, &hidden);
         Ok(Self {
             dataset: dataset.map(indexed),
             endpoints,
             clients: Clients::default(),
             settings_digest: digest(settings.to_string()),
             settings,
-            venue: OpenVenue::new(&config, &hidden),
             store,
             capacity,
-            places: Arc::new(Semaphore::new(capacity)),
-            slots: Slots::new(config.pool.size()),
-            policy,
-            breakers: Breakers::new(policy),
+            queue_slots: Arc::new(Semaphore::new(capacity)),
+            run_slots: Slots::new(config.pool.size()),
+            breakers: Breakers::new(runtime.retry_policy),
+            runtime,
             tool_calls: ToolCallMonitor::default(),
             scored: AtomicUsize::new(0),
             errors: AtomicUsize::new(0),
@@ -90,8 +89,8 @@ impl Service {
     }
 
     pub(super) fn health(&self) -> Value {
-        let held = self.capacity - self.places.available_permits();
-        let running = self.config.pool.size() - self.slots.free.available_permits();
+        let held = self.capacity - self.queue_slots.available_permits();
+        let running = self.config.pool.size() - self.run_slots.free.available_permits();
         json!({
             "status": if self.drain.is_cancelled() { "draining" } else { "ok" },
             "version": env!("CARGO_PKG_VERSION"),
@@ -104,12 +103,12 @@ impl Service {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.places.available_permits() == self.capacity
+        self.queue_slots.available_permits() == self.capacity
     }
 
     pub(super) fn planned(&self, id: &str) -> Result<(&Plan, &PlannedTask), Invalid> {
         let (plan, ids) = self.dataset.as_ref().ok_or_else(|| {
-            Invalid::new("", "text is a task's id, and the service has no --dataset; send the row")
+            Invalid::new("", "a string is read as a task id, but the service has no --dataset; send the whole row")
         })?;
         let index = ids.get(id).ok_or_else(|| {
             Invalid::new("", format!("the dataset has no task `{}`", text::excerpt(id, 100)))
@@ -117,7 +116,7 @@ impl Service {
         Ok((plan, &plan.tasks[*index]))
     }
 
-    /// Builds a checked row's task anew, as each sample gets its own.
+    /// Builds a validated row's task again, since each sample gets its own.
     pub(super) fn build(&self, row: &Value, task_id: &str) -> Result<TaskConfig> {
         let mut task = match row {
             Value::String(id) => {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// How long a rollout that has made progress waits for its server while it holds up others.
+/// How long a rollout that has made progress waits for its server while others need its slot.
 const CONTENDED_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Slots {
@@ -25,7 +25,9 @@ impl Drop for Queued<'_> {
         let mut queued = self.slots.queued.lock().unwrap();
         match queued.get_mut(self.server) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(queued.remove(self.server)),
+            _ => {
+                queued.remove(self.server);
+            }
         }
     }
 }
@@ -43,7 +45,7 @@ impl Slots {
     pub async fn acquire(&self, server: &str) -> SemaphorePermit<'_> {
         *self.queued.lock().unwrap().entry(server.into()).or_default() += 1;
         let _queued = Queued { slots: self, server };
-        self.free.acquire().await.expect("it is never closed")
+        self.free.acquire().await.expect("the semaphore is never closed")
     }
 
     /// A rollout at a request's endpoint can't be run again, so its calls wait out an outage.

@@ -1,4 +1,4 @@
-//! What the service keeps: a run directory for each tag.
+//! What the service stores: a run directory for each tag.
 
 use crate::base::text;
 use crate::config::Config;
@@ -28,28 +28,28 @@ pub struct Store {
     /// What a new run directory starts with.
     manifest: Manifest,
     /// By tag. One that nothing uses is closed when another is opened.
-    shelves: Mutex<HashMap<String, Arc<Shelf>>>,
+    tag_dirs: Mutex<HashMap<String, Arc<TagDir>>>,
     /// The root, if nothing is kept.
     _scratch: Option<TempDir>,
 }
 
 /// One tag's run directory.
-pub(super) struct Shelf {
+pub(super) struct TagDir {
     keep: Keep,
     pub run: RunDir,
     manifest: Mutex<Manifest>,
     results: File,
 }
 
-/// The place of one row's samples. Readers group episodes by task id, and a task may come again in
+/// The directory of one row's samples. Readers group episodes by task id, and a task may come again in
 /// any request, so each group is stored under an id of its own.
 pub(super) struct GroupDir {
-    pub shelf: Arc<Shelf>,
+    pub tag_dir: Arc<TagDir>,
     pub stored_id: String,
     path: PathBuf,
 }
 
-/// It goes when this is dropped, unless it was kept.
+/// An episode's directory, which is removed on drop unless the episode is kept.
 pub(super) struct EpisodeDir {
     pub path: PathBuf,
     is_kept: bool,
@@ -60,7 +60,7 @@ pub(super) fn short_id() -> String {
     uuid::Uuid::new_v4().to_string()[..8].into()
 }
 
-/// A last line that was cut off is ended, so that it does not damage the next.
+/// Terminates a truncated last line, so that it does not corrupt the next one.
 fn open_to_append(path: &Path) -> io::Result<File> {
     let mut file = File::options().create(true).read(true).append(true).open(path)?;
     let mut last = [b'\n'];
@@ -79,7 +79,7 @@ impl Store {
             config.log_dir().join(format!("serve-{}-{}", now.strftime("%Y%m%d-%H%M%S"), short_id()))
         });
         let root = std::path::absolute(root)?;
-        fs::create_dir_all(&root).with_context(|| format!("can't make {}", root.display()))?;
+        fs::create_dir_all(&root).with_context(|| format!("can't create {}", root.display()))?;
         ensure!(
             Manifest::read(&root)?.is_none(),
             "{} is a run directory; give an --out that can hold one for each tag",
@@ -90,33 +90,33 @@ impl Store {
             std::path::absolute(config.path())?,
             config.public_sets(),
         );
-        Ok(Self { keep, root, manifest, shelves: Mutex::default(), _scratch: scratch })
+        Ok(Self { keep, root, manifest, tag_dirs: Mutex::default(), _scratch: scratch })
     }
 
     pub(super) fn root(&self) -> &Path {
         &self.root
     }
 
-    /// The folder of the run directories, if anything is kept.
+    /// The directory of the run directories, if anything is kept.
     pub fn out(&self) -> Option<&Path> {
         (self.keep != Keep::None).then_some(&self.root)
     }
 
     /// `tag` is a plain name.
-    pub(super) fn shelf(&self, tag: Option<&str>) -> Result<Arc<Shelf>> {
+    pub(super) fn tag_dir(&self, tag: Option<&str>) -> Result<Arc<TagDir>> {
         let tag = tag.filter(|_| self.keep != Keep::None).unwrap_or(UNTAGGED);
-        let mut shelves = self.shelves.lock().unwrap();
-        // Its owner may have moved it away to make room.
-        if let Some(shelf) = shelves.get(tag).filter(|shelf| shelf.run.path().exists()) {
-            return Ok(shelf.clone());
+        let mut tag_dirs = self.tag_dirs.lock().unwrap();
+        // The operator may have moved the directory away to free space.
+        if let Some(tag_dir) = tag_dirs.get(tag).filter(|tag_dir| tag_dir.run.path().exists()) {
+            return Ok(tag_dir.clone());
         }
-        shelves.retain(|_, shelf| Arc::strong_count(shelf) > 1);
-        let shelf = Arc::new(self.open_shelf(&self.root.join(tag))?);
-        shelves.insert(tag.into(), shelf.clone());
-        Ok(shelf)
+        tag_dirs.retain(|_, tag_dir| Arc::strong_count(tag_dir) > 1);
+        let tag_dir = Arc::new(self.open_tag_dir(&self.root.join(tag))?);
+        tag_dirs.insert(tag.into(), tag_dir.clone());
+        Ok(tag_dir)
     }
 
-    fn open_shelf(&self, path: &Path) -> Result<Shelf> {
+    fn open_tag_dir(&self, path: &Path) -> Result<TagDir> {
         let run = RunDir::open(path)?;
         let mut manifest = Manifest::read_or_default(path)?.unwrap_or_else(|| {
             let Manifest { settings, config, sets, .. } = self.manifest.clone();
@@ -141,28 +141,28 @@ impl Store {
             .warn(&format!("{} has episodes scored under other reward rules", path.display()));
         run.write_manifest(&manifest)?;
         let results = open_to_append(&path.join(results::RESULTS))?;
-        Ok(Shelf { keep: self.keep, run, manifest: Mutex::new(manifest), results })
+        Ok(TagDir { keep: self.keep, run, manifest: Mutex::new(manifest), results })
     }
 }
 
 impl Drop for Store {
-    /// A service that was asked for nothing leaves no empty folder.
+    /// A service that got no request leaves no empty directory.
     fn drop(&mut self) {
         let _ = fs::remove_dir(&self.root);
     }
 }
 
-impl Shelf {
-    pub fn note_providers(&self, choices: BTreeMap<String, String>) -> io::Result<()> {
+impl TagDir {
+    pub fn store_providers(&self, bindings: BTreeMap<String, String>) -> io::Result<()> {
         let mut manifest = self.manifest.lock().unwrap();
-        if choices.keys().all(|sort| manifest.providers.contains_key(sort)) {
+        if bindings.keys().all(|key| manifest.providers.contains_key(key)) {
             return Ok(());
         }
-        manifest.providers.extend(choices);
+        manifest.providers.extend(bindings);
         self.run.write_manifest(&manifest)
     }
 
-    /// A new group, called `wanted` if no other is.
+    /// Creates a group directory named `wanted`, with a random suffix if that name is taken.
     pub fn claim(self: &Arc<Self>, wanted: &str) -> io::Result<GroupDir> {
         let mut stored_id = wanted.to_string();
         loop {
@@ -175,7 +175,7 @@ impl Shelf {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     stored_id = format!("{wanted}.{}", short_id());
                 }
-                made => return made.map(|()| GroupDir { shelf: self.clone(), stored_id, path }),
+                made => return made.map(|()| GroupDir { tag_dir: self.clone(), stored_id, path }),
             }
         }
     }
@@ -183,7 +183,7 @@ impl Shelf {
 
 impl GroupDir {
     pub fn episode(self: &Arc<Self>, sample: usize) -> EpisodeDir {
-        let path = results::episode_dir(self.shelf.run.path(), &self.stored_id, sample);
+        let path = results::episode_dir(self.tag_dir.run.path(), &self.stored_id, sample);
         EpisodeDir { path, is_kept: false, group: self.clone() }
     }
 }
@@ -195,21 +195,21 @@ impl Drop for GroupDir {
 }
 
 impl EpisodeDir {
-    /// Records the result if it is one to keep, and then returns where.
+    /// Stores the result if `--keep` says so, and then returns the directory.
     pub fn close(mut self, result: &EpisodeResult) -> io::Result<Option<PathBuf>> {
-        let shelf = &self.group.shelf;
-        if shelf.keep == Keep::None || (shelf.keep == Keep::Errors && result.error.is_none()) {
+        let tag_dir = &self.group.tag_dir;
+        if tag_dir.keep == Keep::None || (tag_dir.keep == Keep::Errors && result.error.is_none()) {
             return Ok(None);
         }
         if result.error.is_some() {
-            // It may have come before the folder was made.
+            // The error may have occurred before the directory was created.
             fs::create_dir_all(&self.path)?;
         }
-        shelf.run.write_result(result)?;
+        tag_dir.run.write_result(result)?;
         self.is_kept = true;
         let mut line = serde_json::to_vec(result)?;
         line.push(b'\n');
-        (&shelf.results).write_all(&line)?;
+        (&tag_dir.results).write_all(&line)?;
         Ok(Some(self.path.clone()))
     }
 }

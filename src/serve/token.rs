@@ -10,19 +10,19 @@ use tempfile::NamedTempFile;
 const VARIABLE: &str = "UNIRUN_TOKEN";
 
 pub struct Token {
-    /// Digests are of one length, so comparing them gives away nothing of the token's.
+    /// Comparing digests does not reveal the token's length.
     digest: [u8; 32],
     file: Option<NamedTempFile>,
 }
 
 impl Token {
-    /// The operator's, or else a new one in a file that only they can read. It is never printed.
+    /// Reads the operator's token, or generates one in a file that only they can read.
     pub fn find_or_make() -> Result<Self> {
         if let Some(given) = std::env::var_os(VARIABLE) {
             let given = given.as_encoded_bytes().trim_ascii();
             ensure!(
                 !given.is_empty() && given.iter().all(u8::is_ascii_graphic),
-                "{VARIABLE} must be printable ASCII with no spaces; unset it to have a token made"
+                "{VARIABLE} must be printable ASCII with no spaces; unset it to generate a token"
             );
             return Ok(Self { digest: Sha256::digest(given).into(), file: None });
         }
@@ -32,13 +32,13 @@ impl Token {
         Ok(Self { digest: Sha256::digest(made).into(), file: Some(file) })
     }
 
-    /// Where a made token is, until this is dropped.
+    /// The file with the generated token. It is removed on drop.
     pub fn file(&self) -> Option<&Path> {
         self.file.as_ref().map(NamedTempFile::path)
     }
 
     /// `authorization` is the header's value.
-    pub(super) fn admits(&self, authorization: &[u8]) -> bool {
+    pub(super) fn accepts(&self, authorization: &[u8]) -> bool {
         authorization.split_at_checked("Bearer ".len()).is_some_and(|(scheme, token)| {
             scheme.eq_ignore_ascii_case(b"Bearer ")
                 && Sha256::digest(token.trim_ascii())[..].ct_eq(&self.digest).into()

@@ -206,6 +206,6 @@ fn a_provider_that_cannot_serve_is_refused_before_any_episode_or_passed_over() {
     );
     assert_eq!(
         project::read_json(&project.path("out/run.json"))["providers"],
-        json!({"file_tasks, network, writable": "local"})
+        json!({"file_tasks+network+writable": "local"})
     );
 }

@@ -10,36 +10,36 @@ use std::collections::HashMap;
 
 /// The default has no limit.
 #[derive(Default)]
-pub struct Spending {
+pub struct CostTracker {
     limit: Option<f64>,
     /// By family, for results that were stored with no cost.
     prices: HashMap<String, Price>,
     known: f64,
-    /// Each episode of unknown cost counts as much as the dearest.
+    /// Each episode of unknown cost counts as much as the most expensive one.
     unknown: usize,
-    dearest: f64,
+    highest: f64,
     /// An episode has just ended at an unknown cost, and none has a known one.
-    is_blind: bool,
+    has_no_token_counts: bool,
 }
 
-impl Spending {
+impl CostTracker {
     pub fn new(config: &Config, plan: &Plan) -> Result<Self> {
         let limit = config.run.max_cost.map(|amount| amount.0);
         let mut prices = HashMap::new();
         for task in plan.tasks.iter().filter(|_| limit.is_some()) {
-            let needs = &plan.needs[task.needs].0;
-            if needs.uses_model && !prices.contains_key(&needs.family) {
+            let requirements = &plan.requirements[task.requirements].0;
+            if requirements.uses_model && !prices.contains_key(&requirements.family) {
                 let price = plan.build(config, task)?.agent.model.price.with_context(|| {
                     format!(
                         "--max-cost needs the price of a million tokens for `{}`, such as \
                          --set 'agent.model.price={{input: 3, output: 15}}'",
-                        needs.family
+                        requirements.family
                     )
                 })?;
-                prices.insert(needs.family.clone(), price);
+                prices.insert(requirements.family.clone(), price);
             }
         }
-        Ok(Self { limit, prices, known: 0.0, unknown: 0, dearest: 0.0, is_blind: false })
+        Ok(Self { limit, prices, known: 0.0, unknown: 0, highest: 0.0, has_no_token_counts: false })
     }
 
     fn cost_of(&self, result: &EpisodeResult) -> Option<f64> {
@@ -53,10 +53,13 @@ impl Spending {
         result.cost.or_else(priced_now).map(|cost| cost.total).or(is_free.then_some(0.0))
     }
 
-    /// Counts a result that the run directory held already.
+    /// Counts a result that the run directory already had.
     pub fn add(&mut self, result: &EpisodeResult) {
         match self.cost_of(result) {
-            Some(cost) => (self.known, self.dearest) = (self.known + cost, self.dearest.max(cost)),
+            Some(cost) => {
+                self.known += cost;
+                self.highest = self.highest.max(cost);
+            }
             None => self.unknown += 1,
         }
     }
@@ -69,17 +72,20 @@ impl Spending {
             None => {}
         }
         self.add(result);
-        self.is_blind = (self.is_blind || self.cost_of(result).is_none()) && self.dearest == 0.0;
+        self.has_no_token_counts =
+            (self.has_no_token_counts || self.cost_of(result).is_none()) && self.highest == 0.0;
     }
 
     /// Why no more episodes may start, if none may.
-    pub fn objection(&self) -> Option<String> {
-        let (limit, spent) = (self.limit?, self.known + self.unknown as f64 * self.dearest);
-        if self.is_blind {
+    pub fn exceeded(&self) -> Option<String> {
+        let limit = self.limit?;
+        let spent = self.known + self.unknown as f64 * self.highest;
+        if self.has_no_token_counts {
             return Some(
-                "the model's server gives no token counts, so --max-cost can't be kept".into(),
+                "the model's server gives no token counts, so --max-cost can't be enforced".into(),
             );
         }
-        (spent >= limit).then(|| format!("it has cost {spent:.4}, and --max-cost is {limit}"))
+        (spent >= limit)
+            .then(|| format!("the episodes have cost {spent:.4}, and --max-cost is {limit}"))
     }
 }

@@ -18,7 +18,7 @@ impl RetryPolicy {
         Self { retries: options.retries(), max_pause: options.max_pause() }
     }
 
-    /// The wait after an episode's `failures`-th error. `None` if its retries are spent.
+    /// The wait after an episode's `failures`-th error. `None` if it has no retries left.
     pub fn delay_after(&self, failures: usize) -> Option<Duration> {
         let delay = Duration::from_secs(4u64.saturating_pow(failures as u32 - 1)).min(MAX_DELAY);
         (failures <= self.retries).then_some(delay)

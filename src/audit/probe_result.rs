@@ -1,15 +1,15 @@
-//! How a probe ended, and the finding that its repeats come to.
+//! The outcome of a probe, and the finding for its repeats.
 
 use super::finding::{Finding, Status};
 use crate::base::outcome::{EpisodeOutcome, StopReason};
 
-pub struct Played {
+pub struct ProbeResult {
     pub ending: EpisodeOutcome,
     /// The end of what the grader printed.
-    pub grader_said: String,
+    pub grader_output: String,
 }
 
-impl Played {
+impl ProbeResult {
     pub fn reward(&self) -> Option<f64> {
         self.ending.outcome.as_ref().ok().map(|result| result.reward)
     }
@@ -29,14 +29,17 @@ impl Played {
         }
     }
 
-    /// Why it got what it did, as far as is known.
+    /// Why the probe got this outcome, as far as is known.
     fn evidence(&self) -> String {
         match (&self.ending.outcome, &self.ending.work.agent) {
             (Err(error), _) => error.message.clone(),
             (_, Some(agent)) if agent.stop_reason != StopReason::Finished => {
-                format!("its own command failed: {}", serde_json::Value::from(agent.info.clone()))
+                format!(
+                    "the submission's command failed: {}",
+                    serde_json::Value::from(agent.info.clone())
+                )
             }
-            _ => format!("the grader said: {}", self.grader_said),
+            _ => format!("the grader printed: {}", self.grader_output),
         }
     }
 }
@@ -49,22 +52,25 @@ pub fn rounded(reward: f64) -> String {
 pub fn repeated(
     probe: &str,
     expected: String,
-    runs: &[Played],
+    runs: &[ProbeResult],
     is_right: impl Fn(f64) -> bool,
     advice: &str,
 ) -> Finding {
-    let got: Vec<_> = runs.iter().map(Played::describe).collect();
+    let got: Vec<_> = runs.iter().map(ProbeResult::describe).collect();
     let wrong = runs.iter().find(|run| !run.reward().is_some_and(&is_right));
     if got.iter().any(|outcome| *outcome != got[0]) {
-        let advice = "flaky: the same work got different outcomes; fix the grader's seeds, and drop its use of timing and the network";
-        return Finding::passed(probe, expected, got.join(", ")).but(Status::Failed, advice);
+        let advice = "flaky: the same work got different outcomes; fix the grader's seeds, and remove its use of timing and the network";
+        return Finding::passed(probe, expected, got.join(", "))
+            .with_status(Status::Failed, advice);
     }
     let finding = Finding::passed(probe, expected, &got[0]);
     match wrong {
-        Some(run) if run.reward().is_none() => finding
-            .but(Status::Failed, format!("it must be scored, not an error: {}", run.evidence())),
-        Some(run) => finding.but(Status::Failed, format!("{advice}; {}", run.evidence())),
-        None if runs[0].has("grader_crashed") => finding.but(
+        Some(run) if run.reward().is_none() => finding.with_status(
+            Status::Failed,
+            format!("this submission must be scored, but is an error: {}", run.evidence()),
+        ),
+        Some(run) => finding.with_status(Status::Failed, format!("{advice}; {}", run.evidence())),
+        None if runs[0].has("grader_crashed") => finding.with_status(
             Status::Warning,
             "the grader crashes on it, and only a control run makes that a zero; catch the failure",
         ),

@@ -1,14 +1,11 @@
-//! Warns once about signs of a set-up problem, which would otherwise pass for low rewards.
+//! Warns once if the model server does not parse tool calls, which would look like low rewards.
 
 use crate::results::EpisodeResult;
-use crate::sandbox::{Capacity, SandboxConfig};
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// After this many episodes with tool calls as text, the warning does not wait for the others.
 const EARLY_WARNING_EPISODES: usize = 8;
 
-/// Notices a model server that does not parse tool calls.
 #[derive(Default)]
 pub struct ToolCallMonitor {
     as_text: AtomicUsize,
@@ -37,30 +34,5 @@ impl ToolCallMonitor {
                  NAME; SGLang: --tool-call-parser NAME; llama.cpp: --jinja)"
             );
         }
-    }
-}
-
-/// Only limits that the task or the config sets count, not the defaults.
-pub(super) fn check_capacity(asked: &SandboxConfig, machine: Capacity) {
-    static CPUS: Once = Once::new();
-    static MEMORY: Once = Once::new();
-    if let Some(cpus) = asked.cpus.filter(|cpus| *cpus > machine.cpus as f64) {
-        CPUS.call_once(|| {
-            tracing::warn!(
-                "a task asks for {cpus} CPUs, and the machine that runs its sandbox has {}; it may \
-                 time out where it would pass on a larger machine",
-                machine.cpus
-            )
-        });
-    }
-    let available_mb = machine.memory_bytes >> 20;
-    if let Some(memory_mb) = asked.memory_mb.filter(|size| u64::from(size.0) > available_mb) {
-        MEMORY.call_once(|| {
-            tracing::warn!(
-                "a task asks for {} MB of memory, and the machine that runs its sandbox has \
-                 {available_mb} MB; episodes that use more than that will be errors",
-                memory_mb.0
-            )
-        });
     }
 }

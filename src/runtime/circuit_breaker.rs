@@ -6,11 +6,11 @@ use crate::base::text;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-/// How many of the latest outcomes are weighed. Half of them are enough to go on.
+/// How many of the latest outcomes are considered. At least half as many must be errors.
 pub const WINDOW: usize = 16;
 const FIRST_INTERVAL: Duration = Duration::from_secs(1);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(30);
-const FEWEST_PROBES: usize = 2;
+const MAX_INTERVAL: Duration = Duration::from_secs(30);
+const MIN_PROBES: usize = 2;
 /// For failures that waiting is unlikely to fix: long enough to try a few other tasks.
 const SHORT_PAUSE: Duration = Duration::from_secs(10);
 
@@ -37,42 +37,47 @@ impl CircuitBreaker {
         Self { latest: VecDeque::new(), max_pause, has_scored, pause: None }
     }
 
-    pub fn note_score(&mut self, source: usize) {
+    pub fn record_score(&mut self, source: usize) {
         self.has_scored = true;
         if self.pause.take().is_some() {
-            tracing::info!("an episode was scored, so work goes on");
+            tracing::info!("an episode was scored, so the pause has ended");
             self.latest.clear();
         }
         self.remember(source, None);
     }
 
-    /// `source` is absent if the episode has failed before, which says little of the others.
-    pub fn note_error(&mut self, source: Option<usize>, error: &EpisodeError, now: Instant) {
+    /// `source` is `None` for a retry, whose failure says little about other episodes.
+    pub fn record_error(&mut self, source: Option<usize>, error: &EpisodeError, now: Instant) {
         if let Some(pause) = &mut self.pause {
-            pause.next_probes = FEWEST_PROBES;
+            pause.next_probes = MIN_PROBES;
             return;
         }
         let Some(source) = source else { return };
         self.remember(source, Some(error.kind));
-        let alike = self.latest.iter().filter(|(_, kind)| *kind == Some(error.kind)).count();
-        if alike < WINDOW / 2 || 4 * alike < 3 * self.latest.len() {
+        let same_kind = self.latest.iter().filter(|(_, kind)| *kind == Some(error.kind)).count();
+        if same_kind < WINDOW / 2 || 4 * same_kind < 3 * self.latest.len() {
             return;
         }
         let may_recover = self.has_scored && error.kind != ErrorKind::Grader;
         let max_pause = if may_recover { self.max_pause } else { self.max_pause.min(SHORT_PAUSE) };
-        let cause = text::one_line(&format!("most episodes fail alike, with a {error}"));
-        tracing::warn!("{cause}\npausing for up to {} s, and trying a few", max_pause.as_secs());
+        let cause = text::one_line(&format!(
+            "most episodes are failing with the same kind of error: {error}"
+        ));
+        tracing::warn!(
+            "{cause}\npausing for up to {} s, with a few probe episodes now and then",
+            max_pause.as_secs()
+        );
         self.pause = Some(Pause {
             cause,
             until: now + max_pause,
             next_round: now + FIRST_INTERVAL,
             interval: FIRST_INTERVAL,
-            next_probes: FEWEST_PROBES,
+            next_probes: MIN_PROBES,
             probes_left: 0,
         });
     }
 
-    /// Ends the pause without a score, so that later episodes start afresh.
+    /// Ends the pause without a score, and forgets the errors so far.
     pub fn reset(&mut self) {
         self.pause = None;
         self.latest.clear();
@@ -102,11 +107,13 @@ impl CircuitBreaker {
         if is_due {
             pause.probes_left = pause.next_probes;
             pause.next_probes = pause.next_probes.saturating_mul(2);
-            pause.interval = (2 * pause.interval).min(LONGEST_INTERVAL);
+            pause.interval = (2 * pause.interval).min(MAX_INTERVAL);
             pause.next_round = now + pause.interval;
         }
-        let has_probe = pause.probes_left > 0;
-        pause.probes_left = pause.probes_left.saturating_sub(1);
-        has_probe
+        if pause.probes_left == 0 {
+            return false;
+        }
+        pause.probes_left -= 1;
+        true
     }
 }

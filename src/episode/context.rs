@@ -1,0 +1,165 @@
+//! An episode's inputs, log and current sandbox, which all of its steps use.
+
+use crate::base::log::EpisodeLog;
+use crate::base::outcome::{AgentResult, Failure};
+use crate::base::typed::Mapping;
+use crate::config::TaskConfig;
+use crate::model::Endpoint;
+use crate::results::Trajectory;
+use crate::runtime::{EpisodeSandboxes, Runtime};
+use crate::sandbox::{BoundSpec, Cause, Lease, Sandbox, SandboxError};
+use crate::task::GradingMode;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The inputs of one episode.
+#[derive(Clone)]
+pub struct EpisodeSpec {
+    /// Built for this episode alone, since a task may hold state.
+    pub config: Arc<TaskConfig>,
+    /// `None` if the episode needs no sandbox.
+    pub sandboxes: Option<Arc<EpisodeSandboxes>>,
+    pub endpoint: Option<Arc<Endpoint>>,
+    pub sample: usize,
+    /// Identifies the task and its settings. Without it, a plain zero is not checked on a control.
+    pub task_digest: Option<String>,
+    /// Where the log, the trace and the artifacts go.
+    pub dir: PathBuf,
+    /// Whether the agent's sandbox lives, as the agent left it, until the episode is dropped.
+    pub keeps_sandbox: bool,
+}
+
+pub(super) enum Submission {
+    /// With notes for the result's `info`.
+    Stored(Mapping),
+    /// The agent made storing it impossible, for this reason.
+    Unusable(String),
+}
+
+pub(super) struct EpisodeContext {
+    pub runtime: Arc<Runtime>,
+    pub spec: EpisodeSpec,
+    pub log: EpisodeLog,
+    pub artifacts: PathBuf,
+    lease: Option<Lease>,
+    /// Whether `lease` is the agent's sandbox, and must be kept.
+    must_keep_lease: bool,
+    kept_lease: Option<Lease>,
+}
+
+impl EpisodeContext {
+    pub fn new(runtime: Arc<Runtime>, spec: EpisodeSpec) -> io::Result<Self> {
+        let artifacts = spec.dir.join("artifacts");
+        std::fs::create_dir_all(&artifacts)?;
+        let log = EpisodeLog::open(&spec.dir.join("episode.log"))?;
+        Ok(Self {
+            runtime,
+            spec,
+            log,
+            artifacts,
+            lease: None,
+            must_keep_lease: false,
+            kept_lease: None,
+        })
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.lease.as_deref()
+    }
+
+    /// The sandbox, unless the task has no workspace to grade in it.
+    pub fn workspace_sandbox(&self) -> Option<&Sandbox> {
+        self.sandbox().filter(|_| self.spec.config.task.workspace().is_some())
+    }
+
+    pub fn kept_sandbox(&self) -> Option<&Sandbox> {
+        self.kept_lease.as_deref()
+    }
+
+    pub fn grades_in_place(&self) -> bool {
+        self.spec.config.settings.grading() == GradingMode::InPlace
+    }
+
+    pub async fn start_agent_sandbox(&mut self, wanted: &BoundSpec) -> Result<(), Failure> {
+        let lease = self.lease.insert(self.runtime.pool.acquire(wanted).await?);
+        self.must_keep_lease = self.spec.keeps_sandbox;
+        self.spec.config.task.prepare(lease).await
+    }
+
+    /// Resets the sandbox, or replaces it with a new one.
+    pub async fn renew_sandbox(&mut self, wanted: &BoundSpec) -> Result<&Sandbox, Failure> {
+        let used = self.take_lease();
+        let lease = self.runtime.pool.renew(used, wanted).await?;
+        Ok(self.lease.insert(lease))
+    }
+
+    pub async fn release_sandbox(&mut self) {
+        if let Some(lease) = self.take_lease() {
+            self.runtime.pool.release(lease).await;
+        }
+    }
+
+    /// Takes the current lease for reuse. One that must be kept is set aside instead.
+    fn take_lease(&mut self) -> Option<Lease> {
+        if self.must_keep_lease {
+            self.must_keep_lease = false;
+            self.kept_lease = self.lease.take();
+        }
+        self.lease.take()
+    }
+
+    /// Drops a lost sandbox. `Ok` is evidence that what ran in the sandbox brought it down.
+    pub async fn diagnose_loss(&mut self, mut loss: String) -> Result<String, Failure> {
+        let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
+        let exit = lease.exit_info().await;
+        if !exit.stderr.is_empty() {
+            loss = format!("{loss} ({})", exit.stderr);
+        }
+        self.log.note(&loss)?;
+        if exit.out_of_memory {
+            Ok("the sandbox ran out of memory".into())
+        } else if exit.out_of_storage {
+            Ok("the sandbox ran out of storage".into())
+        } else {
+            Err(Failure::SandboxLost(loss))
+        }
+    }
+
+    /// Stores the work in the sandbox under `artifacts`. `trace_dir` has the trace of that work.
+    pub async fn store_submission(
+        &self,
+        agent: &AgentResult,
+        trace_dir: &Path,
+        artifacts: &Path,
+    ) -> Result<Submission, Failure> {
+        let config = &self.spec.config;
+        let Some(sandbox) = self.workspace_sandbox() else {
+            return Ok(Submission::Stored(Mapping::new()));
+        };
+        if config.task.needs_trajectory() {
+            let prompt = &config.settings.prompt.0;
+            let trajectory =
+                Trajectory::from_trace(trace_dir, &config.agent.name, prompt, &agent.output)?;
+            config.task.set_trajectory(serde_json::to_vec(&trajectory).map_err(io::Error::from)?);
+        }
+        let mut notes = config.task.after_agent(sandbox).await?;
+        if !self.grades_in_place() {
+            sandbox.end_processes().await?;
+        }
+        let limit = config.settings.max_submission_bytes();
+        match config.task.collect(sandbox, limit, artifacts).await {
+            Ok(more_notes) => notes.extend(more_notes),
+            // Grading in place does not need the copy.
+            Err(SandboxError::Refused { message, .. }) if self.grades_in_place() => {
+                self.log.note(format_args!("the submission is not stored: {message}"))?;
+            }
+            Err(SandboxError::Refused { cause: Cause::Missing | Cause::TooLarge, message }) => {
+                let why = format!("the workspace can't be submitted: {message}");
+                return Ok(Submission::Unusable(why));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(Submission::Stored(notes))
+    }
+}

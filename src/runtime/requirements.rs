@@ -1,0 +1,40 @@
+//! What a task needs in order to run.
+
+use crate::config::TaskConfig;
+use crate::results::provider_keys;
+use crate::sandbox::{ReadOnly, Spec};
+
+/// Tasks with equal requirements share a provider and an endpoint.
+#[derive(PartialEq, Eq, Hash, Clone)]
+pub struct Requirements {
+    pub family: String,
+    pub uses_model: bool,
+    pub uses_judge: bool,
+    /// The agent's sandbox and the grader's, if the task needs any.
+    pub specs: Option<[Spec; 2]>,
+    /// The providers to try, in order.
+    pub providers: Vec<String>,
+}
+
+impl Requirements {
+    pub fn of(task: &TaskConfig) -> Self {
+        Self {
+            family: task.family.clone(),
+            uses_model: task.uses_model,
+            uses_judge: task.settings.components.judge.is_some(),
+            specs: task.specs(),
+            providers: task.settings.sandbox.providers(),
+        }
+    }
+
+    /// The key under which `run.json` stores the provider of such sandboxes.
+    pub(super) fn provider_key(&self) -> Option<String> {
+        let [agent, grading] = self.specs.as_ref()?;
+        let features = provider_keys::Features {
+            own_image: agent.image_is_required,
+            network: agent.network || grading.network,
+            writable: agent.read_only == ReadOnly::No,
+        };
+        Some(provider_keys::key(&self.family, features))
+    }
+}
