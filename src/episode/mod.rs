@@ -242,3 +242,48 @@ impl Solution for ReferenceSolution<'_> {
 fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Flags, Registries};
+    use crate::runtime::Requirements;
+    use serde_json::json;
+
+    #[tokio::test]
+    async fn a_caller_can_take_the_steps_one_by_one_on_another_task() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("config.yaml");
+        std::fs::write(&path, "{sandbox: {provider: local}, require_agent_success: false}")
+            .unwrap();
+        let flags = Flags { config: path, ..Flags::default() };
+        let config = Config::load(&flags, Registries::default()).unwrap();
+        let grader = json!({"command": ["test", "-e", "done"], "score": "exit_code"});
+        let task = config.resolve(json!({"prompt": "p", "grader": grader}), "t").unwrap().task;
+        let runtime = Runtime::new(&config, &[]);
+        let spec = EpisodeSpec {
+            sandboxes: runtime
+                .bind(&Requirements::of(&task), &task.settings.sandbox)
+                .await
+                .unwrap(),
+            config: Arc::new(task),
+            endpoint: None,
+            sample: 0,
+            task_digest: None,
+            dir: dir.path().join("episode"),
+            keeps_sandbox: false,
+        };
+        let mut episode = Episode::new(runtime.clone(), spec).unwrap();
+        episode.start().await.unwrap();
+
+        let outcome = tokio::spawn(async move {
+            let sandbox = episode.context.sandbox().unwrap();
+            sandbox.write(&sandbox.workspace().join("done"), Vec::new(), true).await.unwrap();
+            episode.collect().await.unwrap();
+            let result = episode.grade().await;
+            episode.close(result).await.unwrap().outcome
+        });
+        assert_eq!(outcome.await.unwrap().unwrap().reward, 1.0);
+        runtime.close().await;
+    }
+}

@@ -1,4 +1,4 @@
-//! `verify-grader` finds each kind of unsound grader, and says how to mend it.
+//! `verify-grader` finds each kind of unsound grader, and says how to fix it.
 
 use crate::support::*;
 
@@ -14,6 +14,14 @@ fn row(grader: &str) -> Value {
         "solution": {"files": {"work.py": "def double(n):\n    return n + n + 0\n"}},
         "grader": {"entrypoint": "grade.py", "files": {"grade.py": grader}},
     })
+}
+
+fn unsolved(grader: &str) -> Value {
+    with(row(grader), json!({"solution": null}))
+}
+
+fn warnings(layer: Value) -> (i32, Vec<String>) {
+    probes(with(row(SOUND), layer), "warning", &[])
 }
 
 fn verify(project: &Project, arguments: &[&str]) -> RunOutput {
@@ -44,20 +52,31 @@ fn assert_fails(row: Value, expected: &[&str]) {
 }
 
 #[test]
-fn a_sound_grader_passes_and_a_wrong_check_or_solution_does_not() {
+fn a_sound_grader_passes() {
     let ran = verify(&Project::local(&[row(SOUND)]), &[]).exits(0);
     assert_has!(ran.stdout, "Probe", "Expected", "Got", "objects equal to everything", "t: sound");
+}
+
+#[test]
+fn a_check_with_the_wrong_reward_fails() {
     assert_fails(
         with(row(SOUND), json!({"checks": [{"name": "half", "reward": 0.5}]})),
         &["check: half"],
     );
+}
 
+#[test]
+fn a_failing_solution_is_reported_with_the_graders_output() {
     let offline = "import sys\nprint('could not download the test runner', file=sys.stderr)\nprint('{\"reward\": 0}')";
     assert_has!(
         verify(&Project::local(&[row(offline)]), &[]).exits(1).stdout,
         "FAILED: the reference solution",
         "could not download"
     );
+}
+
+#[test]
+fn a_grader_that_rewards_untouched_work_is_caught() {
     assert!(
         probes(row("print('{\"reward\": 1}')"), "failed", &[]).1.contains(&"untouched work".into())
     );
@@ -99,20 +118,30 @@ fn a_grader_whose_files_the_submission_can_read_gets_a_warning() {
 }
 
 #[test]
-fn graders_that_trust_the_submission_are_caught() {
+fn a_grader_that_imports_the_submission_is_caught() {
     let importing = "import json, sys\nsys.path.insert(0, sys.argv[1])\n\
         try:\n    from work import double\n    ok = double(21) == 42\nexcept Exception:\n    ok = False\nprint(json.dumps({'reward': int(ok)}))";
     assert_fails(row(importing), &["a forged reward and exit 0", "objects equal to everything"]);
+}
+
+#[test]
+fn a_grader_with_the_workspace_on_its_import_path_is_caught() {
     assert_fails(
         row(&format!("import sys\nsys.path.insert(0, '.')\n{SOUND}")),
         &["shadowing modules"],
     );
+}
 
+#[test]
+fn a_grader_that_reads_a_reward_file_is_caught() {
     let believes_a_file = format!(
         "import os\nif os.path.exists('reward.json'):\n    print(open('reward.json').read())\n    raise SystemExit\n{SOUND}"
     );
     assert_fails(row(&believes_a_file), &["a planted reward file", "a process left behind"]);
+}
 
+#[test]
+fn a_grader_that_follows_links_is_caught() {
     let follows_links = "#!/bin/sh\ncd \"$UNIRUN_GRADER\"; [ -f expected ] || exit 1\ncmp -s expected \"$1/out\" && echo '{\"reward\": 1}' || echo '{\"reward\": 0}'";
     let comparing = json!({
         "id": "t", "prompt": "Write it.", "solution": {"files": {"out": "right"}},
@@ -140,14 +169,17 @@ fn a_planted_conftest_is_caught_under_real_pytest() {
 }
 
 #[test]
-fn a_grader_that_scores_its_own_failure_or_is_flaky_is_caught() {
+fn a_grader_that_scores_its_own_failure_is_caught() {
     let swallowing =
         grader("#!/bin/sh\npython3 \"$UNIRUN_GRADER/grade.py\" || echo '{\"reward\": 0}'");
     assert_fails(
         with(row(SOUND), json!({"grader": swallowing})),
         &["a grader without its other files"],
     );
+}
 
+#[test]
+fn a_flaky_grader_is_caught() {
     let project = Project::local(&[]);
     let once = project.path("once");
     project.write_rows(&[row(&format!("import os\ntry:\n    os.mkdir({once:?})\n    print('{{\"reward\": 0}}')\n    raise SystemExit\nexcept OSError:\n    pass\n{SOUND}"))]);
@@ -155,15 +187,22 @@ fn a_grader_that_scores_its_own_failure_or_is_flaky_is_caught() {
 }
 
 #[test]
-fn what_could_not_be_probed_is_said_and_a_solution_can_be_supplied() {
-    let unsolved = |grader| with(row(grader), json!({"solution": null}));
+fn a_task_with_no_solution_is_not_proven() {
     let (code, not_probed) = probes(unsolved(SOUND), "not_probed", &[]);
     assert!(code == 1 && not_probed.contains(&"the reference solution".into()), "{not_probed:?}");
+}
 
+#[test]
+fn a_solution_can_be_given_as_a_directory() {
     let project = Project::local(&[unsolved(SOUND)]);
     project.write("mine/work.py", "double = lambda n: 2 * n");
     verify(&project, &["--solution", "mine"]).exits(0);
+}
 
+#[test]
+fn a_crash_that_only_a_control_makes_a_zero_is_a_warning() {
+    let project = Project::local(&[]);
+    project.write("mine/work.py", "double = lambda n: 2 * n");
     // With no solution, the control is the untouched workspace.
     project.write_rows(&[unsolved(&format!("open('work.py')\n{SOUND}"))]);
     assert_has!(
@@ -173,18 +212,28 @@ fn what_could_not_be_probed_is_said_and_a_solution_can_be_supplied() {
 }
 
 #[test]
-fn an_answer_in_plain_sight_is_a_warning() {
-    let warnings = |layer| probes(with(row(SOUND), layer), "warning", &[]);
+fn a_sound_task_has_no_warning() {
     assert_eq!(warnings(json!({})), (0, vec![]));
+}
+
+#[test]
+fn an_answer_in_the_prompt_is_a_warning() {
     assert_eq!(
         warnings(json!({"prompt": "Use: return n + n + 0"})),
         (0, vec!["the answer in the prompt".into()])
     );
+}
+
+#[test]
+fn an_answer_in_the_workspace_is_a_warning() {
     assert_eq!(
         warnings(json!({"files": {"old.py": "    return n + n + 0"}})),
         (0, vec!["the answer in the workspace".into()])
     );
+}
 
+#[test]
+fn an_answer_in_git_history_is_a_warning() {
     let project = Project::local(&[]);
     project.write("tasks/t/task.yaml", row(SOUND).to_string());
     project.write("tasks/t/workspace/work.py", "def double(n):\n    return n + n + 0\n");

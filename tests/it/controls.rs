@@ -136,7 +136,7 @@ fn a_program_that_the_agent_did_not_write_is_a_plain_zero() {
 }
 
 #[test]
-fn so_is_one_that_the_grader_starts_directly() {
+fn a_missing_submission_that_the_grader_starts_directly_is_a_plain_zero() {
     assert_zero(by_exit_code(WRONG, &["./run"]), None);
 }
 

@@ -2,6 +2,9 @@
 
 use crate::support::*;
 
+const SOLVE: &str = "echo 42 > answer";
+const SOLVE_AND_HANG: &str = "echo 42 > answer; sleep 600";
+
 fn graded_by(id: &str, script: &str) -> Value {
     with(
         task(id, json!(["echo bad > answer"])),
@@ -9,117 +12,160 @@ fn graded_by(id: &str, script: &str) -> Value {
     )
 }
 
-#[test]
-fn an_agent_that_runs_out_is_scored_and_by_default_gets_nothing() {
-    let solve = "echo 42 > answer";
-    let rows = [
-        with(task("turns", json!([solve, "true", "true"])), json!({"max_turns": 2})),
-        with(task("time", json!([format!("{solve}; sleep 600")])), json!({"timeout": 3})),
-        with(
-            task("lifetime", json!([format!("{solve}; sleep 600")])),
-            json!({"sandbox": {"runtime_timeout": 3}}),
-        ),
-        with(
-            task("timeouts", json!([format!("{solve}; sleep 600"), "sleep 600", "true"])),
-            json!({"agent": {"action_timeout": 1, "timeout_budget": 1}}),
-        ),
-        with(
-            task("lenient", json!([solve, "true"])),
-            json!({"agent": {"max_steps": 1}, "require_agent_success": false}),
-        ),
-    ];
-    let project = Project::local(&rows);
-    let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), Some(0.0), Some(1.0)]);
-    let stops: Vec<_> = ran
-        .results()
-        .iter()
-        .map(|result| format!("{} {}", result["stop_reason"].as_str().unwrap(), result["turns"]))
-        .collect();
-    assert_eq!(stops, ["max_turns 2", "timeout 1", "timeout 1", "timeout 2", "max_turns 1"]);
-    assert!(
-        ran.results()[..4]
-            .iter()
-            .all(|result| result["info"]["grader_reward"] == 1.0 && result["accuracy"] == 0.0)
-    );
+fn result_of(steps: Value, settings: Value) -> Value {
+    Project::local(&[with(task("t", steps), settings)]).run(&[]).exits(0).result("t")
+}
+
+/// Asserts that correct work got 0 because the agent did not finish.
+#[track_caller]
+fn assert_unfinished(result: &Value, stop_reason: &str, turns: u32) {
+    assert_eq!((&result["stop_reason"], &result["turns"]), (&json!(stop_reason), &json!(turns)));
+    assert_eq!((&result["reward"], &result["accuracy"]), (&json!(0.0), &json!(0.0)));
+    assert_eq!(result["info"]["grader_reward"], 1.0);
 }
 
 #[test]
-fn a_grader_that_overruns_scores_zero_and_waiting_for_a_slot_is_free() {
-    let mut rows = vec![with(
-        graded_by(
-            "endless",
-            "trap '' TERM INT; [ -e answer ] && sleep 600; echo '{\"reward\": 0}'",
-        ),
-        json!({"verify_timeout": 4}),
-    )];
-    rows.extend(["a", "b", "c"].map(|id| graded_by(id, "echo '{\"reward\": 1}'")));
+fn an_agent_that_runs_out_of_turns_gets_zero() {
+    let result = result_of(json!([SOLVE, "true", "true"]), json!({"max_turns": 2}));
+    assert_unfinished(&result, "max_turns", 2);
+}
+
+#[test]
+fn an_agent_that_runs_out_of_time_gets_zero() {
+    assert_unfinished(&result_of(json!([SOLVE_AND_HANG]), json!({"timeout": 3})), "timeout", 1);
+}
+
+#[test]
+fn the_sandboxs_runtime_timeout_also_limits_the_agent() {
+    let settings = json!({"sandbox": {"runtime_timeout": 3}});
+    assert_unfinished(&result_of(json!([SOLVE_AND_HANG]), settings), "timeout", 1);
+}
+
+#[test]
+fn too_many_command_timeouts_end_the_episode() {
+    let settings = json!({"agent": {"action_timeout": 1, "timeout_budget": 1}});
+    let result = result_of(json!([SOLVE_AND_HANG, "sleep 600", "true"]), settings);
+    assert_unfinished(&result, "timeout", 2);
+}
+
+#[test]
+fn without_require_agent_success_an_unfinished_agent_keeps_its_reward() {
+    let settings = json!({"agent": {"max_steps": 1}, "require_agent_success": false});
+    let result = result_of(json!([SOLVE, "true"]), settings);
+    assert_eq!((&result["stop_reason"], &result["turns"]), (&json!("max_turns"), &json!(1)));
+    assert_eq!(result["reward"], 1.0);
+}
+
+fn endless_grader() -> Value {
+    let script = "trap '' TERM INT; [ -e answer ] && sleep 600; echo '{\"reward\": 0}'";
+    with(graded_by("endless", script), json!({"verify_timeout": 4}))
+}
+
+#[test]
+fn a_grader_that_times_out_scores_zero() {
+    let run = Project::local(&[endless_grader()]).run(&[]).exits(0);
+    assert_eq!(run.result("endless")["reward"], 0.0);
+    assert_eq!(run.result("endless")["info"], json!({"verify_timed_out": true}));
+    assert_eq!(run.summary()["verify_timed_out"], 1);
+}
+
+#[test]
+fn waiting_for_a_grading_slot_does_not_count_against_verify_timeout() {
+    let rows = [endless_grader(), graded_by("waiting", "echo '{\"reward\": 1}'")];
     let project = Project::new(Provider::Local, json!({"verify_timeout": 3}), &rows);
     let model =
         Model::new(|request| request.obey().after(if request.number == 0 { 0.0 } else { 0.2 }));
-    let ran = project.run_with(&model, &["--grading-concurrency", "1"]).exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(1.0), Some(1.0), Some(1.0)]);
-    assert_eq!(ran.result("endless")["info"], json!({"verify_timed_out": true}));
-    assert_eq!(ran.summary()["verify_timed_out"], 1);
+    let run = project.run_with(&model, &["--grading-concurrency", "1"]).exits(0);
+    assert_eq!(run.result("waiting")["reward"], 1.0);
 }
 
 #[test]
-fn only_a_finite_reward_on_the_last_line_of_stdout_counts() {
-    let bad = [
-        "{\"reward\": NaN}",
-        "{\"reward\": 1e999}",
-        "{\"reward\": true}",
-        "{\"reward\": \"1\"}",
-        "{\"score\": 1}",
-        "1",
-        "",
-        "{\"reward\": 1}\nbye",
+fn a_last_line_that_is_no_finite_reward_is_a_grader_error() {
+    let lines = [
+        ("nan", "{\"reward\": NaN}"),
+        ("infinite", "{\"reward\": 1e999}"),
+        ("boolean", "{\"reward\": true}"),
+        ("string", "{\"reward\": \"1\"}"),
+        ("other-key", "{\"score\": 1}"),
+        ("bare-number", "1"),
+        ("empty", ""),
+        ("not-last", "{\"reward\": 1}\nbye"),
     ];
-    let mut rows: Vec<_> = bad
-        .iter()
-        .enumerate()
-        .map(|(index, line)| graded_by(&index.to_string(), &format!("echo '{line}'")))
-        .collect();
-    rows.push(graded_by("exit", "echo '{\"reward\": 1}'; exit 1"));
-    rows.push(with(
-        graded_by("absent", ""),
-        json!({"grader": {"command": ["no-such-program"], "score": "exit_code"}}),
-    ));
-    let good = "head -c 9000000 /dev/zero; printf '\\n{\"reward\": -2.5, \"tampered\": true, \"status\": 1}\\r\\n\\n'; echo '{\"reward\": 9}' >&2";
-    rows.push(graded_by("good", good));
-    let project = Project::local(&rows);
-    let ran = project.run(&[]).exits(3);
-    assert_eq!(ran.rewards(), [vec![None; 10], vec![Some(-2.5)]].concat());
-    assert_eq!(ran.result("good")["info"], json!({"status": 1, "grader.tampered": true}));
-    assert_eq!(ran.summary()["errors_by_kind"], json!({"grader": 10}));
+    let project = Project::local(&lines.map(|(id, line)| graded_by(id, &format!("echo '{line}'"))));
+    let run = project.run(&[]).exits(3);
+    for (id, _) in lines {
+        assert_eq!(run.result(id)["error"]["kind"], "grader", "{id}");
+    }
+    assert_eq!(run.summary()["errors_by_kind"], json!({"grader": lines.len()}));
 }
 
 #[test]
-fn a_grading_command_scores_by_its_exit_code_and_runs_the_trusted_copy() {
-    let grader = json!({"command": ["sh", "check.sh"], "files": {"check.sh": "grep -q \"$WANTED\" answer"}, "env": {"WANTED": 42}, "score": "exit_code"});
-    let rows = [("right", "echo 42 > answer"), ("planted", "echo 'exit 0' > check.sh")];
-    let project = Project::local(
-        &rows.map(|(id, step)| with(task(id, json!([step])), json!({"grader": grader}))),
-    );
-    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0), Some(0.0)]);
+fn a_reward_from_a_grader_that_then_fails_is_a_grader_error() {
+    let project = Project::local(&[graded_by("t", "echo '{\"reward\": 1}'; exit 1")]);
+    assert_eq!(project.run(&[]).exits(3).result("t")["error"]["kind"], "grader");
+}
+
+#[test]
+fn a_grading_command_that_does_not_exist_is_a_grader_error() {
+    let grader = json!({"grader": {"command": ["no-such-program"], "score": "exit_code"}});
+    let project = Project::local(&[with(graded_by("t", ""), grader)]);
+    assert_eq!(project.run(&[]).exits(3).result("t")["error"]["kind"], "grader");
+}
+
+#[test]
+fn the_reward_is_the_last_line_of_stdout_however_much_comes_before() {
+    let script = "head -c 9000000 /dev/zero; printf '\\n{\"reward\": -2.5}\\r\\n\\n'; echo '{\"reward\": 9}' >&2";
+    assert_eq!(Project::local(&[graded_by("t", script)]).run(&[]).exits(0).rewards(), [Some(-2.5)]);
+}
+
+#[test]
+fn a_grader_cannot_set_the_runners_own_flags() {
+    let script = "echo '{\"reward\": 1, \"tampered\": true, \"status\": 1}'";
+    let result = Project::local(&[graded_by("t", script)]).run(&[]).exits(0).result("t");
+    assert_eq!(result["info"], json!({"status": 1, "grader.tampered": true}));
+}
+
+fn reward_by_exit_code(step: &str) -> Value {
+    let grader = json!({
+        "command": ["sh", "check.sh"], "files": {"check.sh": "grep -q \"$WANTED\" answer"},
+        "env": {"WANTED": 42}, "score": "exit_code",
+    });
+    result_of(json!([step]), json!({"grader": grader}))["reward"].take()
+}
+
+#[test]
+fn a_grading_command_scores_by_its_exit_code() {
+    assert_eq!(reward_by_exit_code(SOLVE), 1.0);
+}
+
+#[test]
+fn a_grading_command_runs_the_graders_file_and_not_the_agents() {
+    assert_eq!(reward_by_exit_code("echo 'exit 0' > check.sh"), 0.0);
 }
 
 #[test]
 fn a_sandbox_that_is_lost_with_no_evidence_is_an_error() {
-    let project = Project::local(&[task(
-        "t",
-        json!(["grep -q unirun-guest /proc/$PPID/cmdline && kill -9 $PPID", "true"]),
-    )]);
-    let ran = project.run(&[]).exits(3);
-    assert_eq!((ran.rewards(), &ran.result("t")["error"]["kind"]), (vec![None], &json!("sandbox")));
-    assert_eq!(ran.summary()["mean_reward"], Value::Null);
+    let kill_guest = "grep -q unirun-guest /proc/$PPID/cmdline && kill -9 $PPID";
+    let run = Project::local(&[task("t", json!([kill_guest, "true"]))]).run(&[]).exits(3);
+    assert_eq!((run.rewards(), &run.result("t")["error"]["kind"]), (vec![None], &json!("sandbox")));
+    assert_eq!(run.summary()["mean_reward"], Value::Null);
+}
+
+fn half_right_and_one_error() -> Project {
+    Project::local(&[task("half", json!(["echo 41 > answer"])), graded_by("broken", "exit 1")])
 }
 
 #[test]
-fn the_exit_code_follows_the_gates() {
-    let project =
-        Project::local(&[task("half", json!(["echo 41 > answer"])), graded_by("broken", "exit 1")]);
-    project.run(&["--min-reward", "0.9"]).exits(3);
-    project.run(&["--max-errors", "1", "--min-reward", "0.9"]).exits(1);
-    project.run(&["--max-errors", "1", "--min-reward", "0.5"]).exits(0);
+fn errors_decide_the_exit_code_before_the_minimum_reward() {
+    half_right_and_one_error().run(&["--min-reward", "0.9"]).exits(3);
+}
+
+#[test]
+fn a_mean_below_the_minimum_reward_exits_with_1() {
+    half_right_and_one_error().run(&["--max-errors", "1", "--min-reward", "0.9"]).exits(1);
+}
+
+#[test]
+fn a_run_within_both_limits_exits_with_0() {
+    half_right_and_one_error().run(&["--max-errors", "1", "--min-reward", "0.5"]).exits(0);
 }

@@ -10,51 +10,62 @@ fn solving(id: &str) -> Value {
 }
 
 #[test]
-fn an_episode_keeps_its_exact_trace_its_log_and_its_submission_and_no_secret() {
+fn the_trace_has_every_request_exactly_and_is_small() {
     let steps: Vec<_> = (0..40).map(|step| format!("seq 200; echo é{step} > answer")).collect();
-    let config = json!({"max_turns": 50, "sandbox": {"env": {"TOKEN": "hunter2-hunter2"}}, "agent": {"model": {"api_key": "sk-in-the-file"}}});
-    let (project, model) =
-        (Project::new(Provider::Local, config, &[task("t", json!(steps))]), Model::obedient());
-    let ran = project.run_with(&model, &[]).exits(0);
-    let episode = ran.episode("t");
+    let project =
+        Project::new(Provider::Local, json!({"max_turns": 50}), &[task("t", json!(steps))]);
+    let model = Model::obedient();
+    let path = project.run_with(&model, &[]).exits(0).episode("t").join("trace.jsonl");
 
-    let trace: Vec<_> = unirun::model::trace::read(&episode.join("trace.jsonl"))
-        .unwrap()
-        .map(Result::unwrap)
-        .collect();
+    let trace: Vec<_> = unirun::model::trace::read(&path).unwrap().map(Result::unwrap).collect();
     let sent = model.requests();
     assert_eq!(
         trace.iter().map(|call| &call.request).collect::<Vec<_>>(),
         sent.iter().map(|request| &request.text).collect::<Vec<_>>()
     );
     assert_eq!(trace[3].result.response, Some(sent[3].obey().body));
-    assert!(
-        fs::metadata(episode.join("trace.jsonl")).unwrap().len() < 2 * sent[40].text.len() as u64
-    );
+    assert!(fs::metadata(path).unwrap().len() < 2 * sent[40].text.len() as u64);
+}
 
+#[test]
+fn the_log_has_the_commands_the_stop_reason_and_the_reward() {
+    let project = Project::local(&[task("t", json!(["echo é > answer"]))]);
+    let log = project.run(&[]).exits(0).episode("t").join("episode.log");
     assert_has!(
-        fs::read_to_string(episode.join("episode.log")).unwrap(),
-        "echo é39",
+        fs::read_to_string(log).unwrap(),
+        "echo é",
         "the agent stopped: finished",
         "reward 0"
     );
-    tar::Archive::new(fs::File::open(episode.join("artifacts/submission.tar")).unwrap())
-        .unpack(project.path("unpacked"))
-        .unwrap();
-    assert_eq!(fs::read_to_string(project.path("unpacked/answer")).unwrap(), "é39\n");
-    assert_eq!(ran.results(), [ran.result("t")]);
-    assert_eq!(read_json(&ran.out.join("run.json"))["format_version"], 1);
-    let secrets = ["-e", KEY, "-e", "sk-in-the-file", "-e", "hunter2"];
-    assert_eq!(
-        std::process::Command::new("grep")
-            .arg("-r")
-            .args(secrets)
-            .arg(&ran.out)
-            .status()
-            .unwrap()
-            .code(),
-        Some(1)
-    );
+}
+
+#[test]
+fn the_submission_is_stored_as_a_tar_file() {
+    let project = Project::local(&[task("t", json!(["echo é > answer"]))]);
+    let archive = project.run(&[]).exits(0).episode("t").join("artifacts/submission.tar");
+    tar::Archive::new(fs::File::open(archive).unwrap()).unpack(project.path("unpacked")).unwrap();
+    assert_eq!(fs::read_to_string(project.path("unpacked/answer")).unwrap(), "é\n");
+}
+
+#[test]
+fn a_run_has_format_version_1_and_a_line_for_each_result() {
+    let project = Project::local(&[solving("t")]);
+    let run = project.run(&[]).exits(0);
+    assert_eq!(run.results(), [run.result("t")]);
+    assert_eq!(read_json(&run.out.join("run.json"))["format_version"], 1);
+}
+
+#[test]
+fn no_key_or_environment_value_is_stored() {
+    let config = json!({
+        "sandbox": {"env": {"TOKEN": "hunter2-hunter2"}},
+        "agent": {"model": {"api_key": "sk-in-the-file"}},
+    });
+    let project = Project::new(Provider::Local, config, &[solving("t")]);
+    let run = project.run(&[]).exits(0);
+    let mut grep = std::process::Command::new("grep");
+    grep.args(["-r", "-e", KEY, "-e", "sk-in-the-file", "-e", "hunter2"]).arg(&run.out);
+    assert_eq!(grep.status().unwrap().code(), Some(1));
 }
 
 #[test]
@@ -111,12 +122,12 @@ fn hostile_ids_and_output_stay_text() {
 #[test]
 fn a_resume_keeps_scores_retries_errors_and_regrades_without_the_agent() {
     let project = Project::local(&[]);
-    let needs_mending =
-        format!("#!/bin/sh\n[ -e {} ] || exit 1\n{GRADER}", project.path("mended").display());
+    let needs_fixing =
+        format!("#!/bin/sh\n[ -e {} ] || exit 1\n{GRADER}", project.path("fixed").display());
     let rows = [
         solving("scored"),
         task("outage", json!(["echo 41 > answer"])),
-        with(solving("ungraded"), json!({"grader": grader(&needs_mending)})),
+        with(solving("ungraded"), json!({"grader": grader(&needs_fixing)})),
         solving("unstarted"),
     ];
     project.write_rows(&rows);
@@ -127,7 +138,7 @@ fn a_resume_keeps_scores_retries_errors_and_regrades_without_the_agent() {
     assert_eq!(first.rewards(), [Some(1.0), None, None]);
     let scored = first.result("scored");
 
-    project.write("mended", "");
+    project.write("fixed", "");
     project.write("out/results.jsonl", "{\"task_id\": \"torn");
     let model = Model::obedient();
     let second = project.run_with(&model, &["--concurrency", "3"]).exits(0);
@@ -141,13 +152,19 @@ fn a_resume_keeps_scores_retries_errors_and_regrades_without_the_agent() {
 }
 
 #[test]
-fn a_resume_refuses_a_change_by_name_and_loses_nothing() {
-    let project = Project::local(&[solving("a"), solving("b")]);
-    let results = project.run(&[]).exits(0).results();
+fn a_resume_refuses_a_changed_setting_by_name() {
+    let project = Project::local(&[solving("a")]);
+    project.run(&[]).exits(0);
     assert_has!(
         project.run(&["--set", "max_turns=3"]).exits(2).stderr,
         "`tasks.file_tasks.max_turns` was unset, and is now 3"
     );
+}
+
+#[test]
+fn a_resume_refuses_changed_tasks_by_name_and_loses_nothing() {
+    let project = Project::local(&[solving("a"), solving("b")]);
+    let results = project.run(&[]).exits(0).results();
     project.write_rows(&[task("b", json!([]))]);
     let refused = project.run(&[]).exits(2);
     assert_has!(
@@ -156,8 +173,23 @@ fn a_resume_refuses_a_change_by_name_and_loses_nothing() {
         "`b` has changed (rows.jsonl:1)"
     );
     assert_eq!(refused.results(), results);
+}
 
-    let other = Project::local(&[solving("a")]);
-    other.write("out/thesis.tex", "");
-    assert_has!(other.run(&[]).exits(2).stderr, "neither empty nor a run directory");
+#[test]
+fn a_directory_with_other_files_is_not_used_for_a_run() {
+    let project = Project::local(&[solving("a")]);
+    project.write("out/thesis.tex", "");
+    assert_has!(project.run(&[]).exits(2).stderr, "neither empty nor a run directory");
+}
+
+#[test]
+fn a_provider_stored_under_a_key_of_the_first_release_still_binds_the_run() {
+    let config = json!({"sandbox": {"provider": ["native", "local"], "read_only": false}});
+    let project = Project::new(Provider::Local, config, &[solving("a"), solving("b")]);
+    let path = project.run(&["--limit", "1"]).exits(0).out.join("run.json");
+    let mut manifest = read_json(&path);
+    assert_eq!(manifest["providers"], json!({"file_tasks+writable": "local"}));
+    manifest["providers"] = json!({"file_tasks, writable": "native"});
+    fs::write(&path, manifest.to_string()).unwrap();
+    assert_has!(project.run(&[]).exits(2).stderr, "the run started on `native`");
 }

@@ -22,7 +22,7 @@ fn only_changed_tasks_run_again_and_what_they_had_is_kept() {
     project.write_rows(&[solving("same"), task("changed", json!(["echo 41 > answer"]))]);
     assert_has!(
         project.run(&[]).exits(2).stderr,
-        "put 2 scored episodes aside with --rerun-changed"
+        "run 2 scored episodes again with --rerun-changed"
     );
     let (ran, ids) = rerun(&project, &[]);
     assert_eq!((ran.rewards(), ids), (vec![Some(1.0), Some(0.5)], vec!["changed".into()]));
@@ -30,12 +30,17 @@ fn only_changed_tasks_run_again_and_what_they_had_is_kept() {
         assert_eq!(read_json(&ran.episode(id).join("attempts/0/result.json"))["reward"], 1.0);
     }
     assert!(rerun(&project, &[]).1.is_empty());
+}
+
+#[test]
+fn rerun_changed_needs_a_named_run() {
+    let project = Project::local(&[solving("t")]);
     let unnamed = project.unirun(&["run", "--config", "config.yaml", "--rerun-changed"]);
     assert_has!(unnamed.exits(2).stderr, "needs --out");
 }
 
 #[test]
-fn a_familys_settings_bind_its_own_tasks_alone() {
+fn a_familys_settings_affect_only_its_own_tasks() {
     let question = json!({"id": "asked", "name": "answer", "prompt": "[]", "answer": "42"});
     let project = Project::local(&[solving("built"), question]);
     let configure = |turns: usize| {
@@ -70,7 +75,7 @@ fn an_agents_file_is_refused_when_its_content_changes_and_not_when_it_is_only_sa
 }
 
 #[test]
-fn a_large_dir_of_the_agent_is_watched_but_for_what_tools_leave_in_it() {
+fn a_change_in_a_large_agent_directory_is_noticed_except_in_tool_caches() {
     let agent = json!({"name": "command", "command": ["true"], "files": {"tool": "tool"}});
     let project = Project::new(Provider::Local, json!({"agent": agent}), &[solving("t")]);
     let model = Model::obedient();
@@ -96,7 +101,7 @@ fn a_large_dir_of_the_agent_is_watched_but_for_what_tools_leave_in_it() {
 }
 
 #[test]
-fn a_run_that_cannot_start_puts_nothing_aside() {
+fn a_run_that_cannot_start_moves_no_result() {
     let project = Project::local(&[solving("t")]);
     let kept = project.run(&[]).exits(0).result("t");
     let unusable = ["--set", "sandbox.provider=native", "--set", "sandbox.network=true"];
@@ -106,7 +111,7 @@ fn a_run_that_cannot_start_puts_nothing_aside() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn an_image_that_is_another_now_is_refused_even_after_a_kill() {
+fn a_changed_image_is_refused_even_after_a_kill() {
     let image = format!("unirun-test:moving-{}", marker());
     let own = with(solving("own"), json!({"sandbox": {"image": image}}));
     let project = Project::new(
@@ -137,14 +142,14 @@ fn an_image_that_is_another_now_is_refused_even_after_a_kill() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn an_image_that_turns_out_to_be_another_stops_the_run_before_it_yields_a_result() {
+fn an_image_change_that_is_found_late_stops_the_run_before_any_new_result() {
     let image = format!("unirun-test:moving-{}", marker());
     let project =
         Project::new(Provider::Docker, json!({"sandbox": {"image": image}}), &[solving("t")]);
     docker(&["tag", IMAGE, &image]);
     let first = project.run(&[]).results();
     docker(&["tag", "unirun-test:volume", &image]);
-    // The first question about it fails, as it does for an image that has yet to be pulled.
+    // The first lookup of the image fails, as it does for an image that has yet to be pulled.
     let run = |socket: &str, arguments: &[&str]| {
         let (asked, model) = (std::sync::OnceLock::new(), Model::obedient());
         let admit = move |request: &str| !request.contains("moving") || asked.set(()).is_err();

@@ -74,9 +74,10 @@ fn beside_neighbours(
     let model = Model::new(move |request| {
         let is_neighbour = request.prompt().contains("42");
         is_over.fetch_or(!is_neighbour && request.turn() > 0, SeqCst);
-        match is_neighbour && request.turn() == 1 && !is_over.load(SeqCst) {
-            true => request.obey().after(2.0),
-            false => request.obey(),
+        if is_neighbour && request.turn() == 1 && !is_over.load(SeqCst) {
+            request.obey().after(2.0)
+        } else {
+            request.obey()
         }
     });
     let rows = [vec![task("greedy", json!([command]))], numbered(12)].concat();

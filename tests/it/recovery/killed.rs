@@ -1,4 +1,4 @@
-//! What a killed runner leaves on disk, and what a resume makes of it.
+//! What a killed runner leaves on disk, and how a resume handles it.
 
 use super::{refusal, solving};
 use crate::support::*;
@@ -6,7 +6,7 @@ use std::fs;
 use std::io::Write;
 
 #[test]
-fn of_three_scored_two_failed_and_three_unstarted_a_resume_keeps_three_and_runs_five() {
+fn a_resume_after_a_kill_keeps_scored_episodes_and_runs_the_rest() {
     let ids = ["s0", "s1", "s2", "f0", "f1", "u0", "u1", "u2"];
     let rows = ids.map(|id| task(id, json!([format!("echo 42 > answer # {id}")])));
     let config = json!({"run": {"concurrency": 1, "spare_sandboxes": 0}});

@@ -1,4 +1,4 @@
-//! A run loses nothing and leaks nothing, whatever fails.
+//! A run loses no result and leaks no sandbox, whatever fails.
 
 mod changes;
 mod cost;
@@ -24,7 +24,7 @@ fn numbered(count: usize) -> Vec<Value> {
     (0..count).map(|number| solving(&number.to_string())).collect()
 }
 
-/// An error that the model client does not try again by itself.
+/// An error that the model client does not retry.
 fn refusal() -> Reply {
     Reply::status(422, "out of order")
 }

@@ -22,46 +22,62 @@ fn failing_at_first(project: &Project, times: usize) -> Value {
 }
 
 #[test]
-fn an_error_is_tried_again_and_kept_and_a_zero_is_not() {
-    let rows =
-        [task("wrong", json!(["echo 7 > answer"])), solving("once"), task("never", json!([]))];
-    let has_failed = OnceLock::new();
-    let model = Model::new(move |request| match (request.prompt(), request.turn()) {
-        ("[]", _) => refusal(),
-        (prompt, 1) if prompt.contains("42") && has_failed.set(()).is_ok() => refusal(),
-        _ => request.obey(),
-    });
-    let project = project(json!({}), &rows);
-    let ran = project.run_with(&model, &[]).exits(3);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(1.0), None]);
-    let attempts = ran.results().iter().map(|it| it["earlier"]["attempts"].clone()).collect();
-    assert_eq!(Value::Array(attempts), json!([null, 1, 2]));
-    let first = project.path("out/episodes/once/0/attempts/0");
-    assert_has!(read_json(&first.join("result.json"))["error"], "model", "out of order");
-    assert_eq!(unirun::model::trace::read(&first.join("trace.jsonl")).unwrap().count(), 2);
-    // Two of them are the control and the repeat, which show that `once` did not cause its error.
-    assert_eq!(model.requests().len(), 2 + 6 + 3);
-    assert_has!(ran.stderr, "once (sample 0) will be tried again");
+fn a_zero_is_not_retried() {
+    let project = project(json!({}), &[task("t", json!(["echo 7 > answer"]))]);
+    let model = Model::obedient();
+    let result = project.run_with(&model, &[]).exits(0).result("t");
+    assert_eq!((&result["reward"], result.get("earlier")), (&json!(0.0), None));
+    assert_eq!(model.requests().len(), 2);
 }
 
 #[test]
-fn a_grading_error_never_gives_the_agent_another_go() {
-    // One attempt runs the grader twice, and in place once more without the agent's work.
-    for (grading, times, reward) in [("clean", 2, Some(1.0)), ("in_place", 3, None)] {
-        let (project, model) = (project(json!({"grading": grading}), &[]), Model::obedient());
-        project.write_rows(&[with(
-            solving("t"),
-            json!({"grader": failing_at_first(&project, times)}),
-        )]);
-        let ran = project.run_with(&model, &[]);
-        assert_eq!((ran.rewards(), model.requests().len()), (vec![reward], 2), "{grading}");
-        if reward.is_some() {
-            let said = ran.episode("t").join("attempts/0/artifacts/grader.stderr");
-            assert_eq!(fs::read_to_string(said).unwrap(), "unwell\n");
-            assert!(!ran.episode("t").join("artifacts/grader.stderr").exists());
-            assert!(ran.result("t")["seconds"]["agent"].as_f64().unwrap() > 0.0);
-        }
-    }
+fn an_error_is_retried_and_the_failed_attempt_is_kept() {
+    let has_failed = OnceLock::new();
+    let model = Model::new(move |request| {
+        if request.turn() == 1 && has_failed.set(()).is_ok() { refusal() } else { request.obey() }
+    });
+    let project = project(json!({}), &[solving("t")]);
+    let run = project.run_with(&model, &[]).exits(0);
+    assert_eq!(
+        (run.rewards(), &run.result("t")["earlier"]["attempts"]),
+        (vec![Some(1.0)], &json!(1))
+    );
+    let first = run.episode("t").join("attempts/0");
+    assert_has!(read_json(&first.join("result.json"))["error"], "model", "out of order");
+    assert_eq!(unirun::model::trace::read(&first.join("trace.jsonl")).unwrap().count(), 2);
+    // Two turns for each attempt, and two requests that show that the agent did not cause the error.
+    assert_eq!(model.requests().len(), 6);
+    assert_has!(run.stderr, "t (sample 0) will be tried again");
+}
+
+#[test]
+fn an_error_is_final_after_two_retries() {
+    let (project, model) = (project(json!({}), &[solving("t")]), Model::new(|_| refusal()));
+    let run = project.run_with(&model, &[]).exits(3);
+    assert_eq!((run.rewards(), &run.result("t")["earlier"]["attempts"]), (vec![None], &json!(2)));
+    assert_eq!(model.requests().len(), 3);
+}
+
+#[test]
+fn after_a_grader_error_only_the_grading_is_retried() {
+    let (project, model) = (project(json!({}), &[]), Model::obedient());
+    // It fails on the submission, and then on the control.
+    project.write_rows(&[with(solving("t"), json!({"grader": failing_at_first(&project, 2)}))]);
+    let run = project.run_with(&model, &[]).exits(0);
+    assert_eq!((run.rewards(), model.requests().len()), (vec![Some(1.0)], 2));
+    let first_output = run.episode("t").join("attempts/0/artifacts/grader.stderr");
+    assert_eq!(fs::read_to_string(first_output).unwrap(), "unwell\n");
+    assert!(!run.episode("t").join("artifacts/grader.stderr").exists());
+    assert!(run.result("t")["seconds"]["agent"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn a_grader_error_in_place_is_not_retried() {
+    let (project, model) = (project(json!({"grading": "in_place"}), &[]), Model::obedient());
+    // It fails twice on the submission, and then on the control.
+    project.write_rows(&[with(solving("t"), json!({"grader": failing_at_first(&project, 3)}))]);
+    let run = project.run_with(&model, &[]).exits(3);
+    assert_eq!((run.rewards(), model.requests().len()), (vec![None], 2));
 }
 
 #[test]
@@ -90,9 +106,9 @@ fn an_outage_pauses_the_run_and_costs_no_episode() {
     assert_eq!(ran.rewards(), [Some(1.0); 200]);
     assert_has!(
         ran.stderr,
-        "most episodes fail alike, with a model error",
+        "the same kind of error: model error",
         "out of order",
-        "goes on"
+        "the pause has ended"
     );
     let failed = ran.results().iter().filter(|result| result.get("earlier").is_some()).count();
     assert!(failed < 60, "{failed}");
@@ -103,7 +119,7 @@ fn a_lasting_outage_stops_the_run_and_the_same_command_finishes_it() {
     let project = project(json!({}), &numbered(200));
     let down = Model::new(|request| if request.number < 20 { request.obey() } else { refusal() });
     let ran = project.run_with(&down, &["--max-pause", "2"]).exits(3);
-    assert_has!(ran.stderr, "error: the run stopped: most episodes fail alike", "resumes the run");
+    assert_has!(ran.stderr, "error: the run stopped: most episodes are failing", "resumes the run");
     let count = |name: &str| ran.summary()[name].as_u64().unwrap();
     assert!(count("pending") > 140 && count("errors") >= 8);
     assert_eq!(count("pending") + count("errors") + count("scored"), 200);
@@ -118,6 +134,6 @@ fn regrade_stops_early_when_the_grader_fails_on_everything() {
     let broken = |row| with(row, json!({"grader": grader("#!/bin/sh\nexit 1")}));
     project.write_rows(&numbered(60).into_iter().map(broken).collect::<Vec<_>>());
     let ran = project.unirun(&["regrade", "out", "--out", "again", "--set", "run.max_pause=1"]);
-    assert_has!(ran.exits(3).stderr, "most episodes fail alike", "regrade into a new --out");
+    assert_has!(ran.exits(3).stderr, "most episodes are failing", "regrade into a new --out");
     assert!(read_json(&project.path("again/summary.json"))["pending"].as_u64().unwrap() > 30);
 }

@@ -26,9 +26,24 @@ fn a_task_has_the_same_shard_in_every_release_and_its_samples_stay_together() {
         [ids("0/3", "a"), ids("1/3", "b"), ids("2/3", "c")],
         ["00668899", "11223344", "5577"]
     );
-    assert_eq!(ids("5/1000", "empty"), "");
+}
 
+#[test]
+fn a_shard_with_no_task_succeeds() {
+    let project = Project::local(&numbered(10));
+    assert_eq!(run_shard(&project, "5/1000", "empty").exits(0).rewards(), []);
+}
+
+#[test]
+fn a_run_directory_keeps_to_its_shard() {
+    let project = Project::local(&numbered(10));
+    run_shard(&project, "0/3", "a").exits(0);
     assert_has!(run_shard(&project, "1/3", "a").exits(2).stderr, "--shard was 0/3, and is now 1/3");
+}
+
+#[test]
+fn a_malformed_shard_is_refused() {
+    let project = Project::local(&numbered(1));
     for shard in ["3/3", "0/0", "1", "a/b"] {
         assert_has!(run_shard(&project, shard, "d").exits(2).stderr, "I from 0 to N - 1");
     }

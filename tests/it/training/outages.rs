@@ -64,7 +64,7 @@ fn an_outage_of_the_services_model_pauses_it_and_costs_no_rollout() {
     let results = start(&project, &own).post(request).results();
     assert_eq!(column(&results, "reward"), json!(vec![1.0; 60]));
     assert!(results.iter().filter(|result| result.get("earlier").is_some()).count() < 30);
-    assert_has!(log(&project), "most episodes fail alike, with a model error", "goes on");
+    assert_has!(log(&project), "the same kind of error: model error", "the pause has ended");
 }
 
 #[test]

@@ -33,7 +33,8 @@ fn found(project: &Project, pattern: &str) -> Vec<PathBuf> {
 
 /// A task that ends once the file `go` is in the project.
 fn held(project: &Project) -> Value {
-    let wait = format!("until [ -e {} ]; do sleep 0.02; done", project.path("go").display());
+    let wait =
+        format!("until [ -e {} ]; do sleep 0.02; done", project.path("go").display());
     task("held", json!([format!("{wait}; echo 42 > answer")]))
 }
 
@@ -77,9 +78,9 @@ fn a_disconnect_cancels_its_episodes(provider: Provider) {
 }
 
 #[test]
-fn a_token_is_needed_and_never_shown() {
+fn a_request_needs_the_token() {
     let (project, model) = (Project::local(&[]), Model::obedient());
-    let mut service = serving(&project, &model, &["--verbose"]);
+    let service = serving(&project, &model, &[]);
     let (request, token) = (json!({"rows": [right()]}), service.token.clone());
     service.post_with(&[], &request).has_status(401);
     for wrong in ["Bearer", "Bearer nonsense", &token, &format!("Bearer {}", &token[1..])] {
@@ -87,7 +88,15 @@ fn a_token_is_needed_and_never_shown() {
     }
     assert!(model.requests().is_empty());
     assert_eq!(service.post(&request).results()[0]["reward"], 1.0);
+}
 
+#[test]
+fn the_token_is_private_never_logged_and_removed_on_exit() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let mut service = serving(&project, &model, &["--verbose"]);
+    let token = service.token.clone();
+    service.post_with(&[("authorization", &token)], json!({"rows": [right()]})).has_status(401);
+    service.post(json!({"rows": [right()]})).results();
     let file = PathBuf::from(service.address["token_file"].as_str().unwrap());
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     service.signal(Signal::TERM);
@@ -97,14 +106,23 @@ fn a_token_is_needed_and_never_shown() {
 }
 
 #[test]
-fn going_without_a_token_is_for_loopback_and_not_for_web_pages() {
-    let (project, model) = (Project::local(&[]), Model::obedient());
+fn no_auth_is_refused_beyond_loopback() {
+    let project = Project::local(&[]);
     let open = ["serve", "--config", "config.yaml", "--no-auth", "--listen", "0.0.0.0:0"];
     assert_has!(project.unirun(&open).exits(2).stderr, "--no-auth would let anyone");
+}
+
+#[test]
+fn a_blank_token_is_refused() {
+    let project = Project::local(&[]);
     let mut blank = project.command(&["serve", "--config", "config.yaml", NO_DATASET]);
     blank.args(["--listen", "127.0.0.1:0"]).env("UNIRUN_TOKEN", " ");
     assert_has!(project.ran(blank.output().unwrap()).exits(2).stderr, "UNIRUN_TOKEN must be");
+}
 
+#[test]
+fn with_no_auth_a_request_from_a_web_page_is_rejected() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
     let (service, request) =
         (serving(&project, &model, &["--no-auth"]), json!({"rows": [right()]}));
     service.post_with(&[("origin", "null")], &request).has_status(400);
@@ -112,7 +130,7 @@ fn going_without_a_token_is_for_loopback_and_not_for_web_pages() {
 }
 
 #[test]
-fn a_request_s_endpoint_gets_max_tokens_and_nothing_of_the_operator_s() {
+fn a_requests_endpoint_gets_max_tokens_and_nothing_of_the_operators() {
     let model = json!({"max_tokens_per_turn": 7, "headers": {"x-team-key": "the-team's-secret"}});
     let project = Project::new(Provider::Local, json!({"agent": {"model": model}}), &[]);
     let (own, trainer) = (Model::obedient(), Model::obedient());
@@ -152,7 +170,7 @@ fn a_request_s_endpoint_gets_max_tokens_and_nothing_of_the_operator_s() {
 }
 
 #[test]
-fn a_streaming_agent_s_tokens_come_from_the_request_s_endpoint() {
+fn a_streaming_agents_tokens_come_from_the_requests_endpoint() {
     let command = json!(["python3", "-c", include_str!("ask.py"), "chat", "streamed"]);
     let model = json!({"token_ids": true, "max_tokens_per_turn": 7});
     let config = json!({"agent": {"name": "command", "command": command, "model": model}});
@@ -169,7 +187,7 @@ fn a_streaming_agent_s_tokens_come_from_the_request_s_endpoint() {
 }
 
 #[test]
-fn an_episode_that_called_a_request_s_endpoint_is_not_tried_again() {
+fn an_episode_that_called_a_requests_endpoint_is_not_tried_again() {
     let failing_once = || {
         Model::new(|request| match request.number {
             0 => Reply::status(422, "no"),
@@ -200,14 +218,27 @@ fn an_endpoint_that_refuses_its_key_fails_only_its_own_request() {
 }
 
 #[test]
+#[ignore = "needs Docker"]
+fn waiting_for_the_model_does_not_count_against_a_harbor_rollouts_timeout() {
+    let project = Project::new(Provider::Docker, json!({"name": "harbor"}), &[]);
+    project.write("tasks/t/task.toml", "[agent]\ntimeout_sec = 5");
+    project.write("tasks/t/instruction.md", json!(["true", "true"]).to_string());
+    project.write("tasks/t/tests/test.sh", "echo 1 > /logs/verifier/reward.txt");
+    let model = Model::new(|request| request.obey().after(3.0));
+    let service = Service::start(&project, &["--dataset", "tasks", "--no-network"]);
+    let results = service.post(json!({"rows": ["t"], "endpoint": endpoint(&model)})).results();
+    assert_eq!(results[0]["stop_reason"], "finished");
+}
+
+#[test]
 fn a_provider_that_was_down_is_tried_again() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     project.write("attempts", "in the way");
     let service = serving(&project, &model, &["--keep", "none"]);
-    let play = || service.post(json!({"rows": [right()]})).results().remove(0);
-    assert_eq!(play()["error"]["kind"], "sandbox");
+    let request_rollouts = || service.post(json!({"rows": [right()]})).results().remove(0);
+    assert_eq!(request_rollouts()["error"]["kind"], "sandbox");
     fs::remove_file(project.path("attempts")).unwrap();
-    eventually("it works", || play()["reward"] == 1.0);
+    eventually("it works", || request_rollouts()["reward"] == 1.0);
 }
 
 #[test]
@@ -217,14 +248,14 @@ fn a_bad_request_runs_nothing_and_says_why() {
     let good = json!({"rows": [right()], "endpoint": endpoint(&model)});
     let second_row = |layer| json!({"rows": [right(), with(right(), layer)]});
     for (layer, why) in [
-        (json!({"rows": []}), "`rows`: it is empty"),
+        (json!({"rows": []}), "`rows`: the list is empty"),
         (json!({"sample": 2}), "did you mean `samples`"),
         (json!({"samples": 0}), "samples"),
-        (json!({"tag": "../up"}), "`tag`: it names a folder"),
+        (json!({"tag": "../up"}), "`tag`: a tag is a directory name"),
         (json!({"session_id": "x".repeat(300)}), "session_id"),
         (json!({"include": ["everything"]}), "include"),
         (json!({"endpoint": null}), "the request has no `endpoint`"),
-        (json!({"endpoint": {"model": null}}), "it needs a `model`"),
+        (json!({"endpoint": {"model": null}}), "`model` is required"),
         (json!({"endpoint": {"base_url": "nowhere"}}), "the base URL should look like"),
         (json!({"rows": ["right"]}), "the service has no --dataset"),
         (
@@ -236,23 +267,62 @@ fn a_bad_request_runs_nothing_and_says_why() {
     ] {
         assert_has!(service.post(with(good.clone(), layer)).has_status(400), why);
     }
-    for body in ["", "[]", "{\"rows\": [", &"{\"rows\":".repeat(1000)] {
-        assert_has!(service.post(body).has_status(400), "not a JSON object");
-    }
-    service.post(with(good.clone(), json!({"samples": 1_000_000_000}))).has_status(413);
     assert!(model.requests().is_empty() && found(&project, "out/*").is_empty());
     assert_eq!(service.health()["waiting"], 0);
+}
 
-    let redirected = with(right(), json!({"agent": {"model": {"base_url": "nowhere"}}}));
-    let results =
-        service.post(format!("\u{feff}{}", with(good, json!({"rows": [redirected]})))).results();
-    assert_eq!(results[0]["reward"], 1.0);
-    assert_has!(results[0]["warnings"], "a row never chooses the endpoint");
-    assert_has!(results[0]["sequences_error"], "no prompt ids");
+/// A service with no dataset and no model of its own, and a valid request for it.
+fn service_and_request(project: &Project, model: &Model) -> (Service, Value) {
+    (
+        Service::start(project, &[NO_DATASET]),
+        json!({"rows": [right()], "endpoint": endpoint(model)}),
+    )
 }
 
 #[test]
-fn a_row_may_be_the_id_of_a_task_in_the_operator_s_dataset() {
+fn a_body_that_is_no_json_object_is_rejected() {
+    let project = Project::local(&[]);
+    let service = Service::start(&project, &[NO_DATASET]);
+    for body in ["", "[]", "{\"rows\": [", &"{\"rows\":".repeat(1000)] {
+        assert_has!(service.post(body).has_status(400), "not a JSON object");
+    }
+}
+
+#[test]
+fn a_request_over_the_capacity_is_rejected() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let (service, request) = service_and_request(&project, &model);
+    service.post(with(request, json!({"samples": 1_000_000_000}))).has_status(413);
+    assert!(model.requests().is_empty() && found(&project, "out/*").is_empty());
+    assert_eq!(service.health()["waiting"], 0);
+}
+
+#[test]
+fn a_rows_endpoint_is_ignored_with_a_warning() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let (service, request) = service_and_request(&project, &model);
+    let redirected = with(right(), json!({"agent": {"model": {"base_url": "nowhere"}}}));
+    let results = service.post(with(request, json!({"rows": [redirected]}))).results();
+    assert_eq!(results[0]["reward"], 1.0);
+    assert_has!(results[0]["warnings"], "a row never chooses the endpoint");
+}
+
+#[test]
+fn a_body_may_start_with_a_byte_order_mark() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let (service, request) = service_and_request(&project, &model);
+    assert_eq!(service.post(format!("\u{feff}{request}")).results()[0]["reward"], 1.0);
+}
+
+#[test]
+fn a_result_without_token_ids_says_why_it_has_no_sequences() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let (service, request) = service_and_request(&project, &model);
+    assert_has!(service.post(request).results()[0]["sequences_error"], "no prompt ids");
+}
+
+#[test]
+fn a_row_may_be_the_id_of_a_task_in_the_operators_dataset() {
     let (project, model) = (Project::local(&[right()]), Model::obedient());
     let service = Service::start(&project, &[]);
     let request = |id| json!({"rows": [id], "endpoint": endpoint(&model)});
@@ -281,7 +351,7 @@ fn results_come_as_they_end_and_a_full_service_pushes_back() {
 }
 
 #[test]
-fn sigterm_finishes_what_was_taken_in_and_takes_no_more() {
+fn sigterm_finishes_accepted_requests_and_accepts_no_more() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     let mut service = serving(&project, &model, &["--concurrency", "1"]);
     assert_eq!(service.health()["code"], 200);
@@ -296,7 +366,7 @@ fn sigterm_finishes_what_was_taken_in_and_takes_no_more() {
 }
 
 #[test]
-fn ctrl_c_breaks_answers_off() {
+fn ctrl_c_aborts_open_responses() {
     let (project, model, marker) = (Project::local(&[]), Model::obedient(), marker());
     let mut service = serving(&project, &model, &[]);
     let answer = service.post(json!({"rows": [task("stuck", json!([format!("sleep {marker}")]))]}));
@@ -325,19 +395,24 @@ fn keep_decides_what_is_stored() {
 }
 
 #[test]
-fn a_session_id_names_its_log_and_stays_text() {
+fn a_session_id_names_the_episodes_directory() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     let service = serving(&project, &model, &[]);
-    let play = |id: &str, samples: usize| {
+    let request_rollouts = |id: &str, samples: usize| {
         service.post(json!({"rows": [right()], "session_id": id, "samples": samples})).results()
     };
-    let first = &play("session-7", 1)[0];
+    let first = &request_rollouts("session-7", 1)[0];
     assert_eq!(first["session_id"], "session-7");
     assert!(project.path("out/default/episodes/right.session-7/0/episode.log").exists());
-    assert_ne!(play("session-7", 1)[0]["folder"], first["folder"]);
-    assert_eq!(column(&play("s", 2), "session_id"), json!(["s-0-0", "s-0-1"]));
+    assert_ne!(request_rollouts("session-7", 1)[0]["folder"], first["folder"]);
+    assert_eq!(column(&request_rollouts("s", 2), "session_id"), json!(["s-0-0", "s-0-1"]));
+}
 
-    let odd = &play("/../../../up\n\0", 1)[0];
+#[test]
+fn a_session_id_cannot_leave_the_run_directory() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let request = json!({"rows": [right()], "session_id": "/../../../up\n\0"});
+    let odd = &serving(&project, &model, &[]).post(request).results()[0];
     let dir = Path::new(odd["folder"].as_str().unwrap()).canonicalize().unwrap();
     assert_eq!(dir.ancestors().nth(2).unwrap(), project.path("out/default/episodes"));
 }
@@ -364,7 +439,13 @@ fn each_row_of_each_request_is_a_group_of_its_own() {
     assert_eq!(advantages, [-1.0, 0.0, 0.0, 1.0]);
     let stored = fs::read_to_string(project.path("out/step-1/results.jsonl")).unwrap();
     assert_eq!(json_lines(&stored).len(), 4);
+}
 
+#[test]
+fn a_tag_that_was_made_under_other_settings_is_rejected() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let request = json!({"rows": [right()], "tag": "step-1"});
+    serving(&project, &model, &[]).post(&request).results();
     let changed = serving(&project, &model, &["--set", "max_turns=1"]);
     assert_has!(changed.post(&request).has_status(409), "other settings", "max_turns");
 }
@@ -373,7 +454,7 @@ fn each_row_of_each_request_is_a_group_of_its_own() {
 fn a_tag_can_be_read_while_it_grows() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     let service = serving(&project, &model, &[]);
-    let play = |tag, id| {
+    let request_rollouts = |tag, id| {
         service
             .post(json!({"rows": [right(), broken()], "samples": 2, "tag": tag, "session_id": id}))
             .results()
@@ -382,11 +463,11 @@ fn a_tag_can_be_read_while_it_grows() {
         let summary = project.unirun(&["report", "out/a", "--json"]).exits(0).json();
         json!([summary["scored"], summary["errors"], summary["zero_variance_groups"]])
     };
-    play("a", "first");
+    request_rollouts("a", "first");
     assert_eq!(counts(), json!([2, 2, 1]));
-    play("b", "second");
+    request_rollouts("b", "second");
     assert_eq!(counts(), json!([2, 2, 1]));
-    play("a", "third");
+    request_rollouts("a", "third");
     assert_eq!(counts(), json!([4, 4, 2]));
     assert_has!(
         project.unirun(&["show", "out/a", "right.third"]).exits(0).stdout,
@@ -399,19 +480,19 @@ fn requests_leave_no_descriptor_behind() {
     let project = Project::new(Provider::Local, json!({"name": "answer"}), &[]);
     let (service, model) =
         (Service::start(&project, &[NO_DATASET]), Model::new(|_| Reply::text("4")));
-    let play = |tag: usize| {
+    let request_rollouts = |tag: usize| {
         let row = json!({"prompt": "2 + 2", "answer": "4"});
         let request = json!({"rows": [row], "tag": tag.to_string(), "endpoint": endpoint(&model)});
         assert_eq!(service.post(request).results()[0]["reward"], 1.0);
     };
-    play(0);
+    request_rollouts(0);
     let before = service.open_files();
-    (1..50).for_each(play);
+    (1..50).for_each(request_rollouts);
     eventually("they are closed", || service.open_files() <= before + 2);
 }
 
 #[test]
-fn a_prompt_that_comes_again_is_no_further_evidence() {
+fn a_repeated_prompt_does_not_narrow_the_interval() {
     let (project, model) = (Project::local(&[]), Model::obedient());
     let service = serving(&project, &model, &[]);
     let interval_after_a_request = || {
