@@ -3,8 +3,8 @@
 
     benches/commands.py [--image IMAGE] [PATTERN...]
 
-Each input is generated. A pattern chooses the cases whose names hold it. Time and memory should grow
-no faster than the job: a growth of 10 at most.
+Each input is generated. A pattern selects the cases whose names contain it. Time and memory should
+grow no faster than the input, so growth should be at most 10.
 """
 
 from __future__ import annotations
@@ -41,23 +41,23 @@ grep -q 42 answer && echo PASSED t
 
 @dataclass
 class Bench:
-    """An empty folder, and what every case needs."""
+    """An empty working directory, and the settings that all cases share."""
 
-    folder: Path
+    directory: Path
     unirun: Path
     image: str
     base_url: str
 
     def config(self, settings: Json, rows: Iterable[Json] = ()) -> list[str]:
-        with (self.folder / "rows.jsonl").open("w") as file:
+        with (self.directory / "rows.jsonl").open("w") as file:
             file.writelines(f"{json.dumps(row)}\n" for row in rows)
         settings = {"sandbox": {"provider": "native"}, "run": {"dataset": "rows.jsonl"}} | settings
-        (self.folder / "config.yaml").write_text(json.dumps(settings))
-        return [f"--config={self.folder / 'config.yaml'}"]
+        (self.directory / "config.yaml").write_text(json.dumps(settings))
+        return [f"--config={self.directory / 'config.yaml'}"]
 
     def run(self, settings: Json, rows: Iterable[Json], calls: int = 1) -> list[str]:
         model = [f"--base-url={self.base_url}", f"--model=calls-{calls}-latency-0"]
-        out = f"--out={self.folder / 'out'}"
+        out = f"--out={self.directory / 'out'}"
         return ["run", *self.config(settings, rows), *model, out, "--min-reward=1"]
 
 
@@ -89,9 +89,9 @@ def answers(bench: Bench, count: int) -> list[str]:
 
 
 def swe(bench: Bench, count: int) -> list[str]:
-    (bench.folder / "repository").mkdir()
+    (bench.directory / "repository").mkdir()
     script = ["bash", "-c", f"{REPOSITORY} && git rev-parse HEAD"]
-    base = subprocess.check_output(script, cwd=bench.folder / "repository", text=True).strip()
+    base = subprocess.check_output(script, cwd=bench.directory / "repository", text=True).strip()
     instance = {
         "repo": "a/b",
         "base_commit": base,
@@ -109,10 +109,10 @@ def swe(bench: Bench, count: int) -> list[str]:
     return bench.run(settings | {"sandbox": sandbox, "grading_network": False}, tasks)
 
 
-def write_folders(bench: Bench, count: int, content: dict[str, str]) -> Json:
+def write_directories(bench: Bench, count: int, content: dict[str, str]) -> Json:
     for index in range(count):
         for name, text in content.items():
-            path = bench.folder / f"tasks/task-{index}" / name
+            path = bench.directory / f"tasks/task-{index}" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
     return {"run": {"dataset": "tasks"}}
@@ -121,7 +121,7 @@ def write_folders(bench: Bench, count: int, content: dict[str, str]) -> Json:
 def harbor(bench: Bench, count: int) -> list[str]:
     test = f"#!/bin/sh\n{GRADE_COMMAND}; echo $(($? == 0)) > /logs/verifier/reward.txt"
     content = {"task.toml": "", "instruction.md": PROMPT, "tests/test.sh": test}
-    settings = write_folders(bench, count, content) | {"sandbox": {"image": bench.image}}
+    settings = write_directories(bench, count, content) | {"sandbox": {"image": bench.image}}
     return [*bench.run(settings | {"name": "harbor"}, ()), "--no-network"]
 
 
@@ -145,7 +145,7 @@ def verify(bench: Bench, count: int) -> list[str]:
 
 
 def inspect(suffix: str, bench: Bench, count: int) -> list[str]:
-    config, lines = bench.config({}, rows(count)), bench.folder / "rows.jsonl"
+    config, lines = bench.config({}, rows(count)), bench.directory / "rows.jsonl"
     path = lines.with_suffix(suffix)
     if suffix == ".json":
         subprocess.run(f"sed '1s/^/[/; $!s/$/,/; $s/$/]/' {lines} > {path}", shell=True, check=True)
@@ -161,22 +161,22 @@ def inspect(suffix: str, bench: Bench, count: int) -> list[str]:
     return ["inspect-dataset", *config, f"--dataset={path}"]
 
 
-def inspect_folders(bench: Bench, count: int) -> list[str]:
+def inspect_directories(bench: Bench, count: int) -> list[str]:
     content = {"prompt.md": PROMPT, "grader/grade.py": "print()", "workspace/notes": PROMPT}
-    return ["inspect-dataset", *bench.config(write_folders(bench, count, content))]
+    return ["inspect-dataset", *bench.config(write_directories(bench, count, content))]
 
 
 def stored(words: str, bench: Bench, count: int) -> list[str]:
-    """A command on a run of that size, which is made once. No words mean its resume."""
-    kept = Bench(bench.folder.parent / f"run-{count}", bench.unirun, bench.image, bench.base_url)
-    kept.folder.mkdir(exist_ok=True)
+    """Builds a command on a cached run of `count` episodes. Empty `words` resumes that run."""
+    kept = Bench(bench.directory.parent / f"run-{count}", bench.unirun, bench.image, bench.base_url)
+    kept.directory.mkdir(exist_ok=True)
     command = [*kept.run({}, rows(count // 4)), "--samples=4"]
-    if not (kept.folder / "out").exists():
+    if not (kept.directory / "out").exists():
         peak_mb(bench.unirun, *command)
-    return words.format(run=kept.folder / "out", new=bench.folder / "new").split() or command
+    return words.format(run=kept.directory / "out", new=bench.directory / "new").split() or command
 
 
-# Each with its small size.
+# Each case, with its smaller input size.
 CASES: dict[str, tuple[Callable[[Bench, int], list[str]], int]] = {
     "`run` on `native`, episodes": (partial(files, {"provider": "native"}), 200),
     "`run` on `local`, episodes": (local, 200),
@@ -196,7 +196,7 @@ CASES: dict[str, tuple[Callable[[Bench, int], list[str]], int]] = {
     "`inspect-dataset`, JSON rows": (partial(inspect, ".json"), 30_000),
     "`inspect-dataset`, CSV rows": (partial(inspect, ".csv"), 30_000),
     "`inspect-dataset`, Parquet rows": (partial(inspect, ".parquet"), 30_000),
-    "`inspect-dataset`, folders": (inspect_folders, 1000),
+    "`inspect-dataset`, directories": (inspect_directories, 1000),
     "Resuming, stored episodes": (partial(stored, ""), 400),
     "`regrade`, stored episodes": (partial(stored, "regrade {run} --out={new}"), 400),
     "`report`, stored episodes": (partial(stored, "report {run}"), 400),
@@ -208,14 +208,14 @@ CASES: dict[str, tuple[Callable[[Bench, int], list[str]], int]] = {
 def measure(
     bench: Bench, case: Callable[[Bench, int], list[str]], size: int
 ) -> tuple[float, float]:
-    bench.folder.mkdir()
-    # In a process of its own, as a child's peak memory starts from its parent's.
+    bench.directory.mkdir()
+    # Prepare the input in a separate process, because a child inherits its parent's peak memory.
     with ProcessPoolExecutor(1) as pool:
         command = pool.submit(case, bench, size).result()
     began = time.monotonic()
     megabytes = peak_mb(bench.unirun, *command)
     seconds = time.monotonic() - began
-    subprocess.run(["rm", "-rf", bench.folder], check=True)
+    subprocess.run(["rm", "-rf", bench.directory], check=True)
     return seconds, megabytes
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run unirun beside its peers, taking turns, and print the table of docs/performance.md."""
+"""Run unirun and its peers in alternating rounds, and print the table for docs/performance.md."""
 
 from __future__ import annotations
 
@@ -37,14 +37,16 @@ def measure(runner: str, workload: str, args: argparse.Namespace) -> dict[str, f
 
 
 def overhead(workload: str, wall_s: float) -> float:
-    """The time above what the model's latency alone would take."""
+    """Return the wall-clock time in excess of the model's latency."""
     script = WORKLOADS[workload]
     return wall_s - (script.calls + 1) * script.latency_s
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--venvs", type=Path, default=HERE / ".venvs", help="one for each peer")
+    parser.add_argument(
+        "--venvs", type=Path, default=HERE / ".venvs", help="holds each peer's venv"
+    )
     parser.add_argument("--peers", nargs="+", choices=DRIVERS, default=list(DRIVERS))
     parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
     parser.add_argument("--image", default="bench-base:latest")

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Runs many episodes on `native`, and reports the runner's memory and descriptors as they go.
+"""Runs many episodes on `native`, and reports the runner's memory and descriptors over time.
 
-`wide` has 2,000 at once against a slow model. `long` has 100,000, eight at a time; `fresh` is the
-same with a new sandbox for each.
+`wide` runs 2,000 concurrent episodes against a slow model. `long` runs 100,000, eight at a time.
+`fresh` is `long` with a new sandbox for each episode.
 """
 
 from __future__ import annotations
@@ -64,23 +64,23 @@ def watch(runner: subprocess.Popen[bytes], results: Path) -> list[Sample]:
     return samples
 
 
-def run(name: str, workload: Workload, unirun: Path, base_url: str, folder: Path) -> bool:
+def run(name: str, workload: Workload, unirun: Path, base_url: str, directory: Path) -> bool:
     config = {
         "sandbox": {"provider": "native", "reuse": name != "fresh"},
         "grader": {"command": ["sh", "-c", GRADE_COMMAND], "score": "exit_code"},
     }
-    (folder / "config.yaml").write_text(json.dumps(config))
-    (folder / "rows.jsonl").write_text(f"{json.dumps({'prompt': PROMPT})}\n" * workload.episodes)
+    (directory / "config.yaml").write_text(json.dumps(config))
+    (directory / "rows.jsonl").write_text(f"{json.dumps({'prompt': PROMPT})}\n" * workload.episodes)
     command = [
         *(str(unirun), "run", "--config", "config.yaml", "--dataset", "rows.jsonl"),
         *("--base-url", base_url, "--model", workload.model, "--out", "run"),
         *("--concurrency", str(workload.concurrency), "--retries", "0"),
     ]
     began = time.monotonic()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as runner:
-        samples = watch(runner, folder / "run/results.jsonl")
+    with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as runner:
+        samples = watch(runner, directory / "run/results.jsonl")
     seconds = time.monotonic() - began
-    with (folder / "run/results.jsonl").open() as lines:
+    with (directory / "run/results.jsonl").open() as lines:
         right = sum(json.loads(line).get("reward") == 1 for line in lines)
 
     print(f"\n{name}: {right} of {workload.episodes} right, in {seconds:.1f} s\n")
@@ -102,7 +102,7 @@ def main() -> None:
         description=__doc__, epilog="Example: benches/endurance.py --runs long --episodes 5000"
     )
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=["wide", "long"])
-    parser.add_argument("--episodes", type=int, help="in place of each run's own number")
+    parser.add_argument("--episodes", type=int, help="override each run's episode count")
     parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
     args = parser.parse_args()
 
@@ -112,9 +112,9 @@ def main() -> None:
         base_url = model.stdout.readline().decode().strip()
         for name in args.runs:
             workload = replace(RUNS[name], episodes=args.episodes or RUNS[name].episodes)
-            with tempfile.TemporaryDirectory() as folder:
-                if not run(name, workload, args.unirun.resolve(), base_url, Path(folder)):
-                    sys.exit("some episodes were not right")
+            with tempfile.TemporaryDirectory() as directory:
+                if not run(name, workload, args.unirun.resolve(), base_url, Path(directory)):
+                    sys.exit("some episodes had an incorrect result")
     finally:
         model.terminate()
 

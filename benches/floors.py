@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Times what unirun adds to the least that each job could take, side by side.
+"""Compares unirun's time for each job with its floor, the least time that the job could take.
 
     benches/floors.py [--image IMAGE]
 
-Each figure is the median of rounds in which the floor and unirun take turns.
+Each figure is the median of rounds in which the floor and unirun alternate.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ AT_ONCE = 8
 CONTAINERS = 64
 EPISODES = 1000
 CALLS = 60
-# As in a `native` sandbox; a locale costs each program some time.
+# Match a `native` sandbox's environment, because loading a locale slows every program's startup.
 VARIABLES = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
 
 
@@ -59,7 +59,7 @@ def engine(path: str, body: dict[str, Any] | None = None, method: str = "POST") 
 
 
 def bare_containers(image: str) -> float:
-    """Create, start and remove, through the Engine's API, with no network and no log."""
+    """Times creating, starting and removing containers via the Engine API (no network or log)."""
     host = {"LogConfig": {"Type": "none"}}
     settings = {"Image": image, "Cmd": ["true"], "NetworkDisabled": True, "HostConfig": host}
 
@@ -73,24 +73,24 @@ def bare_containers(image: str) -> float:
         return milliseconds(lambda: list(pool.map(one, range(CONTAINERS)))) / CONTAINERS
 
 
-def play(bench: Bench, command: list[str]) -> tuple[float, list[Path]]:
-    """Runs into a new folder. Gives the milliseconds that took, and each episode's folder."""
-    out = Path(tempfile.mkdtemp(dir=bench.folder))
+def run_episodes(bench: Bench, command: list[str]) -> tuple[float, list[Path]]:
+    """Runs the command with a new --out. Returns the milliseconds and the episode directories."""
+    out = Path(tempfile.mkdtemp(dir=bench.directory))
     command = [f"--out={out}" if word.startswith("--out=") else word for word in command]
     return milliseconds(lambda: peak_mb(bench.unirun, *command)), list(out.glob("episodes/*/0"))
 
 
 def first_episode(bench: Bench) -> float:
-    """From the start of the process until its first sandbox is ready."""
+    """Returns the time from process start until the first sandbox is ready."""
     began = time.time()
-    [episode] = play(bench, bench.run({}, rows(1)))[1]
+    [episode] = run_episodes(bench, bench.run({}, rows(1)))[1]
     result = json.loads((episode / "result.json").read_text())
     return float(result["started_at"] + result["seconds"]["sandbox"] - began) * 1000
 
 
 def tool_call(bench: Bench) -> float:
-    """All of the agent's time but the model's, for each call."""
-    [episode] = play(bench, bench.run({"max_turns": CALLS + 1}, rows(1), calls=CALLS))[1]
+    """Returns the agent's time per tool call, excluding the model's time."""
+    [episode] = run_episodes(bench, bench.run({"max_turns": CALLS + 1}, rows(1), calls=CALLS))[1]
     trace = (episode / "trace.jsonl").read_text().splitlines()
     seconds = json.loads((episode / "result.json").read_text())["seconds"]["agent"]
     return float(seconds - sum(json.loads(line)["seconds"] for line in trace)) * 1000 / CALLS
@@ -121,7 +121,7 @@ def main() -> None:
             return milliseconds(lambda: spawn("/bin/true"), 100)
 
         def episodes(sandbox: dict[str, Any], count: int) -> float:
-            return play(bench, files(sandbox, bench, count))[0] / count
+            return run_episodes(bench, files(sandbox, bench, count))[0] / count
 
         jobs: dict[tuple[str, str], list[Callable[[], float]]] = {
             ("`--help`", "Starting a process"): [

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Measures pods a second, and the time of a tool call, on the cluster that KUBECONFIG names.
+"""Measures pods per second and tool-call latency on the cluster in KUBECONFIG.
 
-A call's time is that of a whole turn against a model that answers at once; `native` shows how much
-of it is not the cluster's.
+The latency is that of a whole turn against a model that answers immediately. The `native` figure
+is the baseline without a cluster.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ CALLS = Workload(episodes=5, concurrency=1, calls=100, latency_s=0)
 
 
 def run(unirun: Path, base_url: str, sandbox: Json, workload: Workload) -> tuple[float, list[Json]]:
-    """Returns the run's seconds, and each episode's by phase."""
+    """Returns the run's duration in seconds, and each episode's seconds by phase."""
     config = {
         "sandbox": sandbox,
         "max_turns": workload.calls + 1,
@@ -42,14 +42,14 @@ def run(unirun: Path, base_url: str, sandbox: Json, workload: Workload) -> tuple
         *("--start-concurrency", str(workload.concurrency), "--retries", "0", "--min-reward", "1"),
     ]
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "config.yaml").write_text(json.dumps(config))
+        directory = Path(name)
+        (directory / "config.yaml").write_text(json.dumps(config))
         row = json.dumps({"prompt": PROMPT})
-        (folder / "rows.jsonl").write_text(f"{row}\n" * workload.episodes)
+        (directory / "rows.jsonl").write_text(f"{row}\n" * workload.episodes)
         began = time.monotonic()
-        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=directory, stdout=subprocess.DEVNULL, check=True)
         seconds = time.monotonic() - began
-        with (folder / "run/results.jsonl").open() as lines:
+        with (directory / "run/results.jsonl").open() as lines:
             return seconds, [json.loads(line)["seconds"] for line in lines]
 
 

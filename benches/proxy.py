@@ -1,9 +1,9 @@
-"""Measures what the proxy adds to a model call.
+"""Measures the latency that the proxy adds to a model call.
 
     python3 benches/proxy.py target/release/unirun [--provider docker --image IMAGE]
 
-One client times the same calls twice: straight to the scripted model, and as an agent in a sandbox.
-It exits with 1 if the proxy adds 2 ms or more at the median.
+One client times the same calls twice: directly to the scripted model, and from a sandbox.
+The script exits with 1 if the proxy adds 2 ms or more at the median.
 """
 
 from __future__ import annotations
@@ -51,13 +51,13 @@ def proxied(args: argparse.Namespace, base_url: str) -> list[float]:
         "max_turns": CALLS * len(CASES),
     }
     row = {"prompt": "Call.", "grader": {"command": ["true"], "score": "exit_code"}}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.yaml").write_text(json.dumps(config))
-        Path(folder, "rows.jsonl").write_text(json.dumps(row))
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "config.yaml").write_text(json.dumps(config))
+        Path(directory, "rows.jsonl").write_text(json.dumps(row))
         command = [str(args.unirun.resolve()), "run", "--config=config.yaml", "--out=out"]
         command += ["--dataset=rows.jsonl", "--base-url", base_url, "--model", MODEL]
-        subprocess.run(command, cwd=folder, capture_output=True, check=True)
-        result = json.loads(Path(folder, "out/results.jsonl").read_text())
+        subprocess.run(command, cwd=directory, capture_output=True, check=True)
+        result = json.loads(Path(directory, "out/results.jsonl").read_text())
     return list(json.loads(result["agent_output"]))
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time inspect-dataset and HumanEval beside the plainest Python that could stand in for them."""
+"""Time inspect-dataset and HumanEval against the simplest equivalent Python."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ JSON_LOOP = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 
 def peak_mb(*command: str | Path) -> float:
-    """Run a command, and give its peak resident memory."""
+    """Run a command, and return its peak resident memory."""
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
@@ -41,7 +41,7 @@ def race(rounds: int, runners: dict[str, Callable[[], float]]) -> None:
 
 
 def write_rows(path: Path, count: int) -> None:
-    """File tasks of about 1 KB each, with a prompt, two files, a grader and two more columns."""
+    """Write file tasks of about 1 KB: a prompt, two files, a grader and two extra columns."""
     chance = random.Random(1)
     words = ["total", "return", "value", "the", "of", "index", "= 0\n", '"key"', "if x:\n   "]
     texts = [" ".join(chance.choices(words, k=chance.randint(20, 44))) for _ in range(1000)]
@@ -64,7 +64,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--humaneval", type=Path, help="the public HumanEval.jsonl.gz")
     parser.add_argument("--unirun", type=Path, default=ROOT / "target/release/unirun")
-    parser.add_argument("--python", default="/usr/bin/python3", help="the one that `native` runs")
+    parser.add_argument(
+        "--python", default="/usr/bin/python3", help="the Python that `native` uses"
+    )
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()

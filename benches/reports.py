@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time report, compare and the opening of report.html on large runs.
 
-One real episode of the mock model is copied, with other rewards and times. The page needs
+One real episode of the mock model is copied, with varied rewards and times. The page needs
 Playwright and Chromium, which `.ci/setup/60-reports` installs.
 """
 
@@ -51,10 +51,10 @@ def multiply(seed: Path, run: Path, episodes: int) -> None:
     chance, lanes = random.Random(1), [time.time()] * LANES
     for number in range(episodes):
         task, sample = divmod(number, SAMPLES)
-        folder = run / f"episodes/task-{task}/{sample}"
-        (folder / "artifacts").mkdir(parents=True)
+        directory = run / f"episodes/task-{task}/{sample}"
+        (directory / "artifacts").mkdir(parents=True)
         for path in files:
-            shutil.copyfile(path, folder / path.relative_to(original))
+            shutil.copyfile(path, directory / path.relative_to(original))
         lane, seconds = lanes.index(min(lanes)), chance.expovariate(1 / 20)
         result |= {
             "task_id": f"task-{task}",
@@ -68,7 +68,7 @@ def multiply(seed: Path, run: Path, episodes: int) -> None:
             "ended_at": lanes[lane] + seconds + 2,
         }
         lanes[lane] = result["ended_at"]
-        (folder / "result.json").write_text(json.dumps(result))
+        (directory / "result.json").write_text(json.dumps(result))
     shutil.copy(seed / "run.json", run)
 
 

@@ -25,7 +25,7 @@ DRIVERS = {
     peer: KIT / "drivers" / f"run_{peer.replace('-', '_')}.py"
     for peer in ("mini-swe-agent", "harbor", "inspect-ai")
 }
-# No telemetry and no price-list downloads: the mock is all that a peer talks to.
+# No telemetry and no price-list downloads: a peer connects only to the mock.
 PEER_ENV = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
@@ -42,7 +42,7 @@ TEARDOWN_LIMIT_S = 60
 
 
 def machine_cpu_s() -> float:
-    """Busy seconds of all cores since boot, which takes in the Docker daemon's work."""
+    """Busy seconds of all cores since boot, including the Docker daemon's work."""
     fields = Path("/proc/stat").read_text().split()[1:8]
     user, nice, system, _idle, _iowait, irq, softirq = map(int, fields)
     return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
@@ -71,7 +71,7 @@ def containers(label: str) -> list[str]:
 
 
 def await_teardown(label: str) -> int:
-    """Wait for containers that a peer removes in the background; return how many stay."""
+    """Wait for containers that a peer removes in the background; return how many remain."""
     deadline = time.monotonic() + TEARDOWN_LIMIT_S
     while (left := containers(label)) and time.monotonic() < deadline:
         time.sleep(0.2)

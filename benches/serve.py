@@ -1,9 +1,9 @@
-"""Compares `unirun serve`'s episodes a second with `unirun run`'s, on the same workloads.
+"""Compares the episodes per second of `unirun serve` and `unirun run` on the same workloads.
 
     python3 benches/serve.py target/release/unirun [--provider docker --image IMAGE]
 
-Each figure is from the process's start to its exit, and is the median of alternating rounds. It
-exits with 1 if `serve` stays under 90% of `run`.
+Each figure is timed from process start to exit, and is the median of alternating rounds. The script
+exits with 1 if `serve` reaches under 90% of `run`'s throughput.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ WORKLOADS = {
     "short": Workload(episodes=1024, concurrency=8, calls=1, latency_s=0),
     "long": Workload(episodes=128, concurrency=8, calls=30, latency_s=0),
 }
-# How a trainer may ask: in one request, or as Uni-Agent does, with a request and endpoint for each.
+# `batch` sends one request. `single` sends one request and endpoint per episode, as Uni-Agent does.
 MODES = ("run", "batch", "single")
 
 
@@ -42,22 +42,24 @@ def post(address: str, request: dict[str, Any]) -> list[bytes]:
     return connection.getresponse().read().splitlines()
 
 
-def play(mode: str, unirun: Path, workload: Workload, base_url: str, folder: Path) -> list[bytes]:
-    """Returns the results."""
+def run_episodes(
+    mode: str, unirun: Path, workload: Workload, base_url: str, directory: Path
+) -> list[bytes]:
+    """Runs the workload in the given mode, and returns the result lines."""
     command = [str(unirun), "run" if mode == "run" else "serve", "--config", "config.yaml"]
     command += ["--out", "out", "--concurrency", str(workload.concurrency)]
     command += ["--base-url", base_url, "--model", workload.model]
     if mode == "run":
         command += ["--dataset", "rows.jsonl"]
-        subprocess.run(command, cwd=folder, capture_output=True, check=True)
-        return (folder / "out/results.jsonl").read_bytes().splitlines()
+        subprocess.run(command, cwd=directory, capture_output=True, check=True)
+        return (directory / "out/results.jsonl").read_bytes().splitlines()
 
     requests: list[dict[str, Any]] = [{"rows": [ROW] * workload.episodes}]
     if mode == "single":
         requests = [{"rows": [ROW], "endpoint": {"base_url": base_url}}] * workload.episodes
     with subprocess.Popen(
         [*command, "--listen", "127.0.0.1:0"],
-        cwd=folder,
+        cwd=directory,
         env={**os.environ, "UNIRUN_TOKEN": TOKEN},
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -74,12 +76,12 @@ def play(mode: str, unirun: Path, workload: Workload, base_url: str, folder: Pat
 
 def rate(mode: str, args: argparse.Namespace, workload: Workload) -> float:
     with tempfile.TemporaryDirectory() as name, mock_model() as base_url:
-        folder = Path(name)
+        directory = Path(name)
         sandbox = {"provider": args.provider, "image": args.image}
-        (folder / "config.yaml").write_text(json.dumps({"sandbox": sandbox}))
-        (folder / "rows.jsonl").write_text(f"{json.dumps(ROW)}\n" * workload.episodes)
+        (directory / "config.yaml").write_text(json.dumps({"sandbox": sandbox}))
+        (directory / "rows.jsonl").write_text(f"{json.dumps(ROW)}\n" * workload.episodes)
         began = time.monotonic()
-        results = play(mode, args.unirun.resolve(), workload, base_url, folder)
+        results = run_episodes(mode, args.unirun.resolve(), workload, base_url, directory)
         seconds = time.monotonic() - began
     assert [json.loads(result).get("reward") for result in results] == [1] * workload.episodes
     return workload.episodes / seconds

@@ -1,4 +1,4 @@
-# Questions with no workspace, so no sandbox starts. To ask a model, add:
+# Questions with no workspace, so no sandbox starts. To run a model, add:
 #   --agent react --base-url URL --model NAME
 name: answer
 agent: {name: oracle}

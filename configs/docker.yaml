@@ -1,4 +1,4 @@
-# The demo in containers. To put a model to work, add: --agent react --base-url URL --model NAME
+# The demo in containers. To run a model, add: --agent react --base-url URL --model NAME
 name: file_tasks
 sandbox:
   provider: docker

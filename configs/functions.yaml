@@ -1,4 +1,4 @@
-# For the rows of `unirun prepare humaneval` and `unirun prepare mbpp`. Give them with --dataset,
+# For rows from `unirun prepare humaneval` and `unirun prepare mbpp`. Pass them to --dataset,
 # and either --agent oracle, or --base-url URL --model NAME.
 name: file_tasks
 agent: {name: react}

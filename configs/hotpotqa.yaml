@@ -1,4 +1,4 @@
-# Uni-Agent's HotpotQA rows, as they are. Give --dataset for the real ones; to ask a model, add:
+# Sample HotpotQA rows in Uni-Agent's format. Pass --dataset for the real ones. To run a model, add:
 #   --agent react --base-url URL --model NAME
 name: hotpotqa
 agent: {name: oracle}

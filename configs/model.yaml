@@ -1,4 +1,4 @@
-# A model works on the demo tasks. Give --base-url and --model; the key comes from OPENAI_API_KEY.
+# Runs a model on the demo tasks. Pass --base-url and --model; the key comes from OPENAI_API_KEY.
 name: file_tasks
 agent:
   name: react

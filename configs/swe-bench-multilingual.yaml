@@ -1,5 +1,5 @@
-# SWE-bench Multilingual: a model fixes real issues. Give --base-url and --model, or --agent oracle.
-# `unirun prepare swe-bench-multilingual` writes the rows; docs/swe-bench.md has the rest.
+# SWE-bench Multilingual: a model fixes real issues. Pass --base-url and --model, or --agent oracle.
+# `unirun prepare swe-bench-multilingual` writes the rows; see docs/swe-bench.md.
 name: swe_bench_multilingual
 sandbox:
   provider: docker

@@ -1,5 +1,5 @@
-# SWE-bench: a model fixes real issues. Give --base-url and --model, or --agent oracle.
-# `unirun prepare swe-bench` writes the rows; docs/swe-bench.md has the rest.
+# SWE-bench: a model fixes real issues. Pass --base-url and --model, or --agent oracle.
+# `unirun prepare swe-bench` writes the rows; see docs/swe-bench.md.
 name: swe_bench
 sandbox:
   provider: docker

@@ -1,5 +1,5 @@
-# SWE-rebench: a model fixes real issues. Give --base-url and --model, or --agent oracle.
-# `unirun prepare swe-rebench` writes the rows; docs/swe-bench.md has the rest.
+# SWE-rebench: a model fixes real issues. Pass --base-url and --model, or --agent oracle.
+# `unirun prepare swe-rebench` writes the rows; see docs/swe-bench.md.
 name: swe_rebench
 sandbox:
   provider: docker

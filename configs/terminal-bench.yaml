@@ -1,4 +1,4 @@
-# Uni-Agent's terminal_bench rows, in Parquet or JSONL: give --dataset their file. Then give
+# Uni-Agent's terminal_bench rows, in Parquet or JSONL: pass the file to --dataset. Then pass
 # --base-url and --model, or --agent oracle to run the reference solutions.
 name: terminal_bench
 agent: {name: react}

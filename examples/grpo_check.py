@@ -1,7 +1,7 @@
 """Trains SmolLM2-135M-Instruct for two GRPO steps on the CPU, through `unirun serve`.
 
 It checks that the exported ids are the sampled ones, that their logprobs match when recomputed,
-that rewards vary within a group, and that the weights change. UNIRUN names the binary.
+that rewards vary within a group, and that the weights change. UNIRUN is the binary's path.
 
     pip install torch transformers httpx
     python examples/grpo_check.py
@@ -80,7 +80,7 @@ class Policy:
 
         text = self.tokenizer.decode(ids, skip_special_tokens=True)
         message: Json = {"role": "assistant", "content": text}
-        # This model is too small to call tools, so its first reply is saved as the answer for it.
+        # The model is too small to call tools, so wrap its first reply in a call that saves it.
         if request["messages"][-1]["role"] == "user":
             arguments = json.dumps({"command": f"printf %s {shlex.quote(text)} > answer"})
             message["tool_calls"] = [{"function": {"name": "shell", "arguments": arguments}}]
@@ -112,7 +112,7 @@ class Policy:
         return f"http://127.0.0.1:{server.server_port}/v1"
 
     def logprobs(self, sequence: Json) -> Any:
-        """Of each of the response's tokens, under the current weights."""
+        """Returns the logprob of each response token under the current weights."""
         response = sequence["response_ids"]
         ids = torch.tensor([sequence["prompt_ids"] + response[:-1]])
         logits = self.model(ids, logits_to_keep=len(response)).logits[0]
@@ -120,9 +120,16 @@ class Policy:
 
 
 @contextlib.contextmanager
-def serving(folder: Path) -> Iterator[None]:
-    (folder / "config.yaml").write_text(json.dumps(CONFIG))
-    command = [UNIRUN, "serve", "--config", f"{folder}/config.yaml", "--out", f"{folder}/rollouts"]
+def serving(directory: Path) -> Iterator[None]:
+    (directory / "config.yaml").write_text(json.dumps(CONFIG))
+    command = [
+        UNIRUN,
+        "serve",
+        "--config",
+        f"{directory}/config.yaml",
+        "--out",
+        f"{directory}/rollouts",
+    ]
     command += ["--listen", "127.0.0.1:0", "--concurrency", "4"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as service:
         try:
@@ -147,7 +154,7 @@ def calls_in(sequence: Json) -> Iterator[Call]:
 
 
 def train(policy: Policy, optimizer: Any, sequences: list[Json]) -> float:
-    """One update. Returns the largest gap between an exported logprob and its recomputed value."""
+    """Runs one update. Returns the largest gap between exported and recomputed logprobs."""
     largest_gap = 0.0
     optimizer.zero_grad()
     for sequence in sequences:
@@ -191,9 +198,9 @@ def main() -> None:
     base_url = policy.listen()
     # With no weight decay, only the rewards can move the weights.
     optimizer = torch.optim.Adam(policy.model.parameters(), lr=1e-5)
-    with tempfile.TemporaryDirectory() as folder, serving(Path(folder)):
+    with tempfile.TemporaryDirectory() as directory, serving(Path(directory)):
         for number in range(1, STEPS + 1):
-            run = Path(folder, "rollouts", f"step-{number}")
+            run = Path(directory, "rollouts", f"step-{number}")
             print(f"step {number}: {step(policy, optimizer, base_url, run)}", flush=True)
 
 

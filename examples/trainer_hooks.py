@@ -1,6 +1,6 @@
 """Connects AReno and Uni-Agent's verl framework to `unirun serve`. It needs httpx.
 
-UNIRUN_URL and UNIRUN_TOKEN name the service, and UNIRUN_TAG the run directory for its episodes.
+Set UNIRUN_URL and UNIRUN_TOKEN to reach the service, and UNIRUN_TAG to name the run directory.
 """
 
 from __future__ import annotations
@@ -17,17 +17,17 @@ import httpx
 
 Json = dict[str, Any]
 
-# An episode may be silent for as long as its budget lasts.
+# No read timeout: the service sends nothing until an episode ends.
 TIMEOUT = httpx.Timeout(None, connect=30)
 
 
 async def rollouts(rows: list[Json], **options: Any) -> list[Json]:
-    """One result for each sample of each row, in order. It waits while the service is full."""
+    """Returns one result per sample of each row, in order. Waits while the service is full."""
     url = os.environ.get("UNIRUN_URL", "http://127.0.0.1:8640").rstrip("/") + "/v1/rollouts"
     token = os.environ.get("UNIRUN_TOKEN", "").strip()
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     request = {"rows": rows, "tag": os.environ.get("UNIRUN_TAG"), **options}
-    # Trainers hand rows over with NumPy's arrays and numbers in them.
+    # Rows from trainers may contain NumPy arrays and scalars.
     body = json.dumps(request, default=lambda value: value.tolist())
     async with httpx.AsyncClient(timeout=TIMEOUT, trust_env=False) as client:
         while (answer := await client.post(url, content=body, headers=headers)).status_code == 429:
@@ -39,10 +39,10 @@ async def rollouts(rows: list[Json], **options: Any) -> list[Json]:
 
 
 def load_training_dataset(dataset_path: str, **_: Any) -> list[Json]:
-    """AReno's --dataset-loader-fn. It reads whatever `unirun run --dataset` does."""
+    """AReno's --dataset-loader-fn. Reads the same formats as `unirun run --dataset`."""
     command = [os.environ.get("UNIRUN", "unirun"), "rows", "--", dataset_path]
     rows = map(json.loads, subprocess.check_output(command).splitlines())
-    # AReno wants text to measure and to log. The agent's prompt is made from the row.
+    # AReno needs a text prompt to measure and log. The agent's real prompt comes from the row.
     return [{"prompt": str(row.get("prompt", "-")), "row": row} for row in rows]
 
 
@@ -65,7 +65,7 @@ async def run_agent(ctx: Any, batch: Any) -> Any:
         if not (result["valid"] and calls):
             trajectory.invalid_items.append(item)
             continue
-        # A prompt's samples share one record, and each has a reward of its own.
+        # Copy the record: a prompt's samples share it, but each has its own reward.
         own = dataclasses.replace(item, record={**item.record, "result": result})
         trajectory.turns += [
             AgentTrajectoryTurn(
@@ -94,7 +94,7 @@ async def run_task(
     report_reward: bool = True,
     **_: Any,
 ) -> Any:
-    """Uni-Agent's `runner_fqn`. It raises on an error, which drops this rollout alone."""
+    """Uni-Agent's `runner_fqn`. Raises on an error, which drops only this rollout."""
     from uni_agent.tasks import TaskResult
 
     [result] = await rollouts(
@@ -111,7 +111,7 @@ async def run_task(
         raise RuntimeError("{kind} error: {message}".format(**result["error"]))
     reward, accuracy = result["reward"], result["accuracy"]
     finished = result["stop_reason"] == "finished"
-    # Later versions have no such URL, and read what is returned.
+    # Later Uni-Agent versions have no such URL, and use the return value.
     if report_reward and (url := getattr(session, "reward_info_url", None)):
         info = {"reward": reward, "acc": accuracy, "finished": finished}
         async with httpx.AsyncClient(timeout=TIMEOUT, trust_env=False) as client:

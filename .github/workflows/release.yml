@@ -1,5 +1,5 @@
-# Builds a binary for each system, all with the guests for both Linux processors, and drafts a
-# release of them.
+# Builds a binary for each platform, embedding the guests for both Linux architectures, and drafts
+# a release.
 name: Release
 on:
   push:

@@ -1,4 +1,4 @@
-# A smoke job to copy into a repository of tasks. There, set CONFIG to your own config, and install
+# A smoke job to copy into your task repository. Set CONFIG to your own config, and install unirun
 # with `cargo install --locked --git URL unirun`, or unpack a release.
 name: Smoke
 on:

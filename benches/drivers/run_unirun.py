@@ -1,4 +1,4 @@
-"""unirun's binary. UNIRUN names it, and UNIRUN_SANDBOX holds its `sandbox` block as JSON."""
+"""unirun: UNIRUN is the binary's path, and UNIRUN_SANDBOX is the `sandbox` block as JSON."""
 
 from __future__ import annotations
 

@@ -1,8 +1,8 @@
 # Four runners, each with a quarter of the episodes. Apply rbac.yaml first.
 #
-# The volume `unirun` holds the Linux binary, config.yaml and the dataset, and takes the results.
-# The secret `unirun` holds OPENAI_BASE_URL and OPENAI_API_KEY. A runner that dies is started
-# again with the same index, and resumes its shard.
+# The volume `unirun` holds the Linux binary, config.yaml and the dataset, and stores the results.
+# The secret `unirun` holds OPENAI_BASE_URL and OPENAI_API_KEY. A runner that dies is restarted
+# with the same index, and resumes its shard.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -18,7 +18,7 @@ spec:
     rules:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
-      # A bad config or a failed gate would end the same way again.
+      # Do not restart after an invalid config or a failed gate: the result would be the same.
       - action: FailIndex
         onExitCodes: {operator: In, values: [1, 2]}
   template:

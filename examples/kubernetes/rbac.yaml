@@ -1,4 +1,4 @@
-# All that a runner needs, in the one namespace that holds its sandboxes:
+# The permissions that a runner needs in its sandbox namespace:
 #   kubectl apply --namespace NAME -f rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -17,7 +17,7 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [get, create]
-  # One Job that runs nothing owns the pods, and takes them along if the runner falls silent.
+  # An idle Job owns the pods, so that they are deleted if the runner stops responding.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, list, patch, delete]
