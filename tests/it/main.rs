@@ -8,6 +8,7 @@ mod support;
 mod agents;
 mod answers;
 mod audit;
+mod cli;
 mod config;
 mod conformance;
 mod controls;
