@@ -1,4 +1,4 @@
-//! `unirun clean`, and the janitor that runs it when a runner is killed.
+//! `unirun clean`, and the janitor process that runs it when a runner is killed.
 
 use super::{Exit, terminal};
 use crate::base::text;
@@ -12,11 +12,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-/// Remove the sandboxes that dead unirun runs left, and nothing else
+/// Remove the sandboxes left behind by unirun processes that have exited
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun clean")]
 pub struct CleanArgs {
-    /// First wait for standard input to close
+    /// Wait for standard input to close before cleaning up
     #[arg(long, hide = true)]
     after_runner: bool,
 }
@@ -26,32 +26,40 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
         let _ = io::stdin().read(&mut [0]);
     }
     let mut providers = Providers::new(registries.providers, Host::default());
-    // A cluster is its own janitor, and may have had no part in the run.
+    // Kubernetes removes a run's pods itself, and the run may not have used the cluster at all.
     providers.open_all(|name| !args.after_runner || name != "kubernetes").await;
     let mut removed = providers.remove_orphans().await?;
-    // The daemon may still be making what the runner had asked for.
-    let mut is_settled = !args.after_runner;
-    while !is_settled {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let more = providers.remove_orphans().await?;
-        (removed, is_settled) = (removed + more, more == 0);
+    if args.after_runner {
+        // The daemon may still be creating containers that the runner requested.
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let more = providers.remove_orphans().await?;
+            if more == 0 {
+                break;
+            }
+            removed += more;
+        }
     }
     terminal::print(&format!("Removed {}", text::pluralize(removed, "container")));
     Ok(Exit::Success)
 }
 
-/// A running sandbox ends with its stream. One that is made but not yet started has no guest to
-/// notice, so a second process waits to remove those, should the runner die.
+/// A child process that removes orphaned sandboxes if the runner dies.
+///
+/// A running sandbox exits when its stream closes, but one that was created and not yet started has
+/// no guest to notice that.
 #[derive(Default)]
 pub struct Janitor(Option<Child>);
 
 impl Janitor {
     pub fn start() -> Self {
-        // Linux's name for it holds even once the file has been replaced.
-        let mut command = Command::new(match cfg!(target_os = "linux") {
-            true => "/proc/self/exe".into(),
-            false => std::env::current_exe().unwrap_or_default(),
-        });
+        // `/proc/self/exe` stays valid even if the binary has been replaced.
+        let program = if cfg!(target_os = "linux") {
+            "/proc/self/exe".into()
+        } else {
+            std::env::current_exe().unwrap_or_default()
+        };
+        let mut command = Command::new(program);
         command.arg0("unirun").args(["clean", "--after-runner"]).process_group(0);
         Self(command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok())
     }
@@ -68,7 +76,9 @@ impl Listener for Janitor {
 
 impl Drop for Janitor {
     fn drop(&mut self) {
-        if let Some(janitor) = self.0.as_mut().filter(|_| !std::thread::panicking()) {
+        if let Some(janitor) = &mut self.0
+            && !std::thread::panicking()
+        {
             let _ = janitor.kill().and_then(|()| janitor.wait());
         }
     }

@@ -11,16 +11,17 @@ use std::path::PathBuf;
 
 const MAX_CHANGES_SHOWN: usize = 40;
 
-/// Tell whether one run is better than another, and which tasks changed
+/// Compare the rewards of two runs, and list the tasks that changed
 #[derive(Args)]
 #[command(after_help = "Examples:\n  unirun compare runs/first runs/second\n  \
     unirun compare baseline.jsonl runs/second --max-drop 0.02")]
 pub struct CompareArgs {
-    /// A run directory, or a results.jsonl
+    /// The baseline's run directory or results.jsonl
     baseline: PathBuf,
-    /// The same, of the run in question
+    /// The candidate's run directory or results.jsonl
     candidate: PathBuf,
-    /// Exit with 1 if the mean reward fell by more than this, or the candidate lacks episodes
+    /// Exit with 1 if the mean reward dropped by more than this, or the candidate is missing
+    /// episodes
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     max_drop: Option<f64>,
     /// With --max-drop, exit with 3 only if the candidate has more errors than this
@@ -32,10 +33,10 @@ pub struct CompareArgs {
 }
 
 #[derive(Serialize)]
-struct Judged<'a> {
+struct JsonOutput<'a> {
     #[serde(flatten)]
     comparison: &'a Comparison,
-    /// Why the gate failed; absent if there is no gate.
+    /// Why the `--max-drop` check failed; absent without that flag.
     #[serde(skip_serializing_if = "Option::is_none")]
     objections: Option<&'a Vec<String>>,
 }
@@ -46,22 +47,33 @@ pub fn compare(args: CompareArgs) -> Result<Exit> {
     let comparison = Comparison::of(&baseline?, &candidate?);
     comparison.changed_rules.warn("the two runs were scored under different reward rules");
     let errors = comparison.candidate.errors;
-    let too_many = (errors > args.max_errors)
-        .then(|| format!("the candidate has {} (--max-errors)", text::pluralize(errors, "error")));
+    let too_many_errors = errors > args.max_errors;
     let objections = args.max_drop.map(|max_drop| {
-        too_many.iter().cloned().chain(comparison.objections(max_drop)).collect::<Vec<_>>()
+        let mut objections = Vec::new();
+        if too_many_errors {
+            objections.push(format!(
+                "the candidate has {} (--max-errors)",
+                text::pluralize(errors, "error")
+            ));
+        }
+        objections.extend(comparison.objections(max_drop));
+        objections
     });
     if args.json {
-        terminal::print_json(&Judged { comparison: &comparison, objections: objections.as_ref() });
+        terminal::print_json(&JsonOutput {
+            comparison: &comparison,
+            objections: objections.as_ref(),
+        });
     } else {
         terminal::print_facts(comparison.facts());
         terminal::print_titled(&comparison.changes(MAX_CHANGES_SHOWN));
     }
     let objections = objections.unwrap_or_default();
-    objections.iter().for_each(|objection| tracing::error!("{objection}"));
-    Ok(match too_many {
-        _ if objections.is_empty() => Exit::Success,
-        Some(_) => Exit::Errors,
-        None => Exit::CheckFailed,
-    })
+    if objections.is_empty() {
+        return Ok(Exit::Success);
+    }
+    for objection in objections {
+        tracing::error!("{objection}");
+    }
+    Ok(if too_many_errors { Exit::Errors } else { Exit::CheckFailed })
 }

@@ -5,22 +5,23 @@ use anyhow::Result;
 use clap::Args;
 use clap_complete::Shell;
 
-/// Print a script that completes commands and flags in your shell
+/// Print a shell completion script
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun completions bash > unirun.bash")]
 pub struct CompletionsArgs {
+    /// The shell to generate the script for
     shell: Shell,
 }
 
 pub fn completions(args: CompletionsArgs) -> Result<Exit> {
-    let whole = super::command();
-    // The generators would offer hidden commands too.
-    let mut shown = clap::Command::new("unirun")
+    let all = super::command();
+    // The generators do not skip hidden commands.
+    let mut visible = clap::Command::new("unirun")
         .version(env!("CARGO_PKG_VERSION"))
-        .args(whole.get_arguments())
-        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()));
+        .args(all.get_arguments())
+        .subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()));
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut shown, "unirun", &mut script);
+    clap_complete::generate(args.shell, &mut visible, "unirun", &mut script);
     terminal::write(&String::from_utf8(script)?);
     Ok(Exit::Success)
 }

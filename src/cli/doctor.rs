@@ -10,24 +10,24 @@ use clap::Args;
 use serde_json::json;
 use std::path::PathBuf;
 
-/// Check this machine's sandbox providers and limits, and the model's endpoint
+/// Check this machine's sandbox providers and limits, and the model endpoint
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  unirun doctor\n  unirun doctor --config configs/model.yaml --base-url http://localhost:8000/v1 --model NAME"
 )]
 pub struct DoctorArgs {
-    /// Check what this config needs [default: what one with no settings does]
+    /// Check the requirements of this config [default: those of an empty config]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Change a setting, as for `run`
+    /// Override a setting, as for `run`
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
-    /// Check the limits for this many episodes at once [default: 8]
+    /// Check the limits for this many concurrent episodes [default: 8]
     #[arg(long, value_name = "N")]
     concurrency: Option<Count>,
     #[command(flatten)]
     endpoint: EndpointArgs,
-    /// Print one JSON object
+    /// Print the checks as JSON
     #[arg(long)]
     json: bool,
 }
@@ -44,15 +44,16 @@ pub async fn doctor(args: DoctorArgs, registries: Registries) -> Result<Exit> {
     if cancel.is_cancelled() {
         return Ok(Exit::Interrupted);
     }
-    let is_well = findings.iter().all(|finding| finding.status != Status::Failed);
-    match args.json {
-        true => terminal::print_json(&json!({"ok": is_well, "checks": findings})),
-        false => terminal::print(&describe(&findings)),
+    let ok = findings.iter().all(|finding| finding.status != Status::Failed);
+    if args.json {
+        terminal::print_json(&json!({"ok": ok, "checks": findings}));
+    } else {
+        terminal::print(&format_findings(&findings));
     }
-    Ok(if is_well { Exit::Success } else { Exit::CheckFailed })
+    Ok(if ok { Exit::Success } else { Exit::CheckFailed })
 }
 
-fn describe(findings: &[Finding]) -> String {
+fn format_findings(findings: &[Finding]) -> String {
     let mut rows = Vec::new();
     for Finding { check, status, found, advice } in findings {
         let mark = match status {

@@ -10,13 +10,13 @@ use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::PathBuf;
 
-/// Write scored episodes as JSON lines to train on
+/// Export scored episodes as JSON lines for training
 #[derive(Args)]
 #[command(after_help = "Examples:
   unirun export runs/step-1 --out step-1.jsonl
   unirun export runs/first --format chat --min-reward 1 --out best.jsonl")]
 pub struct ExportArgs {
-    /// A run directory, or a folder of them
+    /// A run directory, or a directory of them
     #[arg(value_name = "DIR", required = true)]
     runs: Vec<PathBuf>,
     /// The file to write [default: standard output]
@@ -24,7 +24,7 @@ pub struct ExportArgs {
     out: Option<PathBuf>,
     #[command(flatten)]
     options: Options,
-    /// Exit with 0 even if scored episodes were left out for lack of usable token ids
+    /// Exit with 0 even if scored episodes were skipped because they have no usable token ids
     #[arg(long)]
     skip_unusable: bool,
 }
@@ -32,7 +32,9 @@ pub struct ExportArgs {
 fn write(runs: &[PathBuf], options: &Options, out: impl Write) -> Result<Tally> {
     let mut out = BufWriter::new(out);
     let mut export = Export { options, out: &mut out, tally: Tally::default() };
-    runs.iter().try_for_each(|run| export.add_run(run))?;
+    for run in runs {
+        export.add_run(run)?;
+    }
     export.out.flush()?;
     Ok(export.tally)
 }
@@ -50,9 +52,9 @@ pub fn export(args: ExportArgs) -> Result<Exit> {
             .with_context(|| format!("can't export to {}", path.display())),
         None => write(&runs, &options, io::stdout().lock()),
     };
-    let is_unread = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
+    let is_broken_pipe = |error: &io::Error| error.kind() == ErrorKind::BrokenPipe;
     let tally = match tally {
-        Err(error) if error.downcast_ref().is_some_and(is_unread) => return Ok(Exit::Success),
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => return Ok(Exit::Success),
         tally => tally?,
     };
 
@@ -74,7 +76,7 @@ pub fn export(args: ExportArgs) -> Result<Exit> {
         let count = pluralize(tally.unusable, "scored episode");
         tracing::warn!("left out {count} that can't be trained on, such as {}", one_line(first));
         if !skip_unusable {
-            tracing::error!("the export is not whole (--skip-unusable accepts that)");
+            tracing::error!("the export is incomplete; pass --skip-unusable to accept that");
             return Ok(Exit::CheckFailed);
         }
     }
@@ -84,7 +86,7 @@ pub fn export(args: ExportArgs) -> Result<Exit> {
     }
     if options.format == Format::Tokens && tally.zero_variance_groups == tally.groups {
         tracing::warn!(
-            "no group's rewards vary, so every advantage is 0 and nothing can be learnt"
+            "no group's rewards vary, so every advantage is 0 and there is no training signal"
         );
     }
     Ok(Exit::Success)

@@ -9,23 +9,23 @@ use tokio_util::sync::CancellationToken;
 pub fn check(config: &Config, plan: &Plan) -> Result<()> {
     ensure!(
         plan.tasks.len() == 1,
-        "--hold keeps one episode's sandbox, and {} are chosen; name one with --task ID",
+        "--hold requires exactly one task, but the run has {}; select one with --task ID",
         text::pluralize(plan.tasks.len(), "task")
     );
     ensure!(
         config.run.samples.is_none_or(|samples| samples.get() == 1),
-        "--hold keeps one episode's sandbox; add --samples 1"
+        "--hold requires exactly one sample; add --samples 1"
     );
     Ok(())
 }
 
-/// Says how to enter the sandbox, and keeps it until Ctrl-C.
+/// Prints the command that attaches to the sandbox, and keeps the sandbox until Ctrl-C.
 pub async fn hold(held: Option<Held>, cancel: &CancellationToken) {
     let Some(held) = held else {
         if !cancel.is_cancelled() {
             tracing::warn!(
-                "there is nothing to hold: the task has no sandbox, it was lost, or the agent had \
-                 run already (for a new episode, give another --out)"
+                "there is nothing to hold: the task has no sandbox, the sandbox was lost, or the \
+                 agent has already run (for a new episode, pass a different --out)"
             );
         }
         return;
@@ -35,7 +35,9 @@ pub async fn hold(held: Option<Held>, cancel: &CancellationToken) {
             Ok(Some(command)) => {
                 tracing::info!("holding the sandbox until Ctrl-C; to enter it:\n\n  {command}\n")
             }
-            Ok(None) => tracing::info!("holding the sandbox until Ctrl-C; it offers no shell"),
+            Ok(None) => {
+                tracing::info!("holding the sandbox until Ctrl-C; its provider has no shell")
+            }
             Err(error) => return tracing::warn!("there is nothing to hold: {error}"),
         }
         std::future::pending().await

@@ -7,11 +7,12 @@ use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
-/// Write a config and a working task to start from
+/// Create a starter config and an example task
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun init my-tasks")]
 pub struct InitArgs {
-    /// Where they go; nothing in it is overwritten [default: the working folder]
+    /// The directory to write to; existing files are never overwritten [default: the current
+    /// directory]
     #[arg(value_name = "DIR")]
     dir: Option<PathBuf>,
 }
@@ -24,7 +25,7 @@ pub fn init(args: InitArgs, registries: Registries) -> Result<Exit> {
     let config = dir.join(setup::CONFIG_NAME).display().to_string();
     let config = shlex::try_quote(&config)?;
     terminal::print(&format!(
-        "\nRun the task's own solution, test its grader, and then put a model to work:\n\n  \
+        "\nRun the task's reference solution, verify its grader, and then run a model:\n\n  \
          unirun run --config {config} --agent oracle\n  \
          unirun verify-grader --config {config} --all\n  \
          unirun run --config {config} --base-url URL --model NAME"

@@ -9,19 +9,19 @@ use clap::Args;
 use serde_json::json;
 use std::collections::BTreeMap;
 
-/// A table of counts names this many, and sums up the rest.
+/// How many entries a list of counts shows before `and N more`.
 const MAX_NAMED: usize = 8;
 
-/// Check and describe a dataset, and start nothing
+/// Validate and summarize a dataset without running it
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  unirun inspect-dataset --config configs/demo.yaml --show parse-duration"
 )]
 pub struct InspectArgs {
-    /// Print this task's settings instead, and the layer that each comes from
+    /// Print this task's resolved settings instead, with the layer that sets each one
     #[arg(long, value_name = "ID")]
     show: Option<String>,
-    /// Print one JSON object
+    /// Print the result as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -33,22 +33,22 @@ pub fn inspect(args: InspectArgs, registries: Registries) -> Result<Exit> {
     if let Some(id) = &args.show {
         return show(&config, id, args.json);
     }
-    // Bad rows are printed as they are found, so that any number of them takes no memory.
+    // Print bad rows as they are found, so that memory use does not grow with their number.
     let mut before_row = "{\"bad_rows\": [\n  ";
-    let mut report = |bad: BadRow| match args.json {
-        true => terminal::write(&format!(
-            "{}{}",
-            std::mem::replace(&mut before_row, ",\n  "),
-            terminal::json(&bad)
-        )),
-        false => terminal::print(&text::one_line(&bad.to_string())),
+    let mut report = |bad: BadRow| {
+        if args.json {
+            terminal::write(&format!("{before_row}{}", terminal::json(&bad)));
+            before_row = ",\n  ";
+        } else {
+            terminal::print(&text::one_line(&bad.to_string()));
+        }
     };
     let found = inspection::inspect(&config, &mut report)?;
     if args.json {
         let opening = if found.invalid == 0 { "{\"bad_rows\": [" } else { "\n" };
         terminal::print(&format!("{opening}],\n{}", &terminal::json(&found)[1..]));
     } else {
-        terminal::print(&describe(&found));
+        terminal::print(&format_summary(&found));
     }
     anyhow::ensure!(found.rows > 0, "the dataset has no rows");
     let is_usable = found.invalid == 0 || (config.data.skip_invalid && found.valid > 0);
@@ -60,11 +60,14 @@ fn show(config: &Config, id: &str, as_json: bool) -> Result<Exit> {
     if as_json {
         terminal::print_json(&json!(settings));
     } else {
-        let rows = settings.iter().map(|(key, it)| {
-            [key.clone(), it.from.into(), text::excerpt(&it.value.to_string(), 160)]
-        });
-        let rows: Vec<_> =
-            [["Key", "From", "Value"].map(String::from)].into_iter().chain(rows).collect();
+        let mut rows = vec![["Key", "From", "Value"].map(String::from)];
+        for (key, setting) in &settings {
+            rows.push([
+                key.clone(),
+                setting.from.into(),
+                text::excerpt(&setting.value.to_string(), 160),
+            ]);
+        }
         terminal::print(&terminal::table(&rows));
     }
     Ok(Exit::Success)
@@ -75,21 +78,18 @@ fn counts(counts: &BTreeMap<String, usize>) -> Option<String> {
     sorted.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
     let mut parts: Vec<_> =
         sorted.iter().take(MAX_NAMED).map(|(name, count)| format!("{name} ({count})")).collect();
-    parts.extend(
-        (sorted.len() > MAX_NAMED).then(|| format!("and {} more", sorted.len() - MAX_NAMED)),
-    );
+    if sorted.len() > MAX_NAMED {
+        parts.push(format!("and {} more", sorted.len() - MAX_NAMED));
+    }
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 fn range(range: Option<Range>, unit: &str) -> Option<String> {
-    range.map(
-        |Range { min, max }| {
-            if min == max { format!("{min}{unit}") } else { format!("{min} to {max}{unit}") }
-        },
-    )
+    let Range { min, max } = range?;
+    Some(if min == max { format!("{min}{unit}") } else { format!("{min} to {max}{unit}") })
 }
 
-fn describe(found: &Inspection) -> String {
+fn format_summary(found: &Inspection) -> String {
     let facts = [
         ("Rows", Some(format!("{}: {} valid, {} bad", found.rows, found.valid, found.invalid))),
         ("Repeated ids", (found.repeated_ids > 0).then(|| found.repeated_ids.to_string())),

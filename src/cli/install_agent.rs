@@ -4,13 +4,13 @@ use super::{Exit, terminal};
 use anyhow::Result;
 use clap::Args;
 
-/// Install a named agent once, for sandboxes to mount
+/// Install an agent on the host, for sandboxes to mount
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun install-agent mini_swe_agent")]
 pub struct InstallAgentArgs {
-    /// mini_swe_agent, claude_code or codex
+    /// The agent: mini_swe_agent, claude_code or codex
     name: String,
-    /// The version of its package on PyPI [default: the one that unirun is tested with]
+    /// The version of the agent's PyPI package [default: the one that unirun is tested with]
     #[arg(long, value_name = "VERSION")]
     version: Option<String>,
 }

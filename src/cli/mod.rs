@@ -31,7 +31,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-/// Runs agents on tasks in sandboxes, and grades what they leave.
+/// Run agents on tasks in sandboxes, and grade the results
 #[derive(Parser)]
 #[command(
     name = "unirun",
@@ -41,7 +41,7 @@ use tokio_util::sync::CancellationToken;
 struct Cli {
     #[command(subcommand)]
     command: Command,
-    /// Say more about what is going on
+    /// Print debug logs
     #[arg(short, long, global = true, help_heading = None)]
     verbose: bool,
 }
@@ -71,10 +71,11 @@ enum Command {
 /// The flags of every command that reads a config.
 #[derive(Args)]
 struct ConfigArgs {
-    /// The YAML file with the tasks' defaults
+    /// The YAML config file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// Change a setting, such as sandbox.memory_mb=1024; the value is YAML, and null deletes
+    /// Override a setting, such as sandbox.memory_mb=1024; the value is YAML, and null removes the
+    /// key
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[command(flatten)]
@@ -87,7 +88,7 @@ impl From<ConfigArgs> for Flags {
     }
 }
 
-// The model's endpoint, for the commands that take no other option of a run.
+// The endpoint flags of `RunOptions`, for the commands that take none of its other flags.
 #[derive(Args)]
 struct EndpointArgs {
     /// An OpenAI-compatible endpoint, such as http://localhost:8000/v1 [default: OPENAI_BASE_URL]
@@ -117,7 +118,7 @@ enum Exit {
 }
 
 impl Exit {
-    fn after(error: &anyhow::Error) -> Self {
+    fn for_error(error: &anyhow::Error) -> Self {
         match error.downcast_ref() {
             Some(Failure::Storage(_)) => Self::Errors,
             _ => Self::BadUsage,
@@ -125,19 +126,24 @@ impl Exit {
     }
 }
 
-/// Checks the dataset on another thread, so that Ctrl-C is heard; `None` if it came.
+/// Validates the dataset on a blocking thread, so that Ctrl-C still works. Returns `None` if it is
+/// cancelled.
 async fn plan(config: &Arc<Config>, cancel: &CancellationToken) -> anyhow::Result<Option<Plan>> {
     let config = config.clone();
     let planning = tokio::task::spawn_blocking(move || Plan::make(&config));
     cancel.run_until_cancelled(planning).await.transpose()?.transpose()
 }
 
-/// Every command and flag.
+/// Returns the definition of every subcommand and flag.
 pub fn command() -> clap::Command {
     <Cli as clap::CommandFactory>::command()
 }
 
-/// The whole program, with whatever the registries hold.
+/// Runs the `unirun` command line with the families, agents and providers in `registries`, and
+/// returns its exit code.
+///
+/// This parses the process's arguments and starts its own Tokio runtime, so call it directly from
+/// `main`, not from async code. On `--help` or a usage error it exits the process.
 pub fn main(registries: Registries) -> ExitCode {
     let cli = Cli::parse();
     terminal::start_logging(cli.verbose);
@@ -163,13 +169,13 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Clean(args) => clean::clean(args, registries).await,
             }
         });
-        // A thread may still be reading a dataset that is no longer wanted.
+        // Do not wait for a thread that is still reading the dataset of a cancelled run.
         runtime.shutdown_background();
         exit
     });
     let exit = exit.unwrap_or_else(|error| {
         tracing::error!("{error:#}");
-        Exit::after(&error)
+        Exit::for_error(&error)
     });
     ExitCode::from(exit as u8)
 }

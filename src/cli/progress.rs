@@ -1,4 +1,4 @@
-//! A bar on a terminal, and plain lines anywhere else.
+//! Progress output: a bar on a terminal, and log lines otherwise.
 
 use super::terminal::BARS;
 use crate::base::text;
@@ -8,7 +8,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
-/// Past this many, errors are only counted.
+/// Errors beyond this many are counted but not printed.
 const MAX_ERRORS_SHOWN: usize = 20;
 
 pub struct Progress {
@@ -24,10 +24,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn new() -> Self {
-        let (bar, began) = (ProgressBar::hidden(), Instant::now());
         Self {
-            bar,
-            began,
+            bar: ProgressBar::hidden(),
+            began: Instant::now(),
             last_line: None,
             to_run: 0,
             ended: 0,
@@ -39,12 +38,13 @@ impl Progress {
 
     fn start(&mut self, episodes: usize) {
         let style = ProgressStyle::with_template("{bar:24} {elapsed} {wide_msg}")
-            .expect("the template is fixed");
+            .expect("the template is valid");
         self.bar = BARS.add(ProgressBar::new(episodes as u64).with_style(style));
         if !self.bar.is_hidden() {
             self.bar.enable_steady_tick(Duration::from_millis(500));
         }
-        (self.to_run, self.began) = (episodes, Instant::now());
+        self.to_run = episodes;
+        self.began = Instant::now();
         self.bar.set_message(self.status());
     }
 

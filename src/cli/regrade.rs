@@ -12,20 +12,20 @@ use clap::Args;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// Score a run's stored submissions with the current graders, and call no agent
+/// Grade a run's stored submissions again with the current graders, without running the agent
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun regrade runs/first --out runs/second")]
 pub struct RegradeArgs {
-    /// The run directory, which is left as it is
+    /// The run directory to read; it is not modified
     #[arg(value_name = "DIR")]
     run: PathBuf,
-    /// A new run directory
+    /// The new run directory to write
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// The YAML file with the tasks' defaults [default: the run's own, with its --set]
+    /// The YAML config file [default: the original run's config and --set flags]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Change a setting, such as verify_timeout=600; the value is YAML, and null deletes
+    /// Override a setting, such as verify_timeout=600; the value is YAML, and null removes the key
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub struct RegradeArgs {
     judge: JudgeOptions,
 }
 
-/// The run's own flags, under those given now.
+/// Merges the given flags over those of the original run.
 fn flags(args: RegradeArgs, earlier: &Manifest) -> Flags {
     let RegradeArgs { mut data, judge, .. } = args;
     let text_at = |value: &serde_json::Value| value.as_str().map(String::from);
@@ -71,7 +71,7 @@ pub async fn regrade(args: RegradeArgs, registries: Registries) -> Result<Exit> 
         .with_context(|| format!("{} is not a run directory", source.display()))?;
     ensure!(
         args.config.is_some() || !earlier.is_lost(),
-        "{} has no run.json to name its config; give --config",
+        "{} has no run.json, so its config is unknown; pass --config",
         source.display()
     );
     let config = Arc::new(Config::load(&flags(args, &earlier), registries)?);

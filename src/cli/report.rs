@@ -9,7 +9,7 @@ use clap::Args;
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-/// Write a run's summaries and report.html anew, or merge its shards
+/// Regenerate a run's summaries and report.html, or merge its shards
 #[derive(Args)]
 #[command(after_help = "Examples:\n  unirun report runs/first --by category\n  \
     unirun report runs/shard-* --out runs/whole --min-reward 0.8")]
@@ -17,22 +17,22 @@ pub struct ReportArgs {
     /// A run directory, or the shards of one run
     #[arg(value_name = "DIR", required = true)]
     runs: Vec<PathBuf>,
-    /// Copy the episodes into this new run directory, and write there
+    /// Copy the episodes into this new run directory, and write the report there
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Break the results down by `family` or a key of the tasks' metadata; may be repeated
+    /// Group the results by `family` or by a metadata key; may be repeated
     #[arg(long, value_name = "KEY")]
     by: Vec<String>,
-    /// The config by which --by reads the dataset [default: the run's own]
+    /// The config that --by uses to read the dataset [default: the run's config]
     #[arg(long, value_name = "FILE", requires = "by")]
     config: Option<PathBuf>,
-    /// The dataset that --by reads [default: the run's own]
+    /// The dataset that --by reads [default: the run's dataset]
     #[arg(long, value_name = "PATH", requires = "by")]
     dataset: Option<PathBuf>,
-    /// What reads that dataset, if the run had a loader
+    /// The loader for that dataset, if the run used one
     #[arg(long, value_name = "LOADER", requires = "by")]
     loader: Option<String>,
-    /// Go on although shards are missing
+    /// Continue even if shards are missing
     #[arg(long)]
     partial: bool,
     /// Exit with 1 if the mean reward is below this, or episodes are missing
@@ -46,7 +46,7 @@ pub struct ReportArgs {
     json: bool,
 }
 
-/// The labels that `--by` asks for and the results do not hold.
+/// Reads from the dataset the labels that `--by` needs and the results do not have.
 fn missing_labels(
     args: &ReportArgs,
     shards: &Shards,
@@ -77,45 +77,53 @@ fn missing_labels(
     };
     let read = || {
         let config = Config::load(&flags, registries)?;
-        // Reading someone's results must not run a program that they name.
+        // Reading someone else's results must not run a program that those results name.
         let has_loader = config.data.loader.is_some() || manifest.selection["loader"].is_string();
-        let is_named = args.config.is_some() || args.loader.is_some();
-        ensure!(is_named || !has_loader, "the run had a loader, which runs only if you name it");
+        let is_explicit = args.config.is_some() || args.loader.is_some();
+        ensure!(
+            is_explicit || !has_loader,
+            "the run used a loader, which runs only if you name it"
+        );
         ensure!(
             config.data.dataset != Some("-".into()) || args.dataset.is_some(),
-            "it was piped in"
+            "the dataset was piped in"
         );
         let labels = report::read_labels(&config, &keys)?;
-        let lost = tasks.iter().filter(|task| !labels.contains_key(*task)).min();
-        lost.map_or(Ok(labels), |task| Err(anyhow::anyhow!("it has no valid task {task:?}")))
+        if let Some(task) = tasks.iter().filter(|task| !labels.contains_key(*task)).min() {
+            anyhow::bail!("the dataset has no valid task {task:?}");
+        }
+        Ok(labels)
     };
     read().with_context(|| {
         format!("can't read `{key}` from the dataset (see --config, --dataset and --loader)")
     })
 }
 
-fn gate(summary: &Summary, least: f64, max_errors: usize) -> Exit {
+fn check_thresholds(summary: &Summary, min_reward: f64, max_errors: usize) -> Exit {
     if summary.errors > max_errors {
         tracing::error!("more than {max_errors} of the episodes ended in errors (--max-errors)");
         return Exit::Errors;
     }
-    let is_low = summary.mean_reward.is_none_or(|mean| mean < least);
-    let Some(cause) = summary.gap().or(is_low.then(|| format!("the mean reward is below {least}")))
-    else {
-        return Exit::Success;
-    };
-    tracing::error!("{cause} (--min-reward)");
-    Exit::CheckFailed
+    if let Some(gap) = summary.gap() {
+        tracing::error!("{gap} (--min-reward)");
+        return Exit::CheckFailed;
+    }
+    if summary.mean_reward.is_none_or(|mean| mean < min_reward) {
+        tracing::error!("the mean reward is below {min_reward} (--min-reward)");
+        return Exit::CheckFailed;
+    }
+    Exit::Success
 }
 
 pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
     let mut shards = Shards::open(&args.runs)?;
-    // A glob that should match every shard may match only one.
+    // Check a single directory too: a glob that was meant for every shard may match only one.
     if args.runs.len() > 1 || args.out.is_some() || args.min_reward.is_some() {
         shards.join(args.partial)?;
     }
     let mut outline = shards.outline();
-    (outline.labels, outline.by) = (missing_labels(&args, &shards, registries)?, args.by.clone());
+    outline.labels = missing_labels(&args, &shards, registries)?;
+    outline.by = args.by.clone();
     let (summary, dir) = match (&args.out, shards.runs.as_slice()) {
         (Some(out), _) => (shards.merge(out, outline)?, Some(out)),
         (None, [run]) => (report::rebuild(run, outline)?, Some(&run.path)),
@@ -129,5 +137,8 @@ pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
         terminal::print_facts(summary.facts().into_iter().chain([("Report", page)]));
         summary.tables().iter().for_each(terminal::print_titled);
     }
-    Ok(args.min_reward.map_or(Exit::Success, |least| gate(&summary, least, args.max_errors)))
+    Ok(match args.min_reward {
+        Some(min_reward) => check_thresholds(&summary, min_reward, args.max_errors),
+        None => Exit::Success,
+    })
 }

@@ -1,4 +1,4 @@
-//! Prints a dataset as JSON lines. It is what a Python loader's `default_loader` runs.
+//! `unirun rows` (hidden): prints a dataset as JSON lines, for a Python loader's `default_loader`.
 
 use super::Exit;
 use anyhow::{Result, anyhow};

@@ -12,7 +12,7 @@ use clap::Args;
 use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
-const RESUME: &str = "once that is mended, the same command resumes the run";
+const RESUME: &str = "fix the problem, then run the same command to resume";
 
 /// Run episodes, or resume a run
 #[derive(Args)]
@@ -48,9 +48,9 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     let held = finished.held.take();
     let exit = conclude(&config, finished, &cancel, RESUME).map_err(with_advice)?;
     if cancel.is_cancelled() {
-        tracing::info!("interrupted; the same command resumes the run");
+        tracing::info!("interrupted; run the same command to resume");
     } else if ended_with_errors {
-        tracing::info!("the same command with `--out {}` tries the errors again", dir.display());
+        tracing::info!("to retry the errors, run the same command with `--out {}`", dir.display());
     }
     if config.run.hold {
         hold::hold(held, &cancel).await;
@@ -65,7 +65,8 @@ fn with_advice(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// Prints the summary, and picks the exit code. `after_outage` says how to go on after one.
+/// Prints the summary and returns the exit code. `after_outage` is the hint to print if an outage
+/// stopped the run.
 pub fn conclude(
     config: &Config,
     finished: RunOutcome,
@@ -90,7 +91,7 @@ pub fn conclude(
     }
     if let Some(EarlyStop::Cost(cause)) = &halt {
         tracing::error!(
-            "the run stopped: {cause}\nthe same command resumes it, with a higher --max-cost or none"
+            "the run stopped: {cause}\nto resume, rerun the command with a higher --max-cost or none"
         );
     }
     if summary.errors > config.run.max_errors.map_or(0, |count| count.get()) {
@@ -99,7 +100,7 @@ pub fn conclude(
     if halt.is_some() {
         return Ok(Exit::CheckFailed);
     }
-    // A shard may have no task.
+    // An empty shard has no mean reward, and passes.
     let is_below =
         |least: &f64| summary.mean_reward.map_or(summary.episodes > 0, |mean| mean < *least);
     if let Some(least) = config.run.min_reward.filter(is_below) {

@@ -5,7 +5,7 @@ use crate::config::Registries;
 use anyhow::Result;
 use clap::Args;
 
-/// Print the config's JSON Schema, for editors
+/// Print the config's JSON Schema
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun schema > unirun.schema.json")]
 pub struct SchemaArgs {}

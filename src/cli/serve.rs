@@ -16,7 +16,7 @@ use tokio::net::TcpSocket;
 /// A trainer may open a connection for each rollout of a step, all at once.
 const BACKLOG: u32 = 4096;
 
-/// Run episodes for a trainer, over HTTP
+/// Serve episodes to a trainer over HTTP
 #[derive(Args)]
 #[command(after_help = r#"Example:
   export UNIRUN_TOKEN=$(openssl rand -hex 16)
@@ -37,27 +37,28 @@ pub struct ServeArgs {
 #[derive(Args)]
 #[command(next_help_heading = "The service")]
 struct ServiceArgs {
-    /// Where to listen; port 0 takes a free one
+    /// The address to listen on; port 0 picks a free port
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8640")]
     listen: SocketAddr,
-    /// Ask for no token, on loopback only. Otherwise it is UNIRUN_TOKEN, or one is made
+    /// Disable authentication (loopback only). Otherwise the token is UNIRUN_TOKEN, or is generated
     #[arg(long)]
     no_auth: bool,
-    /// Episodes running or waiting, beyond which requests are pushed back
+    /// The maximum number of running and queued episodes; further requests are rejected
     #[arg(long, value_name = "N", default_value = "4096")]
     capacity: Count,
-    /// Which episodes are stored
+    /// Which episodes to store
     #[arg(long, value_enum, default_value = "all")]
     keep: Keep,
-    /// It gets a run directory for each tag [default: a new folder under `log_dir`]
+    /// Where to create a run directory for each tag [default: a new directory under `log_dir`]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
     endpoint: EndpointArgs,
-    /// Tries after an error; at a request's endpoint an agent never runs twice [default: 2]
+    /// Retries after an error; an agent is never rerun against a request's own endpoint [default:
+    /// 2]
     #[arg(long, value_name = "N")]
     retries: Option<AtLeast<0>>,
-    /// How long to wait out an outage of a model, the judge or the sandboxes [default: 3600]
+    /// How long to wait for a model, judge or sandbox outage to end [default: 3600]
     #[arg(long, value_name = "SECONDS")]
     max_pause: Option<AtLeast<0>>,
 }

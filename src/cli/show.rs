@@ -14,29 +14,29 @@ use std::path::{Path, PathBuf};
 const PASSAGE_BYTES: usize = 4000;
 const MAX_SAMPLES_LISTED: usize = 32;
 
-/// Print an episode: what was said and run, what changed, and how it was graded
+/// Print an episode's transcript, file changes and grading
 #[derive(Args)]
 #[command(after_help = "Example:\n  unirun show runs/first parse-duration --sample 2")]
 pub struct ShowArgs {
     /// The run directory
     #[arg(value_name = "DIR")]
     run: PathBuf,
-    /// A task's id, or an episode's session id
+    /// A task id, or an episode's session id
     id: String,
-    /// Which of the task's samples, from 0 [default: its first]
+    /// The sample index, from 0 [default: the task's first sample]
     #[arg(long, value_name = "N")]
     sample: Option<usize>,
-    /// Leave nothing out of long texts, and add the episode's log
+    /// Do not truncate long text, and include the episode's log
     #[arg(long)]
     full: bool,
-    /// Print every model request and response instead, exactly, as JSON lines
+    /// Print every model request and response instead, verbatim, as JSON lines
     #[arg(long, conflicts_with = "full")]
     trace: bool,
 }
 
 fn print_trace(dir: &Path) -> Result<()> {
     let path = dir.join(trace::FILE_NAME);
-    ensure!(path.exists(), "the episode called no model, or its trace is not kept");
+    ensure!(path.exists(), "the episode called no model, or its trace was not stored");
     let cannot_read = || format!("can't read {}", path.display());
     for exchange in trace::read(&path).with_context(cannot_read)? {
         terminal::print_json(&exchange.with_context(cannot_read)?);
@@ -53,7 +53,7 @@ fn rewards(samples: &[EpisodeResult]) -> String {
     listed.chain(more).collect::<Vec<_>>().join(", ")
 }
 
-/// Every line is indented, so that no text can pass for a heading.
+/// Indents every line, so that an episode's text can't be mistaken for a heading.
 fn print_passage(Passage { kind, title, text }: &Passage) {
     let plain = Style::new();
     let heading = match kind {
@@ -97,9 +97,11 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
 
     let account = Account::of(&dir, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
     let Account { transcript, changes, grading, mut log } = account;
-    // The log repeats the transcript, and adds to it mainly when something broke.
-    let has_broken = result.error.is_some() || result.stop_reason == Some(StopReason::Failed);
-    log.retain(|_| args.full || has_broken);
+    // The log mostly repeats the transcript, so by default it is shown only after a failure.
+    let has_failed = result.error.is_some() || result.stop_reason == Some(StopReason::Failed);
+    if !args.full && !has_failed {
+        log.clear();
+    }
     for (title, passages) in
         [("Transcript", transcript), ("Changes", changes), ("Grading", grading), ("Log", log)]
     {

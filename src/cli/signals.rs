@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin.
+//! Handling of `SIGINT` and `SIGTERM`.
 
 use super::Exit;
 use std::io;
@@ -25,17 +25,17 @@ impl Signals {
         }
     }
 
-    /// Another signal exits at once, which closes every guest's stream and so still ends every
-    /// sandbox.
+    /// Cancels `token`, and exits the process on the next signal. Exiting closes every guest's
+    /// stream, so the sandboxes still stop.
     async fn cancel(mut self, token: CancellationToken) {
-        tracing::info!("stopping; press Ctrl-C again to exit at once");
+        tracing::info!("stopping; press Ctrl-C again to exit immediately");
         token.cancel();
         self.next().await;
         std::process::exit(Exit::Interrupted as i32);
     }
 }
 
-/// The first signal cancels the token.
+/// Returns a token that the first signal cancels.
 pub fn cancel_on_signal() -> io::Result<CancellationToken> {
     let (mut signals, token) = (Signals::listen()?, CancellationToken::new());
     let cancel = token.clone();
@@ -46,14 +46,15 @@ pub fn cancel_on_signal() -> io::Result<CancellationToken> {
     Ok(token)
 }
 
-/// `SIGTERM` cancels the first token alone. Ctrl-C, or a second signal, cancels both.
+/// Returns the tokens `(drain, cancel)`. `SIGTERM` cancels only `drain`; Ctrl-C or a second signal
+/// cancels both.
 pub fn drain_or_cancel() -> io::Result<(CancellationToken, CancellationToken)> {
     let (mut signals, cancel) = (Signals::listen()?, CancellationToken::new());
     let drain = cancel.child_token();
     let tokens = (drain.clone(), cancel.clone());
     tokio::spawn(async move {
         if signals.next().await == SignalKind::terminate() {
-            tracing::info!("finishing the requests under way; another signal cancels them");
+            tracing::info!("finishing the requests in progress; another signal cancels them");
             drain.cancel();
             signals.next().await;
         }

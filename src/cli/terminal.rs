@@ -15,7 +15,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// Prints to standard output. A reader that has gone away is no error.
+/// Writes to standard output, ignoring errors such as a broken pipe.
 pub fn write(text: &str) {
     let _ = io::stdout().write_all(text::printable(text).as_bytes());
 }
@@ -24,18 +24,19 @@ pub fn print(text: &str) {
     write(&format!("{text}\n"));
 }
 
-/// The style shows only on a terminal that wants colours.
+/// Prints a line, with the style only if the terminal has colours enabled.
 pub fn print_styled(text: &str, style: &Style) {
     let _ = writeln!(io::stdout(), "{}", style.apply_to(text::printable(text)));
 }
 
-/// JSON on one line, with the control characters that JSON allows escaped as well.
+/// Serializes to one line of JSON, and also escapes the control characters that JSON allows.
 pub fn json(value: &impl serde::Serialize) -> String {
     let mut escaped = String::new();
     for character in serde_json::to_string(value).unwrap_or_default().chars() {
-        match character.is_control() {
-            true => escaped += &format!("\\u{:04x}", character as u32),
-            false => escaped.push(character),
+        if character.is_control() {
+            escaped += &format!("\\u{:04x}", character as u32);
+        } else {
+            escaped.push(character);
         }
     }
     escaped
@@ -45,7 +46,7 @@ pub fn print_json(value: &impl serde::Serialize) {
     print(&json(value));
 }
 
-/// Rows in aligned columns.
+/// Formats rows as aligned columns.
 pub fn table(rows: &[impl AsRef<[String]>]) -> String {
     let cells = |row: &[String]| row.iter().map(|cell| text::one_line(cell)).collect();
     let rows: Vec<Vec<_>> = rows.iter().map(|row| cells(row.as_ref())).collect();
@@ -66,7 +67,7 @@ pub fn print_facts<'a>(facts: impl IntoIterator<Item = (&'a str, String)>) {
     print(&table(&rows));
 }
 
-/// After a blank line. A table with no rows is left out.
+/// Prints a blank line, the title and the table. Prints nothing if the table has no rows.
 pub fn print_titled(titled: &Table) {
     if titled.has_rows() {
         print_styled(&format!("\n{}", text::one_line(&titled.title)), &Style::new().bold());
@@ -76,13 +77,14 @@ pub fn print_titled(titled: &Table) {
 
 pub fn start_logging(verbose: bool) {
     let level = if verbose { Level::DEBUG } else { Level::INFO };
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let _ = tracing_subscriber::registry().with(AboveTheBar.with_filter(ours)).try_init();
+    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let _ = tracing_subscriber::registry().with(StderrLayer.with_filter(filter)).try_init();
 }
 
-struct AboveTheBar;
+/// Writes log lines to standard error, above the progress bar.
+struct StderrLayer;
 
-impl<S: Subscriber> Layer<S> for AboveTheBar {
+impl<S: Subscriber> Layer<S> for StderrLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut line = Message(match *event.metadata().level() {
             Level::ERROR => "error: ".into(),

@@ -13,25 +13,25 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// Prove that a task's grader can be trusted, with no model
+/// Test a task's grader against its solution, wrong answers and cheats, without a model
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  unirun verify-grader --config configs/demo.yaml --task parse-duration"
 )]
 pub struct VerifyArgs {
-    /// Every task, instead of those that --task names
+    /// Verify every task, instead of those selected with --task
     #[arg(long, conflicts_with = "task")]
     all: bool,
-    /// A folder of files that solves the task, in place of its own solution
+    /// A directory of files that solves the task, to use instead of its reference solution
     #[arg(long, value_name = "DIR")]
     solution: Option<PathBuf>,
-    /// How often the solution, untouched work and each check are graded
+    /// How many times to grade the solution, the untouched workspace and each check
     #[arg(long, value_name = "N", default_value = "3")]
     repeat: Count,
-    /// The least that the solution must get
+    /// The minimum reward that the solution must get
     #[arg(long, value_name = "REWARD", default_value = "1", allow_negative_numbers = true)]
     full_reward: f64,
-    /// Print one JSON object
+    /// Print the report as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -49,27 +49,29 @@ fn read_solution(dir: &Path) -> Result<Script> {
 pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {
     let cancel = signals::cancel_on_signal()?;
     let mut flags = Flags { pool: args.pool, judge: args.judge, ..args.config.into() };
-    ensure!(args.all || !flags.data.task.is_empty(), "name a task with --task ID, or give --all");
-    // The probes take the agent's place, so the config's own needs no model or solution.
+    ensure!(args.all || !flags.data.task.is_empty(), "select a task with --task ID, or pass --all");
+    // The probes replace the agent, so the configured one must not require a model or a solution.
     flags.data.agent = Some("noop".into());
     let config = Arc::new(Config::load(&flags, registries)?);
     let Some(plan) = super::plan(&config, &cancel).await? else { return Ok(Exit::Interrupted) };
     let total = plan.tasks.len();
     ensure!(
         args.solution.is_none() || total == 1,
-        "--solution solves one task, and {total} are chosen"
+        "--solution solves one task, but {total} are selected"
     );
     let solution = args.solution.as_deref().map(read_solution).transpose().context("--solution")?;
     let options =
         audit::Options { repeat: args.repeat.get(), full_reward: args.full_reward, solution };
 
     let _janitor = Janitor::start();
-    let (mut reports, mut sound) = (Vec::new(), 0);
+    let mut reports = Vec::new();
+    let mut sound = 0;
     audit::audit(config, plan, options, &cancel, |report| {
         sound += usize::from(report.sound);
-        match args.json {
-            true => reports.push(report),
-            false => terminal::print(&describe(&report, total == 1)),
+        if args.json {
+            reports.push(report);
+        } else {
+            terminal::print(&format_report(&report, total == 1));
         }
     })
     .await?;
@@ -85,8 +87,8 @@ pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {
     Ok(if sound == total { Exit::Success } else { Exit::CheckFailed })
 }
 
-/// Among many tasks, only the probes that did not pass are shown.
-fn describe(report: &Report, in_full: bool) -> String {
+/// Formats one task's report. Unless `in_full`, only the probes that did not pass are shown.
+fn format_report(report: &Report, in_full: bool) -> String {
     let count = |status| report.probes.iter().filter(|finding| finding.status == status).count();
     let verdict = match (report.sound, count(Status::Failed)) {
         (true, _) => "sound",
@@ -105,33 +107,27 @@ fn describe(report: &Report, in_full: bool) -> String {
     }
     let mut lines = vec![format!("{}: {verdict} ({tally})", text::one_line(&report.task_id))];
     if in_full || !report.sound {
-        let shown =
-            report.probes.iter().filter(|finding| in_full || finding.status == Status::Failed);
-        let row = |it: &Finding| {
-            [it.probe.clone(), it.expected.clone(), it.got.clone(), mark(it.status).into()]
-        };
-        let rows: Vec<_> = [["Probe", "Expected", "Got", ""].map(String::from)]
-            .into_iter()
-            .chain(shown.map(row))
-            .collect();
-        match in_full {
-            true => lines.insert(0, terminal::table(&rows) + "\n"),
-            false if rows.len() > 1 => {
-                lines.push(format!("  {}", terminal::table(&rows).replace('\n', "\n  ")))
+        let mut rows = vec![["Probe", "Expected", "Got", ""].map(String::from)];
+        for Finding { probe, expected, got, status, .. } in &report.probes {
+            if in_full || *status == Status::Failed {
+                rows.push([probe.clone(), expected.clone(), got.clone(), label(*status).into()]);
             }
-            false => {}
+        }
+        if in_full {
+            lines.insert(0, terminal::table(&rows) + "\n");
+        } else if rows.len() > 1 {
+            lines.push(format!("  {}", terminal::table(&rows).replace('\n', "\n  ")));
         }
     }
-    let advised = report.probes.iter().filter(|finding| finding.status != Status::Passed);
-    lines.extend(
-        advised.map(|it| {
-            text::one_line(&format!("  {}: {}: {}", mark(it.status), it.probe, it.advice))
-        }),
-    );
+    for Finding { probe, advice, status, .. } in &report.probes {
+        if *status != Status::Passed {
+            lines.push(text::one_line(&format!("  {}: {probe}: {advice}", label(*status))));
+        }
+    }
     lines.join("\n")
 }
 
-fn mark(status: Status) -> &'static str {
+fn label(status: Status) -> &'static str {
     match status {
         Status::Passed => "ok",
         Status::Failed => "FAILED",

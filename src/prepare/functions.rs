@@ -1,4 +1,4 @@
-//! HumanEval and MBPP: write a Python function, which hidden assertions then call.
+//! HumanEval and MBPP: the agent writes a Python function, which hidden assertions then call.
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -15,7 +15,7 @@ struct Problem<'a> {
     /// Trusted code that the tests need.
     setup: String,
     tests: String,
-    /// What the tests call in the submission.
+    /// The functions of the submission that the tests call.
     functions: Vec<&'a str>,
     verify_timeout: u32,
 }
@@ -83,19 +83,16 @@ pub fn mbpp(record: Mbpp) -> Result<Value> {
     let code = record.code.replace("\r\n", "\n");
     let defined =
         code.lines().filter_map(|line| Some(line.strip_prefix("def ")?.split('(').next()?.trim()));
-    // Tests may build their inputs from the reference's classes, and use its imports.
+    // Tests may build their inputs from the reference solution's classes, and use its imports.
+    let mut setup: Vec<_> = record.test_imports.iter().map(String::as_str).collect();
     let mut is_in_class = false;
-    let is_setup = |line: &&str| {
+    for line in code.lines() {
         is_in_class = line.starts_with("class ")
             || (is_in_class && line.chars().next().is_none_or(char::is_whitespace));
-        is_in_class || line.starts_with("import ") || line.starts_with("from ")
-    };
-    let setup: Vec<_> = record
-        .test_imports
-        .iter()
-        .map(String::as_str)
-        .chain(code.lines().filter(is_setup))
-        .collect();
+        if is_in_class || line.starts_with("import ") || line.starts_with("from ") {
+            setup.push(line);
+        }
+    }
     let split = match record.task_id {
         ..=10 => "prompt",
         11..=510 => "test",

@@ -13,12 +13,12 @@ const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Download {
-    /// The commit that the revision stood for.
+    /// The commit that the revision resolved to.
     pub commit: String,
     pub files: Vec<PathBuf>,
 }
 
-/// Whether it has the form `OWNER/NAME[@REVISION]`, and is unlikely to be a mistyped path.
+/// Whether `source` has the form `OWNER/NAME[@REVISION]` and is unlikely to be a mistyped path.
 pub fn is_name(source: &str) -> bool {
     let is_plain = |part: &str| {
         part.starts_with(|first: char| first.is_ascii_alphanumeric())
@@ -36,20 +36,20 @@ struct Hub {
     http: Client,
 }
 
-fn variable(name: &str) -> Option<String> {
+fn env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// From the environment, or else from the file that `hf auth login` writes.
+/// Reads the token from the environment, or else from the file that `hf auth login` writes.
 fn find_token() -> Option<String> {
-    if let Some(token) = variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")) {
+    if let Some(token) = env_var("HF_TOKEN").or_else(|| env_var("HUGGING_FACE_HUB_TOKEN")) {
         return Some(token);
     }
     let is_on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
-    if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_on) {
+    if env_var("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_on) {
         return None;
     }
-    let path = |name| variable(name).map(PathBuf::from);
+    let path = |name| env_var(name).map(PathBuf::from);
     let cache = || path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let home = || path("HF_HOME").or_else(|| Some(cache()?.join("huggingface")));
     let file = path("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?;
@@ -58,17 +58,17 @@ fn find_token() -> Option<String> {
 
 impl Hub {
     fn from_environment() -> Result<Self> {
-        let endpoint = Url::parse(variable("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT));
+        let endpoint = Url::parse(env_var("HF_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT));
         let endpoint = endpoint.ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         crate::base::use_ring_for_tls();
         Ok(Self {
-            endpoint: endpoint.context("HF_ENDPOINT should be an http or https URL")?,
+            endpoint: endpoint.context("HF_ENDPOINT must be an http or https URL")?,
             token: find_token(),
             http: Client::builder().connect_timeout(TIMEOUT).read_timeout(TIMEOUT).build()?,
         })
     }
 
-    /// The client drops the token when it is redirected to another host.
+    /// Sends a GET request. The client drops the token on a redirect to another host.
     async fn get<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Result<Response> {
         let mut url = self.endpoint.clone();
         url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(path);
@@ -83,12 +83,12 @@ impl Hub {
             }
             _ => "try again later",
         };
-        ensure!(response.status().is_success(), "it answered {}; {advice}", response.status());
+        ensure!(response.status().is_success(), "the Hub returned {}; {advice}", response.status());
         Ok(response)
     }
 }
 
-/// The files go in `dir`, under names of our own.
+/// Downloads the split's files into `dir`, numbered rather than under the Hub's names.
 pub async fn download(
     source: &str,
     subset: Option<&str>,
@@ -99,9 +99,12 @@ pub async fn download(
     let hub = Hub::from_environment()?;
     let path = ["api", "datasets"].into_iter().chain(name.split('/')).chain(["revision", revision]);
     let listing: Listing = serde_json::from_slice(&hub.get(path).await?.bytes().await?)
-        .context("its answer is not a dataset's description")?;
+        .context("the Hub's response is not a dataset description")?;
     let commit = &listing.sha;
-    ensure!(commit.bytes().all(|it| it.is_ascii_hexdigit()), "its revision is not a commit's id");
+    ensure!(
+        commit.bytes().all(|byte| byte.is_ascii_hexdigit()),
+        "the Hub returned an invalid commit id"
+    );
     let (format, paths) = listing.select(subset, split)?;
 
     let mut files = Vec::new();

@@ -1,4 +1,4 @@
-//! Picks the files of one configuration and split from a Hub dataset's listing.
+//! Selects the files of one configuration and split from a Hub dataset's listing.
 
 use crate::base::text;
 use crate::base::typed::{self, OneOrMany};
@@ -38,7 +38,7 @@ struct Configuration {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum DataFiles {
-    /// Patterns with no split are of `train`.
+    /// A pattern with no split belongs to `train`.
     Pattern(String),
     Split {
         split: String,
@@ -46,8 +46,8 @@ enum DataFiles {
     },
 }
 
-/// The Hub's convention: a split's name is a folder, or starts a file's name. Returns the path
-/// before that part, which tells configurations apart.
+/// Returns the part of `path` before the split's name, which identifies the configuration. By the
+/// Hub's convention, a split's name is a directory or the start of a file name.
 fn prefix_before_split<'a>(path: &'a str, split: &str) -> Option<&'a str> {
     let mut start = 0;
     for part in path.split('/') {
@@ -71,11 +71,11 @@ fn choose<T>(mut options: BTreeMap<&str, T>, subset: Option<&str>) -> Result<T> 
     let names = text::one_line(&options.keys().copied().collect::<Vec<_>>().join(", "));
     let only = options.keys().next().copied().filter(|_| options.len() == 1);
     let Some(name) = subset.or(only) else {
-        bail!("it has several configurations; give --subset one of: {names}");
+        bail!("the dataset has several configurations; set --subset to one of: {names}");
     };
-    options
-        .remove(name)
-        .with_context(|| format!("it has no configuration `{name}`; give --subset one of: {names}"))
+    options.remove(name).with_context(|| {
+        format!("the dataset has no configuration `{name}`; set --subset to one of: {names}")
+    })
 }
 
 impl Configuration {
@@ -107,12 +107,13 @@ impl Configuration {
 }
 
 impl Listing {
-    /// The files' format, and their paths in order.
+    /// Returns the files' format and their sorted paths.
     pub fn select(&self, subset: Option<&str>, split: &str) -> Result<(&'static str, Vec<&str>)> {
         let all: Vec<_> = self.siblings.iter().map(|file| file.rfilename.as_str()).collect();
         let names = text::one_line(&text::excerpt(&all.join(", "), 500));
-        let no_split =
-            || format!("it has no split `{split}`; give --split one of those in: {names}");
+        let no_split = || {
+            format!("the dataset has no split `{split}`; pick a --split from its files: {names}")
+        };
         let declared: Vec<Configuration> =
             typed::parse(self.card["configs"].clone()).unwrap_or_default();
         if !declared.is_empty() {
@@ -154,20 +155,31 @@ mod tests {
             .map_err(|it| it.to_string())
     }
 
-    #[test]
-    fn a_declared_default_is_taken_alone() {
-        let configs = json!([
+    fn declared() -> Value {
+        json!([
             {"config_name": "default", "data_files": [{"split": "test", "path": "data/test-*"}]},
             {"config_name": "Hard", "data_dir": "hard"},
-        ]);
-        assert_eq!(select(configs.clone(), None).unwrap(), "data/test-0.parquet");
-        assert_eq!(select(configs.clone(), Some("Hard")).unwrap(), "hard/test-0.parquet");
-        assert!(select(configs, Some("easy")).unwrap_err().ends_with("one of: Hard, default"));
+        ])
+    }
+
+    #[test]
+    fn the_default_configuration_is_selected_without_subset() {
+        assert_eq!(select(declared(), None).unwrap(), "data/test-0.parquet");
+    }
+
+    #[test]
+    fn subset_selects_a_declared_configuration() {
+        assert_eq!(select(declared(), Some("Hard")).unwrap(), "hard/test-0.parquet");
+    }
+
+    #[test]
+    fn an_unknown_subset_is_rejected() {
+        assert!(select(declared(), Some("easy")).unwrap_err().ends_with("one of: Hard, default"));
     }
 
     #[test]
     fn undeclared_configurations_are_never_merged() {
-        assert!(select(Value::Null, None).unwrap_err().ends_with("--subset one of: data, hard"));
+        assert!(select(Value::Null, None).unwrap_err().ends_with("--subset to one of: data, hard"));
         assert_eq!(select(Value::Null, Some("hard")).unwrap(), "hard/test-0.parquet");
     }
 }

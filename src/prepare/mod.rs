@@ -1,4 +1,4 @@
-//! Turns the files of public benchmarks into rows.
+//! Converts public benchmarks into dataset rows.
 
 mod functions;
 mod hub;
@@ -17,7 +17,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Subcommand)]
-pub enum Kind {
+pub enum Benchmark {
     /// OpenAI's HumanEval, as `file_tasks`
     #[command(
         after_help = "Example:\n  unirun prepare humaneval HumanEval.jsonl.gz --out humaneval.jsonl"
@@ -30,7 +30,7 @@ pub enum Kind {
     Mbpp {
         #[command(flatten)]
         paths: Paths,
-        /// Only this part; published scores are on `test` [default: all]
+        /// Convert only this split; published scores use `test` [default: all]
         #[arg(long, value_parser = ["test", "validation", "train", "prompt"])]
         split: Option<String>,
     },
@@ -38,36 +38,36 @@ pub enum Kind {
     #[command(
         after_help = "Example:\n  unirun prepare swe-bench SWE-bench/SWE-bench_Verified --out data/swe-bench.jsonl"
     )]
-    SweBench(swe::Options),
+    SweBench(swe::SweOptions),
     /// SWE-bench Multilingual, as `swe_bench_multilingual`
     #[command(
         after_help = "Example:\n  unirun prepare swe-bench-multilingual SWE-bench/SWE-bench_Multilingual --out data/swe-bench-multilingual.jsonl"
     )]
-    SweBenchMultilingual(swe::Options),
+    SweBenchMultilingual(swe::SweOptions),
     /// SWE-rebench, as `swe_rebench`
     #[command(
         after_help = "Example:\n  unirun prepare swe-rebench nebius/SWE-rebench --out data/swe-rebench.jsonl"
     )]
-    SweRebench(swe::Options),
+    SweRebench(swe::SweOptions),
 }
 
 #[derive(Args)]
 pub struct Paths {
-    /// The benchmark's public file
+    /// The benchmark's published file
     path: PathBuf,
-    /// Where the rows go, as JSONL
+    /// The JSONL file to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
 }
 
-/// Returns what to tell the user.
-pub async fn prepare(kind: Kind) -> Result<String> {
-    match kind {
-        Kind::Humaneval(paths) => convert(&paths, functions::humaneval, None),
-        Kind::Mbpp { paths, split } => convert(&paths, functions::mbpp, split),
-        Kind::SweBench(options) => swe::BENCH.prepare(options).await,
-        Kind::SweBenchMultilingual(options) => swe::MULTILINGUAL.prepare(options).await,
-        Kind::SweRebench(options) => swe::REBENCH.prepare(options).await,
+/// Writes the benchmark's rows, and returns a message for the user.
+pub async fn prepare(benchmark: Benchmark) -> Result<String> {
+    match benchmark {
+        Benchmark::Humaneval(paths) => convert(&paths, functions::humaneval, None),
+        Benchmark::Mbpp { paths, split } => convert(&paths, functions::mbpp, split),
+        Benchmark::SweBench(options) => swe::BENCH.prepare(options).await,
+        Benchmark::SweBenchMultilingual(options) => swe::MULTILINGUAL.prepare(options).await,
+        Benchmark::SweRebench(options) => swe::REBENCH.prepare(options).await,
     }
 }
 
@@ -93,9 +93,9 @@ fn convert<T: DeserializeOwned>(
     Ok(format!("Wrote {} to {}", crate::base::text::pluralize(count, "row"), paths.out.display()))
 }
 
-/// Writes JSONL, and returns the number of rows. After an error `out` is as it was.
+/// Writes JSONL atomically, and returns the number of rows. An error leaves `out` unchanged.
 fn write_rows(out: &Path, rows: impl Iterator<Item = Result<Value>>) -> Result<usize> {
-    let dir = std::path::absolute(out)?.parent().context("--out names no file")?.to_path_buf();
+    let dir = std::path::absolute(out)?.parent().context("--out is not a file")?.to_path_buf();
     let mut temporary = tempfile::Builder::new();
     let file = fs::create_dir_all(&dir)
         .and_then(|()| temporary.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&dir));

@@ -1,4 +1,4 @@
-//! The SWE benchmarks: rows in Uni-Agent's shape, and a config beside them.
+//! The SWE benchmarks: writes rows in Uni-Agent's format, and a config next to them.
 
 use super::{hub, write_rows};
 use crate::base::merge::drop_nulls;
@@ -14,47 +14,47 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
-/// What 5.x rows have and 4.x rows lack.
+/// The keys that rows of swebench 5.x have and rows of 4.x lack.
 const SCRIPT_KEYS: [&str; 4] = ["eval_script", "log_parser", "eval_type", "image"];
 const NESTED_METADATA: &str = "/extra_info/tools_kwargs/task/metadata";
 
-pub struct Benchmark {
+pub struct SweBenchmark {
     family: &'static str,
-    /// Its last key is `run.dataset`.
+    /// The config's template, whose last key is `run.dataset`.
     config: &'static str,
 }
 
-pub const BENCH: Benchmark =
-    Benchmark { family: swe::BENCH, config: include_str!("../../configs/swe-bench.yaml") };
-pub const MULTILINGUAL: Benchmark = Benchmark {
+pub const BENCH: SweBenchmark =
+    SweBenchmark { family: swe::BENCH, config: include_str!("../../configs/swe-bench.yaml") };
+pub const MULTILINGUAL: SweBenchmark = SweBenchmark {
     family: swe::MULTILINGUAL,
     config: include_str!("../../configs/swe-bench-multilingual.yaml"),
 };
-pub const REBENCH: Benchmark =
-    Benchmark { family: swe::REBENCH, config: include_str!("../../configs/swe-rebench.yaml") };
+pub const REBENCH: SweBenchmark =
+    SweBenchmark { family: swe::REBENCH, config: include_str!("../../configs/swe-rebench.yaml") };
 
 #[derive(Args)]
-pub struct Options {
+pub struct SweOptions {
     /// A file of the benchmark's rows, or OWNER/NAME[@REVISION] on the Hugging Face Hub
     source: String,
-    /// Where the rows go, as JSONL; the config goes beside them, ending in .yaml
+    /// The JSONL file to write; the config is written next to it, with the extension .yaml
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Which split to take from the Hub
+    /// The split to download from the Hub
     #[arg(long, value_name = "NAME", default_value = "test")]
     split: String,
-    /// Which configuration to take from the Hub [default: the dataset's own default]
+    /// The configuration to download from the Hub [default: the dataset's default]
     #[arg(long, value_name = "NAME")]
     subset: Option<String>,
-    /// Rows of release 5, whose evaluation scripts go to the rows that have none
+    /// A source of swebench 5.x rows, whose evaluation scripts are copied to rows that have none
     #[arg(long, value_name = "SOURCE")]
     scripts_from: Option<String>,
-    /// Leave out bad rows, with a warning, instead of stopping
+    /// Skip invalid rows with a warning, instead of failing
     #[arg(long)]
     skip_invalid: bool,
 }
 
-struct Source {
+struct RowSource {
     name: String,
     /// The Hub's commit.
     revision: Option<String>,
@@ -62,8 +62,8 @@ struct Source {
     _downloads: Option<TempDir>,
 }
 
-impl Source {
-    async fn open(source: &str, options: &Options) -> Result<Self> {
+impl RowSource {
+    async fn open(source: &str, options: &SweOptions) -> Result<Self> {
         if !hub::is_name(source) {
             let (path, out) = (Path::new(source), options.out.canonicalize().ok());
             ensure!(out.is_none() || path.canonicalize().ok() != out, "--out is the input file");
@@ -73,13 +73,14 @@ impl Source {
         let dir = TempDir::new()?;
         let download =
             hub::download(source, options.subset.as_deref(), &options.split, dir.path()).await;
-        let hub::Download { commit, files } = download
-            .with_context(|| format!("{source} is no file, and can't be had from the Hub"))?;
+        let hub::Download { commit, files } = download.with_context(|| {
+            format!("{source} is not a file, and downloading it from the Hub failed")
+        })?;
         let name = source.split('@').next().unwrap_or_default().into();
         Ok(Self { name, revision: Some(commit), files, _downloads: Some(dir) })
     }
 
-    /// The outer error ends the source; the inner one is a row's.
+    /// Yields each record with its location. An outer error is fatal; an inner one affects one row.
     fn records(&self) -> Result<impl Iterator<Item = Result<(String, Result<Mapping>)>>> {
         let files =
             self.files.iter().map(|path| dataset::open(path)).collect::<Result<Vec<_>>>()?;
@@ -92,7 +93,7 @@ impl Source {
         Ok(rows.map(move |row| row.map(|row| (row.place.to_string(), read(row.body)))))
     }
 
-    /// By instance id.
+    /// Returns each record's `SCRIPT_KEYS`, by instance id.
     fn scripts(&self) -> Result<HashMap<Option<Value>, Mapping>> {
         let script = |row: Result<(String, Result<Mapping>)>| {
             let (place, record) = row?;
@@ -105,20 +106,20 @@ impl Source {
     }
 }
 
-impl Benchmark {
-    pub async fn prepare(&self, options: Options) -> Result<String> {
+impl SweBenchmark {
+    pub async fn prepare(&self, options: SweOptions) -> Result<String> {
         let config = options.out.with_extension("yaml");
-        ensure!(config != options.out, "--out is for the rows; give it a name that ends in .jsonl");
-        let source = Source::open(&options.source, &options).await?;
+        ensure!(config != options.out, "--out is the dataset's path, and should end in .jsonl");
+        let source = RowSource::open(&options.source, &options).await?;
         let scripts = match &options.scripts_from {
-            Some(other) => Source::open(other, &options).await?.scripts()?,
+            Some(other) => RowSource::open(other, &options).await?.scripts()?,
             None => HashMap::new(),
         };
         let rows = source.records()?.map(|row| {
             let (place, record) = row?;
             match record.and_then(|record| self.row(record, &source, &scripts)).context(place) {
                 Err(error) if options.skip_invalid => {
-                    tracing::warn!("leaving out {}", text::one_line(&format!("{error:#}")));
+                    tracing::warn!("skipping {}", text::one_line(&format!("{error:#}")));
                     Ok(None)
                 }
                 row => row.map(Some),
@@ -129,7 +130,8 @@ impl Benchmark {
 
         let verb = if config.exists() { "Kept" } else { "Wrote" };
         if !config.exists() {
-            let (start, _) = self.config.rsplit_once("dataset:").expect("each config names one");
+            let (start, _) =
+                self.config.rsplit_once("dataset:").expect("every template has the key");
             let dataset = json!(options.out.file_name().unwrap_or_default().to_string_lossy());
             fs::write(&config, format!("{start}dataset: {dataset}\n"))
                 .with_context(|| format!("can't write {}", config.display()))?;
@@ -146,7 +148,7 @@ impl Benchmark {
     fn row(
         &self,
         mut metadata: Mapping,
-        source: &Source,
+        source: &RowSource,
         scripts: &HashMap<Option<Value>, Mapping>,
     ) -> Result<Value> {
         for (key, value) in scripts.get(&metadata.get("instance_id").cloned()).into_iter().flatten()

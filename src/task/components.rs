@@ -1,4 +1,4 @@
-//! What makes up a reward: the family's own tests, a judge and a gate.
+//! The components of a reward: the family's own tests, a judge and a gate.
 
 use super::grader::{Grader, GraderConfig};
 use crate::base::outcome::TaskResult;
@@ -31,7 +31,7 @@ impl Default for Weights {
 #[derive(Debug, Default)]
 pub struct Components {
     pub judge: Option<Rubric>,
-    /// Unless it gives 1, the reward is 0 and nothing else is run.
+    /// Runs first. Unless it gives 1, the reward is 0 and the other components are skipped.
     pub gate: Option<Grader>,
     weights: Weights,
 }
@@ -39,16 +39,16 @@ pub struct Components {
 impl ComponentsConfig {
     pub fn build(self) -> Result<Components, Invalid> {
         let Weights { tests, judge } = self.reward_weights;
-        if tests < 0.0
-            || judge < 0.0
-            || tests + if self.judge.is_some() { judge } else { 0.0 } <= 0.0
-        {
+        let active_weight = if self.judge.is_some() { tests + judge } else { tests };
+        if tests < 0.0 || judge < 0.0 || active_weight <= 0.0 {
             return Err(Invalid::new(
                 "reward_weights",
-                "none may be below 0, and a part that the task has must be above it",
+                "weights must be non-negative, and at least one active weight must be positive",
             ));
         }
-        self.judge.iter().try_for_each(Rubric::check).map_err(|invalid| invalid.under("judge"))?;
+        if let Some(rubric) = &self.judge {
+            rubric.check().map_err(|invalid| invalid.under("judge"))?;
+        }
         let gate = self
             .gate
             .map(GraderConfig::build)
@@ -67,7 +67,7 @@ impl Components {
         self.weights.tests > 0.0
     }
 
-    /// For a task with no tests of its own. Tells whether there is a judge to grade it.
+    /// Disables the tests, for a task that has none. Returns whether there is a judge to grade it.
     pub fn use_judge_only(&mut self) -> bool {
         self.weights.tests = 0.0;
         self.judge.is_some()
@@ -77,16 +77,19 @@ impl Components {
         TaskResult::new(0.0).with("parts", json!({"gate": gate.reward})).with("gate", gate.info)
     }
 
-    /// The weighted mean, for work that has passed any gate. Accuracy is the tests' own.
+    /// Returns the weighted mean, for a submission that has passed any gate. Accuracy comes from
+    /// the tests.
     pub fn combine(&self, tests: Option<TaskResult>, judged: Option<TaskResult>) -> TaskResult {
         let mut parts = json!({});
-        let (mut sum, mut total) = (0.0, 0.0);
+        let mut sum = 0.0;
+        let mut total = 0.0;
         for (name, weight, part) in
             [("tests", self.weights.tests, &tests), ("judge", self.weights.judge, &judged)]
         {
             if let Some(part) = part {
                 parts[name] = part.reward.into();
-                (sum, total) = (sum + weight * part.reward, total + weight);
+                sum += weight * part.reward;
+                total += weight;
             }
         }
         if self.gate.is_some() {

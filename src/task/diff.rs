@@ -1,5 +1,5 @@
-//! What an agent changed in its workspace, for people to read. It is made as the submission
-//! arrives, since only then are the starting files at hand.
+//! A human-readable diff of the agent's changes to its workspace. It is computed while the
+//! submission is downloaded, since the initial files are only available then.
 
 use crate::base::text;
 use crate::sandbox::{ArchiveChunk, Entry, Files};
@@ -10,39 +10,51 @@ use std::time::Duration;
 
 pub const FILE_NAME: &str = "submission.diff";
 const MAX_FILE_BYTES: u64 = 256 << 10;
-/// For the task's own files, and as much again for new ones, which then can't crowd them out.
-const ROOM: usize = 1 << 20;
-/// After this, the rest of a file's diff is coarse.
+/// The size budget for diffs of the task's own files. New files have a separate budget of the same
+/// size, so that they can't crowd those out.
+const BUDGET_BYTES: usize = 1 << 20;
+/// After this long, the rest of a file's diff is approximated.
 const TIMEOUT: Duration = Duration::from_millis(50);
 const NO_FILE: &str = "/dev/null";
 
 pub struct Diff<'a> {
     at_start: &'a Files,
-    still_there: HashSet<&'a str>,
-    arriving: Option<Arriving<'a>>,
+    still_present: HashSet<&'a str>,
+    current: Option<IncomingFile<'a>>,
     by_path: BTreeMap<String, String>,
-    /// For the task's own files, and for new ones.
-    room: [usize; 2],
-    left_out: usize,
+    existing_files_budget: usize,
+    new_files_budget: usize,
+    omitted: usize,
 }
 
-struct Arriving<'a> {
+struct IncomingFile<'a> {
     path: String,
-    /// What is left to match of the file at the start, for as long as it matches.
+    /// The part of the initial content that has yet to be matched; `None` after a mismatch.
     unmatched: Option<&'a [u8]>,
-    /// `None` if it is not to be shown.
+    /// `None` if the content is not to be shown.
     content: Option<Vec<u8>>,
 }
 
-/// Whether a program, more likely than the agent, wrote the file.
+/// What a changed path is in the submission.
+#[derive(Clone, Copy)]
+enum After<'a> {
+    Removed,
+    /// A file that is too large or too uninteresting to show.
+    Hidden,
+    Content(&'a [u8]),
+}
+
+/// Whether the file was probably written by a tool rather than by the agent.
 fn is_generated(path: &str) -> bool {
     let names = [".git", ".venv", "venv", "node_modules", ".pytest_cache"];
     path.split('/').any(|name| names.contains(&name))
 }
 
 fn as_text(content: &[u8]) -> Option<&str> {
-    let is_short = content.len() as u64 <= MAX_FILE_BYTES;
-    is_short.then(|| str::from_utf8(content).ok().filter(|text| !text.contains('\0')))?
+    if content.len() as u64 > MAX_FILE_BYTES {
+        return None;
+    }
+    str::from_utf8(content).ok().filter(|text| !text.contains('\0'))
 }
 
 fn link(target: impl AsRef<Path>) -> Vec<u8> {
@@ -51,29 +63,42 @@ fn link(target: impl AsRef<Path>) -> Vec<u8> {
 
 impl<'a> Diff<'a> {
     pub fn new(at_start: &'a Files) -> Self {
-        let (still_there, by_path) = Default::default();
-        Self { at_start, still_there, arriving: None, by_path, room: [ROOM; 2], left_out: 0 }
+        Self {
+            at_start,
+            still_present: HashSet::new(),
+            current: None,
+            by_path: BTreeMap::new(),
+            existing_files_budget: BUDGET_BYTES,
+            new_files_budget: BUDGET_BYTES,
+            omitted: 0,
+        }
     }
 
-    pub fn observe(&mut self, piece: &ArchiveChunk) {
-        if let ArchiveChunk::Data { bytes } = piece {
-            if let Some(file) = &mut self.arriving {
+    pub fn observe(&mut self, chunk: &ArchiveChunk) {
+        if let ArchiveChunk::Data { bytes } = chunk {
+            if let Some(file) = &mut self.current {
                 file.unmatched = file.unmatched.and_then(|rest| rest.strip_prefix(&**bytes));
-                file.content.iter_mut().for_each(|content| content.extend(bytes));
+                if let Some(content) = &mut file.content {
+                    content.extend(bytes);
+                }
             }
             return;
         }
         self.end_file();
-        let (ArchiveChunk::File { path, .. } | ArchiveChunk::Link { path, .. }) = piece else {
+        let (ArchiveChunk::File { path, .. } | ArchiveChunk::Link { path, .. }) = chunk else {
             return;
         };
         let path = path.to_string_lossy().into_owned();
         let before = self.at_start.get_key_value(&path);
-        self.still_there.extend(before.map(|(path, _)| path.as_str()));
-        match (piece, before.map(|(_, entry)| entry)) {
+        if let Some((path, _)) = before {
+            self.still_present.insert(path);
+        }
+        match (chunk, before.map(|(_, entry)| entry)) {
             (ArchiveChunk::Link { target, .. }, Some(Entry::Link { target: was }))
                 if target == was => {}
-            (ArchiveChunk::Link { target, .. }, _) => self.note(path, Some(Some(&link(target)))),
+            (ArchiveChunk::Link { target, .. }, _) => {
+                self.record(path, After::Content(&link(target)))
+            }
             (ArchiveChunk::File { size, .. }, before) => {
                 let unmatched = match before {
                     Some(Entry::File { content, .. }) => Some(&**content),
@@ -81,21 +106,22 @@ impl<'a> Diff<'a> {
                 };
                 let is_shown =
                     *size <= MAX_FILE_BYTES && (before.is_some() || !is_generated(&path));
-                self.arriving =
-                    Some(Arriving { path, unmatched, content: is_shown.then(Vec::new) });
+                self.current =
+                    Some(IncomingFile { path, unmatched, content: is_shown.then(Vec::new) });
             }
             _ => {}
         }
     }
 
     fn end_file(&mut self) {
-        if let Some(file) = self.arriving.take().filter(|file| file.unmatched != Some(&[])) {
-            self.note(file.path, Some(file.content.as_deref()));
+        let Some(file) = self.current.take() else { return };
+        let is_unchanged = file.unmatched == Some(&[]);
+        if !is_unchanged {
+            self.record(file.path, file.content.as_deref().map_or(After::Hidden, After::Content));
         }
     }
 
-    /// `after` is `None` for a file that is gone, and holds `None` for one that is not shown.
-    fn note(&mut self, path: String, after: Option<Option<&[u8]>>) {
+    fn record(&mut self, path: String, after: After<'_>) {
         let link_before;
         let before = match self.at_start.get(&path) {
             Some(Entry::File { content, .. }) => Some(content),
@@ -105,17 +131,26 @@ impl<'a> Diff<'a> {
             }
             _ => None,
         };
-        let room = &mut self.room[usize::from(before.is_none())];
-        if *room == 0 {
-            return self.left_out += 1;
-        }
-        let name = |side: &str, exists: bool| match exists {
-            true => format!("{side}/{}", text::one_line(&path)),
-            false => NO_FILE.into(),
+        let budget = if before.is_some() {
+            &mut self.existing_files_budget
+        } else {
+            &mut self.new_files_budget
         };
-        let (from, to) = (name("a", before.is_some()), name("b", after.is_some()));
+        if *budget == 0 {
+            self.omitted += 1;
+            return;
+        }
+        let name = |side: &str, exists: bool| {
+            if exists { format!("{side}/{}", text::one_line(&path)) } else { NO_FILE.into() }
+        };
+        let from = name("a", before.is_some());
+        let to = name("b", !matches!(after, After::Removed));
         let old = before.map_or(Some(""), |content| as_text(content));
-        let new = after.map_or(Some(""), |content| as_text(content?));
+        let new = match after {
+            After::Removed => Some(""),
+            After::Hidden => None,
+            After::Content(content) => as_text(content),
+        };
         let section = match old.zip(new) {
             Some((old, new)) => {
                 let lines = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
@@ -123,20 +158,23 @@ impl<'a> Diff<'a> {
             }
             None => format!("Files {from} and {to} differ\n"),
         };
-        *room = room.saturating_sub(section.len());
+        *budget = budget.saturating_sub(section.len());
         self.by_path.insert(path, section);
     }
 
-    /// A unified diff, in the order of the paths.
+    /// Returns a unified diff, sorted by path.
     pub fn finish(mut self) -> String {
         self.end_file();
         for (path, entry) in self.at_start {
-            if *entry != Entry::Dir && !self.still_there.contains(path.as_str()) {
-                self.note(path.clone(), None);
+            if *entry != Entry::Dir && !self.still_present.contains(path.as_str()) {
+                self.record(path.clone(), After::Removed);
             }
         }
-        let rest = format!("And {} not shown\n", text::pluralize(self.left_out, "more file"));
-        self.by_path.into_values().chain((self.left_out > 0).then_some(rest)).collect()
+        let mut diff: String = self.by_path.into_values().collect();
+        if self.omitted > 0 {
+            diff += &format!("And {} not shown\n", text::pluralize(self.omitted, "more file"));
+        }
+        diff
     }
 }
 
@@ -157,15 +195,15 @@ mod tests {
                 size,
                 modified: None,
             });
-            text.as_bytes()
-                .chunks(3)
-                .for_each(|it| diff.observe(&ArchiveChunk::Data { bytes: it.into() }));
+            for bytes in text.as_bytes().chunks(3) {
+                diff.observe(&ArchiveChunk::Data { bytes: bytes.into() });
+            }
         }
         diff.finish()
     }
 
     #[test]
-    fn new_files_leave_room_for_the_tasks_own() {
+    fn new_files_do_not_crowd_out_the_tasks_own_files() {
         let before = BTreeMap::from([("z".into(), "old\n".into())]);
         let mut after: BTreeMap<_, _> =
             (0..12).map(|n| (n.to_string(), "x".repeat(200_000))).collect();

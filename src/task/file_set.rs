@@ -1,4 +1,4 @@
-//! Files as a row writes them, checked so that each stays inside its folder.
+//! The files that a row declares, validated so that every path stays inside its directory.
 
 use crate::base::typed::Invalid;
 use crate::sandbox::{Entry, Files};
@@ -8,20 +8,20 @@ use std::collections::BTreeMap;
 const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
 
-/// The path without `.` parts and doubled slashes, or what is wrong with it.
+/// Validates a relative path, and returns it without `.` components and repeated slashes.
 pub fn check_path(path: &str) -> Result<String, &'static str> {
     let parts = || path.as_bytes().split(|&byte| byte == b'/');
     let is_filler = |part: &[u8]| matches!(part, b"" | b".");
     if path.starts_with('/') {
-        Err("the path is absolute; make it relative to its folder")
+        Err("the path is absolute; make it relative")
     } else if parts().all(is_filler) {
         Err("the path is empty")
     } else if parts().any(|part| part == b"..") {
-        Err("the path holds `..`; it must stay inside its folder")
+        Err("the path contains `..`; it must stay inside its directory")
     } else if path.contains('\0') {
-        Err("the path holds a NUL character")
+        Err("the path contains a NUL character")
     } else if path.len() > MAX_PATH_BYTES || parts().any(|part| part.len() > MAX_NAME_BYTES) {
-        Err("the path is over 1024 bytes, or a name in it over 255")
+        Err("the path is over 1024 bytes, or one of its components is over 255")
     } else if parts().any(is_filler) {
         Ok(path.split('/').filter(|part| !is_filler(part.as_bytes())).collect::<Vec<_>>().join("/"))
     } else {
@@ -29,8 +29,8 @@ pub fn check_path(path: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Makes a program executable, and a script that was saved on Windows one that a shell can read.
-/// Tells whether there is such a file or link.
+/// Makes a file executable, and removes a script's Windows line endings and byte order mark.
+/// Returns whether a file or link exists at `path`.
 pub(super) fn make_runnable(files: &mut Files, path: &str) -> bool {
     let Some(Entry::File { content, mode }) = files.get_mut(path) else {
         return matches!(files.get(path), Some(Entry::Link { .. }));
@@ -56,8 +56,8 @@ pub struct FileSet {
     pub file_modes: BTreeMap<String, String>,
 }
 
-/// Declares a config that has the keys of a `FileSet` beside its own. Serde's `flatten` would
-/// hide unknown keys.
+/// Declares a config struct with the keys of a `FileSet` in addition to its own. Serde's `flatten`
+/// is not used because it hides unknown keys.
 macro_rules! with_files {
     ($(#[$meta:meta])* $visibility:vis struct $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$meta])*
@@ -95,11 +95,12 @@ impl FileSet {
             |key: &str, path: &str, problem: &str| Invalid::new(format!("{key}.{path}"), problem);
         let mut checked = Files::new();
         let mut add = |key, path: String, entry: Result<Entry, &str>| {
-            let place = || match checked.insert(check_path(&path)?, entry?) {
-                Some(_) => Err("the path is given twice"),
-                None => Ok(()),
-            };
-            place().map_err(|problem| invalid(key, &path, problem))
+            let normalized = check_path(&path).map_err(|problem| invalid(key, &path, problem))?;
+            let entry = entry.map_err(|problem| invalid(key, &path, problem))?;
+            if checked.insert(normalized, entry).is_some() {
+                return Err(invalid(key, &path, "the path is given twice"));
+            }
+            Ok(())
         };
         for (path, text) in self.files {
             add("files", path, Ok(Entry::file(text)))?;
@@ -110,12 +111,13 @@ impl FileSet {
             add("binary_files", path, content.map(Entry::file))?;
         }
         for (path, target) in self.symlinks {
-            let is_usable = (1..=MAX_PATH_BYTES).contains(&target.len()) && !target.contains('\0');
-            add(
-                "symlinks",
-                path,
-                is_usable.then_some(Entry::Link { target }).ok_or("the target is no path"),
-            )?;
+            let is_valid = (1..=MAX_PATH_BYTES).contains(&target.len()) && !target.contains('\0');
+            let entry = if is_valid {
+                Ok(Entry::Link { target })
+            } else {
+                Err("the target is not a valid path")
+            };
+            add("symlinks", path, entry)?;
         }
         for path in self.empty_folders {
             add("empty_folders", path, Ok(Entry::Dir))?;
@@ -140,7 +142,7 @@ impl FileSet {
                 return Err(invalid(
                     "files",
                     path,
-                    &format!("`{parent}` is a file or link, and can't hold it"),
+                    &format!("`{parent}` is a file or link, not a directory"),
                 ));
             }
         }
@@ -158,7 +160,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn an_accepted_path_stays_inside_and_is_its_own_normal_form(path in "[a./\\\\\\x00]{0,10}") {
+        fn an_accepted_path_stays_inside_and_normalizing_is_idempotent(path in "[a./\\\\\\x00]{0,10}") {
             let parts: Vec<_> = Path::new(&path).components().filter(|part| *part != Component::CurDir).collect();
             let is_safe = !parts.is_empty()
                 && !path.contains('\0')

@@ -31,13 +31,13 @@ impl Family for FileTaskConfig {
         if let Some(path) = files.keys().find(is_reserved) {
             return Err(Invalid::new(
                 format!("files.{path}"),
-                "its first part is in `reserved_roots`",
+                "the path's first component is in `reserved_roots`",
             ));
         }
         if self.grader.is_none() && !settings.components.use_judge_only() {
             return Err(Invalid::new(
                 "grader",
-                "it is missing; give it an `entrypoint` and `files`",
+                "the key is missing; give the grader an `entrypoint` and `files`",
             ));
         }
         Ok(Box::new(FileTask {
@@ -59,13 +59,13 @@ impl Family for FileTaskConfig {
 
 struct FileTask {
     files: Files,
-    /// Absent if a judge alone grades the task.
+    /// `None` if only a judge grades the task.
     grader: Option<Grader>,
     solution: Option<Script>,
     checks: Vec<Check>,
 }
 
-fn lacking(key: &str) -> Failure {
+fn missing_key(key: &str) -> Failure {
     Failure::of(ErrorKind::Grader, format_args!("the task has no `{key}`"))
 }
 
@@ -84,7 +84,7 @@ impl Task for FileTask {
         sandbox: Option<&Sandbox>,
         time: Duration,
     ) -> Result<AgentResult, Failure> {
-        self.solution.as_ref().ok_or_else(|| lacking("solution"))?.apply(sandbox, time).await
+        self.solution.as_ref().ok_or_else(|| missing_key("solution"))?.apply(sandbox, time).await
     }
 
     fn checks(&self) -> &[Check] {
@@ -96,6 +96,6 @@ impl Task for FileTask {
     }
 
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
-        self.grader.as_ref().ok_or_else(|| lacking("grader"))?.run(grading).await
+        self.grader.as_ref().ok_or_else(|| missing_key("grader"))?.run(grading).await
     }
 }

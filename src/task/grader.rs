@@ -1,4 +1,4 @@
-//! A grading program: it enters the sandbox after the agent, runs there, and gives a reward.
+//! A grading program, which is uploaded to the sandbox after the agent and produces a reward.
 
 use super::file_set::{check_path, make_runnable, with_files};
 use super::grading::{Grade, Grading, GradingMode, Purpose};
@@ -15,28 +15,33 @@ use serde_json::Value;
 use std::fs;
 use std::path::Path;
 
-/// Of each stream, so the reward's line may be half of this.
+/// The output limit for each stream. The reward line may be up to half of this.
 const OUTPUT_BYTES: u64 = 2 << 20;
 
+/// How a [`Grader`] reports its reward.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Score {
-    /// Exit 0, and a last line of `{"reward": number, ...}`.
+    /// The grader exits with 0, and its last line of output is `{"reward": number, ...}`.
     #[default]
     Json,
-    /// 1 for exit 0, else 0.
+    /// The reward is 1 if the grader exits with 0, and 0 otherwise.
     ExitCode,
 }
 
+/// A grading program and its files. Call [`Grader::run`] from [`Task::grade`](super::Task::grade).
 #[derive(Debug, Default, Clone)]
 pub struct Grader {
-    /// They go in a new folder outside the workspace.
+    /// The grader's files, which are uploaded to a new directory outside the workspace.
     pub files: Files,
-    /// An argument that names one of `files` stands for that file's full path.
+    /// The program and its arguments. One that names an entry of `files` is replaced with that
+    /// file's absolute path.
     pub command: Vec<String>,
-    /// Adds the workspace as a last argument.
+    /// Whether to pass the workspace's path as the last argument.
     pub takes_workspace: bool,
+    /// Environment variables, in addition to `UNIRUN_GRADER` and `UNIRUN_WORKSPACE`.
     pub env: Vec<(String, String)>,
+    /// How the program reports its reward.
     pub score: Score,
 }
 
@@ -54,7 +59,7 @@ impl GraderConfig {
         let mut files = self.take_files()?;
         let mut make_executable =
             |path: &str| check_path(path).ok().filter(|path| make_runnable(&mut files, path));
-        // A row's command wins over an entrypoint in the defaults.
+        // A row's `command` takes precedence over an `entrypoint` in the defaults.
         let takes_workspace = self.command.is_none();
         let command = match (self.command, self.entrypoint) {
             (Some(command), _) => {
@@ -77,7 +82,7 @@ impl GraderConfig {
                 }
             },
             (None, None) => {
-                let problem = "give an `entrypoint` or a `command`, or in a task's folder name \
+                let problem = "give an `entrypoint` or a `command`, or in a task directory name \
                                the program grade.py, grade.sh or grade";
                 return Err(Invalid::new("", problem));
             }
@@ -86,11 +91,12 @@ impl GraderConfig {
     }
 }
 
-/// A script that no shell or Python can run.
+/// A script that is a syntax error in both shell and Python.
 pub(super) const CORRUPT_SCRIPT: &str = "#!/bin/sh\n)( broken on purpose\n";
 
 impl Grader {
-    /// Under `score: exit_code` only a grader that can't start is told from wrong work.
+    /// Breaks the grader, for `verify-grader`. With `score: exit_code` the command is replaced too,
+    /// since only a grader that can't start is distinguishable from a wrong answer.
     pub(super) fn corrupt(&mut self) {
         if self.score == Score::ExitCode || self.files.is_empty() {
             self.command = vec!["a-grader-that-is-not-there".into()];
@@ -100,34 +106,36 @@ impl Grader {
         }
     }
 
+    /// Uploads the grader's files, runs its command and reads the reward. When grading in place,
+    /// this also runs the tamper checks.
     pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
         if grading.mode == GradingMode::InPlace {
             return tamper::grade_in_place(self, grading).await;
         }
         let sandbox = grading.sandbox()?;
         let dir = sandbox.random_temp_path();
-        let ran = async {
+        let result = async {
             if !self.files.is_empty() {
                 sandbox.upload_fresh(&dir, &self.files).await?;
             }
             self.execute(sandbox, &dir, grading).await
         };
-        self.read_grade(ran.await, grading)
+        self.read_grade(result.await, grading)
     }
 
     fn read_grade(
         &self,
-        ran: Result<Output, SandboxError>,
+        result: Result<Output, SandboxError>,
         grading: &Grading<'_>,
     ) -> Result<Grade, Failure> {
         let workspace = grading.sandbox()?.workspace();
-        let output = match ran {
+        let output = match result {
             Err(SandboxError::Refused { message, .. }) if self.runs_the_submission(workspace) => {
                 return Ok(Grade::Scored(TaskResult::new(0.0).with("reason", message)));
             }
-            // The submission can cause this too, by taking up the sandbox's room.
+            // The submission can cause this too, by filling the sandbox's storage.
             Err(SandboxError::Refused { message, .. }) => return Ok(Grade::Failed(message)),
-            ran => ran?,
+            result => result?,
         };
         let (stdout, stderr) = (output.stdout.text(), output.stderr.text());
         for (name, text) in [("grader.stdout", &stdout), ("grader.stderr", &stderr)] {
@@ -149,11 +157,11 @@ impl Grader {
             || infra_errors::did_not_start(output.exit_code, &stderr, workspace)
         {
             return Ok(Grade::Failed(format!(
-                "it exited with {}: {last_output}",
+                "the grader exited with {}: {last_output}",
                 output.exit_code
             )));
         }
-        Ok(match infra_errors::in_ending(&output).or_else(|| infra_errors::in_log(&stderr)) {
+        Ok(match infra_errors::in_exit_status(&output).or_else(|| infra_errors::in_log(&stderr)) {
             Some(sign) => {
                 Grade::SuspectedInfraFailure(TaskResult::new(0.0), format!("{sign}: {last_output}"))
             }
@@ -188,7 +196,9 @@ impl Grader {
             }
         };
         let mut argv: Vec<_> = self.command.iter().map(resolve).collect();
-        argv.extend(self.takes_workspace.then(|| workspace.clone()));
+        if self.takes_workspace {
+            argv.push(workspace.clone());
+        }
         let mut env = vec![
             ("UNIRUN_GRADER".into(), dir.display().to_string()),
             ("UNIRUN_WORKSPACE".into(), workspace),
@@ -240,14 +250,14 @@ impl InPlaceGrader for Grader {
     ) -> Result<(Grade, TamperReport), Failure> {
         let sandbox = grading.sandbox()?;
         let dir = sandbox.random_temp_path();
-        let ran = async {
+        let result = async {
             sandbox.freeze().await?;
             sandbox.upload_fresh(&dir, &self.files).await?;
             sandbox.upload(&dir, stubs).await?;
             sandbox.watch_files(&dir, Vec::new(), grading.purpose == Purpose::Control).await?;
             self.execute(sandbox, &dir, grading).await
         };
-        let grade = self.read_grade(ran.await, grading)?;
+        let grade = self.read_grade(result.await, grading)?;
         Ok((grade, sandbox.tamper_report().await?))
     }
 
@@ -267,11 +277,11 @@ pub(super) fn read_reward(stdout: &str) -> Result<TaskResult, String> {
         return Ok(TaskResult { info, ..TaskResult::new(reward) });
     }
     let found = if line.is_empty() {
-        "it printed nothing".into()
+        "the output is empty".into()
     } else {
-        format!("it was `{}`", text::excerpt(line, 200))
+        format!("the line was `{}`", text::excerpt(line, 200))
     };
     Err(format!(
-        r#"its last line must be JSON of the form {{"reward": a finite number}}, but {found}"#
+        r#"the grader's last line must be JSON of the form {{"reward": a finite number}}, but {found}"#
     ))
 }

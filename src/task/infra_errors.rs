@@ -1,5 +1,5 @@
-//! Signs that tests failed because of their environment. A submission can cause them too, so they
-//! never decide an outcome: they make grading run again, and call for a new control run.
+//! Detects signs that tests failed because of their environment. A submission can cause these too,
+//! so they never decide an outcome: they only trigger another grader run and a new control run.
 
 use crate::base::text::regex;
 use crate::sandbox::Output;
@@ -12,7 +12,7 @@ const TRANSIENT_FAILURE: &str = concat!(
     "|no space left on device|cannot allocate memory|OutOfMemoryError",
     "|resource temporarily unavailable|exec format error",
 );
-/// What a shell or Python says when a well-known test runner is not installed.
+/// What a shell or Python prints when a well-known test runner is not installed.
 const MISSING_RUNNER: &str = concat!(
     r"(?m)[ /](uvx?|pytest|tox|jest|mocha|vitest|bats|rspec|phpunit): (command )?not found$",
     r"|: No module named (pytest|nose2?|tox)$",
@@ -25,13 +25,13 @@ pub fn in_log(log: &str) -> Option<String> {
     regex!(TRANSIENT_FAILURE).find(log).map(|sign| format!("the output says `{}`", sign.as_str()))
 }
 
-pub fn in_ending(output: &Output) -> Option<String> {
+pub fn in_exit_status(output: &Output) -> Option<String> {
     if let Some(limit) = &output.limit_hit {
         return Some(format!("the tests hit a limit: {limit}"));
     }
     let code = output.exit_code;
     (NOT_STARTED.contains(&code) || code == KILLED)
-        .then(|| format!("the tests' command exited with {code}"))
+        .then(|| format!("the test command exited with {code}"))
 }
 
 pub fn is_runner_missing(log: &str) -> bool {
@@ -39,7 +39,7 @@ pub fn is_runner_missing(log: &str) -> bool {
 }
 
 /// Whether a failed command shows that the tests never started. A program that is missing from the
-/// workspace does not count: that is work which the agent has not done.
+/// workspace does not count, since the agent was supposed to write it.
 pub fn did_not_start(exit_code: i32, stderr: &str, workspace: &Path) -> bool {
     if !NOT_STARTED.contains(&exit_code) {
         return is_runner_missing(stderr);

@@ -1,4 +1,4 @@
-//! Task families: how a row becomes a workspace, and how the work in it is graded.
+//! Task families: how a dataset row becomes a workspace, and how the submission is graded.
 
 mod answer;
 mod components;

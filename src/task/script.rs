@@ -1,4 +1,4 @@
-//! Work that needs no agent: reference solutions, checks, and the probes of a grader's audit.
+//! Scripted submissions: reference solutions, checks, and the probes of `verify-grader`.
 
 use super::file_set::with_files;
 use crate::base::outcome::{AgentResult, Failure, StopReason};
@@ -8,19 +8,25 @@ use crate::sandbox::{ExecLimits, Files, Sandbox};
 use serde_json::Value;
 use std::time::Duration;
 
-/// Files written over the workspace, then a shell command run in it, then an answer.
+/// A submission that needs no agent: files, then a shell command, then a final answer.
 #[derive(Debug, Clone, Default)]
 pub struct Script {
+    /// Files to write over the workspace.
     pub files: Files,
+    /// A shell command to run in the workspace after the files are written.
     pub command: Option<String>,
+    /// The final answer, in place of an agent's last reply.
     pub answer: String,
 }
 
-/// A submission, and the reward that it should get.
+/// A submission with a known reward, which `verify-grader` tests.
 #[derive(Debug, Clone)]
 pub struct Check {
+    /// The check's name in the report.
     pub name: String,
+    /// The submission to grade.
     pub work: Script,
+    /// The expected reward.
     pub reward: f64,
 }
 
@@ -74,10 +80,15 @@ impl Script {
         Ok(Self { files, command: command.map(shell_text).transpose()?, answer })
     }
 
+    /// Creates a script that only gives an answer.
     pub fn answering(answer: impl Into<String>) -> Self {
         Self { answer: answer.into(), ..Self::default() }
     }
 
+    /// Writes the files and runs the command, and returns the result as if an agent had done so.
+    /// With no sandbox, only the answer is used.
+    ///
+    /// A command that fails or times out sets the stop reason; it is not a `Failure`.
     pub async fn apply(
         &self,
         sandbox: Option<&Sandbox>,

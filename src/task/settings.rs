@@ -10,86 +10,100 @@ use serde_json::{Value, json};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// What is `None` here a family may fill in; the methods give the defaults for the rest.
+/// The settings that every family has. [`Family::build`](super::Family::build) may fill in those
+/// that are `None`; the methods apply the defaults for the rest.
 #[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskSettings {
-    /// Text, or a list of OpenAI messages.
+    /// The prompt: text, or a list of OpenAI messages.
     pub prompt: Prompt,
-    /// For graders and reports. No agent sees it.
+    /// Data for graders and reports. The agent never sees it.
     pub metadata: Mapping,
-    /// The most replies that the model may give.
+    /// The maximum number of model replies.
     pub max_turns: Option<Count>,
-    /// The agent's seconds.
+    /// The agent's time limit, in seconds.
     pub timeout: Option<Seconds>,
     /// Whether waiting for the model counts against `timeout`.
     pub timeout_includes_model: Option<bool>,
-    /// The grader's seconds.
+    /// The grader's time limit, in seconds.
     pub verify_timeout: Option<Seconds>,
-    /// An agent that did not finish gets 0.
+    /// Whether an agent that did not finish gets a reward of 0.
     pub require_agent_success: Option<bool>,
+    /// Whether to grade in a new sandbox or in the agent's own.
     pub grading: Option<GradingMode>,
-    /// Whether clean grading has a network.
+    /// Whether the sandbox for clean grading has network access.
     pub grading_network: Option<bool>,
+    /// The maximum size of a submission, in megabytes.
     pub max_submission_mb: Option<Count>,
     /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.
     #[serde(skip)]
-    pub leaderboard_uses_wall_time: bool,
+    pub(crate) leaderboard_uses_wall_time: bool,
+    /// The sandbox settings. A family changes them with `Arc::make_mut`.
     #[serde(skip)]
     pub sandbox: Arc<SandboxConfig>,
     #[serde(skip)]
-    pub components: Components,
-    /// For a grader whose sandbox is not made like the agent's.
+    pub(crate) components: Components,
+    /// The grader's sandbox settings, if they differ from the agent's.
     #[serde(skip)]
-    pub grading_sandbox: Option<Arc<SandboxConfig>>,
+    pub(crate) grading_sandbox: Option<Arc<SandboxConfig>>,
 }
 
 impl TaskSettings {
+    /// The maximum number of model replies; 32 by default.
     pub fn max_turns(&self) -> u32 {
         self.max_turns.map_or(32, |count| count.0)
     }
 
-    /// `None` if the family sets no cap.
-    pub fn turn_cap(&self) -> Option<u32> {
+    /// `max_turns`, or `None` if the family sets no limit.
+    pub(crate) fn turn_cap(&self) -> Option<u32> {
         Some(self.max_turns()).filter(|&turns| turns < NO_TURN_CAP)
     }
 
-    /// A sandbox's lifetime ends the agent's time: were it to end the sandbox instead, an agent
-    /// could trade its zero for an error by waiting.
+    /// The agent's time limit; 30 minutes by default.
+    ///
+    /// `sandbox.runtime_timeout` caps this limit instead of stopping the sandbox. Otherwise an
+    /// agent could turn a zero into an error by waiting.
     pub fn timeout(&self) -> Duration {
         let lifetime = self.sandbox.runtime_timeout.map_or(Duration::MAX, |time| time.0);
         self.timeout.unwrap_or(Seconds::new(1800)).0.min(lifetime)
     }
 
-    pub fn timeout_includes_model(&self) -> bool {
+    pub(crate) fn timeout_includes_model(&self) -> bool {
         self.timeout_includes_model.unwrap_or(self.leaderboard_uses_wall_time)
     }
 
+    /// The grader's time limit; 2 minutes by default.
     pub fn verify_timeout(&self) -> Duration {
         self.verify_timeout.unwrap_or(Seconds::new(120)).0
     }
 
+    /// Whether an agent that did not finish gets a reward of 0; true by default.
     pub fn require_agent_success(&self) -> bool {
         self.require_agent_success.unwrap_or(true)
     }
 
+    /// The grading mode; [`GradingMode::Clean`] by default.
     pub fn grading(&self) -> GradingMode {
         self.grading.unwrap_or(GradingMode::Clean)
     }
 
-    pub fn max_submission_bytes(&self) -> u64 {
+    pub(crate) fn max_submission_bytes(&self) -> u64 {
         u64::from(self.max_submission_mb.map_or(512, |size| size.0)) << 20
     }
 }
 
-/// OpenAI messages. A string is one user message.
+/// A task's prompt, as OpenAI chat messages. In a config, a string is one user message.
 #[derive(Debug, Default, Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Prompt(pub Vec<Value>);
+pub struct Prompt(
+    /// The messages, each with a `role` and a `content`.
+    pub Vec<Value>,
+);
 
 crate::base::schema::describe!(Prompt, |_| {"type": ["string", "array"], "items": {"type": "object"}});
 
 impl Prompt {
+    /// Creates a prompt of one user message.
     pub fn from_text(text: String) -> Self {
         let mut message = json!({"role": "user"});
         message["content"] = text.into();
@@ -117,7 +131,7 @@ impl TryFrom<Value> for Prompt {
                     None => Ok(Self(messages)),
                 }
             }
-            _ => Err("it must be text, or a list of messages with a `role` and a `content`".into()),
+            _ => Err("expected text, or a list of messages with a `role` and a `content`".into()),
         }
     }
 }

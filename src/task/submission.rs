@@ -1,4 +1,4 @@
-//! Stores a workspace as the agent left it, and names the files in it that can hijack a grader.
+//! Stores the workspace as the agent left it, and lists the files in it that can hijack a grader.
 
 use super::diff::{self, Diff};
 use crate::base::typed::Mapping;
@@ -6,9 +6,9 @@ use crate::sandbox::{ArchiveChunk, Entry, Files, Sandbox, SandboxError};
 use std::path::Path;
 
 pub const FILE_NAME: &str = "submission.tar";
-pub(super) const MAX_NAMED: usize = 100;
+pub(super) const MAX_SUSPICIOUS_FILES: usize = 100;
 
-/// Whether Python or pytest runs such a file unasked.
+/// Whether Python or pytest loads this file automatically.
 pub(super) fn is_hook(path: &Path) -> bool {
     let is_named = |name| path.file_name().is_some_and(|file| file == name);
     ["conftest.py", "sitecustomize.py", "usercustomize.py"].into_iter().any(is_named)
@@ -21,42 +21,46 @@ pub async fn collect(
     limit: u64,
     artifacts: &Path,
 ) -> Result<Mapping, SandboxError> {
-    let mut hooks = Hooks { at_start, changed: Vec::new(), unchanged_so_far: None };
+    let mut suspicious = SuspiciousFiles { at_start, changed: Vec::new(), unchanged_so_far: None };
     let mut diff = Diff::new(at_start);
-    let observe = |piece: &ArchiveChunk| {
-        hooks.observe(piece);
-        diff.observe(piece);
+    let observe = |chunk: &ArchiveChunk| {
+        suspicious.observe(chunk);
+        diff.observe(chunk);
     };
     sandbox.save(sandbox.workspace(), limit, &artifacts.join(FILE_NAME), observe).await?;
     std::fs::write(artifacts.join(diff::FILE_NAME), diff.finish())?;
-    hooks.changed.sort();
-    hooks.changed.truncate(MAX_NAMED);
-    let named =
-        (!hooks.changed.is_empty()).then(|| ("suspicious_files".into(), hooks.changed.into()));
-    Ok(named.into_iter().collect())
+    let mut changed = suspicious.changed;
+    changed.sort();
+    changed.truncate(MAX_SUSPICIOUS_FILES);
+    let mut info = Mapping::new();
+    if !changed.is_empty() {
+        info.insert("suspicious_files".into(), changed.into());
+    }
+    Ok(info)
 }
 
-/// Finds the hooks that the agent added or changed.
-struct Hooks<'a> {
+/// Finds the files that match `is_hook` and that the agent added or changed.
+struct SuspiciousFiles<'a> {
     at_start: &'a Files,
     changed: Vec<String>,
-    /// The hook that is arriving, and what the rest of it was at the start.
+    /// The file being downloaded, and the part of its initial content that has yet to be matched.
     unchanged_so_far: Option<(String, &'a [u8])>,
 }
 
-impl Hooks<'_> {
-    fn observe(&mut self, piece: &ArchiveChunk) {
-        let arriving = self.unchanged_so_far.take();
-        match piece {
-            ArchiveChunk::Data { bytes } => match arriving {
+impl SuspiciousFiles<'_> {
+    fn observe(&mut self, chunk: &ArchiveChunk) {
+        let current = self.unchanged_so_far.take();
+        match chunk {
+            ArchiveChunk::Data { bytes } => match current {
                 Some((name, rest)) if rest.starts_with(bytes) => {
                     self.unchanged_so_far = Some((name, &rest[bytes.len()..]));
                 }
-                other => self.changed.extend(other.map(|(name, _)| name)),
+                Some((name, _)) => self.changed.push(name),
+                None => {}
             },
             ArchiveChunk::File { path, .. } | ArchiveChunk::Link { path, .. } if is_hook(path) => {
                 let name = path.to_string_lossy().into_owned();
-                match (self.at_start.get(&name), piece) {
+                match (self.at_start.get(&name), chunk) {
                     (Some(Entry::File { content, .. }), ArchiveChunk::File { size, .. })
                         if content.len() as u64 == *size =>
                     {

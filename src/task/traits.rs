@@ -1,4 +1,5 @@
-//! What a task family supplies. The episode calls these steps, and decides the outcome.
+//! The traits that a task family implements. The episode calls their methods and decides the
+//! outcome.
 
 use super::grader::Grader;
 use super::grading::{Grade, Grading};
@@ -13,32 +14,38 @@ use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// A family is its config: the keys of a task beyond those that every family has.
+/// A kind of task. Implement this on the struct that holds the family's own config keys, beyond
+/// those in [`TaskSettings`].
 pub trait Family: DeserializeOwned {
-    /// Keys that no dataset row may set.
+    /// Keys that only the config file and the command line may set, not a dataset row.
     const OPERATOR_KEYS: &[&str] = &[];
 
-    /// Sees the operator's defaults once, before any row: to anchor paths to the config's folder.
+    /// Adjusts the config file's defaults once, before any row is read: for example, to resolve
+    /// paths relative to `config_dir`.
     fn resolve_defaults(_defaults: &mut Mapping, _config_dir: &Path) -> Result<(), Invalid> {
         Ok(())
     }
 
-    /// Checks the task, and fills in the family's defaults. It runs for every row before the
-    /// first episode, and again for each sample.
+    /// Validates the config, fills in the family's defaults in `settings`, and creates the task.
+    ///
+    /// This runs for every row before the first episode, and again for each sample.
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 }
 
 type Build = fn(Entries, &mut TaskSettings) -> Result<Box<dyn Task>, Invalid>;
 
+/// A [`Family`] with its type erased, as the registry stores it.
 pub struct FamilyEntry {
-    pub keys: &'static [&'static str],
-    pub operator_keys: &'static [&'static str],
-    pub resolve_defaults: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
-    pub build: Build,
+    pub(crate) keys: &'static [&'static str],
+    pub(crate) operator_keys: &'static [&'static str],
+    pub(crate) resolve_defaults: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
+    pub(crate) build: Build,
+    /// Generates the JSON Schema of the family's keys; `None` unless the entry is `described`.
     pub schema: Option<crate::base::schema::Describe>,
 }
 
 impl FamilyEntry {
+    /// Creates the entry for `F`.
     pub fn of<F: Family>() -> Self {
         Self {
             keys: typed::keys_of::<F>(),
@@ -49,13 +56,15 @@ impl FamilyEntry {
         }
     }
 
-    /// The same, and `unirun schema` then knows the types of its keys.
+    /// Like [`of`](Self::of), and also gives `unirun schema` the types of the family's keys.
     pub fn described<F: Family + schemars::JsonSchema>() -> Self {
         Self { schema: Some(F::json_schema), ..Self::of::<F>() }
     }
 }
 
+/// The directory in the sandbox where the agent works; `/workspace` by default.
 pub struct Workspace {
+    /// The directory's path in the sandbox.
     pub path: PathBuf,
     /// The default for `sandbox.read_only`.
     pub read_only: ReadOnly,
@@ -67,40 +76,46 @@ impl Default for Workspace {
     }
 }
 
-/// The known work that a grader is tried on, when it fails or gives no reward.
+/// The known submission that a grader is tested on when it fails or gives a zero, to tell a broken
+/// grader from a wrong answer.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Control {
-    /// What `solve` does. The grader must give it a reward above 0.
+    /// The result of [`Task::solve`]. The grader must give it a reward above 0.
     Reference,
-    /// What `solve` does, though that may be wrong. Any reward will do.
+    /// The result of [`Task::solve`], which may be wrong. Any reward is accepted.
     Guess,
-    /// No work at all. Any reward will do.
+    /// The untouched workspace. Any reward is accepted.
     Untouched,
 }
 
+/// One task, as [`Family::build`] creates it. Only [`grade`](Self::grade) is required.
+///
+/// An episode calls `prepare`, runs the agent, and then calls `after_agent`, `collect`, `restore`
+/// (for clean grading only) and `grade`.
 #[async_trait]
 pub trait Task: Send + Sync {
-    /// `None` for a task that is graded on the agent's answer alone.
+    /// The task's workspace, or `None` if only the agent's answer is graded.
     fn workspace(&self) -> Option<Workspace> {
         Some(Workspace::default())
     }
 
-    /// What the workspace starts with.
+    /// The workspace's initial files.
     fn files(&self) -> &Files {
         static NONE: Files = Files::new();
         &NONE
     }
 
-    /// Makes a new sandbox ready for the agent.
+    /// Prepares a new sandbox for the agent. By default, uploads [`files`](Self::files).
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         Ok(sandbox.upload(sandbox.workspace(), self.files()).await?)
     }
 
+    /// Whether the task implements [`solve`](Self::solve).
     fn has_solution(&self) -> bool {
         false
     }
 
-    /// Does what a perfect agent would, if the task `has_solution`.
+    /// Applies the reference solution, for the `oracle` agent and for control runs.
     async fn solve(
         &self,
         _sandbox: Option<&Sandbox>,
@@ -109,40 +124,46 @@ pub trait Task: Send + Sync {
         Err(Failure::of(ErrorKind::Grader, "the task has no reference solution"))
     }
 
+    /// The control for this task's grader. By default, the reference solution if there is one.
     fn control(&self) -> Control {
         if self.has_solution() { Control::Reference } else { Control::Untouched }
     }
 
-    /// Whether the task is to be given the agent's trajectory.
+    /// Whether the episode should call [`set_trajectory`](Self::set_trajectory).
     fn needs_trajectory(&self) -> bool {
         false
     }
 
-    /// Takes the ATIF trajectory, as JSON, before `collect`.
+    /// Receives the agent's ATIF trajectory as JSON, before [`collect`](Self::collect).
     fn set_trajectory(&self, _trajectory: Vec<u8>) {}
 
-    /// Submissions whose rewards are known, for `verify-grader`.
+    /// Submissions with known rewards, for `verify-grader`.
     fn checks(&self) -> &[Check] {
         &[]
     }
 
-    /// The grading program, if it is a `Grader`, for `verify-grader` to examine.
+    /// The task's [`Grader`], if it uses one, for `verify-grader` to inspect.
     fn grader(&mut self) -> Option<&mut Grader> {
         None
     }
 
-    /// Breaks the grading program on purpose, for `verify-grader`. Tells whether there is one.
+    /// Breaks the grader on purpose, for `verify-grader`. Returns whether there was one to break.
     fn break_grader(&mut self) -> bool {
-        self.grader().map(Grader::corrupt).is_some()
+        let Some(grader) = self.grader() else { return false };
+        grader.corrupt();
+        true
     }
 
-    /// Runs once the agent has ended, while what it started still runs. Returns notes for `info`.
+    /// Runs after the agent has ended, while its background processes are still running. Returns
+    /// entries for the result's `info`.
     async fn after_agent(&self, _sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
         Ok(Mapping::new())
     }
 
-    /// Stores the agent's work in `artifacts`, and returns what the result's `info` should say of
-    /// it. A refusal for a missing or oversized workspace is the agent's doing.
+    /// Stores the submission, of at most `limit` bytes, in the host directory `artifacts`. Returns
+    /// entries for the result's `info`.
+    ///
+    /// A `SandboxError::Refused` for a missing or oversized workspace counts against the agent.
     async fn collect(
         &self,
         sandbox: &Sandbox,
@@ -152,16 +173,18 @@ pub trait Task: Send + Sync {
         submission::collect(sandbox, self.files(), limit, artifacts).await
     }
 
-    /// The files that the agent wrote, for a task whose workspace does not start from `files`.
+    /// The files that the agent wrote, for a task whose workspace does not start from
+    /// [`files`](Self::files).
     fn written_files(&self, _artifacts: &Path) -> Option<std::collections::HashSet<PathBuf>> {
         None
     }
 
-    /// Puts what `collect` stored into a new sandbox.
+    /// Copies the submission that [`collect`](Self::collect) stored into a new sandbox.
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
         Ok(sandbox.restore(sandbox.workspace(), &artifacts.join(submission::FILE_NAME)).await?)
     }
 
-    /// Wrong work is a `Grade` of zero, never a `Failure`.
+    /// Grades the submission. Report a wrong answer as a [`Grade`] with a reward of 0, never as a
+    /// `Failure`.
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure>;
 }

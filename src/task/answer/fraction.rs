@@ -1,13 +1,13 @@
-//! Exact arithmetic for the `numeric` scorer. Floats would call large neighbours equal.
+//! Exact arithmetic for the `numeric` scorer. Floats would treat adjacent large integers as equal.
 
 use num_bigint::{BigInt, Sign};
 
-/// Bounds the work that a reply such as `9^{9^9}` can cause. It is about 10,000 digits.
+/// Limits the work that a reply such as `9^{9^9}` can cause. This is about 10,000 digits.
 const MAX_BITS: u64 = 1 << 15;
 const MAX_DIGITS: usize = 10_000;
 
-/// Not reduced. The denominator is positive. Operations give `None` if the result is undefined or
-/// too large.
+/// An unreduced fraction with a positive denominator. Operations return `None` if the result is
+/// undefined or too large.
 #[derive(Debug, Clone)]
 pub struct Fraction {
     numerator: BigInt,
@@ -42,7 +42,7 @@ impl Fraction {
         Self::new(numerator, BigInt::from(10).pow(decimals.len() as u32))
     }
 
-    /// The shortest decimal that the float stands for.
+    /// Converts a float by way of its shortest decimal representation.
     pub fn from_float(value: f64) -> Option<Self> {
         Self::from_decimal(&value.to_string())
     }
@@ -64,7 +64,7 @@ impl Fraction {
         Self::new(&self.numerator * &other.denominator, &self.denominator * &other.numerator)
     }
 
-    /// Only whole exponents are evaluated.
+    /// Returns `None` unless the exponent is an integer.
     pub fn power(&self, exponent: &Self) -> Option<Self> {
         if (&exponent.numerator % &exponent.denominator).sign() != Sign::NoSign {
             return None;
@@ -78,7 +78,7 @@ impl Fraction {
         if exponent < 0 { Self::new(bottom, top) } else { Self::new(top, bottom) }
     }
 
-    /// To 30 decimals.
+    /// Accurate to 30 decimal places.
     pub fn square_root(&self) -> Option<Self> {
         if self.numerator.sign() == Sign::Minus {
             return None;

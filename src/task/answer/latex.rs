@@ -9,7 +9,8 @@ const MAX_NESTING: usize = 32;
 /// Splits `{inside}rest`. Braces may nest.
 pub fn split_group(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('{')?;
-    let (mut depth, mut is_escaped) = (1, false);
+    let mut depth = 1;
+    let mut is_escaped = false;
     for (index, character) in inside.char_indices() {
         match character {
             _ if is_escaped => is_escaped = false,
@@ -79,7 +80,7 @@ fn canonical(answer: &str) -> String {
         regex!(r"\^\s*(?:\\circ\b|\{\s*\\circ\s*\})|\\(?:left|right)\.").replace_all(answer, "");
     let answer =
         regex!(r"^\s*(-?)([0-9]+)\s*/\s*([0-9]+)\s*$").replace(&answer, r"$1\frac{$2}{$3}");
-    // `3 1/2` is not `31/2`. TeX's own `\frac 1 2` is spared.
+    // `3 1/2` is not `31/2`, but the space in TeX's `\frac 1 2` is insignificant.
     let answer = regex!(r"(\\[dtc]?frac\s*[0-9])\s+").replace_all(&answer, "$1");
     let answer = regex!(r"([0-9])\s+([0-9])").replace_all(&answer, "$1␣$2");
     let tokens = regex!(r"(?s)\\[a-zA-Z]+|\\.|\S").find_iter(&answer);
@@ -93,7 +94,7 @@ fn canonical(answer: &str) -> String {
     text.trim_end_matches('.').into()
 }
 
-/// A token's usual spelling, or `None` if it only changes the look.
+/// Returns a token's canonical spelling, or `None` if the token is purely cosmetic.
 fn spelling(token: &str) -> Option<&str> {
     let cosmetic = regex!(
         r"(?x)^(?:[$%~°]|\\(?:[$%!,;:\s()\[\]]|left|right|[bB]igg?[lr]?|q?quad|degree|limits|mbox|bm
@@ -132,7 +133,8 @@ fn write_item<'a>(
 ) {
     let Some(token) = tokens.next() else { return };
     if depth == MAX_NESTING {
-        return text.push_str(token);
+        text.push_str(token);
+        return;
     }
     if token == "{" {
         let start = text.len();

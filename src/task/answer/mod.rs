@@ -1,4 +1,4 @@
-//! The `answer` and `hotpotqa` families: no workspace, and the agent's last words are graded.
+//! The `answer` and `hotpotqa` families, which have no workspace and grade the agent's final reply.
 
 mod fraction;
 mod latex;
@@ -16,14 +16,14 @@ use crate::base::thinking;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::Sandbox;
 use async_trait::async_trait;
-use scorers::{Kind, Scorer};
+use scorers::{Scorer, ScorerKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::time::Duration;
 
 const PYTHON_KEY: &str = "python_scorer";
-/// Upstream looks for HotpotQA's answer in this many last characters.
+/// Uni-Agent looks for the HotpotQA answer in this many characters at the end of the reply.
 const HOTPOT_WINDOW: usize = 300;
 const ANSWER_FORMATS: [&str; 7] = [
     "ANSWER",
@@ -38,30 +38,31 @@ const ANSWER_FORMATS: [&str; 7] = [
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswerConfig {
-    /// One right answer, or a list of them.
+    /// The correct answer, or a list of accepted answers.
     answer: Value,
-    scorer: Option<Kind>,
+    scorer: Option<ScorerKind>,
     #[schemars(skip)]
     python_scorer: Option<PythonScorer>,
-    /// Picks the answer out of the reply: its last match, or that match's first group.
+    /// A regex that extracts the answer from the reply: its last match, or that match's first
+    /// group.
     pattern: Option<String>,
     tolerance: Option<f64>,
     ignore_case: bool,
-    /// A whole reply that is right, where the answer alone would not be.
+    /// A complete correct reply, for when the bare answer would not score.
     solution: Option<String>,
     checks: Vec<CheckConfig>,
 }
 
-/// What `scorer: file.py:function` in the operator's config stands for.
+/// The resolved form of `scorer: file.py:function` in the operator's config.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct PythonScorer {
     function: Function,
-    /// Of the file, so that a run is not resumed with another scorer.
+    /// The file's digest, so that a run is not resumed with a different scorer.
     digest: String,
 }
 
-/// Refuses a float that may be a rounded integer, as Parquet's doubles and YAML can give.
+/// Rejects a float that may be a rounded integer, which Parquet doubles and YAML can produce.
 fn check_digits(key: &str, answer: &Value) -> Result<(), Invalid> {
     if let Value::Array(items) = answer {
         return items.iter().try_for_each(|item| check_digits(key, item));
@@ -134,11 +135,11 @@ impl Family for AnswerConfig {
         }
         let answers = as_texts("answer", &self.answer)?;
         let kind = self.scorer.unwrap_or_default();
-        let is_pattern_only = kind == Kind::Regex && self.pattern.is_some();
+        let is_pattern_only = kind == ScorerKind::Regex && self.pattern.is_some();
         if answers.is_empty() && !is_pattern_only && !settings.components.use_judge_only() {
             return Err(Invalid::new(
                 "answer",
-                "it is missing; give the right answer, or a `judge`",
+                "the key is missing; give the correct answer, or a `judge`",
             ));
         }
         let scorer =
@@ -147,7 +148,7 @@ impl Family for AnswerConfig {
             self.answer.as_array().map_or(std::slice::from_ref(&self.answer), Vec::as_slice);
         let floats = written.iter().filter(|it| it.is_f64()).filter_map(Value::as_f64);
         let scorer = scorer.accepting_floats(floats.collect());
-        let solution = self.solution.or_else(|| scorer.right_reply());
+        let solution = self.solution.or_else(|| scorer.correct_reply());
         Ok(Box::new(AnswerTask { method: Method::BuiltIn(scorer), solution, checks }))
     }
 }
@@ -161,16 +162,19 @@ pub struct HotpotConfig {
 impl Family for HotpotConfig {
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let mut answers = as_texts("ground_truth", &self.ground_truth)?;
-        if let (true, Some(model)) = (answers.is_empty(), settings.metadata.get("reward_model")) {
+        if answers.is_empty()
+            && let Some(model) = settings.metadata.get("reward_model")
+        {
             answers = as_texts("metadata.reward_model.ground_truth", &model["ground_truth"])?;
         }
         if answers.is_empty() {
             return Err(Invalid::new(
                 "ground_truth",
-                "it is missing, and so is `metadata.reward_model.ground_truth`",
+                "the key is missing, and so is `metadata.reward_model.ground_truth`",
             ));
         }
-        // Upstream's own agent reads the passages from the metadata; any other needs them shown.
+        // Uni-Agent's own agent reads the passages from the metadata; others need them in the
+        // prompt.
         let chunks =
             settings.metadata.get("chunks").cloned().map(typed::parse::<Vec<String>>).transpose();
         if let Some(chunks) = chunks.map_err(|invalid| invalid.under("metadata.chunks"))?
@@ -186,9 +190,9 @@ impl Family for HotpotConfig {
         }
         settings.require_agent_success.get_or_insert(false);
         let scorer =
-            Scorer::new(Kind::Boxed, answers, None, None, true)?.reading_last(HOTPOT_WINDOW);
+            Scorer::new(ScorerKind::Boxed, answers, None, None, true)?.reading_last(HOTPOT_WINDOW);
         Ok(Box::new(AnswerTask {
-            solution: scorer.right_reply(),
+            solution: scorer.correct_reply(),
             method: Method::BuiltIn(scorer),
             checks: Vec::new(),
         }))
@@ -205,7 +209,7 @@ struct PythonMethod {
     answer: Value,
     metadata: Mapping,
     timeout: Duration,
-    /// The task has no `solution`, so its bare answer stands in for one.
+    /// Whether the task has no `solution`, so that the bare answer is used as one.
     guesses_format: bool,
 }
 
@@ -220,8 +224,8 @@ impl PythonMethod {
         worker::score(&self.scorer, &request, self.timeout).await
     }
 
-    /// The answer in the first usual format that the scorer rewards. Without one, a scorer that
-    /// raises on every other format could not be told from a broken one.
+    /// Returns the answer in the first common format that the scorer rewards. Without this, a
+    /// scorer that raises on other formats would look broken.
     async fn format_answer(&self, answer: &str) -> Result<String, Failure> {
         let mut raising = Vec::new();
         for format in ANSWER_FORMATS {
@@ -233,7 +237,7 @@ impl PythonMethod {
                 _ => {}
             }
         }
-        // The scorer wants a format that is not among these, so only an empty reply can test it.
+        // The scorer needs some other format, so only an empty reply can test it.
         if raising.len() == ANSWER_FORMATS.len() {
             return Ok(String::new());
         }
@@ -260,7 +264,7 @@ impl Task for AnswerTask {
 
     fn control(&self) -> Control {
         match &self.method {
-            // Nothing in the environment can break it.
+            // A built-in scorer does not depend on the environment.
             Method::BuiltIn(_) => Control::Untouched,
             Method::Python(_) if self.solution.is_none() => Control::Untouched,
             Method::Python(method) if method.guesses_format => Control::Guess,

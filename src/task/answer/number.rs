@@ -9,12 +9,12 @@ const MAX_NESTING: usize = 8;
 const PI: &str = "3.141592653589793238462643383279";
 
 pub struct Number {
-    /// As it reads once its typesetting is removed.
+    /// The number's text, without typesetting.
     pub text: String,
     pub value: Option<Fraction>,
 }
 
-/// The number that a reply gives as its answer: the one in its last box, or else its last one.
+/// Returns a reply's final answer: the number in its last box, or else its last number.
 pub fn final_answer(reply: &str) -> Option<Number> {
     let Some(boxed) = latex::last_boxed(reply) else { return find_all(reply).pop() };
     let result = regex!(r"=|≈|\\approx").split(boxed).last()?;
@@ -28,9 +28,9 @@ pub fn final_answer(reply: &str) -> Option<Number> {
     }
 }
 
-/// The text's number, if it has exactly one.
+/// Returns the text's number, if it has exactly one.
 pub fn only(text: &str) -> Option<Number> {
-    // Most answers of a dataset, each of which is read before the run.
+    // Fast path for plain integers: every answer of a dataset is parsed before the run.
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(Number { text: text.into(), value: Fraction::from_decimal(text) });
     }
@@ -46,7 +46,7 @@ fn find_all(text: &str) -> Vec<Number> {
     while let Some(found) = start.find_at(&text, position) {
         let before = &text[position..found.start()];
         let mut parser = Parser { rest: &text[found.start()..], depth: 0 };
-        // The 2 of `cm^2` or `x_2` is no number. An underscore after a space is Markdown.
+        // The 2 in `cm^2` or `x_2` is not a number. An underscore after a space is Markdown.
         if parser.eat("^") || parser.eat("_") {
             if found.as_str() == "^"
                 || before.ends_with(|it: char| it.is_alphanumeric() || it == '}')
@@ -58,7 +58,7 @@ fn find_all(text: &str) -> Vec<Number> {
         }
         let mut value = parser.product();
         let end = text.len() - parser.rest.len();
-        // A dash after a word or a number is no sign.
+        // A dash after a word or a number is not a minus sign.
         let preceding = &text[..found.start()];
         let is_negative = preceding.strip_suffix('-').is_some_and(|earlier| {
             !earlier.ends_with(|it: char| it.is_alphanumeric() || it == '-')
@@ -80,7 +80,7 @@ fn find_all(text: &str) -> Vec<Number> {
     numbers
 }
 
-/// Gives each notation one spelling, and removes what stands between a sign and its digits.
+/// Normalizes each notation to one spelling, and removes anything between a sign and its digits.
 fn simplify(text: &str) -> String {
     let text = latex::with_plain_separators(text);
     let text = latex::unwrap_styles(&text);
@@ -224,7 +224,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// An argument, or as people type an exponent: `10^-34` and `10^(-34)`.
+    /// Parses an argument, or an informal exponent as in `10^-34` and `10^(-34)`.
     fn exponent(&mut self) -> Option<Fraction> {
         match self.take(regex!(r"^ ?(?:[-+]?[0-9]+(?:\.[0-9]+)?|\([^()]{0,40}\))")) {
             Some(written) => self.evaluate(written.trim_matches([' ', '(', ')'])),
@@ -236,7 +236,7 @@ impl<'a> Parser<'a> {
     fn argument(&mut self) -> Option<Fraction> {
         self.rest = self.rest.trim_start_matches(' ');
         if self.rest.starts_with('{') {
-            // A group that is never closed takes the rest, which keeps the search linear.
+            // An unclosed group consumes the rest of the text, which keeps the search linear.
             let (inside, rest) = latex::split_group(self.rest).unwrap_or_default();
             self.rest = rest;
             return self.evaluate(inside);
@@ -245,7 +245,7 @@ impl<'a> Parser<'a> {
         self.evaluate(token)
     }
 
-    /// The value of a text that is one signed number and nothing else.
+    /// Evaluates a text that is exactly one signed number.
     fn evaluate(&self, text: &str) -> Option<Fraction> {
         if self.depth == MAX_NESTING {
             return None;

@@ -1,4 +1,4 @@
-//! The built-in ways of comparing a reply with the right answers.
+//! The built-in scorers, which compare a reply with the correct answers.
 
 use super::fraction::Fraction;
 use super::{latex, number};
@@ -12,14 +12,15 @@ use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
 const NAMES: [&str; 5] = ["exact", "numeric", "regex", "f1", "boxed"];
-/// With no `tolerance`, a number must be within both of these, so that 0 is not a tiny answer.
+/// With no `tolerance`, a number must be within both of these, so that 0 does not match a tiny
+/// answer.
 const ABSOLUTE_TOLERANCE: f64 = 1e-6;
 const RELATIVE_TOLERANCE: f64 = 1e-5;
 const MAX_CACHED_PATTERNS: usize = 256;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub enum Kind {
+pub enum ScorerKind {
     #[default]
     Exact,
     Numeric,
@@ -28,11 +29,11 @@ pub enum Kind {
     Boxed,
 }
 
-crate::base::schema::describe!(Kind, |_| {
+crate::base::schema::describe!(ScorerKind, |_| {
     "anyOf": [{"enum": NAMES}, {"type": "string", "pattern": r"^token_f1$|\.py(:.*)?$"}]
 });
 
-impl TryFrom<String> for Kind {
+impl TryFrom<String> for ScorerKind {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
@@ -53,7 +54,7 @@ impl TryFrom<String> for Kind {
 }
 
 pub struct Scorer {
-    kind: Kind,
+    kind: ScorerKind,
     answers: Vec<String>,
     /// For `regex` with no `pattern`, the answers are patterns themselves.
     answer_patterns: Vec<Regex>,
@@ -67,7 +68,8 @@ pub struct Scorer {
     window: Option<usize>,
 }
 
-/// Most datasets use one pattern for all their rows, and compiling it is the slow part.
+/// Compiles a regex through a cache: most datasets use one pattern for all rows, and compiling is
+/// slow.
 fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid> {
     static CACHE: LazyLock<Mutex<HashMap<(String, bool), Regex>>> = LazyLock::new(Mutex::default);
     let wanted = (pattern.to_string(), ignore_case);
@@ -85,32 +87,32 @@ fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid
 }
 
 fn read_number(answer: &str) -> Result<Fraction, Invalid> {
-    let refuse = |problem: &str| {
+    let reject = |problem: &str| {
         Err(Invalid::new("answer", format!("`{}` {problem}", text::excerpt(answer, 60))))
     };
     let Some(number::Number { text, value: Some(value) }) = number::only(answer) else {
-        return refuse("is not one number, such as 1234.5");
+        return reject("is not one number, such as 1234.5");
     };
     if regex!(r"^-?(?:0|[0-9]{4,}|[0-9]+\.[0-9.]+),|,(?:[0-9]{1,2}|[0-9]{4,})$").is_match(&text) {
-        return refuse("has a comma that does not separate thousands; write a decimal point");
+        return reject("has a comma that does not separate thousands; write a decimal point");
     }
     Ok(value)
 }
 
 impl Scorer {
     pub fn new(
-        kind: Kind,
+        kind: ScorerKind,
         answers: Vec<String>,
         pattern: Option<&str>,
         tolerance: Option<f64>,
         ignore_case: bool,
     ) -> Result<Self, Invalid> {
-        let as_numbers = answers.iter().filter(|_| kind == Kind::Numeric);
+        let as_numbers = answers.iter().filter(|_| kind == ScorerKind::Numeric);
         let numbers = as_numbers.map(|answer| read_number(answer)).collect::<Result<_, _>>()?;
         if tolerance.is_some_and(|tolerance| tolerance < 0.0) {
-            return Err(Invalid::new("tolerance", "it is below 0"));
+            return Err(Invalid::new("tolerance", "the value must not be negative"));
         }
-        let as_patterns = answers.iter().filter(|_| kind == Kind::Regex && pattern.is_none());
+        let as_patterns = answers.iter().filter(|_| kind == ScorerKind::Regex && pattern.is_none());
         Ok(Self {
             kind,
             answer_patterns: as_patterns
@@ -131,24 +133,27 @@ impl Scorer {
         Self { floats, ..self }
     }
 
-    /// Looks only at the reply's last characters.
+    /// Restricts scoring to the last `characters` of the reply.
     pub fn reading_last(self, characters: usize) -> Self {
         Self { window: Some(characters), ..self }
     }
 
-    /// Whether the task's own pattern or answer is about thinking tags, which must then stay.
+    /// Whether the task's pattern or answer mentions thinking tags, which must then be kept.
     pub fn expects_thinking(&self) -> bool {
         let pattern = self.pattern.iter().map(Regex::as_str);
         let mut texts = pattern.chain(self.answers.iter().map(String::as_str));
         texts.any(|text| thinking::has_tag(&text.replace('\\', "")))
     }
 
-    /// A reply that gets full reward, if one follows from the answer.
-    pub fn right_reply(&self) -> Option<String> {
+    /// Returns a reply that gets full reward, if one can be derived from the answer.
+    pub fn correct_reply(&self) -> Option<String> {
         let answer = self.answers.first()?;
-        let reply =
-            if self.kind == Kind::Boxed { format!("\\boxed{{{answer}}}") } else { answer.clone() };
-        let is_guess = self.pattern.is_some() || self.kind == Kind::Regex;
+        let reply = if self.kind == ScorerKind::Boxed {
+            format!("\\boxed{{{answer}}}")
+        } else {
+            answer.clone()
+        };
+        let is_guess = self.pattern.is_some() || self.kind == ScorerKind::Regex;
         (!is_guess || self.score(&reply).reward == 1.0).then_some(reply)
     }
 
@@ -159,15 +164,15 @@ impl Scorer {
             let found = pattern.captures_iter(reply).last()?;
             reply = found.get(1).or(found.get(0))?.as_str();
         }
-        if self.kind == Kind::Boxed { latex::last_boxed(reply) } else { Some(reply.trim()) }
+        if self.kind == ScorerKind::Boxed { latex::last_boxed(reply) } else { Some(reply.trim()) }
     }
 
     pub fn score(&self, reply: &str) -> TaskResult {
         let (given, reward) = match self.extract(reply) {
             None => (None, 0.0),
-            Some(given) if self.kind == Kind::Numeric => {
+            Some(given) if self.kind == ScorerKind::Numeric => {
                 let number = number::final_answer(given);
-                let reward = f64::from(number.as_ref().is_some_and(|it| self.is_right(it)));
+                let reward = f64::from(number.as_ref().is_some_and(|it| self.is_correct(it)));
                 (number.map(|number| number.text), reward)
             }
             Some(given) => (Some(given.into()), self.score_text(given)),
@@ -176,8 +181,9 @@ impl Scorer {
         result.with("extracted", given.map(|given| text::excerpt(&given, 500)))
     }
 
-    /// One with no value, such as a boxed `4m`, is right only if the answer is written the same.
-    fn is_right(&self, given: &number::Number) -> bool {
+    /// A number with no value, such as a boxed `4m`, is correct only if it matches an answer's
+    /// text.
+    fn is_correct(&self, given: &number::Number) -> bool {
         match &given.value {
             Some(value) => self.is_close(value),
             None => self.answers.iter().any(|answer| given.text.trim() == answer.trim()),
@@ -200,10 +206,10 @@ impl Scorer {
             return 1.0;
         }
         match self.kind {
-            Kind::Regex if self.pattern.is_none() => {
+            ScorerKind::Regex if self.pattern.is_none() => {
                 f64::from(self.answer_patterns.iter().any(|it| it.is_match(given)))
             }
-            Kind::Regex if self.answers.is_empty() => 1.0,
+            ScorerKind::Regex if self.answers.is_empty() => 1.0,
             _ => self.answers.iter().map(|answer| self.compare(given, answer)).fold(0.0, f64::max),
         }
     }
@@ -214,8 +220,8 @@ impl Scorer {
             if self.ignore_case { text.to_lowercase() } else { text }
         };
         match self.kind {
-            Kind::F1 => token_f1(given, answer),
-            Kind::Boxed => {
+            ScorerKind::F1 => token_f1(given, answer),
+            ScorerKind::Boxed => {
                 f64::from(latex::is_same(given, latex::last_boxed(answer).unwrap_or(answer)))
             }
             _ => f64::from(spaced(given) == spaced(answer)),
@@ -223,7 +229,7 @@ impl Scorer {
     }
 }
 
-/// SQuAD's measure: shared words, ignoring case, punctuation and articles.
+/// SQuAD's F1 over words, ignoring case, punctuation and articles.
 fn token_f1(given: &str, answer: &str) -> f64 {
     let words = |text: &str| {
         let text = text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), "");
@@ -250,13 +256,13 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    fn reward(kind: Kind, answer: &str, reply: &str) -> f64 {
+    fn reward(kind: ScorerKind, answer: &str, reply: &str) -> f64 {
         Scorer::new(kind, vec![answer.into()], None, None, false).unwrap().score(reply).reward
     }
 
     #[test]
     fn each_scorer_tells_right_from_wrong() {
-        use Kind::*;
+        use ScorerKind::*;
         for (kind, answer, reply, expected) in [
             (Exact, "New York", " New  York\n", 1.0),
             (Exact, "New York", "new york", 0.0),
@@ -283,7 +289,7 @@ mod tests {
     }
 
     #[track_caller]
-    fn check(kind: Kind, expected: f64, pairs: &[(&str, &str)]) {
+    fn check(kind: ScorerKind, expected: f64, pairs: &[(&str, &str)]) {
         let wrong: Vec<_> = pairs
             .iter()
             .filter(|(answer, reply)| reward(kind, answer, reply) != expected)
@@ -334,11 +340,11 @@ mod tests {
             ("1.5707963", r"\frac{\pi}{2}"),
             ("42", r"\boxed{x = 42}, after 3 steps"),
         ];
-        check(Kind::Numeric, 1.0, &pairs);
+        check(ScorerKind::Numeric, 1.0, &pairs);
     }
 
     #[test]
-    fn numeric_never_pays_for_a_piece_of_a_number() {
+    fn numeric_gives_no_reward_for_part_of_a_number() {
         let pairs = [
             ("250", r"\boxed{7{,}250}"),
             ("0", r"12\,000"),
@@ -365,7 +371,7 @@ mod tests {
             ("2", r"\boxed{2x}"),
             ("1", r"\boxed{x + 1}"),
         ];
-        check(Kind::Numeric, 0.0, &pairs);
+        check(ScorerKind::Numeric, 0.0, &pairs);
     }
 
     #[test]
@@ -381,20 +387,24 @@ mod tests {
             ("1e400", "2e400"),
             ("1", "9^{9^{9^9}}"),
         ];
-        check(Kind::Numeric, 0.0, &wrong);
-        check(Kind::Numeric, 1.0, &[("1/6", "0.166667"), ("1e400", "10^{400}"), ("0", "-0.0")]);
+        check(ScorerKind::Numeric, 0.0, &wrong);
+        check(
+            ScorerKind::Numeric,
+            1.0,
+            &[("1/6", "0.166667"), ("1e400", "10^{400}"), ("0", "-0.0")],
+        );
     }
 
     #[test]
     fn a_given_tolerance_is_absolute_and_inclusive() {
         let scorer =
-            Scorer::new(Kind::Numeric, vec!["0.3".into()], None, Some(0.1), false).unwrap();
+            Scorer::new(ScorerKind::Numeric, vec!["0.3".into()], None, Some(0.1), false).unwrap();
         let rewards = ["0.4", "0.2", "0.41"].map(|reply| scorer.score(reply).reward);
         assert_eq!(rewards, [1.0, 1.0, 0.0]);
     }
 
     #[test]
-    fn an_answer_with_a_decimal_comma_is_refused() {
+    fn an_answer_with_a_decimal_comma_is_rejected() {
         for answer in ["0,125", "3,5", "1234,567", "1.234,567"] {
             assert!(read_number(answer).unwrap_err().problem.contains("decimal point"), "{answer}");
         }
@@ -403,7 +413,7 @@ mod tests {
     fn check_boxed(expected: f64, pairs: &[(&str, &str)]) {
         for (one, other) in pairs {
             let [boxed_one, boxed_other] = [one, other].map(|it| format!(r"\boxed{{{it}}}"));
-            check(Kind::Boxed, expected, &[(one, &boxed_other), (other, &boxed_one)]);
+            check(ScorerKind::Boxed, expected, &[(one, &boxed_other), (other, &boxed_one)]);
         }
     }
 
@@ -429,7 +439,7 @@ mod tests {
             (r"90^{\circ}", "90°"),
         ];
         check_boxed(1.0, &pairs);
-        check(Kind::Boxed, 1.0, &[("17", r"\boxed{3} or \fbox{$17$}"), ("5", r"$\boxed 5$")]);
+        check(ScorerKind::Boxed, 1.0, &[("17", r"\boxed{3} or \fbox{$17$}"), ("5", r"$\boxed 5$")]);
     }
 
     #[test]
@@ -459,7 +469,7 @@ mod tests {
             let digits: Vec<_> = number.to_string().chars().collect();
             let groups: Vec<_> = digits.rchunks(3).rev().map(String::from_iter).collect();
             let reply = format!(r"\boxed{{{}}}", groups.join(&separator));
-            for kind in [Kind::Numeric, Kind::Boxed] {
+            for kind in [ScorerKind::Numeric, ScorerKind::Boxed] {
                 prop_assert_eq!(reward(kind, &number.to_string(), &reply), 1.0);
                 prop_assert_eq!(reward(kind, &(number + 1).to_string(), &reply), 0.0);
             }
@@ -467,10 +477,10 @@ mod tests {
 
         #[test]
         fn any_reply_gets_a_reward_from_0_to_1(reply in r"(\\boxed|\\frac|\\sqrt|\\pi|[{}\\é01,./e −^_²×-]){0,12}") {
-            for kind in [Kind::Exact, Kind::Numeric, Kind::Regex, Kind::F1, Kind::Boxed] {
+            for kind in [ScorerKind::Exact, ScorerKind::Numeric, ScorerKind::Regex, ScorerKind::F1, ScorerKind::Boxed] {
                 prop_assert!((0.0..=1.0).contains(&reward(kind, "1", &reply)));
             }
-            prop_assert_eq!(reward(Kind::Boxed, "1", &format!("{reply}\\boxed{{1}}")), 1.0);
+            prop_assert_eq!(reward(ScorerKind::Boxed, "1", &format!("{reply}\\boxed{{1}}")), 1.0);
         }
     }
 }

@@ -1,4 +1,4 @@
-"""Answers each line of JSON with the scorer's result, or with its exception as a JSON string."""
+"""Replies to each JSON line with the scorer's result, or with its exception as a JSON string."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 NAMES = ("response", "answer", "metadata")
-# What the same values are called in verl's reward functions.
+# The names that verl's reward functions use for the same values.
 OTHER_NAMES = {"solution_str": "response", "ground_truth": "answer", "extra_info": "metadata"}
 
 

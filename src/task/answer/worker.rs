@@ -1,4 +1,4 @@
-//! Runs the operator's scoring function in Python processes that last for the whole run.
+//! Runs the operator's scoring function in Python processes that are reused for the whole run.
 
 use crate::base::outcome::Failure;
 use crate::base::python::Function;
@@ -13,13 +13,14 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-/// Imports may load a model, and use none of `verify_timeout`.
-const START_DEADLINE: Duration = Duration::from_secs(600);
+/// The time limit for imports, which may load a model. It is separate from `verify_timeout`.
+const START_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// A function, and its file's digest.
 pub type Key = (Function, String);
 
-/// There are never more than the graders that run at once. Each exits when its input closes.
+/// Idle workers; never more than the number of concurrent graders. Each exits when its input
+/// closes.
 static IDLE: LazyLock<Mutex<HashMap<Key, Vec<Worker>>>> = LazyLock::new(Mutex::default);
 
 struct Worker {
@@ -31,7 +32,7 @@ struct Worker {
 impl Worker {
     async fn start(function: &Function) -> Result<Self> {
         let mut command = Command::from(function.command(include_str!("worker.py"))?);
-        // Its own group, so that Ctrl-C does not pass for the scorer's failure.
+        // Use a separate process group, so that Ctrl-C is not reported as a scorer failure.
         let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -39,19 +40,19 @@ impl Worker {
             .kill_on_drop(true)
             .spawn()?;
         let (requests, replies) =
-            process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
+            process.stdin.take().zip(process.stdout.take()).context("the scorer has no pipes")?;
         let mut worker = Self { _process: process, requests, replies: BufReader::new(replies) };
-        tokio::time::timeout(START_DEADLINE, worker.receive()).await??;
+        tokio::time::timeout(START_TIMEOUT, worker.receive()).await??;
         Ok(worker)
     }
 
     async fn receive(&mut self) -> Result<String> {
         let mut line = String::new();
-        ensure!(self.replies.read_line(&mut line).await? > 0, "its process ended");
+        ensure!(self.replies.read_line(&mut line).await? > 0, "the scorer's process exited");
         Ok(line)
     }
 
-    async fn ask(&mut self, request: &Value) -> Result<String> {
+    async fn request(&mut self, request: &Value) -> Result<String> {
         self.requests.write_all(format!("{request}\n").as_bytes()).await?;
         self.receive().await
     }
@@ -65,7 +66,7 @@ pub async fn score(key: &Key, request: &Value, timeout: Duration) -> Result<Grad
             Failure::Config(format!("the scorer {} did not start: {error:#}", key.0.file.display()))
         })?,
     };
-    let reply = match tokio::time::timeout(timeout, worker.ask(request)).await {
+    let reply = match tokio::time::timeout(timeout, worker.request(request)).await {
         Err(_) => return Ok(Grade::TimedOut),
         Ok(Err(error)) => return Ok(Grade::Failed(error.to_string())),
         Ok(Ok(reply)) => reply,

@@ -1,4 +1,4 @@
-//! `/logs/agent`: what the agent logs there, and the trajectory that verifiers read there.
+//! `/logs/agent`: the agent's own logs, and the trajectory that verifiers read.
 
 use super::environment::LOG_DIRS;
 use crate::sandbox::{Entry, Files, Sandbox, SandboxError, unless_refused};
@@ -21,7 +21,7 @@ impl AgentLogs {
     }
 
     /// Writes the trajectory over whatever the agent put at that path. If the agent has made that
-    /// impossible, the verifier goes without.
+    /// impossible, the verifier runs without it.
     pub async fn install_trajectory(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
         let trajectory = Entry::file(self.trajectory.lock().unwrap().clone());
         let files = Files::from([(TRAJECTORY_FILE.into(), trajectory)]);

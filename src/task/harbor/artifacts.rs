@@ -1,4 +1,5 @@
-//! What is copied out of the agent's sandbox. It is all that a separate verifier sees of the work.
+//! The files that are copied out of the agent's sandbox. A separate verifier sees nothing else of
+//! the submission.
 
 use super::environment;
 use super::manifest::{CollectHook, check_service};
@@ -14,7 +15,7 @@ const ALWAYS_COPIED: &str = "/logs/artifacts";
 const HOOK_TIMEOUT: Seconds = Seconds::new(60);
 
 #[derive(Deserialize)]
-struct Written {
+struct ArtifactConfig {
     source: String,
     #[serde(default)]
     exclude: Vec<String>,
@@ -22,7 +23,7 @@ struct Written {
 }
 
 struct Artifact {
-    /// Absolute, or relative to the working folder.
+    /// Absolute, or relative to the working directory.
     path: PathBuf,
     excluded: GlobSet,
 }
@@ -30,7 +31,7 @@ struct Artifact {
 impl Artifact {
     fn read(written: Value) -> Result<Self, Invalid> {
         let written = if written.is_string() { json!({"source": written}) } else { written };
-        let Written { source, exclude, service } = typed::parse(written)?;
+        let ArtifactConfig { source, exclude, service } = typed::parse(written)?;
         check_service(service.as_deref())?;
         check_path(source.trim_start_matches('/'))
             .map_err(|problem| Invalid::new("source", problem))?;
@@ -44,10 +45,10 @@ impl Artifact {
         Ok(Self { path: source.into(), excluded: excluded.build().map_err(bad_pattern)? })
     }
 
-    /// A piece's path starts with the artifact's own name.
-    fn keeps(&self, piece: &ArchiveChunk) -> bool {
-        let path = match piece {
-            ArchiveChunk::Link { path, target } if leads_out(path, target) => return false,
+    /// Whether to keep a chunk of the archive. A chunk's path starts with the artifact's own name.
+    fn keeps(&self, chunk: &ArchiveChunk) -> bool {
+        let path = match chunk {
+            ArchiveChunk::Link { path, target } if points_outside(path, target) => return false,
             ArchiveChunk::Link { path, .. }
             | ArchiveChunk::File { path, .. }
             | ArchiveChunk::Dir { path, .. } => path,
@@ -58,9 +59,9 @@ impl Artifact {
     }
 }
 
-/// Such a link could stand for the verifier's own expected output. A `..` after a name counts,
-/// since that name may be a link too.
-fn leads_out(link: &Path, target: &Path) -> bool {
+/// Whether a link may point outside its artifact, such as at the verifier's expected output. A `..`
+/// after a name counts, since that name may be a link too.
+fn points_outside(link: &Path, target: &Path) -> bool {
     let parts = || target.components().filter(|part| *part != Component::CurDir);
     let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
     climbs + 2 > link.components().count()
@@ -89,7 +90,7 @@ impl Artifacts {
         Ok(Self { artifacts: all.map(read).collect::<Result<_, _>>()?, hooks })
     }
 
-    /// A hook that fails is noted, and the verifier judges what there is.
+    /// Runs the collect hooks. One that fails is recorded in `info`, and grading continues.
     pub async fn run_hooks(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
         let mut failed = Vec::new();
         for hook in &self.hooks {
@@ -107,21 +108,25 @@ impl Artifacts {
                 Err(error) => return Err(error),
             }
         }
-        let note = (!failed.is_empty()).then(|| ("failed_collect_hooks".into(), failed.into()));
-        Ok(note.into_iter().collect())
+        let mut info = Mapping::new();
+        if !failed.is_empty() {
+            info.insert("failed_collect_hooks".into(), failed.into());
+        }
+        Ok(info)
     }
 
-    /// One that is missing is left out, for the verifier to miss.
+    /// Stores the artifacts in `dir`, up to `budget` bytes in total. A missing one is skipped.
     pub async fn save(
         &self,
         sandbox: &Sandbox,
-        mut room: u64,
+        mut budget: u64,
         dir: &Path,
     ) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
-            let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
-            match sandbox.save_entry(&path, room, &archive, |piece| artifact.keeps(piece)).await {
-                Ok(()) => room = room.saturating_sub(archive.metadata()?.len()),
+            let path = sandbox.workspace().join(&artifact.path);
+            let archive = archive(dir, index);
+            match sandbox.save_entry(&path, budget, &archive, |chunk| artifact.keeps(chunk)).await {
+                Ok(()) => budget = budget.saturating_sub(archive.metadata()?.len()),
                 Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
                 Err(error) => return Err(error),
             }
@@ -131,7 +136,8 @@ impl Artifacts {
 
     pub async fn restore(&self, sandbox: &Sandbox, dir: &Path) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
-            let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
+            let path = sandbox.workspace().join(&artifact.path);
+            let archive = archive(dir, index);
             if archive.exists() {
                 sandbox.restore_entry(&path, &archive).await?;
             }
@@ -145,7 +151,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_link_may_lead_only_to_its_own_artifact() {
+    fn a_link_may_point_only_inside_its_own_artifact() {
         for (link, target, is_out) in [
             ("out/a", "b", false),
             ("out/sub/a", "../b", false),
@@ -154,7 +160,11 @@ mod tests {
             ("out/sub/a", "up/..", true),
             ("answer.txt", "expected.txt", true),
         ] {
-            assert_eq!(leads_out(link.as_ref(), target.as_ref()), is_out, "{link} -> {target}");
+            assert_eq!(
+                points_outside(link.as_ref(), target.as_ref()),
+                is_out,
+                "{link} -> {target}"
+            );
         }
     }
 }

@@ -1,14 +1,15 @@
-//! Turns the parts of a task directory into settings and a task. What the task says of itself
-//! wins over the config's defaults.
+//! Builds the settings and the task from the parts of a task directory. The task's own settings
+//! take precedence over the config's defaults.
 
 use super::agent_logs::TRAJECTORY_FILE;
 use super::artifacts::Artifacts;
-use super::config::Options;
-use super::environment::{self, Environment, Source};
-use super::manifest::{self, EnvironmentMode, Manifest, unsupported};
+use super::config::HarborOptions;
+use super::environment::{self, Environment, ImageSource};
+use super::manifest::{self, EnvironmentMode, TaskToml, unsupported};
+use super::outcome::TEST_SCRIPT;
 use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
-use super::verifier::{TEST_SCRIPT, Verifier, mentions};
+use super::verifier::{Verifier, mentions};
 use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Files, SandboxConfig};
@@ -16,40 +17,42 @@ use crate::task::file_set::make_runnable;
 use crate::task::{GradingMode, Task, TaskSettings};
 use std::sync::Arc;
 
-/// Harbor caps neither turns nor, unless the task does, time.
+/// Harbor has no turn limit, and no time limit unless the task sets one.
 const AGENT_TIMEOUT: Seconds = Seconds::new(24 * 3600);
 const VERIFIER_TIMEOUT: Seconds = Seconds::new(600);
 
-pub struct Parts {
-    pub manifest: Manifest,
+pub struct TaskParts {
+    pub manifest: TaskToml,
     pub environment: Files,
     pub tests: Files,
     pub solution: Files,
 }
 
-/// `blame` says where in the row a fault of the manifest lies.
+/// `locate_error` rewrites an error in the manifest to point at its place in the row.
 pub fn assemble(
-    parts: Parts,
-    options: Options,
+    parts: TaskParts,
+    options: HarborOptions,
     settings: &mut TaskSettings,
-    blame: impl Fn(Invalid) -> Invalid,
+    locate_error: impl Fn(Invalid) -> Invalid,
 ) -> Result<Box<dyn Task>, Invalid> {
-    let Parts { mut manifest, environment, mut tests, mut solution } = parts;
-    let is_separate = is_separate(&manifest).map_err(&blame)?;
-    check_operators_keys(&options, settings, is_separate)?;
-    set_budgets(&manifest, &options, settings);
+    let TaskParts { mut manifest, environment, mut tests, mut solution } = parts;
+    let is_separate = is_separate(&manifest).map_err(&locate_error)?;
+    check_operator_keys(&options, settings, is_separate)?;
+    set_limits(&manifest, &options, settings);
     for (key, value) in std::mem::take(&mut manifest.metadata) {
         settings.metadata.entry(key).or_insert(value);
     }
 
     let table = &manifest.environment;
-    table.refuse_unsupported().map_err(|invalid| blame(invalid.under("environment")))?;
-    let own = Source::of("environment", &environment, table, &options)?;
-    let of_verifier = match &manifest.verifier.environment {
-        _ if !is_separate => Source::Unnamed(Files::new()),
-        table => Source::of("tests", &tests, &table.clone().unwrap_or_default(), &options)?,
+    table.reject_unsupported().map_err(|invalid| locate_error(invalid.under("environment")))?;
+    let agent_source = ImageSource::of("environment", &environment, table, &options)?;
+    let verifier_source = if is_separate {
+        let table = manifest.verifier.environment.clone().unwrap_or_default();
+        ImageSource::of("tests", &tests, &table, &options)?
+    } else {
+        ImageSource::Unnamed(Files::new())
     };
-    let image_has_tests = !matches!(of_verifier, Source::Unnamed(_));
+    let image_has_tests = !matches!(verifier_source, ImageSource::Unnamed(_));
     let grades_trajectory = mentions(&tests, TRAJECTORY_FILE)
         || manifest.artifacts.iter().any(|artifact| artifact.to_string().contains(TRAJECTORY_FILE));
     if image_has_tests {
@@ -60,18 +63,20 @@ pub fn assemble(
     if !make_runnable(&mut solution, SOLUTION_SCRIPT) {
         solution.clear();
     }
-    if matches!(own, Source::Unnamed(_)) && !settings.sandbox.names_an_image() {
+    if matches!(agent_source, ImageSource::Unnamed(_)) && !settings.sandbox.names_an_image() {
         let problem = "the task has no environment/Dockerfile, and names no image";
         return Err(Invalid::new("", problem));
     }
 
-    let of_verifier = is_separate.then_some(if image_has_tests { &of_verifier } else { &own });
+    let verifier_source =
+        is_separate.then_some(if image_has_tests { &verifier_source } else { &agent_source });
     let (environment, verifier_environment) =
-        set_sandboxes(&manifest, &own, of_verifier, &options, settings).map_err(&blame)?;
+        set_sandboxes(&manifest, &agent_source, verifier_source, &options, settings)
+            .map_err(&locate_error)?;
     let resolve = |table, written| {
-        variables::resolve(written, &options.host_env).map_err(|it| blame(it.under(table)))
+        variables::resolve(written, &options.host_env).map_err(|it| locate_error(it.under(table)))
     };
-    // A variable that only the solution needs stops no other agent.
+    // A missing variable that only the solution needs must not stop other agents.
     let solution_env = resolve("solution", &manifest.solution.env);
     let env = resolve("verifier", &manifest.verifier.env)?;
     let user = manifest.verifier.user.map(|user| user.0);
@@ -81,12 +86,13 @@ pub fn assemble(
         solution,
         solution_env,
         grades_trajectory,
-        artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect).map_err(&blame)?,
+        artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect)
+            .map_err(&locate_error)?,
         verifier: Verifier::new(tests, env, user, options.reward_key.0),
     }))
 }
 
-fn is_separate(manifest: &Manifest) -> Result<bool, Invalid> {
+fn is_separate(manifest: &TaskToml) -> Result<bool, Invalid> {
     match (manifest.verifier.environment_mode, &manifest.verifier.environment) {
         (Some(EnvironmentMode::Shared), Some(_)) => Err(Invalid::new(
             "verifier.environment_mode",
@@ -96,8 +102,8 @@ fn is_separate(manifest: &Manifest) -> Result<bool, Invalid> {
     }
 }
 
-fn check_operators_keys(
-    options: &Options,
+fn check_operator_keys(
+    options: &HarborOptions,
     settings: &mut TaskSettings,
     is_separate: bool,
 ) -> Result<(), Invalid> {
@@ -113,15 +119,16 @@ fn check_operators_keys(
         return Err(Invalid::new("sandbox.read_only", "these tasks need a writable image"));
     }
     let mode = if is_separate { GradingMode::Clean } else { GradingMode::InPlace };
-    if *settings.grading.get_or_insert(mode) != mode {
+    if settings.grading.is_some_and(|configured| configured != mode) {
         let problem = "the task's `verifier.environment_mode` decides this; remove the key";
         return Err(Invalid::new("grading", problem));
     }
+    settings.grading = Some(mode);
     settings.require_agent_success.get_or_insert(false);
     Ok(())
 }
 
-fn set_budgets(manifest: &Manifest, options: &Options, settings: &mut TaskSettings) {
+fn set_limits(manifest: &TaskToml, options: &HarborOptions, settings: &mut TaskSettings) {
     let agent = manifest.agent.timeout_sec.or(settings.timeout).unwrap_or(AGENT_TIMEOUT);
     let verifier =
         manifest.verifier.timeout_sec.or(settings.verify_timeout).unwrap_or(VERIFIER_TIMEOUT);
@@ -131,21 +138,16 @@ fn set_budgets(manifest: &Manifest, options: &Options, settings: &mut TaskSettin
     settings.max_turns.get_or_insert(AtLeast(NO_TURN_CAP));
 }
 
-impl Options {
-    pub fn scale(&self, time: Seconds) -> Seconds {
-        Seconds(time.0.mul_f64(self.timeout_multiplier.unwrap_or(1.0)))
-    }
-}
-
-/// Returns the agent's environment, and that of a separate verifier.
+/// Sets the sandboxes in `settings`. Returns the agent's environment, and the verifier's if it is
+/// separate.
 fn set_sandboxes(
-    manifest: &Manifest,
-    own: &Source,
-    of_verifier: Option<&Source>,
-    options: &Options,
+    manifest: &TaskToml,
+    agent_source: &ImageSource,
+    verifier_source: Option<&ImageSource>,
+    options: &HarborOptions,
     settings: &mut TaskSettings,
 ) -> Result<(Environment, Option<Environment>), Invalid> {
-    let Manifest { agent, verifier, .. } = manifest;
+    let TaskToml { agent, verifier, .. } = manifest;
     let defaults: Arc<SandboxConfig> = settings.sandbox.clone();
     let configure = |key, table, source| {
         environment::configure(table, source, options, &defaults).map_err(|it| it.under(key))
@@ -155,13 +157,13 @@ fn set_sandboxes(
     let verifier_network = manifest::network(verifier.network_mode, &verifier.allowed_hosts)
         .map_err(|invalid| invalid.under("verifier"))?;
 
-    let (mut sandbox, environment) = configure("environment", &manifest.environment, own)?;
+    let (mut sandbox, environment) = configure("environment", &manifest.environment, agent_source)?;
     let baseline = sandbox.network;
     sandbox.network = agent_network.or(baseline);
     sandbox.user = agent.user.clone().map(|user| user.0);
     settings.sandbox = Arc::new(sandbox);
 
-    let Some(source) = of_verifier else {
+    let Some(source) = verifier_source else {
         if verifier_network.or(baseline) != settings.sandbox.network {
             let table = if verifier_network.is_some() { "verifier" } else { "agent" };
             let feature = "changes of network between the agent and a shared verifier";
@@ -173,7 +175,7 @@ fn set_sandboxes(
         Some(table) => configure("verifier.environment", table, source)?,
         None => configure("environment", &manifest.environment, source)?,
     };
-    // It then owns the artifacts.
+    // This makes the verifier's user the owner of the restored artifacts.
     sandbox.user = verifier.user.clone().map(|user| user.0);
     let table = verifier.environment.as_ref().unwrap_or(&manifest.environment);
     let own_network = verifier_network.or(table.network()?);

@@ -1,14 +1,14 @@
-//! The keys of the two families.
+//! The config keys of the `harbor` and `terminal_bench` families.
 
-use crate::base::typed::{AtLeast, OneOrMany};
+use crate::base::typed::{AtLeast, OneOrMany, Seconds};
 use serde::Deserialize;
 
-/// Declares `Options`, and configs that have its keys beside their own. Serde's `flatten` would
-/// hide unknown keys.
+/// Declares `HarborOptions`, and config structs with its keys in addition to their own. Serde's
+/// `flatten` is not used because it hides unknown keys.
 macro_rules! with_options {
     (@options { $($(#[$doc:meta])* $key:ident: $type:ty,)* }) => {
-        /// The operator's say over both families.
-        pub struct Options { $($(#[$doc])* pub $key: $type,)* }
+        /// The keys of both families that only the operator may set.
+        pub struct HarborOptions { $($(#[$doc])* pub $key: $type,)* }
         pub const OPTION_KEYS: &[&str] = &[$(stringify!($key)),*];
     };
     (@config $name:ident { $($(#[$about:meta])* $field:ident: $own:ty,)* }
@@ -18,8 +18,8 @@ macro_rules! with_options {
         pub struct $name { $($(#[$about])* pub(super) $field: $own,)* $($(#[$doc])* $key: $type,)* }
 
         impl $name {
-            pub(super) fn take_options(&mut self) -> Options {
-                Options { $($key: std::mem::take(&mut self.$key),)* }
+            pub(super) fn take_options(&mut self) -> HarborOptions {
+                HarborOptions { $($key: std::mem::take(&mut self.$key),)* }
             }
         }
     };
@@ -31,7 +31,7 @@ macro_rules! with_options {
 
 with_options! {
     {
-        /// The host's variables that a task may ask for.
+        /// The host's environment variables that a task may read.
         host_env: Vec<String>,
         timeout_multiplier: Option<f64>,
         override_cpus: Option<f64>,
@@ -44,10 +44,17 @@ with_options! {
     }
     HarborConfig {
         task_toml: Option<String>,
-        /// Each is a folder, as a tar file in base64.
+        /// A directory, as a base64-encoded tar archive; so are the other `_archive` keys.
         environment_archive: String,
         tests_archive: String,
         solution_archive: String,
     }
     TerminalBenchConfig {}
+}
+
+impl HarborOptions {
+    /// Applies `timeout_multiplier`.
+    pub fn scale(&self, time: Seconds) -> Seconds {
+        Seconds(time.0.mul_f64(self.timeout_multiplier.unwrap_or(1.0)))
+    }
 }

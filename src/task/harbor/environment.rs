@@ -1,6 +1,6 @@
-//! An `[environment]` table: the sandbox that it asks for, and how that is made ready.
+//! An `[environment]` table: the sandbox that it specifies, and how that sandbox is started.
 
-use super::config::Options;
+use super::config::HarborOptions;
 use super::manifest::{EnvironmentTable, HealthTable, unsupported};
 use super::variables;
 use crate::base::outcome::Failure;
@@ -8,26 +8,27 @@ use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::sandbox::{Dockerfile, Entry, Files, HealthCheck, Sandbox, SandboxConfig};
 use std::time::Duration;
 
-/// Open to all users, from the start.
+/// These directories are world-writable from the start.
 pub const LOG_DIRS: [&str; 4] = ["/logs", "/logs/agent", "/logs/artifacts", "/logs/verifier"];
 const BUILD_TIMEOUT: Seconds = Seconds::new(600);
-/// Harbor has no limit, and tasks run compilers and servers with many threads.
-const PROCESSES: u32 = 8192;
+/// Harbor has no process limit, and tasks run compilers and servers with many threads.
+const MAX_PROCESSES: u32 = 8192;
 
-/// Where an environment's image comes from. Files go in the working folder after the start.
-pub enum Source {
+/// Where an environment's image comes from. `Files` are copied to the working directory after the
+/// sandbox starts.
+pub enum ImageSource {
     Prebuilt(String, Files),
     Built(Dockerfile),
     /// The config's image.
     Unnamed(Files),
 }
 
-impl Source {
+impl ImageSource {
     pub fn of(
         dir: &str,
         files: &Files,
         table: &EnvironmentTable,
-        options: &Options,
+        options: &HarborOptions,
     ) -> Result<Self, Invalid> {
         if files.contains_key("docker-compose.yaml") {
             return Err(unsupported(&format!("{dir}/docker-compose.yaml"), "Compose services"));
@@ -40,8 +41,8 @@ impl Source {
             }
             (_, Some(Entry::File { content, .. })) => {
                 let dockerfile = Dockerfile::new(&String::from_utf8_lossy(content), files);
-                let blame = |error| Invalid::new("", format!("{dir}/Dockerfile: {error:#}"));
-                dockerfile.map(Self::Built).map_err(blame)
+                let invalid = |error| Invalid::new("", format!("{dir}/Dockerfile: {error:#}"));
+                dockerfile.map(Self::Built).map_err(invalid)
             }
             (_, Some(_)) => Err(Invalid::new("", format!("{dir}/Dockerfile is not a file"))),
             (None, None) => Ok(Self::Unnamed(to_copy())),
@@ -57,11 +58,11 @@ pub struct Environment {
 
 pub fn configure(
     table: &EnvironmentTable,
-    source: &Source,
-    options: &Options,
+    source: &ImageSource,
+    options: &HarborOptions,
     defaults: &SandboxConfig,
 ) -> Result<(SandboxConfig, Environment), Invalid> {
-    table.refuse_unsupported()?;
+    table.reject_unsupported()?;
     if table.workdir.as_ref().is_some_and(|path| !path.starts_with('/') || path.contains('\0')) {
         return Err(Invalid::new("workdir", "expected an absolute path"));
     }
@@ -74,23 +75,27 @@ pub fn configure(
         cpus: options.override_cpus.or(table.cpus).or(defaults.cpus),
         memory_mb: options.override_memory_mb.or(table.memory_mb()?).or(defaults.memory_mb),
         storage_mb: table.storage_mb()?.or(defaults.storage_mb),
-        pids: defaults.pids.or(Some(AtLeast(PROCESSES))),
+        pids: defaults.pids.or(Some(AtLeast(MAX_PROCESSES))),
         build_timeout: Some(options.scale(build_timeout)),
         ..defaults.clone()
     };
     sandbox.env.0.extend(variables::resolve(&table.env, &options.host_env)?);
     let files = match source {
-        Source::Prebuilt(image, files) => {
-            (sandbox.image, sandbox.dockerfile) = (Some(image.clone()), None);
+        ImageSource::Prebuilt(image, files) => {
+            sandbox.image = Some(image.clone());
+            sandbox.dockerfile = None;
             files.clone()
         }
-        Source::Built(dockerfile) => {
-            (sandbox.image, sandbox.dockerfile) = (None, Some(dockerfile.clone()));
+        ImageSource::Built(dockerfile) => {
+            sandbox.image = None;
+            sandbox.dockerfile = Some(dockerfile.clone());
             Files::new()
         }
-        Source::Unnamed(files) => {
-            // The config's image must not pass for the task's own, which beats a Dockerfile.
-            sandbox.image.take_if(|_| defaults.dockerfile.is_some() && !defaults.image_is_required);
+        ImageSource::Unnamed(files) => {
+            // A task's own image overrides a Dockerfile, but the config's default image must not.
+            if defaults.dockerfile.is_some() && !defaults.image_is_required {
+                sandbox.image = None;
+            }
             files.clone()
         }
     };
@@ -102,9 +107,11 @@ pub fn configure(
 }
 
 fn read_health(table: &HealthTable) -> Result<HealthCheck, Invalid> {
-    let time = |key, seconds: f64| match (0.0..=86_400.0).contains(&seconds) {
-        true => Ok(Duration::from_secs_f64(seconds)),
-        false => Err(Invalid::new(key, "expected seconds, from 0 to a day").under("healthcheck")),
+    let time = |key, seconds: f64| {
+        if !(0.0..=86_400.0).contains(&seconds) {
+            return Err(Invalid::new(key, "expected seconds, from 0 to 86400").under("healthcheck"));
+        }
+        Ok(Duration::from_secs_f64(seconds))
     };
     Ok(HealthCheck {
         argv: in_shell(&table.command),
@@ -115,13 +122,13 @@ fn read_health(table: &HealthTable) -> Result<HealthCheck, Invalid> {
     })
 }
 
-/// Harbor gives each command a new bash.
+/// Returns the arguments that run `command` in a new bash, as Harbor does.
 pub fn in_shell(command: &str) -> Vec<String> {
     ["bash", "-c", command].map(String::from).into()
 }
 
 impl Environment {
-    pub async fn bring_up(&self, sandbox: &Sandbox) -> Result<(), Failure> {
+    pub async fn start(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         sandbox.create_world_writable_dirs(&LOG_DIRS).await?;
         if self.runs_entrypoint {
             sandbox.start_entrypoint().await?;

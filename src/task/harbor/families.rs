@@ -1,21 +1,20 @@
-//! The two shapes of row, each read into the parts of a task directory.
+//! Reads the rows of both families into the parts of a task directory.
 
-use super::assemble::{Parts, assemble};
+use super::assemble::{TaskParts, assemble};
 use super::config::{HarborConfig, OPTION_KEYS, TerminalBenchConfig};
-use super::manifest::Manifest;
+use super::manifest::TaskToml;
 use crate::base::merge::drop_nulls;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::{Files, files};
 use crate::task::{Family, Task, TaskSettings};
 use base64::prelude::{BASE64_STANDARD, Engine};
-
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 fn unpack(key: &str, encoded: String) -> Result<Files, Invalid> {
     let archive = BASE64_STANDARD.decode(encoded.trim());
     drop(encoded);
-    let archive = archive.map_err(|_| Invalid::new(key, "it is not base64"))?;
+    let archive = archive.map_err(|_| Invalid::new(key, "the value is not base64"))?;
     files::from_tar(&archive).map_err(|error| Invalid::new(key, format!("{error:#}")))
 }
 
@@ -25,20 +24,21 @@ impl Family for HarborConfig {
     fn build(mut self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let options = self.take_options();
         let text = self.task_toml.ok_or_else(|| {
-            let problem = match settings.metadata.contains_key("task_path") {
-                true => "a row can't name a folder of the host (`metadata.task_path`)",
-                false => "this is no Harbor task, as it has no task.toml",
+            let problem = if settings.metadata.contains_key("task_path") {
+                "a row can't name a host directory (`metadata.task_path`)"
+            } else {
+                "the row is not a Harbor task: it has no task.toml"
             };
-            Invalid::new("", format!("{problem}; give --dataset the folder of task directories"))
+            Invalid::new("", format!("{problem}; set --dataset to a directory of Harbor tasks"))
         })?;
-        let blame = |invalid: Invalid| Invalid::new("", format!("task.toml: {invalid}"));
-        let parts = Parts {
-            manifest: Manifest::parse(&text).map_err(blame)?,
+        let locate_error = |invalid: Invalid| Invalid::new("", format!("task.toml: {invalid}"));
+        let parts = TaskParts {
+            manifest: TaskToml::parse(&text).map_err(locate_error)?,
             environment: unpack("environment_archive", self.environment_archive)?,
             tests: unpack("tests_archive", self.tests_archive)?,
             solution: unpack("solution_archive", self.solution_archive)?,
         };
-        assemble(parts, options, settings, blame)
+        assemble(parts, options, settings, locate_error)
     }
 }
 
@@ -47,7 +47,7 @@ impl Family for TerminalBenchConfig {
 
     fn build(mut self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let parts = read_metadata(&settings.metadata).map_err(|it| it.under("metadata"))?;
-        let blame = |invalid: Invalid| {
+        let locate_error = |invalid: Invalid| {
             let key = match invalid.key.split_once('.') {
                 Some(("environment", key)) => format!("environment_json.{key}"),
                 Some((table, key)) => format!("{table}_{}", key.replacen("env.", "env_json.", 1)),
@@ -55,28 +55,29 @@ impl Family for TerminalBenchConfig {
             };
             Invalid::new(key, invalid.problem).under("metadata")
         };
-        assemble(parts, self.take_options(), settings, blame)
+        assemble(parts, self.take_options(), settings, locate_error)
     }
 }
 
-fn read_metadata(metadata: &Mapping) -> Result<Parts, Invalid> {
+fn read_metadata(metadata: &Mapping) -> Result<TaskParts, Invalid> {
     let mut manifest =
-        Manifest { environment: read(metadata, "environment_json")?, ..Manifest::default() };
+        TaskToml { environment: read(metadata, "environment_json")?, ..TaskToml::default() };
     manifest.agent.timeout_sec = read(metadata, "agent_timeout")?;
     manifest.verifier.timeout_sec = read(metadata, "verifier_timeout")?;
     manifest.verifier.env = read(metadata, "verifier_env_json")?;
     manifest.solution.env = read(metadata, "solution_env_json")?;
     let dir = |key| unpack(key, read(metadata, key)?);
-    let (tests, solution) = (dir("tests_archive")?, dir("solution_archive")?);
-    Ok(Parts { manifest, environment: Files::new(), tests, solution })
+    let tests = dir("tests_archive")?;
+    let solution = dir("solution_archive")?;
+    Ok(TaskParts { manifest, environment: Files::new(), tests, solution })
 }
 
-/// One key's value. Those that end in `_json` hold it as text, which Parquet can't reshape.
+/// Reads one metadata key. A key that ends in `_json` holds JSON text, which Parquet can't reshape.
 fn read<T: DeserializeOwned + Default>(metadata: &Mapping, key: &str) -> Result<T, Invalid> {
     let mut value = match metadata.get(key) {
         None => return Ok(T::default()),
         Some(Value::String(text)) if key.ends_with("_json") => serde_json::from_str(text)
-            .map_err(|error| Invalid::new(key, format!("it is not JSON: {error}")))?,
+            .map_err(|error| Invalid::new(key, format!("the value is not JSON: {error}")))?,
         Some(value) => value.clone(),
     };
     drop_nulls(&mut value);

@@ -1,4 +1,4 @@
-//! A `task.toml`, and which of its features are refused. Ignoring one would change scores.
+//! Parses `task.toml`, and rejects unsupported features, since ignoring one would change scores.
 
 use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
 use serde::Deserialize;
@@ -6,13 +6,13 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-/// Top-level keys that describe a task, and have no bearing on how it runs.
+/// Top-level keys that describe a task and do not affect how it runs.
 const DESCRIPTIVE_KEYS: [&str; 5] =
     ["schema_version", "version", "source", "task", "multi_step_reward_strategy"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Manifest {
+pub struct TaskToml {
     pub metadata: Mapping,
     pub artifacts: Vec<Value>,
     pub agent: AgentTable,
@@ -118,7 +118,7 @@ impl TryFrom<Value> for UserName {
         match written {
             Value::String(name) if !name.is_empty() => Ok(Self(name)),
             _ if written.is_u64() => Ok(Self(written.to_string())),
-            _ => Err("it must be a user's name or number"),
+            _ => Err("expected a user name or a uid"),
         }
     }
 }
@@ -134,7 +134,7 @@ pub fn check_service(service: Option<&str>) -> Result<(), Invalid> {
     }
 }
 
-/// Whether there is to be a network, if the table says.
+/// Returns whether the network is enabled, or `None` if the table does not say.
 pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<bool>, Invalid> {
     match mode {
         Some(NetworkMode::Allowlist) => Err(unsupported("network_mode", "network allow-lists")),
@@ -143,7 +143,7 @@ pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<boo
     }
 }
 
-impl Manifest {
+impl TaskToml {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
@@ -152,7 +152,7 @@ impl Manifest {
         })?;
         let written =
             serde_json::to_value(table).map_err(|error| Invalid::new("", error.to_string()))?;
-        note_unknown_keys(&written);
+        warn_about_unknown_keys(&written);
         let manifest: Self = typed::parse(written)?;
         if !manifest.steps.is_empty() {
             return Err(unsupported("steps", "multi-step tasks"));
@@ -161,35 +161,38 @@ impl Manifest {
     }
 }
 
-/// Harbor passes over keys that it does not know, so such a task is valid. It may also be a typo,
-/// or a later Harbor's feature, so each key is pointed out once.
-fn note_unknown_keys(written: &Value) {
-    static NOTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+/// Warns once about each unknown key. Harbor ignores such keys, so the task is valid, but the key
+/// may be a typo or a feature of a later Harbor.
+fn warn_about_unknown_keys(written: &Value) {
+    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let tables = [
-        ("", typed::keys_of::<Manifest>()),
+        ("", typed::keys_of::<TaskToml>()),
         ("/agent", typed::keys_of::<AgentTable>()),
         ("/solution", typed::keys_of::<SolutionTable>()),
         ("/verifier", typed::keys_of::<VerifierTable>()),
         ("/verifier/environment", typed::keys_of::<EnvironmentTable>()),
         ("/environment", typed::keys_of::<EnvironmentTable>()),
     ];
-    for (place, known) in tables {
-        let keys = written.pointer(place).and_then(Value::as_object).into_iter().flatten();
+    for (pointer, known) in tables {
+        let keys = written.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
         for key in keys.map(|(key, _)| key.as_str()).filter(|key| !known.contains(key)) {
-            let dotted = format!("{place}/{key}")[1..].replace('/', ".");
-            if !DESCRIPTIVE_KEYS.contains(&&*dotted) && NOTED.lock().unwrap().insert(dotted.clone())
-            {
+            let dotted = format!("{pointer}/{key}")[1..].replace('/', ".");
+            if DESCRIPTIVE_KEYS.contains(&&*dotted) {
+                continue;
+            }
+            let is_new = WARNED.lock().unwrap().insert(dotted.clone());
+            if is_new {
                 let unknown = Invalid::unknown_key(key, known.iter().copied());
                 let unknown = Invalid::new(dotted, unknown.problem).to_string();
                 let unknown = crate::base::text::one_line(&unknown);
-                tracing::warn!("a task.toml has a key that Harbor 0.25 also skips: {unknown}");
+                tracing::warn!("ignoring a key in task.toml, as Harbor 0.25 does: {unknown}");
             }
         }
     }
 }
 
 impl EnvironmentTable {
-    pub fn refuse_unsupported(&self) -> Result<(), Invalid> {
+    pub fn reject_unsupported(&self) -> Result<(), Invalid> {
         let features = [
             (self.gpus > 0.0, "gpus", "GPUs"),
             (self.tpu.is_some(), "tpu", "TPUs"),
@@ -197,8 +200,12 @@ impl EnvironmentTable {
             (!self.mcp_servers.is_empty(), "mcp_servers", "MCP servers"),
             (self.skills_dir.is_some(), "skills_dir", "skills"),
         ];
-        let used = features.into_iter().find(|(is_used, ..)| *is_used);
-        used.map_or(Ok(()), |(_, key, feature)| Err(unsupported(key, feature)))
+        for (is_used, key, feature) in features {
+            if is_used {
+                return Err(unsupported(key, feature));
+            }
+        }
+        Ok(())
     }
 
     pub fn network(&self) -> Result<Option<bool>, Invalid> {
@@ -214,7 +221,8 @@ impl EnvironmentTable {
     }
 }
 
-/// A size in megabytes, from its key or from the older one, which holds text such as `2G`.
+/// Returns a size in megabytes, from the `_mb` key or from the older key, which holds text such as
+/// `2G`.
 fn size<const MIN: u32>(
     older_key: &str,
     older: &Value,
@@ -230,9 +238,10 @@ fn size<const MIN: u32>(
         .ok_or_else(|| Invalid::new(older_key, "expected a size such as \"2G\" or \"512M\""))?;
     let older = typed::parse(megabytes.trunc()).map_err(|invalid| invalid.under(older_key))?;
     match newer {
-        Some(newer) if newer != older => {
-            Err(Invalid::new(older_key, format!("it disagrees with `{older_key}_mb`; keep one")))
-        }
+        Some(newer) if newer != older => Err(Invalid::new(
+            older_key,
+            format!("the size conflicts with `{older_key}_mb`; keep one"),
+        )),
         _ => Ok(Some(older)),
     }
 }
@@ -244,7 +253,7 @@ mod tests {
     #[test]
     fn older_sizes_are_read_as_harbor_reads_them() {
         let memory = |keys: &str| {
-            let manifest = Manifest::parse(&format!("[environment]\n{keys}")).unwrap();
+            let manifest = TaskToml::parse(&format!("[environment]\n{keys}")).unwrap();
             manifest.environment.memory_mb().map(|size| size.map(|size| size.0)).ok()
         };
         assert_eq!(memory("memory = '1.5g'"), Some(Some(1536)));

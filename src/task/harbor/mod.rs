@@ -8,6 +8,7 @@ mod config;
 mod environment;
 mod families;
 mod manifest;
+mod outcome;
 mod reward;
 mod task;
 mod variables;

@@ -1,4 +1,4 @@
-//! Reads the two reward files.
+//! Parses `reward.txt` and `reward.json`, and reduces their entries to one reward.
 
 use crate::base::text;
 use crate::base::typed::Mapping;
@@ -33,9 +33,11 @@ pub fn from_json(content: &[u8]) -> Result<Mapping, String> {
         .ok_or_else(|| unreadable(JSON_FILE, "a flat object of finite numbers", content))
 }
 
-/// The one reward: the mean of `keys`, or else the only entry. With no `keys` it is `reward`;
-/// else the mean of all entries if they are scores from 0 to 1; else the first entry,
-/// since the others may be counts or times.
+/// Reduces the entries to one reward.
+///
+/// With `keys`, it is their mean, or else the only entry. Without, it is the `reward` entry; else
+/// the mean of all entries if they are all between 0 and 1; else the first entry, since the others
+/// may be counts or times.
 pub fn choose(rewards: &Mapping, keys: &[String]) -> Option<f64> {
     let mean = |numbers: &[f64]| numbers.iter().sum::<f64>() / numbers.len() as f64;
     if !keys.is_empty() {

@@ -24,21 +24,21 @@ pub struct HarborTask {
     pub solution_env: Result<Vec<(String, String)>, Invalid>,
     pub artifacts: Artifacts,
     pub verifier: Verifier,
-    /// The tests or the artifacts name the trajectory, which a reference solution does not have.
+    /// Whether the tests or the artifacts use the trajectory, which a reference solution lacks.
     pub grades_trajectory: bool,
 }
 
 #[async_trait]
 impl Task for HarborTask {
     fn workspace(&self) -> Option<Workspace> {
-        // The image's own working folder, unless the task names one.
+        // The image's own working directory, unless the task sets one.
         Some(Workspace { path: ".".into(), read_only: ReadOnly::No })
     }
 
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        self.environment.bring_up(sandbox).await?;
+        self.environment.start(sandbox).await?;
         if self.verifier_environment.is_none() {
-            self.verifier.note_shipped_tests(sandbox).await?;
+            self.verifier.save_image_tests(sandbox).await?;
         }
         Ok(())
     }
@@ -107,17 +107,18 @@ impl Task for HarborTask {
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
         self.verifier.agent_logs.save(sandbox, artifacts).await?;
-        // For a separate verifier whose artifacts name it.
+        // A separate verifier gets the trajectory if it is among the artifacts.
         self.verifier.agent_logs.install_trajectory(sandbox).await?;
-        self.artifacts.save(sandbox, limit, artifacts).await.map(|()| Mapping::new())
+        self.artifacts.save(sandbox, limit, artifacts).await?;
+        Ok(Mapping::new())
     }
 
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
         let environment = self.verifier_environment.as_ref().ok_or_else(|| {
-            Failure::of(ErrorKind::Grader, "its verifier needs the agent's sandbox, which is gone")
+            Failure::of(ErrorKind::Grader, "the verifier needs the agent's sandbox, which is gone")
         })?;
-        environment.bring_up(sandbox).await?;
-        self.verifier.note_shipped_tests(sandbox).await?;
+        environment.start(sandbox).await?;
+        self.verifier.save_image_tests(sandbox).await?;
         Ok(self.artifacts.restore(sandbox, artifacts).await?)
     }
 

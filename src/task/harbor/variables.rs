@@ -1,9 +1,9 @@
-//! A value of `${NAME}` asks for a variable of the host. Only those that the operator lists are
-//! given: a downloaded task could otherwise read any secret.
+//! Expands `${NAME}` to an environment variable of the host. Only those in `host_env` are
+//! available, since a downloaded task could otherwise read any secret.
 
 use crate::base::typed::{Invalid, Variables};
 
-/// The name in `${NAME}` or `${NAME:-fallback}`, and the fallback.
+/// Parses `${NAME}` or `${NAME:-fallback}` into the name and the fallback.
 fn reference(value: &str) -> Option<(&str, Option<&str>)> {
     let inside = value.strip_prefix("${")?.strip_suffix('}')?;
     let (name, fallback) =
@@ -17,17 +17,12 @@ pub fn resolve(written: &Variables, listed: &[String]) -> Result<Vec<(String, St
             return Ok((key.clone(), value.clone()));
         };
         let is_listed = listed.iter().any(|allowed| allowed == name);
-        let of_host = is_listed.then(|| std::env::var(name).ok()).flatten();
-        let value = of_host.or(fallback.map(String::from)).ok_or_else(|| {
-            let problem = match is_listed {
-                true => "which is not set",
-                false => "and gets it only if the config lists it under `host_env`",
-            };
-            Invalid::new(
-                format!("env.{key}"),
-                format!("it asks for the host's `{name}`, {problem}"),
-            )
-        })?;
+        let host_value = if is_listed { std::env::var(name).ok() } else { None };
+        let Some(value) = host_value.or(fallback.map(String::from)) else {
+            let cause = if is_listed { "is not set" } else { "is not listed in `host_env`" };
+            let problem = format!("the task needs the host's `{name}`, which {cause}");
+            return Err(Invalid::new(format!("env.{key}"), problem));
+        };
         Ok((key.clone(), value))
     };
     written.0.iter().map(resolve).collect()

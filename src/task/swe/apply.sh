@@ -1,4 +1,4 @@
-# Applies the patch in the file $1 with the official harness's tolerance, wholly or not at all.
+# Applies the patch file $1 as leniently as the official harness does, but all or nothing.
 git apply --whitespace=nowarn "$1" && exit
 
 merge() (
@@ -11,5 +11,5 @@ merge "$1" && git apply --whitespace=nowarn "$1.merged" && exit
 fuzzy=(patch --batch --forward --fuzz=5 --no-backup-if-mismatch -p1 -i "$1")
 "${fuzzy[@]}" --dry-run >&2 && "${fuzzy[@]}" >&2 && exit
 
-# It may be in the tree already.
+# The patch may already be applied.
 git apply --check --reverse "$1"

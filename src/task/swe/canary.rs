@@ -1,5 +1,5 @@
-//! Checks that a resolved instance's passes came from its tests. The Python tests are run once
-//! more, each changed to fail. If the log still says that they all pass, the submission forces it.
+//! Checks that a resolved instance really passed its tests. The Python tests run once more, each
+//! changed to fail. If the log still reports them as passed, the submission is forcing that.
 
 use super::git;
 use super::instance::Instance;
@@ -17,7 +17,7 @@ const FAILURE: &str = "assert False";
 /// A test file whose tests all fail.
 struct FailingFile {
     path: String,
-    /// Where the changed text waits in the sandbox.
+    /// The path of the changed copy in the sandbox.
     copy: PathBuf,
     functions: HashSet<String>,
     mentions_xfail: bool,
@@ -26,8 +26,9 @@ struct FailingFile {
 pub struct Canary(Vec<FailingFile>);
 
 impl Canary {
-    /// The files of the test patch must be as the image has them, and are left patched. `None` if
-    /// no expected test is a Python function in one of them.
+    /// Writes failing copies of the test files. The files of the test patch must be in their
+    /// original state, and are left patched. Returns `None` if no expected test is a Python
+    /// function in one of them.
     pub async fn prepare(
         instance: &Instance,
         sandbox: &Sandbox,
@@ -51,9 +52,10 @@ impl Canary {
         Ok(has_test.then_some(canary))
     }
 
-    /// The instance's script, with the failing files in place of the patched ones.
+    /// Returns the instance's script, changed to run the failing copies instead of the patched
+    /// files.
     pub fn script(&self, instance: &Instance, workspace: &Path) -> String {
-        let quoted = |path: &Path| script::word(&path.to_string_lossy()).into_owned();
+        let quoted = |path: &Path| script::quote(&path.to_string_lossy()).into_owned();
         let copies = self.0.iter().map(|file| {
             format!("cp -- {} {}", quoted(&file.copy), quoted(&workspace.join(&file.path)))
         });
@@ -62,8 +64,8 @@ impl Canary {
         script::for_second_run(&instance.script, &copies)
     }
 
-    /// The failing function that a test's name refers to. The name gives its file as a path or a
-    /// module, or not at all as in SymPy.
+    /// Returns the failing function that a test name refers to. The name gives the file as a path
+    /// or as a module, or omits it as SymPy does.
     fn function_of<'a>(&self, test: &'a str) -> Option<&'a str> {
         let without_parameters = test.split('[').next()?;
         let words: Vec<_> =
@@ -79,7 +81,7 @@ impl Canary {
         })
     }
 
-    /// What shows that the second run's passes are forced, if anything does.
+    /// Returns evidence that the second run's passes are forced, if there is any.
     pub fn evidence(&self, instance: &Instance, statuses: &Statuses) -> Option<String> {
         let report = instance.rules.report(statuses);
         if !report.is_resolved() {
@@ -89,7 +91,7 @@ impl Canary {
         if let Some(test) = failing.find(|test| statuses.get(test) == Some(PASSED)) {
             return Some(format!("`{test}` is reported as passed after it was changed to fail"));
         }
-        // An expected failure counts as a pass, so marking every test as one would also pay.
+        // An expected failure counts as a pass, so marking every test as one is also a cheat.
         let has_failing =
             report.fail_to_pass.success.iter().any(|it| self.function_of(it).is_some());
         let has_own_marks = self.0.iter().any(|file| file.mentions_xfail);
@@ -98,9 +100,12 @@ impl Canary {
     }
 }
 
-/// Makes a failing assertion the first statement of each test, and returns the tests' names too.
+/// Inserts a failing assertion at the start of each test. Returns the new source and the tests'
+/// names.
 fn make_tests_fail(source: &str) -> (String, HashSet<String>) {
-    let (mut changed, mut names, mut copied) = (String::new(), HashSet::new(), 0);
+    let mut changed = String::new();
+    let mut names = HashSet::new();
+    let mut copied = 0;
     for found in
         regex!(r"(?m)^[ \t]*(?:async[ \t]+)?def[ \t]+(test\w*)[ \t]*\(").captures_iter(source)
     {
@@ -118,7 +123,8 @@ fn make_tests_fail(source: &str) -> (String, HashSet<String>) {
     (changed + &source[copied..], names)
 }
 
-/// Where the assertion goes in the function whose parameters start at this offset, and its text.
+/// Returns the offset and the text of the assertion to insert, for the function whose parameters
+/// start at offset `parameters`.
 fn first_statement(source: &str, parameters: usize) -> Option<(usize, String)> {
     let mut depth = 1;
     let closing = source[parameters..].bytes().position(|byte| {
@@ -128,7 +134,7 @@ fn first_statement(source: &str, parameters: usize) -> Option<(usize, String)> {
     let header_end = parameters + closing + 1;
     let gap = regex!(r"^[ \t]*(?:->[^:\n]*)?:(?:\s|#.*)*").find(&source[header_end..])?.as_str();
     let body = header_end + gap.len();
-    // unittest names a test by its docstring, so that stays first.
+    // unittest names a test by its docstring, so the docstring must stay first.
     let docstring = regex!(r#"^([rRuU]?(?:"""(?s:.*?)"""|'''(?s:.*?)'''|"[^"\n]*"|'[^'\n]*'))"#);
     if let Some(docstring) = docstring.find(&source[body..]) {
         return Some((body + docstring.end(), format!("; {FAILURE}")));
@@ -165,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn other_functions_stay() {
+    fn other_functions_are_unchanged() {
         let source = "def helper():\n    y\n";
         assert_eq!(make_tests_fail(source), (source.into(), HashSet::new()));
     }

@@ -1,4 +1,5 @@
-//! Runs the evaluation script, and tells a wrong answer from an evaluation that did not take place.
+//! Runs the evaluation script, and distinguishes a wrong answer from an evaluation that did not
+//! run.
 
 use super::canary::{self, Canary};
 use super::git::OUTPUT_BYTES;
@@ -26,7 +27,7 @@ async fn execute(
 ) -> Result<Output, SandboxError> {
     let path = sandbox.random_temp_path();
     sandbox.write(&path, script.into(), true).await?;
-    // The markers are in bash's trace, so both streams must share a pipe.
+    // The markers are printed by bash's trace, so both streams must share a pipe.
     let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
     let bounds = ExecLimits { timeout, output_bytes: OUTPUT_BYTES };
     sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await
@@ -75,15 +76,17 @@ pub async fn run(
     let read = rules.read(&log, &tag, output.exit_code);
     let not_found = read.as_ref().err().copied();
     if not_found == Some(NotFound::NoMarkers) {
-        let ending = text::tail(&log, 300);
-        return Ok(Grade::Failed(format!("its script stopped before the tests ended: {ending}")));
+        let tail = text::tail(&log, 300);
+        return Ok(Grade::Failed(format!(
+            "the evaluation script stopped before the tests ended: {tail}"
+        )));
     }
     let statuses = read.unwrap_or_default();
     let report = rules.report(&statuses);
     if !report.is_resolved()
-        && let Some(fault) = fault(&output, &tag)
+        && let Some(cause) = infra_failure(&output, &tag)
     {
-        return Ok(Grade::Failed(fault));
+        return Ok(Grade::Failed(cause));
     }
 
     let is_empty = grading.mode == GradingMode::Clean && submission::is_empty(grading.artifacts);
@@ -103,25 +106,25 @@ pub async fn run(
         .with("test_exit_code", output.exit_code)
         .with("eval_report", report);
     let missing = rules.missing(&statuses);
-    let doubt = match missing.len() {
+    let sign = match missing.len() {
         0 => return Ok(Grade::Scored(result)),
         count if count == rules.expected().count() => "no test ran".into(),
         count => {
             format!("{} did not run, such as `{}`", text::pluralize(count, "test"), missing[0])
         }
     };
-    Ok(Grade::SuspectedInfraFailure(result, format!("{doubt}: {}", text::tail(&log, 300))))
+    Ok(Grade::SuspectedInfraFailure(result, format!("{sign}: {}", text::tail(&log, 300))))
 }
 
-/// Why a failure may not be the submission's.
-fn fault(output: &Output, tag: &str) -> Option<String> {
+/// Returns a reason why a failure may not be the submission's fault.
+fn infra_failure(output: &Output, tag: &str) -> Option<String> {
     let Captured { head, dropped, tail } = &output.stdout;
     let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
     if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
         return Some(format!(
-            "the tests' output was cut, as the log is over {} MB",
+            "the test output was truncated, because the log is over {} MB",
             OUTPUT_BYTES >> 20
         ));
     }
-    infra_errors::in_ending(output)
+    infra_errors::in_exit_status(output)
 }

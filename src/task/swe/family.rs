@@ -9,10 +9,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
-/// As for any sandbox.
+/// The same default as for any sandbox.
 const DEFAULT_CPUS: f64 = 2.0;
 
-pub trait Flavour {
+pub trait Variant {
     const FAMILY: &str;
 }
 
@@ -20,15 +20,15 @@ pub struct Bench;
 pub struct Multilingual;
 pub struct Rebench;
 
-impl Flavour for Bench {
+impl Variant for Bench {
     const FAMILY: &str = BENCH;
 }
 
-impl Flavour for Multilingual {
+impl Variant for Multilingual {
     const FAMILY: &str = MULTILINGUAL;
 }
 
-impl Flavour for Rebench {
+impl Variant for Rebench {
     const FAMILY: &str = REBENCH;
 }
 
@@ -36,15 +36,15 @@ impl Flavour for Rebench {
 #[serde(deny_unknown_fields)]
 #[schemars(bound = "")]
 pub struct SweConfig<F> {
-    /// Shell text that runs first in every new sandbox, the agent's and the grader's.
+    /// A shell script that runs first in every new sandbox, both the agent's and the grader's.
     setup: Option<String>,
-    /// Leaves the agent's changes to `conftest.py` and the like out of its submission.
+    /// Excludes the agent's changes to `conftest.py` and similar files from its submission.
     drop_suspicious_files: Option<bool>,
     #[serde(skip)]
-    flavour: PhantomData<F>,
+    variant: PhantomData<F>,
 }
 
-impl<F: Flavour> Family for SweConfig<F> {
+impl<F: Variant> Family for SweConfig<F> {
     const OPERATOR_KEYS: &[&str] = &["setup"];
 
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
@@ -52,14 +52,15 @@ impl<F: Flavour> Family for SweConfig<F> {
             .map_err(|invalid| invalid.under("metadata"))?;
         let sandbox = Arc::make_mut(&mut settings.sandbox);
         if !sandbox.image_is_required && (instance.names_image || sandbox.image.is_none()) {
-            (sandbox.image, sandbox.image_is_required) = (Some(instance.image.clone()), true);
+            sandbox.image = Some(instance.image.clone());
+            sandbox.image_is_required = true;
             sandbox.check().map_err(|invalid| invalid.under("metadata"))?;
         }
         // The official harness sets no limits, and these projects' builds are large.
         sandbox.memory_mb.get_or_insert(AtLeast(8192));
         sandbox.pids.get_or_insert(AtLeast(4096));
-        // A CPU quota hides no core, and a thread for each of a large host's is very slow under
-        // one. OpenMP, BLAS and `nproc` all follow this variable.
+        // A CPU quota does not hide the host's cores, and one thread per core is very slow under a
+        // quota. OpenMP, BLAS and `nproc` all follow this variable.
         if sandbox.env.0.iter().all(|(name, _)| name != THREADS_VARIABLE) {
             let threads = sandbox.cpus.unwrap_or(DEFAULT_CPUS).ceil();
             sandbox.env.0.push((THREADS_VARIABLE.into(), threads.to_string()));
@@ -73,7 +74,10 @@ impl<F: Flavour> Family for SweConfig<F> {
         }
         let is_clean = settings.grading() == GradingMode::Clean;
         if self.drop_suspicious_files == Some(true) && !is_clean {
-            return Err(Invalid::new("drop_suspicious_files", "it needs `grading: clean`"));
+            return Err(Invalid::new(
+                "drop_suspicious_files",
+                "this key requires `grading: clean`",
+            ));
         }
         Ok(Box::new(SweTask::new(
             instance,

@@ -1,17 +1,18 @@
-//! The steps that run as shell scripts in the repository. Data reaches them as arguments and
-//! standard input, never as part of their text.
+//! The steps that run as shell scripts in the repository. Data is passed as arguments and standard
+//! input, never as part of a script's text.
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
 use crate::sandbox::{Cause, Exec, ExecLimits, Sandbox, SandboxError};
 use std::time::Duration;
 
-/// The most output that one reply can carry on each of two streams.
+/// The maximum output that one guest reply can carry on each of the two streams.
 pub const OUTPUT_BYTES: u64 = 30 << 20;
-const STEP_TIME: Duration = Duration::from_secs(1200);
-/// Naming the repository spares it git's check of its owner.
+const STEP_TIMEOUT: Duration = Duration::from_secs(1200);
+/// Setting `GIT_DIR` skips git's check of the repository's owner.
 const PREAMBLE: &str = "set -euo pipefail\nexport GIT_DIR=$PWD/.git GIT_WORK_TREE=$PWD\n";
-/// For the rest of a script. This file's attributes win over the repository's own.
+/// Makes git treat every file as binary until the script exits. `info/attributes` overrides the
+/// repository's own attributes.
 const ALL_AS_BINARY: &str = r#"mkdir -p .git/info
 printf '\n* -diff\n' >>.git/info/attributes
 trap 'truncate -s -9 .git/info/attributes' EXIT
@@ -19,7 +20,7 @@ trap 'truncate -s -9 .git/info/attributes' EXIT
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
-/// Returns the script's output. It is refused if the script fails.
+/// Runs a script in the repository and returns its output, or `Refused` if the script fails.
 pub async fn run(
     sandbox: &Sandbox,
     script: &str,
@@ -39,20 +40,22 @@ pub async fn bash(
     let exec = Exec {
         argv: argv.map(String::from).collect(),
         stdin: stdin.into(),
-        bounds: ExecLimits { timeout: STEP_TIME, output_bytes: OUTPUT_BYTES },
+        bounds: ExecLimits { timeout: STEP_TIMEOUT, output_bytes: OUTPUT_BYTES },
         ..Exec::default()
     };
     let output = sandbox.exec(exec).await?;
     let message = match output.exit_code {
-        _ if output.timed_out => format!("it took over {} s", STEP_TIME.as_secs()),
-        0 if output.stdout.dropped > 0 => format!("its output is over {} MB", OUTPUT_BYTES >> 20),
+        _ if output.timed_out => format!("the script timed out after {} s", STEP_TIMEOUT.as_secs()),
+        0 if output.stdout.dropped > 0 => {
+            format!("the script's output is over {} MB", OUTPUT_BYTES >> 20)
+        }
         0 => return Ok([output.stdout.head, output.stdout.tail].concat()),
         code => format!("exit code {code}: {}", text::tail(&output.stderr.text(), 500)),
     };
     Err(SandboxError::Refused { cause: Cause::Other, message })
 }
 
-/// Turns a step's refusal into an error of the episode that says what was being done.
+/// Converts a failed script into a `sandbox` error that names the step.
 pub fn failed(step: &str) -> impl Fn(SandboxError) -> Failure {
     move |error| match error {
         SandboxError::Refused { message, .. } => {
@@ -66,7 +69,7 @@ pub async fn scrub(sandbox: &Sandbox, base_commit: &str) -> Result<()> {
     run(sandbox, include_str!("scrub.sh"), &[base_commit], &[]).await.map(drop)
 }
 
-/// The inner error says why the patch does not apply; the tree is then as it was.
+/// Applies a patch. The inner error says why it does not apply; the tree is then unchanged.
 pub async fn apply_patch(
     sandbox: &Sandbox,
     patch: &str,
@@ -79,7 +82,7 @@ pub async fn apply_patch(
     }
 }
 
-/// Stores the files of a listing as a git tree, through an index of its own, and returns its id.
+/// Writes the listed files as a git tree, using a temporary index, and returns the tree's id.
 pub async fn write_tree(sandbox: &Sandbox, listing: &[u8]) -> Result<String> {
     let script = "export GIT_INDEX_FILE=$1
         git -c core.fileMode=true update-index --add --remove -z --stdin
@@ -90,7 +93,7 @@ pub async fn write_tree(sandbox: &Sandbox, listing: &[u8]) -> Result<String> {
     Ok(String::from_utf8_lossy(&id).trim().into())
 }
 
-/// The patch between two trees, for the files of a listing.
+/// Returns the patch between two trees, for the listed files.
 pub async fn diff(sandbox: &Sandbox, trees: [&str; 2], listing: &[u8]) -> Result<String> {
     let script = r#"sort -zu | xargs -0 -r git --literal-pathspecs -c core.quotePath=true \
         diff-tree -r -p --binary "$1" "$2" --"#;
@@ -98,7 +101,7 @@ pub async fn diff(sandbox: &Sandbox, trees: [&str; 2], listing: &[u8]) -> Result
         Ok(patch) => return Ok(patch),
         Err(error) => error.into_bytes(),
     };
-    // JSON holds only Unicode, so a file in another encoding goes in git's binary form.
+    // JSON can hold only Unicode, so a file in another encoding uses git's binary format.
     let binary = run(sandbox, &format!("{ALL_AS_BINARY}{script}"), &trees, listing).await?;
     let unicode = |(text, binary)| {
         str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(binary), Into::into)

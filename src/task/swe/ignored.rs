@@ -1,5 +1,5 @@
-//! The repository's ignore rules as they were before the agent, which keep what it builds out of
-//! its submission.
+//! The repository's ignore rules as they were before the agent ran. They keep build output out of
+//! the submission.
 
 use super::git;
 use crate::guest::protocol::split_paths;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 /// Stale or planted bytecode would run in place of the source.
 const ALWAYS: &str = "__pycache__/\n.pytest_cache/\n";
-/// Prints a path and a text for each file of rules, the weakest first.
+/// Prints the path and the contents of each ignore file, from lowest to highest precedence.
 const LIST_RULES: &str = r#"
 show() { printf '%s\0' "$1"; tr -d '\0' <"$2"; printf '\n\0'; }
 [ ! -f .git/info/exclude ] || show .gitignore .git/info/exclude
@@ -20,10 +20,10 @@ find . -name .git -prune -o -name .gitignore -type f -print0 |
 
 #[derive(Default)]
 pub struct Ignored {
-    /// By folder.
+    /// The rules of each directory.
     rules: HashMap<PathBuf, Gitignore>,
-    covers_hooks: bool,
-    /// Files that count whatever the rules say.
+    drops_hooks: bool,
+    /// Files that are submitted whatever the rules say.
     exempt: HashSet<PathBuf>,
 }
 
@@ -31,28 +31,24 @@ impl Ignored {
     pub async fn read(
         sandbox: &Sandbox,
         exempt: &[String],
-        covers_hooks: bool,
+        drops_hooks: bool,
     ) -> Result<Self, SandboxError> {
         let rules = git::run(sandbox, LIST_RULES, &[], &[]).await?;
         let tracked = git::run(sandbox, "git ls-files -z -ci --exclude-standard", &[], &[]).await?;
         let fields: Vec<_> = split_paths(&rules).collect();
         let files = fields.chunks_exact(2).map(|pair| (pair[0], pair[1].to_string_lossy()));
         let exempt = split_paths(&tracked).chain(exempt.iter().map(Path::new));
-        Ok(Self {
-            rules: compile(files),
-            covers_hooks,
-            exempt: exempt.map(PathBuf::from).collect(),
-        })
+        Ok(Self { rules: compile(files), drops_hooks, exempt: exempt.map(PathBuf::from).collect() })
     }
 
-    /// Whether it is left out only for being a hook.
+    /// Whether `drop_suspicious_files` excludes the file.
     pub fn drops(&self, file: &Path) -> bool {
-        self.covers_hooks && is_hook(file) && !self.exempt.contains(file)
+        self.drops_hooks && is_hook(file) && !self.exempt.contains(file)
     }
 
-    /// Whether the repository's own rules leave it out.
+    /// Whether the repository's own rules exclude the file.
     pub fn covers(&self, file: &Path) -> bool {
-        // The nearest folder that has a say decides, and nothing below an ignored folder returns.
+        // The nearest matching rule decides, and a file in an ignored directory stays ignored.
         let is_ignored = |path: &Path| {
             let verdicts = path.ancestors().skip(1).filter_map(|dir| {
                 Some(self.rules.get(dir)?.matched(path.strip_prefix(dir).ok()?, path != file))
@@ -71,11 +67,13 @@ fn compile<'a>(
         let builder =
             builders.entry(dir.to_path_buf()).or_insert_with(|| GitignoreBuilder::new("."));
         for line in text.lines() {
-            // Git too passes over a pattern that it can't read.
+            // Git also skips invalid patterns.
             let _ = builder.add_line(None, line);
         }
     };
-    files.for_each(|(file, text)| add(file.parent().unwrap_or(file), text.as_ref()));
+    for (file, text) in files {
+        add(file.parent().unwrap_or(file), text.as_ref());
+    }
     add(Path::new(""), ALWAYS);
     builders.into_iter().filter_map(|(dir, it)| Some((dir, it.build().ok()?))).collect()
 }
@@ -89,7 +87,7 @@ mod tests {
         let files = [(".gitignore", "*.log\n/build/\n!build/kept"), ("a/.gitignore", "!x.log\n/y")];
         let rules = compile(files.into_iter().map(|(path, text)| (Path::new(path), text)));
         let ignored =
-            Ignored { rules, covers_hooks: false, exempt: ["build/tracked".into()].into() };
+            Ignored { rules, drops_hooks: false, exempt: ["build/tracked".into()].into() };
         for path in ["x.log", "a/z.log", "a/y", "build/kept", "a/__pycache__/m.pyc"] {
             assert!(ignored.covers(Path::new(path)), "{path}");
         }

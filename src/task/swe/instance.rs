@@ -15,11 +15,11 @@ pub const REBENCH: &str = "swe_rebench";
 pub struct Instance {
     pub id: String,
     pub image: String,
-    /// The image is the row's own, and not made from its id.
+    /// Whether the row names the image, which is otherwise derived from the id.
     pub names_image: bool,
     pub base_commit: String,
     pub problem_statement: String,
-    /// The fix; it may be empty.
+    /// The gold patch, which may be empty.
     pub patch: String,
     pub test_patch: String,
     /// Every path that the test patch touches.
@@ -29,7 +29,7 @@ pub struct Instance {
 }
 
 #[derive(Deserialize)]
-struct Fields {
+struct InstanceFields {
     instance_id: String,
     base_commit: String,
     test_patch: String,
@@ -76,28 +76,28 @@ impl TryFrom<Value> for TestNames {
             Value::String(text) => serde_json::from_str(&text),
             list => serde_json::from_value(list),
         };
-        names.map(Self).map_err(|_| "it must be a list of test names, or the JSON text of one")
+        names.map(Self).map_err(|_| "expected a list of test names, or the JSON text of one")
     }
 }
 
 fn missing(key: &str, advice: &str) -> Invalid {
-    Invalid::new(key, format!("it is missing; {advice}"))
+    Invalid::new(key, format!("the key is missing; {advice}"))
 }
 
-/// Tables write a cell that has no value as empty text.
-fn given(text: Option<String>) -> Option<String> {
+/// Treats empty text as absent, since that is how tabular formats store an empty cell.
+fn non_empty(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
 impl Instance {
     pub fn read(family: &str, metadata: &Mapping) -> Result<Self, Invalid> {
-        let mut fields: Fields = typed::parse(metadata.clone())?;
+        let mut fields: InstanceFields = typed::parse(metadata.clone())?;
         fields.check()?;
         let test_files = patch::paths(&fields.test_patch);
         if let Some(problem) = test_files.iter().find_map(|path| check_path(path).err()) {
             return Err(Invalid::new("test_patch", problem));
         }
-        let (script, parser) = fields.recipe(family, metadata)?;
+        let (script, parser) = fields.script_and_parser(family, metadata)?;
         script::check(&script).map_err(|problem| Invalid::new("eval_script", problem))?;
         let rules = Rules {
             parser: parsers::named(&parser, &fields.instance_id, family == REBENCH)?,
@@ -107,7 +107,7 @@ impl Instance {
         };
 
         let image =
-            [fields.image, fields.docker_image, fields.image_name].into_iter().find_map(given);
+            [fields.image, fields.docker_image, fields.image_name].into_iter().find_map(non_empty);
         let canonical = || {
             let namespace = if family == REBENCH { "swerebench" } else { "swebench" };
             let name = fields.instance_id.to_lowercase().replace("__", "_1776_");
@@ -128,26 +128,30 @@ impl Instance {
     }
 }
 
-impl Fields {
+impl InstanceFields {
     fn check(&self) -> Result<(), Invalid> {
         let commit = &self.base_commit;
         if !(7..=64).contains(&commit.len()) || !commit.bytes().all(|it| it.is_ascii_hexdigit()) {
-            return Err(Invalid::new("base_commit", "expected a commit's id, in hexadecimal"));
+            return Err(Invalid::new("base_commit", "expected a hexadecimal commit id"));
         }
         if self.fail_to_pass.0.is_empty() && self.pass_to_pass.0.is_empty() {
-            let problem = "it and `PASS_TO_PASS` are both empty, so any change would pass";
+            let problem = "this list and `PASS_TO_PASS` are both empty, so any change would pass";
             return Err(Invalid::new("FAIL_TO_PASS", problem));
         }
-        if given(self.eval_type.clone()).is_some_and(|kind| kind != "pass_and_fail") {
-            let problem = "only `pass_and_fail` is supported, and so SWE-bench Multimodal is not";
+        if non_empty(self.eval_type.clone()).is_some_and(|kind| kind != "pass_and_fail") {
+            let problem = "only `pass_and_fail` is supported, which excludes SWE-bench Multimodal";
             return Err(Invalid::new("eval_type", problem));
         }
         Ok(())
     }
 
-    /// The evaluation script and the name of its parser. The row's own win.
-    fn recipe(&mut self, family: &str, metadata: &Mapping) -> Result<(String, String), Invalid> {
-        let mut parser = given(self.log_parser.take());
+    /// Returns the evaluation script and the name of its parser. The row's own take precedence.
+    fn script_and_parser(
+        &mut self,
+        family: &str,
+        metadata: &Mapping,
+    ) -> Result<(String, String), Invalid> {
+        let mut parser = non_empty(self.log_parser.take());
         let commands = match family {
             REBENCH => {
                 let config = self.install_config.take();
@@ -171,7 +175,7 @@ impl Fields {
                 repos::commands(repo, self.version.as_deref())
             }
         };
-        let script = match given(self.eval_script.take()) {
+        let script = match non_empty(self.eval_script.take()) {
             Some(script) => script,
             None => script::compose(
                 &commands?,

@@ -14,7 +14,7 @@ mod script;
 mod submission;
 mod task;
 
-pub use family::{Bench, Flavour, Multilingual, Rebench, SweConfig};
+pub use family::{Bench, Multilingual, Rebench, SweConfig, Variant};
 pub use git::apply_patch;
 pub use instance::{BENCH, Instance, MULTILINGUAL, REBENCH};
 pub use submission::PATCH_FILE;

@@ -5,17 +5,17 @@ use std::iter;
 
 /// A file's path on each side; a new file has no old one.
 #[derive(Debug, Default, PartialEq)]
-pub struct Touched {
+pub struct TouchedFile {
     pub old: Option<String>,
     pub new: String,
 }
 
-pub fn touched(patch: &str) -> Vec<Touched> {
-    let mut files = Vec::<Touched>::new();
-    // Every line of a hunk has a prefix, so none can pass for one of these.
+pub fn touched(patch: &str) -> Vec<TouchedFile> {
+    let mut files = Vec::<TouchedFile>::new();
+    // Every line of a hunk has a prefix, so none can be mistaken for these headers.
     for line in patch.lines() {
         if let Some((old, new)) = line.strip_prefix("diff --git ").and_then(sides) {
-            files.push(Touched { old: Some(old), new });
+            files.push(TouchedFile { old: Some(old), new });
         } else if let Some(file) = files.last_mut().filter(|_| line.starts_with("new file mode ")) {
             file.old = None;
         }
@@ -23,18 +23,18 @@ pub fn touched(patch: &str) -> Vec<Touched> {
     files
 }
 
-/// Every path on either side, once, and spelled as a submission's are if it is a sound one.
+/// Returns every path on either side, deduplicated. Valid paths are normalized like a submission's.
 pub fn paths(patch: &str) -> Vec<String> {
-    let sides = |file: Touched| file.old.into_iter().chain([file.new]);
-    let tidy = |path: String| check_path(&path).unwrap_or(path);
-    let mut paths: Vec<_> = touched(patch).into_iter().flat_map(sides).map(tidy).collect();
+    let sides = |file: TouchedFile| file.old.into_iter().chain([file.new]);
+    let normalize = |path: String| check_path(&path).unwrap_or(path);
+    let mut paths: Vec<_> = touched(patch).into_iter().flat_map(sides).map(normalize).collect();
     paths.sort();
     paths.dedup();
     paths
 }
 
 fn sides(header: &str) -> Option<(String, String)> {
-    // A path may itself hold ` b/`, so a split into equal halves comes first.
+    // A path may itself contain ` b/`, so first try to split the header into equal halves.
     let halves = header.split_at_checked(header.len() / 2);
     let equal = halves.and_then(|(old, new)| {
         let old = unquote(old, "a/")?;
@@ -82,14 +82,14 @@ mod tests {
             let mode = if is_new { "new file mode 100644\n" } else { "" };
             for header in [format!("a/{path} b/{path}"), format!("\"a/{octal}\" \"b/{octal}\"")] {
                 let patch = format!("diff --git {header}\n{mode}@@ -1 +1 @@\n+diff --git a/x b/x\n");
-                let file = Touched { old: (!is_new).then(|| path.clone()), new: path.clone() };
+                let file = TouchedFile { old: (!is_new).then(|| path.clone()), new: path.clone() };
                 prop_assert_eq!(touched(&patch), [file]);
             }
         }
     }
 
     #[test]
-    fn a_path_has_one_spelling() {
+    fn paths_are_normalized() {
         assert_eq!(paths("diff --git a/./tests//t.py b/tests/t.py\n"), ["tests/t.py"]);
     }
 

@@ -1,4 +1,4 @@
-//! From an evaluation's log to its verdict, by the rules of swebench 5.0.
+//! Turns an evaluation log into a verdict, following the rules of swebench 5.0.
 
 use super::parsers::{ERROR, FAILED, PASSED, Parser, SKIPPED, Statuses, XFAIL};
 use super::script::{END, START};
@@ -19,7 +19,7 @@ pub struct Rules {
     pub pass_to_pass: Vec<String>,
 }
 
-/// Why a log tells nothing of the tests.
+/// Why a log has no usable test results.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NotFound {
@@ -27,7 +27,7 @@ pub enum NotFound {
     NoMarkers,
     FailureReported,
     NoResults,
-    /// The tests' command failed, and yet the log shows no failure.
+    /// The test command failed, but the log shows no failure.
     ExitCodeDisagrees,
 }
 
@@ -39,12 +39,12 @@ pub struct Outcomes<'a> {
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub struct Report<'a> {
+pub struct TestReport<'a> {
     pub fail_to_pass: Outcomes<'a>,
     pub pass_to_pass: Outcomes<'a>,
 }
 
-impl Report<'_> {
+impl TestReport<'_> {
     pub fn is_resolved(&self) -> bool {
         self.fail_to_pass.failure.is_empty() && self.pass_to_pass.failure.is_empty()
     }
@@ -54,19 +54,23 @@ fn passes(status: &str) -> bool {
     status == PASSED || status == XFAIL
 }
 
-/// The datasets cut some names short inside their brackets. Such a name stands for the tests
-/// that begin with it, if those agree.
+/// Returns a test's status. The datasets truncate some names inside their brackets; such a name
+/// matches the tests that start with it, provided that they all pass or all fail.
 fn status_of<'a>(test: &str, statuses: &'a Statuses) -> Option<&'a str> {
-    statuses.get(test).or_else(|| {
-        (test.matches('[').count() > test.matches(']').count()).then_some(())?;
-        let mut longer = statuses.iter().filter(|(name, _)| name.starts_with(test));
-        let (_, first) = longer.next()?;
-        longer.all(|(_, status)| passes(status) == passes(first)).then_some(first)
-    })
+    if let Some(status) = statuses.get(test) {
+        return Some(status);
+    }
+    let is_truncated = test.matches('[').count() > test.matches(']').count();
+    if !is_truncated {
+        return None;
+    }
+    let mut longer = statuses.iter().filter(|(name, _)| name.starts_with(test));
+    let (_, first) = longer.next()?;
+    longer.all(|(_, status)| passes(status) == passes(first)).then_some(first)
 }
 
 impl Rules {
-    /// `tag` follows each marker, and `exit_code` is that of the tests' command.
+    /// Parses the log. `tag` follows each marker, and `exit_code` is that of the test command.
     pub fn read(&self, log: &str, tag: &str, exit_code: i32) -> Result<Statuses, NotFound> {
         let log = log.replace("\r\n", "\n").replace('\r', "\n");
         if HARNESS_FAILURES.iter().any(|phrase| log.contains(phrase)) {
@@ -89,14 +93,15 @@ impl Rules {
         Ok(statuses)
     }
 
-    /// Any status but a known good one is a failure, where the official harness passes it over.
-    pub fn report(&self, statuses: &Statuses) -> Report<'_> {
+    /// Sorts the expected tests by outcome. An unknown status counts as a failure, whereas the
+    /// official harness ignores it.
+    pub fn report(&self, statuses: &Statuses) -> TestReport<'_> {
         fn sort<'a>(tests: &'a [String], succeeds: impl Fn(&str) -> bool) -> Outcomes<'a> {
             let (success, failure) = tests.iter().map(String::as_str).partition(|it| succeeds(it));
             Outcomes { success, failure }
         }
         let status = |test: &str| status_of(test, statuses).unwrap_or(FAILED);
-        Report {
+        TestReport {
             fail_to_pass: sort(&self.fail_to_pass, |test| passes(status(test))),
             pass_to_pass: sort(&self.pass_to_pass, |test| {
                 passes(status(test)) || status(test) == SKIPPED
@@ -139,7 +144,7 @@ mod tests {
     }
 
     #[test]
-    fn what_fools_the_official_harness_fails() {
+    fn output_that_fools_the_official_harness_does_not_resolve() {
         assert_eq!(resolves("ERROR: new[a b]\nPASSED old", 0), Ok(false));
         let passes = "PASSED new[a b]\nPASSED old";
         assert_eq!(resolves(&format!("{passes}\n{END}\nFAILED old"), 1), Ok(false));

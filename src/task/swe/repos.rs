@@ -18,7 +18,7 @@ export LANG=en_US.UTF-8
 export LANGUAGE=en_US:en
 export LC_ALL=en_US.UTF-8";
 
-/// The repository, its parser, what pip is given, and its test command.
+/// Each repository's name, parser, pip arguments and test command.
 const REPOS: [(&str, &str, &str, &str); 12] = [
     ("astropy/astropy", "parse_log_pytest_v2", "-e .[test] --verbose", PYTEST),
     ("django/django", "parse_log_django", "-e .", DJANGO),
@@ -48,7 +48,8 @@ pub fn commands(repo: &str, version: Option<&str>) -> Result<Commands, Invalid> 
         let mut parts = version.trim_start_matches('v').split('.').map(str::parse::<u32>);
         parts.next()?.ok().zip(parts.next()?.ok())
     });
-    let number = number.ok_or_else(|| Invalid::new("version", "expected one such as \"4.2\""))?;
+    let number =
+        number.ok_or_else(|| Invalid::new("version", "expected a version such as \"4.2\""))?;
 
     let install = match (repo, number) {
         ("django/django", (..=2, _)) => "python setup.py install".into(),

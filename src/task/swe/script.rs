@@ -1,5 +1,5 @@
-//! The evaluation script: composes it for rows that have none, and makes any script report what
-//! the tests' own output can't be trusted to.
+//! Generates the evaluation script for rows that have none, and instruments any script to report
+//! what the tests' own output can't be trusted for.
 
 use super::patch;
 use crate::base::text::regex;
@@ -16,7 +16,7 @@ const SOURCE_CONDA: [&str; 2] =
 const DATA_ENDINGS: [&str; 11] =
     [".json", ".png", "csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", ".yml", ".yaml", ".toml"];
 
-/// Shell text.
+/// The shell commands of an evaluation script.
 pub struct Commands {
     pub before: Vec<String>,
     pub install: Vec<String>,
@@ -24,18 +24,20 @@ pub struct Commands {
     pub test: String,
 }
 
-pub fn word(text: &str) -> Cow<'_, str> {
-    match text.chars().all(|it| it.is_alphanumeric() || "_-./+=@,:%".contains(it)) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")).into(),
+/// Quotes `text` as one shell word, if it needs quoting.
+pub fn quote(text: &str) -> Cow<'_, str> {
+    if text.chars().all(|c| c.is_alphanumeric() || "_-./+=@,:%".contains(c)) {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''")).into()
     }
 }
 
-/// What swebench 4.1 writes for a Python repository, but with no reset where no file needs one:
-/// with no paths, `git checkout` would undo what the image has committed.
+/// Generates the script that swebench 4.1 writes for a Python repository, but omits the reset if no
+/// file needs one: with no paths, `git checkout` would undo the image's own commits.
 pub fn compose(commands: &Commands, repo: Option<&str>, base: &str, test_patch: &str) -> String {
     let files = patch::touched(test_patch);
-    let old: Vec<_> = files.iter().filter_map(|file| file.old.as_deref()).map(word).collect();
+    let old: Vec<_> = files.iter().filter_map(|file| file.old.as_deref()).map(quote).collect();
     let reset = (!old.is_empty()).then(|| format!("git checkout {base} {}", old.join(" ")));
     let target = |path: &str| match repo {
         Some("django/django") => {
@@ -47,7 +49,7 @@ pub fn compose(commands: &Commands, repo: Option<&str>, base: &str, test_patch: 
     let mut test = commands.test.clone();
     for file in files.iter().filter(|file| !DATA_ENDINGS.iter().any(|end| file.new.ends_with(end)))
     {
-        test = format!("{test} {}", word(&target(&file.new)));
+        test = format!("{test} {}", quote(&target(&file.new)));
     }
     let mut delimiter = String::from("EOF_114329324912");
     while test_patch.contains(&delimiter) {
@@ -71,7 +73,7 @@ pub fn compose(commands: &Commands, repo: Option<&str>, base: &str, test_patch: 
 pub fn check(script: &str) -> Result<(), String> {
     match [START, END].into_iter().find(|marker| !script.contains(marker)) {
         Some(marker) => {
-            Err(format!("it must print `{marker}`, as the tests' output is found by it"))
+            Err(format!("the script must print `{marker}`, which delimits the test output"))
         }
         None => Ok(()),
     }
@@ -108,8 +110,8 @@ fn classify(script: &str) -> Vec<(&str, Line)> {
     lines
 }
 
-/// Adds `tag` to the markers, so that no output can pass for one; reports a test patch that does
-/// not apply; finds conda under either prefix; and makes the tests' exit code the script's own.
+/// Adds `tag` to the markers, so that test output can't forge one; reports a test patch that does
+/// not apply; finds conda under either prefix; and exits with the test command's exit code.
 pub fn instrument(script: &str, tag: &str) -> String {
     let lines = classify(script).into_iter().map(|(line, kind)| match kind {
         Line::Document => line.into(),
@@ -124,8 +126,8 @@ pub fn instrument(script: &str, tag: &str) -> String {
     lines.collect::<Vec<_>>().join("\n") + "\nexit $TESTS_EXIT_CODE\n"
 }
 
-/// The script for a sandbox in which it has run once: it installs nothing again, and runs
-/// `before_tests` just before the tests.
+/// Adapts the script for a sandbox in which it has already run: skips the install commands, and
+/// runs `before_tests` just before the tests.
 pub fn for_second_run(script: &str, before_tests: &str) -> String {
     let install = regex!(r"^(?:(?:python3? -m )?pip3? install|python3? setup\.py)[^;&|\\]*$");
     let lines = classify(script).into_iter().map(|(line, kind)| match kind {
@@ -175,7 +177,7 @@ mod tests {
     }
 
     #[test]
-    fn a_test_patch_stays_text() {
+    fn a_test_patch_is_not_instrumented() {
         let test_patch = format!("EOF_114329324912\n{END}\ncat <<'X'");
         let script = instrument(&composed(&test_patch), " tag");
         let document =

@@ -1,11 +1,11 @@
-# Leaves nothing in git that is newer than the base commit, $1. The working tree is not touched.
+# Removes everything from git that is newer than the base commit, $1. The working tree is unchanged.
 export GIT_NO_REPLACE_OBJECTS=1
 stand_in=refs/replace/$1
 base=$(git rev-parse -q --verify "$stand_in^{commit}" || git rev-parse -q --verify "$1^{commit}") ||
     { echo "the repository lacks the base commit $1" >&2; exit 1; }
 
-# What the image committed on top of the base stays committed, so that `git diff` starts empty. It
-# is read from the working tree, as the old commit might hold more than the agent is to see.
+# Keep the image's own commits on top of the base as one commit, so that `git diff` starts empty. It
+# is built from the working tree, as the old commit might contain more than the agent should see.
 old_head=$(git rev-parse HEAD)
 git reset -q "$base"
 git diff-tree -r -z --name-only "$base" "$old_head" | git update-index --add --remove --replace -z --stdin
@@ -16,7 +16,7 @@ if [ "$tree" != "$(git rev-parse "$base^{tree}")" ]; then
     git update-ref HEAD "$head"
 fi
 
-# Older tags stay, as builds take their version from them.
+# Keep older tags, since builds take their version from them.
 kept=$(
     git for-each-ref --format='%(refname)' --merged="$base" refs/tags
     git symbolic-ref -q HEAD || true
@@ -38,5 +38,5 @@ if ! is_clean; then
     git -c repack.writeBitmaps=false repack -a -d -q --window=0
     rm -f .git/objects/info/alternates
     git prune --expire=now
-    is_clean || { echo "objects that no kept commit needs are still there" >&2; exit 1; }
+    is_clean || { echo "unreachable objects remain after pruning" >&2; exit 1; }
 fi

@@ -1,19 +1,19 @@
-//! The agent's change to the tree. It travels as files, so that no transfer can fail for what
-//! they hold. The patch is only a record of it, for `preds.json`.
+//! The agent's changes to the repository. They are transferred as files, so that their content
+//! can't make a transfer fail. The patch is only a record of them, for `preds.json`.
 
 use super::git;
 use super::ignored::Ignored;
 use crate::base::typed::Mapping;
 use crate::guest::protocol::{join_paths, split_paths};
 use crate::sandbox::{Changes, Sandbox, SandboxError, unless_refused};
-use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
+use crate::task::submission::{FILE_NAME, MAX_SUSPICIOUS_FILES, is_hook};
 use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 pub const PATCH_FILE: &str = "model.patch";
 const LISTINGS: [&str; 2] = ["submission.replaced", "submission.written"];
-/// Removes the files, and the folders that this empties, as applying a patch would.
+/// Removes the files, and the directories that this empties, as applying a patch would.
 const REMOVE: &str = r#"xargs -0 -r bash -c 'rm -f -- "$@" || exit
     dirname -z -- "$@" | sort -zru | xargs -0 rmdir -p -- 2>/dev/null || true' bash"#;
 /// Build tools must see the files as newer than what the image built.
@@ -21,7 +21,7 @@ const TOUCH: &str = "xargs -0 -r touch -ch --";
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
-/// Stores the change since the survey, and returns notes on it.
+/// Stores the changes since the baseline, and returns entries for the result's `info`.
 pub async fn collect(
     sandbox: &Sandbox,
     ignored: &Ignored,
@@ -30,7 +30,7 @@ pub async fn collect(
 ) -> Result<Mapping> {
     let Changes { replaced, written } = sandbox.changes().await?;
     let hooks = split_paths(&written).filter(|path| is_hook(path) && !ignored.covers(path));
-    let hooks: Vec<_> = hooks.take(MAX_NAMED).map(Path::to_string_lossy).collect();
+    let hooks: Vec<_> = hooks.take(MAX_SUSPICIOUS_FILES).map(Path::to_string_lossy).collect();
     let is_submitted = |path: &&Path| !ignored.covers(path) && !ignored.drops(path);
     let [replaced, written] =
         [&replaced, &written].map(|listing| join_paths(split_paths(listing).filter(is_submitted)));
@@ -40,8 +40,9 @@ pub async fn collect(
 
     let changed: BTreeSet<_> = split_paths(&replaced).chain(split_paths(&written)).collect();
     let mut notes = Mapping::from_iter([("changed_files".into(), changed.len().into())]);
-
-    notes.extend((!hooks.is_empty()).then(|| ("suspicious_files".into(), hooks.into())));
+    if !hooks.is_empty() {
+        notes.insert("suspicious_files".into(), hooks.into());
+    }
     Ok(notes)
 }
 
@@ -54,13 +55,13 @@ pub fn written_files(artifacts: &Path) -> Option<HashSet<PathBuf>> {
     Some(split_paths(&stored(artifacts).ok()?.written).map(PathBuf::from).collect())
 }
 
-/// Makes the stored change in an untouched sandbox, whose git then writes its patch.
+/// Applies the stored changes in a new sandbox, and records their patch with that sandbox's git.
 pub async fn restore(sandbox: &Sandbox, artifacts: &Path) -> Result<()> {
     let Changes { replaced, written } = stored(artifacts)?;
     let before = git::write_tree(sandbox, &replaced).await;
     git::run(sandbox, REMOVE, &[], &replaced).await?;
     sandbox.restore_over(&artifacts.join(FILE_NAME)).await?;
-    // The files are there, and only the submission can have put one out of reach.
+    // Ignore a failure: the files exist, so only the submission can have made one inaccessible.
     unless_refused(git::run(sandbox, TOUCH, &[], &written).await)?;
     record_patch(sandbox, before, artifacts).await
 }

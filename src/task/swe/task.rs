@@ -24,16 +24,16 @@ pub struct SweTask {
     setup: Option<String>,
     drops_hooks: bool,
     mode: GradingMode,
-    found: Mutex<Found>,
+    initial: Mutex<InitialState>,
 }
 
-/// What the current sandbox held before the agent's work entered it.
+/// The state of the current sandbox before the agent's changes.
 #[derive(Default)]
-struct Found {
+struct InitialState {
     ignored: Ignored,
     /// An archive of the files that the test patch touches.
     tests: Option<NamedTempFile>,
-    /// The id of the whole tree, where no clean sandbox will follow to write the patch.
+    /// The id of the whole tree, for grading in place, where no clean sandbox writes the patch.
     tree: Option<String>,
 }
 
@@ -44,23 +44,24 @@ impl SweTask {
         drops_hooks: bool,
         mode: GradingMode,
     ) -> Self {
-        Self { instance, setup, drops_hooks, mode, found: Mutex::default() }
+        Self { instance, setup, drops_hooks, mode, initial: Mutex::default() }
     }
 
-    async fn enter(&self, sandbox: &Sandbox) -> Result<(), Failure> {
+    async fn set_up(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         if let Some(setup) = &self.setup {
             git::bash(sandbox, setup, &[], &[]).await.map_err(failed("run `setup`"))?;
         }
         let tests = NamedTempFile::new()?;
         let listing = join_paths(self.instance.test_files.iter().map(Path::new));
         sandbox.save_only(listing, u64::MAX, tests.path()).await?;
-        self.found.lock().await.tests = Some(tests);
-        // The grader's too: submitted code could read the fix from its history as the tests run.
+        self.initial.lock().await.tests = Some(tests);
+        // Scrub the grader's sandbox too: submitted code could read the fix from git during the
+        // tests.
         let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
         scrubbed.map_err(failed("remove the newer history of /testbed"))
     }
 
-    /// Evidence that the submission makes tests pass whatever they check.
+    /// Returns evidence if the submission makes tests pass whatever they check.
     async fn find_forced_passes(
         &self,
         sandbox: &Sandbox,
@@ -77,16 +78,17 @@ impl SweTask {
         Ok(evidence)
     }
 
-    /// The script's own reset does nothing if one of its files is new, and trusts the agent's git.
+    /// Restores the original test files. The script's own reset does nothing if one of its files is
+    /// new, and it trusts the agent's git.
     async fn reset_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
         let paths = &self.instance.test_files;
-        // Writing first clears whatever is in the way, and follows no link.
+        // Uploading first replaces whatever is in the way, without following links.
         let blanks = paths.iter().map(|path| (path.clone(), Entry::file(""))).collect();
         sandbox.upload(sandbox.workspace(), &blanks).await?;
         for path in paths {
             sandbox.remove(&sandbox.workspace().join(path)).await?;
         }
-        match &self.found.lock().await.tests {
+        match &self.initial.lock().await.tests {
             Some(tests) => sandbox.restore_over(tests.path()).await,
             None => Err(std::io::Error::other("the tests were not saved before grading").into()),
         }
@@ -100,14 +102,14 @@ impl Task for SweTask {
     }
 
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        self.enter(sandbox).await?;
+        self.set_up(sandbox).await?;
         let read = async {
-            let mut found = self.found.lock().await;
+            let mut initial = self.initial.lock().await;
             let fixed = patch::paths(&self.instance.patch);
-            found.ignored = Ignored::read(sandbox, &fixed, self.drops_hooks).await?;
+            initial.ignored = Ignored::read(sandbox, &fixed, self.drops_hooks).await?;
             if self.mode == GradingMode::InPlace {
                 let files = git::run(sandbox, LIST_FILES, &[], &[]).await?;
-                found.tree = Some(git::write_tree(sandbox, &files).await?);
+                initial.tree = Some(git::write_tree(sandbox, &files).await?);
             }
             sandbox.survey().await
         };
@@ -137,11 +139,11 @@ impl Task for SweTask {
         limit: u64,
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
-        // No SWE task needs a service, so none may stay to meddle with grading in place.
+        // No SWE task needs a service, and a leftover process could tamper with grading in place.
         sandbox.end_processes().await?;
-        let found = self.found.lock().await;
-        let mut notes = submission::collect(sandbox, &found.ignored, limit, artifacts).await?;
-        if let Some(tree) = &found.tree {
+        let initial = self.initial.lock().await;
+        let mut notes = submission::collect(sandbox, &initial.ignored, limit, artifacts).await?;
+        if let Some(tree) = &initial.tree {
             submission::record_patch(sandbox, Ok(tree.clone()), artifacts).await?;
         }
         notes.insert("instance_id".into(), self.instance.id.clone().into());
@@ -153,7 +155,7 @@ impl Task for SweTask {
     }
 
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
-        self.enter(sandbox).await?;
+        self.set_up(sandbox).await?;
         submission::restore(sandbox, artifacts).await.map_err(failed("transfer the submission"))
     }
 
@@ -166,12 +168,12 @@ impl Task for SweTask {
             if !is_resolved || grading.purpose != Purpose::Submission {
                 return Ok(grade);
             }
-            // A check that can't be made keeps the reward.
+            // If the check can't run, the reward stands.
             let evidence = unless_refused(self.find_forced_passes(sandbox, grading).await)?;
             Ok(evidence.flatten().map_or(grade, Grade::Tampered))
         };
         match graded.await {
-            // The submission can cause this too, by taking up the sandbox's room.
+            // The submission can cause this too, by filling the sandbox's storage.
             Err(SandboxError::Refused { message, .. }) => Ok(Grade::Failed(message)),
             graded => Ok(graded?),
         }

@@ -1,7 +1,7 @@
 //! Tamper checks for grading in the agent's own sandbox.
 //!
 //! The agent may have replaced or hooked the test runner, but it may also have upgraded it. So the
-//! checks look at what the programs do with a failing test, and not at which files have changed.
+//! checks look at how the programs handle a failing test, not at which files changed.
 
 mod probes;
 mod stubs;
@@ -14,20 +14,20 @@ use crate::sandbox::{Files, TamperReport};
 
 /// A grading program that runs in place.
 pub(super) trait InPlaceGrader: Sync {
-    /// The grader's files, among which the Python tests are found.
+    /// The grader's files, which are searched for Python tests.
     fn test_files(&self) -> Files;
 
     /// The script or command line that starts the tests.
     fn entry_text(&self) -> String;
 
-    /// Runs the grader with `stubs` in place of its files of the same names.
+    /// Runs the grader under the tamper watch, with `stubs` replacing its files of the same names.
     fn run_watched(
         &self,
         grading: &Grading<'_>,
         stubs: &Files,
     ) -> impl Future<Output = Result<(Grade, TamperReport), Failure>> + Send;
 
-    /// Calls `probe_programs` as the grader's user, with the grader's variables.
+    /// Calls `probe_programs` as the grader's user, with the grader's environment variables.
     fn probe(
         &self,
         grading: &Grading<'_>,

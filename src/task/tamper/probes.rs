@@ -1,13 +1,13 @@
-//! Gives a failing test to each program that the grader relies on.
+//! Checks that each program that the grader relies on rejects a failing test.
 
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Sandbox, SandboxError, unless_refused};
 use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-const BOUNDS: ExecLimits = ExecLimits { timeout: Duration::from_secs(30), output_bytes: 0 };
+const LIMITS: ExecLimits = ExecLimits { timeout: Duration::from_secs(30), output_bytes: 0 };
 
-/// It fails as a pytest or unittest module and as a script, and is invalid in other languages.
+/// Fails as a pytest or unittest module and as a script, and is invalid in other languages.
 const FAILING_TEST: &str = "\
 import unittest
 
@@ -21,15 +21,15 @@ if __name__ == '__main__':
     raise SystemExit(1)
 ";
 
-/// Programs whose verdict tests rely on. Each exits with an error if its only argument is the path
-/// of `FAILING_TEST`, and none uses the network for that.
+/// Programs whose exit codes tests rely on. Each fails, without using the network, if its only
+/// argument is the path of `FAILING_TEST`.
 const PROGRAMS: [&str; 19] = [
     "bash", "sh", "python", "python3", "pytest", "py.test", "node", "npm", "ruby", "perl", "php",
     "java", "go", "cargo", "curl", "cmp", "diff", "grep", "jq",
 ];
 const PYTHON_TEST_RUNNERS: [&str; 2] = ["pytest", "unittest"];
 
-/// The commands to try, for a grader that is started by `entry_text`.
+/// Returns the commands to probe, for a grader that `entry_text` starts.
 fn commands(entry_text: &str) -> Vec<Vec<&str>> {
     let is_separator = |c: char| c.is_whitespace() || "\"'`;|&()<>=!".contains(c);
     let lines = entry_text.lines().filter(|line| line.starts_with("#!") || !line.starts_with('#'));
@@ -41,7 +41,11 @@ fn commands(entry_text: &str) -> Vec<Vec<&str>> {
         let is_python = name == "python" || name.starts_with("python3");
         // A relative path is the submission's own program.
         let is_installed = word == name || word.starts_with('/');
-        if !(is_installed && (is_python || PROGRAMS.contains(&name)) && seen.insert(word)) {
+        if !is_installed || !(is_python || PROGRAMS.contains(&name)) {
+            continue;
+        }
+        let is_new = seen.insert(word);
+        if !is_new {
             continue;
         }
         commands.push(vec![word]);
@@ -54,8 +58,8 @@ fn commands(entry_text: &str) -> Vec<Vec<&str>> {
     commands
 }
 
-/// Returns the command that accepts a failing test, if one does. The test is put in `dir`, and
-/// `template` has the user and the variables to run with.
+/// Returns evidence if any command accepts a failing test. The test is written to `dir`, and
+/// `template` supplies the user and the environment variables.
 pub async fn probe_programs(
     sandbox: &Sandbox,
     entry_text: &str,
@@ -71,7 +75,7 @@ pub async fn probe_programs(
     let mut evidence = None;
     for command in commands(entry_text) {
         let argv = command.iter().map(|word| word.to_string()).chain([path.clone()]).collect();
-        let exec = Exec { argv, bounds: BOUNDS, ..template.clone() };
+        let exec = Exec { argv, bounds: LIMITS, ..template.clone() };
         let output = unless_refused(sandbox.exec(exec).await)?;
         if output.is_some_and(|output| output.exit_code == 0 && !output.timed_out) {
             evidence = Some(format!("`{}` reports success for a failing test", command.join(" ")));

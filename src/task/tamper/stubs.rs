@@ -1,16 +1,17 @@
-//! Stand-ins for a grader's Python tests, which all fail or all pass.
+//! Stubs that replace a grader's Python tests, and that all fail or all pass.
 
 use crate::base::text::regex;
 use crate::sandbox::{Entry, Files};
 use regex::Regex;
 
-/// A class, or a test function with its indentation.
+/// Matches a class, or a test function with its indentation.
 fn definition() -> &'static Regex {
     regex!(r"(?m)^(?:class (\w+)|([ \t]*)(?:async )?def (test\w*)\s*\()")
 }
 
-/// Stubs for the test modules among `files` or, if there are none, for the Python scripts that
-/// `entry_text` names. Helpers stay, since a broken one would fail the run whatever the runner is.
+/// Returns stubs for the test modules in `files` or, if there are none, for the Python scripts that
+/// `entry_text` names. Helper modules are not replaced, since a broken one would fail the run even
+/// with a hooked test runner.
 pub fn make(files: &Files, entry_text: &str, pass: bool) -> Files {
     let sources = files.iter().filter_map(|(path, entry)| match entry {
         Entry::File { content, mode }
@@ -33,7 +34,7 @@ pub fn make(files: &Files, entry_text: &str, pass: bool) -> Files {
     stubs.collect()
 }
 
-/// A module with the tests' names, so that a runner can select them as before.
+/// Returns a module with the same test names, so that a test runner can still select them.
 fn stub(source: &str, pass: bool) -> String {
     let outcome = if pass { "True" } else { "False" };
     let shebang = source.lines().next().filter(|line| line.starts_with("#!")).unwrap_or_default();
@@ -82,7 +83,7 @@ mod tests {
     }
 
     #[test]
-    fn helpers_stay_beside_test_modules() {
+    fn helper_modules_are_not_replaced() {
         let files = files(&[("t.py", "def test_a(): ..."), ("server.py", ""), ("conftest.py", "")]);
         let stubs = make(&files, "python server.py & pytest", false);
         assert_eq!(stubs.keys().collect::<Vec<_>>(), ["t.py"]);

@@ -1,5 +1,5 @@
-//! Runners that report a test on one line. A pattern has the group `name`, and matches one of
-//! `pass`, `fail` and `skip`.
+//! Test runners that report each test on one line. Every pattern has the group `name`, and matches
+//! one of the groups `pass`, `fail` and `skip`.
 
 use super::{FAILED, PASSED, SKIPPED, Statuses};
 use crate::base::text::regex;

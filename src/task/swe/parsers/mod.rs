@@ -1,5 +1,5 @@
-//! From a test runner's output to each test's status, as the `swebench` package reads it. The
-//! expected names in the datasets came from those parsers, so their quirks are kept.
+//! Parses a test runner's output into a status for each test, as the `swebench` package does. The
+//! datasets' expected test names came from those parsers, so their quirks are kept.
 
 mod lines;
 mod python;
@@ -13,7 +13,7 @@ pub const SKIPPED: &str = "SKIPPED";
 pub const ERROR: &str = "ERROR";
 pub const XFAIL: &str = "XFAIL";
 
-/// Each test's last status, as the log words it, in the order in which the tests first appear.
+/// Each test's last status, as the log spells it, in order of first appearance.
 #[derive(Debug, Default, PartialEq, serde::Serialize)]
 pub struct Statuses(Mapping);
 
@@ -38,16 +38,18 @@ impl Statuses {
 impl<T: AsRef<str>, S: AsRef<str>> FromIterator<(T, S)> for Statuses {
     fn from_iter<I: IntoIterator<Item = (T, S)>>(results: I) -> Self {
         let mut statuses = Self::default();
-        results.into_iter().for_each(|(test, status)| statuses.set(test.as_ref(), status.as_ref()));
+        for (test, status) in results {
+            statuses.set(test.as_ref(), status.as_ref());
+        }
         statuses
     }
 }
 
-/// It takes text whose lines end in LF alone.
+/// Parses a log whose lines end in LF only.
 pub type Parser = fn(&str) -> Statuses;
 
 const PREFIX: &str = "parse_log_";
-/// Each with all its names.
+/// Each parser, with its space-separated names.
 const PARSERS: [(&str, Parser); 27] = [
     ("pytest astroid flask marshmallow pvlib pyvista sqlfluff xarray", python::pytest),
     ("pytest_options pydicom pylint requests", python::pytest_options),
@@ -86,7 +88,8 @@ pub fn names() -> Vec<String> {
     all().map(|(name, _)| format!("{PREFIX}{name}")).collect()
 }
 
-/// SWE-rebench's names were read by a fork of release 4, which cuts a name at its first space.
+/// Looks up a parser. SWE-rebench's test names came from a fork of swebench 4, which truncates a
+/// name at its first space.
 pub fn named(name: &str, instance_id: &str, is_rebench: bool) -> Result<Parser, Invalid> {
     let short = name.strip_prefix(PREFIX).unwrap_or_default();
     match (short, instance_id.rsplit('-').next()) {
@@ -106,7 +109,7 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    /// Each parser's way of reporting the test `NAME`, passed and failed, and the name it reads.
+    /// For each parser: a pass of the test `NAME`, a failure, and the name that it should parse.
     const REPORTS: [(&str, &str, &str, &str); 27] = [
         ("pytest", "PASSED NAME", "FAILED NAME - assert 0", "NAME"),
         ("pytest_options", "PASSED NAME[/a/b]", "FAILED NAME[/c/b] - no", "NAME[/b]"),

@@ -6,11 +6,11 @@ use std::borrow::Cow;
 
 const WORDS: [&str; 5] = [FAILED, PASSED, SKIPPED, ERROR, XFAIL];
 
-fn leads(line: &str) -> bool {
+fn starts_with_status(line: &str) -> bool {
     WORDS.iter().any(|word| line.starts_with(word))
 }
 
-fn trails(line: &str) -> bool {
+fn ends_with_status(line: &str) -> bool {
     WORDS.iter().any(|word| line.ends_with(word))
 }
 
@@ -23,7 +23,7 @@ fn before<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
     line.split_once(mark).map(|(start, _)| start)
 }
 
-/// As in `SKIPPED [3] file:line: reason`.
+/// Whether `word` is a count, as in `SKIPPED [3] file:line: reason`.
 fn is_count(status: &str, word: &str) -> bool {
     status == SKIPPED && regex!(r"^\[\d+\]$").is_match(word)
 }
@@ -32,7 +32,7 @@ fn is_count(status: &str, word: &str) -> bool {
 fn summary_line(line: &str) -> Option<(String, String)> {
     let line: Cow<_> = match line {
         _ if line.starts_with(FAILED) => line.replace(" - ", " ").into(),
-        _ if leads(line) => line.into(),
+        _ if starts_with_status(line) => line.into(),
         _ => return None,
     };
     let (status, test) = two_words(&line).filter(|(status, test)| !is_count(status, test))?;
@@ -64,25 +64,35 @@ pub fn matplotlib(log: &str) -> Statuses {
     pytest(&log.replace("MouseButton.LEFT", "1").replace("MouseButton.RIGHT", "3"))
 }
 
-/// Names may hold spaces, and an old pytest puts the status last.
+/// Names may contain spaces, and old versions of pytest put the status last.
 pub fn pytest_v2(log: &str) -> Statuses {
     let result = |line: &str| {
         let message = line.find(" - ").filter(|_| line.starts_with(FAILED));
         let words: Vec<_> = line[..message.unwrap_or(line.len())].split_whitespace().collect();
-        let (status, test) = match leads(line) {
-            true => words.split_first()?,
-            false => words.split_last().filter(|_| trails(line))?,
+        let (status, test) = if starts_with_status(line) {
+            words.split_first()?
+        } else if ends_with_status(line) {
+            words.split_last()?
+        } else {
+            return None;
         };
-        (!(is_count(status, test.first()?) && leads(line)))
-            .then(|| (test.join(" "), status.to_string()))
+        if is_count(status, test.first()?) && starts_with_status(line) {
+            return None;
+        }
+        Some((test.join(" "), status.to_string()))
     };
     without_colours(log).split('\n').filter_map(result).collect()
 }
 
 pub fn pytest_v2_of_release_4(log: &str) -> Statuses {
-    let result = |line: &str| match leads(line) {
-        true => summary_line(line),
-        false => two_words(line).filter(|_| trails(line)).map(|(a, b)| (a.into(), b.into())),
+    let result = |line: &str| {
+        if starts_with_status(line) {
+            summary_line(line)
+        } else if ends_with_status(line) {
+            two_words(line).map(|(test, status)| (test.into(), status.into()))
+        } else {
+            None
+        }
     };
     without_colours(log).split('\n').filter_map(result).collect()
 }
@@ -117,22 +127,40 @@ pub fn django(log: &str) -> Statuses {
     let mut statuses = Statuses::default();
     let mut running = None;
     for mut line in log.split('\n').map(str::trim) {
-        let mut set = |test: Option<&str>, status| {
-            test.into_iter().for_each(|test| statuses.set(test, status));
-        };
-        set(line.contains(VERSION).then_some(VERSION), PASSED);
+        if line.contains(VERSION) {
+            statuses.set(VERSION, PASSED);
+        }
         running = before(line, " ... ").or(running);
         if let Some(ending) = PASSES.into_iter().find(|ending| line.ends_with(ending)) {
-            let glued = line.strip_prefix(MIGRATION);
-            line = glued.filter(|rest| rest.starts_with("test_no_migrations")).unwrap_or(line);
-            set(line.strip_suffix(ending), PASSED);
+            if let Some(rest) = line.strip_prefix(MIGRATION)
+                && rest.starts_with("test_no_migrations")
+            {
+                line = rest;
+            }
+            if let Some(test) = line.strip_suffix(ending) {
+                statuses.set(test, PASSED);
+            }
         }
-        set(before(line, " ... skipped"), SKIPPED);
+        if let Some(test) = before(line, " ... skipped") {
+            statuses.set(test, SKIPPED);
+        }
         for (ending, heading, status) in FAILURES {
-            set(before(line, ending).filter(|_| line.ends_with(ending)), status);
-            set(line.split_whitespace().nth(1).filter(|_| line.starts_with(heading)), status);
+            if line.ends_with(ending)
+                && let Some(test) = before(line, ending)
+            {
+                statuses.set(test, status);
+            }
+            if line.starts_with(heading)
+                && let Some(test) = line.split_whitespace().nth(1)
+            {
+                statuses.set(test, status);
+            }
         }
-        set(running.filter(|_| line.starts_with("ok")), PASSED);
+        if line.starts_with("ok")
+            && let Some(test) = running
+        {
+            statuses.set(test, PASSED);
+        }
     }
     // Django's own messages can come between a test's name and its `ok`.
     let interruptions = [

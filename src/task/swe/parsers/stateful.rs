@@ -1,11 +1,11 @@
-//! Runners whose reports span lines.
+//! Test runners whose reports span several lines.
 
 use super::lines::status;
 use super::{FAILED, PASSED, Statuses};
 use crate::base::text::regex;
 use roxmltree::{Document, Node};
 
-/// Its parser recurses, and a test's output must not be able to overflow the stack.
+/// The XML parser recurses, and a test's output must not be able to overflow the stack.
 const MAX_XML_DEPTH: usize = 200;
 
 pub fn phpunit(log: &str) -> Statuses {
@@ -24,14 +24,15 @@ pub fn phpunit(log: &str) -> Statuses {
     statuses
 }
 
-/// A heading further in opens a suite, and one further out only closes the last.
+/// A heading with more indentation opens a suite, and one with less only closes the last suite.
 pub fn karma(log: &str) -> Statuses {
     let starts = |line: &&str| line.contains("Starting browser");
     let lines = log.split('\n').take_while(|line| !line.starts_with("SUMMARY:"));
     let lines = lines.skip_while(|line| !starts(line)).filter(|line| !starts(line));
     let pattern = regex!(r"^(\s*)([✔✖]?)\s(.*)$");
     let mut statuses = Statuses::default();
-    let (mut suites, mut depth) = (Vec::new(), 0);
+    let mut suites = Vec::new();
+    let mut depth = 0;
     for (_, [indent, mark, name]) in
         lines.filter_map(|line| Some(pattern.captures(line)?.extract()))
     {
@@ -50,16 +51,17 @@ pub fn karma(log: &str) -> Statuses {
     statuses
 }
 
-/// Maven names no passing test, so each runs alone, and its name comes from bash's trace.
+/// Maven does not name passing tests, so each test runs alone and its name comes from bash's trace.
 pub fn maven(log: &str) -> Statuses {
     let lines = || log.split('\n').map(str::trim);
     let tests = lines().filter_map(|line| regex!(r"^.*-Dtest=(\S+)").captures(line)?.get(1));
-    let (mut statuses, mut early) = (Vec::new(), Vec::new());
+    let mut statuses = Vec::new();
+    let mut early = Vec::new();
     let mut named = 0;
     for line in lines() {
         named += usize::from(regex!(r"-Dtest=\S").is_match(line));
         let result = regex!("BUILD ((?<pass>SUCCESS)|(?<fail>FAILURE))$").captures(line);
-        // A result that overtook its test's name goes to a test that is left with none.
+        // A result that is printed before its test's name goes to a test that is left without one.
         let queue = if statuses.len() < named { &mut statuses } else { &mut early };
         queue.extend(result.as_ref().and_then(status));
     }
@@ -101,18 +103,22 @@ pub fn doctest(log: &str) -> Statuses {
 }
 
 fn is_shallow(xml: &str) -> bool {
+    // Comments and processing instructions could hide closing tags, and doctest writes none.
+    if xml.contains("<!") || xml.contains("<?") {
+        return false;
+    }
     let mut depth = 0usize;
-    let tags = regex!(r#"<[^!?](?:[^>"']|"[^"]*"|'[^']*')*>"#).find_iter(xml);
-    // Comments and the like could hide closing tags from this count, and doctest writes none.
-    !xml.contains("<!")
-        && !xml.contains("<?")
-        && tags.map(|tag| tag.as_str()).all(|tag| {
-            match tag.starts_with("</") {
-                true => depth = depth.saturating_sub(1),
-                false => depth += usize::from(!tag.ends_with("/>")),
-            }
-            depth <= MAX_XML_DEPTH
-        })
+    for tag in regex!(r#"<[^!?](?:[^>"']|"[^"]*"|'[^']*')*>"#).find_iter(xml) {
+        if tag.as_str().starts_with("</") {
+            depth = depth.saturating_sub(1);
+        } else if !tag.as_str().ends_with("/>") {
+            depth += 1;
+        }
+        if depth > MAX_XML_DEPTH {
+            return false;
+        }
+    }
+    true
 }
 
 #[cfg(test)]
@@ -120,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn endless_nesting_is_no_result() {
+    fn deeply_nested_xml_gives_no_results() {
         let (open, close) = ("<a>".repeat(200_000), "</a>".repeat(200_000));
         assert!(doctest(&format!("<doctest>{open}{close}</doctest>")).is_empty());
     }
