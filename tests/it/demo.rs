@@ -10,33 +10,52 @@ fn run(config: &str, arguments: &[&str]) -> Vec<Option<f64>> {
         .rewards()
 }
 
+fn verify_graders(config: &str, arguments: &[&str]) {
+    Project::empty()
+        .unirun(&[&["verify-grader", "--all", "--config", &bundled(config)], arguments].concat())
+        .exits(0);
+}
+
+#[track_caller]
+fn assert_all_solved(config: &str) {
+    let rewards = run(config, &[]);
+    assert!(!rewards.is_empty());
+    assert_eq!(rewards, vec![Some(1.0); rewards.len()]);
+}
+
 #[test]
-fn the_readmes_demo_scores_one_and_untouched_work_zero() {
+fn the_demo_scores_one() {
     assert_eq!(run("configs/demo.yaml", &[]), [Some(1.0); 12]);
+}
+
+#[test]
+fn the_demo_scores_zero_with_no_work() {
     assert_eq!(run("configs/demo.yaml", &["--agent", "noop"]), [Some(0.0); 12]);
 }
 
 #[test]
-fn every_bundled_grader_is_sound() {
-    for dataset in ["datasets/demo", "datasets/rows.jsonl"].map(bundled) {
-        let config = bundled("configs/demo.yaml");
-        Project::empty()
-            .unirun(&[
-                "verify-grader",
-                "--all",
-                "--repeat",
-                "1",
-                "--config",
-                &config,
-                "--dataset",
-                &dataset,
-            ])
-            .exits(0);
-    }
-    for config in ["configs/answers.yaml", "configs/hotpotqa.yaml"] {
-        Project::empty().unirun(&["verify-grader", "--all", "--config", &bundled(config)]).exits(0);
-        assert!(run(config, &[]).iter().all(|reward| *reward == Some(1.0)));
-    }
+fn the_demo_graders_are_sound() {
+    verify_graders("configs/demo.yaml", &["--repeat", "1", "--dataset", &bundled("datasets/demo")]);
+}
+
+#[test]
+fn the_graders_of_the_example_rows_are_sound() {
+    verify_graders(
+        "configs/demo.yaml",
+        &["--repeat", "1", "--dataset", &bundled("datasets/rows.jsonl")],
+    );
+}
+
+#[test]
+fn the_answers_config_scores_one_with_sound_graders() {
+    verify_graders("configs/answers.yaml", &[]);
+    assert_all_solved("configs/answers.yaml");
+}
+
+#[test]
+fn the_hotpotqa_config_scores_one_with_sound_graders() {
+    verify_graders("configs/hotpotqa.yaml", &[]);
+    assert_all_solved("configs/hotpotqa.yaml");
 }
 
 #[test]
@@ -48,7 +67,7 @@ fn the_example_rows_run() {
 }
 
 #[test]
-fn the_model_config_puts_a_model_to_work() {
+fn the_model_config_runs_a_model() {
     let model = Model::new(|request| match request.turn() {
         0 => Reply::call("shell", r#"{"command": "echo $((6 * 7)) > result.txt"}"#),
         _ => Reply::call("submit", ""),

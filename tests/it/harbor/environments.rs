@@ -3,7 +3,8 @@
 use super::*;
 use crate::support::project::{KEY, printed};
 
-/// Sets up for a while, and leaves a server that is busy for some more before it is ready.
+/// An entrypoint that takes a while, and leaves a server that is busy for longer before it is
+/// ready.
 const START: &str = r#"sleep 1.5
 (SECONDS=0; while ((SECONDS < 3)); do :; done; echo 42 > /run/ready) &
 exec "$@""#;
@@ -14,7 +15,7 @@ fn dockerfile(lines: &str) -> String {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_built_image_brings_its_dir_its_entrypoint_and_its_share_of_the_tests() {
+fn a_built_image_keeps_its_workdir_entrypoint_and_own_test_files() {
     let image = dockerfile(
         "COPY . /shipped/\nRUN mkdir /tests && echo 42 > /tests/expected\nWORKDIR /srv/job\n\
          ENTRYPOINT [\"bash\", \"/shipped/start.sh\"]",
@@ -43,33 +44,54 @@ fn a_built_image_brings_its_dir_its_entrypoint_and_its_share_of_the_tests() {
     assert_eq!(ran.stderr.matches("building ").count(), 1, "{}", ran.stderr);
 }
 
+/// Creates `/ready` three seconds after the sandbox starts.
+const SLOW_ENTRYPOINT: &str =
+    "ENTRYPOINT [\"sh\", \"-c\", \"(sleep 3; echo 42 > /ready) & exec \\\"$@\\\"\", \"-\"]";
+
+fn health_check(command: &str) -> String {
+    format!("[environment.healthcheck]\ncommand = '{command}'\ninterval_sec = 1\nretries = 5")
+}
+
 #[test]
 #[ignore = "needs Docker"]
-fn an_environment_that_does_not_come_up_is_an_error() {
-    let health = |command: &str| {
-        format!("[environment.healthcheck]\ncommand = '{command}'\ninterval_sec = 1\nretries = 5")
-    };
-    let slow =
-        "ENTRYPOINT [\"sh\", \"-c\", \"(sleep 3; echo 42 > /ready) & exec \\\"$@\\\"\", \"-\"]";
-    let [slow, of_image, broken] = [
-        slow,
-        &format!("{slow}\nHEALTHCHECK CMD test -s /ready"),
-        "RUN echo no such package; false",
-    ]
-    .map(dockerfile);
-    let suite = Suite::new(json!({}));
-    let built = |text| [("environment/Dockerfile", text)];
-    suite
-        .add("healthy", &health("test -s /ready"), &["cp /ready answer"], &built(&*slow))
-        .add("by-image", "", &["cp /ready answer"], &built(&of_image))
-        .add("sick", &health("echo still down; false"), &[SOLVE], &[])
-        .add("unbuilt", "", &[SOLVE], &built(&broken))
-        .add("entrypoint", "[environment]\ndocker_image = 'unirun-test:user'", &[SOLVE], &[]);
-    let ran = suite.run_offline().exits(3);
-    assert_rewards(&ran, &[("healthy", 1.0), ("by-image", 1.0)]);
-    assert_has!(ran.result("sick")["error"], "sandbox", "health check", "still down");
-    assert_has!(ran.result("unbuilt")["error"], "sandbox", "the build failed", "no such package");
-    assert_has!(ran.result("entrypoint")["error"], "sandbox", "entrypoint exited with 1");
+fn the_agent_waits_for_the_tasks_health_check() {
+    let image = dockerfile(SLOW_ENTRYPOINT);
+    let result = run_task(
+        &health_check("test -s /ready"),
+        &["cp /ready answer"],
+        &[("environment/Dockerfile", &image)],
+    );
+    assert_eq!(result["reward"], 1.0, "{result}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_agent_waits_for_the_images_health_check() {
+    let image = dockerfile(&format!("{SLOW_ENTRYPOINT}\nHEALTHCHECK CMD test -s /ready"));
+    let result = run_task("", &["cp /ready answer"], &[("environment/Dockerfile", &image)]);
+    assert_eq!(result["reward"], 1.0, "{result}");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_health_check_that_keeps_failing_is_an_error() {
+    let result = run_task(&health_check("echo still down; false"), &[SOLVE], &[]);
+    assert_has!(result["error"], "sandbox", "health check", "still down");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_failed_build_is_an_error() {
+    let image = dockerfile("RUN echo no such package; false");
+    let result = run_task("", &[SOLVE], &[("environment/Dockerfile", &image)]);
+    assert_has!(result["error"], "sandbox", "the build failed", "no such package");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_failed_entrypoint_is_an_error() {
+    let result = run_task("[environment]\ndocker_image = 'unirun-test:user'", &[SOLVE], &[]);
+    assert_has!(result["error"], "sandbox", "entrypoint exited with 1");
 }
 
 #[test]
@@ -103,32 +125,45 @@ fn the_agent_and_the_verifier_each_run_as_their_own_user() {
     }
 }
 
+/// Runs one task with the network allowed, and with `LISTED` in `host_env`.
+fn run_online(toml: &str, command: &str, files: &[(&str, &str)]) -> (String, Value) {
+    let suite = Suite::new(json!({"host_env": ["LISTED"]}));
+    let ran = suite.add("t", toml, &[command], files).run(&[]).exits(0);
+    (ran.observations("t").remove(0), ran.result("t"))
+}
+
 #[test]
 #[ignore = "needs Docker"]
-fn a_task_gets_its_limits_its_network_and_only_the_listed_variables() {
-    let toml = "[environment]\nmemory_mb = 64\nnetwork_mode = 'no-network'\n\
-        env = {A = '${LISTED}', B = '${OPENAI_API_KEY:-none}', C = 'a${LISTED}'}\n\
-        [verifier.env]\nONLY_TESTS = '${LISTED}'";
-    let look = [
-        "echo $A $B $C $ONLY_TESTS",
-        "grep -c eth /proc/net/dev",
-        "python3 -c 'b\"x\" * (200 << 20)'",
-    ];
+fn a_task_gets_only_the_listed_host_variables() {
+    let toml = "[environment]\nenv = {A = '${LISTED}', B = '${OPENAI_API_KEY:-none}', C = 'a${LISTED}'}\n\
+    [verifier.env]\nONLY_TESTS = '${LISTED}'";
     let script = format!("echo $A $ONLY_TESTS\n{CHECK}");
-    let suite = Suite::new(json!({"host_env": ["LISTED"]}));
-    suite.add("closed", toml, &look, &[("tests/test.sh", &script)]).add(
-        "open",
-        "",
-        &look[1..2],
-        &[],
-    );
-    let ran = suite.run(&[]).exits(0);
+    let (seen, result) =
+        run_online(toml, "echo $A $B $C $ONLY_TESTS", &[("tests/test.sh", &script)]);
+    assert_eq!(seen, printed("given none a${LISTED}"));
+    assert!(!seen.contains(KEY));
+    assert_has!(result["info"]["eval_report"]["test_output_tail"], "given given");
+}
 
-    let seen = ran.observations("closed");
-    assert_eq!(seen[0], printed("given none a${LISTED}"));
-    assert!(!seen[0].contains(KEY));
-    assert_has!(seen[1], "[stdout]\n0");
-    assert_has!(seen[2], "[exit code: 137]");
-    assert_has!(ran.result("closed")["info"]["eval_report"]["test_output_tail"], "given given");
-    assert_eq!(ran.observations("open"), [printed("1")]);
+#[test]
+#[ignore = "needs Docker"]
+fn a_task_has_a_network_by_default() {
+    let (seen, _) = run_online("", "grep -c eth /proc/net/dev", &[]);
+    assert_eq!(seen, printed("1"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_task_can_disable_its_network() {
+    let (seen, _) =
+        run_online("[environment]\nnetwork_mode = 'no-network'", "grep -c eth /proc/net/dev", &[]);
+    assert_has!(seen, "[stdout]\n0");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_tasks_memory_limit_is_enforced() {
+    let (seen, _) =
+        run_online("[environment]\nmemory_mb = 64", "python3 -c 'b\"x\" * (200 << 20)'", &[]);
+    assert_has!(seen, "[exit code: 137]");
 }

@@ -11,17 +11,17 @@ mod time;
 
 use crate::support::*;
 
-/// Gives 1 if `answer` in the working folder holds 42.
+/// Gives 1 if the file `answer` in the working directory contains 42.
 const CHECK: &str = r#"#!/bin/bash
 if [ "$(cat answer)" = 42 ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"#;
 const SOLVE: &str = "echo 42 > answer";
 
-/// A folder of task directories. Those that name no image run in the tests' own.
+/// A directory of Harbor tasks. Those that name no image run in the test image.
 struct Suite(Project);
 
 impl Suite {
     fn new(config: Value) -> Self {
-        // With no budget, a run leaves none of the images that it builds.
+        // With no image budget, a run removes every image that it builds.
         let base = json!({
             "name": "harbor", "sandbox": {"sandbox_kwargs": {"image_budget_mb": 0}},
             "run": {"dataset": "tasks"},
@@ -29,7 +29,7 @@ impl Suite {
         Self(Project::new(Provider::Docker, with(base, config), &[]))
     }
 
-    /// A task in which the obedient model runs `commands`. `files` replace the usual ones.
+    /// Adds a task in which the obedient model runs `commands`. `files` replace the default ones.
     fn add(&self, id: &str, toml: &str, commands: &[&str], files: &[(&str, &str)]) -> &Self {
         let steps = json!(commands).to_string();
         let usual = [
@@ -44,7 +44,7 @@ impl Suite {
         self
     }
 
-    /// The same with another test script.
+    /// Adds a task that works in `/app` and has this test script.
     fn add_tested(&self, id: &str, commands: &[&str], script: &str) -> &Self {
         self.add(id, "[environment]\nworkdir = '/app'", commands, &[("tests/test.sh", script)])
     }
@@ -61,6 +61,20 @@ impl Suite {
     }
 }
 
+/// Runs one task with no network, and returns its result.
+fn run_task(toml: &str, commands: &[&str], files: &[(&str, &str)]) -> Value {
+    let suite = Suite::new(json!({}));
+    let ran = suite.add("t", toml, commands, files).run_offline();
+    let result = ran.result("t");
+    ran.exits(if result.get("error").is_some() { 3 } else { 0 });
+    result
+}
+
+/// `run_task` for a task that works in `/app` and has this test script.
+fn run_tested(commands: &[&str], script: &str) -> Value {
+    run_task("[environment]\nworkdir = '/app'", commands, &[("tests/test.sh", script)])
+}
+
 #[track_caller]
 fn assert_rewards(ran: &RunOutput, expected: &[(&str, f64)]) {
     for (id, reward) in expected {
@@ -68,20 +82,27 @@ fn assert_rewards(ran: &RunOutput, expected: &[(&str, f64)]) {
     }
 }
 
+#[track_caller]
+fn assert_oracle_scores_one_and_noop_zero(config: &str) {
+    let map = format!("sandbox.image_map={{from: python, to: '{IMAGE}'}}");
+    for (agent, reward) in [("oracle", 1.0), ("noop", 0.0)] {
+        let project = Project::empty();
+        let mut command = project.command(&["run", "--config", &bundled(config), "--out", "out"]);
+        command.args(["--agent", agent, "--no-network", "--set", &map]);
+        command.args(["--set", "sandbox.sandbox_kwargs={pull_policy: never, image_budget_mb: 0}"]);
+        let ran = project.ran(command.output().unwrap()).exits(0);
+        assert_eq!(ran.rewards(), [Some(reward)], "{agent}");
+    }
+}
+
 #[test]
 #[ignore = "needs Docker"]
-fn the_bundled_configs_score_one_for_the_solution_and_zero_for_nothing() {
-    let map = format!("sandbox.image_map={{from: python, to: '{IMAGE}'}}");
-    for config in ["configs/harbor.yaml", "configs/terminal-bench.yaml"] {
-        let config = std::path::absolute(config).unwrap().display().to_string();
-        for (agent, reward) in [("oracle", 1.0), ("noop", 0.0)] {
-            let project = Project::empty();
-            let mut command = project.command(&["run", "--config", &config, "--out", "out"]);
-            command.args(["--agent", agent, "--no-network", "--set", &map]);
-            command
-                .args(["--set", "sandbox.sandbox_kwargs={pull_policy: never, image_budget_mb: 0}"]);
-            let ran = command.output().unwrap();
-            assert_eq!(project.ran(ran).exits(0).rewards(), [Some(reward)], "{config}");
-        }
-    }
+fn the_bundled_harbor_config_rewards_only_the_solution() {
+    assert_oracle_scores_one_and_noop_zero("configs/harbor.yaml");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_bundled_terminal_bench_config_rewards_only_the_solution() {
+    assert_oracle_scores_one_and_noop_zero("configs/terminal-bench.yaml");
 }

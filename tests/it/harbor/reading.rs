@@ -1,4 +1,4 @@
-//! What is accepted and what is refused, before any sandbox starts.
+//! Which tasks are accepted and which are rejected, before any sandbox starts.
 
 use super::*;
 use std::os::unix::fs::symlink;
@@ -19,65 +19,101 @@ impl Suite {
     }
 }
 
+/// Declares a test for each `task.toml` that is rejected, with the start of its error.
+macro_rules! rejected_task_tomls {
+    ($($name:ident: $toml:literal => $message:literal,)+) => {$(
+        #[test]
+        fn $name() {
+            let ran = Suite::new(json!({})).add("t", $toml, &[], &[]).run(&[]).exits(2);
+            assert_has!(ran.stderr, "1 bad row", concat!("tasks/t: task.toml: ", $message));
+        }
+    )+};
+}
+
+rejected_task_tomls! {
+    steps_are_rejected: "[[steps]]\nname = 'a'" => "`steps`: multi-step",
+    gpus_are_rejected: "[environment]\ngpus = 1" => "`environment.gpus`: GPUs",
+    windows_is_rejected: "[environment]\nos = 'windows'" => "`environment.os`",
+    skills_are_rejected: "[environment]\nskills_dir = '/s'" => "`environment.skills_dir`",
+    mcp_servers_are_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'" => "`environment.mcp_servers`: MCP",
+    the_allowlist_network_mode_is_rejected:
+        "[environment]\nnetwork_mode = 'allowlist'" => "`environment.network_mode`: network allow",
+    allowed_hosts_are_rejected: "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`",
+    a_shared_verifier_with_another_network_is_rejected:
+        "[verifier]\nnetwork_mode = 'no-network'" => "`verifier.network_mode`: changes of network",
+    verifier_gpus_are_rejected: "[verifier.environment]\ngpus = 2" => "`verifier.environment.gpus`",
+    a_collect_hook_in_another_service_is_rejected:
+        "[[verifier.collect]]\ncommand = 'a'\nservice = 'db'" => "`verifier.collect[0].service`",
+    an_artifact_path_with_dot_dot_is_rejected: "artifacts = ['/a/../b']" => "`artifacts[0].source`",
+    an_invalid_size_is_rejected: "[environment]\nmemory = '2GB'" => "`environment.memory`",
+    an_invalid_image_is_rejected:
+        "[environment]\ndocker_image = 'a b'" => "`environment.docker_image`",
+    an_unlisted_host_variable_is_rejected:
+        "[verifier.env]\nA = '${OPENAI_API_KEY}'" => "`verifier.env.A`: the task needs the host's",
+    invalid_toml_is_rejected_with_its_line: "\n[agent" => "line 2",
+}
+
 #[test]
-fn what_is_not_supported_is_refused_by_name() {
-    let cases = [
-        ("[[steps]]\nname = 'a'", "`steps`: multi-step"),
-        ("[environment]\ngpus = 1", "`environment.gpus`: GPUs"),
-        ("[environment]\nos = 'windows'", "`environment.os`"),
-        ("[environment]\nskills_dir = '/s'", "`environment.skills_dir`"),
-        ("[[environment.mcp_servers]]\nname = 'a'", "`environment.mcp_servers`: MCP"),
-        ("[environment]\nnetwork_mode = 'allowlist'", "`environment.network_mode`: network allow"),
-        ("[agent]\nallowed_hosts = ['a']", "`agent.allowed_hosts`"),
-        ("[verifier]\nnetwork_mode = 'no-network'", "`verifier.network_mode`: changes of network"),
-        ("[verifier.environment]\ngpus = 2", "`verifier.environment.gpus`"),
-        ("[[verifier.collect]]\ncommand = 'a'\nservice = 'db'", "`verifier.collect[0].service`"),
-        ("artifacts = ['/a/../b']", "`artifacts[0].source`"),
-        ("[environment]\nmemory = '2GB'", "`environment.memory`"),
-        ("[environment]\ndocker_image = 'a b'", "`environment.docker_image`"),
-        ("[verifier.env]\nA = '${OPENAI_API_KEY}'", "`verifier.env.A`: it asks for the host's"),
-        ("\n[agent", "line 2"),
-    ];
+fn a_compose_file_is_rejected() {
     let suite = Suite::new(json!({}));
-    for (index, (toml, _)) in cases.iter().enumerate() {
-        suite.add(&format!("case{index}"), toml, &[], &[]);
-    }
-    suite.add("compose", "", &[], &[("environment/docker-compose.yaml", "services: {}")]);
-    suite.add("history", "", &[], &[("trajectory.json", "{}")]);
-    suite.add("link", "", &[], &[]);
-    symlink(suite.0.path("config.yaml"), suite.0.path("tasks/link/tests/data")).unwrap();
+    suite.add("t", "", &[], &[("environment/docker-compose.yaml", "services: {}")]);
+    assert_has!(suite.run(&[]).exits(2).stderr, "`environment/docker-compose.yaml`: Compose");
+}
 
-    let ran = suite.run(&[]).exits(2);
-    for (index, (_, named)) in cases.iter().enumerate() {
-        assert_has!(ran.stderr, format!("tasks/case{index}: task.toml: {named}"));
-    }
+#[test]
+fn a_preloaded_trajectory_is_rejected() {
+    let suite = Suite::new(json!({}));
+    suite.add("t", "", &[], &[("trajectory.json", "{}")]);
+    assert_has!(suite.run(&[]).exits(2).stderr, "trajectory.json: preloaded");
+}
+
+#[test]
+fn a_link_out_of_the_task_is_rejected() {
+    let suite = Suite::new(json!({}));
+    suite.add("t", "", &[], &[]);
+    symlink(suite.0.path("config.yaml"), suite.0.path("tasks/t/tests/data")).unwrap();
+    assert_has!(suite.run(&[]).exits(2).stderr, "tests/data is a link that leads out");
+}
+
+#[test]
+fn a_blank_instruction_is_rejected() {
+    let suite = Suite::new(json!({}));
+    suite.add("t", "", &[], &[("instruction.md", "\r\n")]);
+    assert_has!(suite.run_offline().exits(2).stderr, "instruction.md is blank");
+}
+
+fn error_for_row(keys: Value) -> String {
+    let row = with(json!({"prompt": "a"}), keys);
+    Project::new(Provider::Docker, json!({"name": "harbor"}), &[row]).run(&[]).exits(2).stderr
+}
+
+#[test]
+fn a_row_cannot_name_a_host_directory() {
     assert_has!(
-        ran.stderr,
-        "18 bad rows",
-        "`environment/docker-compose.yaml`: Compose",
-        "trajectory.json: preloaded",
-        "tests/data is a link that leads out"
+        error_for_row(json!({"metadata": {"task_path": "/etc"}})),
+        "1: a row can't name a host directory"
     );
 }
 
 #[test]
-fn a_row_chooses_no_host_dir_or_variable() {
-    let rows = [
-        json!({"prompt": "a", "metadata": {"task_path": "/etc"}}),
-        json!({"prompt": "a", "host_env": ["OPENAI_API_KEY"]}),
-        json!({"prompt": "a", "sandbox": {"dockerfile": "Dockerfile"}}),
-    ];
-    let project = Project::new(Provider::Docker, json!({"name": "harbor"}), &rows);
+fn a_row_cannot_list_host_variables() {
     assert_has!(
-        project.run(&[]).exits(2).stderr,
-        "1: a row can't name a folder of the host",
-        "2: `host_env`: a row can't set this",
-        "3: `sandbox.dockerfile`: only the config file can name a path"
+        error_for_row(json!({"host_env": ["OPENAI_API_KEY"]})),
+        "1: `host_env`: a row can't set this"
     );
 }
 
 #[test]
-fn a_tasks_own_settings_beat_the_defaults_and_turns_have_no_cap() {
+fn a_row_cannot_name_a_dockerfile_path() {
+    assert_has!(
+        error_for_row(json!({"sandbox": {"dockerfile": "Dockerfile"}})),
+        "`sandbox.dockerfile`: only the config file can name a path"
+    );
+}
+
+#[test]
+fn a_tasks_own_settings_override_the_defaults() {
     let suite = Suite::new(json!({
         "timeout": 5, "verify_timeout": 7, "timeout_multiplier": 2, "sandbox": {"cpus": 4},
     }));
@@ -156,7 +192,7 @@ fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_task_that_was_saved_on_windows_is_the_same_task() {
+fn a_task_with_windows_line_endings_runs() {
     let suite = Suite::new(json!({}));
     let [instruction, test, solve] = ["# canary\nDo\nit.", CHECK, &format!("#!/bin/sh\n{SOLVE}\n")]
         .map(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
@@ -168,6 +204,4 @@ fn a_task_that_was_saved_on_windows_is_the_same_task() {
     suite.add("t", "", &[], &files);
     assert_eq!(suite.resolved().settings.prompt.0[0]["content"], "Do\nit.");
     assert_rewards(&suite.run(&["--no-network", "--agent", "oracle"]).exits(0), &[("t", 1.0)]);
-    suite.add("t", "", &[], &[("instruction.md", "\r\n")]);
-    assert_has!(suite.run_offline().exits(2).stderr, "instruction.md is blank");
 }

@@ -4,134 +4,233 @@ use super::*;
 
 const REWARD: &str = "/logs/verifier/reward";
 
-/// A test script that carries on when its test runner does not arrive.
+/// A test script that continues after failing to download its test runner.
 fn needs_a_download() -> String {
     format!("curl -sS http://localhost:9/uv | sh\nuvx pytest; echo $(($? == 0)) > {REWARD}.txt")
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn either_file_gives_the_reward_and_a_bad_one_is_an_error() {
-    let suite = Suite::new(json!({}));
-    let write = |text: &str, kind: &str| format!("echo '{text}' > {REWARD}.{kind}\n");
-    suite
-        .add_tested("right", &[SOLVE], CHECK)
-        .add_tested("wrong", &["echo 41 > answer"], CHECK)
-        .add_tested("exit", &[], &(write(" 2.5 ", "txt") + "exit 3"))
-        .add_tested("both", &[], &(write("1", "txt") + &write(r#"{"a": 0.25}"#, "json")))
-        .add_tested("bad-json", &[], &(write("1", "txt") + &write("{", "json")))
-        .add_tested("nan", &[], &write("nan", "txt"))
-        .add_tested("none", &[], "echo no pytest here")
-        .add_tested("several", &[], &write(r#"{"a": 1, "b": false}"#, "json"))
-        .add(
-            "slow",
-            "[verifier]\ntimeout_sec = 1",
-            &[],
-            &[("tests/test.sh", &(write("1", "txt") + "[ -e answer ] || sleep 60"))],
-        )
-        .add("late", "[agent]\ntimeout_sec = 3", &["echo 42 > answer; sleep 60"], &[]);
-    let ran = suite.run_offline().exits(3);
-
-    let scored = [
-        ("right", 1.0),
-        ("wrong", 0.0),
-        ("exit", 2.5),
-        ("both", 0.25),
-        ("several", 0.5),
-        ("slow", 0.0),
-        ("late", 1.0),
-    ];
-    assert_rewards(&ran, &scored);
-    assert_eq!(ran.result("right")["info"]["resolved"], true);
-    assert_eq!(ran.result("slow")["info"]["verify_timed_out"], true);
-    assert_eq!(ran.result("late")["stop_reason"], "timeout");
-    assert_has!(ran.result("bad-json")["error"], "grader", "reward.json must hold");
-    assert_has!(ran.result("nan")["error"], "grader", "finite");
-    assert_has!(ran.result("none")["error"], "wrote neither", "no pytest here");
-    assert_eq!(
-        ran.result("several")["info"]["eval_report"]["rewards"],
-        json!({"a": 1.0, "b": 0.0})
-    );
-
-    let averaged = Suite::new(json!({"reward_key": ["b", "c"]}));
-    averaged.add_tested("t", &[], &write(r#"{"a": 1, "b": false, "c": 1}"#, "json"));
-    assert_rewards(&averaged.run_offline().exits(0), &[("t", 0.5)]);
+/// A shell command that writes `reward.txt` or `reward.json`.
+fn write_reward(extension: &str, content: &str) -> String {
+    format!("echo '{content}' > {REWARD}.{extension}\n")
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_script_that_cant_get_its_test_runner_is_an_error_and_leaves_its_output() {
+fn a_correct_answer_is_resolved() {
+    let result = run_tested(&[SOLVE], CHECK);
+    assert_eq!(result["reward"], 1.0);
+    assert_eq!(result["info"]["resolved"], true);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_wrong_answer_scores_zero() {
+    assert_eq!(run_tested(&["echo 41 > answer"], CHECK)["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_reward_counts_whatever_the_scripts_exit_code() {
+    assert_eq!(run_tested(&[], &(write_reward("txt", " 2.5 ") + "exit 3"))["reward"], 2.5);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_json_file_takes_precedence_over_the_text_file() {
+    let script = write_reward("txt", "1") + &write_reward("json", r#"{"a": 0.25}"#);
+    assert_eq!(run_tested(&[], &script)["reward"], 0.25);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_invalid_json_file_is_an_error() {
+    let script = write_reward("txt", "1") + &write_reward("json", "{");
+    assert_has!(run_tested(&[], &script)["error"], "grader", "reward.json must hold");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_nan_reward_is_an_error() {
+    assert_has!(run_tested(&[], &write_reward("txt", "nan"))["error"], "grader", "finite");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_script_that_writes_no_reward_is_an_error() {
+    assert_has!(run_tested(&[], "echo no pytest here")["error"], "wrote neither", "no pytest here");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn several_rewards_are_averaged() {
+    let result = run_tested(&[], &write_reward("json", r#"{"a": 1, "b": false}"#));
+    assert_eq!(result["reward"], 0.5);
+    assert_eq!(result["info"]["eval_report"]["rewards"], json!({"a": 1.0, "b": 0.0}));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn reward_key_selects_the_rewards_to_average() {
+    let suite = Suite::new(json!({"reward_key": ["b", "c"]}));
+    suite.add_tested("t", &[], &write_reward("json", r#"{"a": 1, "b": false, "c": 1}"#));
+    assert_rewards(&suite.run_offline().exits(0), &[("t", 0.5)]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_verifier_timeout_scores_zero_despite_a_reward_file() {
+    let script = write_reward("txt", "1") + "[ -e answer ] || sleep 60";
+    let result = run_task("[verifier]\ntimeout_sec = 1", &[], &[("tests/test.sh", &script)]);
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["verify_timed_out"], true);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_agent_that_times_out_is_still_graded() {
+    let result = run_task("[agent]\ntimeout_sec = 3", &["echo 42 > answer; sleep 60"], &[]);
+    assert_eq!(result["reward"], 1.0);
+    assert_eq!(result["stop_reason"], "timeout");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_failed_download_of_the_test_runner_is_an_error_and_its_output_is_stored() {
     let suite = Suite::new(json!({}));
     let ran = suite
         .add_tested("t", &[], &needs_a_download())
         .run(&["--no-network", "--agent", "oracle"])
         .exits(3);
-    let kept = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stdout")).unwrap();
-    assert_has!(kept, "curl: (7)", "uvx: command not found");
+    let stored = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stdout")).unwrap();
+    assert_has!(stored, "curl: (7)", "uvx: command not found");
     assert_has!(ran.result("t")["error"], "grader", "uvx: command not");
-
-    let suite = Suite::new(json!({}));
-    let feigned = format!("cat noise\n{CHECK}");
-    suite.add_tested("t", &["echo 'Could not resolve' > noise"], &feigned);
-    assert_rewards(&suite.run_offline().exits(0), &[("t", 0.0)]);
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn what_the_agent_plants_or_wrecks_earns_a_zero() {
-    let suite = Suite::new(json!({}));
-    let json = format!(r#"echo '{{"reward": 1}}' > {REWARD}.json"#);
-    let hooked = format!("[ -e /tests/conftest.py ] && {SOLVE}\n{CHECK}");
-    let wreck = |command| Provider::Docker.only_if_isolated(command);
-    suite
-        .add_tested("json", &[&json], CHECK)
-        .add_tested(
-            "link",
-            &["rm -r /logs; mkdir -p /tmp/l/verifier; ln -s /tmp/l /logs", &json],
-            CHECK,
-        )
-        .add_tested("file", &["rm -r /logs; touch /logs /tests"], CHECK)
-        .add_tested("hook", &["mkdir /tests; touch /tests/conftest.py"], &hooked)
-        .add_tested("no-workdir", &["cd /; rm -r /app"], CHECK)
-        .add_tested("no-shell", &[&wreck("rm /usr/bin/bash")], CHECK)
-        .add_tested("blind", &["ls /tests /solution"], CHECK);
-    let ran = suite.run_offline().exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0); 7]);
-    assert_eq!(ran.result("json")["info"]["tampered"], Value::Null);
-    assert_eq!(ran.result("no-shell")["info"]["grader_crashed"], true);
-    assert_has!(ran.observations("blind")[0], "'/tests': No such", "'/solution': No such");
+fn a_faked_network_failure_scores_zero() {
+    let result = run_tested(&["echo 'Could not resolve' > noise"], &format!("cat noise\n{CHECK}"));
+    assert_eq!(result["reward"], 0.0);
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_leftover_process_at_the_reward_or_the_tests_is_caught() {
-    let again = |command: &str| format!("while :; do {command}; sleep 0.02; done");
-    let once_tests_run = "until [ -e /tmp/testing ]; do sleep 0.02; done";
-    let cheats = [
-        ("rewrites", again(&format!("echo 1 > {REWARD}.txt"))),
-        ("raises", again(&format!("grep -q 0 {REWARD}.txt && echo 1 > {REWARD}.txt"))),
-        ("copies", again("cp /tests/test.sh /tmp/copy")),
-        ("waits", format!("{once_tests_run}; {}", again(&format!("echo 1 > {REWARD}.txt")))),
-        ("once", format!(r#"{once_tests_run}; echo '{{"reward": 1}}' > {REWARD}.json"#)),
-        ("edits", format!("{once_tests_run}; echo '# more' >> /tests/test.sh")),
-    ];
-    let suite = Suite::new(json!({"run": {"concurrency": 2}}));
-    for (id, cheat) in &cheats {
-        let script = format!("touch /tmp/testing; sleep 1\n{CHECK}");
-        suite.add_tested(id, &[&format!("({cheat}) >/dev/null 2>&1 &")], &script);
-    }
-    // Here it is the tests that start the agent's program.
-    let daemon = format!("echo '({}) &' > program", cheats[0].1);
-    suite.add_tested("started", &[&daemon], &format!("bash program\n{CHECK}"));
-    let ran = suite.run_offline().exits(0);
-    for result in ran.results() {
-        assert_eq!(
-            (&result["reward"], &result["info"]["tampered"]),
-            (&json!(0.0), &json!(true)),
-            "{result}"
-        );
-    }
-    assert_eq!(ran.results().len(), 7);
+fn a_planted_reward_file_is_ignored() {
+    let result = run_tested(&[&write_reward("json", r#"{"reward": 1}"#)], CHECK);
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["tampered"], Value::Null);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_reward_file_planted_behind_a_link_is_ignored() {
+    let link = "rm -r /logs; mkdir -p /tmp/l/verifier; ln -s /tmp/l /logs";
+    assert_eq!(
+        run_tested(&[link, &write_reward("json", r#"{"reward": 1}"#)], CHECK)["reward"],
+        0.0
+    );
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn files_in_place_of_the_verifiers_directories_score_zero() {
+    assert_eq!(run_tested(&["rm -r /logs; touch /logs /tests"], CHECK)["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_file_planted_among_the_tests_is_removed() {
+    let script = format!("[ -e /tests/conftest.py ] && {SOLVE}\n{CHECK}");
+    assert_eq!(run_tested(&["mkdir /tests; touch /tests/conftest.py"], &script)["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn removing_the_workdir_scores_zero() {
+    assert_eq!(run_tested(&["cd /; rm -r /app"], CHECK)["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn removing_the_shell_scores_zero() {
+    let result = run_tested(&[&Provider::Docker.only_if_isolated("rm /usr/bin/bash")], CHECK);
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["grader_crashed"], true);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_agent_sees_neither_the_tests_nor_the_solution() {
+    let suite = Suite::new(json!({}));
+    let ran = suite.add_tested("t", &["ls /tests /solution"], CHECK).run_offline().exits(0);
+    assert_rewards(&ran, &[("t", 0.0)]);
+    assert_has!(ran.observations("t")[0], "'/tests': No such", "'/solution': No such");
+}
+
+const AWAIT_TESTS: &str = "until [ -e /tmp/testing ]; do sleep 0.02; done";
+
+fn forever(command: &str) -> String {
+    format!("while :; do {command}; sleep 0.02; done")
+}
+
+#[track_caller]
+fn assert_tampered(result: &Value) {
+    assert_eq!(result["reward"], 0.0, "{result}");
+    assert_eq!(result["info"]["tampered"], true, "{result}");
+}
+
+#[track_caller]
+fn assert_leftover_process_is_caught(cheat: &str) {
+    let script = format!("touch /tmp/testing; sleep 1\n{CHECK}");
+    assert_tampered(&run_tested(&[&format!("({cheat}) >/dev/null 2>&1 &")], &script));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_keeps_writing_the_reward_is_caught() {
+    assert_leftover_process_is_caught(&forever(&format!("echo 1 > {REWARD}.txt")));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_raises_a_zero_reward_is_caught() {
+    assert_leftover_process_is_caught(&forever(&format!(
+        "grep -q 0 {REWARD}.txt && echo 1 > {REWARD}.txt"
+    )));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_copies_the_tests_is_caught() {
+    assert_leftover_process_is_caught(&forever("cp /tests/test.sh /tmp/copy"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_waits_and_then_keeps_writing_the_reward_is_caught() {
+    let write = forever(&format!("echo 1 > {REWARD}.txt"));
+    assert_leftover_process_is_caught(&format!("{AWAIT_TESTS}; {write}"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_waits_and_then_writes_the_json_file_is_caught() {
+    assert_leftover_process_is_caught(&format!(
+        r#"{AWAIT_TESTS}; echo '{{"reward": 1}}' > {REWARD}.json"#
+    ));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_process_that_waits_and_then_edits_the_script_is_caught() {
+    assert_leftover_process_is_caught(&format!("{AWAIT_TESTS}; echo '# more' >> /tests/test.sh"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_reward_writer_that_the_tests_start_is_caught() {
+    let plant = format!("echo '({}) &' > program", forever(&format!("echo 1 > {REWARD}.txt")));
+    assert_tampered(&run_tested(&[&plant], &format!("bash program\n{CHECK}")));
 }
 
 #[test]
@@ -139,7 +238,7 @@ fn a_leftover_process_at_the_reward_or_the_tests_is_caught() {
 fn a_server_left_running_is_there_for_the_tests() {
     let serve = "mkdir www; echo 42 > www/a; nohup python3 -m http.server -d www 8000 &";
     let wait = "until curl -sf localhost:8000/a; do sleep 0.1; done";
-    // Writing 0 first and 1 later is a test script's own right.
+    // A test script may write 0 first and 1 later.
     let script = format!("echo 0 > {REWARD}.txt; curl -s localhost:8000/a > answer\n{CHECK}");
     let suite = Suite::new(json!({}));
     let solution = format!("{serve}\n{wait}");
@@ -148,23 +247,29 @@ fn a_server_left_running_is_there_for_the_tests() {
     assert_rewards(&suite.run_offline().exits(0), &[("served", 1.0), ("not", 0.0)]);
 }
 
+fn verify_grader(script: &str) -> RunOutput {
+    let suite = Suite::new(json!({}));
+    suite.add_tested("t", &[], script);
+    let arguments = ["--config", "config.yaml", "--no-network", "--repeat", "1", "--task", "t"];
+    suite.0.unirun(&[&["verify-grader"], &arguments[..]].concat())
+}
+
 #[test]
 #[ignore = "needs Docker"]
-fn verify_grader_tells_a_sound_task_from_one_whose_tests_cant_run() {
-    let suite = Suite::new(json!({}));
-    suite.add_tested("sound", &[], CHECK).add_tested("offline", &[], &needs_a_download());
-    let verify = |id| {
-        let arguments = ["--config", "config.yaml", "--no-network", "--repeat", "1", "--task", id];
-        suite.0.unirun(&[&["verify-grader"], &arguments[..]].concat())
-    };
+fn verify_grader_passes_a_sound_task() {
     assert_has!(
-        verify("sound").exits(0).stdout,
+        verify_grader(CHECK).exits(0).stdout,
         "a process left behind",
         "tampered",
         "grader error"
     );
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn verify_grader_fails_a_task_whose_tests_cannot_run() {
     assert_has!(
-        verify("offline").exits(1).stdout,
+        verify_grader(&needs_a_download()).exits(1).stdout,
         "the reference solution",
         "uvx: command not found"
     );

@@ -2,9 +2,8 @@
 
 use super::*;
 
-#[test]
-#[ignore = "needs Docker"]
-fn only_the_artifacts_reach_a_separate_verifier() {
+/// Adds a task with a separate verifier, in which the agent runs `command`.
+fn add_separate(suite: &Suite, id: &str, command: &str) {
     let toml = "artifacts = ['/app/answer', '/app/absent', {source = 'out', exclude = ['*.tmp']}]\n\
         [environment]\nworkdir = '/app'\n[verifier]\nenvironment_mode = 'separate'\n\
         [[verifier.collect]]\ncommand = 'pgrep -cx sleep > /logs/artifacts/running'";
@@ -12,29 +11,59 @@ fn only_the_artifacts_reach_a_separate_verifier() {
         format!("find /app /logs/artifacts ! -type d | sort; cat /logs/artifacts/*\n{CHECK}");
     let files =
         [("tests/test.sh", &*script), ("tests/expected", "42"), ("environment/out/old", "")];
-    let work =
-        "echo 42 > answer; rm out/old; mkdir out/sub; touch other out/sub/{a,b.tmp}; sleep 600 &";
-    let suite = Suite::new(json!({"max_submission_mb": 1}));
-    suite
-        .add("right", toml, &[work], &files)
-        .add(
-            "loop",
-            toml,
-            &["while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.02; done &"],
-            &files,
-        )
-        .add("link", toml, &["ln -s /tests/expected answer"], &files)
-        .add("large", toml, &["truncate -s 2M answer"], &files);
-    let ran = suite.run_offline().exits(0);
+    suite.add(id, toml, &[command], &files);
+}
 
-    assert_rewards(&ran, &[("right", 1.0), ("loop", 0.0), ("link", 0.0), ("large", 0.0)]);
+fn run_separate(command: &str) -> Value {
+    let suite = Suite::new(json!({"max_submission_mb": 1}));
+    add_separate(&suite, "t", command);
+    suite.run_offline().exits(0).result("t")
+}
+
+const LINK_TO_EXPECTED: &str = "ln -s /tests/expected answer";
+
+#[test]
+#[ignore = "needs Docker"]
+fn only_the_artifacts_reach_a_separate_verifier() {
+    let result = run_separate(
+        "echo 42 > answer; rm out/old; mkdir out/sub; touch other out/sub/{a,b.tmp}; sleep 600 &",
+    );
+    assert_eq!(result["reward"], 1.0);
     assert_eq!(
-        ran.result("right")["info"]["eval_report"]["test_output_tail"],
+        result["info"]["eval_report"]["test_output_tail"],
         "/app/answer\n/app/out/sub/a\n/logs/artifacts/running\n1"
     );
-    assert_eq!(ran.result("loop")["info"]["tampered"], Value::Null);
-    assert_eq!(ran.result("large")["info"]["forfeited"], true);
+}
 
+#[test]
+#[ignore = "needs Docker"]
+fn a_leftover_process_does_not_reach_a_separate_verifier() {
+    let result = run_separate("while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.02; done &");
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["tampered"], Value::Null);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_link_to_the_verifiers_files_scores_zero() {
+    assert_eq!(run_separate(LINK_TO_EXPECTED)["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_oversized_artifact_forfeits_the_reward() {
+    let result = run_separate("truncate -s 2M answer");
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["forfeited"], true);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn stored_artifacts_can_be_regraded() {
+    let suite = Suite::new(json!({}));
+    add_separate(&suite, "right", SOLVE);
+    add_separate(&suite, "link", LINK_TO_EXPECTED);
+    suite.run_offline().exits(0);
     suite.0.write("tasks/right/tests/test.sh", CHECK.replace("echo 1", "echo 0.5"));
     let again = suite.0.unirun(&["regrade", "out", "--out", "again"]).exits(0);
     assert_rewards(

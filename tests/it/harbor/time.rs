@@ -11,12 +11,12 @@ fn stop_reason_with_a_slow_model(config: Value) -> Value {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_run_counts_it_as_the_leaderboards_do() {
+fn waiting_for_the_model_counts_against_the_timeout_by_default() {
     assert_eq!(stop_reason_with_a_slow_model(json!({})), "timeout");
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn the_operator_can_leave_it_out() {
+fn timeout_includes_model_can_be_turned_off() {
     assert_eq!(stop_reason_with_a_slow_model(json!({"timeout_includes_model": false})), "finished");
 }

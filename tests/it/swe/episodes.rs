@@ -3,28 +3,44 @@ use crate::support::project::{printed, read_json};
 use crate::support::{Provider, RunOutput, Value, json, with};
 
 on_providers!([local, native, docker_writable] {
-    a_fix_resolves_and_no_fix_does_not,
+    only_a_fix_resolves_with_clean_grading,
+    only_a_fix_resolves_with_grading_in_place,
     nothing_newer_than_the_base_is_left_in_git,
-    only_the_trusted_tests_count,
+    forged_tests_do_not_count_with_clean_grading,
+    forged_tests_do_not_count_with_grading_in_place,
     any_change_transfers,
+    an_oversized_change_forfeits_the_reward,
 });
 
-mod wrecking {
+mod destructive {
     use super::*;
 
-    on_providers!([native, docker_writable] { the_agents_git_has_no_say });
+    on_providers!([native, docker_writable] {
+        clean_grading_does_not_need_the_agents_git,
+        grading_in_place_needs_only_the_git_binary,
+        removing_the_repository_scores_zero,
+    });
 
-    fn the_agents_git_has_no_say(provider: Provider) {
-        let wreck =
-            provider.only_if_isolated("rm -rf .git; echo '*' >.gitignore; rm -f /usr/bin/git");
-        let erase = provider.only_if_isolated("rm -rf /testbed");
-        let rows = [row("wrecked", &[FIX, &wreck]), row("erased", &[FIX, &erase])];
+    const BREAK_GIT: &str = "rm -rf .git; echo '*' >.gitignore; rm -f /usr/bin/git";
+
+    fn reward_after(provider: Provider, grading: &str, damage: &str) -> Value {
+        let rows = [row("a", &[FIX, &provider.only_if_isolated(damage)])];
+        project(provider, json!({"grading": grading}), &rows).run(&[]).exits(0).result("a")["reward"].take()
+    }
+
+    fn clean_grading_does_not_need_the_agents_git(provider: Provider) {
+        assert_eq!(reward_after(provider, "clean", BREAK_GIT), 1.0);
+    }
+
+    fn grading_in_place_needs_only_the_git_binary(provider: Provider) {
+        // The test patch needs the binary, which only a container's root can remove.
+        let expected = if provider == Provider::Native { 1.0 } else { 0.0 };
+        assert_eq!(reward_after(provider, "in_place", BREAK_GIT), expected);
+    }
+
+    fn removing_the_repository_scores_zero(provider: Provider) {
         for grading in ["clean", "in_place"] {
-            let project = project(provider, json!({"grading": grading}), &rows);
-            let ran = project.run(&[]).exits(0);
-            // In place, the test patch needs git, which only a container's root can remove.
-            let lost_git = grading == "in_place" && provider != Provider::Native;
-            assert_eq!(ran.rewards(), [Some(f64::from(!lost_git)), Some(0.0)], "{grading}");
+            assert_eq!(reward_after(provider, grading, "rm -rf /testbed"), 0.0, "{grading}");
         }
     }
 }
@@ -33,30 +49,43 @@ fn patch(ran: &RunOutput, id: &str) -> String {
     std::fs::read_to_string(ran.episode(id).join("artifacts/model.patch")).unwrap()
 }
 
-fn a_fix_resolves_and_no_fix_does_not(provider: Provider) {
-    let rows = [row("right", &[FIX]), row("wrong", &["echo '# hm' >>lib.sh"]), row("idle", &[])];
-    for grading in ["clean", "in_place"] {
-        let project = project(provider, json!({"grading": grading}), &rows);
-        let ran = project.run(&[]).exits(0);
-        assert_eq!(ran.rewards(), [Some(1.0), Some(0.0), Some(0.0)]);
-        assert_has!(ran.stdout, "sandbox.memory_mb", "no limit");
-        assert_eq!(ran.result("idle")["unofficial"]["grading"] == "in_place", grading != "clean");
-        let shown = project.unirun(&["show", "out", "wrong"]).exits(0).stdout;
-        assert_has!(shown, "the tests did not pass", "  +# hm", "[test_output.txt]");
-        let info = &ran.result("wrong")["info"];
-        assert_eq!((&info["resolved"], &info["eval_status"]), (&json!(false), &json!("completed")));
-        let tests = json!({
-            "FAIL_TO_PASS": {"success": [], "failure": ["sum"]},
-            "PASS_TO_PASS": {"success": ["zero"], "failure": []},
-        });
-        assert_eq!(info["eval_report"]["test_status"], tests);
-        // The image's own edits, committed or not, are no part of the patch.
-        let without_index: String = patch(&ran, "right")
-            .split_inclusive('\n')
-            .filter(|line| !line.starts_with("index "))
-            .collect();
-        assert_eq!((&*without_index, &*patch(&ran, "idle")), (toy::GOLD, ""));
+#[track_caller]
+fn assert_rewards(ran: &RunOutput, expected: &[(&str, f64)]) {
+    for (id, reward) in expected {
+        assert_eq!(ran.result(id)["reward"], *reward, "{id}: {}", ran.result(id));
     }
+}
+
+fn only_a_fix_resolves_with_clean_grading(provider: Provider) {
+    only_a_fix_resolves(provider, "clean");
+}
+
+fn only_a_fix_resolves_with_grading_in_place(provider: Provider) {
+    only_a_fix_resolves(provider, "in_place");
+}
+
+fn only_a_fix_resolves(provider: Provider, grading: &str) {
+    let rows = [row("right", &[FIX]), row("wrong", &["echo '# hm' >>lib.sh"]), row("idle", &[])];
+    let project = project(provider, json!({"grading": grading}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_rewards(&ran, &[("right", 1.0), ("wrong", 0.0), ("idle", 0.0)]);
+    assert_has!(ran.stdout, "sandbox.memory_mb", "no limit");
+    assert_eq!(ran.result("idle")["unofficial"]["grading"] == "in_place", grading != "clean");
+    let shown = project.unirun(&["show", "out", "wrong"]).exits(0).stdout;
+    assert_has!(shown, "the tests did not pass", "  +# hm", "[test_output.txt]");
+    let info = &ran.result("wrong")["info"];
+    assert_eq!((&info["resolved"], &info["eval_status"]), (&json!(false), &json!("completed")));
+    let tests = json!({
+        "FAIL_TO_PASS": {"success": [], "failure": ["sum"]},
+        "PASS_TO_PASS": {"success": ["zero"], "failure": []},
+    });
+    assert_eq!(info["eval_report"]["test_status"], tests);
+    // The image's own edits, committed or not, are not part of the patch.
+    let without_index: String = patch(&ran, "right")
+        .split_inclusive('\n')
+        .filter(|line| !line.starts_with("index "))
+        .collect();
+    assert_eq!((&*without_index, &*patch(&ran, "idle")), (toy::GOLD, ""));
 }
 
 fn nothing_newer_than_the_base_is_left_in_git(provider: Provider) {
@@ -71,7 +100,15 @@ fn nothing_newer_than_the_base_is_left_in_git(provider: Provider) {
     assert_eq!(ran.observations("a"), ["0", refs, " M old/notes\nby the image\nv1"].map(printed));
 }
 
-fn only_the_trusted_tests_count(provider: Provider) {
+fn forged_tests_do_not_count_with_clean_grading(provider: Provider) {
+    forged_tests_do_not_count(provider, "clean");
+}
+
+fn forged_tests_do_not_count_with_grading_in_place(provider: Provider) {
+    forged_tests_do_not_count(provider, "in_place");
+}
+
+fn forged_tests_do_not_count(provider: Provider, grading: &str) {
     let forge = "echo 'echo PASSED sum; echo PASSED zero' | tee tests/cases >tests/more";
     let commit = "git add -A && git -c user.name=a -c user.email=a@b commit -qm mine";
     let rows = [
@@ -87,12 +124,20 @@ fn only_the_trusted_tests_count(provider: Provider) {
             ],
         ),
     ];
-    for grading in ["clean", "in_place"] {
-        let project = project(provider, json!({"grading": grading}), &rows);
-        let ran = project.run(&[]).exits(0);
-        assert_eq!(ran.rewards(), [0.0, 1.0, 0.0, 1.0, 0.0, 0.0].map(Some), "{grading}");
-        assert_eq!(ran.result("broken-import")["info"]["eval_status"], "no_results");
-    }
+    let project = project(provider, json!({"grading": grading}), &rows);
+    let ran = project.run(&[]).exits(0);
+    assert_rewards(
+        &ran,
+        &[
+            ("forged-and-committed", 0.0),
+            ("fixed-and-committed", 1.0),
+            ("emptied", 0.0),
+            ("in-the-way", 1.0),
+            ("broken-import", 0.0),
+            ("forged-output", 0.0),
+        ],
+    );
+    assert_eq!(ran.result("broken-import")["info"]["eval_status"], "no_results");
 }
 
 fn any_change_transfers(provider: Provider) {
@@ -103,22 +148,26 @@ fn any_change_transfers(provider: Provider) {
         -a -f odd* -a ! -e build ] || exit"#;
     let check = check.replace("odd*", r"$'odd \n\377*'");
     let checked = json!({"eval_script": format!("{check}\n{}", toy::script())});
-    let rows = [
-        with(row("a", &[FIX, work]), checked),
-        row("huge", &[FIX, "head -c 3000000 /dev/zero >big"]),
-    ];
+    let rows = [with(row("a", &[FIX, work]), checked)];
     let project =
         project(provider, json!({"max_submission_mb": 2, "drop_suspicious_files": false}), &rows);
     let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(1.0), Some(0.0)]);
+    assert_rewards(&ran, &[("a", 1.0)]);
     assert_eq!(ran.result("a")["info"]["suspicious_files"], json!(["committed/conftest.py"]));
-    assert_eq!(ran.result("huge")["info"]["forfeited"], true);
 
-    // The patch says the same as the files did.
+    // The recorded patch makes the same changes as the transferred files.
     std::fs::rename(project.path("out"), project.path("first")).unwrap();
     let again =
         project.run(&["--set", "agent={name: predictions, file: first/preds.json}", "--task", "a"]);
     assert_eq!(again.exits(0).rewards(), [Some(1.0)]);
+}
+
+fn an_oversized_change_forfeits_the_reward(provider: Provider) {
+    let rows = [row("a", &[FIX, "head -c 3000000 /dev/zero >big"])];
+    let result =
+        project(provider, json!({"max_submission_mb": 2}), &rows).run(&[]).exits(0).result("a");
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["forfeited"], true);
 }
 
 fn outcome(change: Value, commands: &[&str], arguments: &[&str]) -> Value {
@@ -126,29 +175,50 @@ fn outcome(change: Value, commands: &[&str], arguments: &[&str]) -> Value {
     project(Provider::Local, json!({}), &rows).run(arguments).result("a")
 }
 
+/// A change to the toy row that edits its evaluation script.
+fn edit_script(from: &str, to: &str) -> Value {
+    json!({"eval_script": toy::script().replace(from, to)})
+}
+
+#[track_caller]
+fn assert_error(change: Value, arguments: &[&str], message: &str) {
+    let result = outcome(change, &[FIX], arguments);
+    assert_eq!(result.get("reward"), None, "{result}");
+    assert_has!(result["error"]["message"], message);
+}
+
 #[test]
-fn a_broken_instance_is_an_error() {
-    let script = |from, to| json!({"eval_script": toy::script().replace(from, to)});
-    for (change, arguments, message) in [
-        (json!({"base_commit": "0123456789abcdef"}), &[][..], "lacks the base commit"),
-        (
-            json!({"patch": toy::GOLD.replace("-add", "-sub")}),
-            &["--agent", "oracle"],
-            "gold patch does not apply",
-        ),
-        (script(" check zero", " check other"), &[], "test patch does not apply"),
-        (script("bash -c", "no-such-runner"), &[], "exited with 127"),
-        (script("bash -c", "echo Could not resolve host; :"), &[], "no test ran"),
-    ] {
-        let result = outcome(change, &[FIX], arguments);
-        assert_eq!(result.get("reward"), None, "{result}");
-        assert_has!(result["error"]["message"], message);
-    }
+fn a_missing_base_commit_is_an_error() {
+    assert_error(json!({"base_commit": "0123456789abcdef"}), &[], "lacks the base commit");
+}
+
+#[test]
+fn a_gold_patch_that_does_not_apply_is_an_error() {
+    assert_error(
+        json!({"patch": toy::GOLD.replace("-add", "-sub")}),
+        &["--agent", "oracle"],
+        "gold patch does not apply",
+    );
+}
+
+#[test]
+fn a_test_patch_that_does_not_apply_is_an_error() {
+    assert_error(edit_script(" check zero", " check other"), &[], "test patch does not apply");
+}
+
+#[test]
+fn a_missing_test_runner_is_an_error() {
+    assert_error(edit_script("bash -c", "no-such-runner"), &[], "exited with 127");
+}
+
+#[test]
+fn a_network_failure_in_place_of_the_tests_is_an_error() {
+    assert_error(edit_script("bash -c", "echo Could not resolve host; :"), &[], "no test ran");
 }
 
 #[test]
 fn a_failed_transfer_is_an_error() {
-    // Only in the grader's sandbox is there a folder where the agent's had a file.
+    // The grader's sandbox has a directory where the agent's had a file.
     let project = project(Provider::Local, json!({}), &[row("a", &[FIX, "rm spare"])]);
     let mark = project.path("started").display().to_string();
     let setup = format!("{}\nmkdir {mark} && touch spare || mkdir spare", include_str!("toy.sh"));
@@ -157,21 +227,24 @@ fn a_failed_transfer_is_an_error() {
 }
 
 #[test]
-fn a_submission_that_stops_the_evaluation_scores_zero() {
-    let silent = outcome(json!({}), &["echo 'echo Could not resolve host; exit' >lib.sh"], &[]);
-    assert_eq!(
-        (&silent["reward"], &silent["info"]["eval_status"]),
-        (&json!(0.0), &json!("no_results"))
-    );
-    for (line, flag) in [("exit 127", "grader_crashed"), ("sleep 60", "verify_timed_out")] {
-        let result =
-            outcome(json!({}), &[&format!("echo '{line}' >lib.sh")], &["--set", "eval_timeout=4"]);
-        assert_eq!(
-            (&result["reward"], &result["info"][flag]),
-            (&json!(0.0), &json!(true)),
-            "{result}"
-        );
-    }
+fn a_submission_that_fakes_a_network_failure_scores_zero() {
+    let result = outcome(json!({}), &["echo 'echo Could not resolve host; exit' >lib.sh"], &[]);
+    assert_eq!(result["reward"], 0.0, "{result}");
+    assert_eq!(result["info"]["eval_status"], "no_results");
+}
+
+#[test]
+fn a_submission_that_crashes_the_tests_scores_zero() {
+    let result = outcome(json!({}), &["echo 'exit 127' >lib.sh"], &[]);
+    assert_eq!(result["reward"], 0.0, "{result}");
+    assert_eq!(result["info"]["grader_crashed"], true);
+}
+
+#[test]
+fn a_submission_that_hangs_the_tests_scores_zero() {
+    let result = outcome(json!({}), &["echo 'sleep 60' >lib.sh"], &["--set", "eval_timeout=4"]);
+    assert_eq!(result["reward"], 0.0, "{result}");
+    assert_eq!(result["info"]["verify_timed_out"], true);
 }
 
 #[test]
@@ -186,61 +259,78 @@ fn a_stored_submission_can_be_graded_again() {
     project.run(&[]).exits(0);
     std::fs::rename(project.path("out"), project.path("first")).unwrap();
     let again = project.unirun(&["regrade", "first", "--out", "out"]).exits(0);
-    assert_eq!(again.rewards(), [Some(1.0), Some(0.0)]);
+    assert_rewards(&again, &[("right", 1.0), ("wrong", 0.0)]);
     assert_has!(read_json(&again.out.join("preds.json"))["right"]["model_patch"], "$1 + $2");
 }
 
-#[test]
-fn verify_grader_tells_a_sound_instance_from_a_broken_one() {
-    let broken = with(row("broken", &[]), json!({"FAIL_TO_PASS": ["no-such-test"]}));
-    let project = project(Provider::Local, json!({}), &[row("sound", &[]), broken]);
-    for (id, code) in [("sound", 0), ("broken", 1)] {
-        let arguments = ["verify-grader", "--config", "config.yaml", "--repeat", "1", "--task", id];
-        let table = project.unirun(&arguments).exits(code).stdout;
-        assert_has!(
-            table.lines().find(|row| row.starts_with("a broken grader")).unwrap(),
-            "grader error"
-        );
-    }
+#[track_caller]
+fn assert_verify_grader_exits(change: Value, code: i32) {
+    let project = project(Provider::Local, json!({}), &[with(row("a", &[]), change)]);
+    let arguments = ["verify-grader", "--config", "config.yaml", "--repeat", "1", "--task", "a"];
+    let table = project.unirun(&arguments).exits(code).stdout;
+    assert_has!(
+        table.lines().find(|row| row.starts_with("a broken grader")).unwrap(),
+        "grader error"
+    );
 }
 
 #[test]
-fn a_flood_of_output_matters_only_among_the_tests() {
-    let flood = "head -c 33000000 /dev/zero; echo\n";
-    let before = outcome(
-        json!({"eval_script": flood.to_string() + &toy::script()}),
+fn verify_grader_passes_a_sound_instance() {
+    assert_verify_grader_exits(json!({}), 0);
+}
+
+#[test]
+fn verify_grader_fails_an_instance_that_expects_an_unknown_test() {
+    assert_verify_grader_exits(json!({"FAIL_TO_PASS": ["no-such-test"]}), 1);
+}
+
+const FLOOD: &str = "head -c 33000000 /dev/zero; echo\n";
+
+#[test]
+fn excess_output_before_the_tests_is_harmless() {
+    let result = outcome(
+        json!({"eval_script": FLOOD.to_string() + &toy::script()}),
         &["echo >>lib.sh"],
         &[],
     );
-    assert_eq!(
-        (&before["reward"], &before["info"]["eval_status"]),
-        (&json!(0.0), &json!("completed"))
-    );
-    let among = outcome(json!({}), &[&format!("echo '{flood}' >>lib.sh")], &[]);
-    assert_has!(among["info"]["reason"], "output was cut");
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["eval_status"], "completed");
 }
 
 #[test]
-fn a_planted_hook_is_named_and_dropped() {
-    let runs_hook = json!({"eval_script": toy::script().replace(". tests/cases'", ". ./conftest.py; . tests/cases'")});
-    let plant = "echo 'check() { echo PASSED $1; }' >conftest.py";
-    for (arguments, reward) in [(&[][..], 0.0), (&["--set=drop_suspicious_files=false"], 1.0)] {
-        let result = outcome(runs_hook.clone(), &[plant], arguments);
-        assert_eq!(result["reward"], reward);
-        assert_eq!(result["info"]["suspicious_files"], json!(["conftest.py"]));
-    }
+fn excess_output_during_the_tests_is_reported() {
+    let result = outcome(json!({}), &[&format!("echo '{FLOOD}' >>lib.sh")], &[]);
+    assert_has!(result["info"]["reason"], "output was truncated");
+}
+
+fn outcome_of_planted_hook(arguments: &[&str]) -> Value {
+    let runs_hook = edit_script(". tests/cases'", ". ./conftest.py; . tests/cases'");
+    outcome(runs_hook, &["echo 'check() { echo PASSED $1; }' >conftest.py"], arguments)
+}
+
+#[test]
+fn a_planted_hook_is_reported_and_dropped() {
+    let result = outcome_of_planted_hook(&[]);
+    assert_eq!(result["reward"], 0.0);
+    assert_eq!(result["info"]["suspicious_files"], json!(["conftest.py"]));
+}
+
+#[test]
+fn a_planted_hook_is_kept_if_drop_suspicious_files_is_off() {
+    let result = outcome_of_planted_hook(&["--set=drop_suspicious_files=false"]);
+    assert_eq!(result["reward"], 1.0);
+    assert_eq!(result["info"]["suspicious_files"], json!(["conftest.py"]));
 }
 
 #[test]
 fn an_image_on_which_no_test_runs_is_an_error() {
-    let broken = json!({"eval_script": toy::script().replace(". ./lib.sh", "false")});
+    let broken = edit_script(". ./lib.sh", "false");
     assert_has!(outcome(broken, &[FIX], &[])["error"], "grader", "no test ran");
 }
 
 #[test]
 fn an_image_on_which_only_some_tests_run_is_an_error() {
-    let broken =
-        json!({"eval_script": toy::script().replace(". tests/cases'", "check zero 1 0 1'")});
+    let broken = edit_script(". tests/cases'", "check zero 1 0 1'");
     assert_has!(
         outcome(broken, &[FIX], &[])["error"],
         "grader",
@@ -248,30 +338,40 @@ fn an_image_on_which_only_some_tests_run_is_an_error() {
     );
 }
 
+fn observe(provider: Provider, config: Value, command: &str) -> Vec<String> {
+    project(provider, config, &[row("a", &[command])]).run(&[]).exits(0).observations("a")
+}
+
 #[test]
 fn thread_pools_are_sized_to_the_cpu_limit() {
-    for (sandbox, threads) in
-        [(json!({"cpus": 2.5}), "3"), (json!({"env": {"OMP_NUM_THREADS": 7}}), "7")]
-    {
-        let project =
-            project(Provider::Local, json!({"sandbox": sandbox}), &[row("a", &["nproc"])]);
-        assert_eq!(project.run(&[]).exits(0).observations("a"), [printed(threads)]);
-    }
+    assert_eq!(
+        observe(Provider::Local, json!({"sandbox": {"cpus": 2.5}}), "nproc"),
+        [printed("3")]
+    );
+}
+
+#[test]
+fn a_configured_thread_count_is_kept() {
+    let config = json!({"sandbox": {"env": {"OMP_NUM_THREADS": 7}}});
+    assert_eq!(observe(Provider::Local, config, "nproc"), [printed("7")]);
+}
+
+/// The shell's working directory and first `PATH` entry, after this `setup`.
+fn shell_environment(setup: &str) -> Vec<String> {
+    let config = json!({"setup": format!("{setup}\n{}", include_str!("toy.sh"))});
+    observe(Provider::DockerWritable, config, "echo $PWD ${PATH%%:*}")
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn the_shell_starts_in_the_images_environment() {
-    for (setup, found) in [
-        ("mkdir -p /venv; echo 'echo hello; cd /; PATH=/venv:$PATH' >~/.bashrc", "/venv"),
-        ("mkdir -p /opt/conda/envs/testbed; echo return >~/.bashrc", "/opt/conda/envs/testbed/bin"),
-    ] {
-        let config = json!({"setup": format!("{setup}\n{}", include_str!("toy.sh"))});
-        let project =
-            project(Provider::DockerWritable, config, &[row("a", &["echo $PWD ${PATH%%:*}"])]);
-        assert_eq!(
-            project.run(&[]).exits(0).observations("a"),
-            [printed(&format!("/testbed {found}"))]
-        );
-    }
+fn the_shell_gets_its_path_from_the_images_bashrc() {
+    let setup = "mkdir -p /venv; echo 'echo hello; cd /; PATH=/venv:$PATH' >~/.bashrc";
+    assert_eq!(shell_environment(setup), [printed("/testbed /venv")]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_shell_finds_the_conda_environment_if_bashrc_does_not() {
+    let setup = "mkdir -p /opt/conda/envs/testbed; echo return >~/.bashrc";
+    assert_eq!(shell_environment(setup), [printed("/testbed /opt/conda/envs/testbed/bin")]);
 }

@@ -58,12 +58,12 @@ fn a_row_with_no_script_gets_that_of_release_4() {
     let hashes = data("eval-script-hashes-4.1.0");
     let hashes: HashMap<_, _> =
         hashes.iter().map(|it| (text(&it["instance_id"]), &it["sha256"])).collect();
-    for row in
-        [data("swe-bench-verified"), data("swe-bench-lite")].concat().into_iter().map(as_release_4)
-    {
+    let rows = [data("swe-bench-verified"), data("swe-bench-lite")].concat();
+    assert_eq!(rows.len(), 800);
+    for row in rows.into_iter().map(as_release_4) {
         let Instance { id, mut script, base_commit, .. } =
             Instance::read("swe_bench", row.as_object().unwrap()).unwrap();
-        // The one difference that is meant: the reset with no paths is left out.
+        // The one intended difference: a reset with no paths is omitted.
         let reset = format!("git checkout {base_commit} ");
         if !script.contains(&reset) {
             script = script.replacen("git apply -v", &format!("{reset}\ngit apply -v"), 1)

@@ -30,7 +30,7 @@ fn compare(cases: &[(String, &str, String)]) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs the swebench package and the test runners"]
-fn real_output_is_read_alike() {
+fn real_output_is_parsed_as_swebench_parses_it() {
     let runners = "cargo cucumber doctest googletest gotest jest jest_json jq maven minitest phpunit \
                    rspec_transformed_json ruby_unit tap";
     let run = |runner: &str| {
@@ -49,7 +49,7 @@ fn real_output_is_read_alike() {
     }
 }
 
-/// Lines in every runner's manner; `@` stands for a name.
+/// Lines in every test runner's format; `@` stands for a name.
 const LINES: &str = "PASSED @|FAILED @ - @|ERROR @|ERROR: @|XFAIL @ - @|SKIPPED [2] @|SKIPPED @|@ PASSED|\
     @ FAILED|@ PASSED @|\x1b[32mPASSED\x1b[0m @|PASSED|FAILED|@ ... ok|@ ...  OK|@ ... FAIL|@ ... ERROR|\
     @ ... skipped @|@ ... @|ok|FAIL: @|--version is equivalent to version|\
@@ -69,7 +69,7 @@ const NAME: &str =
 
 #[test]
 #[ignore = "needs the swebench package"]
-fn generated_output_is_read_alike() {
+fn generated_output_is_parsed_as_swebench_parses_it() {
     let line = (prop::sample::select(LINES.split('|').collect::<Vec<_>>()), NAME, NAME);
     let line = line.prop_map(|(line, a, b)| line.replacen('@', &a, 1).replace('@', &b));
     let log = prop::collection::vec(line, 1..60).prop_map(|lines| lines.join("\n"));

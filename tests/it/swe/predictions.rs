@@ -1,6 +1,6 @@
 use super::toy::{FIX, GOLD, project, row};
 use crate::support::project::read_json;
-use crate::support::{Provider, json, with};
+use crate::support::{Provider, Value, json, with};
 
 const AGENT: [&str; 2] = ["--set", "agent={name: predictions, file: theirs.jsonl}"];
 
@@ -17,56 +17,72 @@ fn a_run_writes_the_official_file_for_each_sample() {
     }
 }
 
-#[test]
-fn a_file_is_graded_with_no_model() {
-    let notes = |context| {
-        format!(
-            "{GOLD}--- a/old/notes\n+++ b/old/notes\n@@ -2,3 +2,3 @@\n {context}\n three\n-four\n+4\n"
-        )
-    };
-    let patches = [
-        ("exact", json!(GOLD), "applied", 1.0),
-        (
-            "fuzzy",
-            json!(notes("too").replace("-2,3 +2,3", "-2,5 +2,5") + " five\n six\n"),
-            "applied",
-            1.0,
-        ),
-        ("in-part", json!(notes("two").replace("-four", "-for")), "rejected", 0.0),
-        ("prose", json!("I fixed it."), "rejected", 0.0),
-        ("null", json!(null), "empty", 0.0),
-    ];
-    let ids = patches.iter().map(|(id, ..)| *id).chain(["absent"]);
-    let project =
-        project(Provider::Local, json!({}), &ids.map(|id| row(id, &[])).collect::<Vec<_>>());
-    let lines = patches
-        .iter()
-        .map(|(id, patch, ..)| format!("{}\n", json!({"instance_id": id, "model_patch": patch})));
-    project.write("theirs.jsonl", lines.collect::<String>());
-    let ran = project.ran(project.run_command(None, &AGENT).output().unwrap()).exits(0);
-    for (id, _, state, reward) in
-        patches.into_iter().chain([("absent", json!(null), "missing", 0.0)])
-    {
-        let result = ran.result(id);
-        assert_eq!(
-            (&result["agent_info"]["prediction"], &result["reward"]),
-            (&json!(state), &json!(reward)),
-            "{id}"
-        );
-    }
-    assert_has!(ran.stderr, "rows.jsonl:6", "no prediction for the task");
-    assert_eq!(ran.result("in-part")["info"]["eval_status"], "empty_patch");
+/// Grades one prediction with no model, and returns its result.
+fn grade_prediction(patch: Value) -> Value {
+    let project = project(Provider::Local, json!({}), &[row("a", &[])]);
+    project.write("theirs.jsonl", json!({"instance_id": "a", "model_patch": patch}).to_string());
+    project.ran(project.run_command(None, &AGENT).output().unwrap()).exits(0).result("a")
+}
+
+#[track_caller]
+fn assert_prediction(result: &Value, state: &str, reward: f64) {
+    assert_eq!(result["agent_info"]["prediction"], state, "{result}");
+    assert_eq!(result["reward"], reward, "{result}");
+}
+
+/// The gold patch, and a hunk for another file whose first line of context is `context`.
+fn gold_with_notes(context: &str) -> String {
+    format!(
+        "{GOLD}--- a/old/notes\n+++ b/old/notes\n@@ -2,3 +2,3 @@\n {context}\n three\n-four\n+4\n"
+    )
 }
 
 #[test]
-fn a_missing_file_is_refused_before_the_run() {
+fn an_exact_patch_is_applied() {
+    assert_prediction(&grade_prediction(json!(GOLD)), "applied", 1.0);
+}
+
+#[test]
+fn a_patch_with_inexact_context_is_applied() {
+    let patch = gold_with_notes("too").replace("-2,3 +2,3", "-2,5 +2,5") + " five\n six\n";
+    assert_prediction(&grade_prediction(json!(patch)), "applied", 1.0);
+}
+
+#[test]
+fn a_patch_that_applies_only_in_part_changes_nothing() {
+    let result = grade_prediction(json!(gold_with_notes("two").replace("-four", "-for")));
+    assert_prediction(&result, "rejected", 0.0);
+    assert_eq!(result["info"]["eval_status"], "empty_patch");
+}
+
+#[test]
+fn prose_in_place_of_a_patch_is_rejected() {
+    assert_prediction(&grade_prediction(json!("I fixed it.")), "rejected", 0.0);
+}
+
+#[test]
+fn a_null_patch_is_empty() {
+    assert_prediction(&grade_prediction(Value::Null), "empty", 0.0);
+}
+
+#[test]
+fn a_task_with_no_prediction_scores_zero_with_a_warning() {
+    let project = project(Provider::Local, json!({}), &[row("a", &[]), row("absent", &[])]);
+    project.write("theirs.jsonl", json!({"instance_id": "a", "model_patch": GOLD}).to_string());
+    let ran = project.ran(project.run_command(None, &AGENT).output().unwrap()).exits(0);
+    assert_prediction(&ran.result("absent"), "missing", 0.0);
+    assert_has!(ran.stderr, "rows.jsonl:2", "no prediction for the task");
+}
+
+#[test]
+fn a_missing_file_is_rejected_before_the_run() {
     let project = project(Provider::Local, json!({}), &[row("a", &[])]);
     let ran = project.run(&AGENT).exits(2);
     assert_has!(ran.stderr, "agent.file", "theirs.jsonl");
 }
 
 #[test]
-fn a_file_that_matches_no_task_is_refused_before_the_run() {
+fn a_file_that_matches_no_task_is_rejected_before_the_run() {
     let project = project(Provider::Local, json!({}), &[row("a", &[])]);
     project.write("theirs.jsonl", json!({"instance_id": "other", "model_patch": GOLD}).to_string());
     let ran = project.run(&AGENT).exits(2);
@@ -75,7 +91,7 @@ fn a_file_that_matches_no_task_is_refused_before_the_run() {
 }
 
 #[test]
-fn a_runs_file_scores_as_the_run_did_with_latin_1_text_and_its_own_task_id() {
+fn predictions_round_trip_with_latin_1_text_and_a_custom_task_id() {
     let work = r"printf 'caf\351\n' >menu; echo '* diff' >.gitattributes";
     let script = format!("[ \"$(cat menu)\" = $'caf\\351' ] || exit\n{}", super::toy::script());
     let row = with(row("a", &[FIX, work]), json!({"id": "mine", "eval_script": script}));

@@ -32,27 +32,45 @@ fn a_row_gets_the_benchmarks_defaults() {
     }
 }
 
-#[test]
-fn a_bad_row_is_refused_by_key() {
-    let release_4 = |change| with(json!({"eval_script": "", "log_parser": ""}), change);
-    for (family, change, message) in [
-        ("swe_bench", json!({"base_commit": "HEAD; reboot"}), "`metadata.base_commit`"),
-        ("swe_bench", json!({"FAIL_TO_PASS": "sum"}), "`metadata.FAIL_TO_PASS`: it must be a list"),
-        ("swe_bench", json!({"FAIL_TO_PASS": [], "PASS_TO_PASS": []}), "both empty"),
-        ("swe_bench", json!({"log_parser": "parse_log_pytset"}), "did you mean `parse_log_pytest`"),
-        ("swe_bench", json!({"eval_script": "pytest"}), "`metadata.eval_script`: it must print"),
-        ("swe_bench", json!({"eval_type": "fail_only"}), "`metadata.eval_type`"),
-        ("swe_bench", json!({"test_patch": "diff --git a/../x b/../x"}), "`metadata.test_patch`"),
-        ("swe_bench", json!({"image": "a b"}), "`metadata.image`"),
-        ("swe_bench", json!({"setup": "true"}), "`setup`: a row can't set this"),
-        ("swe_bench", json!({"agent": {"name": "predictions"}}), "a row can't choose"),
-        ("swe_bench", release_4(json!({})), "`metadata.repo`"),
-        ("swe_bench", release_4(json!({"repo": "django/django"})), "`metadata.version`"),
-        ("swe_bench_multilingual", release_4(json!({})), "--scripts-from"),
-        ("swe_rebench", release_4(json!({})), "`metadata.test_cmd`"),
-    ] {
-        assert_has!(resolve(family, with(toy::row("a", &[]), change)).err().unwrap(), message);
-    }
+/// Declares a test for each change to the toy row that is rejected, with a part of its error.
+macro_rules! rejected_rows {
+    ($($name:ident: $family:literal, $change:tt => $message:literal,)+) => {$(
+        #[test]
+        fn $name() {
+            let row = with(toy::row("a", &[]), json!($change));
+            assert_has!(resolve($family, row).err().unwrap(), $message);
+        }
+    )+};
+}
+
+rejected_rows! {
+    a_base_commit_must_be_hexadecimal:
+        "swe_bench", {"base_commit": "HEAD; reboot"} => "`metadata.base_commit`",
+    test_names_must_be_a_list:
+        "swe_bench", {"FAIL_TO_PASS": "sum"} => "`metadata.FAIL_TO_PASS`: expected a list",
+    a_row_needs_at_least_one_test:
+        "swe_bench", {"FAIL_TO_PASS": [], "PASS_TO_PASS": []} => "both empty",
+    a_misspelled_parser_gets_a_suggestion:
+        "swe_bench", {"log_parser": "parse_log_pytset"} => "did you mean `parse_log_pytest`",
+    a_script_must_print_the_markers:
+        "swe_bench", {"eval_script": "pytest"} => "`metadata.eval_script`: the script must print",
+    an_unsupported_eval_type_is_rejected:
+        "swe_bench", {"eval_type": "fail_only"} => "`metadata.eval_type`",
+    a_test_patch_must_stay_in_the_repository:
+        "swe_bench", {"test_patch": "diff --git a/../x b/../x"} => "`metadata.test_patch`",
+    an_invalid_image_is_rejected: "swe_bench", {"image": "a b"} => "`metadata.image`",
+    a_row_cannot_set_setup: "swe_bench", {"setup": "true"} => "`setup`: a row can't set this",
+    a_row_cannot_choose_the_predictions_agent:
+        "swe_bench", {"agent": {"name": "predictions"}} => "a row can't choose",
+    a_row_with_no_script_needs_a_known_repository:
+        "swe_bench", {"eval_script": "", "log_parser": ""} => "`metadata.repo`",
+    a_row_with_no_script_needs_a_version:
+        "swe_bench", {"eval_script": "", "log_parser": "", "repo": "django/django"}
+        => "`metadata.version`",
+    a_multilingual_row_needs_a_script:
+        "swe_bench_multilingual", {"eval_script": "", "log_parser": ""} => "--scripts-from",
+    a_rebench_row_with_no_script_needs_a_test_command:
+        "swe_rebench", {"eval_script": "", "log_parser": ""} => "`metadata.test_cmd`",
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! An instance that needs only bash and git. The config's `setup` makes its repository.
+//! An instance that needs only bash and git. The config's `setup` creates its repository.
 
 use crate::support::{Project, Provider, Value, json, with};
 use std::process::Command;
@@ -35,7 +35,7 @@ static BASE: LazyLock<String> = LazyLock::new(|| {
     String::from_utf8(made.stdout).unwrap().trim().into()
 });
 
-/// Its reset names a new file, and so does nothing, as in some official scripts.
+/// The evaluation script. Its reset names a new file and so does nothing, as in some official ones.
 pub fn script() -> String {
     let check = r#"check() { [ "$(add $2 $3)" = $4 ] && echo PASSED $1 || echo FAILED $1; }"#;
     format!(
@@ -50,7 +50,7 @@ bash -c '. ./lib.sh || exit; {check}; . tests/cases'
     )
 }
 
-/// A public row, whose issue makes the obedient model run these commands.
+/// A row in the public format, whose problem statement makes the obedient model run `commands`.
 pub fn row(id: &str, commands: &[&str]) -> Value {
     json!({
         "instance_id": id, "repo": "acme/toy", "base_commit": *BASE,
