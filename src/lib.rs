@@ -30,6 +30,7 @@ pub mod sandbox;
 pub mod serve;
 pub mod setup;
 pub mod task;
+pub mod tools;
 
 pub use async_trait::async_trait;
 pub use config::Registries;

@@ -5,6 +5,7 @@ use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::model::{Budget, Endpoint, ModelSession};
 use crate::sandbox::{Mount, Sandbox};
+use crate::tools::ToolContext;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -29,6 +30,18 @@ pub struct AgentContext<'a> {
     /// Where the agent's own logs go.
     pub artifacts: &'a Path,
     pub solution: &'a dyn Solution,
+}
+
+impl<'a> AgentContext<'a> {
+    /// Returns the context for a tool call that starts now, limited to the agent's remaining time.
+    pub fn tool_context(&self) -> ToolContext<'a> {
+        ToolContext {
+            sandbox: self.sandbox,
+            workspace: self.workspace,
+            log: self.log,
+            time_limit: self.budget.time_left(),
+        }
+    }
 }
 
 /// The task's reference solution.

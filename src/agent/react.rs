@@ -1,17 +1,12 @@
-//! The built-in agent: ask the model, run its tool calls, and repeat.
-
-mod editor;
-mod shell;
-mod signature;
-mod tools;
+//! The built-in agent: calls the model, runs its tool calls, and repeats.
 
 use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Mapping, Seconds};
 use crate::model::{Answer, Conversation, looks_like_tool_call};
+use crate::tools::{Effect, Observation, ToolList};
 use async_trait::async_trait;
 use serde::Deserialize;
-use tools::{Effect, Observation, ToolList, Toolbox};
 
 const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
 
@@ -39,15 +34,10 @@ impl Agent for React {
         let session =
             context.model.ok_or_else(|| Failure::of(ErrorKind::Model, "no endpoint is set"))?;
         let default_tools = ToolList::default_for(context.sandbox.is_some());
-        let mut toolbox = Toolbox::new(
-            self.tools.as_ref().unwrap_or(&default_tools),
-            self.action_timeout,
-            &context,
-        )?;
-        let schemas = toolbox.schemas();
-        let tool_names: Vec<_> =
-            schemas.iter().filter_map(|it| it["function"]["name"].as_str()).collect();
-        let mut conversation = Conversation::new(session, context.prompt, &schemas);
+        let tools = self.tools.as_ref().unwrap_or(&default_tools);
+        let mut toolbox = tools.toolbox(self.action_timeout.map(|timeout| timeout.0));
+        toolbox.check_sandbox(context.sandbox)?;
+        let mut conversation = Conversation::new(session, context.prompt, &toolbox.schemas());
         let timeout_budget = self.timeout_budget.map_or(DEFAULT_TIMEOUT_BUDGET, |count| count.0);
         let mut counts = Counts::default();
         let mut output = String::new();
@@ -63,10 +53,11 @@ impl Agent for React {
                 context.log.note(format_args!("model:\n{output}"))?;
             }
             let mut is_done = reply.calls.is_empty();
-            has_call_as_text = is_done && looks_like_tool_call(&output, &tool_names);
+            has_call_as_text = is_done && looks_like_tool_call(&output, &toolbox.names());
             let mut is_out_of_time = false;
             for call in &reply.calls {
-                let Observation { text, effect } = toolbox.run(call).await?;
+                let Observation { text, effect } =
+                    toolbox.call(call, context.tool_context()).await?;
                 conversation.answer(call, text);
                 counts.calls += 1;
                 match effect {
@@ -84,10 +75,11 @@ impl Agent for React {
                     break;
                 }
             }
-            match (is_out_of_time, is_done) {
-                (true, _) => break StopReason::Timeout,
-                (false, true) => break StopReason::Finished,
-                (false, false) => {}
+            if is_out_of_time {
+                break StopReason::Timeout;
+            }
+            if is_done {
+                break StopReason::Finished;
             }
         };
 

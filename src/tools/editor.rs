@@ -1,10 +1,12 @@
-//! The `str_replace_editor` tool. It changes the bytes that it is asked to, and no others.
+//! The `str_replace_editor` tool. An edit preserves every byte outside the edited range.
 
-use super::signature::{Kind, Parameter, Signature};
+use super::schema::ToolSchema;
+use super::traits::{Effect, Observation, Tool, ToolContext};
 use crate::base::text;
 use crate::sandbox::{Cause, Found, Sandbox, SandboxError};
+use async_trait::async_trait;
 use memchr::memmem;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,78 +16,80 @@ const MAX_VIEW_CHARS: usize = 16_000;
 /// Past this, the oldest edits can no longer be undone.
 const MAX_HISTORY_BYTES: usize = 32 << 20;
 const CONTEXT_LINES: usize = 4;
-const MAX_MATCHES_NAMED: usize = 20;
+const MAX_REPORTED_MATCHES: usize = 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-const fn optional(name: &'static str, kind: Kind, description: &'static str) -> Parameter {
-    Parameter { name, kind, required: false, description }
-}
+const DESCRIPTION: &str = "View, create and edit files. `view` shows a file with line numbers, or \
+    two levels of a directory. `create` makes a new file. `str_replace` replaces text that occurs \
+    exactly once. `insert` adds text after a line. `undo_edit` reverts a file's last edit.";
 
-pub const SIGNATURE: Signature = Signature {
-    name: "str_replace_editor",
-    description: "View, create and edit files. `view` shows a file with line numbers, or two levels of a \
-                  directory. `create` makes a new file. `str_replace` replaces text that occurs exactly \
-                  once. `insert` adds text after a line. `undo_edit` reverts a file's last edit.",
-    parameters: &[
-        Parameter {
-            name: "command",
-            kind: Kind::OneOf(&["view", "create", "str_replace", "insert", "undo_edit"]),
-            required: true,
-            description: "What to do.",
-        },
-        Parameter {
-            name: "path",
-            kind: Kind::Text,
-            required: true,
-            description: "An absolute path.",
-        },
-        optional("file_text", Kind::Text, "For `create`: the file's content."),
-        optional("old_str", Kind::Text, "For `str_replace`: the exact text to replace."),
-        optional(
-            "new_str",
-            Kind::Text,
-            "For `str_replace`: its replacement. For `insert`: the text to add.",
-        ),
-        optional(
-            "insert_line",
-            Kind::Integer,
-            "For `insert`: the line after which the text goes; 0 is the top.",
-        ),
-        optional(
-            "view_range",
-            Kind::Integers,
-            "For `view`: the first and last line, from 1; -1 is the end.",
-        ),
-    ],
-};
-
-enum Stopped {
-    /// For the model to read.
-    Refused(String),
+enum EditError {
+    /// The message is for the model.
+    Invalid(String),
     Sandbox(SandboxError),
 }
 
-impl From<SandboxError> for Stopped {
+impl From<SandboxError> for EditError {
     fn from(error: SandboxError) -> Self {
         Self::Sandbox(error)
     }
 }
 
-impl From<String> for Stopped {
-    fn from(refusal: String) -> Self {
-        Self::Refused(refusal)
+impl From<String> for EditError {
+    fn from(message: String) -> Self {
+        Self::Invalid(message)
     }
 }
 
 #[derive(Default)]
 pub struct Editor {
-    /// What each edited file held before, the oldest first; `None` if it was created.
+    /// The content of each file before an edit, oldest first. `None` if the edit created the file.
     history: VecDeque<(PathBuf, Option<Vec<u8>>)>,
 }
 
+#[async_trait]
+impl Tool for Editor {
+    fn schema(&self) -> ToolSchema {
+        let string = |description: &str| json!({"type": "string", "description": description});
+        let properties = json!({
+            "command": {
+                "type": "string",
+                "enum": ["view", "create", "str_replace", "insert", "undo_edit"],
+                "description": "What to do.",
+            },
+            "path": string("An absolute path."),
+            "file_text": string("For `create`: the file's content."),
+            "old_str": string("For `str_replace`: the exact text to replace."),
+            "new_str": string("For `str_replace`: its replacement. For `insert`: the text to add."),
+            "insert_line": {
+                "type": "integer",
+                "description": "For `insert`: the line after which the text goes; 0 is the top.",
+            },
+            "view_range": {
+                "type": "array",
+                "items": {"type": "integer"},
+                "description": "For `view`: the first and last line, from 1; -1 is the end.",
+            },
+        });
+        ToolSchema {
+            name: "str_replace_editor".into(),
+            description: DESCRIPTION.into(),
+            parameters: json!({"type": "object", "properties": properties, "required": ["command", "path"]}),
+        }
+    }
+
+    async fn call(
+        &mut self,
+        arguments: &Value,
+        context: ToolContext<'_>,
+    ) -> Result<Observation, SandboxError> {
+        let text = self.run(context.require_sandbox()?, context.workspace, arguments).await?;
+        Ok(Observation { text, effect: Effect::None })
+    }
+}
+
 impl Editor {
-    /// `workspace` is its path as the task names it, which on `local` is not its real one.
-    pub async fn run(
+    async fn run(
         &mut self,
         sandbox: &Sandbox,
         workspace: &Path,
@@ -96,17 +100,17 @@ impl Editor {
             Ok(inside) => sandbox.workspace().join(inside),
             Err(_) if shown.starts_with('/') => shown.into(),
             Err(_) => {
-                let meant = sandbox.workspace().join(shown);
+                let suggestion = sandbox.workspace().join(shown);
                 return Ok(format!(
                     "The path {shown} is not absolute. Did you mean {}?",
-                    meant.display()
+                    suggestion.display()
                 ));
             }
         };
         let is_create = arguments["command"] == "create";
-        match self.perform(sandbox, &path, shown, arguments).await {
-            Ok(text) | Err(Stopped::Refused(text)) => Ok(text),
-            Err(Stopped::Sandbox(SandboxError::Refused { cause, message })) => Ok(match cause {
+        match self.run_command(sandbox, &path, shown, arguments).await {
+            Ok(text) | Err(EditError::Invalid(text)) => Ok(text),
+            Err(EditError::Sandbox(SandboxError::Refused { cause, message })) => Ok(match cause {
                 Cause::Missing if is_create => {
                     format!("The parent directory of {shown} does not exist.")
                 }
@@ -116,23 +120,23 @@ impl Editor {
                 }
                 _ => format!("Can't use {shown}: {message}."),
             }),
-            Err(Stopped::Sandbox(error)) => Err(error),
+            Err(EditError::Sandbox(error)) => Err(error),
         }
     }
 
-    async fn perform(
+    async fn run_command(
         &mut self,
         sandbox: &Sandbox,
         path: &Path,
         shown: &str,
         arguments: &Value,
-    ) -> Result<String, Stopped> {
+    ) -> Result<String, EditError> {
         let command = arguments["command"].as_str().unwrap_or_default();
         let missing = |name| format!("`{command}` needs the parameter `{name}`.");
-        let needed = |name| arguments[name].as_str().ok_or_else(|| missing(name));
+        let required = |name| arguments[name].as_str().ok_or_else(|| missing(name));
         if command == "create" {
-            sandbox.write(path, needed("file_text")?.into(), true).await?;
-            self.remember(path, None);
+            sandbox.write(path, required("file_text")?.into(), true).await?;
+            self.push_history(path, None);
             return Ok(format!("File created successfully at: {shown}"));
         }
         if command == "undo_edit" {
@@ -151,11 +155,11 @@ impl Editor {
             "insert" => {
                 let line =
                     arguments["insert_line"].as_i64().ok_or_else(|| missing("insert_line"))?;
-                insertion(&content, line, needed("new_str")?)?
+                insertion(&content, line, required("new_str")?)?
             }
             _ => replacement(
                 &content,
-                needed("old_str")?,
+                required("old_str")?,
                 arguments["new_str"].as_str().unwrap_or_default(),
             )?,
         };
@@ -165,7 +169,7 @@ impl Editor {
         let last = line_at(&edited, replaced.start + new.len()) + CONTEXT_LINES;
         let around = numbered(&edited, first..last + 1);
         sandbox.write(path, edited, false).await?;
-        self.remember(path, Some(content));
+        self.push_history(path, Some(content));
         Ok(format!("The file {shown} has been edited. Around the change it now reads:\n{around}"))
     }
 
@@ -174,7 +178,7 @@ impl Editor {
         sandbox: &Sandbox,
         path: &Path,
         shown: &str,
-    ) -> Result<String, Stopped> {
+    ) -> Result<String, EditError> {
         let last = self.history.iter().rposition(|(edited, _)| edited == path);
         match last.and_then(|index| self.history.remove(index)) {
             Some((_, Some(before))) => sandbox.write(path, before, false).await?,
@@ -184,7 +188,7 @@ impl Editor {
         Ok(format!("The last edit of {shown} was undone."))
     }
 
-    fn remember(&mut self, path: &Path, before: Option<Vec<u8>>) {
+    fn push_history(&mut self, path: &Path, before: Option<Vec<u8>>) {
         self.history.push_back((path.into(), before));
         while self.history.iter().flat_map(|(_, before)| before).map(Vec::len).sum::<usize>()
             > MAX_HISTORY_BYTES
@@ -198,7 +202,7 @@ fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
     content.split_inclusive(|&byte| byte == b'\n')
 }
 
-/// The line, from 0, that holds a byte.
+/// Returns the zero-based line number of a byte offset.
 fn line_at(content: &[u8], offset: usize) -> usize {
     memchr::memchr_iter(b'\n', &content[..offset]).count()
 }
@@ -252,7 +256,7 @@ fn view(content: &[u8], shown: &str, range: &Value) -> Result<String, String> {
 /// The bytes to replace, and what replaces them.
 type Edit = (Range<usize>, String);
 
-/// The line ending in use at an offset: that of its line, or of the one before if it has none.
+/// Returns the line ending of the line at `offset`, or of the previous line if it has none.
 fn line_ending(content: &[u8], offset: usize) -> &'static str {
     let next = memchr::memchr(b'\n', &content[offset..]).map(|distance| offset + distance);
     let end = next.or_else(|| memchr::memrchr(b'\n', content));
@@ -263,11 +267,11 @@ fn with_line_ending(text: &str, ending: &str) -> String {
     if ending == "\n" { text.into() } else { text.replace("\r\n", "\n").replace('\n', ending) }
 }
 
-/// The first matches, overlapping ones included. Unless `old` has a CR, its LF matches CRLF too,
-/// since the shell shows no CR.
+/// Finds the first matches, including overlapping ones. Unless `old` contains a CR, its LF also
+/// matches CRLF, because the shell tool shows no CR.
 fn find_matches(content: &[u8], old: &str) -> Vec<Range<usize>> {
     let mut searched = Vec::with_capacity(content.len());
-    // For each CR that is left out, the offset of its LF in `searched`.
+    // For each removed CR, the offset of its LF in `searched`.
     let mut removed = Vec::new();
     let skips_cr = !old.contains('\r');
     for line in lines(content) {
@@ -281,8 +285,9 @@ fn find_matches(content: &[u8], old: &str) -> Vec<Range<usize>> {
         }
     }
     let original = |offset: usize| offset + removed.partition_point(|&at| at < offset);
-    let (mut matches, mut from) = (Vec::new(), 0);
-    while matches.len() < MAX_MATCHES_NAMED
+    let mut matches = Vec::new();
+    let mut from = 0;
+    while matches.len() < MAX_REPORTED_MATCHES
         && let Some(distance) = memmem::find(&searched[from..], old.as_bytes())
     {
         let start = from + distance;
@@ -293,18 +298,18 @@ fn find_matches(content: &[u8], old: &str) -> Vec<Range<usize>> {
 }
 
 fn replacement(content: &[u8], old: &str, new: &str) -> Result<Edit, String> {
-    let refuse = |why: &str| Err(format!("No replacement was made: {why}."));
+    let reject = |why: &str| Err(format!("No replacement was made: {why}."));
     if old.is_empty() || old == new {
-        return refuse("`old_str` is empty, or the same as `new_str`");
+        return reject("`old_str` is empty, or the same as `new_str`");
     }
     match find_matches(content, old).as_slice() {
-        [] => refuse("`old_str` does not appear verbatim in the file"),
+        [] => reject("`old_str` does not appear verbatim in the file"),
         // A model that writes CRs itself is choosing the line endings.
         [range] if old.contains('\r') => Ok((range.clone(), new.into())),
         [range] => Ok((range.clone(), with_line_ending(new, line_ending(content, range.start)))),
         ranges => {
             let lines: Vec<_> = ranges.iter().map(|it| line_at(content, it.start) + 1).collect();
-            refuse(&format!("`old_str` occurs more than once, in lines {lines:?}; make it unique"))
+            reject(&format!("`old_str` occurs more than once, in lines {lines:?}; make it unique"))
         }
     }
 }
@@ -315,10 +320,13 @@ fn insertion(content: &[u8], after_line: i64, new: &str) -> Result<Edit, String>
     let after_line =
         after_line.ok_or(format!("Invalid `insert_line`: it must be from 0 to {count}."))?;
     let mut at: usize = lines(content).take(after_line).map(<[u8]>::len).sum();
-    let text = match (at > 0 && content[at - 1] != b'\n', new.ends_with('\n')) {
-        (true, _) => format!("\n{new}"),
-        (false, true) => new.into(),
-        (false, false) => format!("{new}\n"),
+    let follows_unterminated_line = at > 0 && content[at - 1] != b'\n';
+    let text = if follows_unterminated_line {
+        format!("\n{new}")
+    } else if new.ends_with('\n') {
+        new.into()
+    } else {
+        format!("{new}\n")
     };
     let text = with_line_ending(&text, line_ending(content, at.saturating_sub(1)));
     if at == 0 && content.starts_with(BYTE_ORDER_MARK) {
@@ -343,8 +351,8 @@ mod tests {
 
     #[test]
     fn overlapping_matches_are_ambiguous() {
-        let refusal = replacement(b"a\na\na\n", "a\na", "b").unwrap_err();
-        assert!(refusal.contains("in lines [1, 2]"), "{refusal}");
+        let message = replacement(b"a\na\na\n", "a\na", "b").unwrap_err();
+        assert!(message.contains("in lines [1, 2]"), "{message}");
     }
 
     #[test]

@@ -1,0 +1,118 @@
+//! `agent.tools`: the built-in tools that a config selects.
+
+use super::editor::Editor;
+use super::shell::{Shell, ShellOptions};
+use super::submit::{Finish, Submit};
+use super::toolbox::Toolbox;
+use crate::base::typed::{self, Invalid, Mapping, NoOptions, Seconds};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+enum ToolConfig {
+    Shell(ShellOptions),
+    Editor,
+    Submit,
+    Finish,
+}
+
+impl ToolConfig {
+    const NAMES: [&str; 4] = ["stateful_shell", "str_replace_editor", "submit", "finish"];
+
+    fn parse(entry: Value) -> Result<Self, Invalid> {
+        let (name, options) = match entry {
+            Value::String(name) => (name, Mapping::new()),
+            other => {
+                let mut options = typed::parse(other)?;
+                let name = typed::take(&mut options, "name")?;
+                (name.ok_or_else(|| Invalid::new("", "`name` is missing"))?, options)
+            }
+        };
+        let tool = match name.as_str() {
+            "stateful_shell" | "shell" => return typed::parse(options).map(Self::Shell),
+            "str_replace_editor" => Self::Editor,
+            "submit" => Self::Submit,
+            "finish" => Self::Finish,
+            _ => {
+                let hint = typed::suggest(&name, Self::NAMES);
+                return Err(Invalid::new("name", format!("there is no tool `{name}`; {hint}")));
+            }
+        };
+        typed::parse::<NoOptions>(options)?;
+        Ok(tool)
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Shell(_) => "shell",
+            Self::Editor => "str_replace_editor",
+            Self::Submit => "submit",
+            Self::Finish => "finish",
+        }
+    }
+
+    /// An entry is a name, or a block with the name and options. Only the shell has options.
+    fn json_schema(generator: &mut schemars::SchemaGenerator) -> Value {
+        let mut block = <ShellOptions as schemars::JsonSchema>::json_schema(generator).to_value();
+        let name = json!({"enum": ([Self::NAMES.as_slice(), &["shell"]].concat())});
+        block["properties"]["name"] = name.clone();
+        json!({"anyOf": [name, block]})
+    }
+}
+
+/// A list of built-in tools with their options, which deserializes from the format of `agent.tools`.
+#[derive(Deserialize)]
+#[serde(try_from = "Vec<Value>")]
+pub struct ToolList(Vec<ToolConfig>);
+
+crate::base::schema::describe!(ToolList, |generator| {
+    "type": "array", "items": ToolConfig::json_schema(generator)
+});
+
+impl TryFrom<Vec<Value>> for ToolList {
+    type Error = Invalid;
+
+    fn try_from(entries: Vec<Value>) -> Result<Self, Invalid> {
+        let mut tools: Vec<ToolConfig> = Vec::new();
+        for (index, entry) in entries.into_iter().enumerate() {
+            let tool =
+                ToolConfig::parse(entry).map_err(|invalid| invalid.under(&format!("[{index}]")))?;
+            let name = tool.name();
+            if tools.iter().any(|other| other.name() == name) {
+                return Err(Invalid::new("", format!("`{name}` is listed twice")));
+            }
+            tools.push(tool);
+        }
+        Ok(Self(tools))
+    }
+}
+
+impl ToolList {
+    /// Returns the editor, the shell and `submit`, or no tools if there is no sandbox.
+    pub fn default_for(has_sandbox: bool) -> Self {
+        if !has_sandbox {
+            return Self(Vec::new());
+        }
+        let shell = ShellOptions { command_timeout: Seconds::new(120), ..ShellOptions::default() };
+        Self(vec![ToolConfig::Editor, ToolConfig::Shell(shell), ToolConfig::Submit])
+    }
+
+    /// Whether any of the tools needs a sandbox.
+    pub fn needs_sandbox(&self) -> bool {
+        self.0.iter().any(|tool| matches!(tool, ToolConfig::Shell(_) | ToolConfig::Editor))
+    }
+
+    /// Creates the tools for one episode. `timeout` overrides the tools' own timeouts.
+    pub fn toolbox(&self, timeout: Option<Duration>) -> Toolbox {
+        let mut toolbox = Toolbox::default();
+        for tool in &self.0 {
+            match tool {
+                ToolConfig::Shell(options) => toolbox.add(Shell::new(options, timeout)),
+                ToolConfig::Editor => toolbox.add(Editor::default()),
+                ToolConfig::Submit => toolbox.add(Submit),
+                ToolConfig::Finish => toolbox.add(Finish),
+            }
+        }
+        toolbox
+    }
+}
