@@ -58,7 +58,7 @@ impl Agent for React {
             for call in &reply.calls {
                 let Observation { text, effect } =
                     toolbox.call(call, context.tool_context()).await?;
-                conversation.answer(call, text);
+                conversation.push_tool_result(call, text);
                 counts.calls += 1;
                 match effect {
                     Effect::None => {}

@@ -1,7 +1,7 @@
 //! `unirun export`: scored episodes as JSON lines to train on.
 
 mod advantage;
-mod transcript;
+mod chat;
 
 pub use advantage::Advantage;
 
@@ -151,7 +151,7 @@ impl Export<'_> {
                 Head { run: run.to_string_lossy(), episode, advantage, group_size: group.len() };
             match options.format {
                 Format::Tokens => self.add_episode(&head, &trace, tokens::sequences(&trace))?,
-                Format::Chat => self.add_episode(&head, &trace, transcript::all(&trace))?,
+                Format::Chat => self.add_episode(&head, &trace, chat::transcripts(&trace))?,
             }
         }
         Ok(())

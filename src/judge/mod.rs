@@ -100,7 +100,7 @@ impl Judge {
             let is_for_temperature =
                 answer.as_ref().is_err_and(|it| it.to_string().contains("temperature"));
             // If it takes less text or sound images, the submission was the cause.
-            if conversation.was_refused
+            if conversation.was_rejected
                 && !is_for_temperature
                 && let Some(shown) = views.find(|shown| !sent.contains(shown))
             {
@@ -130,7 +130,7 @@ impl Judge {
                 Err(problem) if budget.turns() == MAX_QUESTIONS => {
                     return Err(failed(format!("its reply is unusable: {problem}")));
                 }
-                Err(problem) => conversation.say(&format!(
+                Err(problem) => conversation.push_user_message(&format!(
                     "That reply is unusable: {problem}. Send the JSON object alone."
                 )),
             }

@@ -14,7 +14,7 @@ pub struct Budget {
     pub includes_model: bool,
     turns: AtomicU32,
     /// Those spent, and those under way.
-    claimed_turns: AtomicU32,
+    reserved_turns: AtomicU32,
     clock: Mutex<Clock>,
 }
 
@@ -40,7 +40,7 @@ impl Clock {
 }
 
 /// A turn under way. It is given back unless it is spent.
-pub(super) struct Claim<'a>(&'a Budget);
+pub(super) struct TurnPermit<'a>(&'a Budget);
 
 /// The agent waits for the model as long as one of these exists.
 pub(super) struct ModelWait<'a>(&'a Budget);
@@ -64,7 +64,7 @@ impl Budget {
             time,
             includes_model: true,
             turns: AtomicU32::new(0),
-            claimed_turns: AtomicU32::new(0),
+            reserved_turns: AtomicU32::new(0),
             clock: Mutex::new(clock),
         }
     }
@@ -136,11 +136,11 @@ impl Budget {
         self.turns.load(Ordering::Relaxed)
     }
 
-    pub(super) fn claim_turn(&self) -> Option<Claim<'_>> {
+    pub(super) fn reserve_turn(&self) -> Option<TurnPermit<'_>> {
         let one_more = |count: u32| (count < self.max_turns).then(|| count + 1);
-        let claimed =
-            self.claimed_turns.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
-        claimed.ok().map(|_| Claim(self))
+        let reserved =
+            self.reserved_turns.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more);
+        reserved.ok().map(|_| TurnPermit(self))
     }
 }
 
@@ -154,15 +154,15 @@ impl Drop for ModelWait<'_> {
     }
 }
 
-impl Claim<'_> {
+impl TurnPermit<'_> {
     pub fn spend(self) {
         self.0.turns.fetch_add(1, Ordering::Relaxed);
         std::mem::forget(self);
     }
 }
 
-impl Drop for Claim<'_> {
+impl Drop for TurnPermit<'_> {
     fn drop(&mut self) {
-        self.0.claimed_turns.fetch_sub(1, Ordering::Relaxed);
+        self.0.reserved_turns.fetch_sub(1, Ordering::Relaxed);
     }
 }

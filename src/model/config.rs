@@ -1,9 +1,12 @@
 //! The `agent.model` block, less the endpoint, which is never part of a task.
 
-use super::api::Api;
+use super::api::{Api, RequestOptions};
+use super::price::Price;
+use super::retry::DEFAULT_RETRIES;
+use crate::base::merge::merge;
 use crate::base::typed::{AtLeast, Count, Mapping, Seconds};
 use serde::Deserialize;
-use serde_json::{Number, Value};
+use serde_json::{Number, Value, json};
 
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -24,7 +27,7 @@ pub struct ModelConfig {
     pub extra_body: ExtraBody,
     pub request_timeout: Option<Seconds>,
     pub max_retries: Option<AtLeast<0>>,
-    pub price: Option<super::price::Price>,
+    pub price: Option<Price>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, schemars::JsonSchema)]
@@ -72,16 +75,32 @@ impl ModelConfig {
         ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 
     pub(super) fn max_retries(&self) -> usize {
-        self.max_retries.map_or(super::retry::DEFAULT_RETRIES, AtLeast::get)
+        self.max_retries.map_or(DEFAULT_RETRIES, AtLeast::get)
     }
 
-    pub(super) fn caches(&self) -> bool {
-        self.prompt_caching != Some(false)
+    pub(super) fn request_options(&self) -> RequestOptions<'_> {
+        RequestOptions {
+            reasoning_effort: self.reasoning_effort.as_deref(),
+            prompt_caching: self.prompt_caching,
+            token_ids: self.token_ids,
+        }
     }
 
-    /// Sends the episodes of one task to one cache. Strict servers refuse it, so it must be asked for.
-    pub(super) fn cache_key(&self, prompt: &[Value]) -> Option<String> {
-        let digest = || crate::base::digest(Value::from(prompt).to_string());
-        (self.prompt_caching == Some(true)).then(digest)
+    /// Returns the sampling fields and `extra_body`, which are added to any agent's request.
+    pub(super) fn request_fields(&self, api: Api) -> Mapping {
+        // Parquet stores 40 as 40.0, which strict servers reject.
+        let top_k = self.top_k.as_ref().and_then(Number::as_f64).map(|count| count as i64);
+        let layers = [
+            json!({"temperature": self.temperature, "top_p": self.top_p, "top_k": top_k}),
+            api.dialect().settings(self.request_options()),
+            self.extra_body.0.clone().into(),
+        ];
+        let mut fields = Mapping::new();
+        for layer in layers {
+            if let Value::Object(layer) = layer {
+                merge(&mut fields, layer);
+            }
+        }
+        fields
     }
 }

@@ -13,7 +13,7 @@ const SMALLEST_PROMPT: u64 = 32;
 
 /// The sizes of an episode's last answered request.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct ContextUse {
+pub struct ContextUsage {
     request_bytes: u64,
     prompt_tokens: u64,
     reply_tokens: u64,
@@ -23,7 +23,7 @@ pub struct ContextUse {
     has_grown: bool,
 }
 
-impl ContextUse {
+impl ContextUsage {
     pub fn total_tokens(&self) -> u64 {
         self.prompt_tokens.saturating_add(self.reply_tokens)
     }

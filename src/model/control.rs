@@ -17,12 +17,12 @@ const FILLER: &str = " 1";
 const SIGNED: [&str; 3] = ["reasoning_details", "thinking_blocks", "summary"];
 
 /// A request's body, parsed.
-pub struct Request {
+pub struct ParsedRequest {
     api: Api,
     body: Value,
 }
 
-impl Request {
+impl ParsedRequest {
     pub fn of(call: &Call) -> Self {
         let body = json::parse(&String::from_utf8_lossy(&call.body));
         Self { api: call.api, body: body.unwrap_or_default() }
@@ -107,7 +107,7 @@ pub fn minimal(session: &ModelSession<'_>, api: Api, turns: usize, is_streamed: 
     let question = json!({"role": "user", "content": format!("Reply with {HARMLESS}.")});
     let exchange = [json!({"role": "assistant", "content": HARMLESS}), question.clone()];
     let exchanges = std::iter::repeat_n(exchange, turns.min(MAX_TURNS)).flatten();
-    let mut body = api.settings(session.config);
+    let mut body = session.config.request_fields(api);
     // A thinking budget would not fit the output cap.
     body.retain(|key, _| !matches!(key.as_str(), "thinking" | "stream_options"));
     body.insert("model".into(), session.endpoint.model.as_str().into());

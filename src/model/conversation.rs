@@ -2,9 +2,10 @@
 
 use super::api::{self, Api, Finish};
 use super::call::Call;
+use super::errors::PROMPT_TOO_LONG;
 use super::message::{Message, Role, ToolCall};
-use super::refusal::PROMPT_TOO_LONG;
-use super::session::{ModelSession, Outcome};
+use super::session::ModelSession;
+use super::turn::{self, TurnOutcome};
 use crate::base::merge::{drop_nulls, merge};
 use crate::base::outcome::{Failure, StopReason};
 use serde_json::{Value, json};
@@ -27,9 +28,9 @@ pub struct Conversation<'a> {
     /// The request, up to the end of the last item that was sent.
     opening: Vec<u8>,
     unsent: Vec<Value>,
-    answers: Vec<(ToolCall, String)>,
+    results: Vec<(ToolCall, String)>,
     /// The server found fault with the last request itself.
-    pub was_refused: bool,
+    pub was_rejected: bool,
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -43,41 +44,52 @@ impl<'a> Conversation<'a> {
     /// `prompt` is OpenAI messages, and `tools` are OpenAI function schemas.
     pub fn new(session: &'a ModelSession<'a>, prompt: &[Value], tools: &[Value]) -> Self {
         let api = session.endpoint.api().unwrap_or(session.config.api);
-        let (mut own, mut unsent) = api.dialect().open(session.config, prompt, tools);
-        // Claude caches only what is marked, whichever API a gateway offers it on.
+        let options = session.config.request_options();
+        let (mut defaults, mut unsent) = api.dialect().first_request(options, prompt, tools);
+        // Claude caches only marked content, whichever API a gateway serves it on.
         let marks_cache =
-            session.config.caches() && (api == Api::Messages || session.endpoint.is_claude());
+            options.uses_cache() && (api == Api::Messages || session.endpoint.is_claude());
         let is_system = |item: &&mut Value| Role::of(&item["role"]) == Role::System;
-        if let Some(system) = unsent.iter_mut().take_while(is_system).last().filter(|_| marks_cache)
-        {
+        if marks_cache && let Some(system) = unsent.iter_mut().take_while(is_system).last() {
             api.dialect().mark_for_caching(system);
         }
-        drop_nulls(&mut own);
-        let mut request = json!({"model": session.endpoint.model});
-        let own = own.as_object_mut().map(std::mem::take).unwrap_or_default();
-        let mut settings = api.settings(session.config);
-        if api == Api::Chat && settings.get("stream") == Some(&Value::Bool(true)) {
-            merge(&mut settings, api::stream_settings(session.config));
+        drop_nulls(&mut defaults);
+        let mut fields = session.config.request_fields(api);
+        if api == Api::Chat && fields.get("stream") == Some(&Value::Bool(true)) {
+            merge(&mut fields, api::stream_settings(options));
         }
-        let own: Vec<_> = own.into_iter().filter(|(key, _)| !settings.contains_key(key)).collect();
-        settings.into_iter().chain(own).for_each(|(key, value)| request[key] = value);
+        for (key, value) in defaults.as_object_mut().map(std::mem::take).unwrap_or_default() {
+            fields.entry(key).or_insert(value);
+        }
+        let mut request = json!({"model": session.endpoint.model});
+        for (key, value) in fields {
+            request[key] = value;
+        }
         request[api.history_key()] = json!([]);
         let mut opening = request.to_string().into_bytes();
         opening.truncate(opening.len() - "]}".len());
-        Self { session, api, marks_cache, opening, unsent, answers: Vec::new(), was_refused: false }
+        Self {
+            session,
+            api,
+            marks_cache,
+            opening,
+            unsent,
+            results: Vec::new(),
+            was_rejected: false,
+        }
     }
 
-    pub fn say(&mut self, content: &str) {
+    pub fn push_user_message(&mut self, content: &str) {
         self.unsent.push(json!({"role": "user", "content": content}));
     }
 
-    pub fn answer(&mut self, call: &ToolCall, content: String) {
-        self.answers.push((call.well_formed(), content));
+    pub fn push_tool_result(&mut self, call: &ToolCall, content: String) {
+        self.results.push((call.sanitized(), content));
     }
 
     fn next_request(&mut self) -> Vec<u8> {
         let (config, dialect) = (self.session.config, self.api.dialect());
-        self.unsent.extend(dialect.answers(std::mem::take(&mut self.answers)));
+        self.unsent.extend(dialect.tool_results(std::mem::take(&mut self.results)));
         let last = self.unsent.pop();
         self.unsent.drain(..).for_each(|item| push(&mut self.opening, &item));
         let mut body = self.opening.clone();
@@ -101,18 +113,19 @@ impl<'a> Conversation<'a> {
 
     pub async fn next_reply(&mut self) -> Result<Answer, Failure> {
         let call = Call::new(self.api, self.next_request().into());
-        self.was_refused = false;
-        let outcome = self.session.call(&call, None).await?;
-        self.was_refused = matches!(outcome, Outcome::Refused { .. } | Outcome::ContextFull(_));
+        self.was_rejected = false;
+        let outcome = turn::run(self.session, &call, None).await?;
+        self.was_rejected =
+            matches!(outcome, TurnOutcome::Rejected { .. } | TurnOutcome::ContextFull(_));
         let response = match outcome {
-            Outcome::Answered { reply, .. } => reply,
-            Outcome::Stop(reason) => return Ok(Answer::Stop(reason)),
-            Outcome::ContextFull(_) if self.session.budget.turns() == 0 => {
+            TurnOutcome::Answered { reply, .. } => reply,
+            TurnOutcome::Stop(reason) => return Ok(Answer::Stop(reason)),
+            TurnOutcome::ContextFull(_) if self.session.budget.turns() == 0 => {
                 return Err(self.session.failure(PROMPT_TOO_LONG));
             }
-            Outcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),
-            Outcome::Garbled { .. } => return Ok(Answer::Stop(StopReason::Failed)),
-            Outcome::Refused { cause, .. } | Outcome::Cut(cause) => {
+            TurnOutcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),
+            TurnOutcome::UnparsableOutput { .. } => return Ok(Answer::Stop(StopReason::Failed)),
+            TurnOutcome::Rejected { cause, .. } | TurnOutcome::Interrupted(cause) => {
                 return Err(self.session.failure(&cause));
             }
         };
@@ -129,8 +142,8 @@ impl<'a> Conversation<'a> {
             // Unique in the conversation, as requests only grow.
             unnamed.id = format!("call_{}_{index}", call.body.len());
         }
-        let calls: Vec<_> = reply.calls.iter().map(ToolCall::well_formed).collect();
-        self.unsent = dialect.echo(dialect.output(&response), &calls);
+        let calls: Vec<_> = reply.calls.iter().map(ToolCall::sanitized).collect();
+        self.unsent = dialect.history_items(dialect.output(&response), &calls);
         Ok(Answer::Reply(reply))
     }
 }

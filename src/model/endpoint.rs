@@ -2,6 +2,7 @@
 
 use super::api::Api;
 use super::context;
+use super::outage::OutagePolicy;
 use super::recording::Recording;
 use super::response::Response;
 use super::secrets::{self, long_enough, query_secrets, take_login};
@@ -27,19 +28,19 @@ pub struct Endpoint {
     pub model: String,
     /// A trainer's gateway, which knows the output cap only as `max_tokens`.
     pub needs_max_tokens: bool,
-    pub outage_policy: Option<super::OutagePolicy>,
+    pub outage_policy: Option<OutagePolicy>,
     /// It has been seen to ignore `max_completion_tokens`.
     pub(super) ignores_cap: AtomicBool,
     /// It has been seen to drop the start of a long history.
     pub(super) truncates: AtomicBool,
     context_size: OnceCell<Option<u64>>,
-    source: Source,
-    answers: AtomicU64,
+    backend: Backend,
+    accepted_requests: AtomicU64,
     /// Until then the server wants no request, from any episode.
-    resting_until: Mutex<Instant>,
+    backoff_deadline: Mutex<Instant>,
 }
 
-enum Source {
+enum Backend {
     Server(Server),
     Recording(Recording),
 }
@@ -54,9 +55,9 @@ struct Server {
 }
 
 /// The part of a body that has not been read yet.
-pub(super) struct Rest(Option<reqwest::Response>, Option<Bytes>);
+pub(super) struct ResponseBody(Option<reqwest::Response>, Option<Bytes>);
 
-impl Rest {
+impl ResponseBody {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
         match &mut self.0 {
             Some(response) => Ok(response.chunk().await.map_err(reqwest::Error::without_url)?),
@@ -140,14 +141,14 @@ impl Endpoint {
             http: clients.get(&base_url)?,
             base_url,
         };
-        Ok(Self::of(model.into(), Source::Server(server)))
+        Ok(Self::of(model.into(), Backend::Server(server)))
     }
 
     pub fn replaying(recording: Recording) -> Self {
-        Self::of(recording.model.clone(), Source::Recording(recording))
+        Self::of(recording.model.clone(), Backend::Recording(recording))
     }
 
-    fn of(model: String, source: Source) -> Self {
+    fn of(model: String, backend: Backend) -> Self {
         Self {
             model,
             needs_max_tokens: false,
@@ -155,15 +156,15 @@ impl Endpoint {
             ignores_cap: AtomicBool::new(false),
             truncates: AtomicBool::new(false),
             context_size: OnceCell::new(),
-            source,
-            answers: AtomicU64::new(0),
-            resting_until: Mutex::new(Instant::now()),
+            backend,
+            accepted_requests: AtomicU64::new(0),
+            backoff_deadline: Mutex::new(Instant::now()),
         }
     }
 
     /// Adds headers to every request. Their values are kept as secret as the key.
     pub fn with_headers(mut self, headers: &Variables) -> Result<Self> {
-        if let Source::Server(server) = &mut self.source {
+        if let Backend::Server(server) = &mut self.backend {
             for (name, text) in &headers.0 {
                 let header = HeaderName::try_from(name).ok().zip(sensitive(text));
                 let (name, value) = header.with_context(|| {
@@ -180,11 +181,11 @@ impl Endpoint {
 
     /// The base URL, without the parts that may hold a secret.
     pub fn public_url(&self) -> String {
-        match &self.source {
-            Source::Server(Server { base_url, .. }) => {
+        match &self.backend {
+            Backend::Server(Server { base_url, .. }) => {
                 format!("{}{}", base_url.origin().ascii_serialization(), base_url.path())
             }
-            Source::Recording(_) => "the stored episode".into(),
+            Backend::Recording(_) => "the stored episode".into(),
         }
     }
 
@@ -193,9 +194,9 @@ impl Endpoint {
     }
 
     pub(super) fn recording(&self) -> Option<&Recording> {
-        match &self.source {
-            Source::Recording(recording) => Some(recording),
-            Source::Server(_) => None,
+        match &self.backend {
+            Backend::Recording(recording) => Some(recording),
+            Backend::Server(_) => None,
         }
     }
 
@@ -205,13 +206,13 @@ impl Endpoint {
     }
 
     /// How many requests it has accepted. One proves the URL, key and model name.
-    pub(super) fn answers(&self) -> u64 {
-        self.answers.load(Ordering::Relaxed)
+    pub(super) fn accepted_requests(&self) -> u64 {
+        self.accepted_requests.load(Ordering::Relaxed)
     }
 
     /// The model's context size, if the server lists it. The server is asked once.
     pub(super) async fn context_size(&self) -> Option<u64> {
-        let Source::Server(server) = &self.source else { return None };
+        let Backend::Server(server) = &self.backend else { return None };
         let ask = async || {
             let request = server.http.get(server.url("models")).headers(server.headers.clone());
             let body = request.timeout(CONNECT_TIMEOUT).send().await.ok()?.bytes().await.ok()?;
@@ -220,12 +221,12 @@ impl Endpoint {
         *self.context_size.get_or_init(ask).await
     }
 
-    pub(super) fn resting_until(&self) -> Instant {
-        *self.resting_until.lock().unwrap()
+    pub(super) fn backoff_deadline(&self) -> Instant {
+        *self.backoff_deadline.lock().unwrap()
     }
 
-    pub(super) fn rest_until(&self, time: Instant) {
-        let mut until = self.resting_until.lock().unwrap();
+    pub(super) fn back_off_until(&self, time: Instant) {
+        let mut until = self.backoff_deadline.lock().unwrap();
         *until = time.max(*until);
     }
 
@@ -235,13 +236,13 @@ impl Endpoint {
         path: &str,
         headers: &HeaderMap,
         body: Bytes,
-    ) -> Result<(Response, Rest)> {
-        let server = match &self.source {
-            Source::Server(server) => server,
-            Source::Recording(recording) => {
+    ) -> Result<(Response, ResponseBody)> {
+        let server = match &self.backend {
+            Backend::Server(server) => server,
+            Backend::Recording(recording) => {
                 let mut response = recording.next(path).context("it holds no further reply")?;
                 let body = std::mem::take(&mut response.body).into();
-                return Ok((response, Rest(None, Some(body))));
+                return Ok((response, ResponseBody(None, Some(body))));
             }
         };
         let request = server.http.post(server.url(path)).headers(server.headers(path, headers));
@@ -249,14 +250,14 @@ impl Endpoint {
         let headers = std::mem::take(rest.headers_mut());
         let response = Response { status: rest.status().as_u16(), headers, ..Response::default() };
         if response.is_success() {
-            self.answers.fetch_add(1, Ordering::Relaxed);
+            self.accepted_requests.fetch_add(1, Ordering::Relaxed);
         }
-        Ok((response, Rest(Some(rest), None)))
+        Ok((response, ResponseBody(Some(rest), None)))
     }
 
     /// For an error's text: some servers quote the key or the URL that they refuse.
-    pub(super) fn conceal(&self, text: &[u8]) -> Vec<u8> {
-        let Source::Server(server) = &self.source else { return text.into() };
+    pub(super) fn redact(&self, text: &[u8]) -> Vec<u8> {
+        let Backend::Server(server) = &self.backend else { return text.into() };
         secrets::redact(text, &server.secrets)
     }
 }

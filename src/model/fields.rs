@@ -13,15 +13,15 @@ const MAX_FIELDS: usize = 256;
 
 /// A JSON object whose values stay unparsed. Of a repeated key the last counts.
 #[derive(Default)]
-pub struct Fields<'a>(Vec<(String, Cow<'a, RawValue>)>);
+pub struct RawFields<'a>(Vec<(String, Cow<'a, RawValue>)>);
 
-impl<'de> Deserialize<'de> for Fields<'de> {
+impl<'de> Deserialize<'de> for RawFields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(Self::default())
     }
 }
 
-impl<'de> Visitor<'de> for Fields<'de> {
+impl<'de> Visitor<'de> for RawFields<'de> {
     type Value = Self;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -39,7 +39,7 @@ impl<'de> Visitor<'de> for Fields<'de> {
     }
 }
 
-impl<'a> Fields<'a> {
+impl<'a> RawFields<'a> {
     pub fn raw(&self, key: &str) -> Option<&str> {
         self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value.get())
     }

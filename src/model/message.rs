@@ -46,19 +46,19 @@ impl Message {
         Self { role, text: content_text(content), ..Self::default() }
     }
 
-    pub(super) fn answering(call_id: &Value, content: &Value) -> Self {
+    pub(super) fn tool_result_for(call_id: &Value, content: &Value) -> Self {
         Self { answers: content_text(call_id), ..Self::of(Role::Tool, content) }
     }
 
     /// The parts of one reply, as one message.
     pub(super) fn reply(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut reply = Self { role: Role::Assistant, ..Self::default() };
-        parts.into_iter().for_each(|part| reply.absorb(part));
+        parts.into_iter().for_each(|part| reply.append_part(part));
         reply
     }
 
     /// Adds the next part of the same reply.
-    pub fn absorb(&mut self, part: Self) {
+    pub fn append_part(&mut self, part: Self) {
         self.text += &part.text;
         self.reasoning += &part.reasoning;
         self.calls.extend(part.calls);
@@ -66,7 +66,11 @@ impl Message {
 }
 
 impl ToolCall {
-    pub(super) fn new(id: &Value, name: &Value, arguments: &Value) -> Self {
+    /// Creates a call with an empty id, for an agent that runs a tool without the model.
+    pub fn new(name: &str, arguments: Value) -> Self {
+        Self { id: String::new(), name: name.into(), written: arguments.to_string() }
+    }
+    pub(super) fn from_json(id: &Value, name: &Value, arguments: &Value) -> Self {
         let written = match arguments {
             Value::Null => "{}".into(),
             Value::String(text) if text.trim().is_empty() => "{}".into(),
@@ -86,7 +90,7 @@ impl ToolCall {
     }
 
     /// Servers refuse a history that holds a malformed call, so the history gets this stand-in.
-    pub(super) fn well_formed(&self) -> Self {
+    pub(super) fn sanitized(&self) -> Self {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let is_name = (1..=64).contains(&self.name.len()) && self.name.bytes().all(is_allowed);
         Self {

@@ -1,6 +1,8 @@
-//! The model's side of an episode: the client, the proxy, the budgets and the trace.
+//! Model access: the client, the proxy, the budget and the trace.
+//!
+//! A custom agent calls the model through a [`Conversation`].
 
-pub mod api;
+mod api;
 mod budget;
 mod call;
 mod config;
@@ -9,33 +11,39 @@ mod control;
 mod conversation;
 mod diagnosis;
 mod endpoint;
-mod events;
+mod errors;
 mod fields;
 mod json;
 mod message;
 mod outage;
 mod price;
-pub mod proxy;
+pub(crate) mod proxy;
 mod recording;
-mod refusal;
 mod response;
 mod retry;
 mod secrets;
 mod session;
+mod sse;
 mod text_call;
 pub mod tokens;
 pub mod trace;
 pub mod transcript;
+mod transport;
+mod turn;
 
 pub use api::Api;
-pub use budget::{Budget, NO_TURN_CAP};
-pub use config::ModelConfig;
+pub use budget::Budget;
 pub use conversation::{Answer, Conversation};
-pub use endpoint::{Clients, Endpoint};
-pub use message::{Message, Role, ToolCall, content_text, function_schema};
-pub use outage::{Outage, OutagePolicy};
-pub use price::{Amount, Price};
-pub use recording::Recording;
-pub use refusal::PROMPT_TOO_LONG;
+pub use endpoint::Endpoint;
+pub use message::{Message, Role, ToolCall};
 pub use session::ModelSession;
-pub use text_call::looks_like_tool_call;
+
+pub(crate) use budget::NO_TURN_CAP;
+pub(crate) use config::ModelConfig;
+pub(crate) use endpoint::Clients;
+pub(crate) use errors::PROMPT_TOO_LONG;
+pub(crate) use message::{content_text, function_schema};
+pub(crate) use outage::{Outage, OutagePolicy};
+pub(crate) use price::{Amount, Price};
+pub(crate) use recording::Recording;
+pub(crate) use text_call::looks_like_tool_call;

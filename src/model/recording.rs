@@ -2,7 +2,7 @@
 
 use super::api::{Api, without_query};
 use super::call::Call;
-use super::refusal::{self, Refusal};
+use super::errors::{self, ErrorClass};
 use super::response::{Response, Verdict};
 use super::trace;
 use crate::base::outcome::StopReason;
@@ -33,12 +33,16 @@ impl Recording {
             let api = Api::of_path(&exchange.path);
             let is_whole =
                 response.is_success() && api.is_none_or(|api| api.read(&response.body).is_ok());
-            let refusal = || refusal::classify(&response, exchange.request.as_bytes(), true);
-            let is_answer =
-                || matches!(refusal(), Refusal::ContextFull | Refusal::Garbled | Refusal::Request);
+            let class = || errors::classify(&response, exchange.request.as_bytes(), true);
+            let is_answer = || {
+                matches!(
+                    class(),
+                    ErrorClass::ContextFull | ErrorClass::UnparsableOutput | ErrorClass::BadRequest
+                )
+            };
             let was_asked_again = |api| {
-                refusal::blames_the_cap(&response)
-                    && Call::new(api, exchange.request.clone().into()).with_less_cap().is_some()
+                errors::rejects_output_cap(&response)
+                    && Call::new(api, exchange.request.clone().into()).with_lower_cap().is_some()
             };
             let is_kept = match response.verdict {
                 Some(verdict) => verdict != Verdict::Discarded,

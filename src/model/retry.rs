@@ -1,6 +1,6 @@
 //! How often a failed call is retried, and after what pause.
 
-use super::refusal::Refusal;
+use super::errors::ErrorClass;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use std::time::{Duration, Instant};
 
@@ -20,49 +20,49 @@ pub struct Retries {
     used: usize,
     free: u32,
     /// The endpoint's count of answered requests, as of the last attempt.
-    answers: u64,
+    accepted_requests: u64,
     first_rate_limit: Option<Instant>,
 }
 
 impl Retries {
-    pub fn new(max: usize, answers: u64) -> Self {
+    pub fn new(max: usize, accepted_requests: u64) -> Self {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
             .with_max_delay(MAX_BACKOFF)
             .without_max_times()
             .with_jitter()
             .build();
-        Self { backoff, max, used: 0, free: 0, answers, first_rate_limit: None }
+        Self { backoff, max, used: 0, free: 0, accepted_requests, first_rate_limit: None }
     }
 
-    /// For an attempt that `began` then and has failed. `None` if the retries are spent, unless
-    /// `waits_out` says to go on.
+    /// For an attempt that `started` then and has failed. `None` if the retries are spent, unless
+    /// `keeps_retrying` says to go on.
     pub fn next_pause(
         &mut self,
-        refusal: Refusal,
-        answers: u64,
-        began: Instant,
-        waits_out: impl FnOnce() -> bool,
+        class: ErrorClass,
+        accepted_requests: u64,
+        started: Instant,
+        keeps_retrying: impl FnOnce() -> bool,
     ) -> Option<Duration> {
-        let others_got_through = answers > self.answers;
-        self.answers = answers;
+        let others_succeeded = accepted_requests > self.accepted_requests;
+        self.accepted_requests = accepted_requests;
         let backoff = self.backoff.next()?;
-        let (pause, is_free) = match refusal {
-            Refusal::RateLimit(asked) => {
-                let since = *self.first_rate_limit.get_or_insert(began);
+        let (pause, is_free) = match class {
+            ErrorClass::RateLimit(asked) => {
+                let since = *self.first_rate_limit.get_or_insert(started);
                 // An operator who has lowered `max_retries` wants to fail sooner.
-                let is_early = self.max >= DEFAULT_RETRIES && began - since < RATE_LIMIT_WINDOW;
-                let is_queued = others_got_through && self.free < MAX_FREE_RETRIES;
+                let is_early = self.max >= DEFAULT_RETRIES && started - since < RATE_LIMIT_WINDOW;
+                let is_queued = others_succeeded && self.free < MAX_FREE_RETRIES;
                 self.free += u32::from(is_queued);
                 // A server that keeps asking for no wait must not be flooded for a minute.
                 let least = if is_early && !is_queued { backoff } else { Duration::ZERO };
                 (asked.unwrap_or(backoff).max(least), is_early || is_queued)
             }
-            Refusal::Passing(asked) => (asked.unwrap_or(backoff), false),
+            ErrorClass::Transient(asked) => (asked.unwrap_or(backoff), false),
             _ => return None,
         };
         self.used += usize::from(!is_free);
-        (pause <= MAX_RETRY_AFTER && (self.used <= self.max || waits_out())).then_some(pause)
+        (pause <= MAX_RETRY_AFTER && (self.used <= self.max || keeps_retrying())).then_some(pause)
     }
 }
 
@@ -71,9 +71,9 @@ mod tests {
     use super::*;
 
     /// The pauses until the retries are spent, if every attempt fails at once.
-    fn pauses(max: usize, refusal: Refusal) -> Vec<Duration> {
+    fn pauses(max: usize, class: ErrorClass) -> Vec<Duration> {
         let (mut retries, mut now, mut all) = (Retries::new(max, 0), Instant::now(), Vec::new());
-        while let Some(pause) = retries.next_pause(refusal, 0, now, || false) {
+        while let Some(pause) = retries.next_pause(class, 0, now, || false) {
             now += pause;
             all.push(pause);
         }
@@ -83,19 +83,20 @@ mod tests {
     #[test]
     fn by_default_a_call_outlasts_a_rate_limit_of_a_minute() {
         for asked in [None, Some(Duration::ZERO), Some(Duration::from_secs(1))] {
-            let total: Duration = pauses(DEFAULT_RETRIES, Refusal::RateLimit(asked)).iter().sum();
+            let total: Duration =
+                pauses(DEFAULT_RETRIES, ErrorClass::RateLimit(asked)).iter().sum();
             assert!((65..200).contains(&total.as_secs()), "{total:?}");
         }
     }
 
     #[test]
     fn a_lowered_max_retries_also_holds_for_rate_limits() {
-        assert_eq!(pauses(2, Refusal::RateLimit(None)).len(), 2);
+        assert_eq!(pauses(2, ErrorClass::RateLimit(None)).len(), 2);
     }
 
     #[test]
     fn the_backoff_is_capped_however_many_retries_there_are() {
-        let all = pauses(200, Refusal::Passing(None));
+        let all = pauses(200, ErrorClass::Transient(None));
         assert_eq!(all.len(), 200);
         assert!(all.iter().all(|pause| *pause <= 2 * MAX_BACKOFF));
     }

@@ -1,8 +1,7 @@
 //! The token ids that a server sampled, joined into sequences to train on. No text is ever
 //! tokenised here: that could give other ids than the model saw.
 
-use super::api::Api;
-use super::trace::{self, Exchange};
+use super::trace::{self, Reply};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::io;
@@ -25,8 +24,6 @@ const SAMPLED_IDS: [&str; 4] = [
 /// A model call that was answered.
 #[derive(Serialize)]
 pub struct Call {
-    #[serde(skip)]
-    pub api: Api,
     pub request: Value,
     /// As if it had not been streamed.
     pub response: Value,
@@ -34,21 +31,10 @@ pub struct Call {
 
 /// The calls in a trace, less the attempts that failed. An episode that made none has no trace.
 pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<Call>> + use<>> {
-    let parse = |(api, request, response): (Api, String, Value)| {
-        Some(Call { api, request: serde_json::from_str(&request).ok()?, response })
+    let parse = |Reply { request, response, .. }| {
+        Some(Call { request: serde_json::from_str(&request).ok()?, response })
     };
-    Ok(answered(trace)?.filter_map(move |call| call.map(parse).transpose()))
-}
-
-/// Each with its request as text, which can be a hundred times the size of its response.
-fn answered(
-    trace: &Path,
-) -> io::Result<impl Iterator<Item = io::Result<(Api, String, Value)>> + use<>> {
-    let exchanges = trace.try_exists()?.then(|| trace::read(trace)).transpose()?;
-    let split = |mut exchange: Exchange<String>| {
-        exchange.take_reply().map(|(api, response)| (api, exchange.request, response))
-    };
-    Ok(exchanges.into_iter().flatten().filter_map(move |exchange| exchange.map(split).transpose()))
+    Ok(trace::replies(trace)?.filter_map(move |call| call.map(parse).transpose()))
 }
 
 /// One call's tokens.
@@ -143,9 +129,8 @@ fn join(sequences: &mut Vec<Sequence>, sample: Sample) {
 /// ids are of no use; then there are none, as the rest would not be the episode that was rewarded.
 pub fn sequences(trace: &Path) -> io::Result<Result<Vec<Sequence>, String>> {
     let mut sequences = Vec::new();
-    for (call, number) in answered(trace)?.zip(1..) {
-        let (.., response) = call?;
-        match Sample::read(&response) {
+    for (call, number) in trace::replies(trace)?.zip(1..) {
+        match Sample::read(&call?.response) {
             Ok(sample) => join(&mut sequences, sample),
             Err(why) => return Ok(Err(format!("reply {number}: {why}"))),
         }

@@ -34,11 +34,11 @@ pub struct Exchange<R> {
     pub seconds: f64,
     pub request: R,
     #[serde(flatten)]
-    pub result: Received,
+    pub result: StoredResponse,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Received {
+pub struct StoredResponse {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,17 +87,34 @@ fn prompt_ids(response: &str) -> Option<Range<usize>> {
     Some(start..start + response[start..].find(']')?)
 }
 
+/// A turn that got a complete reply.
+pub(super) struct Reply {
+    pub api: Api,
+    /// Unparsed, because it can be a hundred times the size of the response.
+    pub request: String,
+    /// As parsed by `Api::read`.
+    pub response: Value,
+    pub seconds: f64,
+}
+
 impl Exchange<String> {
-    /// Takes the response out as `Api::read` gives it, if this was a turn and got a whole reply.
+    /// Takes and parses the response, if this exchange was a turn with a complete reply.
     pub fn take_reply(&mut self) -> Option<(Api, Value)> {
         let api = Api::of_path(&self.path)?;
-        let response = std::mem::take(&mut self.result).into_response();
-        let response = response.filter(|it| it.is_success() && it.verdict.is_none())?;
+        let response = std::mem::take(&mut self.result).into_response()?;
+        if !response.is_success() || response.verdict.is_some() {
+            return None;
+        }
         Some((api, api.read(&response.body).ok()?))
+    }
+
+    fn into_reply(mut self) -> Option<Reply> {
+        let (api, response) = self.take_reply()?;
+        Some(Reply { api, request: self.request, response, seconds: self.seconds })
     }
 }
 
-impl Received {
+impl StoredResponse {
     pub(super) fn into_response(self) -> Option<Response> {
         let decoded = || BASE64_STANDARD.decode(self.response_base64?).ok();
         let body = self.response.map(String::into_bytes).or_else(decoded)?;
@@ -191,16 +208,16 @@ impl Trace {
             response.replace_range(list.start..list.start + request.repeated_ids, "");
         }
         let into = request.into;
-        let result = Received {
+        let result = StoredResponse {
             status,
             response_base64: status
                 .filter(|_| response.is_none())
                 .map(|_| BASE64_STANDARD.encode(body)),
             response,
-            error: attempt.broken.clone(),
+            error: attempt.transport_error.clone(),
             verdict: attempt.response.verdict,
         };
-        let (path, seconds) = (call.path.clone(), attempt.took.as_micros() as f64 / 1e6);
+        let (path, seconds) = (call.path.clone(), attempt.duration.as_micros() as f64 / 1e6);
         let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
         line.push(b'\n');
         self.bytes += line.len() as u64;
@@ -221,6 +238,16 @@ pub fn read(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Exchange<
     Ok(whole.map(move |line| {
         restore(line?, &mut slots).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }))
+}
+
+/// Reads the turns that got a complete reply. An episode that made no call has no trace file.
+pub(super) fn replies(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Reply>> + use<>> {
+    let exchanges = match read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+        exchanges => Some(exchanges?),
+    };
+    let exchanges = exchanges.into_iter().flatten();
+    Ok(exchanges.filter_map(|exchange| exchange.map(Exchange::into_reply).transpose()))
 }
 
 fn restore(stored: Exchange<Change>, slots: &mut [Slot<String>]) -> Option<Exchange<String>> {

@@ -6,7 +6,7 @@ use super::run::{self, Launch, Scene};
 use crate::agent::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Variables};
-use crate::model::proxy::Report;
+use crate::model::proxy::ProxyReport;
 use crate::sandbox::Mount;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -131,8 +131,12 @@ impl<P: Preset> Agent for Named<P> {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
         let mut ran = run::run(&context, &self.mounts, |scene| self.launch(scene)).await?;
         // Until its first reply the model has had no say, so it is not the model's work that failed.
-        let Report { spent, is_context_full, refusal } = &ran.report;
-        if context.budget.turns() == 0 && spent.is_none() && !is_context_full && refusal.is_none() {
+        let ProxyReport { exhausted_limit, is_context_full, rejection } = &ran.report;
+        if context.budget.turns() == 0
+            && exhausted_limit.is_none()
+            && !is_context_full
+            && rejection.is_none()
+        {
             if ran.was_not_started() && self.program.is_none() {
                 let install =
                     P::PACKAGE.map(|it| format!("run `unirun install-agent {}`, or ", it.name));

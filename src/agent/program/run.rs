@@ -3,7 +3,7 @@
 use crate::agent::traits::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
-use crate::model::proxy::{Proxy, Report};
+use crate::model::proxy::{Proxy, ProxyReport};
 use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, content_text};
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
 use serde_json::Value;
@@ -47,7 +47,7 @@ pub struct Launch {
 
 pub struct Ran {
     pub output: Output,
-    pub report: Report,
+    pub report: ProxyReport,
 }
 
 impl Scene<'_> {
@@ -184,12 +184,12 @@ impl Ran {
     }
 
     pub fn was_not_started(&self) -> bool {
-        NOT_STARTED.contains(&self.output.exit_code) && self.report.refusal.is_none()
+        NOT_STARTED.contains(&self.output.exit_code) && self.report.rejection.is_none()
     }
 
     pub fn result(self, context: &AgentContext<'_>) -> Result<AgentResult, Failure> {
         let (budget, output) = (context.budget, &self.output);
-        let stop_reason = match self.report.spent {
+        let stop_reason = match self.report.exhausted_limit {
             Some(reason) => reason,
             None if self.report.is_context_full => StopReason::TokenLimit,
             None if output.exit_code == 0 => StopReason::Finished,
@@ -201,10 +201,10 @@ impl Ran {
             return Err(Failure::of(ErrorKind::Sandbox, cause));
         }
         if budget.turns() == 0 && context.model.is_some() {
-            let cause = match (stop_reason, &self.report.refusal) {
+            let cause = match (stop_reason, &self.report.rejection) {
                 (StopReason::Timeout, _) => Some("the time ran out before any model reply".into()),
                 _ if self.report.is_context_full => Some(PROMPT_TOO_LONG.into()),
-                (_, refusal) => refusal
+                (_, rejection) => rejection
                     .as_ref()
                     .map(|it| format!("the agent's first request was refused: {it}")),
             };
@@ -221,7 +221,7 @@ impl Ran {
             ("stderr_tail".into(), text::tail(&stderr, TAIL_CHARS).into()),
         ]);
         result.info.extend(output.limit_hit.clone().map(|it| ("limit_hit".into(), it.into())));
-        result.info.extend(self.report.refusal.map(|it| ("refused_request".into(), it.into())));
+        result.info.extend(self.report.rejection.map(|it| ("refused_request".into(), it.into())));
         result.output = text::tail(&stdout, MAX_OUTPUT_CHARS);
         Ok(result)
     }

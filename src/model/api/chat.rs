@@ -1,9 +1,9 @@
 //! OpenAI's Chat Completions.
 
-use super::{Dialect, Finish, append, field, fields, finish_for, mark_for_caching};
+use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_caching};
+use super::finish::{Finish, finish_for};
 use crate::base::outcome::Usage;
 use crate::base::typed::Mapping;
-use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ const ECHOED_KEYS: [&str; 6] = [
 pub struct Chat;
 
 impl Dialect for Chat {
-    fn join(&self, events: Vec<Value>) -> Result<Value, String> {
+    fn join_stream(&self, events: Vec<Value>) -> Result<Value, String> {
         let (mut response, mut choice) = (json!({}), json!({"message": {"role": "assistant"}}));
         let mut calls = Vec::new();
         for event in &events {
@@ -127,7 +127,11 @@ impl Dialect for Chat {
 
     fn read_item(&self, item: &Value) -> Vec<Message> {
         let call = |call: &Value| {
-            ToolCall::new(&call["id"], &call["function"]["name"], &call["function"]["arguments"])
+            ToolCall::from_json(
+                &call["id"],
+                &call["function"]["name"],
+                &call["function"]["arguments"],
+            )
         };
         let reasoning = item["reasoning"].as_str().or(item["reasoning_content"].as_str());
         vec![Message {
@@ -138,17 +142,22 @@ impl Dialect for Chat {
         }]
     }
 
-    fn settings(&self, config: &ModelConfig) -> Value {
-        let wanted = config.token_ids.then_some(true);
-        json!({"reasoning_effort": config.reasoning_effort, "logprobs": wanted, "return_token_ids": wanted})
+    fn settings(&self, options: RequestOptions<'_>) -> Value {
+        let wanted = options.token_ids.then_some(true);
+        json!({"reasoning_effort": options.reasoning_effort, "logprobs": wanted, "return_token_ids": wanted})
     }
 
-    fn open(&self, config: &ModelConfig, prompt: &[Value], tools: &[Value]) -> (Value, Vec<Value>) {
+    fn first_request(
+        &self,
+        options: RequestOptions<'_>,
+        prompt: &[Value],
+        tools: &[Value],
+    ) -> (Value, Vec<Value>) {
         let tools = (!tools.is_empty()).then_some(tools);
-        (json!({"prompt_cache_key": config.cache_key(prompt), "tools": tools}), prompt.into())
+        (json!({"prompt_cache_key": options.cache_key(prompt), "tools": tools}), prompt.into())
     }
 
-    fn echo(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
+    fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
         let written = output.iter_mut().filter_map(|it| it.get_mut("tool_calls")?.as_array_mut());
         // Other keys stay, as some servers sign their calls.
         for (echo, call) in written.flatten().zip(calls) {
@@ -159,9 +168,9 @@ impl Dialect for Chat {
         output
     }
 
-    fn answers(&self, answers: Vec<(ToolCall, String)>) -> Vec<Value> {
+    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
         let message = |(call, text): (ToolCall, String)| json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": text});
-        answers.into_iter().map(message).collect()
+        results.into_iter().map(message).collect()
     }
 
     fn mark_for_caching(&self, item: &mut Value) {
@@ -238,8 +247,8 @@ fn join_thinking(blocks: &mut Value, fragments: &Value) {
 }
 
 /// What is laid over a request that asks for a stream.
-pub fn stream_settings(config: &ModelConfig) -> Mapping {
-    let fields = match config.token_ids {
+pub fn stream_settings(options: RequestOptions<'_>) -> Mapping {
+    let fields = match options.token_ids {
         // Not every server gives them in a stream.
         true => vec![("stream", Value::Null), ("stream_options", Value::Null)],
         false => vec![("stream_options", json!({"include_usage": true}))],

@@ -1,5 +1,7 @@
 //! Why a reply ended, from the names that servers use for it.
 
+use crate::base::text;
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Finish {
     /// The model ended it.
@@ -55,5 +57,13 @@ impl Finish {
     /// An unknown name is an interruption: taking it for the model's own end could score an outage.
     pub fn of(reason: &str) -> Self {
         Self::parse(reason).unwrap_or(Self::Interrupted)
+    }
+}
+
+/// The error is for a reason that is the server's doing.
+pub fn finish_for(reason: &str) -> Result<Finish, String> {
+    match Finish::of(reason) {
+        Finish::Interrupted => Err(format!("finish reason `{}`", text::excerpt(reason, 100))),
+        finish => Ok(finish),
     }
 }

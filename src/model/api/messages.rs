@@ -1,9 +1,9 @@
 //! Anthropic's Messages.
 
 use super::chat::Chat;
-use super::{Dialect, Finish, append, field, fields, finish_for, mark_for_caching};
+use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_caching};
+use super::finish::{Finish, finish_for};
 use crate::base::outcome::Usage;
-use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, items};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 pub struct Messages;
 
 impl Dialect for Messages {
-    fn join(&self, events: Vec<Value>) -> Result<Value, String> {
+    fn join_stream(&self, events: Vec<Value>) -> Result<Value, String> {
         let (mut response, mut blocks) = (json!({}), BTreeMap::new());
         for event in &events {
             let index = event["index"].as_u64();
@@ -70,10 +70,15 @@ impl Dialect for Messages {
             match block["type"].as_str().unwrap_or_default() {
                 "thinking" => said.reasoning += block["thinking"].as_str().unwrap_or_default(),
                 "tool_use" => {
-                    said.calls.push(ToolCall::new(&block["id"], &block["name"], &block["input"]));
+                    said.calls.push(ToolCall::from_json(
+                        &block["id"],
+                        &block["name"],
+                        &block["input"],
+                    ));
                 }
                 "tool_result" => {
-                    messages.push(Message::answering(&block["tool_use_id"], &block["content"]));
+                    messages
+                        .push(Message::tool_result_for(&block["tool_use_id"], &block["content"]));
                 }
                 _ => {}
             }
@@ -84,8 +89,8 @@ impl Dialect for Messages {
         messages
     }
 
-    fn settings(&self, config: &ModelConfig) -> Value {
-        match config.reasoning_effort.as_deref() {
+    fn settings(&self, options: RequestOptions<'_>) -> Value {
+        match options.reasoning_effort {
             None => json!({}),
             Some("none") => json!({"thinking": {"type": "disabled"}}),
             Some(effort) => {
@@ -94,7 +99,12 @@ impl Dialect for Messages {
         }
     }
 
-    fn open(&self, config: &ModelConfig, prompt: &[Value], tools: &[Value]) -> (Value, Vec<Value>) {
+    fn first_request(
+        &self,
+        options: RequestOptions<'_>,
+        prompt: &[Value],
+        tools: &[Value],
+    ) -> (Value, Vec<Value>) {
         let tool = |schema: &Value| {
             let function = &schema["function"];
             json!({"name": function["name"], "description": function["description"], "input_schema": function["parameters"]})
@@ -104,7 +114,8 @@ impl Dialect for Messages {
         let mut system: Vec<_> = system.into_iter().flat_map(blocks_of).collect();
         let mut tools: Vec<_> = tools.iter().map(tool).collect();
         // What all episodes share is cached apart from each one's own history.
-        if let Some(last) = system.last_mut().or(tools.last_mut()).filter(|_| config.caches()) {
+        if let Some(last) = system.last_mut().or(tools.last_mut()).filter(|_| options.uses_cache())
+        {
             mark_for_caching(last);
         }
         let turn = |message: &Value| {
@@ -115,7 +126,7 @@ impl Dialect for Messages {
         (json!({"system": system, "tools": tools}), turns.into_iter().map(turn).collect())
     }
 
-    fn echo(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
+    fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
         for blocks in output.iter_mut().filter_map(|item| item["content"].as_array_mut()) {
             // The server sends empty text, and refuses to get it back.
             blocks.retain(|block| block["type"] != "text" || block["text"] != "");
@@ -125,8 +136,8 @@ impl Dialect for Messages {
         output
     }
 
-    fn answers(&self, answers: Vec<(ToolCall, String)>) -> Vec<Value> {
-        let blocks: Vec<_> = answers.iter().map(|(call, it)| tool_result(&call.id, it)).collect();
+    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
+        let blocks: Vec<_> = results.iter().map(|(call, it)| tool_result(&call.id, it)).collect();
         Vec::from_iter((!blocks.is_empty()).then(|| json!({"role": "user", "content": blocks})))
     }
 

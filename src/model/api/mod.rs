@@ -1,20 +1,20 @@
 //! The three APIs that models are served over. Each has a file with all that is its own.
 
 mod chat;
+mod dialect;
 mod finish;
 mod messages;
 mod responses;
 
 pub(super) use chat::{as_events, stream_settings};
+pub(super) use dialect::RequestOptions;
 pub(super) use finish::Finish;
 
-use super::config::ModelConfig;
-use super::message::{Message, ToolCall};
+use super::message::Message;
 use super::text_call::has_call_markup;
-use super::{events, json};
+use super::{json, sse};
 use crate::base::outcome::Usage;
-use crate::base::text;
-use crate::base::typed::Mapping;
+use dialect::Dialect;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -27,28 +27,6 @@ pub enum Api {
     Responses,
     #[serde(alias = "anthropic")]
     Messages,
-}
-
-/// An *item* is an entry of a request's list of messages.
-pub(super) trait Dialect: Sync {
-    /// A stream's events as the response that would have come unstreamed.
-    fn join(&self, events: Vec<Value>) -> Result<Value, String>;
-    /// Why the reply ended. The error says why the response holds no whole reply.
-    fn finish(&self, response: &Value) -> Result<Finish, String>;
-    fn usage(&self, response: &Value) -> Usage;
-    /// The response's part of the history.
-    fn output(&self, response: &Value) -> Vec<Value>;
-    fn read_item(&self, item: &Value) -> Vec<Message>;
-
-    /// The fields that the operator's settings add to any agent's request.
-    fn settings(&self, config: &ModelConfig) -> Value;
-    /// The first request's other fields and its items, from OpenAI messages and function schemas.
-    fn open(&self, config: &ModelConfig, prompt: &[Value], tools: &[Value]) -> (Value, Vec<Value>);
-    /// The items of `output`, with `calls` in place of the calls that they hold.
-    fn echo(&self, output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value>;
-    fn answers(&self, answers: Vec<(ToolCall, String)>) -> Vec<Value>;
-    /// Asks the server to cache all up to the end of this item, if it has to be asked.
-    fn mark_for_caching(&self, _item: &mut Value) {}
 }
 
 impl Api {
@@ -87,13 +65,13 @@ impl Api {
     /// Reads the body of a successful response. A stream is joined into its unstreamed form. The
     /// error says why it holds no whole reply.
     pub fn read(self, body: &[u8]) -> Result<Value, String> {
-        let response = match events::is_stream(body) {
+        let response = match sse::is_stream(body) {
             true => {
-                let all: Vec<_> = events::all_data(body).collect();
-                if all.iter().any(|data| events::failure(data).is_some()) {
+                let all: Vec<_> = sse::all_data(body).collect();
+                if all.iter().any(|data| sse::failure(data).is_some()) {
                     return Err("the stream ended in an error".into());
                 }
-                self.dialect().join(all)?
+                self.dialect().join_stream(all)?
             }
             false => json::parse(&String::from_utf8_lossy(body)).ok_or("not JSON")?,
         };
@@ -135,22 +113,6 @@ impl Api {
         self.dialect().read_item(item)
     }
 
-    /// The sampling fields and `extra_body` of any agent's request.
-    pub(super) fn settings(self, config: &ModelConfig) -> Mapping {
-        // Parquet stores 40 as 40.0, which strict servers refuse.
-        let top_k = config.top_k.as_ref().and_then(|it| it.as_f64()).map(|count| count as i64);
-        let sampling =
-            json!({"temperature": config.temperature, "top_p": config.top_p, "top_k": top_k});
-        let mut settings = Mapping::new();
-        for layer in [sampling, self.dialect().settings(config), config.extra_body.0.clone().into()]
-        {
-            if let Value::Object(layer) = layer {
-                crate::base::merge::merge(&mut settings, layer);
-            }
-        }
-        settings
-    }
-
     /// An error as this API's clients expect it.
     pub(super) fn error_body(self, message: &str) -> Value {
         let error = json!({"type": "invalid_request_error", "message": message});
@@ -163,41 +125,6 @@ impl Api {
 
 pub(super) fn without_query(path: &str) -> &str {
     path.split('?').next().unwrap_or(path)
-}
-
-/// The error is for a reason that is the server's doing.
-fn finish_for(reason: &str) -> Result<Finish, String> {
-    match Finish::of(reason) {
-        Finish::Interrupted => Err(format!("finish reason `{}`", text::excerpt(reason, 100))),
-        finish => Ok(finish),
-    }
-}
-
-fn mark_for_caching(block: &mut Value) {
-    *field(block, "cache_control") = json!({"type": "ephemeral"});
-}
-
-/// Adds a fragment of text to a field.
-fn append(field: &mut Value, fragment: &Value) {
-    match (field, fragment) {
-        (Value::String(text), Value::String(more)) => text.push_str(more),
-        (Value::Array(list), Value::Array(more)) => list.extend(more.iter().cloned()),
-        (_, Value::Null) => {}
-        (field, _) => *field = fragment.clone(),
-    }
-}
-
-/// A mapping's field, whatever was sent in place of the mapping.
-fn field<'a>(mapping: &'a mut Value, key: &str) -> &'a mut Value {
-    if !mapping.is_object() {
-        *mapping = json!({});
-    }
-    &mut mapping[key]
-}
-
-fn fields(mapping: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let all = mapping.as_object().into_iter().flatten();
-    all.filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.as_str(), value))
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
 //! OpenAI's Responses.
 
 use super::chat::Chat;
-use super::{Dialect, Finish, finish_for};
+use super::dialect::{Dialect, RequestOptions};
+use super::finish::{Finish, finish_for};
 use crate::base::outcome::Usage;
-use crate::model::config::ModelConfig;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};
 
 pub struct Responses;
 
 impl Dialect for Responses {
-    fn join(&self, mut events: Vec<Value>) -> Result<Value, String> {
+    fn join_stream(&self, mut events: Vec<Value>) -> Result<Value, String> {
         let is_last = |event: &&mut Value| {
             matches!(event["type"].as_str(), Some("response.completed" | "response.incomplete"))
         };
@@ -60,7 +60,8 @@ impl Dialect for Responses {
 
     fn read_item(&self, item: &Value) -> Vec<Message> {
         let assistant = Message { role: Role::Assistant, ..Message::default() };
-        let call = |arguments| vec![ToolCall::new(&item["call_id"], &item["name"], arguments)];
+        let call =
+            |arguments| vec![ToolCall::from_json(&item["call_id"], &item["name"], arguments)];
         vec![match item["type"].as_str().unwrap_or("message") {
             "message" if item.is_string() => Message::of(Role::User, item),
             "message" => Message::of(Role::of(&item["role"]), &item["content"]),
@@ -73,17 +74,22 @@ impl Dialect for Responses {
                 Message { calls: call(&json!({"input": item["input"]})), ..assistant }
             }
             kind if kind.ends_with("_output") => {
-                Message::answering(&item["call_id"], &item["output"])
+                Message::tool_result_for(&item["call_id"], &item["output"])
             }
             _ => return Vec::new(),
         }]
     }
 
-    fn settings(&self, config: &ModelConfig) -> Value {
-        json!({"reasoning": config.reasoning_effort.as_ref().map(|it| json!({"effort": it}))})
+    fn settings(&self, options: RequestOptions<'_>) -> Value {
+        json!({"reasoning": options.reasoning_effort.map(|it| json!({"effort": it}))})
     }
 
-    fn open(&self, config: &ModelConfig, prompt: &[Value], tools: &[Value]) -> (Value, Vec<Value>) {
+    fn first_request(
+        &self,
+        options: RequestOptions<'_>,
+        prompt: &[Value],
+        tools: &[Value],
+    ) -> (Value, Vec<Value>) {
         let tool = |schema: &Value| {
             let mut tool = schema["function"].clone();
             tool["type"] = "function".into();
@@ -92,9 +98,9 @@ impl Dialect for Responses {
             tool
         };
         // Reasoning then travels with the history. A model that has none refuses the request for it.
-        let reasons = config.reasoning_effort.is_some();
+        let reasons = options.reasoning_effort.is_some();
         let request = json!({
-            "prompt_cache_key": config.cache_key(prompt),
+            "prompt_cache_key": options.cache_key(prompt),
             "store": reasons.then_some(false),
             "include": reasons.then_some(["reasoning.encrypted_content"]),
             "tools": (!tools.is_empty()).then(|| tools.iter().map(tool).collect::<Vec<_>>()),
@@ -102,7 +108,7 @@ impl Dialect for Responses {
         (request, prompt.iter().flat_map(translate).collect())
     }
 
-    fn echo(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
+    fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
         let is_call = |item: &&mut Value| {
             matches!(item["type"].as_str(), Some("function_call" | "custom_tool_call"))
         };
@@ -115,8 +121,8 @@ impl Dialect for Responses {
         output
     }
 
-    fn answers(&self, answers: Vec<(ToolCall, String)>) -> Vec<Value> {
-        answers.iter().map(|(call, text)| call_output(&call.id, text)).collect()
+    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
+        results.iter().map(|(call, text)| call_output(&call.id, text)).collect()
     }
 }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::message::ToolCall;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -201,8 +202,8 @@ proptest! {
             let ending = events(api, &[], &[]).pop().unwrap();
             let bodies = [values[0].to_string().into(), stream(&[&values[..], &[ending]].concat())];
             for response in bodies.iter().filter_map(|body: &Vec<u8>| api.read(body).ok()) {
-                let calls: Vec<_> = api.reply(&response).calls.iter().map(ToolCall::well_formed).collect();
-                let echo = api.dialect().echo(api.dialect().output(&response), &calls);
+                let calls: Vec<_> = api.reply(&response).calls.iter().map(ToolCall::sanitized).collect();
+                let echo = api.dialect().history_items(api.dialect().output(&response), &calls);
                 let echoed = Message::reply(echo.iter().flat_map(|item| api.read_item(item)));
                 prop_assert!(echoed.calls.iter().all(|call| call.arguments().is_ok()));
                 prop_assert_eq!(echoed.calls.len(), calls.len());

@@ -1,22 +1,24 @@
 //! The server that an agent in a sandbox takes for its model. It answers from the episode's
 //! session, and works out what the agent's end means.
 
-mod door;
+mod http;
 mod reply;
 mod request;
 
 use super::api::{self, Api};
 use super::budget::Budget;
-use super::call::{Call, Relay};
-use super::diagnosis::Diagnosis;
-use super::events;
-use super::session::{ModelSession, Outcome};
+use super::call::Call;
+use super::diagnosis::{self, Diagnosis};
+use super::session::ModelSession;
+use super::sse;
+use super::transport::Relay;
+use super::turn::{self, TurnOutcome};
 use crate::base::outcome::{Failure, StopReason};
-use door::{Door, Job};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use reply::Replier;
-use request::Shaped;
+use http::{Job, ProxyServer};
+use reply::Responder;
+use request::RewrittenRequest;
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Mutex;
@@ -27,7 +29,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 /// How often the time is checked while a call keeps the agent from being ended.
-const RECHECK: Duration = Duration::from_millis(50);
+const TIMEOUT_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Twice as many conversations as can have a call open.
 const MAX_LOST_REPLIES: usize = 64;
 
@@ -44,18 +46,18 @@ pub struct Proxy<'a> {
 
 /// What the proxy saw of an agent whose model did not fail.
 #[derive(Default)]
-pub struct Report {
+pub struct ProxyReport {
     /// The budget for which it ended the agent.
-    pub spent: Option<StopReason>,
+    pub exhausted_limit: Option<StopReason>,
     /// The last call found the context full.
     pub is_context_full: bool,
     /// Why the last malformed request was refused.
-    pub refusal: Option<String>,
+    pub rejection: Option<String>,
 }
 
 #[derive(Default)]
 struct State {
-    report: Report,
+    report: ProxyReport,
     failure: Option<Failure>,
     /// By conversation.
     unanswered: HashMap<u64, LostReply>,
@@ -73,15 +75,15 @@ struct LostReply {
 }
 
 enum Next {
-    GoOn,
+    Continue,
     Stop(StopReason),
     GiveUp(Box<LostReply>),
 }
 
 impl LostReply {
     /// Returns the cause, if the agent's request was at fault. Otherwise the model has failed.
-    async fn blame(self, session: &ModelSession<'_>) -> Result<String, Failure> {
-        match session.compare_with_control(&self.call).await {
+    async fn diagnose(self, session: &ModelSession<'_>) -> Result<String, Failure> {
+        match diagnosis::compare_with_control(session, &self.call).await {
             Diagnosis::Agent(_) => Ok(self.cause),
             _ => Err(session.failure(&self.cause)),
         }
@@ -106,9 +108,9 @@ impl<'a> Proxy<'a> {
         &self,
         mut connections: mpsc::UnboundedReceiver<C>,
         agent: impl Future<Output = T>,
-    ) -> (T, Result<Report, Failure>) {
+    ) -> (T, Result<ProxyReport, Failure>) {
         let model = self.session.map_or("", |session| &session.endpoint.model);
-        let (door, mut jobs) = Door::new(&self.token, model);
+        let (server, mut jobs) = ProxyServer::new(&self.token, model);
         let (mut clients, mut calls, mut agent) =
             (JoinSet::new(), FuturesUnordered::new(), pin!(agent));
         let ended = loop {
@@ -123,9 +125,9 @@ impl<'a> Proxy<'a> {
             tokio::select! {
                 Some(()) = calls.next() => {}
                 Some(job) = jobs.recv() => calls.push(self.handle(job)),
-                Some(connection) = connections.recv() => drop(clients.spawn(door.admit(connection))),
+                Some(connection) = connections.recv() => drop(clients.spawn(server.serve_connection(connection))),
                 Some(_) = clients.join_next() => {}
-                () = tokio::time::sleep(time_left.max(RECHECK)) => {}
+                () = tokio::time::sleep(time_left.max(TIMEOUT_POLL_INTERVAL)) => {}
                 ended = &mut agent => break ended,
             }
         };
@@ -134,7 +136,7 @@ impl<'a> Proxy<'a> {
         (ended, self.conclude().await)
     }
 
-    async fn conclude(&self) -> Result<Report, Failure> {
+    async fn conclude(&self) -> Result<ProxyReport, Failure> {
         let State { mut report, failure, unanswered, last_rejection, .. } =
             std::mem::take(&mut *self.state.lock().unwrap());
         if let Some(failure) = failure {
@@ -142,10 +144,10 @@ impl<'a> Proxy<'a> {
         }
         let Some(session) = self.session else { return Ok(report) };
         for lost in unanswered.into_values() {
-            report.refusal = Some(lost.blame(session).await?);
+            report.rejection = Some(lost.diagnose(session).await?);
         }
         if let Some(cause) = last_rejection
-            && session.rejects_every_request(&cause).await
+            && diagnosis::rejects_every_request(session, &cause).await
         {
             return Err(session.failure(&cause));
         }
@@ -155,25 +157,25 @@ impl<'a> Proxy<'a> {
     fn end(&self, ending: Result<StopReason, Failure>) {
         let state = &mut *self.state.lock().unwrap();
         match ending {
-            Ok(reason) => drop(state.report.spent.get_or_insert(reason)),
+            Ok(reason) => drop(state.report.exhausted_limit.get_or_insert(reason)),
             Err(failure) => drop(state.failure.get_or_insert(failure)),
         }
         self.stop.cancel();
     }
 
     async fn handle(&self, job: Job) {
-        let Job { request, answer, _slot } = job;
-        let mut replier = Replier::new(request.api, answer);
+        let Job { request, response, _slot } = job;
+        let mut responder = Responder::new(request.api, response);
         let ending = match self.session {
-            _ if self.stop.is_cancelled() => return replier.refuse("the episode has ended"),
-            Some(session) => self.relay(session, request, &mut replier).await,
+            _ if self.stop.is_cancelled() => return responder.reject("the episode has ended"),
+            Some(session) => self.relay(session, request, &mut responder).await,
             None => {
                 let problem = "the agent calls a model: give --base-url and --model";
                 Err(Failure::Config(problem.into()))
             }
         };
         if let Some(ending) = ending.transpose() {
-            replier.refuse(&match &ending {
+            responder.reject(&match &ending {
                 Ok(reason) => format!("the episode has ended: {reason}"),
                 Err(_) => "the episode has ended: the model is not available".into(),
             });
@@ -186,42 +188,42 @@ impl<'a> Proxy<'a> {
         &self,
         session: &ModelSession<'_>,
         request: Call,
-        replier: &mut Replier,
+        responder: &mut Responder,
     ) -> Result<Option<StopReason>, Failure> {
-        let shaped = match request::shape(request, session, self.has_network) {
-            Ok(shaped) => shaped,
+        let rewritten = match request::rewrite(request, session, self.has_network) {
+            Ok(rewritten) => rewritten,
             Err(problem) => {
-                replier.refuse(&problem);
-                self.state.lock().unwrap().report.refusal = Some(problem);
+                responder.reject(&problem);
+                self.state.lock().unwrap().report.rejection = Some(problem);
                 return Ok(None);
             }
         };
-        let Shaped { call, wants_usage, removed, .. } = &shaped;
+        let RewrittenRequest { call, wants_usage, removed, .. } = &rewritten;
         if Api::of_path(&call.path).is_none() {
             if session.is_trace_full() {
                 return Ok(Some(StopReason::TokenLimit));
             }
             let mut attempt = session.send(call, None).await;
-            attempt.response.body = session.endpoint.conceal(&attempt.response.body);
+            attempt.response.body = session.endpoint.redact(&attempt.response.body);
             session.record(call, &attempt)?;
-            match attempt.broken {
-                None => replier.forward(attempt.response),
-                Some(_) => replier.refuse("tokens can't be counted now"),
+            match attempt.transport_error {
+                None => responder.forward(attempt.response),
+                Some(_) => responder.reject("tokens can't be counted now"),
             }
             return Ok(None);
         }
         if !removed.is_empty() && self.budget.turns() == 0 {
             session.log.note(format_args!("left out of the request: {}", removed.join(", ")))?;
         }
-        replier.hides_usage = call.api == Api::Chat && !wants_usage;
-        let outcome = session.call(call, Some(replier)).await?;
+        responder.hides_usage = call.api == Api::Chat && !wants_usage;
+        let outcome = turn::run(session, call, Some(responder)).await?;
 
-        match self.deliver(outcome, &shaped, replier, session.config.max_retries()) {
-            Next::GoOn => Ok(None),
+        match self.deliver(outcome, &rewritten, responder, session.config.max_retries()) {
+            Next::Continue => Ok(None),
             Next::Stop(reason) => Ok(Some(reason)),
             Next::GiveUp(lost) => {
-                let cause = lost.blame(session).await?;
-                self.state.lock().unwrap().report.refusal = Some(cause);
+                let cause = lost.diagnose(session).await?;
+                self.state.lock().unwrap().report.rejection = Some(cause);
                 Ok(Some(StopReason::Failed))
             }
         }
@@ -229,57 +231,58 @@ impl<'a> Proxy<'a> {
 
     fn deliver(
         &self,
-        outcome: Outcome,
-        shaped: &Shaped,
-        replier: &mut Replier,
+        outcome: TurnOutcome,
+        rewritten: &RewrittenRequest,
+        responder: &mut Responder,
         max_retries: usize,
     ) -> Next {
-        let Shaped { ref call, conversation, wants_stream, wants_usage, .. } = *shaped;
+        let RewrittenRequest { ref call, conversation, wants_stream, wants_usage, .. } = *rewritten;
         let state = &mut *self.state.lock().unwrap();
         state.last_rejection = match &outcome {
-            Outcome::Refused { response, cause } if response.verdict.is_none() => {
+            TurnOutcome::Rejected { response, cause } if response.verdict.is_none() => {
                 Some(cause.clone())
             }
             _ => None,
         };
         let lost = match outcome {
-            Outcome::Stop(reason) => return Next::Stop(reason),
-            Outcome::Answered { mut response, reply } => {
+            TurnOutcome::Stop(reason) => return Next::Stop(reason),
+            TurnOutcome::Answered { mut response, reply } => {
                 state.report.is_context_full = false;
-                if wants_stream && call.api == Api::Chat && !events::is_stream(&response.body) {
+                if wants_stream && call.api == Api::Chat && !sse::is_stream(&response.body) {
                     response.body = api::as_events(&reply, wants_usage).into();
                 }
-                let lost = replier.given_up();
-                replier.forward(response);
+                let lost = responder.abandoned_cause();
+                responder.forward(response);
                 lost
             }
-            Outcome::ContextFull(response) => {
+            TurnOutcome::ContextFull(response) => {
                 // The agent may shorten its history, but must not ask the same again.
                 if state.overflowed.replace(conversation) == Some(conversation) {
                     return Next::Stop(StopReason::TokenLimit);
                 }
                 state.report.is_context_full = true;
-                replier.forward(response);
+                responder.forward(response);
                 None
             }
-            Outcome::Refused { response, cause } | Outcome::Garbled { response, cause } => {
-                state.report.refusal = Some(cause);
-                replier.forward(response);
+            TurnOutcome::Rejected { response, cause }
+            | TurnOutcome::UnparsableOutput { response, cause } => {
+                state.report.rejection = Some(cause);
+                responder.forward(response);
                 None
             }
-            Outcome::Cut(cause) => {
-                replier.abort();
+            TurnOutcome::Interrupted(cause) => {
+                responder.abort();
                 Some(cause)
             }
         };
         // Only a whole reply to the same conversation makes up for a lost one.
         let earlier = state.unanswered.remove(&conversation).map_or(0, |lost| lost.count);
-        let Some(cause) = lost else { return Next::GoOn };
+        let Some(cause) = lost else { return Next::Continue };
         let lost = LostReply { call: call.clone(), cause, count: earlier + 1 };
         if lost.count > max_retries || state.unanswered.len() >= MAX_LOST_REPLIES {
             return Next::GiveUp(lost.into());
         }
         state.unanswered.insert(conversation, lost);
-        Next::GoOn
+        Next::Continue
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::api::{Api, stream_settings, without_query};
 use crate::model::call::Call;
 use crate::model::config::ModelConfig;
-use crate::model::fields::Fields;
+use crate::model::fields::RawFields;
 use crate::model::session::ModelSession;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,7 +18,7 @@ const ONLINE_FIELDS: [&str; 3] = ["mcp_servers", "web_search_options", "plugins"
 const ONLINE_TOOLS: [&str; 5] =
     ["web_", "mcp", "code_execution", "code_interpreter", "openrouter:"];
 
-pub struct Shaped {
+pub struct RewrittenRequest {
     pub call: Call,
     /// The same for requests with the same history.
     pub conversation: u64,
@@ -27,46 +27,58 @@ pub struct Shaped {
     pub removed: Vec<String>,
 }
 
-impl Fields<'_> {
-    fn remove_online_tools(&mut self) -> Vec<String> {
-        #[derive(Deserialize)]
-        struct Tool {
-            r#type: String,
-        }
-        let online_type = |tool: &RawValue| {
-            let kind = serde_json::from_str::<Tool>(tool.get()).ok()?.r#type;
-            ONLINE_TOOLS.iter().any(|start| kind.starts_with(start)).then_some(kind)
-        };
-        let tools = self.raw("tools").and_then(|raw| serde_json::from_str(raw).ok());
-        let mut tools: Vec<&RawValue> = tools.unwrap_or_default();
-        let mut removed = Vec::new();
-        tools.retain(|tool| online_type(tool).map(|kind| removed.push(kind)).is_none());
-        if let Some(kept) = (!removed.is_empty()).then(|| to_raw_value(&tools).ok()).flatten() {
-            self.put("tools", Cow::Owned(kept));
-        }
-        removed
+/// Returns the types of the removed tools.
+fn remove_online_tools(fields: &mut RawFields<'_>) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Tool {
+        r#type: String,
     }
-
-    fn cap_output(&mut self, api: Api, session: &ModelSession<'_>) {
-        let asked = ModelConfig::CAP_FIELDS.into_iter().find_map(|key| self.get(key).as_u64());
-        let (field, ours) = (session.cap_field(api), session.output_cap());
-        if ours.is_some() || session.endpoint.needs_max_tokens {
-            self.remove(&Vec::from_iter(
-                ModelConfig::CAP_FIELDS.into_iter().filter(|key| *key != field),
-            ));
-            self.set(field, json!(ours.into_iter().chain(asked).min()));
+    let online_type = |tool: &RawValue| {
+        let kind = serde_json::from_str::<Tool>(tool.get()).ok()?.r#type;
+        ONLINE_TOOLS.iter().any(|prefix| kind.starts_with(prefix)).then_some(kind)
+    };
+    let tools: Option<Vec<&RawValue>> =
+        fields.raw("tools").and_then(|raw| serde_json::from_str(raw).ok());
+    let mut kept = Vec::new();
+    let mut removed = Vec::new();
+    for tool in tools.unwrap_or_default() {
+        match online_type(tool) {
+            Some(kind) => removed.push(kind),
+            None => kept.push(tool),
         }
+    }
+    if !removed.is_empty()
+        && let Ok(kept) = to_raw_value(&kept)
+    {
+        fields.put("tools", Cow::Owned(kept));
+    }
+    removed
+}
+
+fn cap_output(fields: &mut RawFields<'_>, api: Api, session: &ModelSession<'_>) {
+    let requested = ModelConfig::CAP_FIELDS.into_iter().find_map(|key| fields.get(key).as_u64());
+    let configured = session.output_cap();
+    if configured.is_some() || session.endpoint.needs_max_tokens {
+        let field = session.cap_field(api);
+        let others: Vec<_> =
+            ModelConfig::CAP_FIELDS.into_iter().filter(|key| *key != field).collect();
+        fields.remove(&others);
+        fields.set(field, json!(configured.into_iter().chain(requested).min()));
     }
 }
 
-/// The error is for the agent.
-pub fn shape(call: Call, session: &ModelSession<'_>, has_network: bool) -> Result<Shaped, String> {
+/// The error is the message for the agent.
+pub fn rewrite(
+    call: Call,
+    session: &ModelSession<'_>,
+    has_network: bool,
+) -> Result<RewrittenRequest, String> {
     let api = call.api;
-    let mut fields: Fields<'_> = serde_json::from_slice(&call.body)
+    let mut fields: RawFields<'_> = serde_json::from_slice(&call.body)
         .map_err(|error| format!("the request is not a JSON object: {error}"))?;
     let history = fields.raw(api.history_key()).unwrap_or_default();
     // Some servers answer such requests with 500, which would pass for an outage.
-    let messages = serde_json::from_str::<Vec<Speaker<'_>>>(history);
+    let messages = serde_json::from_str::<Vec<MessageRole<'_>>>(history);
     if api != Api::Responses && !messages.is_ok_and(|messages| !messages.is_empty()) {
         return Err("`messages` must be a list of messages, each with a `role`".into());
     }
@@ -85,28 +97,29 @@ pub fn shape(call: Call, session: &ModelSession<'_>, has_network: bool) -> Resul
     let mut removed = fields.remove(&NEVER_SENT);
     if !has_network {
         removed.extend(fields.remove(&ONLINE_FIELDS));
-        removed.extend(fields.remove_online_tools());
+        removed.extend(remove_online_tools(&mut fields));
     }
     if without_query(&call.path) == api.path() {
-        let settings = api.settings(session.config).into_iter();
-        settings
-            .filter(|(key, _)| key != "stream")
-            .for_each(|(key, value)| fields.set(&key, value));
-        fields.cap_output(api, session);
+        for (key, value) in session.config.request_fields(api) {
+            if key != "stream" {
+                fields.set(&key, value);
+            }
+        }
+        cap_output(&mut fields, api, session);
     }
     if api == Api::Chat && wants_stream {
-        stream_settings(session.config)
-            .into_iter()
-            .for_each(|(key, value)| fields.set(&key, value));
+        for (key, value) in stream_settings(session.config.request_options()) {
+            fields.set(&key, value);
+        }
     }
 
     let body = fields.to_body().map_err(|it| it.to_string())?;
     let call = Call { body: body.into(), ..call };
-    Ok(Shaped { call, conversation: hasher.finish(), wants_stream, wants_usage, removed })
+    Ok(RewrittenRequest { call, conversation: hasher.finish(), wants_stream, wants_usage, removed })
 }
 
 #[derive(Deserialize)]
-struct Speaker<'a> {
+struct MessageRole<'a> {
     #[serde(borrow, rename = "role")]
     _role: Cow<'a, str>,
 }

@@ -4,14 +4,14 @@ use serde_json::Value;
 
 /// Cuts a stream into whole events, however the network split it.
 #[derive(Default)]
-pub struct Splitter {
+pub struct EventSplitter {
     /// Where the next event begins, and where its unread lines do.
     event: usize,
     line: usize,
     searched: usize,
 }
 
-impl Splitter {
+impl EventSplitter {
     /// The next whole event, with its blank line. `stream` is all that has arrived so far.
     pub fn next<'a>(&mut self, stream: &'a [u8]) -> Option<&'a [u8]> {
         while let Some(offset) = memchr::memchr(b'\n', &stream[self.searched..]) {
@@ -41,7 +41,7 @@ pub fn data(event: &[u8]) -> Option<Value> {
 
 /// The data of each event of a whole stream.
 pub fn all_data(stream: &[u8]) -> impl Iterator<Item = Value> {
-    let (mut splitter, mut has_ended) = (Splitter::default(), false);
+    let (mut splitter, mut has_ended) = (EventSplitter::default(), false);
     // Some servers leave out the last blank line.
     let mut last = move |rest| (!std::mem::replace(&mut has_ended, true)).then_some(rest);
     std::iter::from_fn(move || splitter.next(stream).or_else(|| last(splitter.rest(stream))))
@@ -80,7 +80,7 @@ mod tests {
             let sent: Vec<_> = texts.iter().map(|text| json!({"text": text})).collect();
             let write = |it: &Value| format!(": ping{newline}event: x{newline}data: {it}{newline}{newline}");
             let stream = sent.iter().map(write).collect::<String>().into_bytes();
-            let (mut splitter, mut events) = (Splitter::default(), Vec::new());
+            let (mut splitter, mut events) = (EventSplitter::default(), Vec::new());
             for arrived in (0..stream.len()).step_by(step).chain([stream.len()]) {
                 events.extend(std::iter::from_fn(|| splitter.next(&stream[..arrived])));
             }

@@ -1,6 +1,6 @@
 //! The proxy's HTTP: who gets in, and which paths reach the model.
 
-use super::reply::{Answer, error, json_answer};
+use super::reply::{HttpResponse, error, json_response};
 use crate::model::api::Api;
 use crate::model::call::Call;
 use axum::body::Body;
@@ -17,15 +17,15 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 /// As Anthropic's own limit.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
 /// Further requests of the episode wait.
-const MAX_CALLS_AT_ONCE: usize = 32;
+const MAX_CONCURRENT_CALLS: usize = 32;
 
 pub struct Job {
     pub request: Call,
-    pub answer: oneshot::Sender<Answer>,
+    pub response: oneshot::Sender<HttpResponse>,
     pub _slot: OwnedSemaphorePermit,
 }
 
-pub struct Door {
+pub struct ProxyServer {
     token: String,
     model: String,
     slots: Arc<Semaphore>,
@@ -41,19 +41,19 @@ fn api_of(path: &str) -> Option<Api> {
     }
 }
 
-impl Door {
+impl ProxyServer {
     pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        let slots = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
+        let slots = Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS));
         (Arc::new(Self { token: token.into(), model: model.into(), slots, jobs }), inbox)
     }
 
-    pub fn admit<C: AsyncRead + AsyncWrite + Unpin>(
+    pub fn serve_connection<C: AsyncRead + AsyncWrite + Unpin>(
         self: &Arc<Self>,
         connection: C,
     ) -> impl Future<Output = ()> + use<C> {
-        let door = self.clone();
-        let service = hyper::service::service_fn(move |request| door.clone().answer(request));
+        let server = self.clone();
+        let service = hyper::service::service_fn(move |request| server.clone().response(request));
         let http = hyper::server::conn::http1::Builder::new();
         let served = http.serve_connection(TokioIo::new(connection), service);
         // A broken connection is the agent's affair.
@@ -67,19 +67,19 @@ impl Door {
         keys.any(|key| key.as_bytes().ct_eq(self.token.as_bytes()).into())
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<Answer> {
+    async fn response(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<HttpResponse> {
         let path = request.uri().path().trim_matches('/');
         let path = path.strip_prefix("v1/").unwrap_or(path).to_owned();
         let shape = api_of(&path).unwrap_or_default();
         let api = match (request.method(), api_of(&path)) {
             // A start-up probe.
-            (&Method::HEAD, _) => return Ok(Answer::default()),
+            (&Method::HEAD, _) => return Ok(HttpResponse::default()),
             _ if !self.has_token(&request) => {
                 return Ok(error(shape, StatusCode::UNAUTHORIZED, "the key is not this episode's"));
             }
             (&Method::GET, _) if path == "models" => {
                 let model = json!({"id": self.model, "object": "model", "created": 0, "owned_by": "unirun"});
-                return Ok(json_answer(
+                return Ok(json_response(
                     StatusCode::OK,
                     &json!({"object": "list", "data": [model]}),
                 ));
@@ -108,8 +108,8 @@ impl Door {
             body,
             is_from_program: true,
         };
-        let (answer, answered) = oneshot::channel();
-        let _ = self.jobs.send(Job { request, answer, _slot });
+        let (response, answered) = oneshot::channel();
+        let _ = self.jobs.send(Job { request, response, _slot });
         Ok(answered.await?)
     }
 }

@@ -1,19 +1,18 @@
 //! An episode's access to its model: every call is held to the budget, retried and recorded.
 
-mod attempts;
-
-use super::api::Api;
-use super::budget::{Budget, Claim};
-use super::call::{Attempt, Call, Relay};
+use super::api::{Api, without_query};
+use super::budget::{Budget, TurnPermit};
+use super::call::{Attempt, Call};
 use super::config::{MaxTokensField, ModelConfig};
-use super::context::ContextUse;
+use super::context::ContextUsage;
 use super::endpoint::Endpoint;
-use super::refusal::PROMPT_TOO_LONG;
+use super::errors::{self, ErrorClass};
+use super::outage::Outage;
 use super::response::Response;
 use super::trace::Trace;
+use super::transport::{self, Relay};
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, StopReason, Usage};
-use serde_json::Value;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -24,31 +23,7 @@ const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 const MIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// No conversation comes near this; an agent that floods the proxy does.
 const MAX_TRACE_BYTES: u64 = 1 << 30;
-const TRUNCATION: &str = "the server silently drops the start of a long history; raise its context \
-                          size (for Ollama, OLLAMA_CONTEXT_LENGTH)";
-
-pub(super) enum Outcome {
-    /// `reply` is the response as `Api::read` gives it.
-    Answered {
-        response: Response,
-        reply: Value,
-    },
-    ContextFull(Response),
-    /// The request itself is at fault.
-    Refused {
-        response: Response,
-        cause: String,
-    },
-    /// The server could not parse the reply, which has cost a turn.
-    Garbled {
-        response: Response,
-        cause: String,
-    },
-    /// It failed after a part had been relayed, so only the agent can try again.
-    Cut(String),
-    /// A budget is spent, or `react` can't go on.
-    Stop(StopReason),
-}
+const USE_RESPONSES_HINT: &str = "use the Responses API: --set agent.model.api=responses";
 
 pub struct ModelSession<'a> {
     pub endpoint: &'a Endpoint,
@@ -57,7 +32,7 @@ pub struct ModelSession<'a> {
     pub(super) log: &'a EpisodeLog,
     trace: Mutex<Trace>,
     usage: Mutex<Usage>,
-    context: Mutex<ContextUse>,
+    context: Mutex<ContextUsage>,
     was_truncated: AtomicBool,
     /// That of the first reply.
     api: OnceLock<Api>,
@@ -91,7 +66,7 @@ impl<'a> ModelSession<'a> {
 
     /// The last reply's prompt and completion together.
     pub fn context_tokens(&self) -> u64 {
-        self.context_use().total_tokens()
+        self.context_usage().total_tokens()
     }
 
     /// Whether the episode ended because the server dropped part of the history.
@@ -99,8 +74,16 @@ impl<'a> ModelSession<'a> {
         self.was_truncated.load(Ordering::Relaxed)
     }
 
-    pub(super) fn context_use(&self) -> ContextUse {
+    pub(super) fn mark_truncated(&self) {
+        self.was_truncated.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn context_usage(&self) -> ContextUsage {
         *self.context.lock().unwrap()
+    }
+
+    pub(super) fn set_context_usage(&self, usage: ContextUsage) {
+        *self.context.lock().unwrap() = usage;
     }
 
     pub(super) fn add_usage(&self, usage: Usage) {
@@ -109,6 +92,10 @@ impl<'a> ModelSession<'a> {
 
     pub(super) fn working_api(&self) -> Option<Api> {
         self.api.get().copied()
+    }
+
+    pub(super) fn note_working_api(&self, api: Api) {
+        self.api.get_or_init(|| api);
     }
 
     /// The most that the next reply may hold, if the operator has set a limit.
@@ -132,83 +119,19 @@ impl<'a> ModelSession<'a> {
         Failure::of(ErrorKind::Model, format_args!("{}: {cause}", self.endpoint.public_url()))
     }
 
-    fn claim_turn(&self) -> Result<Claim<'a>, StopReason> {
-        let claim = self.budget.claim_turn().ok_or(StopReason::MaxTurns)?;
+    pub(super) fn reserve_turn(&self) -> Result<TurnPermit<'a>, StopReason> {
+        let permit = self.budget.reserve_turn().ok_or(StopReason::MaxTurns)?;
         if self.budget.time_left().is_zero() && self.budget.turns() > 0 {
             return Err(StopReason::Timeout);
         }
         if self.output_cap() == Some(0) || self.is_trace_full() {
             return Err(StopReason::TokenLimit);
         }
-        Ok(claim)
+        Ok(permit)
     }
 
     pub(super) fn is_trace_full(&self) -> bool {
         self.trace.lock().unwrap().bytes > MAX_TRACE_BYTES
-    }
-
-    /// One turn. A `relay` gets a stream's events as they come.
-    ///
-    /// A request that is under way when the time runs out is awaited all the same: only its end
-    /// tells a slow model, whose episode is scored, from a dead one, whose episode is an error.
-    pub(super) async fn call(
-        &self,
-        call: &Call,
-        relay: Option<&mut dyn Relay>,
-    ) -> Result<Outcome, Failure> {
-        let claim = match self.claim_turn() {
-            Ok(claim) => claim,
-            Err(reason) => return Ok(Outcome::Stop(reason)),
-        };
-        if let Some(recording) = self.endpoint.recording().filter(|it| !it.has(&call.path)) {
-            let ran_out = || self.failure(&format!("it has no further reply on /{}", call.path));
-            return recording.limit.map(Outcome::Stop).ok_or_else(ran_out);
-        }
-        let _wait = self.budget.wait_for_model();
-        let free_time = self.budget.free_time();
-        let outcome = self.call_with_retries(claim, call, relay).await?;
-        // A bad request costs no turn, so without this a loop of them would never end.
-        if matches!(outcome, Outcome::Refused { .. }) {
-            self.budget.charge(self.budget.free_time().saturating_sub(free_time));
-        }
-        Ok(outcome)
-    }
-
-    async fn accept(
-        &self,
-        claim: Claim<'_>,
-        call: &Call,
-        response: Response,
-        reply: Value,
-    ) -> Result<Outcome, Failure> {
-        let usage = call.api.usage(&reply);
-        self.add_usage(usage);
-        let has_reasoning = !call.api.reply(&reply).reasoning.is_empty();
-        let before = self.context_use();
-        let mut is_truncated = false;
-        if let Some(now) = before.next(call.body.len(), usage, has_reasoning) {
-            *self.context.lock().unwrap() = now;
-            is_truncated = before.suggests_truncation(&now)
-                && self.confirms_truncation(call, usage.input_tokens.unwrap_or(0)).await;
-        }
-        if is_truncated && self.budget.turns() == 0 {
-            return Err(self.failure(&format!("{PROMPT_TOO_LONG}: {TRUNCATION}")));
-        }
-        claim.spend();
-        self.api.get_or_init(|| call.api);
-        if is_truncated {
-            self.was_truncated.store(true, Ordering::Relaxed);
-            self.log.note(format_args!("model: {TRUNCATION}"))?;
-            if !self.endpoint.truncates.swap(true, Ordering::Relaxed) {
-                let url = self.endpoint.public_url();
-                tracing::warn!("{url}: {TRUNCATION}. Such episodes end with `token_limit`.");
-            }
-            return Ok(Outcome::Stop(StopReason::TokenLimit));
-        }
-        if self.budget.time_left().is_zero() {
-            return Ok(Outcome::Stop(StopReason::Timeout));
-        }
-        Ok(Outcome::Answered { response, reply })
     }
 
     /// One exchange, which the caller may `record`.
@@ -219,10 +142,54 @@ impl<'a> ModelSession<'a> {
             _ => self.budget.time.max(MIN_TIMEOUT),
         };
         let asked = self.config.request_timeout.map_or(DEFAULT_REQUEST_TIMEOUT, |time| time.0);
-        call.attempt(self.endpoint, self.budget, asked.min(longest), relay).await
+        transport::send(call, self.endpoint, self.budget, asked.min(longest), relay).await
     }
 
     pub(super) fn record(&self, call: &Call, attempt: &Attempt) -> Result<(), Failure> {
         Ok(self.trace.lock().unwrap().record(self.budget.turns() + 1, call, attempt)?)
+    }
+
+    /// Classifies a failed attempt, given what has worked so far.
+    pub(super) fn classify(&self, call: &Call, attempt: &Attempt) -> ErrorClass {
+        if attempt.transport_error.is_some() {
+            // A retry is pointless if one attempt takes the whole budget.
+            let took_whole_budget =
+                self.budget.includes_model && attempt.duration >= self.budget.time;
+            return if took_whole_budget { ErrorClass::Fatal } else { ErrorClass::Transient(None) };
+        }
+        let response = &attempt.response;
+        let turns = self.budget.turns();
+        let is_first_of_react = turns == 0 && !call.is_from_program && call.api == Api::Chat;
+        if is_first_of_react && errors::asks_for_responses_api(response) {
+            return ErrorClass::Config(USE_RESPONSES_HINT);
+        }
+        if self.requests_unknown_resource(call, response) {
+            return ErrorClass::BadRequest;
+        }
+        let own_success = u64::from(response.is_success());
+        let has_succeeded = self.endpoint.accepted_requests() > own_success || turns > 0;
+        errors::classify(response, &call.body, has_succeeded)
+    }
+
+    /// Whether a 404 or 405 is for another path than the one that has worked, or for an unknown
+    /// previous response. Any other 404 means that the model is gone.
+    fn requests_unknown_resource(&self, call: &Call, response: &Response) -> bool {
+        let is_other_resource = |api: Api| {
+            without_query(&call.path) != api.path()
+                || errors::message(response).to_lowercase().contains("previous response")
+        };
+        matches!(response.status, 404 | 405) && self.working_api().is_some_and(is_other_resource)
+    }
+
+    /// Asks the outage policy whether to continue once the ordinary retries are exhausted. A
+    /// configured `max_retries` is never exceeded. `status` is 0 if there was no response.
+    pub(super) fn keeps_retrying(&self, status: u16, duration: Duration) -> bool {
+        let Some(policy) = &self.endpoint.outage_policy else { return false };
+        // A server that has never responded is more likely a wrong URL than a restart.
+        let is_unavailable = matches!(status, 429 | 502 | 503 | 504 | 529)
+            || (status == 0 && self.endpoint.accepted_requests() > 0);
+        is_unavailable
+            && self.config.max_retries.is_none()
+            && policy(Outage { duration, has_progress: self.budget.turns() > 0 })
     }
 }

@@ -1,7 +1,7 @@
 //! What a server's error response means for the episode.
 
 use super::response::{Response, Verdict};
-use super::{events, json};
+use super::{json, sse};
 use crate::base::text;
 use regex::Regex;
 use serde_json::Value;
@@ -67,7 +67,7 @@ const CAP_MARKERS: &[&str] = &[
     "`max_tokens` exceed context limit",
 ];
 /// How SGLang, llama.cpp, Ollama and Groq say that they can't parse what the model wrote.
-const GARBLED_MARKERS: &[&str] = &[
+const UNPARSABLE_OUTPUT_MARKERS: &[&str] = &[
     "malformed_tool_call",
     "incomplete_tool_call",
     "produced output that does not match the expected",
@@ -104,31 +104,31 @@ pub const PROMPT_TOO_LONG: &str = "the first request does not fit the model's co
 const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Refusal {
+pub enum ErrorClass {
     /// A limit of the episode, and no error.
     ContextFull,
     /// Worth trying again, after the time that the server asked for, if it did.
-    Passing(Option<Duration>),
+    Transient(Option<Duration>),
     /// The same, and every episode should wait.
     RateLimit(Option<Duration>),
     /// The model's reply was malformed, which is its own doing and no outage.
-    Garbled,
+    UnparsableOutput,
     /// The request is malformed.
-    Request,
+    BadRequest,
     /// This request will never work, by the server's doing.
-    Final,
+    Fatal,
     /// No request will, until the operator does this.
-    Settings(&'static str),
+    Config(&'static str),
 }
 
-fn words_of(response: &Response) -> String {
-    format!("{} {}", String::from_utf8_lossy(&complaint(response)), message(response))
+fn error_text(response: &Response) -> String {
+    format!("{} {}", String::from_utf8_lossy(&error_payload(response)), message(response))
         .to_lowercase()
 }
 
 /// Whether the same request might be taken with a lower cap on its output.
-pub fn blames_the_cap(response: &Response) -> bool {
-    let said = words_of(response);
+pub fn rejects_output_cap(response: &Response) -> bool {
+    let said = error_text(response);
     matches!(response.status, 200 | 400 | 422)
         && !RATE_LIMIT.is_match(&said)
         && (CAP_MARKERS.iter().any(|it| said.contains(it)) || CAP_OUT_OF_RANGE.is_match(&said))
@@ -136,14 +136,14 @@ pub fn blames_the_cap(response: &Response) -> bool {
 
 /// Whether the server says that the request belongs on the Responses API.
 pub fn asks_for_responses_api(response: &Response) -> bool {
-    let said = words_of(response);
+    let said = error_text(response);
     matches!(response.status, 400 | 404 | 422)
         && (said.contains("v1/responses") || said.contains("responses api"))
 }
 
 /// Words that the server may only have quoted from `request` don't count.
 pub fn is_rate_limit(response: &Response, request: &[u8]) -> bool {
-    let said = words_of(response);
+    let said = error_text(response);
     match response.status {
         429 | 529 => true,
         // OpenRouter, when concurrent requests have reserved the balance.
@@ -159,61 +159,61 @@ pub fn is_rate_limit(response: &Response, request: &[u8]) -> bool {
     }
 }
 
-/// `is_proven` says that the endpoint has accepted other requests.
-pub fn classify(response: &Response, request: &[u8], is_proven: bool) -> Refusal {
-    let said = words_of(response);
+/// `has_succeeded` says that the endpoint has accepted other requests.
+pub fn classify(response: &Response, request: &[u8], has_succeeded: bool) -> ErrorClass {
+    let said = error_text(response);
     let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
     let header = |name| response.headers.get(name)?.to_str().ok();
-    let is_passing = match header("x-should-retry") {
+    let is_transient = match header("x-should-retry") {
         Some(wish @ ("true" | "false")) => wish == "true",
         _ => matches!(response.status, 200..300 | 408 | 409 | 429 | 500..),
     };
     let is_limited = is_rate_limit(response, request);
     let mentions_rate = is_limited || RATE_LIMIT.is_match(&said);
     match response.status {
-        _ if response.verdict == Some(Verdict::ContextFull) => Refusal::ContextFull,
+        _ if response.verdict == Some(Verdict::ContextFull) => ErrorClass::ContextFull,
         // The request alone has more tokens than the account may send in a minute.
-        413 if is_limited => Refusal::Final,
+        413 if is_limited => ErrorClass::Fatal,
         // A history that outgrows a gateway's body limit is the agent's doing too.
-        413 => Refusal::ContextFull,
-        _ if !mentions_rate && says(OVERFLOW_MARKERS) => Refusal::ContextFull,
-        _ if says(GARBLED_MARKERS) => Refusal::Garbled,
-        401 => Refusal::Settings(
+        413 => ErrorClass::ContextFull,
+        _ if !mentions_rate && says(OVERFLOW_MARKERS) => ErrorClass::ContextFull,
+        _ if says(UNPARSABLE_OUTPUT_MARKERS) => ErrorClass::UnparsableOutput,
+        401 => ErrorClass::Config(
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
         ),
-        402 if !is_limited => Refusal::Settings(NO_CREDIT),
-        429 if says(&["insufficient_quota"]) => Refusal::Settings(NO_CREDIT),
-        _ if is_limited && header("x-should-retry") == Some("false") => Refusal::Final,
-        402 | 429 | 529 => Refusal::RateLimit(retry_after(response)),
-        200..300 | 400 | 403 | 422 if is_limited && is_proven && !says(NO_CREDIT_MARKERS) => {
-            Refusal::RateLimit(retry_after(response))
+        402 if !is_limited => ErrorClass::Config(NO_CREDIT),
+        429 if says(&["insufficient_quota"]) => ErrorClass::Config(NO_CREDIT),
+        _ if is_limited && header("x-should-retry") == Some("false") => ErrorClass::Fatal,
+        402 | 429 | 529 => ErrorClass::RateLimit(retry_after(response)),
+        200..300 | 400 | 403 | 422 if is_limited && has_succeeded && !says(NO_CREDIT_MARKERS) => {
+            ErrorClass::RateLimit(retry_after(response))
         }
-        200..300 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
-        _ if is_passing => Refusal::Passing(retry_after(response)),
-        400 | 422 if says(NO_CREDIT_MARKERS) && !is_proven => Refusal::Settings(NO_CREDIT),
-        400 if says(POLICY_MARKERS) => Refusal::Final,
+        200..300 if !mentions_rate && OVERFLOW.is_match(&said) => ErrorClass::ContextFull,
+        _ if is_transient => ErrorClass::Transient(retry_after(response)),
+        400 | 422 if says(NO_CREDIT_MARKERS) && !has_succeeded => ErrorClass::Config(NO_CREDIT),
+        400 if says(POLICY_MARKERS) => ErrorClass::Fatal,
         // The account or the deployment has changed, which must not pass for the agent's doing.
         400 | 422
-            if is_proven
+            if has_succeeded
                 && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS]
                     .into_iter()
                     .any(says) =>
         {
-            Refusal::Final
+            ErrorClass::Fatal
         }
-        400 | 422 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
-        400 | 415 | 422 if is_proven => Refusal::Request,
-        _ if is_proven => Refusal::Final,
-        403 => Refusal::Settings("check that the key may use this model"),
-        400 if says(KEY_MARKERS) => Refusal::Settings("check the key"),
+        400 | 422 if !mentions_rate && OVERFLOW.is_match(&said) => ErrorClass::ContextFull,
+        400 | 415 | 422 if has_succeeded => ErrorClass::BadRequest,
+        _ if has_succeeded => ErrorClass::Fatal,
+        403 => ErrorClass::Config("check that the key may use this model"),
+        400 if says(KEY_MARKERS) => ErrorClass::Config("check the key"),
         400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => {
-            Refusal::Settings("check --model")
+            ErrorClass::Config("check --model")
         }
         300..400 | 404 | 405 => {
-            Refusal::Settings("check --model and --base-url, which usually ends in /v1")
+            ErrorClass::Config("check --model and --base-url, which usually ends in /v1")
         }
-        400 | 415 | 422 => Refusal::Request,
-        _ => Refusal::Final,
+        400 | 415 | 422 => ErrorClass::BadRequest,
+        _ => ErrorClass::Fatal,
     }
 }
 
@@ -230,7 +230,7 @@ fn retry_after(response: &Response) -> Option<Duration> {
     seconds("retry-after-ms", 1e-3)
         .or_else(|| seconds("retry-after", 1.0))
         .or_else(until_date)
-        .or_else(|| wait_in(&words_of(response)))
+        .or_else(|| wait_in(&error_text(response)))
 }
 
 fn wait_in(said: &str) -> Option<Duration> {
@@ -250,14 +250,13 @@ fn wait_in(said: &str) -> Option<Duration> {
 }
 
 /// The body, or only the error of a stream or a reply: the rest is what the model wrote.
-fn complaint(response: &Response) -> Cow<'_, [u8]> {
-    let error_of = |data: &Value| {
-        events::failure(data).or(data["choices"][0].get("error")).map(Value::to_string)
-    };
+fn error_payload(response: &Response) -> Cow<'_, [u8]> {
+    let error_of =
+        |data: &Value| sse::failure(data).or(data["choices"][0].get("error")).map(Value::to_string);
     let is_reply =
         |body: &Value| ["choices", "content", "output"].iter().any(|it| body[it].is_array());
-    let error = if events::is_stream(&response.body) {
-        events::all_data(&response.body).find_map(|data| error_of(&data))
+    let error = if sse::is_stream(&response.body) {
+        sse::all_data(&response.body).find_map(|data| error_of(&data))
     } else {
         match json::parse(&String::from_utf8_lossy(&response.body)) {
             Some(body) if is_reply(&body) => error_of(&body),
@@ -271,12 +270,12 @@ fn complaint(response: &Response) -> Cow<'_, [u8]> {
 
 /// The server's own words, from whichever envelope it uses.
 pub fn message(response: &Response) -> String {
-    let complaint = complaint(response);
-    let body: Value = serde_json::from_slice(&complaint).unwrap_or_default();
+    let error_payload = error_payload(response);
+    let body: Value = serde_json::from_slice(&error_payload).unwrap_or_default();
     let places = ["/error/message", "/message", "/error", "/detail", "/0/error/message"];
     match places.iter().find_map(|place| body.pointer(place)?.as_str()) {
         Some(words) => text::excerpt(words, 500),
-        None => text::excerpt(&String::from_utf8_lossy(&complaint), 500),
+        None => text::excerpt(&String::from_utf8_lossy(&error_payload), 500),
     }
 }
 
@@ -288,27 +287,34 @@ mod tests {
         status: u16,
         headers: &[(&'static str, &str)],
         body: &str,
-        is_proven: bool,
-    ) -> Refusal {
+        has_succeeded: bool,
+    ) -> ErrorClass {
         let header =
             |&(name, value): &(&'static str, &str)| (name.parse().unwrap(), value.parse().unwrap());
         let headers = headers.iter().map(header).collect();
-        classify(&Response { status, headers, body: body.into(), verdict: None }, b"{}", is_proven)
+        classify(
+            &Response { status, headers, body: body.into(), verdict: None },
+            b"{}",
+            has_succeeded,
+        )
     }
 
     #[test]
     fn the_server_says_when_to_retry() {
-        let after = |seconds| Refusal::Passing(Some(Duration::from_secs_f64(seconds)));
+        let after = |seconds| ErrorClass::Transient(Some(Duration::from_secs_f64(seconds)));
         let both = [("retry-after", "7"), ("retry-after-ms", "250")];
         assert_eq!(classified(503, &both, "", false), after(0.25));
         assert_eq!(classified(502, &both[..1], "<html>", false), after(7.0));
         let past = [("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")];
         assert_eq!(classified(503, &past, "", false), after(0.0));
-        assert_eq!(classified(500, &[("retry-after", "-1")], "", false), Refusal::Passing(None));
-        assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), Refusal::Final);
+        assert_eq!(
+            classified(500, &[("retry-after", "-1")], "", false),
+            ErrorClass::Transient(None)
+        );
+        assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), ErrorClass::Fatal);
         assert_eq!(
             classified(400, &[("x-should-retry", "true")], "", false),
-            Refusal::Passing(None)
+            ErrorClass::Transient(None)
         );
     }
 
@@ -322,22 +328,22 @@ mod tests {
             ("Please try again in 1m30s.", 90.0),
             ("Please retry after 20 seconds.", 20.0),
         ] {
-            let expected = Refusal::RateLimit(Some(Duration::from_secs_f64(seconds)));
+            let expected = ErrorClass::RateLimit(Some(Duration::from_secs_f64(seconds)));
             assert_eq!(classified(429, &[], body, true), expected, "{body}");
         }
     }
 
     #[test]
     fn a_402_is_a_rate_limit_only_if_waiting_helps() {
-        let waited = Refusal::RateLimit(Some(Duration::from_secs(1)));
+        let waited = ErrorClass::RateLimit(Some(Duration::from_secs(1)));
         assert_eq!(classified(402, &[("retry-after", "1")], "", true), waited);
         assert_eq!(
             classified(402, &[], "in_flight_budget_exhausted", true),
-            Refusal::RateLimit(None)
+            ErrorClass::RateLimit(None)
         );
         assert_eq!(
             classified(402, &[], "Insufficient credits", true),
-            Refusal::Settings(NO_CREDIT)
+            ErrorClass::Config(NO_CREDIT)
         );
     }
 
@@ -353,7 +359,7 @@ mod tests {
             "Total tokens of image and text exceed max message tokens.",
             r#"{"error": {"code": "input_too_long"}}"#,
         ] {
-            assert_eq!(classified(400, &[], body, true), Refusal::ContextFull, "{body}");
+            assert_eq!(classified(400, &[], body, true), ErrorClass::ContextFull, "{body}");
         }
     }
 
@@ -365,7 +371,7 @@ mod tests {
             "Unexpected token in JSON",
             "context deadline exceeded",
         ] {
-            assert_eq!(classified(400, &[], body, true), Refusal::Request, "{body}");
+            assert_eq!(classified(400, &[], body, true), ErrorClass::BadRequest, "{body}");
         }
     }
 
@@ -381,7 +387,7 @@ mod tests {
                 r#"{"error": {"message": "Rate limit: input tokens exceed the configured limit"}}"#,
             ),
         ] {
-            assert_eq!(classified(status, &[], body, true), Refusal::RateLimit(None), "{body}");
+            assert_eq!(classified(status, &[], body, true), ErrorClass::RateLimit(None), "{body}");
         }
     }
 
@@ -389,13 +395,13 @@ mod tests {
     fn the_text_of_an_aborted_reply_is_not_the_servers_error() {
         let choice = r#"{"message": {"content": "prompt is too long"}, "finish_reason": "abort"}"#;
         let body = format!(r#"{{"choices": [{choice}]}}"#);
-        assert_eq!(classified(200, &[], &body, true), Refusal::Passing(None));
+        assert_eq!(classified(200, &[], &body, true), ErrorClass::Transient(None));
     }
 
     #[test]
     fn one_forbidden_request_does_not_stop_a_run_that_works() {
-        assert!(matches!(classified(403, &[], "", false), Refusal::Settings(_)));
-        assert_eq!(classified(403, &[], "flagged", true), Refusal::Final);
-        assert!(matches!(classified(429, &[], "insufficient_quota", true), Refusal::Settings(_)));
+        assert!(matches!(classified(403, &[], "", false), ErrorClass::Config(_)));
+        assert_eq!(classified(403, &[], "flagged", true), ErrorClass::Fatal);
+        assert!(matches!(classified(429, &[], "insufficient_quota", true), ErrorClass::Config(_)));
     }
 }
