@@ -1,0 +1,3 @@
+sandbox: {provider: [native, local]}
+agent: {name: command_first, first_command: sh build.sh}
+run: {dataset: custom_agent.jsonl}
