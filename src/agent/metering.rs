@@ -1,4 +1,4 @@
-//! Keeps an agent from gaining computing time while its clock waits for the model.
+//! Charges an agent for computing while its clock is paused for a model call.
 
 use crate::model::Budget;
 use crate::sandbox::Sandbox;
@@ -14,7 +14,7 @@ const MAX_INTERVAL: Duration = Duration::from_secs(2);
 pub async fn charge_computing(sandbox: Option<&Sandbox>, budget: &Budget) -> Infallible {
     let Some(sandbox) = sandbox else { return std::future::pending().await };
     let interval = (budget.time / SAMPLES_PER_BUDGET).clamp(MIN_INTERVAL, MAX_INTERVAL);
-    // An earlier episode in this sandbox may have left some.
+    // Discard samples from an earlier episode in this sandbox.
     sandbox.take_busy_samples();
     loop {
         tokio::time::sleep(interval.mul_f64(2.0 * fastrand::f64())).await;
@@ -22,7 +22,7 @@ pub async fn charge_computing(sandbox: Option<&Sandbox>, budget: &Budget) -> Inf
         if busy > 0 {
             budget.charge_computing(interval * busy);
         }
-        // A wall clock charges for computing anyway.
+        // Wall-clock time already includes computing.
         let is_charged = budget.includes_model && !budget.time_left().is_zero();
         if budget.is_waiting_for_model() && !is_charged {
             sandbox.sample_activity();

@@ -1,4 +1,7 @@
-//! Agents: whatever works on a task. Any agent runs any task.
+//! Agents, which work on tasks. Any agent can run any task.
+//!
+//! To add one, implement [`Agent`] and register an [`AgentEntry`] for it. See
+//! `examples/custom_agent.rs`.
 
 pub(crate) mod metering;
 mod predictions;
@@ -8,13 +11,14 @@ mod replay;
 mod scripted;
 mod traits;
 
-pub use traits::{Agent, AgentContext, AgentEntry, Solution};
+pub use traits::{Agent, AgentContext, AgentEntry};
 
-pub use program::install;
+pub(crate) use program::install;
+pub(crate) use traits::Solution;
 
 use crate::base::registry::Registry;
 
-pub fn built_in() -> Registry<AgentEntry> {
+pub(crate) fn built_in() -> Registry<AgentEntry> {
     let agents = Registry::new("agent")
         .with("react", AgentEntry::described::<react::React>())
         .with("oracle", AgentEntry::described::<scripted::Oracle>().operator_only())

@@ -13,7 +13,7 @@ const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct React {
-    /// By default the editor, the shell and `submit`, or none for a task with no workspace.
+    /// Defaults to the editor, the shell and `submit`, or to no tools for a task with no workspace.
     tools: Option<ToolList>,
     /// Overrides the tools' own timeouts.
     action_timeout: Option<Seconds>,
@@ -31,8 +31,9 @@ struct Counts {
 #[async_trait]
 impl Agent for React {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
-        let session =
-            context.model.ok_or_else(|| Failure::of(ErrorKind::Model, "no endpoint is set"))?;
+        let session = context
+            .model
+            .ok_or_else(|| Failure::of(ErrorKind::Model, "no model endpoint is configured"))?;
         let default_tools = ToolList::default_for(context.sandbox.is_some());
         let tools = self.tools.as_ref().unwrap_or(&default_tools);
         let mut toolbox = tools.toolbox(self.action_timeout.map(|timeout| timeout.0));

@@ -1,4 +1,4 @@
-//! The agent that repeats a stored episode: the same agent again, with the stored model replies.
+//! The `replay` agent, which runs an agent again with the model replies of a stored episode.
 
 use super::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
@@ -18,11 +18,11 @@ const REACT: &str = "react";
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ReplayConfig {
-    /// A run directory, or one episode's folder.
+    /// A run directory, or one episode's directory.
     from: PathBuf,
-    /// The stored sample for every episode, in place of each one's own.
+    /// The stored sample to use for every episode. By default, each uses its own sample index.
     sample: Option<AtLeast<0>>,
-    /// The agent that gets the replies.
+    /// The agent that receives the replies.
     agent: Option<Mapping>,
 }
 
@@ -43,8 +43,8 @@ pub fn entry() -> AgentEntry {
     }
 }
 
-/// The `react` block that a run was made with. Any other agent has to be named, as a stored run
-/// must not choose programs or files on this machine.
+/// Returns the `react` block of a stored run. Any other agent must be configured explicitly,
+/// because a stored run must not choose programs or files on this machine.
 fn stored_agent(from: &Path) -> Result<Mapping, Invalid> {
     let manifest = from.ancestors().take(4).find_map(|run| Manifest::read(run).ok().flatten());
     let settings = manifest.map(|manifest| manifest.settings).unwrap_or_default();
@@ -52,8 +52,8 @@ fn stored_agent(from: &Path) -> Result<Mapping, Invalid> {
         let mut block = task["agent"].as_object().cloned().unwrap_or_default();
         block.shift_remove("model");
         // `--agent` replaced the keys of an agent of another name.
-        let own = block.get("name").and_then(Value::as_str).unwrap_or(REACT);
-        match settings["agent"].as_str().filter(|forced| *forced != own) {
+        let configured = block.get("name").and_then(Value::as_str).unwrap_or(REACT);
+        match settings["agent"].as_str().filter(|forced| *forced != configured) {
             Some(forced) => Mapping::from_iter([("name".into(), forced.into())]),
             None => block,
         }
@@ -63,14 +63,25 @@ fn stored_agent(from: &Path) -> Result<Mapping, Invalid> {
     blocks.dedup();
     let block = Value::from(blocks.pop().unwrap_or_default());
     let name = block["name"].as_str().unwrap_or(REACT);
-    // The values of variables are not stored.
+    // The values of environment variables are not stored.
     if name != REACT || !blocks.is_empty() || block.to_string().contains("env_vars") {
         return Err(Invalid::new(
             "agent",
-            format!("give the `{name}` block that the stored run had"),
+            format!("give the `{name}` block that the stored run used"),
         ));
     }
     typed::parse(block)
+}
+
+fn parse_agent(mut block: Mapping) -> Result<Arc<dyn Agent>, Invalid> {
+    let name = typed::take(&mut block, "name")?.unwrap_or(REACT.to_string());
+    let agents = super::built_in();
+    let entry = agents.get(&name).map_err(|invalid| invalid.under("name"))?;
+    let agent = (entry.parse)(block)?;
+    if !agent.uses_model() {
+        return Err(Invalid::new("name", format!("the `{name}` agent does not use a model")));
+    }
+    Ok(agent)
 }
 
 impl Replay {
@@ -81,19 +92,14 @@ impl Replay {
             .any(|it| from.join(it).exists())
         {
             let problem =
-                format!("{} is neither a run directory nor an episode's folder", from.display());
+                format!("{} is neither a run directory nor an episode directory", from.display());
             return Err(Invalid::new("from", problem));
         }
-        let mut block = agent.map_or_else(|| stored_agent(&from), Ok)?;
-        let mut read = || {
-            let name = typed::take(&mut block, "name")?.unwrap_or(REACT.to_string());
-            let agents = super::built_in();
-            let entry = agents.get(&name).map_err(|invalid| invalid.under("name"))?;
-            let agent =
-                Some((entry.parse)(std::mem::take(&mut block))?).filter(|it| it.uses_model());
-            agent.ok_or_else(|| Invalid::new("name", format!("`{name}` calls no model")))
+        let block = match agent {
+            Some(block) => block,
+            None => stored_agent(&from)?,
         };
-        let agent = read().map_err(|invalid| invalid.under("agent"))?;
+        let agent = parse_agent(block).map_err(|invalid| invalid.under("agent"))?;
         Ok(Self { from, sample: sample.map(AtLeast::get), agent })
     }
 }
@@ -105,9 +111,10 @@ impl Agent for Replay {
     }
 
     fn own_endpoint(&self, task_id: &str, sample: usize) -> Result<Option<Endpoint>, Failure> {
-        let dir = match self.from.join("episodes").exists() {
-            true => results::episode_dir(&self.from, task_id, self.sample.unwrap_or(sample)),
-            false => self.from.clone(),
+        let dir = if self.from.join("episodes").exists() {
+            results::episode_dir(&self.from, task_id, self.sample.unwrap_or(sample))
+        } else {
+            self.from.clone()
         };
         let result = results::read_result(&dir).ok().flatten();
         let path = dir.join(trace::FILE_NAME);
@@ -115,7 +122,7 @@ impl Agent for Replay {
             Ok(recording) => Ok(Some(Endpoint::replaying(recording))),
             Err(error) if error.kind() == NotFound => Err(Failure::of(
                 ErrorKind::Model,
-                format_args!("there is no {} to replay", path.display()),
+                format_args!("can't replay {}: the file does not exist", path.display()),
             )),
             Err(error) => Err(Failure::of(
                 ErrorKind::Model,

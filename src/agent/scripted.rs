@@ -1,4 +1,4 @@
-//! The two agents with no model, which bound what a task can score.
+//! The `oracle` and `noop` agents, which use no model and give the bounds of a task's reward.
 
 use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, Failure, StopReason};

@@ -1,4 +1,4 @@
-//! What an agent is given, and what it supplies.
+//! The `Agent` trait, its inputs, and its registry entry.
 
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
@@ -12,24 +12,29 @@ use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// The inputs of an agent for one episode.
 pub struct AgentContext<'a> {
+    /// The id of the task.
     pub task_id: &'a str,
-    /// OpenAI messages.
+    /// The task's prompt, as Chat Completions messages.
     pub prompt: &'a [Value],
-    /// Absent if neither the task nor the agent needs one.
+    /// The sandbox. `None` if neither the task nor the agent needs one.
     pub sandbox: Option<&'a Sandbox>,
-    /// The workspace's path as the task names it.
+    /// The workspace path as the task names it.
     pub workspace: &'a Path,
+    /// Whether the sandbox has network access.
     pub has_network: bool,
-    /// If not, the agent's files are only where they are on the host.
+    /// Whether the provider applied [`Agent::mounts`]. If not, the files are at their host paths.
     pub supports_mounts: bool,
-    /// Present if the agent `uses_model`.
+    /// The model. `Some` if the agent [uses one](Agent::uses_model) and an endpoint is configured.
     pub model: Option<&'a ModelSession<'a>>,
+    /// The limits on turns and time.
     pub budget: &'a Budget,
+    /// The episode's log.
     pub log: &'a EpisodeLog,
-    /// Where the agent's own logs go.
+    /// The host directory for the agent's own logs.
     pub artifacts: &'a Path,
-    pub solution: &'a dyn Solution,
+    pub(crate) solution: &'a dyn Solution,
 }
 
 impl<'a> AgentContext<'a> {
@@ -46,7 +51,7 @@ impl<'a> AgentContext<'a> {
 
 /// The task's reference solution.
 #[async_trait]
-pub trait Solution: Sync {
+pub(crate) trait Solution: Sync {
     async fn apply(
         &self,
         sandbox: Option<&Sandbox>,
@@ -54,65 +59,74 @@ pub trait Solution: Sync {
     ) -> Result<AgentResult, Failure>;
 }
 
-/// An agent is its config: the keys of the `agent` block, `name` and `model` aside.
+/// An agent. The implementing type is also its config: the `agent` block, without `name` and
+/// `model`. One instance can run many episodes at once.
 #[async_trait]
 pub trait Agent: Send + Sync {
-    /// Works until it is done or its budget is spent. Whatever goes wrong by its own doing is a
-    /// result; a `Failure` costs the episode its reward.
+    /// Works on the task until it is done or the budget is exhausted.
+    ///
+    /// Report the agent's own failures in the [`AgentResult`], which is graded. A [`Failure`] makes
+    /// the episode an error, with no reward.
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure>;
 
+    /// Whether the agent calls the model.
     fn uses_model(&self) -> bool {
         false
     }
 
-    /// Whether it runs though no endpoint is named.
+    /// Whether an agent that uses the model can also run with no endpoint configured.
     fn is_model_optional(&self) -> bool {
         false
     }
 
-    /// What it calls in place of the operator's endpoint.
+    /// Returns the endpoint to use instead of the operator's. Only `replay` has one.
+    #[doc(hidden)]
     fn own_endpoint(&self, _task_id: &str, _sample: usize) -> Result<Option<Endpoint>, Failure> {
         Ok(None)
     }
 
-    /// What it brings into the sandbox.
+    /// Returns the host paths to mount in the sandbox.
     fn mounts(&self) -> Vec<Mount> {
         Vec::new()
     }
 
-    /// Whether it needs a sandbox even for a task that has no workspace.
+    /// Whether the agent needs a sandbox even for a task that has no workspace.
     fn needs_sandbox(&self) -> bool {
         false
     }
 
-    /// Why it has nothing to submit for a task, if that is known before the run.
+    /// Returns the reason, if it is known before the run that the agent has no submission for a
+    /// task.
     fn nothing_to_submit(&self, _task_id: &str) -> Option<String> {
         None
     }
 
+    /// Whether the agent applies the task's reference solution. Only `oracle` does.
+    #[doc(hidden)]
     fn needs_solution(&self) -> bool {
         false
     }
 
-    /// The host's files and folders that it depends on. A run is resumed only if they are the same.
+    /// Returns the host files and directories that the agent depends on. A run can be resumed only
+    /// if they are unchanged.
     fn inputs(&self) -> Vec<PathBuf> {
         self.mounts().into_iter().map(|mount| mount.source).collect()
     }
 }
 
+/// The registration of an agent: how to parse its config, and which keys dataset rows may set.
 pub struct AgentEntry {
-    pub parse: fn(Mapping) -> Result<Arc<dyn Agent>, Invalid>,
-    pub keys: &'static [&'static str],
-    /// Keys that no dataset row may set.
-    pub operator_keys: &'static [&'static str],
-    /// Dotted keys that hold paths on the host, which a config file gives relative to itself.
-    pub path_keys: &'static [&'static str],
-    /// No dataset row may name this agent.
-    pub is_operator_only: bool,
+    pub(crate) parse: fn(Mapping) -> Result<Arc<dyn Agent>, Invalid>,
+    pub(crate) keys: &'static [&'static str],
+    pub(crate) operator_keys: &'static [&'static str],
+    pub(crate) path_keys: &'static [&'static str],
+    pub(crate) is_operator_only: bool,
+    /// Generates the JSON Schema of the config, if the entry is [`described`](Self::described).
     pub schema: Option<crate::base::schema::Describe>,
 }
 
 impl AgentEntry {
+    /// Creates the entry for an agent that deserializes from the `agent` block.
     pub fn of<A: Agent + DeserializeOwned + 'static>() -> Self {
         Self {
             parse: |config| Ok(Arc::new(typed::parse::<A>(config)?)),
@@ -124,27 +138,40 @@ impl AgentEntry {
         }
     }
 
-    /// The same, and `unirun schema` then knows the types of its keys.
+    /// Like [`of`](Self::of), and also adds the types of the agent's keys to `unirun schema`.
     pub fn described<A: Agent + DeserializeOwned + 'static + schemars::JsonSchema>() -> Self {
         Self { schema: Some(A::json_schema), ..Self::of::<A>() }
     }
 
-    pub fn resolve_paths(&self, block: &mut Value, dir: &Path) {
-        fn anchor(paths: &mut Value, dir: &Path) {
-            match paths {
-                Value::String(path) => *path = dir.join(&*path).display().to_string(),
-                Value::Array(list) => list.iter_mut().for_each(|it| anchor(it, dir)),
-                Value::Object(mapping) => mapping.values_mut().for_each(|it| anchor(it, dir)),
-                _ => {}
-            }
-        }
-        for key in self.path_keys {
-            let paths = block.pointer_mut(&format!("/{}", key.replace('.', "/")));
-            paths.into_iter().for_each(|paths| anchor(paths, dir));
-        }
-    }
-
+    /// Forbids dataset rows to select this agent.
     pub fn operator_only(self) -> Self {
         Self { is_operator_only: true, ..self }
+    }
+
+    /// Forbids dataset rows to set these keys.
+    pub fn with_operator_keys(self, operator_keys: &'static [&'static str]) -> Self {
+        Self { operator_keys, ..self }
+    }
+
+    /// Declares the dotted keys that hold host paths, which are relative to their config file.
+    pub fn with_path_keys(self, path_keys: &'static [&'static str]) -> Self {
+        Self { path_keys, ..self }
+    }
+
+    pub(crate) fn resolve_paths(&self, block: &mut Value, dir: &Path) {
+        for key in self.path_keys {
+            if let Some(paths) = block.pointer_mut(&format!("/{}", key.replace('.', "/"))) {
+                resolve_against(paths, dir);
+            }
+        }
+    }
+}
+
+fn resolve_against(paths: &mut Value, dir: &Path) {
+    match paths {
+        Value::String(path) => *path = dir.join(&*path).display().to_string(),
+        Value::Array(list) => list.iter_mut().for_each(|it| resolve_against(it, dir)),
+        Value::Object(mapping) => mapping.values_mut().for_each(|it| resolve_against(it, dir)),
+        _ => {}
     }
 }

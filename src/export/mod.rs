@@ -27,39 +27,39 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Options {
-    /// What each line holds
+    /// The content of each line
     #[arg(long, value_enum, default_value = "tokens")]
     pub format: Format,
-    /// How a reward is set against the scored samples of its task
+    /// How to compare a reward with the other scored samples of its task
     #[arg(long, value_enum, default_value = "standardized")]
     pub advantage: Advantage,
-    /// Only the episodes with at least this reward; the rest still count in their groups
+    /// Export only episodes with at least this reward; the others still count in their groups
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     pub min_reward: Option<f64>,
-    /// Leave out the groups whose rewards are all equal
+    /// Skip groups whose rewards are all equal
     #[arg(long)]
     pub skip_zero_variance: bool,
 }
 
-/// What became of the episodes.
+/// Counts of the exported and skipped episodes.
 #[derive(Default)]
 pub struct Tally {
     pub lines: usize,
     pub exported: usize,
     pub errors: usize,
     pub filtered: usize,
-    /// Scored, with no model reply to learn from.
+    /// Scored episodes with no model reply.
     pub silent: usize,
-    /// Scored, with replies that can't be exported.
+    /// Scored episodes whose replies can't be exported.
     pub unusable: usize,
-    /// The first of those, and why.
+    /// The first unusable episode, and the reason.
     pub first_unusable: Option<String>,
     pub groups: usize,
     pub zero_variance_groups: usize,
 }
 
 #[derive(Serialize)]
-struct Scored {
+struct ScoredEpisode {
     #[serde(flatten)]
     id: EpisodeId,
     reward: f64,
@@ -68,27 +68,27 @@ struct Scored {
     turns: u32,
 }
 
-/// What all of an episode's lines share.
+/// The fields that all lines of an episode share.
 #[derive(Serialize)]
-struct Head<'a> {
+struct EpisodeFields<'a> {
     run: Cow<'a, str>,
     #[serde(flatten)]
-    episode: &'a Scored,
+    episode: &'a ScoredEpisode,
     advantage: f64,
     group_size: usize,
 }
 
 #[derive(Serialize)]
-struct Line<'a, T> {
+struct ExportLine<'a, T> {
     #[serde(flatten)]
-    head: &'a Head<'a>,
+    fields: &'a EpisodeFields<'a>,
     sequence_index: usize,
     sequence_count: usize,
     #[serde(flatten)]
     content: T,
 }
 
-/// The run directories that a path stands for: itself, or those in it, as `serve` leaves them.
+/// Returns `path` if it is a run directory, or else the runs inside it, as `serve` writes them.
 pub fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
     let entries = path.read_dir().with_context(|| format!("can't read {}", path.display()))?;
     if Manifest::read(path)?.is_some() {
@@ -101,7 +101,11 @@ pub fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
             runs.push(inner);
         }
     }
-    ensure!(!runs.is_empty(), "{} is not a run directory, and holds none", path.display());
+    ensure!(
+        !runs.is_empty(),
+        "{} is not a run directory, and does not contain one",
+        path.display()
+    );
     runs.sort();
     Ok(runs)
 }
@@ -115,7 +119,7 @@ pub struct Export<'a> {
 impl Export<'_> {
     /// A group is the scored samples of one task in one run.
     pub fn add_run(&mut self, run: &Path) -> Result<()> {
-        let mut groups = BTreeMap::<_, Vec<Scored>>::new();
+        let mut groups = BTreeMap::<_, Vec<ScoredEpisode>>::new();
         results::stored_results(run, |result| {
             let Some(reward) = result.reward else {
                 self.tally.errors += 1;
@@ -123,16 +127,18 @@ impl Export<'_> {
             };
             let EpisodeResult { id, accuracy, stop_reason, turns, .. } = result;
             let group = groups.entry(id.task_id.clone()).or_default();
-            group.push(Scored { id, reward, accuracy, stop_reason, turns });
+            group.push(ScoredEpisode { id, reward, accuracy, stop_reason, turns });
             Ok(())
         })?;
         let mut groups: Vec<_> = groups.into_values().collect();
-        groups.iter_mut().for_each(|group| group.sort_by_key(|it| it.id.sample_index));
+        for group in &mut groups {
+            group.sort_by_key(|episode| episode.id.sample_index);
+        }
         groups.sort_by_key(|group| group[0].id.prompt_index);
         groups.iter().try_for_each(|group| self.add_group(run, group))
     }
 
-    fn add_group(&mut self, run: &Path, group: &[Scored]) -> Result<()> {
+    fn add_group(&mut self, run: &Path, group: &[ScoredEpisode]) -> Result<()> {
         let options = self.options;
         let rewards: Vec<_> = group.iter().map(|episode| episode.reward).collect();
         let is_uniform = advantage::is_uniform(&rewards);
@@ -140,18 +146,22 @@ impl Export<'_> {
         self.tally.zero_variance_groups += usize::from(is_uniform);
         for (episode, advantage) in group.iter().zip(options.advantage.of(&rewards)) {
             if (is_uniform && options.skip_zero_variance)
-                || options.min_reward.is_some_and(|least| episode.reward < least)
+                || options.min_reward.is_some_and(|min| episode.reward < min)
             {
                 self.tally.filtered += 1;
                 continue;
             }
             let dir = results::episode_dir(run, &episode.id.task_id, episode.id.sample_index);
             let trace = dir.join(trace::FILE_NAME);
-            let head =
-                Head { run: run.to_string_lossy(), episode, advantage, group_size: group.len() };
+            let fields = EpisodeFields {
+                run: run.to_string_lossy(),
+                episode,
+                advantage,
+                group_size: group.len(),
+            };
             match options.format {
-                Format::Tokens => self.add_episode(&head, &trace, tokens::sequences(&trace))?,
-                Format::Chat => self.add_episode(&head, &trace, chat::transcripts(&trace))?,
+                Format::Tokens => self.add_episode(&fields, &trace, tokens::sequences(&trace))?,
+                Format::Chat => self.add_episode(&fields, &trace, chat::transcripts(&trace))?,
             }
         }
         Ok(())
@@ -159,15 +169,17 @@ impl Export<'_> {
 
     fn add_episode(
         &mut self,
-        head: &Head<'_>,
+        fields: &EpisodeFields<'_>,
         trace: &Path,
         read: io::Result<Result<Vec<impl Serialize>, String>>,
     ) -> io::Result<()> {
         let tally = &mut self.tally;
         let read = match read {
-            Ok(_) if head.episode.turns > 0 && !trace.exists() => Err("it is missing".into()),
+            Ok(_) if fields.episode.turns > 0 && !trace.exists() => {
+                Err("the trace is missing".into())
+            }
             Ok(read) => read,
-            Err(error) => Err(format!("can't read it: {error}")),
+            Err(error) => Err(format!("can't read the trace: {error}")),
         };
         let contents = match read {
             Ok(contents) => contents,
@@ -178,10 +190,14 @@ impl Export<'_> {
             }
         };
         let sequence_count = contents.len();
-        *if sequence_count == 0 { &mut tally.silent } else { &mut tally.exported } += 1;
+        if sequence_count == 0 {
+            tally.silent += 1;
+        } else {
+            tally.exported += 1;
+        }
         tally.lines += sequence_count;
         for (sequence_index, content) in contents.into_iter().enumerate() {
-            let line = Line { head, sequence_index, sequence_count, content };
+            let line = ExportLine { fields, sequence_index, sequence_count, content };
             self.out.write_all(&serde_json::to_vec(&line)?)?;
             self.out.write_all(b"\n")?;
         }

@@ -1,41 +1,41 @@
-//! A model that scores a submission against a rubric. Its endpoint and key are the operator's,
-//! and it is called from the runner, so no row can set them and no agent can see them.
+//! The judge: a model that scores a submission against a rubric. The runner calls it with the
+//! operator's endpoint and key, so no row can set them and no agent can see them.
 
-mod exhibits;
+mod input;
 mod rubric;
 mod shares;
 
-pub use exhibits::JudgeInput;
+pub use input::JudgeInput;
 pub use rubric::Rubric;
 
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
 use crate::base::typed::{AtLeast, Seconds};
 use crate::model::{Answer, Budget, Conversation, Endpoint, ModelConfig, ModelSession};
-use exhibits::View;
+use input::View;
 use serde_json::Value;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::sync::Semaphore;
 
-/// The question, and one more after a malformed reply.
-const MAX_QUESTIONS: u32 = 2;
+/// The first request, and one retry after a malformed reply.
+const MAX_TURNS: u32 = 2;
 const RETRIES: u32 = 3;
-/// A judge with a small context refuses a long submission, which is then shown shorter.
+/// If the judge rejects a long submission, the text limits are divided by each of these in turn.
 const DIVISORS: [usize; 3] = [1, 4, 16];
 
 pub struct Judge {
     endpoint: Endpoint,
     config: ModelConfig,
-    /// One limit for all episodes.
+    /// The concurrency limit, shared by all episodes.
     slots: Semaphore,
-    /// Some reasoning models take no temperature but their own.
-    refuses_temperature: AtomicBool,
+    /// Some reasoning models accept only their default temperature.
+    rejects_temperature: AtomicBool,
 }
 
 impl Judge {
-    /// `timeout` is for each request.
+    /// `timeout` applies to each request.
     pub fn new(endpoint: Endpoint, timeout: Duration, concurrency: usize) -> Self {
         let config = ModelConfig {
             request_timeout: Some(Seconds(timeout)),
@@ -46,29 +46,30 @@ impl Judge {
             endpoint,
             config,
             slots: Semaphore::new(concurrency),
-            refuses_temperature: AtomicBool::new(false),
+            rejects_temperature: AtomicBool::new(false),
         }
     }
 
-    /// Its exchanges are kept in `artifacts`. Whatever goes wrong is an error, never a zero.
+    /// Scores a submission, and stores the judge's trace in `artifacts`. Any failure is an error,
+    /// never a zero.
     pub async fn score(
         &self,
         rubric: &Rubric,
         prompt: &[Value],
-        exhibits: &JudgeInput,
+        input: &JudgeInput,
         artifacts: &Path,
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
         let _slot = self.slots.acquire().await;
-        if !self.refuses_temperature.load(Ordering::Relaxed) {
+        if !self.rejects_temperature.load(Ordering::Relaxed) {
             let config = ModelConfig { temperature: Some(0.0), ..self.config.clone() };
-            match self.ask(&config, rubric, prompt, exhibits, artifacts, log).await {
+            match self.ask(&config, rubric, prompt, input, artifacts, log).await {
                 Err(Failure::Episode(error)) if error.message.contains("temperature") => {}
                 scored => return scored,
             }
         }
-        let scored = self.ask(&self.config, rubric, prompt, exhibits, artifacts, log).await?;
-        self.refuses_temperature.store(true, Ordering::Relaxed);
+        let scored = self.ask(&self.config, rubric, prompt, input, artifacts, log).await?;
+        self.rejects_temperature.store(true, Ordering::Relaxed);
         Ok(scored)
     }
 
@@ -77,19 +78,19 @@ impl Judge {
         config: &ModelConfig,
         rubric: &Rubric,
         prompt: &[Value],
-        exhibits: &JudgeInput,
+        input: &JudgeInput,
         artifacts: &Path,
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
         let failed = |cause: String| Failure::of(ErrorKind::Judge, cause);
-        let budget = Budget::start(MAX_QUESTIONS, Duration::from_secs(u32::MAX.into()));
+        let budget = Budget::start(MAX_TURNS, Duration::from_secs(u32::MAX.into()));
         let session =
             ModelSession::new(&self.endpoint, config, &budget, log, artifacts.join("judge.jsonl"));
 
         let mut views = DIVISORS
             .into_iter()
             .flat_map(|divisor| [false, true].map(|blanks_images| View { divisor, blanks_images }))
-            .map(|view| exhibits.message(prompt, view));
+            .map(|view| input.message(prompt, view));
         let mut sent = Vec::from_iter(views.next());
         let open = |shown: &Value| {
             Conversation::new(&session, &[rubric.instructions(), shown.clone()], &[])
@@ -99,13 +100,13 @@ impl Judge {
             let answer = conversation.next_reply().await;
             let is_for_temperature =
                 answer.as_ref().is_err_and(|it| it.to_string().contains("temperature"));
-            // If it takes less text or sound images, the submission was the cause.
+            // If the judge accepts less text or valid images, the submission caused the rejection.
             if conversation.was_rejected
                 && !is_for_temperature
                 && let Some(shown) = views.find(|shown| !sent.contains(shown))
             {
                 log.note(
-                    "the judge refused the request; it is sent with blank images or less text",
+                    "the judge rejected the request; retrying with blank images or less text",
                 )?;
                 conversation = open(&shown);
                 sent.push(shown);
@@ -114,21 +115,21 @@ impl Judge {
             let reply = match answer {
                 Ok(Answer::Reply(reply)) => reply,
                 Ok(Answer::Stop(reason)) => {
-                    return Err(failed(format!("it gave no whole reply ({reason})")));
+                    return Err(failed(format!("the judge gave no complete reply ({reason})")));
                 }
                 Err(Failure::Episode(error)) => return Err(failed(error.message)),
                 Err(Failure::Config(cause)) => {
-                    let refusal = cause.lines().next().unwrap_or_default();
+                    let rejection = cause.lines().next().unwrap_or_default();
                     return Err(failed(format!(
-                        "{refusal}; check --judge-base-url, --judge-model and the judge's key"
+                        "{rejection}; check --judge-base-url, --judge-model and the judge's key"
                     )));
                 }
                 Err(failure) => return Err(failure),
             };
-            match rubric.read(&reply.text, |quoted| exhibits.contains(quoted)) {
+            match rubric.read(&reply.text, |quoted| input.contains(quoted)) {
                 Ok(result) => return Ok(result),
-                Err(problem) if budget.turns() == MAX_QUESTIONS => {
-                    return Err(failed(format!("its reply is unusable: {problem}")));
+                Err(problem) if budget.turns() == MAX_TURNS => {
+                    return Err(failed(format!("the judge's reply is unusable: {problem}")));
                 }
                 Err(problem) => conversation.push_user_message(&format!(
                     "That reply is unusable: {problem}. Send the JSON object alone."

@@ -1,4 +1,4 @@
-//! What a judge is asked, and how its reply becomes a reward.
+//! The judge's prompt, and the conversion of its reply to a reward.
 
 use crate::base::outcome::TaskResult;
 use crate::base::thinking;
@@ -13,7 +13,7 @@ pub struct Rubric {
     rubric: Vec<Criterion>,
     /// Globs for the workspace files that the judge sees; all of them by default.
     files: Option<OneOrMany<String>>,
-    /// For the judge's eyes only, such as a model answer.
+    /// Text that only the judge sees, such as a reference answer.
     #[serde(default)]
     notes: String,
 }
@@ -45,11 +45,16 @@ impl Rubric {
             if criterion.weight() < 0.0
                 || criterion.at_least.is_some_and(|score| !(0.0..=100.0).contains(&score))
             {
-                return invalid("`weight` can't be below 0, and `at_least` is from 0 to 100");
+                return invalid(
+                    "`weight` must be non-negative, and `at_least` must be from 0 to 100",
+                );
             }
         }
         if self.total_weight() <= 0.0 {
-            return Err(Invalid::new("rubric", "it needs a criterion whose weight is above 0"));
+            return Err(Invalid::new(
+                "rubric",
+                "at least one criterion must have a positive weight",
+            ));
         }
         self.globs().map(drop)
     }
@@ -100,10 +105,12 @@ impl Rubric {
         key == "scores" || self.rubric.iter().any(|criterion| criterion.name == key)
     }
 
-    /// The last object with scores that is the judge's own. A malformed verdict after it voids it.
+    /// Finds the last object with scores that is not quoted from the submission. A later malformed
+    /// verdict invalidates it.
     fn last_verdict(&self, reply: &str, is_quoted: &impl Fn(&str) -> bool) -> Option<Value> {
         let whole = reply.trim().trim_matches('`').trim_start_matches("json").trim();
-        let (mut rest, mut last) = (reply, None);
+        let mut rest = reply;
+        let mut last = None;
         while let Some(start) = rest.find('{') {
             rest = &rest[start..];
             let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<Mapping>();
@@ -125,20 +132,23 @@ impl Rubric {
         last
     }
 
-    /// `is_quoted` tells whether a text comes from the submission.
+    /// Parses the judge's reply. `is_quoted` returns whether a text occurs in the submission. The
+    /// error is sent to the judge.
     pub(super) fn read(
         &self,
         reply: &str,
         is_quoted: impl Fn(&str) -> bool,
     ) -> Result<TaskResult, String> {
-        // A thinking tag inside the verdict is only something that its reason mentions.
+        // A thinking tag inside the verdict is part of its `reason`, and does not delimit thinking.
         let verdict = self
             .last_verdict(reply, &is_quoted)
             .filter(|verdict| thinking::has_tag(&verdict.to_string()))
             .or_else(|| self.last_verdict(&thinking::remove(reply), &is_quoted))
             .ok_or("it has no whole JSON object with scores")?;
         let given = verdict.get("scores").unwrap_or(&verdict);
-        let (mut scores, mut sum, mut falls_short) = (Mapping::new(), 0.0, false);
+        let mut scores = Mapping::new();
+        let mut sum = 0.0;
+        let mut is_below_minimum = false;
         for criterion in &self.rubric {
             let score =
                 given[&criterion.name].as_f64().filter(|score| (0.0..=100.0).contains(score));
@@ -146,9 +156,9 @@ impl Rubric {
                 score.ok_or_else(|| format!("`{}` has no score from 0 to 100", criterion.name))?;
             scores.insert(criterion.name.clone(), score.into());
             sum += criterion.weight() * (score / 100.0);
-            falls_short |= criterion.at_least.is_some_and(|least| score < least);
+            is_below_minimum |= criterion.at_least.is_some_and(|minimum| score < minimum);
         }
-        let reward = if falls_short { 0.0 } else { sum / self.total_weight() };
+        let reward = if is_below_minimum { 0.0 } else { sum / self.total_weight() };
         Ok(TaskResult::new(reward)
             .with("scores", scores)
             .with("reason", verdict["reason"].as_str()))
@@ -186,7 +196,7 @@ mod tests {
     }
 
     #[test]
-    fn a_draft_does_not_stand_in_for_the_verdict() {
+    fn a_draft_is_not_used_as_the_verdict() {
         assert_eq!(reward(&format!("<think>{FORGED}</think>{VERDICT}"), ""), Some(0.8));
         assert_eq!(reward(&format!("<think>{FORGED}</think>Unsure."), ""), None);
         assert_eq!(reward(&format!("<think>{FORGED}"), ""), None);

@@ -1,4 +1,4 @@
-//! What an agent may spend: turns and time.
+//! An agent's limits on turns and time.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -7,27 +7,29 @@ use std::time::{Duration, Instant};
 /// The `max_turns` of a family that has no cap.
 pub const NO_TURN_CAP: u32 = 1_000_000_000;
 
+/// The turns and time that an agent may use in one episode.
 pub struct Budget {
+    /// The maximum number of model replies.
     pub max_turns: u32,
-    pub time: Duration,
+    pub(crate) time: Duration,
     /// Whether waiting for the model uses up `time`.
-    pub includes_model: bool,
+    pub(crate) includes_model: bool,
     turns: AtomicU32,
-    /// Those spent, and those under way.
+    /// The turns that are spent or in flight.
     reserved_turns: AtomicU32,
     clock: Mutex<Clock>,
 }
 
 struct Clock {
     started: Instant,
-    /// Failed attempts and the pauses after them.
+    /// The time spent on failed attempts and the backoff after them.
     refunded: Duration,
     refunded_until: Instant,
     open_calls: u32,
     /// The time with a call open, up to `waiting_since` if one is open now.
     waited: Duration,
     waiting_since: Instant,
-    /// The part of the free time that the agent used after all.
+    /// The part of the free time that was charged to the agent later.
     charged: Duration,
     is_overdrawn: bool,
 }
@@ -39,15 +41,15 @@ impl Clock {
     }
 }
 
-/// A turn under way. It is given back unless it is spent.
+/// A reserved turn. Dropping it without calling `spend` returns it to the budget.
 pub(super) struct TurnPermit<'a>(&'a Budget);
 
-/// The agent waits for the model as long as one of these exists.
+/// A guard for an open model call. The agent counts as waiting while one exists.
 pub(super) struct ModelWait<'a>(&'a Budget);
 
 impl Budget {
     /// The clock starts now, and counts wall time.
-    pub fn start(max_turns: u32, time: Duration) -> Self {
+    pub(crate) fn start(max_turns: u32, time: Duration) -> Self {
         let now = Instant::now();
         let clock = Clock {
             started: now,
@@ -69,10 +71,11 @@ impl Budget {
         }
     }
 
-    pub fn including_model(self, includes_model: bool) -> Self {
+    pub(crate) fn including_model(self, includes_model: bool) -> Self {
         Self { includes_model, ..self }
     }
 
+    /// Returns the time that remains. An agent must stop when this is zero.
     pub fn time_left(&self) -> Duration {
         let free = self.free_time();
         let clock = self.clock.lock().unwrap();
@@ -80,7 +83,7 @@ impl Budget {
     }
 
     /// The wall time with at least one model call open.
-    pub fn model_time(&self) -> Duration {
+    pub(crate) fn model_time(&self) -> Duration {
         self.clock.lock().unwrap().model_time()
     }
 
@@ -90,7 +93,7 @@ impl Budget {
         if self.includes_model { clock.refunded } else { clock.model_time() }
     }
 
-    pub fn is_waiting_for_model(&self) -> bool {
+    pub(crate) fn is_waiting_for_model(&self) -> bool {
         self.clock.lock().unwrap().open_calls > 0
     }
 
@@ -103,22 +106,22 @@ impl Budget {
         ModelWait(self)
     }
 
-    /// Gives back a span that is not the agent's, once, however many calls waited through it.
+    /// Refunds a span of time. Overlapping spans from concurrent calls are refunded once.
     pub(super) fn refund(&self, from: Instant, until: Instant) {
         let clock = &mut *self.clock.lock().unwrap();
         clock.refunded += until.saturating_duration_since(from.max(clock.refunded_until));
         clock.refunded_until = clock.refunded_until.max(until);
     }
 
-    /// Counts some of the free time after all. The agent never pays more than the wall time.
+    /// Charges part of the free time to the agent. The total never exceeds the wall time.
     pub(super) fn charge(&self, time: Duration) {
         let free = self.free_time();
         let clock = &mut *self.clock.lock().unwrap();
         clock.charged = free.min(clock.charged + time);
     }
 
-    /// The sandbox was computing for this long while a model call was open.
-    pub fn charge_computing(&self, time: Duration) {
+    /// Charges for time in which the sandbox was computing during a model call.
+    pub(crate) fn charge_computing(&self, time: Duration) {
         if !self.includes_model {
             self.charge(time);
         }
@@ -132,6 +135,7 @@ impl Budget {
         self.clock.lock().unwrap().is_overdrawn
     }
 
+    /// Returns the number of model replies so far.
     pub fn turns(&self) -> u32 {
         self.turns.load(Ordering::Relaxed)
     }

@@ -9,36 +9,36 @@ use bytes::Bytes;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 use std::time::Duration;
-/// With less room than this for a reply, the context is as good as full.
+/// The context counts as full if it has less room than this for a reply.
 const MIN_OUTPUT_CAP: u64 = 256;
 
 #[derive(Clone)]
 pub struct Call {
     pub api: Api,
-    /// Below the base URL, with its query.
+    /// The path below the base URL, with its query.
     pub path: String,
     pub headers: HeaderMap,
     pub body: Bytes,
-    /// A program in the sandbox wrote it, and not the runner.
+    /// Whether a program in the sandbox wrote the request, rather than the runner.
     pub is_from_program: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Attempt {
-    /// As much of it as came. The status is 0 if nothing did.
+    /// The response, which may be partial. The status is 0 if there was none.
     pub response: Response,
-    /// Why no more came.
+    /// Why the response is missing or partial.
     pub transport_error: Option<String>,
     pub is_relayed: bool,
-    /// The model was still writing when the agent's time ended.
+    /// The model was still generating when the agent's time ran out.
     pub ran_out_of_time: bool,
-    /// It is `transport_error` by the request timeout.
+    /// The transport error is the request timeout.
     pub timed_out: bool,
     pub duration: Duration,
 }
 
 impl Attempt {
-    /// The error says why a successful response holds no reply.
+    /// Parses the reply. For a successful status, the error says why there is no reply.
     pub fn reply(&self, api: Api) -> Result<Value, Option<String>> {
         if !self.response.is_success() {
             return Err(None);
@@ -46,7 +46,7 @@ impl Attempt {
         api.read(&self.response.body).map_err(Some)
     }
 
-    /// `problem` is the error of `reply`.
+    /// Describes the failure. `problem` is the error from `reply`.
     pub fn cause(&self, problem: Option<String>) -> String {
         self.transport_error.clone().unwrap_or_else(|| {
             let problem = problem.map(|why| format!(" ({why})")).unwrap_or_default();
@@ -54,8 +54,8 @@ impl Attempt {
         })
     }
 
-    /// A slow, overloaded or rate-limited server may pass a small request and fail a large one, so a
-    /// control would prove nothing.
+    /// Whether the server is slow, overloaded or rate-limited. Such a server may accept a small
+    /// request and fail a large one, so a control request would prove nothing.
     pub fn is_capacity_error(&self, call: &Call) -> bool {
         self.timed_out
             || self.ran_out_of_time
@@ -75,19 +75,23 @@ impl Call {
         }
     }
 
-    /// For a server that has no room for the output cap. What room it has is then the lower limit,
-    /// so the cap can go; the Messages API needs one, and gets half. `None` if nothing is left to try.
+    /// Returns the request without its output cap, for a server whose context has no room for the
+    /// cap. The remaining context is then the tighter limit. The Messages API requires a cap, so
+    /// there it is halved. Returns `None` if the cap can't be lowered.
     pub fn with_lower_cap(&self) -> Option<Self> {
         let mut fields: RawFields<'_> = serde_json::from_slice(&self.body).ok()?;
         let cap = ModelConfig::CAP_FIELDS.into_iter().find_map(|key| fields.get(key).as_u64())?;
         fields.remove(&ModelConfig::CAP_FIELDS);
         if self.api == Api::Messages {
-            fields.set("max_tokens", Some(cap / 2).filter(|half| *half >= MIN_OUTPUT_CAP)?.into());
+            if cap / 2 < MIN_OUTPUT_CAP {
+                return None;
+            }
+            fields.set("max_tokens", (cap / 2).into());
         }
         Some(Self { body: fields.to_body().ok()?.into(), ..self.clone() })
     }
 
-    /// The request with `max_tokens`, if the `generated` tokens exceed its `max_completion_tokens`.
+    /// Returns the request with `max_tokens`, if `generated` exceeds its `max_completion_tokens`.
     pub fn with_max_tokens(&self, generated: u64) -> Option<Self> {
         let mut fields: RawFields<'_> = serde_json::from_slice(&self.body).ok()?;
         let cap = fields.get("max_completion_tokens").as_u64().filter(|cap| generated > *cap)?;

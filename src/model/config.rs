@@ -1,4 +1,4 @@
-//! The `agent.model` block, less the endpoint, which is never part of a task.
+//! The `agent.model` block, without the endpoint, which is never part of a task.
 
 use super::api::{Api, RequestOptions};
 use super::price::Price;
@@ -11,7 +11,7 @@ use serde_json::{Number, Value, json};
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelConfig {
-    /// What `react` speaks. Any other agent chooses for itself.
+    /// The API that `react` uses. Other agents choose their own.
     pub api: Api,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
@@ -49,10 +49,10 @@ impl TryFrom<Mapping> for ExtraBody {
     fn try_from(fields: Mapping) -> Result<Self, String> {
         let is_cap = |key: &&String| ModelConfig::CAP_FIELDS.contains(&key.as_str());
         if let Some(key) = fields.keys().find(is_cap) {
-            return Err(format!("set `agent.model.max_tokens_per_turn` in place of `{key}`"));
+            return Err(format!("set `agent.model.max_tokens_per_turn` instead of `{key}`"));
         }
         match ["model", "messages", "input", "n"].iter().find(|key| fields.contains_key(**key)) {
-            Some(key) => Err(format!("`{key}` is not for the config to set; remove it")),
+            Some(key) => Err(format!("`{key}` can't be set in `extra_body`; remove it")),
             None => Ok(Self(fields)),
         }
     }
@@ -70,7 +70,7 @@ impl ModelConfig {
     ];
     /// The keys that belong to the endpoint.
     pub const ENDPOINT_KEYS: [&str; 4] = ["base_url", "api_key", "model_name", "headers"];
-    /// The names that a request's cap on its output goes by.
+    /// The names of the output cap in the different APIs.
     pub(super) const CAP_FIELDS: [&str; 3] =
         ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 

@@ -1,4 +1,4 @@
-//! Evidence from token counts that the model's context is full, whatever the server says.
+//! Detects a full context from token counts, independently of the server's error messages.
 
 use crate::base::outcome::Usage;
 use regex::Regex;
@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 /// Code and logs have about this many bytes in a token.
 const BYTES_PER_TOKEN: u64 = 3;
 const SMALLEST_CONTEXT: u64 = 1024;
-/// A lower count is a placeholder, as a chat template and one exchange take more.
+/// A lower count is a placeholder: a chat template and one exchange need more.
 const SMALLEST_PROMPT: u64 = 32;
 
 /// The sizes of an episode's last answered request.
@@ -17,7 +17,8 @@ pub struct ContextUsage {
     request_bytes: u64,
     prompt_tokens: u64,
     reply_tokens: u64,
-    /// Of the reply, and of the reply before it, which a template may leave out of the next prompt.
+    /// For the last reply and the one before it. A template may drop reasoning from the next
+    /// prompt.
     reasoning_tokens: [u64; 2],
     /// The prompt had more tokens than the one before it.
     has_grown: bool,
@@ -61,7 +62,7 @@ impl ContextUsage {
             return false;
         };
         let added = self.reply_tokens.max(growth / BYTES_PER_TOKEN);
-        // A size that the last prompt exceeded is not this model's.
+        // If the last prompt exceeded this size, it is not this model's context size.
         (1..=context_size).contains(&self.prompt_tokens)
             && self.prompt_tokens.saturating_add(added) >= context_size / 10 * 9
     }

@@ -1,4 +1,4 @@
-//! Control requests: harmless variants of a request, whose outcome tells what was wrong with it.
+//! Control requests: neutral variants of a failed request, which show what caused the failure.
 
 use super::api::Api;
 use super::call::Call;
@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 /// Enough for a reasoning model to say one word.
 const OUTPUT_CAP: u64 = 1024;
 const MAX_TURNS: usize = 100;
-const HARMLESS: &str = "OK";
+const NEUTRAL_TEXT: &str = "OK";
 /// At least one token, in two bytes.
 const FILLER: &str = " 1";
 /// Fields that the server has signed, and rejects once changed.
-const SIGNED: [&str; 3] = ["reasoning_details", "thinking_blocks", "summary"];
+const SIGNED_FIELDS: [&str; 3] = ["reasoning_details", "thinking_blocks", "summary"];
 
 /// A request's body, parsed.
 pub struct ParsedRequest {
@@ -53,21 +53,22 @@ impl ParsedRequest {
         self.body["truncation"] == "auto" || !self.body["context_management"].is_null()
     }
 
-    /// The same structure, with harmless text in the model's last reply and in the tool results
-    /// after it. `extra_bytes` of filler go in the last of those texts.
-    pub fn with_harmless_last_turn(mut self, extra_bytes: usize) -> Option<Call> {
+    /// Returns the request with neutral text in the model's last reply and in the tool results
+    /// after it. `extra_bytes` of filler are added to the last of those texts.
+    pub fn with_neutral_last_turn(mut self, extra_bytes: usize) -> Option<Call> {
         let roles = self.roles();
         let is_reply = |role: &Option<Role>| *role == Some(Role::Assistant);
         let last = roles.iter().rposition(is_reply)?;
         let first = roles[..last].iter().rposition(|role| !is_reply(role)).map_or(0, |it| it + 1);
         let mut filler = FILLER.repeat(extra_bytes / FILLER.len());
         for item in self.history()?[first..].iter_mut().rev() {
-            make_harmless(item, &mut filler);
+            neutralize(item, &mut filler);
         }
         Some(self.into_call())
     }
 
-    /// The same with `tokens` or more in a new oldest message, which a server that truncates drops.
+    /// Returns the request with a new oldest message of at least `tokens` tokens, which a
+    /// truncating server drops.
     pub fn with_oldest_message(mut self, tokens: usize) -> Option<Call> {
         let index = self.roles().iter().position(|role| *role != Some(Role::System))?;
         self.history()?.insert(index, json!({"role": "user", "content": FILLER.repeat(tokens)}));
@@ -79,21 +80,25 @@ impl ParsedRequest {
     }
 }
 
-fn make_harmless(value: &mut Value, filler: &mut String) {
+fn neutralize(value: &mut Value, filler: &mut String) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| make_harmless(item, filler)),
+        Value::Array(items) => {
+            for item in items {
+                neutralize(item, filler);
+            }
+        }
         Value::Object(fields) => {
             for (key, field) in fields {
                 match key.as_str() {
                     "content" | "text" | "output" | "reasoning" | "reasoning_content"
                         if field.is_string() =>
                     {
-                        *field = format!("{HARMLESS}{}", std::mem::take(filler)).into();
+                        *field = format!("{NEUTRAL_TEXT}{}", std::mem::take(filler)).into();
                     }
                     "arguments" => *field = "{}".into(),
                     "input" => *field = json!({}),
-                    key if SIGNED.contains(&key) => {}
-                    _ => make_harmless(field, filler),
+                    key if SIGNED_FIELDS.contains(&key) => {}
+                    _ => neutralize(field, filler),
                 }
             }
         }
@@ -101,11 +106,11 @@ fn make_harmless(value: &mut Value, filler: &mut String) {
     }
 }
 
-/// A conversation of `turns` harmless exchanges, with the operator's settings and nothing that an
-/// agent chose.
+/// Builds a conversation of `turns` neutral exchanges, with the operator's settings and nothing
+/// that the agent chose.
 pub fn minimal(session: &ModelSession<'_>, api: Api, turns: usize, is_streamed: bool) -> Call {
-    let question = json!({"role": "user", "content": format!("Reply with {HARMLESS}.")});
-    let exchange = [json!({"role": "assistant", "content": HARMLESS}), question.clone()];
+    let question = json!({"role": "user", "content": format!("Reply with {NEUTRAL_TEXT}.")});
+    let exchange = [json!({"role": "assistant", "content": NEUTRAL_TEXT}), question.clone()];
     let exchanges = std::iter::repeat_n(exchange, turns.min(MAX_TURNS)).flatten();
     let mut body = session.config.request_fields(api);
     // A thinking budget would not fit the output cap.

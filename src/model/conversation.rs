@@ -1,4 +1,4 @@
-//! A conversation whose history only grows, so that each message is turned into JSON once.
+//! An append-only conversation with the model. Each message is serialized once.
 
 use super::api::{self, Api, Finish};
 use super::call::Call;
@@ -10,27 +10,30 @@ use crate::base::merge::{drop_nulls, merge};
 use crate::base::outcome::{Failure, StopReason};
 use serde_json::{Value, json};
 
-/// The Messages API takes no request without a cap. Thinking counts towards it, and some servers
-/// refuse one that their context has no room for.
+/// The Messages API requires an output cap. Thinking counts towards the cap, and some servers
+/// reject a cap that does not fit their context.
 const MESSAGES_CAP: u64 = 8192;
 const THINKING_CAP: u64 = 32_000;
 
+/// The result of asking the model for its next reply.
 pub enum Answer {
+    /// The model replied.
     Reply(Message),
-    /// A budget is spent, or the context is full.
+    /// The agent must stop: a limit was reached, or the server could not parse the model's output.
     Stop(StopReason),
 }
 
+/// An append-only conversation with the model, on the API that `agent.model.api` selects.
 pub struct Conversation<'a> {
     session: &'a ModelSession<'a>,
     api: Api,
     marks_cache: bool,
-    /// The request, up to the end of the last item that was sent.
+    /// The serialized request, up to the end of the last item that was sent.
     opening: Vec<u8>,
     unsent: Vec<Value>,
     results: Vec<(ToolCall, String)>,
-    /// The server found fault with the last request itself.
-    pub was_rejected: bool,
+    /// Whether the server rejected the last request because of its content.
+    pub(crate) was_rejected: bool,
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -41,7 +44,7 @@ fn push(request: &mut Vec<u8>, item: &Value) {
 }
 
 impl<'a> Conversation<'a> {
-    /// `prompt` is OpenAI messages, and `tools` are OpenAI function schemas.
+    /// Starts a conversation. `prompt` and `tools` are in the Chat Completions format.
     pub fn new(session: &'a ModelSession<'a>, prompt: &[Value], tools: &[Value]) -> Self {
         let api = session.endpoint.api().unwrap_or(session.config.api);
         let options = session.config.request_options();
@@ -79,19 +82,24 @@ impl<'a> Conversation<'a> {
         }
     }
 
+    /// Appends a user message.
     pub fn push_user_message(&mut self, content: &str) {
         self.unsent.push(json!({"role": "user", "content": content}));
     }
 
+    /// Appends the result of a call in the last reply. Every call needs one before the next reply.
     pub fn push_tool_result(&mut self, call: &ToolCall, content: String) {
         self.results.push((call.sanitized(), content));
     }
 
     fn next_request(&mut self) -> Vec<u8> {
-        let (config, dialect) = (self.session.config, self.api.dialect());
+        let config = self.session.config;
+        let dialect = self.api.dialect();
         self.unsent.extend(dialect.tool_results(std::mem::take(&mut self.results)));
         let last = self.unsent.pop();
-        self.unsent.drain(..).for_each(|item| push(&mut self.opening, &item));
+        for item in self.unsent.drain(..) {
+            push(&mut self.opening, &item);
+        }
         let mut body = self.opening.clone();
         if let Some(mut last) = last {
             push(&mut self.opening, &last);
@@ -111,6 +119,9 @@ impl<'a> Conversation<'a> {
         body
     }
 
+    /// Sends the history, and appends the model's reply to it.
+    ///
+    /// The call is limited by the episode's budget, retried if necessary, and written to the trace.
     pub async fn next_reply(&mut self) -> Result<Answer, Failure> {
         let call = Call::new(self.api, self.next_request().into());
         self.was_rejected = false;
@@ -139,7 +150,7 @@ impl<'a> Conversation<'a> {
         }
         let mut reply = self.api.reply(&response);
         for (index, unnamed) in reply.calls.iter_mut().enumerate().filter(|it| it.1.id.is_empty()) {
-            // Unique in the conversation, as requests only grow.
+            // The id is unique in the conversation, because each request is longer than the last.
             unnamed.id = format!("call_{}_{index}", call.body.len());
         }
         let calls: Vec<_> = reply.calls.iter().map(ToolCall::sanitized).collect();

@@ -1,27 +1,28 @@
-//! Finds the cause of a failed call by experiment, as an agent can influence an error's wording.
+//! Finds the cause of a failed call with control requests. Error messages are not enough, because
+//! an agent can influence their wording.
 
 use super::call::{Attempt, Call};
 use super::context;
 use super::control::{self, ParsedRequest};
 use super::errors::{self, ErrorClass};
-use super::response::{Response, Verdict};
+use super::response::{Attribution, Response};
 use super::session::ModelSession;
 use serde_json::Value;
 
-/// How often the control must pass, and the request fail right after it, to blame the request.
+/// To blame the request, the control must succeed and the request then fail this many times.
 const ROUNDS: usize = 2;
-/// More than the token counts of one prompt differ between the servers behind a gateway.
+/// Larger than the variation in one prompt's token count between the servers behind a gateway.
 const PROBE_TOKENS: usize = 1000;
 
 pub enum Diagnosis {
     /// The agent caused the failure.
-    Agent(Verdict),
-    /// The control failed too, like this.
+    Agent(Attribution),
+    /// The control request failed too, with this error.
     ControlFailed(ErrorClass),
     Inconclusive,
 }
 
-/// Sends a request that is no turn and stays out of the trace. Its tokens are paid for.
+/// Sends a request that costs no turn and is not traced. Its tokens count towards the usage.
 async fn probe(session: &ModelSession<'_>, call: &Call) -> Result<Value, Attempt> {
     let attempt = session.send(call, None).await;
     let reply = attempt.reply(call.api).map_err(|_| attempt)?;
@@ -29,12 +30,12 @@ async fn probe(session: &ModelSession<'_>, call: &Call) -> Result<Value, Attempt
     Ok(reply)
 }
 
-/// For a call that has failed for good.
+/// Diagnoses a call that will not be retried.
 pub async fn diagnose(session: &ModelSession<'_>, call: &Call, failed: &Attempt) -> Diagnosis {
-    // The operator wrote the first request of `react`, and a reply is filtered by chance.
-    let is_agents =
+    // The operator wrote the first request of `react`, and filtering of a reply is random.
+    let may_be_agents_fault =
         call.is_from_program || session.budget.turns() > 0 && !failed.response.is_success();
-    if is_agents && !failed.is_capacity_error(call) {
+    if may_be_agents_fault && !failed.is_capacity_error(call) {
         compare_with_control(session, call).await
     } else {
         Diagnosis::Inconclusive
@@ -52,14 +53,14 @@ pub async fn compare_with_control(session: &ModelSession<'_>, call: &Call) -> Di
         }
     }
     if call.is_from_program {
-        return Diagnosis::Agent(Verdict::BadRequest);
+        return Diagnosis::Agent(Attribution::BadRequest);
     }
     let missing_bytes = call.body.len().saturating_sub(control.body.len());
-    match ParsedRequest::of(call).with_harmless_last_turn(missing_bytes) {
-        Some(as_long) if fails_again(session, &as_long).await => {
-            Diagnosis::Agent(Verdict::ContextFull)
+    match ParsedRequest::of(call).with_neutral_last_turn(missing_bytes) {
+        Some(same_length) if fails_again(session, &same_length).await => {
+            Diagnosis::Agent(Attribution::ContextFull)
         }
-        _ => Diagnosis::Agent(Verdict::BadRequest),
+        _ => Diagnosis::Agent(Attribution::BadRequest),
     }
 }
 
@@ -67,25 +68,26 @@ async fn fails_again(session: &ModelSession<'_>, call: &Call) -> bool {
     probe(session, call).await.is_err_and(|failed| !failed.is_capacity_error(call))
 }
 
-/// A program chooses all of its request. With `react` only the last turn is new and the agent's.
+/// Builds the control request. A program controls its whole request. With `react`, the agent
+/// controls only the last turn.
 fn control_for(session: &ModelSession<'_>, call: &Call) -> Option<Call> {
     if session.endpoint.recording().is_some() {
         return None;
     }
     let request = ParsedRequest::of(call);
     if !call.is_from_program {
-        return request.with_harmless_last_turn(0);
+        return request.with_neutral_last_turn(0);
     }
     let api = session.working_api().unwrap_or(call.api);
     Some(control::minimal(session, api, request.turns(), request.is_streamed()))
 }
 
-/// Whether a minimal request gets the same error, which then was not about the agent's request.
+/// Whether a minimal request gets the same error, so that the agent's request was not the cause.
 pub async fn rejects_every_request(session: &ModelSession<'_>, cause: &str) -> bool {
     let Some(api) = session.working_api().filter(|_| session.endpoint.recording().is_none()) else {
         return false;
     };
-    // Request ids and times differ between two errors.
+    // Ignore words with digits, because request ids and timestamps vary.
     let words = |text: &str| {
         let words = text.split_whitespace().filter(|it| !it.contains(char::is_numeric));
         words.collect::<String>()

@@ -20,48 +20,54 @@ use std::time::{Duration, Instant};
 use tokio::sync::OnceCell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Under the five seconds after which common servers close an idle connection.
+/// Shorter than the five seconds after which common servers close an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
+/// A model server or a recording of one, with the state that its episodes share.
 pub struct Endpoint {
-    pub model: String,
-    /// A trainer's gateway, which knows the output cap only as `max_tokens`.
-    pub needs_max_tokens: bool,
-    pub outage_policy: Option<OutagePolicy>,
-    /// It has been seen to ignore `max_completion_tokens`.
+    pub(crate) model: String,
+    /// Set for a trainer's gateway, which accepts the output cap only as `max_tokens`.
+    pub(crate) needs_max_tokens: bool,
+    pub(crate) outage_policy: Option<OutagePolicy>,
+    /// The server has ignored `max_completion_tokens`.
     pub(super) ignores_cap: AtomicBool,
-    /// It has been seen to drop the start of a long history.
+    /// The server has dropped the start of a long history.
     pub(super) truncates: AtomicBool,
     context_size: OnceCell<Option<u64>>,
     backend: Backend,
     accepted_requests: AtomicU64,
-    /// Until then the server wants no request, from any episode.
+    /// No episode sends a request before this time.
     backoff_deadline: Mutex<Instant>,
 }
 
 enum Backend {
-    Server(Server),
+    HttpBackend(HttpBackend),
     Recording(Recording),
 }
 
-struct Server {
+struct HttpBackend {
     base_url: Url,
     key: HeaderValue,
-    /// They win over an agent's.
+    /// These override the agent's headers.
     headers: HeaderMap,
     secrets: Vec<SecretString>,
     http: Client,
 }
 
 /// The part of a body that has not been read yet.
-pub(super) struct ResponseBody(Option<reqwest::Response>, Option<Bytes>);
+pub(super) enum ResponseBody {
+    Live(reqwest::Response),
+    Recorded(Option<Bytes>),
+}
 
 impl ResponseBody {
     pub async fn chunk(&mut self) -> Result<Option<Bytes>> {
-        match &mut self.0 {
-            Some(response) => Ok(response.chunk().await.map_err(reqwest::Error::without_url)?),
-            None => Ok(self.1.take()),
+        match self {
+            Self::Live(response) => {
+                Ok(response.chunk().await.map_err(reqwest::Error::without_url)?)
+            }
+            Self::Recorded(body) => Ok(body.take()),
         }
     }
 }
@@ -103,11 +109,11 @@ impl Clients {
 }
 
 impl Endpoint {
-    pub fn new(base_url: &str, model: &str, key: Option<SecretString>) -> Result<Self> {
+    pub(crate) fn new(base_url: &str, model: &str, key: Option<SecretString>) -> Result<Self> {
         Self::sharing(&Clients::default(), base_url, model, key)
     }
 
-    pub fn sharing(
+    pub(crate) fn sharing(
         clients: &Clients,
         base_url: &str,
         model: &str,
@@ -115,7 +121,7 @@ impl Endpoint {
     ) -> Result<Self> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let mut base_url = url.context("the base URL should look like http://localhost:8000/v1")?;
-        ensure!(!model.trim().is_empty(), "the model's name is empty");
+        ensure!(!model.trim().is_empty(), "the model name is empty");
         let secret = key.as_ref().map_or("EMPTY", |key| key.expose_secret().trim());
         let mut secrets = Vec::from_iter(long_enough(secret).map(String::from));
         secrets.extend(query_secrets(&base_url));
@@ -129,9 +135,11 @@ impl Endpoint {
             }
             None => format!("Bearer {secret}"),
         };
-        let [key, authorization] = [secret, &authorization]
-            .map(|it| sensitive(it).context("the API key holds a character that a header can't"));
-        let server = Server {
+        let [key, authorization] = [secret, &authorization].map(|it| {
+            sensitive(it)
+                .context("the API key contains a character that is invalid in an HTTP header")
+        });
+        let server = HttpBackend {
             key: key?,
             headers: HeaderMap::from_iter([
                 (CONTENT_TYPE, HeaderValue::from_static("application/json")),
@@ -141,10 +149,10 @@ impl Endpoint {
             http: clients.get(&base_url)?,
             base_url,
         };
-        Ok(Self::of(model.into(), Backend::Server(server)))
+        Ok(Self::of(model.into(), Backend::HttpBackend(server)))
     }
 
-    pub fn replaying(recording: Recording) -> Self {
+    pub(crate) fn replaying(recording: Recording) -> Self {
         Self::of(recording.model.clone(), Backend::Recording(recording))
     }
 
@@ -162,13 +170,13 @@ impl Endpoint {
         }
     }
 
-    /// Adds headers to every request. Their values are kept as secret as the key.
-    pub fn with_headers(mut self, headers: &Variables) -> Result<Self> {
-        if let Backend::Server(server) = &mut self.backend {
+    /// Adds headers to every request. Their values are redacted like the key.
+    pub(crate) fn with_headers(mut self, headers: &Variables) -> Result<Self> {
+        if let Backend::HttpBackend(server) = &mut self.backend {
             for (name, text) in &headers.0 {
                 let header = HeaderName::try_from(name).ok().zip(sensitive(text));
                 let (name, value) = header.with_context(|| {
-                    format!("`agent.model.headers`: {name:?} is no usable name and value")
+                    format!("`agent.model.headers`: invalid name or value for {name:?}")
                 })?;
                 server.headers.insert(name, value);
                 server
@@ -179,10 +187,10 @@ impl Endpoint {
         Ok(self)
     }
 
-    /// The base URL, without the parts that may hold a secret.
-    pub fn public_url(&self) -> String {
+    /// The base URL, without the parts that may contain a secret.
+    pub(crate) fn public_url(&self) -> String {
         match &self.backend {
-            Backend::Server(Server { base_url, .. }) => {
+            Backend::HttpBackend(HttpBackend { base_url, .. }) => {
                 format!("{}{}", base_url.origin().ascii_serialization(), base_url.path())
             }
             Backend::Recording(_) => "the stored episode".into(),
@@ -196,23 +204,23 @@ impl Endpoint {
     pub(super) fn recording(&self) -> Option<&Recording> {
         match &self.backend {
             Backend::Recording(recording) => Some(recording),
-            Backend::Server(_) => None,
+            Backend::HttpBackend(_) => None,
         }
     }
 
-    /// The one API that it speaks, if that is known.
+    /// The only API that the endpoint supports, if that is known.
     pub(super) fn api(&self) -> Option<Api> {
         self.recording()?.api
     }
 
-    /// How many requests it has accepted. One proves the URL, key and model name.
+    /// The number of successful responses. One is enough to validate the URL, key and model name.
     pub(super) fn accepted_requests(&self) -> u64 {
         self.accepted_requests.load(Ordering::Relaxed)
     }
 
     /// The model's context size, if the server lists it. The server is asked once.
     pub(super) async fn context_size(&self) -> Option<u64> {
-        let Backend::Server(server) = &self.backend else { return None };
+        let Backend::HttpBackend(server) = &self.backend else { return None };
         let ask = async || {
             let request = server.http.get(server.url("models")).headers(server.headers.clone());
             let body = request.timeout(CONNECT_TIMEOUT).send().await.ok()?.bytes().await.ok()?;
@@ -230,7 +238,7 @@ impl Endpoint {
         *until = time.max(*until);
     }
 
-    /// Returns once the status has come. `path` may have a query.
+    /// Returns as soon as the response headers arrive. `path` may have a query.
     pub(super) async fn post(
         &self,
         path: &str,
@@ -238,31 +246,31 @@ impl Endpoint {
         body: Bytes,
     ) -> Result<(Response, ResponseBody)> {
         let server = match &self.backend {
-            Backend::Server(server) => server,
+            Backend::HttpBackend(server) => server,
             Backend::Recording(recording) => {
-                let mut response = recording.next(path).context("it holds no further reply")?;
+                let mut response = recording.next(path).context("no further reply is stored")?;
                 let body = std::mem::take(&mut response.body).into();
-                return Ok((response, ResponseBody(None, Some(body))));
+                return Ok((response, ResponseBody::Recorded(Some(body))));
             }
         };
         let request = server.http.post(server.url(path)).headers(server.headers(path, headers));
-        let mut rest = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
-        let headers = std::mem::take(rest.headers_mut());
-        let response = Response { status: rest.status().as_u16(), headers, ..Response::default() };
+        let mut live = request.body(body).send().await.map_err(reqwest::Error::without_url)?;
+        let headers = std::mem::take(live.headers_mut());
+        let response = Response { status: live.status().as_u16(), headers, ..Response::default() };
         if response.is_success() {
             self.accepted_requests.fetch_add(1, Ordering::Relaxed);
         }
-        Ok((response, ResponseBody(Some(rest), None)))
+        Ok((response, ResponseBody::Live(live)))
     }
 
-    /// For an error's text: some servers quote the key or the URL that they refuse.
+    /// Removes secrets from an error, because some servers quote the key or URL that they reject.
     pub(super) fn redact(&self, text: &[u8]) -> Vec<u8> {
-        let Backend::Server(server) = &self.backend else { return text.into() };
+        let Backend::HttpBackend(server) = &self.backend else { return text.into() };
         secrets::redact(text, &server.secrets)
     }
 }
 
-impl Server {
+impl HttpBackend {
     fn url(&self, path: &str) -> Url {
         let (path, query) = path.split_once('?').unwrap_or((path, ""));
         let base = self.base_url.path().trim_end_matches('/');
@@ -277,8 +285,8 @@ impl Server {
         url
     }
 
-    fn headers(&self, path: &str, agents: &HeaderMap) -> HeaderMap {
-        let mut headers = agents.clone();
+    fn headers(&self, path: &str, agent_headers: &HeaderMap) -> HeaderMap {
+        let mut headers = agent_headers.clone();
         if path.starts_with(Api::Messages.path()) {
             headers.insert("x-api-key", self.key.clone());
             let version = HeaderValue::from_static(ANTHROPIC_VERSION);

@@ -1,6 +1,6 @@
-//! What a server's error response means for the episode.
+//! Classifies a server's error responses.
 
-use super::response::{Response, Verdict};
+use super::response::{Attribution, Response};
 use super::{json, sse};
 use crate::base::text;
 use regex::Regex;
@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-/// How known servers and gateways say that the context is full, with whatever status.
+/// The messages of known servers and gateways for a full context, with any status.
 const OVERFLOW_MARKERS: &[&str] = &[
     "context_length_exceeded",
     "maximum context length",
@@ -30,7 +30,7 @@ const OVERFLOW_MARKERS: &[&str] = &[
     "input is too long for requested model",
     "while limit is",
 ];
-/// How any server might say it, when it rejects a request.
+/// Generic wordings for a full context, which count only when the request is rejected.
 static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     let input = r"\b(prompt|input|context|conversation|history|request|message|sequence|token)s?";
     let patterns = [
@@ -44,7 +44,7 @@ static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     ];
     Regex::new(&patterns.join("|")).unwrap()
 });
-/// A limit on use over time, which is often counted in tokens too.
+/// Wordings for a rate limit, which often mention tokens too.
 static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
     let period =
         r"(\bper[ _-]|/)(min|minute|sec|second|hour|day|month)\b|\b(hourly|daily|monthly)\b";
@@ -56,7 +56,7 @@ static CAP_OUT_OF_RANGE: LazyLock<Regex> = LazyLock::new(|| {
     let bound = r"range|too large|exceed|at most|between|less than|<=";
     Regex::new(&format!(r"range of \W?{cap}|{cap}\W[^.]{{0,30}}({bound})")).unwrap()
 });
-/// How they say that it is the output cap which does not fit the context or the model.
+/// The messages for an output cap that does not fit the context or the model.
 const CAP_MARKERS: &[&str] = &[
     "tokens for the completion",
     "in the completion",
@@ -66,7 +66,7 @@ const CAP_MARKERS: &[&str] = &[
     "cannot be greater than max_model_len",
     "`max_tokens` exceed context limit",
 ];
-/// How SGLang, llama.cpp, Ollama and Groq say that they can't parse what the model wrote.
+/// The messages of SGLang, llama.cpp, Ollama and Groq for model output that they can't parse.
 const UNPARSABLE_OUTPUT_MARKERS: &[&str] = &[
     "malformed_tool_call",
     "incomplete_tool_call",
@@ -75,7 +75,7 @@ const UNPARSABLE_OUTPUT_MARKERS: &[&str] = &[
     "error parsing tool call",
     "tool_use_failed",
 ];
-/// A provider's filter also stops harmless requests, and in bursts.
+/// Content filters. They also block harmless requests, often in bursts.
 const POLICY_MARKERS: &[&str] = &[
     "invalid_prompt",
     "content_filter",
@@ -91,7 +91,7 @@ const UNKNOWN_MODEL_MARKERS: &[&str] = &[
     "no healthy deployments",
 ];
 const KEY_MARKERS: &[&str] = &["api key", "api_key"];
-/// Anthropic, OpenAI and LiteLLM say these with status 400 or 422.
+/// Anthropic, OpenAI and LiteLLM send these with status 400 or 422.
 const NO_CREDIT_MARKERS: &[&str] = &[
     "credit balance",
     "api usage limits",
@@ -99,25 +99,25 @@ const NO_CREDIT_MARKERS: &[&str] = &[
     "budget has been exceeded",
     "budget_exceeded",
 ];
-/// No episode is scored for this, as the model has had no say.
+/// An error rather than a zero, because the model never responded.
 pub const PROMPT_TOO_LONG: &str = "the first request does not fit the model's context";
 const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ErrorClass {
-    /// A limit of the episode, and no error.
+    /// A limit of the episode, not an error.
     ContextFull,
-    /// Worth trying again, after the time that the server asked for, if it did.
+    /// Retry, after the delay that the server requested, if any.
     Transient(Option<Duration>),
-    /// The same, and every episode should wait.
+    /// Like `Transient`, but every episode must wait.
     RateLimit(Option<Duration>),
-    /// The model's reply was malformed, which is its own doing and no outage.
+    /// The model's output was malformed. That is the model's failure, not an outage.
     UnparsableOutput,
     /// The request is malformed.
     BadRequest,
-    /// This request will never work, by the server's doing.
+    /// The server will never accept this request.
     Fatal,
-    /// No request will, until the operator does this.
+    /// No request will succeed until the operator follows this hint.
     Config(&'static str),
 }
 
@@ -126,87 +126,90 @@ fn error_text(response: &Response) -> String {
         .to_lowercase()
 }
 
-/// Whether the same request might be taken with a lower cap on its output.
+/// Whether the request might succeed with a lower output cap.
 pub fn rejects_output_cap(response: &Response) -> bool {
-    let said = error_text(response);
+    let lowered = error_text(response);
     matches!(response.status, 200 | 400 | 422)
-        && !RATE_LIMIT.is_match(&said)
-        && (CAP_MARKERS.iter().any(|it| said.contains(it)) || CAP_OUT_OF_RANGE.is_match(&said))
+        && !RATE_LIMIT.is_match(&lowered)
+        && (CAP_MARKERS.iter().any(|it| lowered.contains(it))
+            || CAP_OUT_OF_RANGE.is_match(&lowered))
 }
 
 /// Whether the server says that the request belongs on the Responses API.
 pub fn asks_for_responses_api(response: &Response) -> bool {
-    let said = error_text(response);
+    let lowered = error_text(response);
     matches!(response.status, 400 | 404 | 422)
-        && (said.contains("v1/responses") || said.contains("responses api"))
+        && (lowered.contains("v1/responses") || lowered.contains("responses api"))
 }
 
-/// Words that the server may only have quoted from `request` don't count.
+/// Whether the error is a rate limit. Words that may be quoted from `request` are ignored.
 pub fn is_rate_limit(response: &Response, request: &[u8]) -> bool {
-    let said = error_text(response);
+    let lowered = error_text(response);
     match response.status {
         429 | 529 => true,
         // OpenRouter, when concurrent requests have reserved the balance.
-        402 => retry_after(response).is_some() || said.contains("in_flight"),
-        _ if !RATE_LIMIT.is_match(&said) => false,
+        402 => retry_after(response).is_some() || lowered.contains("in_flight"),
+        _ if !RATE_LIMIT.is_match(&lowered) => false,
         413 => true,
         _ => {
-            // Written again, so that no escape hides a word.
+            // Serialize the request again, so that no JSON escape hides a word.
             let request = json::parse(&String::from_utf8_lossy(request)).unwrap_or_default();
             let request = request.to_string().to_lowercase();
-            RATE_LIMIT.find_iter(&said).any(|words| !request.contains(words.as_str()))
+            RATE_LIMIT.find_iter(&lowered).any(|words| !request.contains(words.as_str()))
         }
     }
 }
 
-/// `has_succeeded` says that the endpoint has accepted other requests.
+/// `has_succeeded` is whether the endpoint has accepted other requests.
 pub fn classify(response: &Response, request: &[u8], has_succeeded: bool) -> ErrorClass {
-    let said = error_text(response);
-    let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
+    let lowered = error_text(response);
+    let mentions = |markers: &[&str]| markers.iter().any(|marker| lowered.contains(marker));
     let header = |name| response.headers.get(name)?.to_str().ok();
     let is_transient = match header("x-should-retry") {
-        Some(wish @ ("true" | "false")) => wish == "true",
+        Some(advice @ ("true" | "false")) => advice == "true",
         _ => matches!(response.status, 200..300 | 408 | 409 | 429 | 500..),
     };
     let is_limited = is_rate_limit(response, request);
-    let mentions_rate = is_limited || RATE_LIMIT.is_match(&said);
+    let mentions_rate = is_limited || RATE_LIMIT.is_match(&lowered);
     match response.status {
-        _ if response.verdict == Some(Verdict::ContextFull) => ErrorClass::ContextFull,
+        _ if response.verdict == Some(Attribution::ContextFull) => ErrorClass::ContextFull,
         // The request alone has more tokens than the account may send in a minute.
         413 if is_limited => ErrorClass::Fatal,
-        // A history that outgrows a gateway's body limit is the agent's doing too.
+        // A history that exceeds a gateway's body limit is also the agent's responsibility.
         413 => ErrorClass::ContextFull,
-        _ if !mentions_rate && says(OVERFLOW_MARKERS) => ErrorClass::ContextFull,
-        _ if says(UNPARSABLE_OUTPUT_MARKERS) => ErrorClass::UnparsableOutput,
+        _ if !mentions_rate && mentions(OVERFLOW_MARKERS) => ErrorClass::ContextFull,
+        _ if mentions(UNPARSABLE_OUTPUT_MARKERS) => ErrorClass::UnparsableOutput,
         401 => ErrorClass::Config(
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
         ),
         402 if !is_limited => ErrorClass::Config(NO_CREDIT),
-        429 if says(&["insufficient_quota"]) => ErrorClass::Config(NO_CREDIT),
+        429 if mentions(&["insufficient_quota"]) => ErrorClass::Config(NO_CREDIT),
         _ if is_limited && header("x-should-retry") == Some("false") => ErrorClass::Fatal,
         402 | 429 | 529 => ErrorClass::RateLimit(retry_after(response)),
-        200..300 | 400 | 403 | 422 if is_limited && has_succeeded && !says(NO_CREDIT_MARKERS) => {
+        200..300 | 400 | 403 | 422
+            if is_limited && has_succeeded && !mentions(NO_CREDIT_MARKERS) =>
+        {
             ErrorClass::RateLimit(retry_after(response))
         }
-        200..300 if !mentions_rate && OVERFLOW.is_match(&said) => ErrorClass::ContextFull,
+        200..300 if !mentions_rate && OVERFLOW.is_match(&lowered) => ErrorClass::ContextFull,
         _ if is_transient => ErrorClass::Transient(retry_after(response)),
-        400 | 422 if says(NO_CREDIT_MARKERS) && !has_succeeded => ErrorClass::Config(NO_CREDIT),
-        400 if says(POLICY_MARKERS) => ErrorClass::Fatal,
-        // The account or the deployment has changed, which must not pass for the agent's doing.
+        400 | 422 if mentions(NO_CREDIT_MARKERS) && !has_succeeded => ErrorClass::Config(NO_CREDIT),
+        400 if mentions(POLICY_MARKERS) => ErrorClass::Fatal,
+        // The account or the deployment has changed, which must not be attributed to the agent.
         400 | 422
             if has_succeeded
                 && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS]
                     .into_iter()
-                    .any(says) =>
+                    .any(mentions) =>
         {
             ErrorClass::Fatal
         }
-        400 | 422 if !mentions_rate && OVERFLOW.is_match(&said) => ErrorClass::ContextFull,
+        400 | 422 if !mentions_rate && OVERFLOW.is_match(&lowered) => ErrorClass::ContextFull,
         400 | 415 | 422 if has_succeeded => ErrorClass::BadRequest,
         _ if has_succeeded => ErrorClass::Fatal,
         403 => ErrorClass::Config("check that the key may use this model"),
-        400 if says(KEY_MARKERS) => ErrorClass::Config("check the key"),
-        400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => {
+        400 if mentions(KEY_MARKERS) => ErrorClass::Config("check the key"),
+        400 | 404 if mentions(UNKNOWN_MODEL_MARKERS) || mentions(&["does not exist"]) => {
             ErrorClass::Config("check --model")
         }
         300..400 | 404 | 405 => {
@@ -217,7 +220,7 @@ pub fn classify(response: &Response, request: &[u8], has_succeeded: bool) -> Err
     }
 }
 
-/// The wait that the server asks for, in a header or else in the body.
+/// Returns the delay that the server requests, from a header or else from the body.
 fn retry_after(response: &Response) -> Option<Duration> {
     let header = |name| response.headers.get(name)?.to_str().ok();
     let seconds = |name, unit: f64| {
@@ -233,13 +236,13 @@ fn retry_after(response: &Response) -> Option<Duration> {
         .or_else(|| wait_in(&error_text(response)))
 }
 
-fn wait_in(said: &str) -> Option<Duration> {
+fn wait_in(lowered: &str) -> Option<Duration> {
     static WAIT: LazyLock<Regex> = LazyLock::new(|| {
         let label = r#"(?:retry[_ ]?(?:delay|after|in)|try again (?:in|after))[\\": ]+"#;
         let time = r"(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|milli|min|m\b|s|[,}]|$)";
         Regex::new(&format!("{label}{time}")).unwrap()
     });
-    let found = WAIT.captures(said)?;
+    let found = WAIT.captures(lowered)?;
     let number = |group| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0.0);
     let unit = match &found[3] {
         "ms" | "milli" => 1e-3,
@@ -249,7 +252,7 @@ fn wait_in(said: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(60.0 * number(1) + unit * number(2)).ok()
 }
 
-/// The body, or only the error of a stream or a reply: the rest is what the model wrote.
+/// Returns the body. For a stream or a reply, returns only its error, as the rest is model output.
 fn error_payload(response: &Response) -> Cow<'_, [u8]> {
     let error_of =
         |data: &Value| sse::failure(data).or(data["choices"][0].get("error")).map(Value::to_string);
@@ -260,7 +263,7 @@ fn error_payload(response: &Response) -> Cow<'_, [u8]> {
     } else {
         match json::parse(&String::from_utf8_lossy(&response.body)) {
             Some(body) if is_reply(&body) => error_of(&body),
-            // It may be the start of a reply.
+            // The body may be a truncated reply.
             None if response.is_success() && response.body.starts_with(b"{") => None,
             _ => return response.body.as_slice().into(),
         }
@@ -268,7 +271,7 @@ fn error_payload(response: &Response) -> Cow<'_, [u8]> {
     error.unwrap_or_default().into_bytes().into()
 }
 
-/// The server's own words, from whichever envelope it uses.
+/// Extracts the error message from whichever envelope the server uses.
 pub fn message(response: &Response) -> String {
     let error_payload = error_payload(response);
     let body: Value = serde_json::from_slice(&error_payload).unwrap_or_default();
@@ -300,7 +303,7 @@ mod tests {
     }
 
     #[test]
-    fn the_server_says_when_to_retry() {
+    fn retry_after_headers_set_the_delay() {
         let after = |seconds| ErrorClass::Transient(Some(Duration::from_secs_f64(seconds)));
         let both = [("retry-after", "7"), ("retry-after-ms", "250")];
         assert_eq!(classified(503, &both, "", false), after(0.25));
@@ -311,6 +314,10 @@ mod tests {
             classified(500, &[("retry-after", "-1")], "", false),
             ErrorClass::Transient(None)
         );
+    }
+
+    #[test]
+    fn x_should_retry_overrides_the_status() {
         assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), ErrorClass::Fatal);
         assert_eq!(
             classified(400, &[("x-should-retry", "true")], "", false),
@@ -399,9 +406,13 @@ mod tests {
     }
 
     #[test]
-    fn one_forbidden_request_does_not_stop_a_run_that_works() {
+    fn one_forbidden_request_does_not_stop_a_working_run() {
         assert!(matches!(classified(403, &[], "", false), ErrorClass::Config(_)));
         assert_eq!(classified(403, &[], "flagged", true), ErrorClass::Fatal);
+    }
+
+    #[test]
+    fn an_exhausted_quota_is_a_config_error() {
         assert!(matches!(classified(429, &[], "insufficient_quota", true), ErrorClass::Config(_)));
     }
 }

@@ -1,4 +1,4 @@
-//! A request's body, of which a few fields can be changed while the rest keep their bytes.
+//! Edits some fields of a request body, and preserves the bytes of the others.
 
 use crate::base::merge::merge;
 use crate::base::typed::Mapping;
@@ -11,7 +11,7 @@ use std::fmt;
 
 const MAX_FIELDS: usize = 256;
 
-/// A JSON object whose values stay unparsed. Of a repeated key the last counts.
+/// A JSON object with unparsed values. If a key is repeated, the last value wins.
 #[derive(Default)]
 pub struct RawFields<'a>(Vec<(String, Cow<'a, RawValue>)>);
 
@@ -32,7 +32,7 @@ impl<'de> Visitor<'de> for RawFields<'de> {
         while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
             self.put(&key, Cow::Borrowed(value));
             if self.0.len() > MAX_FIELDS {
-                return Err(serde::de::Error::custom("it has too many fields"));
+                return Err(serde::de::Error::custom("too many fields"));
             }
         }
         Ok(self)
@@ -55,16 +55,18 @@ impl<'a> RawFields<'a> {
         }
     }
 
-    /// A mapping is merged into the agent's, unless its `type` makes it another thing. `null`
-    /// deletes.
+    /// Sets a field. An object is merged into the existing one, unless their `type`s differ. `null`
+    /// deletes the field.
     pub fn set(&mut self, key: &str, value: Value) {
-        let own = Some(self.get(key))
-            .filter(|own| value["type"].is_null() || value["type"] == own["type"]);
-        let mut field = Mapping::from_iter(own.map(|own| (key.into(), own)));
+        let existing = Some(self.get(key))
+            .filter(|old| value["type"].is_null() || value["type"] == old["type"]);
+        let mut field = Mapping::from_iter(existing.map(|old| (key.into(), old)));
         merge(&mut field, Mapping::from_iter([(key.into(), value)]));
         match field.get(key).and_then(|value| to_raw_value(value).ok()) {
             Some(raw) => self.put(key, Cow::Owned(raw)),
-            None => drop(self.remove(&[key])),
+            None => {
+                self.remove(&[key]);
+            }
         }
     }
 
@@ -77,6 +79,7 @@ impl<'a> RawFields<'a> {
             self.0.iter().map(|(key, value)| key.len() + value.get().len() + 4).sum::<usize>();
         let mut body = Vec::with_capacity(size + 1);
         let entries = self.0.iter().map(|(key, value)| (key, value));
-        serde_json::Serializer::new(&mut body).collect_map(entries).map(|()| body)
+        serde_json::Serializer::new(&mut body).collect_map(entries)?;
+        Ok(body)
     }
 }

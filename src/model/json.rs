@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 /// Half of `serde_json`'s limit, so that the value still parses inside a later request.
 const MAX_DEPTH: usize = 64;
 
-/// A lone surrogate becomes U+FFFD. `NaN`, the infinities and whatever is nested too deeply become
-/// `null`. A model can write any of these, so none may make its reply unreadable.
+/// Parses leniently. A lone surrogate becomes U+FFFD. `NaN`, infinities and values that are nested
+/// too deeply become `null`. A model can generate any of these, so they must not invalidate its
+/// reply.
 pub fn parse(text: &str) -> Option<Value> {
     let repaired = || serde_json::from_str(&limit_depth(&replace_invalid_tokens(text))).ok();
     serde_json::from_str(text).ok().or_else(repaired)
@@ -39,7 +40,8 @@ fn replace_invalid_tokens(text: &str) -> String {
 fn limit_depth(text: &str) -> String {
     static TOKEN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!(r#"{STRING}|[^\[\]{{}}"]+|."#)).unwrap());
-    let (mut kept, mut depth) = (String::new(), 0usize);
+    let mut kept = String::new();
+    let mut depth = 0usize;
     for token in TOKEN.find_iter(text).map(|found| found.as_str()) {
         if matches!(token, "[" | "{") {
             depth += 1;

@@ -1,33 +1,46 @@
-//! What a conversation holds, whichever API carried it.
+//! Messages and tool calls, independent of the API.
 
 use crate::base::typed::Mapping;
 use serde_json::{Value, json};
 
+/// The author of a message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Role {
+    /// System or developer instructions.
     System,
+    /// The user.
     #[default]
     User,
+    /// The model.
     Assistant,
+    /// A tool, returning the result of a call.
     Tool,
 }
 
+/// One message of a conversation.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Message {
+    /// The author.
     pub role: Role,
+    /// The text parts of the content, joined.
     pub text: String,
+    /// The reasoning that the server returned separately from the text.
     pub reasoning: String,
+    /// The tool calls, in order.
     pub calls: Vec<ToolCall>,
-    /// The id of the call that a tool's message answers.
-    pub answers: String,
+    /// For a tool result, the id of its call.
+    pub(crate) answers: String,
 }
 
+/// A call of a tool.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct ToolCall {
+    /// The id that links the call to its result.
     pub id: String,
+    /// The name of the tool.
     pub name: String,
-    /// The arguments as the model wrote them, which may not be JSON.
-    pub written: String,
+    /// The arguments as the model wrote them, which may not be valid JSON.
+    pub(crate) written: String,
 }
 
 impl Role {
@@ -50,15 +63,17 @@ impl Message {
         Self { answers: content_text(call_id), ..Self::of(Role::Tool, content) }
     }
 
-    /// The parts of one reply, as one message.
+    /// Joins the parts of one reply into one message.
     pub(super) fn reply(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut reply = Self { role: Role::Assistant, ..Self::default() };
-        parts.into_iter().for_each(|part| reply.append_part(part));
+        for part in parts {
+            reply.append_part(part);
+        }
         reply
     }
 
     /// Adds the next part of the same reply.
-    pub fn append_part(&mut self, part: Self) {
+    pub(super) fn append_part(&mut self, part: Self) {
         self.text += &part.text;
         self.reasoning += &part.reasoning;
         self.calls.extend(part.calls);
@@ -80,7 +95,7 @@ impl ToolCall {
         Self { id: content_text(id), name: content_text(name), written }
     }
 
-    /// Or what is wrong with them.
+    /// Parses the arguments. The error is a message for the model.
     pub fn arguments(&self) -> Result<Mapping, String> {
         match serde_json::from_str(&self.written) {
             Ok(Value::Object(arguments)) => Ok(arguments),
@@ -89,7 +104,7 @@ impl ToolCall {
         }
     }
 
-    /// Servers refuse a history that holds a malformed call, so the history gets this stand-in.
+    /// Replaces an invalid name or invalid arguments, because servers reject them in a history.
     pub(super) fn sanitized(&self) -> Self {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
         let is_name = (1..=64).contains(&self.name.len()) && self.name.bytes().all(is_allowed);
@@ -109,7 +124,7 @@ pub fn content_text(content: &Value) -> String {
     }
 }
 
-/// A tool of the Responses or Messages API in the form of Chat Completions.
+/// Converts a tool of the Responses or Messages API to the Chat Completions format.
 pub fn function_schema(tool: &Value) -> Value {
     let parameters = tool.get("parameters").or(tool.get("input_schema"));
     let function =
@@ -117,7 +132,7 @@ pub fn function_schema(tool: &Value) -> Value {
     json!({"type": "function", "function": function})
 }
 
-/// The items of a list; anything else has none.
+/// Returns the items of an array, or none for any other value.
 pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-/// A call whose ordinary retries are spent.
+/// A call that has exhausted its ordinary retries.
 pub struct Outage {
     pub duration: Duration,
-    /// Whether the episode has had a reply, which would be lost with it.
+    /// Whether the episode has had a reply, so that failing it would lose work.
     pub has_progress: bool,
 }
 
-/// Tells whether to keep retrying.
+/// Returns whether to keep retrying.
 pub type OutagePolicy = Box<dyn Fn(Outage) -> bool + Send + Sync>;

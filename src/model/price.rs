@@ -1,4 +1,4 @@
-//! `agent.model.price`: what a million tokens of each sort cost, in any one currency.
+//! `agent.model.price`: the cost of a million tokens of each kind, in any one currency.
 
 use crate::base::typed::{self, Invalid};
 use serde::{Deserialize, Serialize};

@@ -1,12 +1,12 @@
-//! A server's response, as far as it came.
+//! A server's response, which may be partial.
 
 use reqwest::header::HeaderMap;
 use serde::{Deserialize, Serialize};
 
-/// What was concluded about a response from evidence outside it. The trace keeps it for a replay.
+/// A conclusion about a response that needed other evidence. The trace stores it for replays.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Attribution {
     ContextFull,
     /// The agent's request caused the failure.
     BadRequest,
@@ -19,7 +19,7 @@ pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<Attribution>,
 }
 
 impl Response {

@@ -1,17 +1,17 @@
-//! How often a failed call is retried, and after what pause.
+//! The retry and backoff policy for one call.
 
 use super::errors::ErrorClass;
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use std::time::{Duration, Instant};
 
 pub const DEFAULT_RETRIES: usize = 5;
-/// Jitter adds up to as much again.
+/// Jitter can double this.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
-/// A server that asks for a longer wait is given up on.
+/// The call fails if the server requests a longer delay.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(600);
-/// Rate limits are counted by the minute, so for this long one costs no retry.
+/// Rate limits are usually per minute, so retries within this window are free.
 const RATE_LIMIT_WINDOW: Duration = Duration::from_secs(65);
-/// How often a call may be rate-limited at no cost to its retries, while others get through.
+/// The number of free retries after a rate limit, while other requests succeed.
 const MAX_FREE_RETRIES: u32 = 100;
 
 pub struct Retries {
@@ -19,7 +19,7 @@ pub struct Retries {
     max: usize,
     used: usize,
     free: u32,
-    /// The endpoint's count of answered requests, as of the last attempt.
+    /// The endpoint's count of accepted requests at the last attempt.
     accepted_requests: u64,
     first_rate_limit: Option<Instant>,
 }
@@ -35,8 +35,8 @@ impl Retries {
         Self { backoff, max, used: 0, free: 0, accepted_requests, first_rate_limit: None }
     }
 
-    /// For an attempt that `started` then and has failed. `None` if the retries are spent, unless
-    /// `keeps_retrying` says to go on.
+    /// Returns the delay after a failed attempt that began at `started`. Returns `None` if the
+    /// retries are exhausted, unless `keeps_retrying` returns true.
     pub fn next_pause(
         &mut self,
         class: ErrorClass,
@@ -54,7 +54,7 @@ impl Retries {
                 let is_early = self.max >= DEFAULT_RETRIES && started - since < RATE_LIMIT_WINDOW;
                 let is_queued = others_succeeded && self.free < MAX_FREE_RETRIES;
                 self.free += u32::from(is_queued);
-                // A server that keeps asking for no wait must not be flooded for a minute.
+                // Don't flood a server for a minute if it keeps requesting no delay.
                 let least = if is_early && !is_queued { backoff } else { Duration::ZERO };
                 (asked.unwrap_or(backoff).max(least), is_early || is_queued)
             }
@@ -70,9 +70,11 @@ impl Retries {
 mod tests {
     use super::*;
 
-    /// The pauses until the retries are spent, if every attempt fails at once.
+    /// The delays until the retries are exhausted, if every attempt fails immediately.
     fn pauses(max: usize, class: ErrorClass) -> Vec<Duration> {
-        let (mut retries, mut now, mut all) = (Retries::new(max, 0), Instant::now(), Vec::new());
+        let mut retries = Retries::new(max, 0);
+        let mut now = Instant::now();
+        let mut all = Vec::new();
         while let Some(pause) = retries.next_pause(class, 0, now, || false) {
             now += pause;
             all.push(pause);

@@ -4,7 +4,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 
-/// Anything shorter is a placeholder, such as `EMPTY`, and may well occur in ordinary text.
+/// A shorter value is a placeholder, such as `EMPTY`, and could occur in ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
 const URL_RESERVED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -17,7 +17,7 @@ fn percent_decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-/// Any parameter may be a key. A short value is recognised only after its name.
+/// Treats every query parameter as a secret. A short value is matched only together with its name.
 pub fn query_secrets(url: &Url) -> Vec<String> {
     let mut secrets = Vec::new();
     for pair in url.query().into_iter().flat_map(|query| query.split('&')) {

@@ -1,4 +1,4 @@
-//! An episode's access to its model: every call is held to the budget, retried and recorded.
+//! The state of an episode's model access: its limits, usage and trace.
 
 use super::api::{Api, without_query};
 use super::budget::{Budget, TurnPermit};
@@ -19,58 +19,58 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
-/// However short the budget, a server that has answered before gets this long to answer again.
+/// After the first reply, a request gets at least this timeout, however short the budget is.
 const MIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// No conversation comes near this; an agent that floods the proxy does.
+/// Only an agent that floods the proxy reaches this.
 const MAX_TRACE_BYTES: u64 = 1 << 30;
 const USE_RESPONSES_HINT: &str = "use the Responses API: --set agent.model.api=responses";
 
+/// An episode's access to its model. Pass it to [`Conversation::new`](super::Conversation::new).
 pub struct ModelSession<'a> {
-    pub endpoint: &'a Endpoint,
-    pub config: &'a ModelConfig,
+    pub(crate) endpoint: &'a Endpoint,
+    pub(crate) config: &'a ModelConfig,
     pub(super) budget: &'a Budget,
     pub(super) log: &'a EpisodeLog,
     trace: Mutex<Trace>,
     usage: Mutex<Usage>,
     context: Mutex<ContextUsage>,
     was_truncated: AtomicBool,
-    /// That of the first reply.
+    /// The API of the first reply.
     api: OnceLock<Api>,
 }
 
 impl<'a> ModelSession<'a> {
-    pub fn new(
+    pub(crate) fn new(
         endpoint: &'a Endpoint,
         config: &'a ModelConfig,
         budget: &'a Budget,
         log: &'a EpisodeLog,
         trace: PathBuf,
     ) -> Self {
-        let (trace, usage) = (Mutex::new(Trace::new(trace)), Mutex::default());
         Self {
             endpoint,
             config,
             budget,
             log,
-            trace,
-            usage,
+            trace: Mutex::new(Trace::new(trace)),
+            usage: Mutex::default(),
             context: Mutex::default(),
             was_truncated: AtomicBool::new(false),
             api: OnceLock::new(),
         }
     }
 
-    pub fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> Usage {
         *self.usage.lock().unwrap()
     }
 
     /// The last reply's prompt and completion together.
-    pub fn context_tokens(&self) -> u64 {
+    pub(crate) fn context_tokens(&self) -> u64 {
         self.context_usage().total_tokens()
     }
 
     /// Whether the episode ended because the server dropped part of the history.
-    pub fn was_truncated(&self) -> bool {
+    pub(crate) fn was_truncated(&self) -> bool {
         self.was_truncated.load(Ordering::Relaxed)
     }
 
@@ -98,7 +98,7 @@ impl<'a> ModelSession<'a> {
         self.api.get_or_init(|| api);
     }
 
-    /// The most that the next reply may hold, if the operator has set a limit.
+    /// The maximum number of tokens in the next reply, if the operator has set a limit.
     pub(super) fn output_cap(&self) -> Option<u64> {
         let [each, total] = [self.config.max_tokens_per_turn, self.config.max_total_tokens]
             .map(|count| count.map(|count| u64::from(count.0)));
@@ -134,15 +134,15 @@ impl<'a> ModelSession<'a> {
         self.trace.lock().unwrap().bytes > MAX_TRACE_BYTES
     }
 
-    /// One exchange, which the caller may `record`.
+    /// Makes one attempt, without retrying or recording it.
     pub(super) async fn send(&self, call: &Call, relay: Option<&mut (dyn Relay + '_)>) -> Attempt {
-        let longest = match self.budget.turns() {
+        let max_timeout = match self.budget.turns() {
             _ if !self.budget.includes_model => Duration::MAX,
             0 => self.budget.time,
             _ => self.budget.time.max(MIN_TIMEOUT),
         };
-        let asked = self.config.request_timeout.map_or(DEFAULT_REQUEST_TIMEOUT, |time| time.0);
-        transport::send(call, self.endpoint, self.budget, asked.min(longest), relay).await
+        let configured = self.config.request_timeout.map_or(DEFAULT_REQUEST_TIMEOUT, |time| time.0);
+        transport::send(call, self.endpoint, self.budget, configured.min(max_timeout), relay).await
     }
 
     pub(super) fn record(&self, call: &Call, attempt: &Attempt) -> Result<(), Failure> {

@@ -2,22 +2,23 @@
 
 use serde_json::Value;
 
-/// Cuts a stream into whole events, however the network split it.
+/// Splits a stream into complete events, regardless of chunk boundaries.
 #[derive(Default)]
 pub struct EventSplitter {
-    /// Where the next event begins, and where its unread lines do.
+    /// The offsets of the next event, of its current line, and of the first unsearched byte.
     event: usize,
     line: usize,
     searched: usize,
 }
 
 impl EventSplitter {
-    /// The next whole event, with its blank line. `stream` is all that has arrived so far.
+    /// Returns the next complete event, with its blank line. `stream` is all the bytes so far.
     pub fn next<'a>(&mut self, stream: &'a [u8]) -> Option<&'a [u8]> {
         while let Some(offset) = memchr::memchr(b'\n', &stream[self.searched..]) {
             let end = self.searched + offset + 1;
             let is_blank = matches!(&stream[self.line..end], b"\n" | b"\r\n");
-            (self.line, self.searched) = (end, end);
+            self.line = end;
+            self.searched = end;
             if is_blank {
                 return Some(&stream[std::mem::replace(&mut self.event, end)..end]);
             }
@@ -26,7 +27,7 @@ impl EventSplitter {
         None
     }
 
-    /// What follows the last whole event.
+    /// Returns the bytes after the last complete event.
     pub fn rest<'a>(&self, stream: &'a [u8]) -> &'a [u8] {
         &stream[self.event..]
     }
@@ -41,20 +42,27 @@ pub fn data(event: &[u8]) -> Option<Value> {
 
 /// The data of each event of a whole stream.
 pub fn all_data(stream: &[u8]) -> impl Iterator<Item = Value> {
-    let (mut splitter, mut has_ended) = (EventSplitter::default(), false);
-    // Some servers leave out the last blank line.
-    let mut last = move |rest| (!std::mem::replace(&mut has_ended, true)).then_some(rest);
-    std::iter::from_fn(move || splitter.next(stream).or_else(|| last(splitter.rest(stream))))
-        .filter_map(data)
+    let mut splitter = EventSplitter::default();
+    let mut has_ended = false;
+    let events = std::iter::from_fn(move || {
+        if has_ended {
+            return None;
+        }
+        let event = splitter.next(stream);
+        has_ended = event.is_none();
+        // Some servers omit the last blank line.
+        Some(event.unwrap_or_else(|| splitter.rest(stream)))
+    });
+    events.filter_map(data)
 }
 
-/// Servers are careless with the content type, so the body decides.
+/// Detects a stream from the body, because servers often send the wrong content type.
 pub fn is_stream(body: &[u8]) -> bool {
     let starts: [&[u8]; 5] = [b"data:", b"event:", b"id:", b"retry:", b":"];
     starts.iter().any(|start| body.trim_ascii_start().starts_with(start))
 }
 
-/// What went wrong, if the event says that something did.
+/// Returns the error, if the event reports one.
 pub fn failure(data: &Value) -> Option<&Value> {
     match data["type"].as_str() {
         Some("response.failed") => Some(&data["response"]["error"]),

@@ -1,5 +1,5 @@
-//! The token ids that a server sampled, joined into sequences to train on. No text is ever
-//! tokenised here: that could give other ids than the model saw.
+//! Joins the token ids that a server sampled into training sequences. Text is never tokenised here,
+//! because that could give different ids than the model saw.
 
 use super::trace::{self, Reply};
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use serde_json::Value;
 use std::io;
 use std::path::Path;
 
-/// Where vLLM, SGLang, streaming SGLang and AReno put them.
+/// Where vLLM, SGLang, streaming SGLang and AReno return the ids.
 const PROMPT_IDS: [&str; 4] = [
     "/prompt_token_ids",
     "/choices/0/prompt_token_ids",
@@ -25,11 +25,11 @@ const SAMPLED_IDS: [&str; 4] = [
 #[derive(Serialize)]
 pub struct Call {
     pub request: Value,
-    /// As if it had not been streamed.
+    /// The response in its non-streamed form.
     pub response: Value,
 }
 
-/// The calls in a trace, less the attempts that failed. An episode that made none has no trace.
+/// Reads the calls in a trace, skipping failed attempts.
 pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<Call>> + use<>> {
     let parse = |Reply { request, response, .. }| {
         Some(Call { request: serde_json::from_str(&request).ok()?, response })
@@ -51,11 +51,13 @@ impl Sample {
             let found =
                 places.iter().find_map(|at| response.pointer(at).filter(|it| !it.is_null()));
             let found = found.ok_or_else(|| {
-                format!("it has no {what} ids; set `agent.model.token_ids: true`, and use vLLM, SGLang or AReno with the Chat API")
+                format!("the response has no {what} ids; set `agent.model.token_ids: true`, and use vLLM, SGLang or AReno with the Chat API")
             })?;
-            Vec::<u32>::deserialize(found).map_err(|_| format!("its {what} ids are not token ids"))
+            Vec::<u32>::deserialize(found)
+                .map_err(|_| format!("the response's {what} ids are not token ids"))
         };
-        let (prompt, ids) = (find(PROMPT_IDS, "prompt")?, find(SAMPLED_IDS, "sampled")?);
+        let prompt = find(PROMPT_IDS, "prompt")?;
+        let ids = find(SAMPLED_IDS, "sampled")?;
         let logprobs: Option<Vec<_>> = match response["areno"]["response_logprobs"].as_array() {
             Some(numbers) => numbers.iter().map(Value::as_f64).collect(),
             None => {
@@ -63,18 +65,23 @@ impl Sample {
                 entries.into_iter().flatten().map(|entry| entry["logprob"].as_f64()).collect()
             }
         };
-        let logprobs = logprobs.ok_or("one of its logprobs is not a number")?;
+        let logprobs = logprobs.ok_or("a logprob is not a number")?;
 
         let counted = response["usage"]["completion_tokens"].as_u64().map(|count| count as usize);
         let sampled = ids.len();
         if logprobs.len() != sampled {
-            return Err(format!("it has {sampled} sampled ids and {} logprobs", logprobs.len()));
+            return Err(format!(
+                "the response has {sampled} sampled ids and {} logprobs",
+                logprobs.len()
+            ));
         }
         if let Some(counted) = counted.filter(|counted| *counted != sampled) {
-            return Err(format!("it has {sampled} sampled ids and counts {counted} tokens"));
+            return Err(format!(
+                "the response has {sampled} sampled ids and counts {counted} tokens"
+            ));
         }
         if prompt.is_empty() && sampled > 0 {
-            return Err("its prompt ids are empty".into());
+            return Err("the response's prompt ids are empty".into());
         }
         Ok(Self { prompt, ids, logprobs })
     }
@@ -83,11 +90,11 @@ impl Sample {
 #[derive(Debug, Default, PartialEq, Serialize)]
 pub struct Sequence {
     pub prompt_ids: Vec<u32>,
-    /// What was sampled, and what came between one call and the next.
+    /// The sampled tokens, and the prompt tokens between one call and the next.
     pub response_ids: Vec<u32>,
     /// 1 where a token was sampled.
     pub response_mask: Vec<u8>,
-    /// 0 where it was not.
+    /// 0 where a token was not sampled.
     pub response_logprobs: Vec<f64>,
 }
 
@@ -96,7 +103,7 @@ impl Sequence {
         self.prompt_ids.len() + self.response_ids.len()
     }
 
-    fn leads_to(&self, prompt: &[u32]) -> bool {
+    fn is_prefix_of(&self, prompt: &[u32]) -> bool {
         prompt.strip_prefix(&*self.prompt_ids).is_some_and(|it| it.starts_with(&self.response_ids))
     }
 
@@ -110,14 +117,14 @@ impl Sequence {
     }
 }
 
-/// Adds a call to the longest sequence that its prompt goes on from, or else starts another. That
-/// need not be the latest, as the calls of subagents interleave.
+/// Appends a call to the longest sequence that is a prefix of its prompt, or starts a new sequence.
+/// The match may not be the latest sequence, because the calls of subagents interleave.
 fn join(sequences: &mut Vec<Sequence>, sample: Sample) {
     if sample.ids.is_empty() {
         return;
     }
-    let leading = sequences.iter_mut().filter(|sequence| sequence.leads_to(&sample.prompt));
-    match leading.max_by_key(|sequence| sequence.len()) {
+    let candidates = sequences.iter_mut().filter(|sequence| sequence.is_prefix_of(&sample.prompt));
+    match candidates.max_by_key(|sequence| sequence.len()) {
         Some(sequence) => sequence.extend(sample),
         None => sequences
             .push_mut(Sequence { prompt_ids: sample.prompt.clone(), ..Sequence::default() })
@@ -125,8 +132,8 @@ fn join(sequences: &mut Vec<Sequence>, sample: Sample) {
     }
 }
 
-/// An episode's sequences, which hold each sampled token once. The inner error says why a call's
-/// ids are of no use; then there are none, as the rest would not be the episode that was rewarded.
+/// Returns an episode's sequences, which contain each sampled token once. If any call's ids are
+/// unusable, the inner error says why: the other calls alone are not the episode that was rewarded.
 pub fn sequences(trace: &Path) -> io::Result<Result<Vec<Sequence>, String>> {
     let mut sequences = Vec::new();
     for (call, number) in trace::replies(trace)?.zip(1..) {
@@ -150,7 +157,7 @@ mod tests {
     }
 
     #[test]
-    fn each_server_s_fields_are_read() {
+    fn the_fields_of_each_server_are_read() {
         let responses = [
             json!({"prompt_token_ids": [1, 2], "choices": [{"token_ids": [3, 4], "logprobs": logprobs()}]}),
             json!({"prompt_token_ids": null, "choices": [
@@ -165,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn ids_that_do_not_add_up_are_refused() {
+    fn inconsistent_ids_are_rejected() {
         let good = json!({
             "prompt_token_ids": [1],
             "choices": [{"token_ids": [3, 4], "logprobs": logprobs()}],
@@ -206,7 +213,7 @@ mod tests {
     }
 
     /// Each step is an agent, how many tokens of its history it drops, what it adds, and the reply.
-    fn play(steps: Vec<(usize, usize, Vec<u32>, Vec<u32>)>) -> (Vec<Sequence>, Sampled) {
+    fn simulate(steps: Vec<(usize, usize, Vec<u32>, Vec<u32>)>) -> (Vec<Sequence>, Sampled) {
         let mut histories = [vec![10], vec![11], vec![12]];
         let (mut sequences, mut sampled) = (Vec::new(), Sampled::new());
         for (agent, dropped, added, ids) in steps {
@@ -231,7 +238,7 @@ mod tests {
         fn each_sampled_token_is_kept_once_after_just_what_the_model_saw(
             steps in vec((0..3usize, 0..4usize, vec(0..2u32, 0..3), vec(0..2u32, 0..3)), 0..12),
         ) {
-            let (sequences, sampled) = play(steps);
+            let (sequences, sampled) = simulate(steps);
             prop_assert_eq!(sampled_in(&sequences), sampled);
         }
 
@@ -240,7 +247,7 @@ mod tests {
             steps in vec((0..3usize, Just(0), vec(0..2u32, 0..3), vec(0..2u32, 1..3)), 0..12),
         ) {
             let agents: std::collections::HashSet<_> = steps.iter().map(|step| step.0).collect();
-            prop_assert_eq!(play(steps).0.len(), agents.len());
+            prop_assert_eq!(simulate(steps).0.len(), agents.len());
         }
     }
 }

@@ -1,13 +1,14 @@
-//! Every model request and response of an episode, exactly, as JSON lines.
+//! Every model request and response of an episode, byte for byte, as JSON lines.
 //!
-//! A request repeats the conversation so far, so each is stored as a change to an earlier one:
-//! that one's first `prefix` bytes, then `text`, then its last `suffix` bytes. The earlier one is
-//! in the slot `from`, and the new one takes the slot `into`; an agent with one conversation needs
-//! only slot 0. A response's list of prompt token ids repeats likewise, and loses what it repeats.
+//! A request repeats the conversation so far, so it is stored as a delta: the first `prefix` bytes
+//! of an earlier request, then `text`, then that request's last `suffix` bytes. The earlier request
+//! is in the slot `from`, and the new one goes in the slot `into`. An agent with one conversation
+//! uses only slot 0. The prompt token ids in a response also repeat, so their shared prefix is
+//! omitted.
 
 use super::api::Api;
 use super::call::{Attempt, Call};
-use super::response::{Response, Verdict};
+use super::response::{Attribution, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use regex::Regex;
@@ -20,13 +21,13 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 pub const FILE_NAME: &str = "trace.jsonl";
-/// How many conversations may take turns without repeating themselves.
+/// The number of conversations that can interleave and still be stored as deltas.
 const SLOTS: usize = 16;
-/// A request that drops more than this of the one it changes is of another conversation.
+/// A request that drops more bytes than this from its base starts another conversation.
 const SMALL_BYTES: usize = 2048;
 const BLOCK: usize = 512;
 
-/// One attempt at a model call. `R` is its request, as a change or whole.
+/// One attempt at a model call. `R` is the request: a delta, or the full text.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Exchange<R> {
     pub turn: u32,
@@ -43,18 +44,18 @@ pub struct StoredResponse {
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<String>,
-    /// In place of `response`, if that is not UTF-8.
+    /// Replaces `response` if the body is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response_base64: Option<String>,
-    /// Why no response came, or not all of it.
+    /// Why the response is missing or partial.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    verdict: Option<Verdict>,
+    verdict: Option<Attribution>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Change {
+struct Delta {
     prefix: usize,
     text: String,
     suffix: usize,
@@ -62,12 +63,12 @@ struct Change {
     from: usize,
     #[serde(default, skip_serializing_if = "is_zero")]
     into: usize,
-    /// How many bytes of the earlier call's prompt ids are left out of this one's response.
+    /// The length of the prefix of the base call's prompt ids that this response omits.
     #[serde(default, skip_serializing_if = "is_zero")]
     repeated_ids: usize,
 }
 
-/// What later calls are stored as changes to.
+/// The base for later deltas.
 #[derive(Default)]
 struct Slot<R> {
     request: R,
@@ -78,7 +79,7 @@ fn is_zero(number: &usize) -> bool {
     *number == 0
 }
 
-/// Where the inside of a response's list of prompt token ids lies.
+/// Finds the contents of the list of prompt token ids in a response.
 fn prompt_ids(response: &str) -> Option<Range<usize>> {
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#""(?:prompt_token_ids|input_ids|input_tokens)": ?\["#).unwrap()
@@ -123,7 +124,7 @@ impl StoredResponse {
     }
 }
 
-/// How many bytes two slices share at one end. Whole blocks compare much faster than bytes.
+/// Counts the bytes that two slices share at one end. Comparing blocks is much faster than bytes.
 fn shared<'a, I: Iterator<Item = &'a [u8]>>(
     a: I,
     b: I,
@@ -144,7 +145,7 @@ fn shared_start(old: &[u8], new: &str) -> usize {
     new.floor_char_boundary(shared(old.chunks(BLOCK), new.as_bytes().chunks(BLOCK), within))
 }
 
-impl Change {
+impl Delta {
     fn between(old: &[u8], new: &str) -> Self {
         let prefix = shared_start(old, new);
         let (old, new) = (&old[prefix..], &new[prefix..]);
@@ -164,9 +165,9 @@ impl Change {
 pub(super) struct Trace {
     path: PathBuf,
     file: Option<File>,
-    /// How many were written.
+    /// The size of the trace so far.
     pub bytes: u64,
-    /// Each with the size of the trace when it was last filled.
+    /// Each slot with the size of the trace at its last use, to find the least recently used one.
     slots: Vec<(Slot<Bytes>, u64)>,
 }
 
@@ -175,33 +176,33 @@ impl Trace {
         Self { path, file: None, bytes: 0, slots: vec![Default::default()] }
     }
 
-    fn smallest_change(&mut self, request: &str) -> Change {
-        let changes = self.slots.iter().enumerate().map(|(from, (slot, _))| Change {
+    fn smallest_delta(&mut self, request: &str) -> Delta {
+        let deltas = self.slots.iter().enumerate().map(|(from, (slot, _))| Delta {
             from,
             into: from,
-            ..Change::between(&slot.request, request)
+            ..Delta::between(&slot.request, request)
         });
-        let mut change = changes.min_by_key(|change| change.text.len()).unwrap_or_default();
-        if self.slots[change.from].0.request.len() - change.prefix - change.suffix > SMALL_BYTES {
+        let mut delta = deltas.min_by_key(|delta| delta.text.len()).unwrap_or_default();
+        if self.slots[delta.from].0.request.len() - delta.prefix - delta.suffix > SMALL_BYTES {
             if self.slots.len() < SLOTS {
                 self.slots.push(Default::default());
             }
-            change.into =
+            delta.into =
                 (0..self.slots.len()).rev().min_by_key(|&it| self.slots[it].1).unwrap_or(0);
         }
-        change
+        delta
     }
 
-    /// The line is on disk when this returns, whatever then becomes of the runner.
+    /// Appends one attempt. The write is unbuffered, so the line survives a crash of the runner.
     pub fn record(&mut self, turn: u32, call: &Call, attempt: &Attempt) -> io::Result<()> {
         let Response { status, body, .. } = &attempt.response;
         let status = Some(*status).filter(|status| *status > 0);
         let mut response = status.and_then(|_| String::from_utf8(body.clone()).ok());
         let mut request =
-            self.smallest_change(str::from_utf8(&call.body).map_err(io::Error::other)?);
+            self.smallest_delta(str::from_utf8(&call.body).map_err(io::Error::other)?);
         let mut ids = self.slots[request.from].0.prompt_ids.clone();
-        if let Some((list, response)) =
-            response.as_deref().and_then(prompt_ids).zip(response.as_mut())
+        if let Some(response) = &mut response
+            && let Some(list) = prompt_ids(response)
         {
             request.repeated_ids = shared_start(ids.as_bytes(), &response[list.clone()]);
             ids = response[list.clone()].into();
@@ -217,7 +218,8 @@ impl Trace {
             error: attempt.transport_error.clone(),
             verdict: attempt.response.verdict,
         };
-        let (path, seconds) = (call.path.clone(), attempt.duration.as_micros() as f64 / 1e6);
+        let path = call.path.clone();
+        let seconds = attempt.duration.as_micros() as f64 / 1e6;
         let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
         line.push(b'\n');
         self.bytes += line.len() as u64;
@@ -229,7 +231,7 @@ impl Trace {
     }
 }
 
-/// The exchanges in a trace, each with its whole request. A torn last line is left out.
+/// Reads the exchanges in a trace, each with its full request. A truncated last line is skipped.
 pub fn read(path: &Path) -> io::Result<impl Iterator<Item = io::Result<Exchange<String>>> + use<>> {
     let mut slots: [Slot<String>; SLOTS] = Default::default();
     let lines = BufReader::new(File::open(path)?).split(b'\n');
@@ -250,17 +252,18 @@ pub(super) fn replies(path: &Path) -> io::Result<impl Iterator<Item = io::Result
     Ok(exchanges.filter_map(|exchange| exchange.map(Exchange::into_reply).transpose()))
 }
 
-fn restore(stored: Exchange<Change>, slots: &mut [Slot<String>]) -> Option<Exchange<String>> {
-    let Exchange { turn, path, seconds, request: change, mut result } = stored;
-    let earlier = slots.get(change.from)?;
-    let (request, mut ids) = (change.apply(&earlier.request)?, earlier.prompt_ids.clone());
-    if let Some((list, response)) =
-        result.response.as_deref().and_then(prompt_ids).zip(result.response.as_mut())
+fn restore(stored: Exchange<Delta>, slots: &mut [Slot<String>]) -> Option<Exchange<String>> {
+    let Exchange { turn, path, seconds, request: delta, mut result } = stored;
+    let earlier = slots.get(delta.from)?;
+    let request = delta.apply(&earlier.request)?;
+    let mut ids = earlier.prompt_ids.clone();
+    if let Some(response) = &mut result.response
+        && let Some(list) = prompt_ids(response)
     {
-        response.insert_str(list.start, ids.get(..change.repeated_ids)?);
-        ids = response[list.start..list.end + change.repeated_ids].into();
+        response.insert_str(list.start, ids.get(..delta.repeated_ids)?);
+        ids = response[list.start..list.end + delta.repeated_ids].into();
     }
-    *slots.get_mut(change.into)? = Slot { request: request.clone(), prompt_ids: ids };
+    *slots.get_mut(delta.into)? = Slot { request: request.clone(), prompt_ids: ids };
     Some(Exchange { turn, path, seconds, request, result })
 }
 
@@ -273,17 +276,17 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn a_change_gives_the_request_back_and_holds_only_what_is_new(
+        fn a_delta_restores_the_request_and_stores_only_the_new_text(
             start in "[aé€]{0,400}", old in "[aéè€₭]{0,6}", new in "[aéè€₭]{0,6}", end in "[aé€]{0,400}",
         ) {
             let (before, after) = (format!("{start}{old}{end}"), format!("{start}{new}{end}"));
-            let change = Change::between(before.as_bytes(), &after);
-            prop_assert!(change.text.len() <= new.len());
-            prop_assert_eq!(change.apply(&before), Some(after));
+            let delta = Delta::between(before.as_bytes(), &after);
+            prop_assert!(delta.text.len() <= new.len());
+            prop_assert_eq!(delta.apply(&before), Some(after));
         }
 
         #[test]
-        fn conversations_that_take_turns_are_stored_once_each(order in prop::collection::vec(0..4usize, 1..24)) {
+        fn interleaved_conversations_are_stored_once_each(order in prop::collection::vec(0..4usize, 1..24)) {
             let file = tempfile::NamedTempFile::new().unwrap();
             let mut trace = Trace::new(file.path().into());
             let (mut histories, mut sent) = ([const { String::new() }; 4], Vec::new());

@@ -5,7 +5,7 @@ use super::budget::TurnPermit;
 use super::call::{Attempt, Call};
 use super::diagnosis::{self, Diagnosis};
 use super::errors::{self, ErrorClass, PROMPT_TOO_LONG};
-use super::response::{Response, Verdict};
+use super::response::{Attribution, Response};
 use super::retry::Retries;
 use super::session::ModelSession;
 use super::text_call::has_call_markup;
@@ -108,7 +108,7 @@ async fn send_with_retries(
             && (resamples || adjusted_call.is_some())
         {
             session.add_usage(call.api.usage(reply));
-            attempt.response.verdict = Some(Verdict::Discarded);
+            attempt.response.verdict = Some(Attribution::Discarded);
         }
         session.record(&call, &attempt)?;
         if resamples {
@@ -130,8 +130,8 @@ async fn send_with_retries(
             Err(problem) => attempt.cause(problem),
         };
         log.note(format_args!("model: {cause}"))?;
-        if let Some(verdict) = attempt.response.verdict {
-            return Ok(outcome_of(verdict, &call, attempt.response, cause));
+        if let Some(attribution) = attempt.response.verdict {
+            return Ok(outcome_of(attribution, &call, attempt.response, cause));
         }
         let class = session.classify(&call, &attempt);
         match class {
@@ -252,7 +252,7 @@ async fn give_up(
     let started = Instant::now();
     let diagnosis =
         if is_rejected && diagnosis::is_near_context_size(session, call, &attempt.response).await {
-            Diagnosis::Agent(Verdict::ContextFull)
+            Diagnosis::Agent(Attribution::ContextFull)
         } else if is_rejected && call.is_from_program {
             Diagnosis::Inconclusive
         } else {
@@ -260,15 +260,15 @@ async fn give_up(
         };
     session.budget.refund(started, Instant::now());
     match (class, diagnosis) {
-        (_, Diagnosis::Agent(verdict)) => {
+        (_, Diagnosis::Agent(attribution)) => {
             session.log.note("model: the server works, so the request caused that failure")?;
             if attempt.transport_error.is_some() {
                 let body = call.api.error_body(&cause).to_string().into();
                 attempt.response = Response { status: 502, body, ..Response::default() };
             }
-            attempt.response.verdict = Some(verdict);
+            attempt.response.verdict = Some(attribution);
             session.record(call, &Attempt { duration: Duration::ZERO, ..attempt.clone() })?;
-            Ok(outcome_of(verdict, call, attempt.response, cause))
+            Ok(outcome_of(attribution, call, attempt.response, cause))
         }
         (ErrorClass::BadRequest, _) => {
             Ok(TurnOutcome::Rejected { response: attempt.response, cause })
@@ -285,9 +285,14 @@ async fn give_up(
     }
 }
 
-fn outcome_of(verdict: Verdict, call: &Call, response: Response, cause: String) -> TurnOutcome {
-    match verdict {
-        Verdict::ContextFull => TurnOutcome::ContextFull(response),
+fn outcome_of(
+    attribution: Attribution,
+    call: &Call,
+    response: Response,
+    cause: String,
+) -> TurnOutcome {
+    match attribution {
+        Attribution::ContextFull => TurnOutcome::ContextFull(response),
         _ if call.is_from_program => TurnOutcome::Rejected { response, cause },
         _ => TurnOutcome::Stop(StopReason::Failed),
     }

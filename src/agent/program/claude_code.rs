@@ -1,8 +1,8 @@
 //! Claude Code.
 
 use super::install::Package;
-use super::preset::{Preset, preset_config, variables, words};
-use super::run::{Launch, Scene};
+use super::preset::{Preset, arguments, preset_config, variables};
+use super::run::{Launch, LaunchContext};
 use crate::sandbox::Entry;
 
 pub const PACKAGE: Package = Package {
@@ -24,41 +24,54 @@ impl Preset for ClaudeCode {
     const PROGRAM: &str = "claude";
     const PACKAGE: Option<&Package> = Some(&PACKAGE);
 
-    fn launch(&self, scene: &Scene<'_>) -> Launch {
-        let [system, task] = scene.split_prompt();
+    fn launch(&self, context: &LaunchContext<'_>) -> Launch {
+        let [system, task] = context.split_prompt();
         let mode = self.permission_mode.as_deref().unwrap_or("bypassPermissions");
         let tools =
             self.disallowed_tools.as_ref().map_or(DISALLOWED_TOOLS.into(), |it| it.join(","));
-        // With `=`, no value can pass for a flag.
-        let mut argv = words([
+        // With `=`, a value can't be mistaken for a flag.
+        let mut argv = arguments([
             "--print",
-            &format!("--model={}", scene.model),
+            &format!("--model={}", context.model),
             &format!("--permission-mode={mode}"),
         ]);
-        argv.extend((!tools.is_empty()).then(|| format!("--disallowedTools={tools}")));
-        argv.extend(scene.max_turns.map(|turns| format!("--max-turns={turns}")));
-        argv.extend(self.verbose.then(|| "--verbose".into()));
+        if !tools.is_empty() {
+            argv.push(format!("--disallowedTools={tools}"));
+        }
+        if let Some(turns) = context.max_turns {
+            argv.push(format!("--max-turns={turns}"));
+        }
+        if self.verbose {
+            argv.push("--verbose".into());
+        }
         if !system.is_empty() {
-            argv.push(format!("--append-system-prompt-file={}", scene.path("system.md")));
+            argv.push(format!("--append-system-prompt-file={}", context.path("system.md")));
         }
         let mut env = variables([
-            ("CLAUDE_CONFIG_DIR", &scene.path("")),
-            ("ANTHROPIC_AUTH_TOKEN", scene.token),
+            ("CLAUDE_CONFIG_DIR", &context.path("")),
+            ("ANTHROPIC_AUTH_TOKEN", context.token),
             ("ANTHROPIC_API_KEY", ""),
-            ("ANTHROPIC_DEFAULT_HAIKU_MODEL", scene.model),
-            ("ANTHROPIC_DEFAULT_SONNET_MODEL", scene.model),
-            ("ANTHROPIC_DEFAULT_OPUS_MODEL", scene.model),
-            ("CLAUDE_CODE_SUBAGENT_MODEL", scene.model),
+            ("ANTHROPIC_DEFAULT_HAIKU_MODEL", context.model),
+            ("ANTHROPIC_DEFAULT_SONNET_MODEL", context.model),
+            ("ANTHROPIC_DEFAULT_OPUS_MODEL", context.model),
+            ("CLAUDE_CODE_SUBAGENT_MODEL", context.model),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
             ("CLAUDE_CODE_ATTRIBUTION_HEADER", "0"),
             ("IS_SANDBOX", "1"),
-            // The proxy has the deadlines.
+            // The proxy enforces the timeouts.
             ("API_TIMEOUT_MS", "86400000"),
         ]);
-        let limits = scene.settings.map(|it| [it.max_tokens_per_turn, it.max_total_tokens]);
-        let names = ["CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_MAX_CONTEXT_TOKENS"];
-        for (name, limit) in names.into_iter().zip(limits.unwrap_or_default()) {
-            env.extend(limit.map(|tokens| (name.into(), tokens.0.to_string())));
+        let limits = [
+            (
+                "CLAUDE_CODE_MAX_OUTPUT_TOKENS",
+                context.settings.and_then(|it| it.max_tokens_per_turn),
+            ),
+            ("CLAUDE_CODE_MAX_CONTEXT_TOKENS", context.settings.and_then(|it| it.max_total_tokens)),
+        ];
+        for (name, limit) in limits {
+            if let Some(tokens) = limit {
+                env.push((name.into(), tokens.0.to_string()));
+            }
         }
         let files = [("system.md".into(), Entry::file(system))].into();
         Launch { argv, env, stdin: task, files, logs: Some("projects") }

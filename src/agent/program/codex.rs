@@ -1,8 +1,8 @@
-//! OpenAI's Codex CLI. It has no limit on turns of its own.
+//! OpenAI's Codex CLI, which has no turn limit of its own.
 
 use super::install::Package;
-use super::preset::{Preset, preset_config, variables, words};
-use super::run::{Launch, Scene};
+use super::preset::{Preset, arguments, preset_config, variables};
+use super::run::{Launch, LaunchContext};
 use crate::sandbox::Entry;
 
 pub const PACKAGE: Package = Package {
@@ -22,22 +22,23 @@ impl Preset for Codex {
     const PROGRAM: &str = "codex";
     const PACKAGE: Option<&Package> = Some(&PACKAGE);
 
-    fn named_program(&self) -> Option<Vec<String>> {
-        self.tool_script.as_deref().map(|script| words(["bash", script]))
+    fn configured_program(&self) -> Option<Vec<String>> {
+        self.tool_script.as_deref().map(|script| arguments(["bash", script]))
     }
 
-    fn launch(&self, scene: &Scene<'_>) -> Launch {
-        let (base_url, model) = (scene.base_url(), scene.model);
+    fn launch(&self, context: &LaunchContext<'_>) -> Launch {
+        let base_url = context.base_url();
+        let model = context.model;
         if self.tool_script.is_some() {
             let env = variables([
                 ("CODEX_API_BASE", &base_url),
-                ("CODEX_API_KEY", scene.token),
+                ("CODEX_API_KEY", context.token),
                 ("CODEX_MODEL", model),
-                ("CODEX_PROJECT_DIR", &scene.workspace.display().to_string()),
+                ("CODEX_PROJECT_DIR", &context.workspace.display().to_string()),
             ]);
-            return Launch { env, stdin: scene.prompt(), ..Launch::default() };
+            return Launch { env, stdin: context.prompt(), ..Launch::default() };
         }
-        let [system, task] = scene.split_prompt();
+        let [system, task] = context.split_prompt();
         let mut config = toml::toml! {
             model = model
             model_provider = "unirun"
@@ -52,23 +53,23 @@ impl Preset for Codex {
             name = "unirun"
             base_url = base_url
             env_key = "OPENAI_API_KEY"
-            // The proxy has the deadlines.
+            // The proxy enforces the timeouts.
             stream_idle_timeout_ms = 86_400_000
         };
         if !system.is_empty() {
             config.insert("developer_instructions".into(), system.into());
         }
-        if let Some(tokens) = scene.settings.and_then(|settings| settings.max_total_tokens) {
+        if let Some(tokens) = context.settings.and_then(|settings| settings.max_total_tokens) {
             config.insert("model_context_window".into(), tokens.0.into());
         }
         Launch {
-            // It is in a sandbox already, in which its own can't start.
-            argv: words([
+            // Codex's own sandbox can't start inside ours.
+            argv: arguments([
                 "exec",
                 "--skip-git-repo-check",
                 "--dangerously-bypass-approvals-and-sandbox",
             ]),
-            env: variables([("CODEX_HOME", &scene.path(""))]),
+            env: variables([("CODEX_HOME", &context.path(""))]),
             stdin: task,
             files: [("config.toml".into(), Entry::file(config.to_string()))].into(),
             logs: Some("sessions"),

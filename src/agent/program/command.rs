@@ -10,11 +10,9 @@ use async_trait::async_trait;
 use serde::Deserialize;
 
 pub fn entry() -> AgentEntry {
-    AgentEntry {
-        operator_keys: &["files", "env"],
-        path_keys: &["files"],
-        ..AgentEntry::described::<Command>()
-    }
+    AgentEntry::described::<Command>()
+        .with_operator_keys(&["files", "env"])
+        .with_path_keys(&["files"])
 }
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -34,22 +32,24 @@ struct Argv(Vec<String>);
 impl TryFrom<Vec<String>> for Argv {
     type Error = &'static str;
 
-    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
-        let is_usable = !words.is_empty() && !words.iter().any(|word| word.contains('\0'));
-        is_usable.then_some(Self(words)).ok_or("give the program and its arguments, with no NUL")
+    fn try_from(argv: Vec<String>) -> Result<Self, Self::Error> {
+        if argv.is_empty() || argv.iter().any(|argument| argument.contains('\0')) {
+            return Err("expected a program and its arguments, with no NUL bytes");
+        }
+        Ok(Self(argv))
     }
 }
 
 #[async_trait]
 impl Agent for Command {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
-        let ran = run::run(&context, &self.files.0, |scene| Launch {
+        let program_output = run::run(&context, &self.files.0, |launch| Launch {
             argv: self.command.0.clone(),
             env: self.env.0.clone(),
-            stdin: scene.prompt(),
+            stdin: launch.prompt(),
             ..Launch::default()
         });
-        ran.await?.result(&context)
+        program_output.await?.result(&context)
     }
 
     fn uses_model(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Installs a named agent on the host, once, for sandboxes to mount.
+//! Installs a preset's program once on the host, for sandboxes to mount.
 
 use crate::sandbox::Mount;
 use anyhow::{Context, Result, ensure};
@@ -8,15 +8,15 @@ use std::{env, fs, io};
 
 const DIR_IN_SANDBOX: &str = "/opt/unirun";
 
-/// An agent as its makers publish it on PyPI.
+/// An agent's official package on PyPI.
 pub struct Package {
     pub name: &'static str,
     pub distribution: &'static str,
-    /// The one that the preset is tested with.
+    /// The version that the preset is tested with.
     pub version: &'static str,
-    /// It is written in Python, and gets an interpreter that runs in any image with glibc.
+    /// Whether to also install a Python interpreter, which runs in any image with glibc.
     pub needs_python: bool,
-    /// Below the installed folder.
+    /// The program's path, relative to the installation directory.
     pub program: &'static str,
 }
 
@@ -25,26 +25,27 @@ fn dir_of(package: &Package) -> Option<PathBuf> {
     Some(data.join("agents").join(package.name))
 }
 
-/// The installed agent's mount, and its program in the sandbox.
+/// Returns the mount of an installed agent, and the path of its program in the sandbox.
 pub(super) fn find(package: &Package) -> Option<(Mount, String)> {
-    // A link to the version's folder, so that a run keeps the version that it began with.
+    // Resolve the `current` link now, so that a run keeps the version that it started with.
     let source = dir_of(package)?.join("current").canonicalize().ok()?;
     let target = Path::new(DIR_IN_SANDBOX).join(package.name);
     let program = target.join(package.program).display().to_string();
     Some((Mount::of_agent(source, target), program))
 }
 
-/// Returns the version's folder. One that is there already is only made the current one.
+/// Installs a version if it is missing, makes it the current one, and returns its directory.
 pub fn install(package: &Package, version: Option<&str>) -> Result<PathBuf> {
     let version = version.unwrap_or(package.version);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || ".+".contains(c);
     let is_version =
         version.starts_with(|c: char| c.is_ascii_digit()) && version.chars().all(is_plain);
-    ensure!(is_version, "{version:?} is not a version, such as {}", package.version);
+    ensure!(is_version, "invalid version {version:?}; expected one such as {}", package.version);
     let parent = dir_of(package).context("set HOME or XDG_DATA_HOME")?;
-    fs::create_dir_all(&parent).with_context(|| format!("can't make {}", parent.display()))?;
+    fs::create_dir_all(&parent).with_context(|| format!("can't create {}", parent.display()))?;
 
-    let (dir, staging) = (parent.join(version), tempfile::tempdir_in(&parent)?);
+    let dir = parent.join(version);
+    let staging = tempfile::tempdir_in(&parent)?;
     if !dir.exists() {
         let new = staging.path().join("new");
         fetch(package, version, &new)?;
@@ -82,7 +83,7 @@ fn run(command: &mut Command) -> Result<()> {
         .stdout(io::stderr())
         .status();
     let status = status
-        .with_context(|| format!("this agent is installed with `{program}`, which can't be run"))?;
+        .with_context(|| format!("can't run `{program}`, which is needed to install this agent"))?;
     ensure!(status.success(), "`{program}` failed ({status})");
     Ok(())
 }

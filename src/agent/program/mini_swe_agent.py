@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 NOT_STARTED = 127
-# The proxy has the deadlines.
+# The proxy enforces the timeouts.
 REQUEST_TIMEOUT = 86_400
 
 
@@ -20,12 +20,12 @@ def load(module: str) -> Any:
 
 
 def main() -> int:
-    order = json.load(sys.stdin)
+    request = json.load(sys.stdin)
     config = load("utils.serialize").recursive_merge(
         load("config").get_config_from_spec(load("config").builtin_config_dir / "mini.yaml"),
         {
             "agent": {
-                **order["agent"],
+                **request["agent"],
                 "cost_limit": 0,
                 "output_path": os.path.join(os.environ["UNIRUN_LOG_DIR"], "mini.traj.json"),
             },
@@ -34,15 +34,15 @@ def main() -> int:
                 "model_kwargs": {"timeout": REQUEST_TIMEOUT},
             },
         },
-        order["config"],
+        request["config"],
     )
     model = load("models").get_model(config=config["model"])
     environment = load("environments.local").LocalEnvironment(**config["environment"])
     agent = load("agents.default").DefaultAgent(model, environment, **config["agent"])
-    ending = agent.run(order["task"])
-    print(ending.get("submission", ""))
-    print(ending.get("exit_status"), file=sys.stderr)
-    return 0 if ending.get("exit_status") == "Submitted" else 1
+    result = agent.run(request["task"])
+    print(result.get("submission", ""))
+    print(result.get("exit_status"), file=sys.stderr)
+    return 0 if result.get("exit_status") == "Submitted" else 1
 
 
 if __name__ == "__main__":

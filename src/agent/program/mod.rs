@@ -25,7 +25,7 @@ pub fn register(agents: Registry<AgentEntry>) -> Registry<AgentEntry> {
         .with("pi", preset::entry::<pi::Pi>())
 }
 
-/// Installs a preset's program on the host, and returns its folder.
+/// Installs a preset's program on the host, and returns its directory.
 pub fn install(name: &str, version: Option<&str>) -> Result<PathBuf> {
     let packages = [&mini_swe_agent::PACKAGE, &claude_code::PACKAGE, &codex::PACKAGE];
     match packages.iter().find(|package| package.name == name) {

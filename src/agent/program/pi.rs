@@ -1,8 +1,8 @@
-//! The Pi coding agent. It has no limit on turns of its own.
+//! The Pi coding agent, which has no turn limit of its own.
 
 use super::install::Package;
-use super::preset::{Preset, preset_config, variables, words};
-use super::run::{Launch, Scene};
+use super::preset::{Preset, arguments, preset_config, variables};
+use super::run::{Launch, LaunchContext};
 use crate::model::Api;
 use crate::sandbox::Entry;
 use serde_json::json;
@@ -13,42 +13,42 @@ impl Preset for Pi {
     const PROGRAM: &str = "pi";
     const PACKAGE: Option<&Package> = None;
 
-    fn launch(&self, scene: &Scene<'_>) -> Launch {
-        let [system, task] = scene.split_prompt();
-        let settings = scene.settings.cloned().unwrap_or_default();
+    fn launch(&self, context: &LaunchContext<'_>) -> Launch {
+        let [system, task] = context.split_prompt();
+        let settings = context.settings.cloned().unwrap_or_default();
         let (api, base_url) = match settings.api {
-            Api::Chat => ("openai-completions", scene.base_url()),
-            Api::Responses => ("openai-responses", scene.base_url()),
-            Api::Messages => ("anthropic-messages", scene.origin.clone()),
+            Api::Chat => ("openai-completions", context.base_url()),
+            Api::Responses => ("openai-responses", context.base_url()),
+            Api::Messages => ("anthropic-messages", context.origin.clone()),
         };
         let model = json!({
-            "id": scene.model,
+            "id": context.model,
             "contextWindow": settings.max_total_tokens,
             "maxTokens": settings.max_tokens_per_turn,
         });
         let provider =
-            json!({"baseUrl": base_url, "api": api, "apiKey": scene.token, "models": [model]});
+            json!({"baseUrl": base_url, "api": api, "apiKey": context.token, "models": [model]});
         let mut models = json!({"providers": {"unirun": provider}});
         crate::base::merge::drop_nulls(&mut models);
 
-        let logs = scene.path("logs");
-        let mut argv = words([
+        let logs = context.path("logs");
+        let mut argv = arguments([
             "--print",
             "--provider",
             "unirun",
             "--model",
-            scene.model,
+            context.model,
             "--session-dir",
             &logs,
         ]);
         if !system.is_empty() {
-            argv.extend(words(["--append-system-prompt", &scene.path("system.md")]));
+            argv.extend(arguments(["--append-system-prompt", &context.path("system.md")]));
         }
         let files = [("models.json", models.to_string()), ("system.md", system)];
         Launch {
             argv,
             env: variables([
-                ("PI_CODING_AGENT_DIR", &scene.path("")),
+                ("PI_CODING_AGENT_DIR", &context.path("")),
                 ("PI_OFFLINE", "1"),
                 ("PI_TELEMETRY", "0"),
             ]),

@@ -1,8 +1,8 @@
-//! What the named agents share: finding the program, and the keys that all of them take.
+//! The code that all presets share: finding the program, and the common config keys.
 
 use super::files::AgentFiles;
 use super::install::{self, Package};
-use super::run::{self, Launch, Scene};
+use super::run::{self, Launch, LaunchContext};
 use crate::agent::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Variables};
@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
-/// SWE images keep the repository's Python in a conda environment that only login shells enter.
+/// Activates a conda environment. SWE images activate the repository's only in login shells.
 const IN_CONDA_ENV: &str = r#"for root in /opt/miniconda3 /opt/conda; do
     prefix=$root/envs/$1
     if [ -d "$prefix" ]; then
@@ -23,7 +23,7 @@ done
 shift
 exec "$@""#;
 
-pub struct Common<'a> {
+pub struct CommonConfig<'a> {
     pub files: &'a AgentFiles,
     pub env: &'a Variables,
     pub program: &'a [String],
@@ -31,8 +31,8 @@ pub struct Common<'a> {
     pub conda_env: Option<&'a str>,
 }
 
-pub trait HasCommon {
-    fn common(&self) -> Common<'_>;
+pub trait HasCommonConfig {
+    fn common(&self) -> CommonConfig<'_>;
 }
 
 /// Declares a preset's config: these keys, and the common ones.
@@ -44,16 +44,16 @@ macro_rules! preset_config {
             files: super::files::AgentFiles,
             #[serde(alias = "extra_env")]
             env: crate::base::typed::Variables,
-            /// The program in the sandbox, in place of the installed one.
+            /// The program in the sandbox, instead of the installed one.
             program: crate::base::typed::OneOrMany<String>,
             extra_args: Vec<String>,
             conda_env: Option<String>,
             $($(#[$meta])* $key: $type),*
         }
 
-        impl super::preset::HasCommon for $name {
-            fn common(&self) -> super::preset::Common<'_> {
-                super::preset::Common {
+        impl super::preset::HasCommonConfig for $name {
+            fn common(&self) -> super::preset::CommonConfig<'_> {
+                super::preset::CommonConfig {
                     files: &self.files,
                     env: &self.env,
                     program: &self.program.0,
@@ -66,26 +66,26 @@ macro_rules! preset_config {
 }
 pub(super) use preset_config;
 
-pub trait Preset: HasCommon + DeserializeOwned + Send + Sync + 'static {
-    /// What is looked for on the sandbox's `PATH` if nothing is installed or named.
+pub trait Preset: HasCommonConfig + DeserializeOwned + Send + Sync + 'static {
+    /// The program to find on the sandbox's `PATH` if none is installed or configured.
     const PROGRAM: &str;
     const PACKAGE: Option<&Package>;
 
-    /// `argv` is what follows the program.
-    fn launch(&self, scene: &Scene<'_>) -> Launch;
+    /// The returned `argv` has the arguments only, without the program.
+    fn launch(&self, context: &LaunchContext<'_>) -> Launch;
 
-    /// A program that keys of the preset's own name.
-    fn named_program(&self) -> Option<Vec<String>> {
+    /// The command given by this preset's own config keys, if any.
+    fn configured_program(&self) -> Option<Vec<String>> {
         None
     }
 
-    /// Whether it did what it was asked, for a program whose exit code does not tell.
+    /// Whether the agent succeeded, for a program whose exit code does not say.
     fn has_finished(&self, _stdout: &str) -> bool {
         true
     }
 }
 
-struct Named<P> {
+struct PresetAgent<P> {
     preset: P,
     program: Option<Vec<String>>,
     mounts: Vec<Mount>,
@@ -93,7 +93,7 @@ struct Named<P> {
 
 pub fn entry<P: Preset + schemars::JsonSchema>() -> AgentEntry {
     AgentEntry {
-        parse: |config| Ok(Arc::new(Named::new(typed::parse::<P>(config)?))),
+        parse: |config| Ok(Arc::new(PresetAgent::new(typed::parse::<P>(config)?))),
         keys: typed::keys_of::<P>(),
         operator_keys: &["files", "env", "extra_env", "program", "extra_args"],
         path_keys: &["files"],
@@ -102,21 +102,27 @@ pub fn entry<P: Preset + schemars::JsonSchema>() -> AgentEntry {
     }
 }
 
-impl<P: Preset> Named<P> {
+impl<P: Preset> PresetAgent<P> {
     fn new(preset: P) -> Self {
         let common = preset.common();
         let mut mounts = common.files.0.clone();
-        let given = Some(common.program.to_vec()).filter(|program| !program.is_empty());
-        let program = given.or(preset.named_program()).or_else(|| {
-            let (mount, program) = install::find(P::PACKAGE?)?;
+        let mut program = if common.program.is_empty() {
+            preset.configured_program()
+        } else {
+            Some(common.program.to_vec())
+        };
+        if program.is_none()
+            && let Some((mount, installed)) = P::PACKAGE.and_then(install::find)
+        {
             mounts.push(mount);
-            Some(vec![program])
-        });
+            program = Some(vec![installed]);
+        }
         Self { preset, program, mounts }
     }
 
-    fn launch(&self, scene: &Scene<'_>) -> Launch {
-        let (common, mut launch) = (self.preset.common(), self.preset.launch(scene));
+    fn launch(&self, context: &LaunchContext<'_>) -> Launch {
+        let common = self.preset.common();
+        let mut launch = self.preset.launch(context);
         let wrapper = ["sh", "-c", IN_CONDA_ENV, "sh", common.conda_env.unwrap_or("testbed")];
         let program = self.program.clone().unwrap_or_else(|| vec![P::PROGRAM.into()]);
         launch.argv =
@@ -127,30 +133,33 @@ impl<P: Preset> Named<P> {
 }
 
 #[async_trait]
-impl<P: Preset> Agent for Named<P> {
+impl<P: Preset> Agent for PresetAgent<P> {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
-        let mut ran = run::run(&context, &self.mounts, |scene| self.launch(scene)).await?;
-        // Until its first reply the model has had no say, so it is not the model's work that failed.
-        let ProxyReport { exhausted_limit, is_context_full, rejection } = &ran.report;
+        let mut program_output =
+            run::run(&context, &self.mounts, |launch| self.launch(launch)).await?;
+        // A failure before the model's first reply is not the model's, so it is an error.
+        let ProxyReport { exhausted_limit, is_context_full, rejection } = &program_output.report;
         if context.budget.turns() == 0
             && exhausted_limit.is_none()
             && !is_context_full
             && rejection.is_none()
         {
-            if ran.was_not_started() && self.program.is_none() {
+            if program_output.was_not_started() && self.program.is_none() {
                 let install =
                     P::PACKAGE.map(|it| format!("run `unirun install-agent {}`, or ", it.name));
                 return Err(Failure::Config(format!(
-                    "the agent is not in the sandbox; {}name it with `agent.program` and `agent.files`",
+                    "the agent is not in the sandbox; {}specify it with `agent.program` and `agent.files`",
                     install.unwrap_or_default()
                 )));
             }
-            return Err(ran.ended_before_model_call());
+            return Err(program_output.ended_before_model_call());
         }
-        if ran.output.exit_code == 0 && !self.preset.has_finished(&ran.output.stdout.text()) {
-            ran.output.exit_code = 1;
+        if program_output.output.exit_code == 0
+            && !self.preset.has_finished(&program_output.output.stdout.text())
+        {
+            program_output.output.exit_code = 1;
         }
-        ran.result(&context)
+        program_output.result(&context)
     }
 
     fn uses_model(&self) -> bool {
@@ -166,8 +175,8 @@ impl<P: Preset> Agent for Named<P> {
     }
 }
 
-pub fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
-    words.map(String::from).into()
+pub fn arguments<const N: usize>(arguments: [&str; N]) -> Vec<String> {
+    arguments.map(String::from).into()
 }
 
 pub fn variables<const N: usize>(pairs: [(&str, &str); N]) -> Vec<(String, String)> {

@@ -1,4 +1,4 @@
-//! Runs an agent's program behind the proxy, and keeps what it wrote.
+//! Runs an agent's program behind the proxy, and stores its output and logs.
 
 use crate::agent::traits::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
@@ -11,24 +11,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// The proxy keeps the time, as only it knows which part was the agent's.
-const BOUNDS: ExecLimits =
+/// No timeout: the proxy enforces it, because only the proxy knows how much time was the agent's.
+const LIMITS: ExecLimits =
     ExecLimits { timeout: Duration::from_secs(1 << 31), output_bytes: 8 << 20 };
 const MAX_LOG_BYTES: u64 = 64 << 20;
 const MAX_OUTPUT_CHARS: usize = 64_000;
 const TAIL_CHARS: usize = 2000;
-/// With which a shell says that it could not start a program.
+/// The exit codes of a shell that could not start a program.
 const NOT_STARTED: [i32; 2] = [126, 127];
 
-/// What a program is told of its episode.
-pub struct Scene<'a> {
-    /// The proxy, without `/v1`.
+/// The details of an episode that are needed to launch a program.
+pub struct LaunchContext<'a> {
+    /// The proxy's URL, without `/v1`.
     pub origin: String,
     pub token: &'a str,
     pub model: &'a str,
     pub settings: Option<&'a ModelConfig>,
     pub max_turns: Option<u32>,
-    /// A folder of the agent's own, outside the workspace.
+    /// The agent's own directory, outside the workspace.
     pub home: PathBuf,
     pub workspace: &'a Path,
     messages: &'a [Value],
@@ -39,18 +39,18 @@ pub struct Launch {
     pub argv: Vec<String>,
     pub env: Vec<(String, String)>,
     pub stdin: String,
-    /// For the agent's folder.
+    /// Files to create in the agent's directory.
     pub files: Files,
-    /// Where in that folder its logs are, if not in `logs`.
+    /// The subdirectory that has the agent's logs. The default is `logs`.
     pub logs: Option<&'static str>,
 }
 
-pub struct Ran {
+pub struct ProgramOutput {
     pub output: Output,
     pub report: ProxyReport,
 }
 
-impl Scene<'_> {
+impl LaunchContext<'_> {
     pub fn base_url(&self) -> String {
         format!("{}/v1", self.origin)
     }
@@ -59,20 +59,21 @@ impl Scene<'_> {
         self.home.join(name).display().to_string()
     }
 
-    /// The text of the prompt's messages that have one of `roles`, or that have none of them.
-    fn text(&self, roles: &[&str], has: bool) -> String {
-        let is_chosen = |it: &&Value| roles.iter().any(|role| it["role"] == *role) == has;
-        let texts = self.messages.iter().filter(is_chosen).map(|it| content_text(&it["content"]));
-        texts.collect::<Vec<_>>().join("\n\n")
+    fn join_messages(&self, is_included: impl Fn(&Value) -> bool) -> String {
+        let included = self.messages.iter().filter(|message| is_included(message));
+        let texts: Vec<_> = included.map(|message| content_text(&message["content"])).collect();
+        texts.join("\n\n")
     }
 
     pub fn prompt(&self) -> String {
-        self.text(&[], false)
+        self.join_messages(|_| true)
     }
 
-    /// The system messages, and the others.
+    /// Returns the text of the system messages, and the text of the other messages.
     pub fn split_prompt(&self) -> [String; 2] {
-        [true, false].map(|has| self.text(&["system", "developer"], has))
+        let is_system =
+            |message: &Value| matches!(message["role"].as_str(), Some("system" | "developer"));
+        [self.join_messages(is_system), self.join_messages(|message| !is_system(message))]
     }
 
     fn variables(&self) -> Vec<(String, String)> {
@@ -96,13 +97,14 @@ impl Scene<'_> {
 pub async fn run(
     context: &AgentContext<'_>,
     mounts: &[Mount],
-    launch: impl FnOnce(&Scene<'_>) -> Launch,
-) -> Result<Ran, Failure> {
-    let sandbox =
-        context.sandbox.ok_or_else(|| Failure::of(ErrorKind::Sandbox, "there is none"))?;
+    launch: impl FnOnce(&LaunchContext<'_>) -> Launch,
+) -> Result<ProgramOutput, Failure> {
+    let sandbox = context
+        .sandbox
+        .ok_or_else(|| Failure::of(ErrorKind::Sandbox, "this agent requires a sandbox"))?;
     let proxy = Proxy::new(context.model, context.budget, context.has_network);
     let (port, connections) = sandbox.open_tunnel().await?;
-    let scene = Scene {
+    let launch_context = LaunchContext {
         origin: format!("http://127.0.0.1:{port}"),
         token: &proxy.token,
         model: context.model.map_or("", |session| &session.endpoint.model),
@@ -112,27 +114,27 @@ pub async fn run(
         workspace: sandbox.workspace(),
         messages: context.prompt,
     };
-    let Launch { argv, env, stdin, mut files, logs } = launch(&scene);
+    let Launch { argv, env, stdin, mut files, logs } = launch(&launch_context);
     files.insert("logs".into(), Entry::Dir);
-    sandbox.upload_fresh(&scene.home, &files).await?;
-    let unshown = if context.supports_mounts { &[] } else { mounts };
+    sandbox.upload_fresh(&launch_context.home, &files).await?;
+    let unmounted = if context.supports_mounts { &[] } else { mounts };
     let exec = Exec {
-        argv: argv.into_iter().map(|word| locate(word, unshown)).collect(),
-        env: scene
+        argv: argv.into_iter().map(|argument| to_host_path(argument, unmounted)).collect(),
+        env: launch_context
             .variables()
             .into_iter()
             .chain(env)
-            .map(|it| (it.0, locate(it.1, unshown)))
+            .map(|(name, value)| (name, to_host_path(value, unmounted)))
             .collect(),
         stdin: stdin.into(),
-        bounds: BOUNDS,
+        bounds: LIMITS,
         ..Exec::default()
     };
 
     let (output, report) = proxy.serve(connections, sandbox.exec_until(exec, &proxy.stop)).await;
     let output = match output {
         Ok(output) => output,
-        // An outage is an error even if the agent also brought its sandbox down.
+        // An outage is an error even if the agent also crashed its sandbox.
         Err(error) => return Err(report.err().unwrap_or(error.into())),
     };
     let dir = context.artifacts.join("agent");
@@ -140,46 +142,49 @@ pub async fn run(
     for (name, stream) in [("stdout.txt", &output.stdout), ("stderr.txt", &output.stderr)] {
         fs::write(dir.join(name), stream.text())?;
     }
-    let logs = scene.home.join(logs.unwrap_or("logs"));
-    let kept = async {
+    let logs = launch_context.home.join(logs.unwrap_or("logs"));
+    let downloaded = async {
         sandbox.close_tunnel().await?;
         unless_refused(sandbox.download_files(&logs, None, MAX_LOG_BYTES).await)
     };
-    let kept: Result<_, SandboxError> = kept.await;
-    for (name, entry) in kept.iter().flatten().flatten() {
-        if let Err(error) = keep(&dir.join("logs").join(name), entry) {
-            context.log.note(format_args!("the agent's log {name:?} is not kept: {error}"))?;
+    let downloaded: Result<_, SandboxError> = downloaded.await;
+    for (name, entry) in downloaded.iter().flatten().flatten() {
+        if let Err(error) = save_log(&dir.join("logs").join(name), entry) {
+            context.log.note(format_args!("can't save the agent's log {name:?}: {error}"))?;
         }
     }
     let report = report?;
-    kept?;
-    Ok(Ran { output, report })
+    downloaded?;
+    Ok(ProgramOutput { output, report })
 }
 
-/// Where nothing can be mounted, a path into the agent's files becomes the host's own.
-fn locate(word: String, unshown: &[Mount]) -> String {
+/// Rewrites a path inside `agent.files` to its host path, for a provider that can't mount.
+fn to_host_path(text: String, unmounted: &[Mount]) -> String {
     let moved = |mount: &Mount| {
-        let rest = Path::new(&word).strip_prefix(mount.target()).ok()?;
+        let rest = Path::new(&text).strip_prefix(mount.target()).ok()?;
         Some(mount.source.iter().chain(rest).collect::<PathBuf>().display().to_string())
     };
-    unshown.iter().find_map(moved).unwrap_or(word)
+    unmounted.iter().find_map(moved).unwrap_or(text)
 }
 
-/// Links are left out, so that none can lead a later file out of the folder.
-fn keep(path: &Path, entry: &Entry) -> std::io::Result<()> {
+/// Skips symlinks, so that none can redirect a later file out of the directory.
+fn save_log(path: &Path, entry: &Entry) -> std::io::Result<()> {
     let Entry::File { content, .. } = entry else { return Ok(()) };
-    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content))
+    if let Some(parent) = path.parent() {
+        fs::create_dir_all(parent)?;
+    }
+    fs::write(path, content)
 }
 
-impl Ran {
-    /// What a program that the model had no part in said at its end.
-    fn stderr(&self) -> String {
-        let said = self.output.stdout.text() + &self.output.stderr.text();
-        format!("exited with {}: {}", self.output.exit_code, text::tail(&said, 500))
+impl ProgramOutput {
+    /// Describes the exit code and the end of the output, for an error message.
+    fn describe_exit(&self) -> String {
+        let text = self.output.stdout.text() + &self.output.stderr.text();
+        format!("exited with {}: {}", self.output.exit_code, text::tail(&text, 500))
     }
 
     pub fn ended_before_model_call(&self) -> Failure {
-        let cause = format!("the agent never called the model, and {}", self.stderr());
+        let cause = format!("the agent never called the model, and {}", self.describe_exit());
         Failure::of(ErrorKind::Sandbox, cause)
     }
 
@@ -188,7 +193,8 @@ impl Ran {
     }
 
     pub fn result(self, context: &AgentContext<'_>) -> Result<AgentResult, Failure> {
-        let (budget, output) = (context.budget, &self.output);
+        let budget = context.budget;
+        let output = &self.output;
         let stop_reason = match self.report.exhausted_limit {
             Some(reason) => reason,
             None if self.report.is_context_full => StopReason::TokenLimit,
@@ -197,7 +203,7 @@ impl Ran {
             None => StopReason::Failed,
         };
         if budget.turns() == 0 && self.was_not_started() {
-            let cause = format!("the agent's program did not start, and {}", self.stderr());
+            let cause = format!("the agent's program did not start, and {}", self.describe_exit());
             return Err(Failure::of(ErrorKind::Sandbox, cause));
         }
         if budget.turns() == 0 && context.model.is_some() {
@@ -206,9 +212,11 @@ impl Ran {
                 _ if self.report.is_context_full => Some(PROMPT_TOO_LONG.into()),
                 (_, rejection) => rejection
                     .as_ref()
-                    .map(|it| format!("the agent's first request was refused: {it}")),
+                    .map(|it| format!("the agent's first request was rejected: {it}")),
             };
-            cause.map_or(Ok(()), |cause| Err(Failure::of(ErrorKind::Model, cause)))?;
+            if let Some(cause) = cause {
+                return Err(Failure::of(ErrorKind::Model, cause));
+            }
             if stop_reason == StopReason::Failed {
                 return Err(self.ended_before_model_call());
             }
@@ -220,8 +228,12 @@ impl Ran {
             ("stdout_tail".into(), text::tail(&stdout, TAIL_CHARS).into()),
             ("stderr_tail".into(), text::tail(&stderr, TAIL_CHARS).into()),
         ]);
-        result.info.extend(output.limit_hit.clone().map(|it| ("limit_hit".into(), it.into())));
-        result.info.extend(self.report.rejection.map(|it| ("refused_request".into(), it.into())));
+        if let Some(limit) = &output.limit_hit {
+            result.info.insert("limit_hit".into(), limit.clone().into());
+        }
+        if let Some(rejection) = self.report.rejection {
+            result.info.insert("refused_request".into(), rejection.into());
+        }
         result.output = text::tail(&stdout, MAX_OUTPUT_CHARS);
         Ok(result)
     }

@@ -7,7 +7,8 @@ use crate::base::typed::Mapping;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};
 
-/// What goes back to the server of its own message. Reasoning keeps the name that it came with.
+/// The fields of a reply that are sent back in the history. Reasoning keeps its original field
+/// name.
 const ECHOED_KEYS: [&str; 6] = [
     "content",
     "reasoning",
@@ -21,13 +22,17 @@ pub struct Chat;
 
 impl Dialect for Chat {
     fn join_stream(&self, events: Vec<Value>) -> Result<Value, String> {
-        let (mut response, mut choice) = (json!({}), json!({"message": {"role": "assistant"}}));
+        let mut response = json!({});
+        let mut choice = json!({"message": {"role": "assistant"}});
         let mut calls = Vec::new();
         for event in &events {
             for (key, value) in fields(event).filter(|(key, _)| *key != "choices") {
                 match key {
-                    "sglext" => fields(value)
-                        .for_each(|(name, ids)| *field(&mut response[key], name) = ids.clone()),
+                    "sglext" => {
+                        for (name, ids) in fields(value) {
+                            *field(&mut response[key], name) = ids.clone();
+                        }
+                    }
                     _ => response[key] = value.clone(),
                 }
             }
@@ -69,7 +74,7 @@ impl Dialect for Chat {
         if let Some(reason) = native.filter(|it| has(it, Finish::Interrupted)).or(reason) {
             return finish_for(reason);
         }
-        // A minimal server leaves the field out. One that sends `null` has not finished.
+        // A minimal server omits the field. A server that sends `null` has not finished.
         let is_minimal =
             choice.get("finish_reason").is_none() && !content_text(&message["content"]).is_empty();
         if is_minimal || !items(&message["tool_calls"]).is_empty() {
@@ -93,7 +98,7 @@ impl Dialect for Chat {
             "/prompt_tokens_details/cache_creation_input_tokens",
             "/cache_creation_input_tokens",
         ]);
-        // Some gateways count as Anthropic does, with the cache apart from the prompt.
+        // Some gateways follow Anthropic, and exclude cached tokens from the prompt count.
         let cache = cached_tokens.unwrap_or(0).saturating_add(cache_write_tokens.unwrap_or(0));
         let input_tokens = count("/prompt_tokens")
             .map(|prompt| if cache > prompt { prompt.saturating_add(cache) } else { prompt });
@@ -158,9 +163,10 @@ impl Dialect for Chat {
     }
 
     fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
-        let written = output.iter_mut().filter_map(|it| it.get_mut("tool_calls")?.as_array_mut());
-        // Other keys stay, as some servers sign their calls.
-        for (echo, call) in written.flatten().zip(calls) {
+        let call_lists =
+            output.iter_mut().filter_map(|it| it.get_mut("tool_calls")?.as_array_mut());
+        // Keep the other keys, because some servers sign their calls.
+        for (echo, call) in call_lists.flatten().zip(calls) {
             *field(echo, "id") = call.id.as_str().into();
             echo["type"] = "function".into();
             echo["function"] = json!({"name": call.name, "arguments": call.written});
@@ -169,8 +175,11 @@ impl Dialect for Chat {
     }
 
     fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
-        let message = |(call, text): (ToolCall, String)| json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": text});
-        results.into_iter().map(message).collect()
+        let mut messages = Vec::new();
+        for (call, text) in results {
+            messages.push(json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": text}));
+        }
+        messages
     }
 
     fn mark_for_caching(&self, item: &mut Value) {
@@ -184,9 +193,9 @@ impl Dialect for Chat {
     }
 }
 
-/// The call that a fragment belongs to, each call being kept with its index. A new id begins a
-/// call, as some servers give all calls one index, or none.
-fn call_of<'a>(calls: &'a mut Vec<(u64, Value)>, fragment: &Value) -> &'a mut Value {
+/// Finds or starts the call that a fragment belongs to. `calls` holds each call with its index. A
+/// new id starts a call, because some servers give all calls the same index, or none.
+fn call_for_fragment<'a>(calls: &'a mut Vec<(u64, Value)>, fragment: &Value) -> &'a mut Value {
     let index = fragment["index"].as_u64();
     let id = fragment["id"].as_str().filter(|id| !id.is_empty());
     let has_index = |own: u64| index.is_none_or(|index| index == own);
@@ -212,7 +221,7 @@ fn join_delta(message: &mut Value, calls: &mut Vec<(u64, Value)>, delta: &Value)
         }
     }
     for fragment in items(&delta["tool_calls"]) {
-        let call = call_of(calls, fragment);
+        let call = call_for_fragment(calls, fragment);
         for (key, value) in fields(fragment).filter(|(key, it)| *key != "index" && *it != "") {
             if key != "function" {
                 call[key] = value.clone();
@@ -226,8 +235,8 @@ fn join_delta(message: &mut Value, calls: &mut Vec<(u64, Value)>, delta: &Value)
     }
 }
 
-/// LiteLLM streams a thinking block in fragments, of which the last has the signature. That one may
-/// repeat the whole text.
+/// Joins the fragments in which LiteLLM streams a thinking block. The last fragment has the
+/// signature, and may repeat the whole text.
 fn join_thinking(blocks: &mut Value, fragments: &Value) {
     let is_open = |block: &&mut Value| {
         block["thinking"].is_string() && block["signature"].as_str().is_none_or(str::is_empty)
@@ -246,17 +255,18 @@ fn join_thinking(blocks: &mut Value, fragments: &Value) {
     }
 }
 
-/// What is laid over a request that asks for a stream.
+/// Returns the overrides for a streaming request.
 pub fn stream_settings(options: RequestOptions<'_>) -> Mapping {
-    let fields = match options.token_ids {
-        // Not every server gives them in a stream.
-        true => vec![("stream", Value::Null), ("stream_options", Value::Null)],
-        false => vec![("stream_options", json!({"include_usage": true}))],
+    let fields = if options.token_ids {
+        // Not every server returns token ids in a stream.
+        vec![("stream", Value::Null), ("stream_options", Value::Null)]
+    } else {
+        vec![("stream_options", json!({"include_usage": true}))]
     };
     fields.into_iter().map(|(key, value)| (key.into(), value)).collect()
 }
 
-/// A whole response as the stream that a client asked for.
+/// Converts a complete response to a stream, for a client that asked for one.
 pub fn as_events(response: &Value, with_usage: bool) -> String {
     let choice = &response["choices"][0];
     let mut delta = choice["message"].clone();

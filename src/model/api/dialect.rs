@@ -25,30 +25,30 @@ impl RequestOptions<'_> {
     }
 }
 
-/// An *item* is an entry of a request's list of messages.
+/// The wire format of one API. An *item* is an entry in a request's history.
 pub trait Dialect: Sync {
-    /// A stream's events as the response that would have come unstreamed.
+    /// Joins a stream's events into the equivalent non-streamed response.
     fn join_stream(&self, events: Vec<Value>) -> Result<Value, String>;
-    /// Why the reply ended. The error says why the response holds no whole reply.
+    /// Returns why the reply ended. The error says why the response has no complete reply.
     fn finish(&self, response: &Value) -> Result<Finish, String>;
     fn usage(&self, response: &Value) -> Usage;
-    /// The response's part of the history.
+    /// Returns the items that the response adds to the history.
     fn output(&self, response: &Value) -> Vec<Value>;
     fn read_item(&self, item: &Value) -> Vec<Message>;
 
-    /// The fields that the operator's settings add to any agent's request.
+    /// Returns the fields that the operator's settings add to any agent's request.
     fn settings(&self, options: RequestOptions<'_>) -> Value;
-    /// The first request's other fields and its items, from OpenAI messages and function schemas.
+    /// Builds the first request's fields and items from OpenAI messages and function schemas.
     fn first_request(
         &self,
         options: RequestOptions<'_>,
         prompt: &[Value],
         tools: &[Value],
     ) -> (Value, Vec<Value>);
-    /// The items of `output`, with `calls` in place of the calls that they hold.
+    /// Prepares `output` for the history, replacing its tool calls with `calls`.
     fn history_items(&self, output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value>;
     fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value>;
-    /// Asks the server to cache all up to the end of this item, if it has to be asked.
+    /// Asks the server to cache the request up to this item, if the API needs a marker for that.
     fn mark_for_caching(&self, _item: &mut Value) {}
 }
 
@@ -56,7 +56,7 @@ pub fn mark_for_caching(block: &mut Value) {
     *field(block, "cache_control") = json!({"type": "ephemeral"});
 }
 
-/// Adds a fragment of text to a field.
+/// Appends a streamed fragment to a string or array. Any other value is replaced.
 pub fn append(field: &mut Value, fragment: &Value) {
     match (field, fragment) {
         (Value::String(text), Value::String(more)) => text.push_str(more),
@@ -66,7 +66,7 @@ pub fn append(field: &mut Value, fragment: &Value) {
     }
 }
 
-/// A mapping's field, whatever was sent in place of the mapping.
+/// Returns a field of `mapping`, first replacing `mapping` with an object if it is not one.
 pub fn field<'a>(mapping: &'a mut Value, key: &str) -> &'a mut Value {
     if !mapping.is_object() {
         *mapping = json!({});

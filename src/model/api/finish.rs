@@ -1,22 +1,22 @@
-//! Why a reply ended, from the names that servers use for it.
+//! Finish reasons, parsed from the names that servers use.
 
 use crate::base::text;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Finish {
-    /// The model ended it.
+    /// The model finished the reply.
     Complete,
-    /// The model ended it with tool calls.
+    /// The model finished the reply with tool calls.
     ToolCalls,
-    /// A token limit ended it.
+    /// The reply reached a token limit.
     Truncated,
     /// The server could not parse the model's tool call.
     Malformed,
-    /// The server aborted or filtered it.
+    /// The server aborted or filtered the reply.
     Interrupted,
 }
 
-/// Parts of the names for an abort or a filter.
+/// Substrings of the finish reasons for an abort or a filter.
 const INTERRUPTIONS: [&str; 10] = [
     "abort",
     "cancel",
@@ -54,13 +54,13 @@ impl Finish {
         })
     }
 
-    /// An unknown name is an interruption: taking it for the model's own end could score an outage.
+    /// Treats an unknown name as an interruption, so that an outage is never scored.
     pub fn of(reason: &str) -> Self {
         Self::parse(reason).unwrap_or(Self::Interrupted)
     }
 }
 
-/// The error is for a reason that is the server's doing.
+/// Parses a finish reason, and fails if the server interrupted the reply.
 pub fn finish_for(reason: &str) -> Result<Finish, String> {
     match Finish::of(reason) {
         Finish::Interrupted => Err(format!("finish reason `{}`", text::excerpt(reason, 100))),

@@ -12,16 +12,21 @@ pub struct Messages;
 
 impl Dialect for Messages {
     fn join_stream(&self, events: Vec<Value>) -> Result<Value, String> {
-        let (mut response, mut blocks) = (json!({}), BTreeMap::new());
+        let mut response = json!({});
+        let mut blocks = BTreeMap::new();
         for event in &events {
             let index = event["index"].as_u64();
             match event["type"].as_str().unwrap_or_default() {
                 "message_start" => overwrite(&mut response, &event["message"]),
-                "content_block_start" => drop(blocks.insert(index, event["content_block"].clone())),
+                "content_block_start" => {
+                    blocks.insert(index, event["content_block"].clone());
+                }
                 "content_block_delta" => {
                     let block = blocks.entry(index).or_default();
-                    let fragments = fields(&event["delta"]).filter(|(key, _)| *key != "type");
-                    fragments.for_each(|(key, fragment)| append(field(block, key), fragment));
+                    for (key, fragment) in fields(&event["delta"]).filter(|(key, _)| *key != "type")
+                    {
+                        append(field(block, key), fragment);
+                    }
                 }
                 "message_delta" => {
                     overwrite(&mut response, &event["delta"]);
@@ -41,7 +46,7 @@ impl Dialect for Messages {
         if !response["content"].is_array() {
             return Err("no content".into());
         }
-        // That is how vLLM ends a reply that it has aborted.
+        // vLLM ends an aborted reply with no stop reason.
         finish_for(response["stop_reason"].as_str().ok_or("no stop reason")?)
     }
 
@@ -64,13 +69,13 @@ impl Dialect for Messages {
     }
 
     fn read_item(&self, item: &Value) -> Vec<Message> {
-        let mut said = Message::of(Role::of(&item["role"]), &item["content"]);
+        let mut own_part = Message::of(Role::of(&item["role"]), &item["content"]);
         let mut messages = Vec::new();
         for block in items(&item["content"]) {
             match block["type"].as_str().unwrap_or_default() {
-                "thinking" => said.reasoning += block["thinking"].as_str().unwrap_or_default(),
+                "thinking" => own_part.reasoning += block["thinking"].as_str().unwrap_or_default(),
                 "tool_use" => {
-                    said.calls.push(ToolCall::from_json(
+                    own_part.calls.push(ToolCall::from_json(
                         &block["id"],
                         &block["name"],
                         &block["input"],
@@ -83,8 +88,8 @@ impl Dialect for Messages {
                 _ => {}
             }
         }
-        if messages.is_empty() || !said.text.is_empty() {
-            messages.push(said);
+        if messages.is_empty() || !own_part.text.is_empty() {
+            messages.push(own_part);
         }
         messages
     }
@@ -111,16 +116,17 @@ impl Dialect for Messages {
         };
         let (system, turns): (Vec<_>, Vec<_>) =
             prompt.iter().partition(|message| Role::of(&message["role"]) == Role::System);
-        let mut system: Vec<_> = system.into_iter().flat_map(blocks_of).collect();
+        let mut system: Vec<_> = system.into_iter().flat_map(to_blocks).collect();
         let mut tools: Vec<_> = tools.iter().map(tool).collect();
-        // What all episodes share is cached apart from each one's own history.
-        if let Some(last) = system.last_mut().or(tools.last_mut()).filter(|_| options.uses_cache())
+        // Cache the prefix that all episodes share separately from each episode's history.
+        if options.uses_cache()
+            && let Some(last) = system.last_mut().or(tools.last_mut())
         {
             mark_for_caching(last);
         }
         let turn = |message: &Value| {
             let role = if message["role"] == "assistant" { "assistant" } else { "user" };
-            json!({"role": role, "content": blocks_of(message)})
+            json!({"role": role, "content": to_blocks(message)})
         };
         let [system, tools] = [system, tools].map(|list| (!list.is_empty()).then_some(list));
         (json!({"system": system, "tools": tools}), turns.into_iter().map(turn).collect())
@@ -128,32 +134,41 @@ impl Dialect for Messages {
 
     fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
         for blocks in output.iter_mut().filter_map(|item| item["content"].as_array_mut()) {
-            // The server sends empty text, and refuses to get it back.
+            // The server sends empty text blocks, but rejects them in a request.
             blocks.retain(|block| block["type"] != "text" || block["text"] != "");
             let uses = blocks.iter_mut().filter(|block| block["type"] == "tool_use");
-            uses.zip(calls).for_each(|(block, call)| overwrite(block, &tool_use(call)));
+            for (block, call) in uses.zip(calls) {
+                overwrite(block, &tool_use(call));
+            }
         }
         output
     }
 
     fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
         let blocks: Vec<_> = results.iter().map(|(call, it)| tool_result(&call.id, it)).collect();
-        Vec::from_iter((!blocks.is_empty()).then(|| json!({"role": "user", "content": blocks})))
+        if blocks.is_empty() {
+            return Vec::new();
+        }
+        vec![json!({"role": "user", "content": blocks})]
     }
 
     fn mark_for_caching(&self, item: &mut Value) {
-        item["content"].as_array_mut().and_then(|blocks| blocks.last_mut()).map(mark_for_caching);
+        if let Some(block) = item["content"].as_array_mut().and_then(|blocks| blocks.last_mut()) {
+            mark_for_caching(block);
+        }
     }
 }
 
 fn overwrite(mapping: &mut Value, layer: &Value) {
-    fields(layer).for_each(|(key, value)| *field(mapping, key) = value.clone());
+    for (key, value) in fields(layer) {
+        *field(mapping, key) = value.clone();
+    }
 }
 
-/// Turns the fragments of a call's input into that input; what is no JSON stays text.
+/// Parses a tool call's streamed input. Input that is not valid JSON stays a string.
 fn close_block(mut block: Value) -> Value {
-    let written = block.as_object_mut().and_then(|block| block.shift_remove("partial_json"));
-    if let Some(text) = written.as_ref().and_then(Value::as_str).filter(|text| !text.is_empty()) {
+    let partial = block.as_object_mut().and_then(|block| block.shift_remove("partial_json"));
+    if let Some(text) = partial.as_ref().and_then(Value::as_str).filter(|text| !text.is_empty()) {
         block["input"] = serde_json::from_str(text).unwrap_or_else(|_| text.into());
     }
     block
@@ -168,9 +183,9 @@ fn tool_result(call_id: &str, text: &str) -> Value {
     json!({"type": "tool_result", "tool_use_id": call_id, "content": text})
 }
 
-/// An OpenAI message as content blocks.
-fn blocks_of(written: &Value) -> Vec<Value> {
-    let message = Chat.read_item(written).remove(0);
+/// Converts an OpenAI message to content blocks.
+fn to_blocks(chat: &Value) -> Vec<Value> {
+    let message = Chat.read_item(chat).remove(0);
     let block = |part: &Value| {
         let Some(url) = part["image_url"]["url"].as_str() else { return part.clone() };
         let source = match url.strip_prefix("data:").and_then(|it| it.split_once(";base64,")) {
@@ -179,11 +194,11 @@ fn blocks_of(written: &Value) -> Vec<Value> {
         };
         json!({"type": "image", "source": source})
     };
-    let said = match (message.role, &written["content"]) {
+    let own_part = match (message.role, &chat["content"]) {
         (Role::Tool, _) => vec![tool_result(&message.answers, &message.text)],
         (_, Value::Array(parts)) => parts.iter().map(block).collect(),
         _ if message.text.is_empty() => Vec::new(),
         _ => vec![json!({"type": "text", "text": message.text})],
     };
-    said.into_iter().chain(message.calls.iter().map(tool_use)).collect()
+    own_part.into_iter().chain(message.calls.iter().map(tool_use)).collect()
 }

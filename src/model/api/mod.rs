@@ -1,4 +1,4 @@
-//! The three APIs that models are served over. Each has a file with all that is its own.
+//! The three model APIs. Each has its own file, which implements `Dialect`.
 
 mod chat;
 mod dialect;
@@ -38,7 +38,7 @@ impl Api {
         }
     }
 
-    /// Below the base URL.
+    /// The path below the base URL.
     pub fn path(self) -> &'static str {
         match self {
             Self::Chat => "chat/completions",
@@ -47,7 +47,7 @@ impl Api {
         }
     }
 
-    /// The API that a call to this path is a turn of. The path may have a query.
+    /// Returns the API of a path, if a call to it counts as a turn. The path may have a query.
     pub fn of_path(path: &str) -> Option<Self> {
         match without_query(path) {
             "responses/compact" => Some(Self::Responses),
@@ -62,29 +62,29 @@ impl Api {
         if self == Self::Responses { "input" } else { "messages" }
     }
 
-    /// Reads the body of a successful response. A stream is joined into its unstreamed form. The
-    /// error says why it holds no whole reply.
+    /// Parses the body of a successful response, joining a stream into its non-streamed form. The
+    /// error says why the body has no complete reply.
     pub fn read(self, body: &[u8]) -> Result<Value, String> {
-        let response = match sse::is_stream(body) {
-            true => {
-                let all: Vec<_> = sse::all_data(body).collect();
-                if all.iter().any(|data| sse::failure(data).is_some()) {
-                    return Err("the stream ended in an error".into());
-                }
-                self.dialect().join_stream(all)?
+        let response = if sse::is_stream(body) {
+            let events: Vec<_> = sse::all_data(body).collect();
+            if events.iter().any(|data| sse::failure(data).is_some()) {
+                return Err("the stream ended in an error".into());
             }
-            false => json::parse(&String::from_utf8_lossy(body)).ok_or("not JSON")?,
+            self.dialect().join_stream(events)?
+        } else {
+            json::parse(&String::from_utf8_lossy(body)).ok_or("not JSON")?
         };
-        self.check(&response).map(|()| response)
+        self.check_complete(&response)?;
+        Ok(response)
     }
 
-    /// Some servers report an aborted reply as a whole one, and only its content shows it.
-    fn check(self, response: &Value) -> Result<(), String> {
+    /// Checks the content too, because some servers report an aborted reply as complete.
+    fn check_complete(self, response: &Value) -> Result<(), String> {
         match self.dialect().finish(response)? {
             Finish::ToolCalls => {
                 let reply = self.reply(response);
                 if reply.calls.is_empty() && !has_call_markup(&reply.text) {
-                    return Err("it ended for a tool call, and has none".into());
+                    return Err("the finish reason is a tool call, but the reply has none".into());
                 }
             }
             // A model that says nothing still samples its end token.
@@ -108,12 +108,12 @@ impl Api {
         Message::reply(dialect.output(response).iter().flat_map(|item| dialect.read_item(item)))
     }
 
-    /// What an entry of a request's conversation says.
+    /// Parses one item of a request's history.
     pub fn read_item(self, item: &Value) -> Vec<Message> {
         self.dialect().read_item(item)
     }
 
-    /// An error as this API's clients expect it.
+    /// Formats an error as this API's clients expect.
     pub(super) fn error_body(self, message: &str) -> Value {
         let error = json!({"type": "invalid_request_error", "message": message});
         match self {

@@ -36,7 +36,7 @@ impl Dialect for Responses {
             None | Some("completed")
                 if output.last().is_some_and(|it| it["status"] == "incomplete") =>
             {
-                Err("its last item is incomplete".into())
+                Err("the last output item is incomplete".into())
             }
             None | Some("completed") => Ok(Finish::Complete),
             Some(status) => Err(format!("status `{status}`")),
@@ -93,11 +93,12 @@ impl Dialect for Responses {
         let tool = |schema: &Value| {
             let mut tool = schema["function"].clone();
             tool["type"] = "function".into();
-            // Strict, the default here, would make every parameter required.
+            // Strict mode, the default on this API, would make every parameter required.
             tool["strict"] = false.into();
             tool
         };
-        // Reasoning then travels with the history. A model that has none refuses the request for it.
+        // Ask for encrypted reasoning, to send back in the history. A non-reasoning model rejects
+        // this.
         let reasons = options.reasoning_effort.is_some();
         let request = json!({
             "prompt_cache_key": options.cache_key(prompt),
@@ -105,7 +106,7 @@ impl Dialect for Responses {
             "include": reasons.then_some(["reasoning.encrypted_content"]),
             "tools": (!tools.is_empty()).then(|| tools.iter().map(tool).collect::<Vec<_>>()),
         });
-        (request, prompt.iter().flat_map(translate).collect())
+        (request, prompt.iter().flat_map(to_items).collect())
     }
 
     fn history_items(&self, mut output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value> {
@@ -130,20 +131,20 @@ fn call_output(call_id: &str, text: &str) -> Value {
     json!({"type": "function_call_output", "call_id": call_id, "output": text})
 }
 
-/// An OpenAI message as items.
-fn translate(written: &Value) -> Vec<Value> {
-    let message = Chat.read_item(written).remove(0);
+/// Converts an OpenAI message to input items.
+fn to_items(chat: &Value) -> Vec<Value> {
+    let message = Chat.read_item(chat).remove(0);
     let part = |part: &Value| match part["type"].as_str() {
         Some("text") => json!({"type": "input_text", "text": part["text"]}),
         Some("image_url") => json!({"type": "input_image", "image_url": part["image_url"]["url"]}),
         _ => part.clone(),
     };
-    let content = match (message.role, &written["content"]) {
+    let content = match (message.role, &chat["content"]) {
         (Role::Tool, _) => return vec![call_output(&message.answers, &message.text)],
         (Role::User, Value::Array(parts)) => parts.iter().map(part).collect(),
         _ => Value::from(message.text),
     };
-    let said = (content != "").then(|| json!({"role": written["role"], "content": content}));
+    let own_part = (content != "").then(|| json!({"role": chat["role"], "content": content}));
     let call = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.written});
-    said.into_iter().chain(message.calls.iter().map(call)).collect()
+    own_part.into_iter().chain(message.calls.iter().map(call)).collect()
 }

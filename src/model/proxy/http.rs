@@ -1,4 +1,4 @@
-//! The proxy's HTTP: who gets in, and which paths reach the model.
+//! The proxy's HTTP server: authentication and routing.
 
 use super::reply::{HttpResponse, error, json_response};
 use crate::model::api::Api;
@@ -14,12 +14,12 @@ use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-/// As Anthropic's own limit.
+/// The same as Anthropic's limit.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
-/// Further requests of the episode wait.
+/// Further requests from the episode are queued.
 const MAX_CONCURRENT_CALLS: usize = 32;
 
-pub struct Job {
+pub struct QueuedCall {
     pub request: Call,
     pub response: oneshot::Sender<HttpResponse>,
     pub _slot: OwnedSemaphorePermit,
@@ -29,10 +29,10 @@ pub struct ProxyServer {
     token: String,
     model: String,
     slots: Arc<Semaphore>,
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: mpsc::UnboundedSender<QueuedCall>,
 }
 
-/// The paths that only count tokens are no turns.
+/// Also recognises the paths that count tokens, which are not turns.
 fn api_of(path: &str) -> Option<Api> {
     match path {
         "messages/count_tokens" => Some(Api::Messages),
@@ -42,7 +42,7 @@ fn api_of(path: &str) -> Option<Api> {
 }
 
 impl ProxyServer {
-    pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+    pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<QueuedCall>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let slots = Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS));
         (Arc::new(Self { token: token.into(), model: model.into(), slots, jobs }), inbox)
@@ -56,7 +56,7 @@ impl ProxyServer {
         let service = hyper::service::service_fn(move |request| server.clone().response(request));
         let http = hyper::server::conn::http1::Builder::new();
         let served = http.serve_connection(TokioIo::new(connection), service);
-        // A broken connection is the agent's affair.
+        // The agent handles a broken connection itself.
         async { drop(served.await) }
     }
 
@@ -70,12 +70,16 @@ impl ProxyServer {
     async fn response(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<HttpResponse> {
         let path = request.uri().path().trim_matches('/');
         let path = path.strip_prefix("v1/").unwrap_or(path).to_owned();
-        let shape = api_of(&path).unwrap_or_default();
+        let error_format = api_of(&path).unwrap_or_default();
         let api = match (request.method(), api_of(&path)) {
             // A start-up probe.
             (&Method::HEAD, _) => return Ok(HttpResponse::default()),
             _ if !self.has_token(&request) => {
-                return Ok(error(shape, StatusCode::UNAUTHORIZED, "the key is not this episode's"));
+                return Ok(error(
+                    error_format,
+                    StatusCode::UNAUTHORIZED,
+                    "the key is not this episode's",
+                ));
             }
             (&Method::GET, _) if path == "models" => {
                 let model = json!({"id": self.model, "object": "model", "created": 0, "owned_by": "unirun"});
@@ -88,7 +92,7 @@ impl ProxyServer {
             _ => {
                 let served =
                     "only POST /v1/chat/completions, /v1/responses and /v1/messages are served";
-                return Ok(error(shape, StatusCode::NOT_FOUND, served));
+                return Ok(error(error_format, StatusCode::NOT_FOUND, served));
             }
         };
 
@@ -99,8 +103,8 @@ impl ProxyServer {
                 format!("the request is cut short, or over {} MB", MAX_REQUEST_BYTES >> 20);
             return Ok(error(api, StatusCode::PAYLOAD_TOO_LARGE, &problem));
         };
-        let is_passed_on = |name: &str| name.starts_with("anthropic-") || name == "openai-beta";
-        let headers = head.headers.iter().filter(|(name, _)| is_passed_on(name.as_str()));
+        let is_forwarded = |name: &str| name.starts_with("anthropic-") || name == "openai-beta";
+        let headers = head.headers.iter().filter(|(name, _)| is_forwarded(name.as_str()));
         let request = Call {
             api,
             path: head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}")),
@@ -108,8 +112,8 @@ impl ProxyServer {
             body,
             is_from_program: true,
         };
-        let (response, answered) = oneshot::channel();
-        let _ = self.jobs.send(Job { request, response, _slot });
-        Ok(answered.await?)
+        let (response, receiver) = oneshot::channel();
+        let _ = self.jobs.send(QueuedCall { request, response, _slot });
+        Ok(receiver.await?)
     }
 }

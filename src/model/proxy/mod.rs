@@ -1,5 +1,5 @@
-//! The server that an agent in a sandbox takes for its model. It answers from the episode's
-//! session, and works out what the agent's end means.
+//! The model API that an agent in a sandbox calls. The proxy forwards requests through the
+//! episode's session, and determines why the agent stopped.
 
 mod http;
 mod reply;
@@ -16,7 +16,7 @@ use super::turn::{self, TurnOutcome};
 use crate::base::outcome::{Failure, StopReason};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use http::{Job, ProxyServer};
+use http::{ProxyServer, QueuedCall};
 use reply::Responder;
 use request::RewrittenRequest;
 use std::collections::HashMap;
@@ -28,60 +28,60 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-/// How often the time is checked while a call keeps the agent from being ended.
+/// How often the time limit is checked while an open call delays stopping the agent.
 const TIMEOUT_POLL_INTERVAL: Duration = Duration::from_millis(50);
-/// Twice as many conversations as can have a call open.
+/// Twice the number of conversations that can have a call open.
 const MAX_LOST_REPLIES: usize = 64;
 
 pub struct Proxy<'a> {
-    /// Stands in for the key, and works for this episode alone.
+    /// The agent's API key, which is valid only for this episode.
     pub token: String,
-    /// Cancelled when the agent has to end.
+    /// Cancelled when the agent must stop.
     pub stop: CancellationToken,
     session: Option<&'a ModelSession<'a>>,
     budget: &'a Budget,
     has_network: bool,
-    state: Mutex<State>,
+    state: Mutex<ProxyState>,
 }
 
-/// What the proxy saw of an agent whose model did not fail.
+/// What the proxy observed in an episode in which the model did not fail.
 #[derive(Default)]
 pub struct ProxyReport {
-    /// The budget for which it ended the agent.
+    /// The limit at which the proxy stopped the agent.
     pub exhausted_limit: Option<StopReason>,
     /// The last call found the context full.
     pub is_context_full: bool,
-    /// Why the last malformed request was refused.
+    /// Why the last malformed request was rejected.
     pub rejection: Option<String>,
 }
 
 #[derive(Default)]
-struct State {
+struct ProxyState {
     report: ProxyReport,
     failure: Option<Failure>,
-    /// By conversation.
+    /// Keyed by the hash of the conversation.
     unanswered: HashMap<u64, LostReply>,
     overflowed: Option<u64>,
-    /// The server rejected the last call.
+    /// The error, if the server rejected the last call.
     last_rejection: Option<String>,
 }
 
-/// A call that a failure upstream left without a reply.
+/// A call that got no reply because of an upstream failure.
 struct LostReply {
     call: Call,
     cause: String,
-    /// How often that has happened to its conversation.
+    /// How many replies this conversation has lost.
     count: usize,
 }
 
-enum Next {
+enum NextStep {
     Continue,
     Stop(StopReason),
     GiveUp(Box<LostReply>),
 }
 
 impl LostReply {
-    /// Returns the cause, if the agent's request was at fault. Otherwise the model has failed.
+    /// Returns the cause if the agent's request was at fault, and a model error otherwise.
     async fn diagnose(self, session: &ModelSession<'_>) -> Result<String, Failure> {
         match diagnosis::compare_with_control(session, &self.call).await {
             Diagnosis::Agent(_) => Ok(self.cause),
@@ -91,19 +91,19 @@ impl LostReply {
 }
 
 impl<'a> Proxy<'a> {
-    /// Without `has_network`, the server's own tools must not give the agent one.
+    /// Without `has_network`, server-side tools that reach the internet are removed from requests.
     pub fn new(
         session: Option<&'a ModelSession<'a>>,
         budget: &'a Budget,
         has_network: bool,
     ) -> Self {
         let token = format!("sk-unirun-{}", uuid::Uuid::new_v4().simple());
-        let (stop, state) = (CancellationToken::new(), Mutex::default());
-        Self { token, stop, session, budget, has_network, state }
+        let stop = CancellationToken::new();
+        Self { token, stop, session, budget, has_network, state: Mutex::default() }
     }
 
-    /// Serves until `agent` has ended, and then awaits the calls that are under way: only their
-    /// end tells an agent that gave up on a dead model from one that failed.
+    /// Serves until `agent` ends, and then awaits the calls in flight. Only their results tell an
+    /// agent that gave up on a dead model from one that failed.
     pub async fn serve<T, C: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         &self,
         mut connections: mpsc::UnboundedReceiver<C>,
@@ -111,21 +111,25 @@ impl<'a> Proxy<'a> {
     ) -> (T, Result<ProxyReport, Failure>) {
         let model = self.session.map_or("", |session| &session.endpoint.model);
         let (server, mut jobs) = ProxyServer::new(&self.token, model);
-        let (mut clients, mut calls, mut agent) =
-            (JoinSet::new(), FuturesUnordered::new(), pin!(agent));
+        let mut clients = JoinSet::new();
+        let mut calls = FuturesUnordered::new();
+        let mut agent = pin!(agent);
         let ended = loop {
-            // An open call may yet fail and be refunded, but the agent can't compute meanwhile.
+            // An open call may still fail and be refunded, so wait for it unless the agent is
+            // computing.
             let time_left = self.budget.time_left();
             if time_left.is_zero()
                 && (calls.is_empty() || self.budget.is_overdrawn())
                 && !self.stop.is_cancelled()
             {
-                self.end(Ok(StopReason::Timeout));
+                self.stop_agent(Ok(StopReason::Timeout));
             }
             tokio::select! {
                 Some(()) = calls.next() => {}
                 Some(job) = jobs.recv() => calls.push(self.handle(job)),
-                Some(connection) = connections.recv() => drop(clients.spawn(server.serve_connection(connection))),
+                Some(connection) = connections.recv() => {
+                    clients.spawn(server.serve_connection(connection));
+                }
                 Some(_) = clients.join_next() => {}
                 () = tokio::time::sleep(time_left.max(TIMEOUT_POLL_INTERVAL)) => {}
                 ended = &mut agent => break ended,
@@ -137,7 +141,7 @@ impl<'a> Proxy<'a> {
     }
 
     async fn conclude(&self) -> Result<ProxyReport, Failure> {
-        let State { mut report, failure, unanswered, last_rejection, .. } =
+        let ProxyState { mut report, failure, unanswered, last_rejection, .. } =
             std::mem::take(&mut *self.state.lock().unwrap());
         if let Some(failure) = failure {
             return Err(failure);
@@ -154,19 +158,23 @@ impl<'a> Proxy<'a> {
         Ok(report)
     }
 
-    fn end(&self, ending: Result<StopReason, Failure>) {
+    fn stop_agent(&self, stop_cause: Result<StopReason, Failure>) {
         let state = &mut *self.state.lock().unwrap();
-        match ending {
-            Ok(reason) => drop(state.report.exhausted_limit.get_or_insert(reason)),
-            Err(failure) => drop(state.failure.get_or_insert(failure)),
+        match stop_cause {
+            Ok(reason) => {
+                state.report.exhausted_limit.get_or_insert(reason);
+            }
+            Err(failure) => {
+                state.failure.get_or_insert(failure);
+            }
         }
         self.stop.cancel();
     }
 
-    async fn handle(&self, job: Job) {
-        let Job { request, response, _slot } = job;
+    async fn handle(&self, job: QueuedCall) {
+        let QueuedCall { request, response, _slot } = job;
         let mut responder = Responder::new(request.api, response);
-        let ending = match self.session {
+        let stop_cause = match self.session {
             _ if self.stop.is_cancelled() => return responder.reject("the episode has ended"),
             Some(session) => self.relay(session, request, &mut responder).await,
             None => {
@@ -174,16 +182,16 @@ impl<'a> Proxy<'a> {
                 Err(Failure::Config(problem.into()))
             }
         };
-        if let Some(ending) = ending.transpose() {
-            responder.reject(&match &ending {
+        if let Some(stop_cause) = stop_cause.transpose() {
+            responder.reject(&match &stop_cause {
                 Ok(reason) => format!("the episode has ended: {reason}"),
                 Err(_) => "the episode has ended: the model is not available".into(),
             });
-            self.end(ending);
+            self.stop_agent(stop_cause);
         }
     }
 
-    /// Returns the budget that is spent, if one is.
+    /// Forwards one request. Returns a stop reason if the agent must stop.
     async fn relay(
         &self,
         session: &ModelSession<'_>,
@@ -213,15 +221,15 @@ impl<'a> Proxy<'a> {
             return Ok(None);
         }
         if !removed.is_empty() && self.budget.turns() == 0 {
-            session.log.note(format_args!("left out of the request: {}", removed.join(", ")))?;
+            session.log.note(format_args!("removed from the request: {}", removed.join(", ")))?;
         }
         responder.hides_usage = call.api == Api::Chat && !wants_usage;
         let outcome = turn::run(session, call, Some(responder)).await?;
 
         match self.deliver(outcome, &rewritten, responder, session.config.max_retries()) {
-            Next::Continue => Ok(None),
-            Next::Stop(reason) => Ok(Some(reason)),
-            Next::GiveUp(lost) => {
+            NextStep::Continue => Ok(None),
+            NextStep::Stop(reason) => Ok(Some(reason)),
+            NextStep::GiveUp(lost) => {
                 let cause = lost.diagnose(session).await?;
                 self.state.lock().unwrap().report.rejection = Some(cause);
                 Ok(Some(StopReason::Failed))
@@ -235,7 +243,7 @@ impl<'a> Proxy<'a> {
         rewritten: &RewrittenRequest,
         responder: &mut Responder,
         max_retries: usize,
-    ) -> Next {
+    ) -> NextStep {
         let RewrittenRequest { ref call, conversation, wants_stream, wants_usage, .. } = *rewritten;
         let state = &mut *self.state.lock().unwrap();
         state.last_rejection = match &outcome {
@@ -245,7 +253,7 @@ impl<'a> Proxy<'a> {
             _ => None,
         };
         let lost = match outcome {
-            TurnOutcome::Stop(reason) => return Next::Stop(reason),
+            TurnOutcome::Stop(reason) => return NextStep::Stop(reason),
             TurnOutcome::Answered { mut response, reply } => {
                 state.report.is_context_full = false;
                 if wants_stream && call.api == Api::Chat && !sse::is_stream(&response.body) {
@@ -256,9 +264,9 @@ impl<'a> Proxy<'a> {
                 lost
             }
             TurnOutcome::ContextFull(response) => {
-                // The agent may shorten its history, but must not ask the same again.
+                // The agent may shorten its history, but must not repeat the same request.
                 if state.overflowed.replace(conversation) == Some(conversation) {
-                    return Next::Stop(StopReason::TokenLimit);
+                    return NextStep::Stop(StopReason::TokenLimit);
                 }
                 state.report.is_context_full = true;
                 responder.forward(response);
@@ -275,14 +283,14 @@ impl<'a> Proxy<'a> {
                 Some(cause)
             }
         };
-        // Only a whole reply to the same conversation makes up for a lost one.
+        // Only a complete reply in the same conversation clears a lost one.
         let earlier = state.unanswered.remove(&conversation).map_or(0, |lost| lost.count);
-        let Some(cause) = lost else { return Next::Continue };
+        let Some(cause) = lost else { return NextStep::Continue };
         let lost = LostReply { call: call.clone(), cause, count: earlier + 1 };
         if lost.count > max_retries || state.unanswered.len() >= MAX_LOST_REPLIES {
-            return Next::GiveUp(lost.into());
+            return NextStep::GiveUp(lost.into());
         }
         state.unanswered.insert(conversation, lost);
-        Next::Continue
+        NextStep::Continue
     }
 }

@@ -1,4 +1,4 @@
-//! What goes back to the agent.
+//! The proxy's responses to the agent.
 
 use crate::model::api::Api;
 use crate::model::response::Response;
@@ -13,8 +13,8 @@ use tokio::sync::{mpsc, oneshot};
 
 pub type HttpResponse = hyper::Response<Body>;
 
-/// None of the server's headers is passed on, as they name the operator's account. All that may
-/// be tried again has been.
+/// Forwards none of the server's headers, because they identify the operator's account. Errors are
+/// marked as not retryable, because the proxy has already retried them.
 fn build_response(status: StatusCode, is_stream: bool, body: Body) -> HttpResponse {
     let mut response = HttpResponse::new(body);
     *response.status_mut() = status;
@@ -34,9 +34,9 @@ pub fn error(api: Api, status: StatusCode, message: &str) -> HttpResponse {
     json_response(status, &api.error_body(message))
 }
 
-/// Answers one request: whole, or with a stream, which ends when this is dropped.
+/// Responds to one request, with a complete body or with a stream that ends when this is dropped.
 pub struct Responder {
-    /// The proxy asked for a chunk with the usage, and the agent did not.
+    /// Set if the proxy requested the usage chunk and the agent did not.
     pub hides_usage: bool,
     api: Api,
     head: Option<oneshot::Sender<HttpResponse>>,
@@ -49,9 +49,12 @@ impl Responder {
         Self { hides_usage: false, api, head: Some(head), stream: None, delay: None }
     }
 
-    /// Nothing is sent once a stream has begun.
+    /// Does nothing once a response has started.
     fn send(&mut self, response: HttpResponse) {
-        self.head.take().map(|head| head.send(response));
+        if let Some(head) = self.head.take() {
+            // The agent may have disconnected.
+            let _ = head.send(response);
+        }
     }
 
     pub fn reject(&mut self, message: &str) {
@@ -63,9 +66,11 @@ impl Responder {
         self.send(build_response(status, sse::is_stream(&response.body), response.body.into()));
     }
 
-    /// Breaks the connection, so that no client takes a part of a reply for all of it.
+    /// Breaks the connection, so that the client can't mistake a partial reply for a complete one.
     pub fn abort(&mut self) {
-        self.stream.take().map(|stream| stream.send(Err(io::ErrorKind::UnexpectedEof.into())));
+        if let Some(stream) = self.stream.take() {
+            let _ = stream.send(Err(io::ErrorKind::UnexpectedEof.into()));
+        }
     }
 }
 
@@ -74,7 +79,7 @@ impl Relay for Responder {
         if self.stream.is_none() {
             let (stream, mut events) = mpsc::unbounded_channel();
             let events = futures_util::stream::poll_fn(move |context| events.poll_recv(context));
-            // An agent that is still waiting has come to no harm from a delay.
+            // Forget the delay if the agent is still connected.
             self.delay = self.abandoned_cause();
             self.send(build_response(StatusCode::OK, true, Body::from_stream(events)));
             self.stream = Some(stream);
@@ -82,8 +87,9 @@ impl Relay for Responder {
         let is_usage = |data: &Value| {
             data["usage"].is_object() && data["choices"].as_array().is_some_and(Vec::is_empty)
         };
-        if !(self.hides_usage && data.is_some_and(is_usage)) {
-            self.stream.as_ref().map(|stream| stream.send(Ok(event.into())));
+        let is_hidden = self.hides_usage && data.is_some_and(is_usage);
+        if !is_hidden && let Some(stream) = &self.stream {
+            let _ = stream.send(Ok(event.into()));
         }
     }
 

@@ -1,4 +1,4 @@
-//! Makes an agent's request the operator's. Every other field keeps its bytes and its place.
+//! Applies the operator's settings to an agent's request. Other fields keep their bytes and order.
 
 use crate::model::api::{Api, stream_settings, without_query};
 use crate::model::call::Call;
@@ -11,16 +11,16 @@ use serde_json::value::{RawValue, to_raw_value};
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-/// They would choose another model, or let the reply come after the episode.
+/// Fields that would select another model, or let the reply arrive after the episode.
 const NEVER_SENT: [&str; 3] = ["models", "fallbacks", "background"];
-/// Fields, and the starts of tools' types, with which the server goes online for the agent.
+/// Fields, and prefixes of tool types, that make the server access the internet for the agent.
 const ONLINE_FIELDS: [&str; 3] = ["mcp_servers", "web_search_options", "plugins"];
 const ONLINE_TOOLS: [&str; 5] =
     ["web_", "mcp", "code_execution", "code_interpreter", "openrouter:"];
 
 pub struct RewrittenRequest {
     pub call: Call,
-    /// The same for requests with the same history.
+    /// A hash of the request's history.
     pub conversation: u64,
     pub wants_stream: bool,
     pub wants_usage: bool,
@@ -77,7 +77,7 @@ pub fn rewrite(
     let mut fields: RawFields<'_> = serde_json::from_slice(&call.body)
         .map_err(|error| format!("the request is not a JSON object: {error}"))?;
     let history = fields.raw(api.history_key()).unwrap_or_default();
-    // Some servers answer such requests with 500, which would pass for an outage.
+    // Some servers respond to invalid messages with 500, which would look like an outage.
     let messages = serde_json::from_str::<Vec<MessageRole<'_>>>(history);
     if api != Api::Responses && !messages.is_ok_and(|messages| !messages.is_empty()) {
         return Err("`messages` must be a list of messages, each with a `role`".into());

@@ -1,8 +1,8 @@
-//! What a judge is shown of a submission. It is bounded, so that an agent can't turn its zero
-//! into an error by leaving more than the judge can read.
+//! The part of a submission that the judge sees. Its size is bounded, so that an agent can't turn a
+//! zero into an error by submitting more than the judge can read.
 
 use super::rubric::Rubric;
-use super::shares::{self, Claim, Rank};
+use super::shares::{self, FileSize, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::{digest, thinking};
 use crate::model::content_text;
@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-/// These two count characters as they are sent, with JSON's escapes.
+/// These two limits count characters after JSON escaping.
 const MAX_ANSWER_CHARS: usize = 30_000;
 const MAX_FILE_CHARS: usize = 60_000;
-/// For a file's quotes and indentation, and the description that stands for a binary file.
+/// The allowance for a file's quotes and indentation, or for the placeholder of a binary file.
 const ENTRY_CHARS: usize = 60;
 const MAX_NAME_CHARS: usize = 200;
-/// Directories that a tool fills.
+/// Directories that tools generate.
 const GENERATED: [&str; 10] = [
     ".cache",
     ".mypy_cache",
@@ -32,10 +32,10 @@ const GENERATED: [&str; 10] = [
     "venv",
 ];
 const MAX_IMAGES: usize = 8;
-/// Of a file. A larger image is not shown.
+/// The limit for each file. A larger image is not shown.
 const MAX_READ_BYTES: u64 = 3 << 20;
 
-/// How each kind of image begins and ends.
+/// The media type, first bytes and last bytes of each image format.
 const IMAGE_TYPES: [(&str, &[u8], &[u8]); 4] = [
     ("image/png", b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"),
     ("image/jpeg", b"\xff\xd8\xff", b"\xff\xd9"),
@@ -59,14 +59,14 @@ enum Content {
 
 pub struct JudgeInput {
     answer: String,
-    /// Of the files that fit.
-    claims: Vec<Claim>,
+    /// The files that fit.
+    sizes: Vec<FileSize>,
     contents: BTreeMap<PathBuf, Content>,
-    /// With those that do not fit.
+    /// The number of files, including those that do not fit.
     file_count: usize,
 }
 
-/// One way to show the submission. Later ones are for a judge that refused the earlier.
+/// One way to render the submission. Reduced views are tried if the judge rejects a request.
 #[derive(Clone, Copy)]
 pub(super) struct View {
     /// The limits on text are divided by this.
@@ -94,15 +94,16 @@ fn escaped_length(text: &str) -> usize {
     text.chars().map(escaped_width).sum()
 }
 
-/// The text, or its start and end if it would be longer than `room` once escaped.
-fn clip(text: &str, room: usize) -> String {
+/// Returns the text, or its start and end if it is longer than `budget` after escaping.
+fn clip(text: &str, budget: usize) -> String {
     const GAP: &str = "[… part of the text is left out …]";
-    if escaped_length(text) <= room {
+    if escaped_length(text) <= budget {
         return text.into();
     }
-    let half = room.saturating_sub(escaped_length(GAP)) / 2;
+    let half = budget.saturating_sub(escaped_length(GAP)) / 2;
     let fitting_bytes = |characters: &mut dyn Iterator<Item = char>| {
-        let (mut width, mut bytes) = (0, 0);
+        let mut width = 0;
+        let mut bytes = 0;
         for character in characters {
             width += escaped_width(character);
             if width > half {
@@ -112,7 +113,8 @@ fn clip(text: &str, room: usize) -> String {
         }
         bytes
     };
-    let (start, end) = (fitting_bytes(&mut text.chars()), fitting_bytes(&mut text.chars().rev()));
+    let start = fitting_bytes(&mut text.chars());
+    let end = fitting_bytes(&mut text.chars().rev());
     format!("{}{GAP}{}", &text[..start], &text[text.len() - end..])
 }
 
@@ -120,7 +122,7 @@ fn name_of(path: &Path) -> String {
     clip(&path.to_string_lossy(), MAX_NAME_CHARS)
 }
 
-/// The characters that a file takes apart from its text.
+/// The number of characters that a file needs in addition to its content.
 fn overhead(path: &Path) -> usize {
     escaped_length(&name_of(path)) + ENTRY_CHARS
 }
@@ -129,7 +131,7 @@ fn is_binary(file: &SeenFile) -> bool {
     file.start.contains(&0) || image_type(&file.start, file.size).is_some()
 }
 
-fn claim_of(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>) -> Claim {
+fn measure_file(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>) -> FileSize {
     let is_unchanged = match (written, at_start.get(&*file.path.to_string_lossy())) {
         (Some(written), _) => !written.contains(&file.path),
         (None, Some(Entry::File { content, .. })) => digest(content) == file.digest,
@@ -144,17 +146,17 @@ fn claim_of(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>
     };
     let length =
         if is_binary(&file) { 0 } else { escaped_length(&String::from_utf8_lossy(&file.start)) };
-    Claim { cost: overhead(&file.path) + length, rank, path: file.path }
+    FileSize { cost: overhead(&file.path) + length, rank, path: file.path }
 }
 
 impl JudgeInput {
     pub fn of_answer(answer: &str) -> Self {
         let answer = thinking::remove(answer).trim().into();
-        Self { answer, claims: Vec::new(), contents: BTreeMap::new(), file_count: 0 }
+        Self { answer, sizes: Vec::new(), contents: BTreeMap::new(), file_count: 0 }
     }
 
-    /// Adds the workspace's files that the rubric names. No link is followed. The agent's own
-    /// come first: those in `written`, or else those that differ from `at_start`.
+    /// Adds the workspace files that the rubric selects, without following symlinks. The agent's
+    /// files have priority: those in `written` if given, or else those that differ from `at_start`.
     pub async fn add_files(
         &mut self,
         sandbox: &Sandbox,
@@ -167,17 +169,18 @@ impl JudgeInput {
             (globs.is_match(path) && !path.starts_with(".git")).then_some(MAX_READ_BYTES)
         };
         // The first pass only measures, so that memory does not grow with the files' sizes.
-        let (mut claims, mut images) = (Vec::new(), Vec::new());
+        let mut sizes = Vec::new();
+        let mut images = Vec::new();
         let measure = |file: SeenFile| {
             let is_image = image_type(&file.start, file.size).is_some();
-            let claim = claim_of(file, at_start, written);
+            let size = measure_file(file, at_start, written);
             if is_image {
-                images.push((claim.rank, claim.path.iter().count(), claim.path.clone()));
+                images.push((size.rank, size.path.iter().count(), size.path.clone()));
             }
-            claims.push(claim);
+            sizes.push(size);
         };
         sandbox.scan_files(u64::MAX, named, measure).await?;
-        let shares = shares::divide(&claims, MAX_FILE_CHARS);
+        let shares = shares::divide(&sizes, MAX_FILE_CHARS);
         images.retain(|(.., path)| shares.contains_key(path.as_path()));
         images.sort();
         images.truncate(MAX_IMAGES);
@@ -192,34 +195,34 @@ impl JudgeInput {
                 )),
                 None if is_binary(&file) => Content::Binary { size: file.size },
                 None => {
-                    let room = shares[file.path.as_path()] - overhead(&file.path);
-                    Content::Text(clip(&String::from_utf8_lossy(&file.start), room))
+                    let budget = shares[file.path.as_path()] - overhead(&file.path);
+                    Content::Text(clip(&String::from_utf8_lossy(&file.start), budget))
                 }
             };
             self.contents.insert(file.path, content);
         };
         sandbox.scan_files(u64::MAX, chosen, keep).await?;
-        self.file_count = claims.len();
-        claims.retain(|claim| self.contents.contains_key(&claim.path));
-        self.claims = claims;
+        self.file_count = sizes.len();
+        sizes.retain(|size| self.contents.contains_key(&size.path));
+        self.sizes = sizes;
         Ok(())
     }
 
-    /// Whether the submission itself holds this text, apart from spacing.
+    /// Whether the submission contains this text, ignoring whitespace.
     pub(super) fn contains(&self, quoted: &str) -> bool {
-        let squeezed = |text: &str| text.split_whitespace().collect::<String>();
+        let without_whitespace = |text: &str| text.split_whitespace().collect::<String>();
         let texts = self.contents.values().filter_map(|content| match content {
             Content::Text(text) => Some(text),
             _ => None,
         });
-        let quoted = squeezed(quoted);
-        texts.chain([&self.answer]).any(|text| squeezed(text).contains(&quoted))
+        let quoted = without_whitespace(quoted);
+        texts.chain([&self.answer]).any(|text| without_whitespace(text).contains(&quoted))
     }
 
     pub(super) fn message(&self, prompt: &[Value], view: View) -> Value {
         let mut submission = json!({"answer": clip(&self.answer, MAX_ANSWER_CHARS / view.divisor)});
         let mut images = Vec::new();
-        let shares = shares::divide(&self.claims, MAX_FILE_CHARS / view.divisor);
+        let shares = shares::divide(&self.sizes, MAX_FILE_CHARS / view.divisor);
         for (path, share) in &shares {
             submission["files"][name_of(path)] = match &self.contents[*path] {
                 Content::Text(text) => clip(text, share - overhead(path)).into(),
@@ -254,9 +257,9 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn clipped_text_fits_once_escaped_and_keeps_both_ends(middle in "[\x01\n\"\\\\éa]{0,200}", room in 50..300usize) {
-            let clipped = clip(&format!("<{middle}>"), room);
-            prop_assert!(json!(clipped).to_string().chars().count() <= room + 2);
+        fn clipped_text_fits_once_escaped_and_keeps_both_ends(middle in "[\x01\n\"\\\\éa]{0,200}", budget in 50..300usize) {
+            let clipped = clip(&format!("<{middle}>"), budget);
+            prop_assert!(json!(clipped).to_string().chars().count() <= budget + 2);
             prop_assert!(clipped.starts_with('<') && clipped.ends_with('>'));
         }
     }
