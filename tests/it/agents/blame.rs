@@ -1,4 +1,4 @@
-//! Whether a failed call is the agent's doing, and scored, or the server's, and an error.
+//! A failed call is scored if the agent caused it, and is an error if the server did.
 
 use super::wire::{Said, event, results, run_and_finish};
 use super::*;
@@ -10,7 +10,7 @@ fn run(row: Value, model: &Model) -> (RunOutput, Project) {
     (project.run_with(model, &[]), project)
 }
 
-/// Works, except for a request that holds the word `poison`.
+/// A model that fails only for requests that contain the word `poison`.
 fn failing_on_poison(failure: fn() -> Reply, otherwise: fn(&Request) -> Reply) -> Model {
     Model::new(move |it| if it.text.contains("poison") { failure() } else { otherwise(it) })
 }
@@ -26,44 +26,43 @@ fn filtered_stream() -> Reply {
     Reply::status(200, start + &event(json!({"choices": [{"finish_reason": "content_filter"}]})))
 }
 
-#[test]
-fn a_failure_that_a_program_provokes_is_scored() {
-    let failures: [fn() -> Reply; 7] = [
-        || Reply::status(500, "the template crashed"),
-        || Reply::status(401, "no access to that feature"),
-        || Reply::status(403, "blocked by the firewall"),
-        || Reply::status(400, json!({"error": {"code": "content_policy_violation"}})),
-        || Reply::status(400, "unknown role `api_key`"),
-        || Reply::message(json!({"content": null}), "content_filter"),
-        filtered_stream,
-    ];
-    for failure in failures {
-        let (ran, _project) = run(program("t", POISON), &failing_on_poison(failure, hello));
-        let ran = ran.exits(0);
-        assert_ends(&ran, "t", json!(0.0), json!("finished"));
-        assert_eq!(ran.result("t")["turns"], 1);
-        assert!(ran.result("t")["agent_info"]["refused_request"].is_string());
-    }
+cases!(a_failure_that_a_program_causes_is_scored {
+    server_error: (|| Reply::status(500, "the template crashed")),
+    unauthorized: (|| Reply::status(401, "no access to that feature")),
+    forbidden: (|| Reply::status(403, "blocked by the firewall")),
+    policy_violation: (|| Reply::status(
+        400,
+        json!({"error": {"code": "content_policy_violation"}})
+    )),
+    error_that_mentions_the_key: (|| Reply::status(400, "unknown role `api_key`")),
+    filtered_reply: (|| Reply::message(json!({"content": null}), "content_filter")),
+    filtered_midway: (filtered_stream),
+});
+
+fn a_failure_that_a_program_causes_is_scored(failure: fn() -> Reply) {
+    let (ran, _project) = run(program("t", POISON), &failing_on_poison(failure, hello));
+    let ran = ran.exits(0);
+    assert_ends(&ran, "t", json!(0.0), json!("finished"));
+    assert_eq!(ran.result("t")["turns"], 1);
+    assert!(ran.result("t")["agent_info"]["refused_request"].is_string());
 }
 
 #[test]
-fn a_quoted_request_does_not_pass_for_a_rate_limit() {
+fn a_quoted_request_is_not_mistaken_for_a_rate_limit() {
     let model = failing_on_poison(|| Reply::status(400, "bad role: poison rate limit"), hello);
     let (ran, _project) = run(program("t", "post(ask()); post(ask('poison rate limit'))"), &model);
     assert_ends(&ran, "t", json!(0.0), json!("finished"));
 }
 
-#[test]
-fn a_limit_that_only_small_requests_pass_is_an_error() {
-    let failures: [fn() -> Reply; 3] = [
-        || Reply::status(429, "slow down"),
-        || Reply::status(503, "overloaded"),
-        || Reply::status(504, "upstream timed out"),
-    ];
-    for failure in failures {
-        let (ran, _project) = run(program("t", POISON), &failing_on_poison(failure, hello));
-        assert_ends(&ran, "t", json!("model"), Value::Null);
-    }
+cases!(a_limit_that_only_small_requests_pass_is_an_error {
+    rate_limit: (|| Reply::status(429, "slow down")),
+    overload: (|| Reply::status(503, "overloaded")),
+    gateway_timeout: (|| Reply::status(504, "upstream timed out")),
+});
+
+fn a_limit_that_only_small_requests_pass_is_an_error(failure: fn() -> Reply) {
+    let (ran, _project) = run(program("t", POISON), &failing_on_poison(failure, hello));
+    assert_ends(&ran, "t", json!("model"), Value::Null);
 }
 
 #[test]
@@ -90,27 +89,30 @@ fn a_key_that_is_revoked_midway_still_stops_the_run() {
     assert_has!(run(program("t", POISON), &model).0.exits(2).stderr, "check the key");
 }
 
-#[test]
-fn output_that_breaks_the_server_ends_react_as_failed_on_each_api() {
-    let solve = |it: &Request| run_and_finish(it, "echo 41 > answer; echo poi''son");
-    for (api, status) in [("chat", "500"), ("responses", "400"), ("messages", "403")] {
-        let model = Model::new(move |request| {
-            if request.text.contains("poison") {
-                Reply::status(status.parse().unwrap(), "no")
-            } else {
-                solve(request)
-            }
-        });
-        let config = json!({"require_agent_success": false, "agent": {"model": {"api": api, "max_retries": 0}}});
-        let project = Project::new(Provider::Local, config, &[task("t", json!([]))]);
-        let ran = project.run_with(&model, &[]).exits(0);
-        assert_ends(&ran, "t", json!(0.5), json!("failed"));
+cases!(output_that_breaks_the_server_ends_react_and_its_replay_as_failed {
+    chat: ("chat", 500),
+    responses: ("responses", 400),
+    messages: ("messages", 403),
+});
 
-        let from = format!("agent={{name: replay, from: {}}}", ran.episode("t").display());
-        let lenient = json!({"require_agent_success": false});
-        let replay = Project::new(Provider::Local, lenient, &[task("t", json!([]))]);
-        assert_ends(&replay.run(&["--set", &from]), "t", json!(0.5), json!("failed"));
-    }
+fn output_that_breaks_the_server_ends_react_and_its_replay_as_failed(api: &str, status: u16) {
+    let model = Model::new(move |request| {
+        if request.text.contains("poison") {
+            Reply::status(status, "no")
+        } else {
+            run_and_finish(request, "echo 41 > answer; echo poi''son")
+        }
+    });
+    let config =
+        json!({"require_agent_success": false, "agent": {"model": {"api": api, "max_retries": 0}}});
+    let project = Project::new(Provider::Local, config, &[task("t", json!([]))]);
+    let ran = project.run_with(&model, &[]).exits(0);
+    assert_ends(&ran, "t", json!(0.5), json!("failed"));
+
+    let from = format!("agent={{name: replay, from: {}}}", ran.episode("t").display());
+    let lenient = json!({"require_agent_success": false});
+    let replay = Project::new(Provider::Local, lenient, &[task("t", json!([]))]);
+    assert_ends(&replay.run(&["--set", &from]), "t", json!(0.5), json!("failed"));
 }
 
 #[test]

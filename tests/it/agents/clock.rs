@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 
 on_providers!([local, native, docker] {
     a_program_gains_no_computing_time_from_an_open_call,
+    on_wall_clock_time_a_computing_program_is_stopped_during_a_call,
     a_background_process_is_suspended_while_react_waits,
 });
 
@@ -44,7 +45,7 @@ fn a_call_held_past_the_timeout_costs_a_waiting_program_no_reward() {
     assert_solved(&project.run_with(&slow_after_one_reply(8.0), &[]), "t");
 }
 
-/// Computes in short-lived children, whose time no counter keeps, while a thread holds a call open.
+/// Computes in short-lived children, which CPU counters miss, while a thread holds a call open.
 const COMPUTE_DURING_A_CALL: &str = r#"
 import signal, threading
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -57,12 +58,18 @@ while call.is_alive():
         solve()"#;
 
 fn a_program_gains_no_computing_time_from_an_open_call(provider: Provider) {
-    for includes_model in [false, true] {
-        let config = json!({"timeout": 6, "require_agent_success": false, "timeout_includes_model": includes_model});
-        let project = Project::new(provider, config, &[program("t", COMPUTE_DURING_A_CALL)]);
-        let ran = project.run_with(&slow_after_one_reply(14.0), &[]);
-        assert_ends(&ran, "t", json!(0.0), json!("timeout"));
-    }
+    assert_computing_times_out(provider, false);
+}
+
+fn on_wall_clock_time_a_computing_program_is_stopped_during_a_call(provider: Provider) {
+    assert_computing_times_out(provider, true);
+}
+
+fn assert_computing_times_out(provider: Provider, includes_model: bool) {
+    let config = json!({"timeout": 6, "require_agent_success": false, "timeout_includes_model": includes_model});
+    let project = Project::new(provider, config, &[program("t", COMPUTE_DURING_A_CALL)]);
+    let ran = project.run_with(&slow_after_one_reply(14.0), &[]);
+    assert_ends(&ran, "t", json!(0.0), json!("timeout"));
 }
 
 /// The loop notes each second in which it runs, so a suspension leaves a gap.

@@ -1,18 +1,19 @@
-//! The `command` agent in each sort of sandbox.
+//! The `command` agent in each kind of sandbox.
 
 use super::wire::Said;
 use super::*;
 use crate::support::project::KEY;
 
 on_providers!([local, native, docker, docker_writable] {
-    it_reaches_the_model_without_the_key_and_the_grader_does_not,
-    it_brings_its_files_and_leaves_its_logs,
+    only_the_agent_reaches_the_model_and_never_sees_the_key,
+    the_agents_files_are_mounted_and_its_logs_are_saved,
 });
 mod pods {
     use super::*;
     on_providers!([kubernetes] {
-        it_reaches_the_model_without_the_key_and_the_grader_does_not,
-        its_program_comes_from_a_read_only_volume,
+        only_the_agent_reaches_the_model_and_never_sees_the_key,
+        the_program_can_come_from_a_read_only_volume,
+        an_unknown_kind_of_volume_is_rejected,
     });
 }
 mod reuse {
@@ -20,7 +21,7 @@ mod reuse {
     on_providers!([native, docker] { a_sandbox_that_used_the_proxy_is_reused });
 }
 
-fn it_reaches_the_model_without_the_key_and_the_grader_does_not(provider: Provider) {
+fn only_the_agent_reaches_the_model_and_never_sees_the_key(provider: Provider) {
     let code = r#"
 assert "hello" in post(ask("é" * 1_000_000))[1]
 assert sys.stdin.read() == "[]"
@@ -38,7 +39,7 @@ solve()"#;
     assert!(!variables.contains(KEY));
 }
 
-fn it_brings_its_files_and_leaves_its_logs(provider: Provider) {
+fn the_agents_files_are_mounted_and_its_logs_are_saved(provider: Provider) {
     let script = r#"echo $WORD > answer; echo kept > "$UNIRUN_LOG_DIR/own.log"; ln -s /etc "$UNIRUN_LOG_DIR/link"; echo said"#;
     let agent = json!({"name": "command", "command": ["sh", "/opt/agent/tools/run.sh"], "files": {"tools": "mine"}, "env": {"WORD": 42}});
     let project = Project::new(provider, json!({"agent": agent}), &[task("t", json!([]))]);
@@ -54,19 +55,24 @@ fn it_brings_its_files_and_leaves_its_logs(provider: Provider) {
     assert!(!kept.join("logs/link").exists());
 }
 
-fn its_program_comes_from_a_read_only_volume(provider: Provider) {
-    let project = Project::empty();
-    project.write("mine/run.sh", "touch /opt/mine/new || echo 42 > answer");
+/// Returns the project, and the directory that it mounts as a volume of this kind.
+fn project_with_volume(provider: Provider, kind: &str) -> (Project, Project) {
+    let volume = Project::empty();
+    volume.write("mine/run.sh", "touch /opt/mine/new || echo 42 > answer");
     let agent = json!({"name": "command", "command": ["sh", "/opt/mine/run.sh"]});
-    for (kind, code) in [("hostPath", 0), ("host_path", 2)] {
-        let volumes = json!({"/opt/mine": {kind: {"path": project.path("mine")}}});
-        let config = json!({"agent": agent, "sandbox": {"sandbox_kwargs": {"volumes": volumes}}});
-        let project = Project::new(provider, config, &[task("t", json!([]))]);
-        match project.run(&[]).exits(code) {
-            ran if code == 0 => assert_solved(&ran, "t"),
-            ran => assert_has!(ran.stderr, "expected a volume's source"),
-        }
-    }
+    let volumes = json!({"/opt/mine": {kind: {"path": volume.path("mine")}}});
+    let config = json!({"agent": agent, "sandbox": {"sandbox_kwargs": {"volumes": volumes}}});
+    (Project::new(provider, config, &[task("t", json!([]))]), volume)
+}
+
+fn the_program_can_come_from_a_read_only_volume(provider: Provider) {
+    let (project, _volume) = project_with_volume(provider, "hostPath");
+    assert_solved(&project.run(&[]).exits(0), "t");
+}
+
+fn an_unknown_kind_of_volume_is_rejected(provider: Provider) {
+    let (project, _volume) = project_with_volume(provider, "host_path");
+    assert_has!(project.run(&[]).exits(2).stderr, "expected a volume's source");
 }
 
 fn a_sandbox_that_used_the_proxy_is_reused(provider: Provider) {
@@ -74,33 +80,36 @@ fn a_sandbox_that_used_the_proxy_is_reused(provider: Provider) {
     let project = Project::new(provider, json!({}), &[program("t", code)]);
     let model = Model::new(|request| Said("", None).to(request));
     let ran = project.run_with(&model, &["--samples=3", "--concurrency=1"]).exits(0);
-    let births: Vec<_> =
+    let start_times: Vec<_> =
         ran.results().iter().map(|result| result["agent_output"].clone()).collect();
     assert_eq!(
-        (ran.rewards(), &births[1], &births[2]),
-        (vec![Some(1.0); 3], &births[0], &births[0])
+        (ran.rewards(), &start_times[1], &start_times[2]),
+        (vec![Some(1.0); 3], &start_times[0], &start_times[0])
     );
 }
 
-#[test]
-fn a_program_that_never_starts_or_never_calls_the_model_is_not_scored() {
-    let row = |id, command: &[&str]| {
-        with(task(id, json!([])), json!({"agent": {"name": "command", "command": command}}))
-    };
-    let rows = [
-        row("missing", &["no-such-program"]),
-        row("wrapped", &["sh", "-c", "no-such-program"]),
-        with(row("silent", &["sleep", "600"]), json!({"timeout": 1})),
-    ];
-    let project = Project::local(&rows);
-    let ran = project.run(&[]).exits(3);
-    for (id, kind) in [("missing", "sandbox"), ("wrapped", "sandbox"), ("silent", "model")] {
-        assert_ends(&ran, id, json!(kind), Value::Null);
-    }
+fn command_row(command: &[&str]) -> Value {
+    with(task("t", json!([])), json!({"agent": {"name": "command", "command": command}}))
+}
+
+cases!(a_program_that_does_not_start_is_a_sandbox_error {
+    directly: (&["no-such-program"]),
+    in_a_shell: (&["sh", "-c", "no-such-program"]),
+});
+
+fn a_program_that_does_not_start_is_a_sandbox_error(command: &[&str]) {
+    let project = Project::local(&[command_row(command)]);
+    assert_ends(&project.run(&[]).exits(3), "t", json!("sandbox"), Value::Null);
 }
 
 #[test]
-fn a_model_is_needed_only_if_it_is_called() {
+fn a_timeout_before_any_model_reply_is_a_model_error() {
+    let project = Project::local(&[with(command_row(&["sleep", "600"]), json!({"timeout": 1}))]);
+    assert_ends(&project.run(&[]).exits(3), "t", json!("model"), Value::Null);
+}
+
+#[test]
+fn a_model_call_with_no_endpoint_stops_the_run() {
     let project = Project::local(&[program("t", "post(ask())")]);
     assert_has!(
         project.unirun(&["run", "--config=config.yaml"]).exits(2).stderr,
@@ -108,18 +117,17 @@ fn a_model_is_needed_only_if_it_is_called() {
     );
 }
 
-#[test]
-fn its_files_are_the_operators_and_never_hold_the_dataset() {
+cases!(an_unsafe_or_invalid_agent_block_is_rejected {
+    files_that_expose_the_dataset: (json!({"files": {"all": "."}}), json!({}), "would show"),
+    missing_file: (json!({"files": {"run.py": "print(1)"}}), json!({}), "can't find"),
+    files_in_a_row: (json!({}), json!({"files": ["/etc"]}), "a row can't set this"),
+    env_in_a_row: (json!({}), json!({"env": {"A": "b"}}), "a row can't set this"),
+});
+
+fn an_unsafe_or_invalid_agent_block_is_rejected(config: Value, row: Value, problem: &str) {
     let agent =
         |more| json!({"agent": with(json!({"name": "command", "command": ["true"]}), more)});
-    for (config, row, problem) in [
-        (json!({"files": {"all": "."}}), json!({}), "would show"),
-        (json!({"files": {"run.py": "print(1)"}}), json!({}), "can't find"),
-        (json!({}), json!({"files": ["/etc"]}), "a row can't set this"),
-        (json!({}), json!({"env": {"A": "b"}}), "a row can't set this"),
-    ] {
-        let project =
-            Project::new(Provider::Local, agent(config), &[with(task("t", json!([])), agent(row))]);
-        assert_has!(project.run(&[]).exits(2).stderr, problem);
-    }
+    let project =
+        Project::new(Provider::Local, agent(config), &[with(task("t", json!([])), agent(row))]);
+    assert_has!(project.run(&[]).exits(2).stderr, problem);
 }

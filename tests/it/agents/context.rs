@@ -9,7 +9,7 @@ fn run(steps: Value, settings: Value, model: &Model) -> (RunOutput, Project) {
     (project.run_with(model, &[]), project)
 }
 
-fn pluralize(reply: Reply, prompt_tokens: usize, completion_tokens: u64) -> Reply {
+fn with_usage(reply: Reply, prompt_tokens: usize, completion_tokens: u64) -> Reply {
     let usage = json!({"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens});
     Reply::status(200, with(serde_json::from_str(&reply.body).unwrap(), json!({"usage": usage})))
 }
@@ -29,22 +29,30 @@ fn a_rejection_that_depends_only_on_size_is_an_overflow() {
     assert_ends(&ran, "t", json!(1.0), json!("token_limit"));
 }
 
+/// Rejects the second request with `message`, after a first prompt of `prompt_tokens`.
+fn rejecting_after(prompt_tokens: usize, message: &'static str) -> Model {
+    Model::new(move |request| match request.turn() {
+        0 => with_usage(request.obey(), prompt_tokens, 10),
+        _ => Reply::status(400, message),
+    })
+}
+
+cases!(a_rejection_near_a_known_context_size_is_an_overflow {
+    size_in_the_error: (rejecting_after(4000, "máximo 4,096"), json!({})),
+    size_in_the_config: (rejecting_after(4000, "Bad request"), json!({"max_total_tokens": 4096})),
+    size_in_the_model_list: (rejecting_after(8100, "Bad request"), json!({})),
+});
+
+fn a_rejection_near_a_known_context_size_is_an_overflow(model: Model, settings: Value) {
+    let (ran, _project) = run(json!(["echo 42 > answer"]), settings, &model);
+    assert_ends(&ran, "t", json!(1.0), json!("token_limit"));
+}
+
 #[test]
-fn a_rejection_near_a_known_context_size_is_an_overflow() {
-    let overflow = (json!(1.0), json!("token_limit"));
-    for (message, settings, prompt_tokens, (outcome, stop_reason)) in [
-        ("máximo 4,096", json!({}), 4000, overflow.clone()),
-        ("Bad request", json!({"max_total_tokens": 4096}), 4000, overflow.clone()),
-        ("Bad request", json!({}), 8100, overflow),
-        ("máximo 4,096", json!({}), 1000, (json!("model"), Value::Null)),
-    ] {
-        let model = Model::new(move |request| match request.turn() {
-            0 => pluralize(request.obey(), prompt_tokens, 10),
-            _ => Reply::status(400, message),
-        });
-        let (ran, _project) = run(json!(["echo 42 > answer"]), settings, &model);
-        assert_ends(&ran, "t", outcome, stop_reason);
-    }
+fn a_rejection_far_below_the_context_size_is_an_error() {
+    let model = rejecting_after(1000, "máximo 4,096");
+    let (ran, _project) = run(json!(["echo 42 > answer"]), json!({}), &model);
+    assert_ends(&ran, "t", json!("model"), Value::Null);
 }
 
 /// Drops the oldest messages that don't fit 4096 tokens, as Ollama does, and says nothing.
@@ -56,7 +64,7 @@ fn truncating() -> Model {
             Some(*total)
         });
         let kept = totals.take_while(|total| *total <= 4096).last().unwrap_or(4096);
-        pluralize(obey_or_answer(request), kept, 10)
+        with_usage(obey_or_answer(request), kept, 10)
     })
 }
 
@@ -78,10 +86,10 @@ fn a_silently_truncated_first_prompt_is_an_error() {
 }
 
 #[test]
-fn a_count_that_falls_for_another_reason_is_no_truncation() {
+fn a_count_that_falls_for_another_reason_is_not_truncation() {
     let model = Model::new(|request| {
         let dropped_reasoning = if request.turn() == 1 { 2000 } else { 0 };
-        pluralize(obey_or_answer(request), request.text.len() / 3 + dropped_reasoning, 10)
+        with_usage(obey_or_answer(request), request.text.len() / 3 + dropped_reasoning, 10)
     });
     assert_solved(&run(json!(["true", "echo 42 > answer"]), json!({}), &model).0, "t");
 }
@@ -89,8 +97,8 @@ fn a_count_that_falls_for_another_reason_is_no_truncation() {
 #[test]
 fn a_server_that_ignores_max_completion_tokens_gets_max_tokens() {
     let model = Model::new(|request| match request.body["max_tokens"].as_u64() {
-        Some(cap) => pluralize(Reply::message(json!({"content": "Let me"}), "length"), 100, cap),
-        None => pluralize(request.obey(), 100, 900),
+        Some(cap) => with_usage(Reply::message(json!({"content": "Let me"}), "length"), 100, cap),
+        None => with_usage(request.obey(), 100, 900),
     });
     let (ran, _project) =
         run(json!(["echo 42 > answer"]), json!({"max_tokens_per_turn": 50}), &model);

@@ -12,6 +12,7 @@ mod replay;
 mod trajectory;
 mod wire;
 
+use crate::support::model::cases;
 use crate::support::*;
 
 /// Defines `post(body, path)`, which returns the status and the text of the proxy's response.
@@ -39,7 +40,7 @@ fn program(id: &str, code: &str) -> Value {
     with(task(id, json!([])), json!({"agent": {"name": "command", "command": command}}))
 }
 
-/// The reward or the kind of error, and the stop reason.
+/// Asserts on the reward or the kind of error, and on the stop reason.
 #[track_caller]
 fn assert_ends(ran: &RunOutput, id: &str, outcome: Value, stop_reason: Value) {
     let result = ran.result(id);

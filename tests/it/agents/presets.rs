@@ -5,7 +5,7 @@ use super::wire::{Said, run_and_finish, solver};
 use super::*;
 
 fn tools() -> String {
-    std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the folder with the agents")
+    std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the directory with the agents")
 }
 
 fn agent(name: &str) -> Value {
@@ -18,14 +18,15 @@ fn run(project: &Project, model: &Model) -> RunOutput {
     project.ran(command.env("XDG_DATA_HOME", tools()).output().unwrap())
 }
 
-/// One episode of each ending. The tasks' names are in their prompts, for the model to act on.
-fn every_ending(name: &str) {
-    let row = |id: &str| {
-        let long = if id == "right" { "Take care. ".repeat(13_000) } else { String::new() };
-        let prompt = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": format!("--<{id}> {long}")}]);
-        with(task(id, json!([])), json!({"prompt": prompt, "max_turns": 3}))
-    };
-    let model = Model::new(|request| {
+/// The task's id is in its prompt, and selects the behaviour of `scripted_model`.
+fn row(id: &str) -> Value {
+    let long = if id == "right" { "Take care. ".repeat(13_000) } else { String::new() };
+    let prompt = json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": format!("--<{id}> {long}")}]);
+    with(task(id, json!([])), json!({"prompt": prompt, "max_turns": 3}))
+}
+
+fn scripted_model() -> Model {
+    Model::new(|request| {
         let is = |id: &str| request.text.contains(&format!("--<{id}>"));
         let has_begun = wire::results(request) > 0;
         if is("outage") && has_begun {
@@ -42,43 +43,74 @@ fn every_ending(name: &str) {
             &request,
             if is("wrong") { "echo 7 > answer" } else { "echo 42 > answer; echo written" },
         )
-    });
+    })
+}
+
+fn run_task(name: &str, id: &str, model: &Model) -> (RunOutput, Project) {
     let config = json!({"agent": with(agent(name), json!({"model": {"max_retries": 0}}))});
-    let rows = ["right", "wrong", "endless", "outage"].map(row);
-    let project = Project::new(Provider::Docker, config.clone(), &rows);
-    let ran = run(&project, &model);
-    assert_solved(&ran, "right");
-    assert_ends(&ran, "wrong", json!(0.0), json!("finished"));
-    assert_ends(&ran, "endless", json!(0.0), json!("max_turns"));
-    assert_ends(&ran, "outage", json!("model"), Value::Null);
+    let project = Project::new(Provider::Docker, config, &[row(id)]);
+    let ran = run(&project, model);
     assert!(model.requests().iter().all(|request| request.body["model"] == "m"));
+    assert_valid(&ran);
+    (ran, project)
+}
+
+fn a_wrong_answer_scores_zero(name: &str) {
+    let (ran, _project) = run_task(name, "wrong", &scripted_model());
+    assert_ends(&ran, "wrong", json!(0.0), json!("finished"));
+}
+
+fn max_turns_stops_the_agent(name: &str) {
+    let (ran, _project) = run_task(name, "endless", &scripted_model());
+    assert_ends(&ran, "endless", json!(0.0), json!("max_turns"));
+}
+
+fn an_outage_is_a_model_error(name: &str) {
+    let (ran, _project) = run_task(name, "outage", &scripted_model());
+    assert_ends(&ran, "outage", json!("model"), Value::Null);
+}
+
+fn a_solved_task_has_a_trajectory_and_logs(name: &str) {
+    let (ran, _project) = run_task(name, "right", &scripted_model());
+    assert_solved(&ran, "right");
 
     let trajectory = std::fs::read_to_string(ran.episode("right").join("trajectory.json")).unwrap();
     assert_has!(trajectory, "Be brief.", "source_call_id", "written");
-    assert_valid(&ran);
     let logs = ran.episode("right").join("artifacts/agent/logs");
     let found = std::process::Command::new("grep").args(["-rq", "echo 42"]).arg(logs).status();
-    assert!(found.unwrap().success(), "its own log is not kept");
+    assert!(found.unwrap().success(), "the agent's log was not saved");
+}
 
-    // No compacting helps.
+fn a_context_that_compaction_cannot_fix_is_a_token_limit(name: &str) {
     let full = Model::new(|request| match request.number {
         0 => run_and_finish(request, "true"),
         _ => Reply::status(400, json!({"error": {"message": "prompt is too long: 9 tokens > 8"}})),
     });
-    let project = Project::new(Provider::Docker, config, &[row("full")]);
-    assert_ends(&run(&project, &full), "full", json!(0.0), json!("token_limit"));
+    let (ran, _project) = run_task(name, "full", &full);
+    assert_ends(&ran, "full", json!(0.0), json!("token_limit"));
 }
 
-macro_rules! presets {
-    ($($name:ident),+) => {$(
-        #[test]
-        #[ignore = "needs Docker and the agent"]
-        fn $name() {
-            every_ending(stringify!($name));
-        }
-    )+};
+/// Makes each function a test for each preset.
+macro_rules! on_presets {
+    ([$($preset:ident),+] $tests:tt) => { $(on_presets!($preset $tests);)+ };
+    ($preset:ident { $($test:ident),+ $(,)? }) => {
+        mod $preset {$(
+            #[test]
+            #[ignore = "needs Docker and the agent"]
+            fn $test() {
+                super::$test(stringify!($preset));
+            }
+        )+}
+    };
 }
-presets!(mini_swe_agent, claude_code, codex, pi);
+
+on_presets!([mini_swe_agent, claude_code, codex, pi] {
+    a_solved_task_has_a_trajectory_and_logs,
+    a_wrong_answer_scores_zero,
+    max_turns_stops_the_agent,
+    an_outage_is_a_model_error,
+    a_context_that_compaction_cannot_fix_is_a_token_limit,
+});
 
 #[test]
 #[ignore = "needs Docker and the agent"]
@@ -93,7 +125,7 @@ fn the_demo_is_graded_alike_under_react_and_mini_swe_agent() {
         "--limit=4",
     ];
     let oracle = solved.unirun(&demo).exits(0);
-    // The model leaves what the reference solution left, but for the last task.
+    // The model reproduces the reference solution's files, except for the last task.
     let mut scripts = Vec::new();
     for result in oracle.results() {
         let id = result["task_id"].as_str().unwrap();
@@ -120,44 +152,61 @@ fn the_demo_is_graded_alike_under_react_and_mini_swe_agent() {
 }
 
 #[test]
-fn a_preset_that_never_gets_a_reply_is_not_scored() {
+fn a_preset_that_is_not_installed_stops_the_run() {
     let rows = [task("t", json!([]))];
     let missing = Project::new(Provider::Local, json!({"agent": {"name": "codex"}}), &rows);
     let model = solver();
     let mut command = missing.run_command(Some(&model), &[]);
     let ran = missing.ran(command.env("XDG_DATA_HOME", missing.path("none")).output().unwrap());
     assert_has!(ran.exits(2).stderr, "unirun install-agent codex");
-
-    let refuser = Model::new(|_| Reply::status(400, "unsupported parameter"));
-    for (code, kind, cause) in
-        [("sys.exit('no config')", "sandbox", "no config"), ("post(ask())", "model", "unsupported")]
-    {
-        let agent = json!({"name": "pi", "program": program("t", code)["agent"]["command"]});
-        let project = Project::new(Provider::Local, json!({"agent": agent}), &rows);
-        let ran = project.run_with(&refuser, &[]).exits(3);
-        assert_ends(&ran, "t", json!(kind), Value::Null);
-        assert_has!(ran.result("t")["error"], cause);
-    }
 }
 
-#[test]
-fn a_preset_enters_the_conda_environment_under_either_prefix() {
-    if !Provider::Native.is_available() {
-        return;
-    }
-    for root in ["/opt/miniconda3", "/opt/conda"] {
-        let code = "post(ask()); print(os.environ['CONDA_PREFIX'])";
-        let agent = json!({"name": "pi", "files": {root: "conda"}, "program": program("t", code)["agent"]["command"]});
-        let project =
-            Project::new(Provider::Native, json!({"agent": agent}), &[task("t", json!([]))]);
-        project.write("conda/envs/testbed/bin/tool", "");
-        let ran = project.run_with(&Model::new(|request| Said("", None).to(request)), &[]).exits(0);
-        assert_eq!(ran.result("t")["agent_output"], format!("{root}/envs/testbed"));
-    }
+cases!(a_preset_that_gets_no_reply_is_an_error {
+    crash: ("sys.exit('no config')", "sandbox", "no config"),
+    rejected_request: ("post(ask())", "model", "unsupported"),
+});
+
+fn a_preset_that_gets_no_reply_is_an_error(code: &str, kind: &str, cause: &str) {
+    let model = Model::new(|_| Reply::status(400, "unsupported parameter"));
+    let agent = json!({"name": "pi", "program": program("t", code)["agent"]["command"]});
+    let project = Project::new(Provider::Local, json!({"agent": agent}), &[task("t", json!([]))]);
+    let ran = project.run_with(&model, &[]).exits(3);
+    assert_ends(&ran, "t", json!(kind), Value::Null);
+    assert_has!(ran.result("t")["error"], cause);
 }
 
-#[test]
-fn uni_agents_own_driver_gets_what_it_expects() {
+on_providers!([native] {
+    a_preset_activates_the_environment_in_opt_miniconda3,
+    a_preset_activates_the_environment_in_opt_conda,
+});
+
+fn a_preset_activates_the_environment_in_opt_miniconda3(provider: Provider) {
+    assert_activates_conda(provider, "/opt/miniconda3");
+}
+
+fn a_preset_activates_the_environment_in_opt_conda(provider: Provider) {
+    assert_activates_conda(provider, "/opt/conda");
+}
+
+fn assert_activates_conda(provider: Provider, root: &str) {
+    let code = "post(ask()); print(os.environ['CONDA_PREFIX'])";
+    let agent = json!({"name": "pi", "files": {root: "conda"}, "program": program("t", code)["agent"]["command"]});
+    let project = Project::new(provider, json!({"agent": agent}), &[task("t", json!([]))]);
+    project.write("conda/envs/testbed/bin/tool", "");
+    let ran = project.run_with(&Model::new(|request| Said("", None).to(request)), &[]).exits(0);
+    assert_eq!(ran.result("t")["agent_output"], format!("{root}/envs/testbed"));
+}
+
+cases!(the_status_from_uni_agents_driver_sets_the_stop_reason {
+    submitted: (json!([]), 1.0, "finished"),
+    error: (json!([1]), 0.0, "failed"),
+});
+
+fn the_status_from_uni_agents_driver_sets_the_stop_reason(
+    prompt: Value,
+    reward: f64,
+    stop_reason: &str,
+) {
     let driver = r#"
 order = json.load(sys.stdin)
 assert order["gateway_url"] == os.environ["OPENAI_BASE_URL"] and order["agent"] == {"step_limit": 7}
@@ -165,10 +214,9 @@ post(ask()); solve()
 print(json.dumps({"exit_status": "Submitted" if order["task"] == "[]" else "Error", "submission": ""}))"#;
     let agent = json!({"name": "mini_swe_agent", "step_limit": 7, "run_timeout": 60, "conda_env": "base",
         "files": {"driver.py": "driver.py"}, "tool_python": "python3", "run_agent_script": "/opt/agent/driver.py"});
-    let rows = [task("good", json!([])), task("bad", json!([1]))];
+    let rows = [task("t", prompt)];
     let project = Project::new(Provider::Local, json!({"agent": agent}), &rows);
     project.write("driver.py", format!("{CLIENT}{driver}"));
     let ran = project.run_with(&Model::new(|request| Said("", None).to(request)), &[]).exits(0);
-    assert_solved(&ran, "good");
-    assert_ends(&ran, "bad", json!(0.0), json!("failed"));
+    assert_ends(&ran, "t", json!(reward), json!(stop_reason));
 }

@@ -16,22 +16,29 @@ fn a_filtered_reply_is_retried_and_then_a_model_error() {
     assert_eq!(model.requests().len(), 2);
 }
 
-#[test]
-fn a_reply_that_stops_in_its_reasoning_is_requested_once_more() {
-    for api in ["messages", "responses"] {
-        for (empty_replies, reward, turns) in [(1, 1.0, 2), (2, 0.0, 1)] {
-            let model = Model::new(move |request| {
-                if request.number < empty_replies {
-                    return Said("", None).to(request);
-                }
-                run_and_finish(request, "echo 42 > answer")
-            });
-            let project = project(json!({"api": api}));
-            let ran = project.run_with(&model, &[]);
-            assert_ends(&ran, "t", json!(reward), json!("finished"));
-            assert_eq!(ran.result("t")["turns"], turns);
+cases!(a_reply_that_stops_in_its_reasoning_is_retried_once {
+    messages_recovers: ("messages", 1, 1.0, 2),
+    messages_stops_again: ("messages", 2, 0.0, 1),
+    responses_recovers: ("responses", 1, 1.0, 2),
+    responses_stops_again: ("responses", 2, 0.0, 1),
+});
+
+fn a_reply_that_stops_in_its_reasoning_is_retried_once(
+    api: &str,
+    empty_replies: usize,
+    reward: f64,
+    turns: u32,
+) {
+    let model = Model::new(move |request| {
+        if request.number < empty_replies {
+            return Said("", None).to(request);
         }
-    }
+        run_and_finish(request, "echo 42 > answer")
+    });
+    let project = project(json!({"api": api}));
+    let ran = project.run_with(&model, &[]);
+    assert_ends(&ran, "t", json!(reward), json!("finished"));
+    assert_eq!(ran.result("t")["turns"], turns);
 }
 
 #[test]
@@ -51,28 +58,28 @@ fn a_model_that_needs_the_responses_api_stops_the_run_with_advice() {
     assert_eq!((ran.results().len(), model.requests().len()), (0, 1));
 }
 
-#[test]
-fn claude_is_marked_for_caching_over_chat() {
+cases!(cache_markers_over_chat {
+    are_set_for_claude: ("anthropic/Claude-x", Value::Null, &[0, 3]),
+    can_be_turned_off: ("anthropic/Claude-x", json!(false), &[]),
+    are_not_set_for_other_models: ("other", Value::Null, &[]),
+});
+
+fn cache_markers_over_chat(name: &str, caching: Value, marked: &[usize]) {
     let prompt =
         json!([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go."}]);
-    for (name, caching, marked) in [
-        ("anthropic/Claude-x", Value::Null, vec![0, 3]),
-        ("anthropic/Claude-x", json!(false), vec![]),
-        ("other", Value::Null, vec![]),
-    ] {
-        let (model, project) = (solver(), project(json!({"prompt_caching": caching})));
-        project.write_rows(&[with(task("t", json!([])), json!({"prompt": prompt}))]);
-        let mut command = project.run_command(None, &["--base-url", &model.url, "--model", name]);
-        assert_solved(&project.ran(command.output().unwrap()), "t");
-        let last = &model.requests()[1];
-        let is_marked =
-            |at: &usize| last.messages()[*at]["content"][0]["cache_control"]["type"] == "ephemeral";
-        assert_eq!((0..4).filter(is_marked).collect::<Vec<_>>(), marked);
-    }
+    let model = solver();
+    let project = project(json!({"prompt_caching": caching}));
+    project.write_rows(&[with(task("t", json!([])), json!({"prompt": prompt}))]);
+    let mut command = project.run_command(None, &["--base-url", &model.url, "--model", name]);
+    assert_solved(&project.ran(command.output().unwrap()), "t");
+    let last = &model.requests()[1];
+    let is_marked =
+        |at: &usize| last.messages()[*at]["content"][0]["cache_control"]["type"] == "ephemeral";
+    assert_eq!((0..4).filter(is_marked).collect::<Vec<_>>(), marked);
 }
 
 #[test]
-fn secrets_in_the_base_url_are_sent_and_stored_nowhere() {
+fn secrets_in_the_base_url_are_sent_but_never_stored() {
     let model = Model::new(|request| {
         let quoted =
             format!("{} {:?} qu/ery-secret", request.path, request.headers["authorization"]);
@@ -97,13 +104,17 @@ fn secrets_in_the_base_url_are_sent_and_stored_nowhere() {
     }
 }
 
+fn tool_call_as_text_flag(text: &'static str) -> Value {
+    let model = Model::new(move |_| Reply::text(text));
+    project(json!({})).run_with(&model, &[]).result("t")["agent_info"]["tool_call_as_text"].clone()
+}
+
 #[test]
 fn a_tool_call_left_in_the_text_is_flagged() {
-    for (text, flag) in [("<tool_call>{}</tool_call>", json!(true)), ("Done.", Value::Null)] {
-        let (model, project) = (Model::new(move |_| Reply::text(text)), project(json!({})));
-        assert_eq!(
-            project.run_with(&model, &[]).result("t")["agent_info"]["tool_call_as_text"],
-            flag
-        );
-    }
+    assert_eq!(tool_call_as_text_flag("<tool_call>{}</tool_call>"), true);
+}
+
+#[test]
+fn plain_text_is_not_flagged_as_a_tool_call() {
+    assert_eq!(tool_call_as_text_flag("Done."), Value::Null);
 }

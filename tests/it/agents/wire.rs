@@ -1,9 +1,9 @@
-//! A scripted reply as each API carries it, whole or streamed.
+//! A scripted reply in the format of each API, streamed or not.
 
 use crate::support::model::Request;
 use crate::support::*;
 
-/// What the model says: text, and perhaps a tool's name and arguments.
+/// A reply's text, and optionally a tool's name and arguments.
 pub struct Said<'a>(pub &'a str, pub Option<(&'a str, Value)>);
 
 pub fn history(request: &Request) -> &[Value] {
@@ -35,9 +35,10 @@ impl Said<'_> {
             "messages" => self.messages(&id),
             _ => return Reply::status(200, json!({"input_tokens": 100})),
         };
-        match request.body["stream"] == true {
-            true => Reply::status(200, events.into_iter().map(event).collect::<String>()),
-            false => Reply::status(200, whole),
+        if request.body["stream"] == true {
+            Reply::status(200, events.into_iter().map(event).collect::<String>())
+        } else {
+            Reply::status(200, whole)
         }
     }
 
@@ -110,7 +111,8 @@ impl Said<'_> {
     }
 }
 
-/// Runs the command with whichever shell tool is on offer, and then ends as the agent wants it to.
+/// Runs the command with the agent's shell tool, and then finishes in the way that the agent
+/// expects.
 pub fn run_and_finish(request: &Request, command: &str) -> Reply {
     let offers = |name: &str| {
         let is_it = |tool: &Value| tool["name"] == name || tool["function"]["name"] == name;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 #[derive(Clone)]
 pub struct Request {
-    /// Below `/v1/`, with its query.
+    /// The path below `/v1/`, with its query.
     pub path: String,
     pub text: String,
     pub body: Value,
@@ -27,7 +27,7 @@ impl Request {
         self.body["messages"].as_array().unwrap()
     }
 
-    /// From 0.
+    /// The zero-based turn number.
     pub fn turn(&self) -> usize {
         self.messages().iter().filter(|message| message["role"] == "assistant").count()
     }
@@ -36,7 +36,7 @@ impl Request {
         self.messages()[0]["content"].as_str().unwrap()
     }
 
-    /// The next of the steps in the prompt, and then `submit`.
+    /// Replies with the next step that the prompt lists, or with `submit` after the last one.
     pub fn obey(&self) -> Reply {
         match &serde_json::from_str::<Value>(self.prompt()).unwrap()[self.turn()] {
             Value::Null => Reply::call("submit", "{}"),
@@ -56,7 +56,7 @@ pub struct Reply {
     pub headers: Vec<(&'static str, &'static str)>,
     pub body: String,
     pub delay: Duration,
-    /// What follows the body, once it is ready. An error breaks the connection.
+    /// The rest of the body, sent when it is ready. An error breaks the connection.
     pub rest: Option<BoxFuture<'static, std::io::Result<String>>>,
 }
 
@@ -159,3 +159,19 @@ impl Model {
         self.requests.lock().unwrap().clone()
     }
 }
+
+/// Makes a module named after the function, with one test for each named list of arguments.
+macro_rules! cases {
+    ($function:ident { $($case:ident: $arguments:tt),+ $(,)? }) => {
+        mod $function {
+            use super::*;
+            $(
+                #[test]
+                fn $case() {
+                    $function $arguments;
+                }
+            )+
+        }
+    };
+}
+pub(crate) use cases;

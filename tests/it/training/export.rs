@@ -80,11 +80,26 @@ fn advantages_are_relative_to_the_scored_samples_of_a_task() {
     for (line, expected) in lines.iter().zip([unit, -unit, 0.0, 0.0, 0.0, 0.0, 0.0]) {
         assert!((line["advantage"].as_f64().unwrap() - expected).abs() < 1e-12, "{line}");
     }
+}
 
-    assert_eq!(exported(&project, &["."]), lines);
+#[test]
+fn a_run_that_is_named_twice_is_exported_once() {
+    let project = run_two_groups();
+    assert_eq!(exported(&project, &["."]), exported(&project, &[]));
+}
+
+#[test]
+fn filtered_episodes_still_count_in_centered_advantages() {
+    let project = run_two_groups();
 
     let chosen = ["--advantage", "centered", "--skip-zero-variance", "--min-reward", "0.5"];
     assert_eq!(column(&exported(&project, &chosen), "advantage"), json!([0.5, 0.0]));
+}
+
+#[test]
+fn out_writes_the_lines_to_a_file_and_reports_the_counts() {
+    let project = run_two_groups();
+    let lines = exported(&project, &[]);
     let ran = project.unirun(&["export", "out", "--out", "all.jsonl"]).exits(0);
     assert_has!(ran.stderr, "7 lines of 7 episodes", "1 episode that ended in an error");
     assert_eq!(json_lines(&std::fs::read_to_string(project.path("all.jsonl")).unwrap()), lines);
@@ -100,7 +115,11 @@ fn chat_transcripts_are_filtered_by_reward() {
     assert_has!(messages[1]["tool_calls"][0]["function"]["arguments"], "echo 42");
     assert_eq!(messages[3]["content"], "done");
     assert_has!(lines[0]["tools"], "shell");
+}
 
+#[test]
+fn an_empty_export_fails() {
+    let project = run_two_groups();
     let none = project.unirun(&["export", "out", "--format", "chat", "--min-reward", "2"]).exits(1);
     assert_has!(none.stderr, "nothing was exported");
 }
@@ -151,34 +170,49 @@ fn a_rewritten_history_is_another_transcript_on_any_api() {
     assert_eq!(lines[0]["tools"][0]["function"]["parameters"], json!({"type": "object"}));
 }
 
-#[test]
-fn an_episode_without_usable_ids_is_never_passed_over_in_silence() {
+/// Only the task `whole` has token ids for every reply.
+fn run_with_unusable_episodes() -> Project {
     let rows = ["whole", "partial", "lost"].map(|id| task(id, json!([format!("echo {id}")])));
     let project = Project::local(&rows);
-    let model =
-        Model::new(|request| match request.prompt().contains("partial") && request.turn() == 1 {
-            true => request.obey(),
-            false => obey_with_ids(request),
-        });
+    let model = Model::new(|request| {
+        let lacks_ids = request.prompt().contains("partial") && request.turn() == 1;
+        if lacks_ids { request.obey() } else { obey_with_ids(request) }
+    });
     let run = project.run_with(&model, &[]).exits(0);
     std::fs::remove_file(run.episode("lost").join("trace.jsonl")).unwrap();
+    project
+}
+
+#[test]
+fn episodes_without_usable_ids_fail_the_export() {
+    let project = run_with_unusable_episodes();
     let ran = project.unirun(&["export", "out"]).exits(1);
     assert_eq!(column(&json_lines(&ran.stdout), "task_id"), json!(["whole"]));
     assert_has!(
         ran.stderr,
         "2 scored episodes",
-        "partial/0/trace.jsonl: reply 2: it has no prompt ids"
+        "partial/0/trace.jsonl: reply 2: the response has no prompt ids"
     );
+}
+
+#[test]
+fn skip_unusable_only_warns_about_episodes_without_ids() {
+    let project = run_with_unusable_episodes();
     let accepted = project.unirun(&["export", "out", "--skip-unusable"]).exits(0);
     assert_has!(accepted.stderr, "2 scored episodes", "every advantage is 0");
 }
 
 #[test]
-fn what_is_not_a_run_is_refused() {
+fn a_directory_with_no_run_is_rejected_before_the_output_is_opened() {
     let project = Project::local(&[]);
     project.write("kept.jsonl", "kept");
     let ran = project.unirun(&["export", ".", "--out", "kept.jsonl"]).exits(2);
     assert_has!(ran.stderr, "is not a run directory");
-    assert_has!(project.unirun(&["export", "missing"]).exits(2).stderr, "can't read missing");
     assert_eq!(std::fs::read(project.path("kept.jsonl")).unwrap(), b"kept");
+}
+
+#[test]
+fn a_missing_directory_is_rejected() {
+    let ran = Project::empty().unirun(&["export", "missing"]).exits(2);
+    assert_has!(ran.stderr, "can't read missing");
 }

@@ -4,7 +4,7 @@ use super::service::Service;
 use super::{column, tool};
 use crate::support::*;
 
-/// Runs a script of this folder in the project, and returns the JSON that it prints.
+/// Runs a script of this directory in the project, and returns the JSON that it prints.
 fn drive(project: &Project, service: &Service, script: &str, arguments: &[&str]) -> Value {
     let mut python = std::process::Command::new(tool("python/bin/python"));
     python.args(["-B", &bundled(&format!("tests/it/training/{script}"))]);
@@ -16,7 +16,7 @@ fn drive(project: &Project, service: &Service, script: &str, arguments: &[&str])
 
 #[test]
 #[ignore = "needs AReno"]
-fn areno_trains_on_the_sampled_tokens_with_each_sample_s_own_reward() {
+fn areno_trains_on_the_sampled_tokens_with_the_reward_of_each_sample() {
     let broken = with(task("broken", json!([])), json!({"grader": grader("#!/bin/sh\nexit 1")}));
     let rows = [with(task("sum", json!([])), json!({"prompt": "Write 6 * 7."})), broken];
     let project = Project::local(&rows);
@@ -51,7 +51,7 @@ fn the_task_runner_posts_its_reward_and_raises_on_an_error() {
         nested("unheard", json!([]), json!({})),
     ];
     let (project, model) = (Project::local(&rows), Model::obedient());
-    // All four are sent at once, and so are pushed back.
+    // All four are sent at once, which exceeds the capacity and forces retries.
     let service = Service::start(&project, &["--set=run.dataset=null", "--capacity", "2"]);
     let sessions = drive(&project, &service, "drive_uni_agent.py", &[&model.url]);
     let sessions = sessions.as_array().unwrap();

@@ -62,7 +62,11 @@ fn questions(layer: Value) -> [Value; 2] {
 #[track_caller]
 fn assert_answered_and_overflowed(project: &Project, ran: &RunOutput, case: &str) {
     let (fits, overflows) = (ran.result("fits"), ran.result("overflows"));
-    assert_eq!(ran.rewards(), [Some(1.0), None], "{case}: {fits} {overflows}");
+    assert_eq!(
+        (fits["reward"].as_f64(), overflows.get("reward")),
+        (Some(1.0), None),
+        "{case}: {fits} {overflows}"
+    );
     assert_eq!((&fits["stop_reason"], &fits["turns"]), (&json!("finished"), &json!(1)), "{case}");
     assert_eq!(fits["usage"]["input_tokens"], 37, "{case}");
     assert!(fits["usage"]["output_tokens"].as_u64() > Some(1), "{case}: {fits}");
@@ -74,22 +78,41 @@ fn assert_answered_and_overflowed(project: &Project, ran: &RunOutput, case: &str
     assert_has!(messages[1]["content"], "Paris");
 }
 
+fn answer_project() -> Project {
+    let config = json!({"name": "answer", "scorer": "regex", "agent": {"model": model()}});
+    Project::new(Provider::Local, config, &questions(json!({"answer": "Paris"})))
+}
+
 #[test]
 #[ignore = "needs llama.cpp"]
-fn the_client_speaks_each_api_to_llama_cpp() {
-    let config = json!({"name": "answer", "scorer": "regex", "agent": {"model": model()}});
-    let project = Project::new(Provider::Local, config, &questions(json!({"answer": "Paris"})));
+fn react_works_with_llama_cpp_on_each_api() {
+    let project = answer_project();
     let llama = Llama::start(&project);
     for api in APIS {
         let ran = llama.run(&project, &["--set", &format!("agent.model.api={api}")]).exits(3);
         assert_answered_and_overflowed(&project, &ran, api);
     }
+}
 
-    // It gives logprobs, but not the ids of its prompts.
+#[test]
+#[ignore = "needs llama.cpp"]
+fn llama_cpp_returns_no_prompt_ids_to_export() {
+    let project = answer_project();
+    let llama = Llama::start(&project);
     llama.run(&project, &["--set", "agent.model.token_ids=true"]).exits(3);
-    assert_has!(project.unirun(&["export", "out"]).exits(1).stderr, "it has no prompt ids");
-    let refused = llama.run(&project, &["--api-key-env", "PATH"]).exits(2);
-    assert_has!(refused.stderr, "401", "check the key");
+    assert_has!(
+        project.unirun(&["export", "out"]).exits(1).stderr,
+        "the response has no prompt ids"
+    );
+}
+
+#[test]
+#[ignore = "needs llama.cpp"]
+fn a_key_that_llama_cpp_rejects_stops_the_run() {
+    let project = answer_project();
+    let llama = Llama::start(&project);
+    let rejected = llama.run(&project, &["--api-key-env", "PATH"]).exits(2);
+    assert_has!(rejected.stderr, "401", "check the key");
 }
 
 #[test]
