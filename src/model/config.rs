@@ -1,14 +1,17 @@
-//! The `agent.model` block, less the endpoint, which is never part of a task.
+//! The `agent.model` block, without the endpoint, which is never part of a task.
 
-use super::api::Api;
+use super::api::{Api, RequestOptions};
+use super::price::Price;
+use super::retry::DEFAULT_RETRIES;
+use crate::base::merge::merge;
 use crate::base::typed::{AtLeast, Count, Mapping, Seconds};
 use serde::Deserialize;
-use serde_json::{Number, Value};
+use serde_json::{Number, Value, json};
 
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ModelConfig {
-    /// What `react` speaks. Any other agent chooses for itself.
+    /// The API that `react` uses. Other agents choose their own.
     pub api: Api,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,
@@ -24,7 +27,7 @@ pub struct ModelConfig {
     pub extra_body: ExtraBody,
     pub request_timeout: Option<Seconds>,
     pub max_retries: Option<AtLeast<0>>,
-    pub price: Option<super::price::Price>,
+    pub price: Option<Price>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, schemars::JsonSchema)]
@@ -46,10 +49,10 @@ impl TryFrom<Mapping> for ExtraBody {
     fn try_from(fields: Mapping) -> Result<Self, String> {
         let is_cap = |key: &&String| ModelConfig::CAP_FIELDS.contains(&key.as_str());
         if let Some(key) = fields.keys().find(is_cap) {
-            return Err(format!("set `agent.model.max_tokens_per_turn` in place of `{key}`"));
+            return Err(format!("set `agent.model.max_tokens_per_turn` instead of `{key}`"));
         }
         match ["model", "messages", "input", "n"].iter().find(|key| fields.contains_key(**key)) {
-            Some(key) => Err(format!("`{key}` is not for the config to set; remove it")),
+            Some(key) => Err(format!("`{key}` can't be set in `extra_body`; remove it")),
             None => Ok(Self(fields)),
         }
     }
@@ -67,21 +70,37 @@ impl ModelConfig {
     ];
     /// The keys that belong to the endpoint.
     pub const ENDPOINT_KEYS: [&str; 4] = ["base_url", "api_key", "model_name", "headers"];
-    /// The names that a request's cap on its output goes by.
+    /// The names of the output cap in the different APIs.
     pub(super) const CAP_FIELDS: [&str; 3] =
         ["max_completion_tokens", "max_tokens", "max_output_tokens"];
 
     pub(super) fn max_retries(&self) -> usize {
-        self.max_retries.map_or(super::retry::DEFAULT_RETRIES, AtLeast::get)
+        self.max_retries.map_or(DEFAULT_RETRIES, AtLeast::get)
     }
 
-    pub(super) fn caches(&self) -> bool {
-        self.prompt_caching != Some(false)
+    pub(super) fn request_options(&self) -> RequestOptions<'_> {
+        RequestOptions {
+            reasoning_effort: self.reasoning_effort.as_deref(),
+            prompt_caching: self.prompt_caching,
+            token_ids: self.token_ids,
+        }
     }
 
-    /// Sends the episodes of one task to one cache. Strict servers refuse it, so it must be asked for.
-    pub(super) fn cache_key(&self, prompt: &[Value]) -> Option<String> {
-        let digest = || crate::base::digest(Value::from(prompt).to_string());
-        (self.prompt_caching == Some(true)).then(digest)
+    /// Returns the sampling fields and `extra_body`, which are added to any agent's request.
+    pub(super) fn request_fields(&self, api: Api) -> Mapping {
+        // Parquet stores 40 as 40.0, which strict servers reject.
+        let top_k = self.top_k.as_ref().and_then(Number::as_f64).map(|count| count as i64);
+        let layers = [
+            json!({"temperature": self.temperature, "top_p": self.top_p, "top_k": top_k}),
+            api.dialect().settings(self.request_options()),
+            self.extra_body.0.clone().into(),
+        ];
+        let mut fields = Mapping::new();
+        for layer in layers {
+            if let Value::Object(layer) = layer {
+                merge(&mut fields, layer);
+            }
+        }
+        fields
     }
 }

@@ -1,24 +1,19 @@
-//! The built-in agent: ask the model, run its tool calls, and repeat.
-
-mod editor;
-mod shell;
-mod signature;
-mod tools;
+//! The built-in agent: calls the model, runs its tool calls, and repeats.
 
 use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Mapping, Seconds};
 use crate::model::{Answer, Conversation, looks_like_tool_call};
+use crate::tools::{Effect, Observation, ToolList};
 use async_trait::async_trait;
 use serde::Deserialize;
-use tools::{Effect, Observation, ToolList, Toolbox};
 
 const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct React {
-    /// By default the editor, the shell and `submit`, or none for a task with no workspace.
+    /// Defaults to the editor, the shell and `submit`, or to no tools for a task with no workspace.
     tools: Option<ToolList>,
     /// Overrides the tools' own timeouts.
     action_timeout: Option<Seconds>,
@@ -36,18 +31,14 @@ struct Counts {
 #[async_trait]
 impl Agent for React {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
-        let session =
-            context.model.ok_or_else(|| Failure::of(ErrorKind::Model, "no endpoint is set"))?;
+        let session = context
+            .model
+            .ok_or_else(|| Failure::of(ErrorKind::Model, "no model endpoint is configured"))?;
         let default_tools = ToolList::default_for(context.sandbox.is_some());
-        let mut toolbox = Toolbox::new(
-            self.tools.as_ref().unwrap_or(&default_tools),
-            self.action_timeout,
-            &context,
-        )?;
-        let schemas = toolbox.schemas();
-        let tool_names: Vec<_> =
-            schemas.iter().filter_map(|it| it["function"]["name"].as_str()).collect();
-        let mut conversation = Conversation::new(session, context.prompt, &schemas);
+        let tools = self.tools.as_ref().unwrap_or(&default_tools);
+        let mut toolbox = tools.toolbox(self.action_timeout.map(|timeout| timeout.0));
+        toolbox.check_sandbox(context.sandbox)?;
+        let mut conversation = Conversation::new(session, context.prompt, &toolbox.schemas());
         let timeout_budget = self.timeout_budget.map_or(DEFAULT_TIMEOUT_BUDGET, |count| count.0);
         let mut counts = Counts::default();
         let mut output = String::new();
@@ -63,11 +54,12 @@ impl Agent for React {
                 context.log.note(format_args!("model:\n{output}"))?;
             }
             let mut is_done = reply.calls.is_empty();
-            has_call_as_text = is_done && looks_like_tool_call(&output, &tool_names);
+            has_call_as_text = is_done && looks_like_tool_call(&output, &toolbox.names());
             let mut is_out_of_time = false;
             for call in &reply.calls {
-                let Observation { text, effect } = toolbox.run(call).await?;
-                conversation.answer(call, text);
+                let Observation { text, effect } =
+                    toolbox.call(call, context.tool_context()).await?;
+                conversation.push_tool_result(call, text);
                 counts.calls += 1;
                 match effect {
                     Effect::None => {}
@@ -84,10 +76,11 @@ impl Agent for React {
                     break;
                 }
             }
-            match (is_out_of_time, is_done) {
-                (true, _) => break StopReason::Timeout,
-                (false, true) => break StopReason::Finished,
-                (false, false) => {}
+            if is_out_of_time {
+                break StopReason::Timeout;
+            }
+            if is_done {
+                break StopReason::Finished;
             }
         };
 

@@ -1,6 +1,6 @@
-//! The proxy's HTTP: who gets in, and which paths reach the model.
+//! The proxy's HTTP server: authentication and routing.
 
-use super::reply::{Answer, error, json_answer};
+use super::reply::{HttpResponse, error, json_response};
 use crate::model::api::Api;
 use crate::model::call::Call;
 use axum::body::Body;
@@ -14,25 +14,25 @@ use subtle::ConstantTimeEq;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
-/// As Anthropic's own limit.
+/// The same as Anthropic's limit.
 const MAX_REQUEST_BYTES: usize = 32 << 20;
-/// Further requests of the episode wait.
-const MAX_CALLS_AT_ONCE: usize = 32;
+/// Further requests from the episode are queued.
+const MAX_CONCURRENT_CALLS: usize = 32;
 
-pub struct Job {
+pub struct QueuedCall {
     pub request: Call,
-    pub answer: oneshot::Sender<Answer>,
+    pub response: oneshot::Sender<HttpResponse>,
     pub _slot: OwnedSemaphorePermit,
 }
 
-pub struct Door {
+pub struct ProxyServer {
     token: String,
     model: String,
     slots: Arc<Semaphore>,
-    jobs: mpsc::UnboundedSender<Job>,
+    jobs: mpsc::UnboundedSender<QueuedCall>,
 }
 
-/// The paths that only count tokens are no turns.
+/// Also recognises the paths that count tokens, which are not turns.
 fn api_of(path: &str) -> Option<Api> {
     match path {
         "messages/count_tokens" => Some(Api::Messages),
@@ -41,22 +41,22 @@ fn api_of(path: &str) -> Option<Api> {
     }
 }
 
-impl Door {
-    pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+impl ProxyServer {
+    pub fn new(token: &str, model: &str) -> (Arc<Self>, mpsc::UnboundedReceiver<QueuedCall>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        let slots = Arc::new(Semaphore::new(MAX_CALLS_AT_ONCE));
+        let slots = Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS));
         (Arc::new(Self { token: token.into(), model: model.into(), slots, jobs }), inbox)
     }
 
-    pub fn admit<C: AsyncRead + AsyncWrite + Unpin>(
+    pub fn serve_connection<C: AsyncRead + AsyncWrite + Unpin>(
         self: &Arc<Self>,
         connection: C,
     ) -> impl Future<Output = ()> + use<C> {
-        let door = self.clone();
-        let service = hyper::service::service_fn(move |request| door.clone().answer(request));
+        let server = self.clone();
+        let service = hyper::service::service_fn(move |request| server.clone().response(request));
         let http = hyper::server::conn::http1::Builder::new();
         let served = http.serve_connection(TokioIo::new(connection), service);
-        // A broken connection is the agent's affair.
+        // The agent handles a broken connection itself.
         async { drop(served.await) }
     }
 
@@ -67,19 +67,23 @@ impl Door {
         keys.any(|key| key.as_bytes().ct_eq(self.token.as_bytes()).into())
     }
 
-    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<Answer> {
+    async fn response(self: Arc<Self>, request: Request<Incoming>) -> anyhow::Result<HttpResponse> {
         let path = request.uri().path().trim_matches('/');
         let path = path.strip_prefix("v1/").unwrap_or(path).to_owned();
-        let shape = api_of(&path).unwrap_or_default();
+        let error_format = api_of(&path).unwrap_or_default();
         let api = match (request.method(), api_of(&path)) {
             // A start-up probe.
-            (&Method::HEAD, _) => return Ok(Answer::default()),
+            (&Method::HEAD, _) => return Ok(HttpResponse::default()),
             _ if !self.has_token(&request) => {
-                return Ok(error(shape, StatusCode::UNAUTHORIZED, "the key is not this episode's"));
+                return Ok(error(
+                    error_format,
+                    StatusCode::UNAUTHORIZED,
+                    "the key is not this episode's",
+                ));
             }
             (&Method::GET, _) if path == "models" => {
                 let model = json!({"id": self.model, "object": "model", "created": 0, "owned_by": "unirun"});
-                return Ok(json_answer(
+                return Ok(json_response(
                     StatusCode::OK,
                     &json!({"object": "list", "data": [model]}),
                 ));
@@ -88,7 +92,7 @@ impl Door {
             _ => {
                 let served =
                     "only POST /v1/chat/completions, /v1/responses and /v1/messages are served";
-                return Ok(error(shape, StatusCode::NOT_FOUND, served));
+                return Ok(error(error_format, StatusCode::NOT_FOUND, served));
             }
         };
 
@@ -99,8 +103,8 @@ impl Door {
                 format!("the request is cut short, or over {} MB", MAX_REQUEST_BYTES >> 20);
             return Ok(error(api, StatusCode::PAYLOAD_TOO_LARGE, &problem));
         };
-        let is_passed_on = |name: &str| name.starts_with("anthropic-") || name == "openai-beta";
-        let headers = head.headers.iter().filter(|(name, _)| is_passed_on(name.as_str()));
+        let is_forwarded = |name: &str| name.starts_with("anthropic-") || name == "openai-beta";
+        let headers = head.headers.iter().filter(|(name, _)| is_forwarded(name.as_str()));
         let request = Call {
             api,
             path: head.uri.query().map_or(path.clone(), |query| format!("{path}?{query}")),
@@ -108,8 +112,8 @@ impl Door {
             body,
             is_from_program: true,
         };
-        let (answer, answered) = oneshot::channel();
-        let _ = self.jobs.send(Job { request, answer, _slot });
-        Ok(answered.await?)
+        let (response, receiver) = oneshot::channel();
+        let _ = self.jobs.send(QueuedCall { request, response, _slot });
+        Ok(receiver.await?)
     }
 }

@@ -1,7 +1,7 @@
-//! What a server's error response means for the episode.
+//! Classifies a server's error responses.
 
-use super::response::{Response, Verdict};
-use super::{events, json};
+use super::response::{Attribution, Response};
+use super::{json, sse};
 use crate::base::text;
 use regex::Regex;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-/// How known servers and gateways say that the context is full, with whatever status.
+/// The messages of known servers and gateways for a full context, with any status.
 const OVERFLOW_MARKERS: &[&str] = &[
     "context_length_exceeded",
     "maximum context length",
@@ -30,7 +30,7 @@ const OVERFLOW_MARKERS: &[&str] = &[
     "input is too long for requested model",
     "while limit is",
 ];
-/// How any server might say it, when it rejects a request.
+/// Generic wordings for a full context, which count only when the request is rejected.
 static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     let input = r"\b(prompt|input|context|conversation|history|request|message|sequence|token)s?";
     let patterns = [
@@ -44,7 +44,7 @@ static OVERFLOW: LazyLock<Regex> = LazyLock::new(|| {
     ];
     Regex::new(&patterns.join("|")).unwrap()
 });
-/// A limit on use over time, which is often counted in tokens too.
+/// Wordings for a rate limit, which often mention tokens too.
 static RATE_LIMIT: LazyLock<Regex> = LazyLock::new(|| {
     let period =
         r"(\bper[ _-]|/)(min|minute|sec|second|hour|day|month)\b|\b(hourly|daily|monthly)\b";
@@ -56,7 +56,7 @@ static CAP_OUT_OF_RANGE: LazyLock<Regex> = LazyLock::new(|| {
     let bound = r"range|too large|exceed|at most|between|less than|<=";
     Regex::new(&format!(r"range of \W?{cap}|{cap}\W[^.]{{0,30}}({bound})")).unwrap()
 });
-/// How they say that it is the output cap which does not fit the context or the model.
+/// The messages for an output cap that does not fit the context or the model.
 const CAP_MARKERS: &[&str] = &[
     "tokens for the completion",
     "in the completion",
@@ -66,8 +66,8 @@ const CAP_MARKERS: &[&str] = &[
     "cannot be greater than max_model_len",
     "`max_tokens` exceed context limit",
 ];
-/// How SGLang, llama.cpp, Ollama and Groq say that they can't parse what the model wrote.
-const GARBLED_MARKERS: &[&str] = &[
+/// The messages of SGLang, llama.cpp, Ollama and Groq for model output that they can't parse.
+const UNPARSABLE_OUTPUT_MARKERS: &[&str] = &[
     "malformed_tool_call",
     "incomplete_tool_call",
     "produced output that does not match the expected",
@@ -75,7 +75,7 @@ const GARBLED_MARKERS: &[&str] = &[
     "error parsing tool call",
     "tool_use_failed",
 ];
-/// A provider's filter also stops harmless requests, and in bursts.
+/// Content filters. They also block harmless requests, often in bursts.
 const POLICY_MARKERS: &[&str] = &[
     "invalid_prompt",
     "content_filter",
@@ -91,7 +91,7 @@ const UNKNOWN_MODEL_MARKERS: &[&str] = &[
     "no healthy deployments",
 ];
 const KEY_MARKERS: &[&str] = &["api key", "api_key"];
-/// Anthropic, OpenAI and LiteLLM say these with status 400 or 422.
+/// Anthropic, OpenAI and LiteLLM send these with status 400 or 422.
 const NO_CREDIT_MARKERS: &[&str] = &[
     "credit balance",
     "api usage limits",
@@ -99,125 +99,128 @@ const NO_CREDIT_MARKERS: &[&str] = &[
     "budget has been exceeded",
     "budget_exceeded",
 ];
-/// No episode is scored for this, as the model has had no say.
+/// An error rather than a zero, because the model never responded.
 pub const PROMPT_TOO_LONG: &str = "the first request does not fit the model's context";
 const NO_CREDIT: &str = "the account has no credit left";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Refusal {
-    /// A limit of the episode, and no error.
+pub enum ErrorClass {
+    /// A limit of the episode, not an error.
     ContextFull,
-    /// Worth trying again, after the time that the server asked for, if it did.
-    Passing(Option<Duration>),
-    /// The same, and every episode should wait.
+    /// Retry, after the delay that the server requested, if any.
+    Transient(Option<Duration>),
+    /// Like `Transient`, but every episode must wait.
     RateLimit(Option<Duration>),
-    /// The model's reply was malformed, which is its own doing and no outage.
-    Garbled,
+    /// The model's output was malformed. That is the model's failure, not an outage.
+    UnparsableOutput,
     /// The request is malformed.
-    Request,
-    /// This request will never work, by the server's doing.
-    Final,
-    /// No request will, until the operator does this.
-    Settings(&'static str),
+    BadRequest,
+    /// The server will never accept this request.
+    Fatal,
+    /// No request will succeed until the operator follows this hint.
+    Config(&'static str),
 }
 
-fn words_of(response: &Response) -> String {
-    format!("{} {}", String::from_utf8_lossy(&complaint(response)), message(response))
+fn error_text(response: &Response) -> String {
+    format!("{} {}", String::from_utf8_lossy(&error_payload(response)), message(response))
         .to_lowercase()
 }
 
-/// Whether the same request might be taken with a lower cap on its output.
-pub fn blames_the_cap(response: &Response) -> bool {
-    let said = words_of(response);
+/// Whether the request might succeed with a lower output cap.
+pub fn rejects_output_cap(response: &Response) -> bool {
+    let lowered = error_text(response);
     matches!(response.status, 200 | 400 | 422)
-        && !RATE_LIMIT.is_match(&said)
-        && (CAP_MARKERS.iter().any(|it| said.contains(it)) || CAP_OUT_OF_RANGE.is_match(&said))
+        && !RATE_LIMIT.is_match(&lowered)
+        && (CAP_MARKERS.iter().any(|it| lowered.contains(it))
+            || CAP_OUT_OF_RANGE.is_match(&lowered))
 }
 
 /// Whether the server says that the request belongs on the Responses API.
 pub fn asks_for_responses_api(response: &Response) -> bool {
-    let said = words_of(response);
+    let lowered = error_text(response);
     matches!(response.status, 400 | 404 | 422)
-        && (said.contains("v1/responses") || said.contains("responses api"))
+        && (lowered.contains("v1/responses") || lowered.contains("responses api"))
 }
 
-/// Words that the server may only have quoted from `request` don't count.
+/// Whether the error is a rate limit. Words that may be quoted from `request` are ignored.
 pub fn is_rate_limit(response: &Response, request: &[u8]) -> bool {
-    let said = words_of(response);
+    let lowered = error_text(response);
     match response.status {
         429 | 529 => true,
         // OpenRouter, when concurrent requests have reserved the balance.
-        402 => retry_after(response).is_some() || said.contains("in_flight"),
-        _ if !RATE_LIMIT.is_match(&said) => false,
+        402 => retry_after(response).is_some() || lowered.contains("in_flight"),
+        _ if !RATE_LIMIT.is_match(&lowered) => false,
         413 => true,
         _ => {
-            // Written again, so that no escape hides a word.
+            // Serialize the request again, so that no JSON escape hides a word.
             let request = json::parse(&String::from_utf8_lossy(request)).unwrap_or_default();
             let request = request.to_string().to_lowercase();
-            RATE_LIMIT.find_iter(&said).any(|words| !request.contains(words.as_str()))
+            RATE_LIMIT.find_iter(&lowered).any(|words| !request.contains(words.as_str()))
         }
     }
 }
 
-/// `is_proven` says that the endpoint has accepted other requests.
-pub fn classify(response: &Response, request: &[u8], is_proven: bool) -> Refusal {
-    let said = words_of(response);
-    let says = |markers: &[&str]| markers.iter().any(|marker| said.contains(marker));
+/// `has_succeeded` is whether the endpoint has accepted other requests.
+pub fn classify(response: &Response, request: &[u8], has_succeeded: bool) -> ErrorClass {
+    let lowered = error_text(response);
+    let mentions = |markers: &[&str]| markers.iter().any(|marker| lowered.contains(marker));
     let header = |name| response.headers.get(name)?.to_str().ok();
-    let is_passing = match header("x-should-retry") {
-        Some(wish @ ("true" | "false")) => wish == "true",
+    let is_transient = match header("x-should-retry") {
+        Some(advice @ ("true" | "false")) => advice == "true",
         _ => matches!(response.status, 200..300 | 408 | 409 | 429 | 500..),
     };
     let is_limited = is_rate_limit(response, request);
-    let mentions_rate = is_limited || RATE_LIMIT.is_match(&said);
+    let mentions_rate = is_limited || RATE_LIMIT.is_match(&lowered);
     match response.status {
-        _ if response.verdict == Some(Verdict::ContextFull) => Refusal::ContextFull,
+        _ if response.verdict == Some(Attribution::ContextFull) => ErrorClass::ContextFull,
         // The request alone has more tokens than the account may send in a minute.
-        413 if is_limited => Refusal::Final,
-        // A history that outgrows a gateway's body limit is the agent's doing too.
-        413 => Refusal::ContextFull,
-        _ if !mentions_rate && says(OVERFLOW_MARKERS) => Refusal::ContextFull,
-        _ if says(GARBLED_MARKERS) => Refusal::Garbled,
-        401 => Refusal::Settings(
+        413 if is_limited => ErrorClass::Fatal,
+        // A history that exceeds a gateway's body limit is also the agent's responsibility.
+        413 => ErrorClass::ContextFull,
+        _ if !mentions_rate && mentions(OVERFLOW_MARKERS) => ErrorClass::ContextFull,
+        _ if mentions(UNPARSABLE_OUTPUT_MARKERS) => ErrorClass::UnparsableOutput,
+        401 => ErrorClass::Config(
             "check the key (OPENAI_API_KEY, or the variable that --api-key-env names)",
         ),
-        402 if !is_limited => Refusal::Settings(NO_CREDIT),
-        429 if says(&["insufficient_quota"]) => Refusal::Settings(NO_CREDIT),
-        _ if is_limited && header("x-should-retry") == Some("false") => Refusal::Final,
-        402 | 429 | 529 => Refusal::RateLimit(retry_after(response)),
-        200..300 | 400 | 403 | 422 if is_limited && is_proven && !says(NO_CREDIT_MARKERS) => {
-            Refusal::RateLimit(retry_after(response))
+        402 if !is_limited => ErrorClass::Config(NO_CREDIT),
+        429 if mentions(&["insufficient_quota"]) => ErrorClass::Config(NO_CREDIT),
+        _ if is_limited && header("x-should-retry") == Some("false") => ErrorClass::Fatal,
+        402 | 429 | 529 => ErrorClass::RateLimit(retry_after(response)),
+        200..300 | 400 | 403 | 422
+            if is_limited && has_succeeded && !mentions(NO_CREDIT_MARKERS) =>
+        {
+            ErrorClass::RateLimit(retry_after(response))
         }
-        200..300 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
-        _ if is_passing => Refusal::Passing(retry_after(response)),
-        400 | 422 if says(NO_CREDIT_MARKERS) && !is_proven => Refusal::Settings(NO_CREDIT),
-        400 if says(POLICY_MARKERS) => Refusal::Final,
-        // The account or the deployment has changed, which must not pass for the agent's doing.
+        200..300 if !mentions_rate && OVERFLOW.is_match(&lowered) => ErrorClass::ContextFull,
+        _ if is_transient => ErrorClass::Transient(retry_after(response)),
+        400 | 422 if mentions(NO_CREDIT_MARKERS) && !has_succeeded => ErrorClass::Config(NO_CREDIT),
+        400 if mentions(POLICY_MARKERS) => ErrorClass::Fatal,
+        // The account or the deployment has changed, which must not be attributed to the agent.
         400 | 422
-            if is_proven
+            if has_succeeded
                 && [NO_CREDIT_MARKERS, KEY_MARKERS, UNKNOWN_MODEL_MARKERS]
                     .into_iter()
-                    .any(says) =>
+                    .any(mentions) =>
         {
-            Refusal::Final
+            ErrorClass::Fatal
         }
-        400 | 422 if !mentions_rate && OVERFLOW.is_match(&said) => Refusal::ContextFull,
-        400 | 415 | 422 if is_proven => Refusal::Request,
-        _ if is_proven => Refusal::Final,
-        403 => Refusal::Settings("check that the key may use this model"),
-        400 if says(KEY_MARKERS) => Refusal::Settings("check the key"),
-        400 | 404 if says(UNKNOWN_MODEL_MARKERS) || says(&["does not exist"]) => {
-            Refusal::Settings("check --model")
+        400 | 422 if !mentions_rate && OVERFLOW.is_match(&lowered) => ErrorClass::ContextFull,
+        400 | 415 | 422 if has_succeeded => ErrorClass::BadRequest,
+        _ if has_succeeded => ErrorClass::Fatal,
+        403 => ErrorClass::Config("check that the key may use this model"),
+        400 if mentions(KEY_MARKERS) => ErrorClass::Config("check the key"),
+        400 | 404 if mentions(UNKNOWN_MODEL_MARKERS) || mentions(&["does not exist"]) => {
+            ErrorClass::Config("check --model")
         }
         300..400 | 404 | 405 => {
-            Refusal::Settings("check --model and --base-url, which usually ends in /v1")
+            ErrorClass::Config("check --model and --base-url, which usually ends in /v1")
         }
-        400 | 415 | 422 => Refusal::Request,
-        _ => Refusal::Final,
+        400 | 415 | 422 => ErrorClass::BadRequest,
+        _ => ErrorClass::Fatal,
     }
 }
 
-/// The wait that the server asks for, in a header or else in the body.
+/// Returns the delay that the server requests, from a header or else from the body.
 fn retry_after(response: &Response) -> Option<Duration> {
     let header = |name| response.headers.get(name)?.to_str().ok();
     let seconds = |name, unit: f64| {
@@ -230,16 +233,16 @@ fn retry_after(response: &Response) -> Option<Duration> {
     seconds("retry-after-ms", 1e-3)
         .or_else(|| seconds("retry-after", 1.0))
         .or_else(until_date)
-        .or_else(|| wait_in(&words_of(response)))
+        .or_else(|| wait_in(&error_text(response)))
 }
 
-fn wait_in(said: &str) -> Option<Duration> {
+fn wait_in(lowered: &str) -> Option<Duration> {
     static WAIT: LazyLock<Regex> = LazyLock::new(|| {
         let label = r#"(?:retry[_ ]?(?:delay|after|in)|try again (?:in|after))[\\": ]+"#;
         let time = r"(?:(\d+)m)?(\d+(?:\.\d+)?) ?(ms|milli|min|m\b|s|[,}]|$)";
         Regex::new(&format!("{label}{time}")).unwrap()
     });
-    let found = WAIT.captures(said)?;
+    let found = WAIT.captures(lowered)?;
     let number = |group| found.get(group).and_then(|it| it.as_str().parse().ok()).unwrap_or(0.0);
     let unit = match &found[3] {
         "ms" | "milli" => 1e-3,
@@ -249,19 +252,18 @@ fn wait_in(said: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(60.0 * number(1) + unit * number(2)).ok()
 }
 
-/// The body, or only the error of a stream or a reply: the rest is what the model wrote.
-fn complaint(response: &Response) -> Cow<'_, [u8]> {
-    let error_of = |data: &Value| {
-        events::failure(data).or(data["choices"][0].get("error")).map(Value::to_string)
-    };
+/// Returns the body. For a stream or a reply, returns only its error, as the rest is model output.
+fn error_payload(response: &Response) -> Cow<'_, [u8]> {
+    let error_of =
+        |data: &Value| sse::failure(data).or(data["choices"][0].get("error")).map(Value::to_string);
     let is_reply =
         |body: &Value| ["choices", "content", "output"].iter().any(|it| body[it].is_array());
-    let error = if events::is_stream(&response.body) {
-        events::all_data(&response.body).find_map(|data| error_of(&data))
+    let error = if sse::is_stream(&response.body) {
+        sse::all_data(&response.body).find_map(|data| error_of(&data))
     } else {
         match json::parse(&String::from_utf8_lossy(&response.body)) {
             Some(body) if is_reply(&body) => error_of(&body),
-            // It may be the start of a reply.
+            // The body may be a truncated reply.
             None if response.is_success() && response.body.starts_with(b"{") => None,
             _ => return response.body.as_slice().into(),
         }
@@ -269,14 +271,14 @@ fn complaint(response: &Response) -> Cow<'_, [u8]> {
     error.unwrap_or_default().into_bytes().into()
 }
 
-/// The server's own words, from whichever envelope it uses.
+/// Extracts the error message from whichever envelope the server uses.
 pub fn message(response: &Response) -> String {
-    let complaint = complaint(response);
-    let body: Value = serde_json::from_slice(&complaint).unwrap_or_default();
+    let error_payload = error_payload(response);
+    let body: Value = serde_json::from_slice(&error_payload).unwrap_or_default();
     let places = ["/error/message", "/message", "/error", "/detail", "/0/error/message"];
     match places.iter().find_map(|place| body.pointer(place)?.as_str()) {
         Some(words) => text::excerpt(words, 500),
-        None => text::excerpt(&String::from_utf8_lossy(&complaint), 500),
+        None => text::excerpt(&String::from_utf8_lossy(&error_payload), 500),
     }
 }
 
@@ -288,27 +290,38 @@ mod tests {
         status: u16,
         headers: &[(&'static str, &str)],
         body: &str,
-        is_proven: bool,
-    ) -> Refusal {
+        has_succeeded: bool,
+    ) -> ErrorClass {
         let header =
             |&(name, value): &(&'static str, &str)| (name.parse().unwrap(), value.parse().unwrap());
         let headers = headers.iter().map(header).collect();
-        classify(&Response { status, headers, body: body.into(), verdict: None }, b"{}", is_proven)
+        classify(
+            &Response { status, headers, body: body.into(), verdict: None },
+            b"{}",
+            has_succeeded,
+        )
     }
 
     #[test]
-    fn the_server_says_when_to_retry() {
-        let after = |seconds| Refusal::Passing(Some(Duration::from_secs_f64(seconds)));
+    fn retry_after_headers_set_the_delay() {
+        let after = |seconds| ErrorClass::Transient(Some(Duration::from_secs_f64(seconds)));
         let both = [("retry-after", "7"), ("retry-after-ms", "250")];
         assert_eq!(classified(503, &both, "", false), after(0.25));
         assert_eq!(classified(502, &both[..1], "<html>", false), after(7.0));
         let past = [("retry-after", "Sun, 06 Nov 1994 08:49:37 GMT")];
         assert_eq!(classified(503, &past, "", false), after(0.0));
-        assert_eq!(classified(500, &[("retry-after", "-1")], "", false), Refusal::Passing(None));
-        assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), Refusal::Final);
+        assert_eq!(
+            classified(500, &[("retry-after", "-1")], "", false),
+            ErrorClass::Transient(None)
+        );
+    }
+
+    #[test]
+    fn x_should_retry_overrides_the_status() {
+        assert_eq!(classified(500, &[("x-should-retry", "false")], "", false), ErrorClass::Fatal);
         assert_eq!(
             classified(400, &[("x-should-retry", "true")], "", false),
-            Refusal::Passing(None)
+            ErrorClass::Transient(None)
         );
     }
 
@@ -322,22 +335,22 @@ mod tests {
             ("Please try again in 1m30s.", 90.0),
             ("Please retry after 20 seconds.", 20.0),
         ] {
-            let expected = Refusal::RateLimit(Some(Duration::from_secs_f64(seconds)));
+            let expected = ErrorClass::RateLimit(Some(Duration::from_secs_f64(seconds)));
             assert_eq!(classified(429, &[], body, true), expected, "{body}");
         }
     }
 
     #[test]
     fn a_402_is_a_rate_limit_only_if_waiting_helps() {
-        let waited = Refusal::RateLimit(Some(Duration::from_secs(1)));
+        let waited = ErrorClass::RateLimit(Some(Duration::from_secs(1)));
         assert_eq!(classified(402, &[("retry-after", "1")], "", true), waited);
         assert_eq!(
             classified(402, &[], "in_flight_budget_exhausted", true),
-            Refusal::RateLimit(None)
+            ErrorClass::RateLimit(None)
         );
         assert_eq!(
             classified(402, &[], "Insufficient credits", true),
-            Refusal::Settings(NO_CREDIT)
+            ErrorClass::Config(NO_CREDIT)
         );
     }
 
@@ -353,7 +366,7 @@ mod tests {
             "Total tokens of image and text exceed max message tokens.",
             r#"{"error": {"code": "input_too_long"}}"#,
         ] {
-            assert_eq!(classified(400, &[], body, true), Refusal::ContextFull, "{body}");
+            assert_eq!(classified(400, &[], body, true), ErrorClass::ContextFull, "{body}");
         }
     }
 
@@ -365,7 +378,7 @@ mod tests {
             "Unexpected token in JSON",
             "context deadline exceeded",
         ] {
-            assert_eq!(classified(400, &[], body, true), Refusal::Request, "{body}");
+            assert_eq!(classified(400, &[], body, true), ErrorClass::BadRequest, "{body}");
         }
     }
 
@@ -381,7 +394,7 @@ mod tests {
                 r#"{"error": {"message": "Rate limit: input tokens exceed the configured limit"}}"#,
             ),
         ] {
-            assert_eq!(classified(status, &[], body, true), Refusal::RateLimit(None), "{body}");
+            assert_eq!(classified(status, &[], body, true), ErrorClass::RateLimit(None), "{body}");
         }
     }
 
@@ -389,13 +402,17 @@ mod tests {
     fn the_text_of_an_aborted_reply_is_not_the_servers_error() {
         let choice = r#"{"message": {"content": "prompt is too long"}, "finish_reason": "abort"}"#;
         let body = format!(r#"{{"choices": [{choice}]}}"#);
-        assert_eq!(classified(200, &[], &body, true), Refusal::Passing(None));
+        assert_eq!(classified(200, &[], &body, true), ErrorClass::Transient(None));
     }
 
     #[test]
-    fn one_forbidden_request_does_not_stop_a_run_that_works() {
-        assert!(matches!(classified(403, &[], "", false), Refusal::Settings(_)));
-        assert_eq!(classified(403, &[], "flagged", true), Refusal::Final);
-        assert!(matches!(classified(429, &[], "insufficient_quota", true), Refusal::Settings(_)));
+    fn one_forbidden_request_does_not_stop_a_working_run() {
+        assert!(matches!(classified(403, &[], "", false), ErrorClass::Config(_)));
+        assert_eq!(classified(403, &[], "flagged", true), ErrorClass::Fatal);
+    }
+
+    #[test]
+    fn an_exhausted_quota_is_a_config_error() {
+        assert!(matches!(classified(429, &[], "insufficient_quota", true), ErrorClass::Config(_)));
     }
 }
