@@ -1,6 +1,7 @@
 //! What every stage shares. Nothing here knows of any stage.
 
 mod digest;
+pub mod files;
 pub mod log;
 pub mod merge;
 pub mod outcome;

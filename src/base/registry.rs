@@ -30,9 +30,13 @@ impl<Entry> Registry<Entry> {
         self.entries.iter().map(|(name, entry)| (*name, entry))
     }
 
+    pub fn find(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|(known, _)| *known == name).map(|(_, entry)| entry)
+    }
+
+    /// Like `find`, with an error that suggests the nearest name.
     pub fn get(&self, name: &str) -> Result<&Entry, Invalid> {
-        let found = self.entries.iter().find(|(known, _)| *known == name);
-        found.map(|(_, entry)| entry).ok_or_else(|| {
+        self.find(name).ok_or_else(|| {
             let advice = typed::suggest(name, self.names());
             Invalid::new("", format!("there is no {} `{name}`; {advice}", self.noun))
         })

@@ -2,8 +2,8 @@
 
 use super::{Exit, terminal};
 use crate::config::{Config, DataOptions, Flags, Registries, finite};
-use crate::report::{self, PAGE, Shards};
-use crate::results::{FAMILY, Labels, Summary};
+use crate::report::{self, FAMILY, PAGE, Shards, Summary};
+use crate::results::Labels;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use std::collections::{HashMap, HashSet};

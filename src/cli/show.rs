@@ -92,7 +92,11 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
     let others = (samples.len() > 1).then(|| ("All samples", rewards(&samples)));
     let files = ("Files", dir.display().to_string());
     terminal::print_facts(
-        [("Task", task)].into_iter().chain(result.facts()).chain(others).chain([files]),
+        [("Task", task)]
+            .into_iter()
+            .chain(crate::report::episode_facts(result))
+            .chain(others)
+            .chain([files]),
     );
 
     let account = Account::of(&dir, result, if args.full { usize::MAX } else { PASSAGE_BYTES });

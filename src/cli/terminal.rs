@@ -1,7 +1,7 @@
 //! Results go to standard output; logs and the progress bar share standard error.
 
 use crate::base::text;
-use crate::results::Table;
+use crate::report::Table;
 use console::Style;
 use indicatif::MultiProgress;
 use std::fmt;

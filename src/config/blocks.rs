@@ -54,10 +54,8 @@ pub(super) fn read_sandbox(
         let sandbox: SandboxConfig =
             block.map_or_else(|| Ok(SandboxConfig::default()), typed::parse)?;
         sandbox.check()?;
-        let mut unknown =
-            sandbox.provider.0.iter().filter(|it| registries.providers.get(it).is_err());
-        if let Some(refusal) = unknown.find_map(|name| hosted::refusal(name)) {
-            return Err(refusal);
+        for provider in &sandbox.provider.0 {
+            hosted::check(provider, registries)?;
         }
         sandbox.check_providers(&registries.providers)?;
         Ok(sandbox)

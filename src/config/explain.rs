@@ -38,11 +38,11 @@ impl Config {
         let Value::Object(mut values) = defaults.public_values() else {
             return Ok(BTreeMap::new());
         };
-        spellings::lay(&mut values, layer);
-        spellings::lay(
-            &mut values,
-            self.data.agent.iter().map(|name| ("agent".into(), json!({"name": name}))).collect(),
-        );
+        spellings::lay(&mut values, layer, &self.registries);
+        if let Some(name) = &self.data.agent {
+            let layer = Mapping::from_iter([("agent".into(), json!({"name": name}))]);
+            spellings::lay(&mut values, layer, &self.registries);
+        }
 
         let source = |key: &str| match key {
             "agent.name" if self.data.agent.is_some() => "--agent",

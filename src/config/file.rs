@@ -7,6 +7,7 @@ use super::{AgentSetup, Registries, spellings};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
+use crate::dataset::{self, Column, Loader, Rows};
 use crate::judge::Judge;
 use crate::model::Endpoint;
 use crate::sandbox::SandboxConfig;
@@ -17,6 +18,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+
+/// Keys whose values are text, however much they look like JSON.
+const TEXT_KEYS: [&str; 5] = ["name", "answer", "ground_truth", "pattern", "log_dir"];
 
 /// What the command line says.
 #[derive(Default)]
@@ -109,10 +113,10 @@ fn read_entry(
         agent.resolve_paths(block, &std::path::absolute(dir.join(".")).unwrap_or_default());
     }
     let mut values = Mapping::new();
-    [entry]
-        .into_iter()
-        .chain(origin.sets.iter().cloned())
-        .for_each(|layer| spellings::lay(&mut values, layer));
+    spellings::lay(&mut values, entry, registries);
+    for layer in &origin.sets {
+        spellings::lay(&mut values, layer.clone(), registries);
+    }
     values.shift_remove("run");
     crate::sandbox::Dockerfile::load(&mut values, dir)?;
     let name = typed::take(&mut values, "name")?;
@@ -184,6 +188,35 @@ impl Config {
             })
         });
         entries.collect()
+    }
+
+    /// Opens the dataset.
+    pub fn rows(&self) -> Result<Rows> {
+        let dataset = self.data.dataset.as_deref();
+        if let Some(program) = &self.data.loader {
+            return Loader {
+                program,
+                dataset,
+                options: self.data.loader_kwargs.clone().unwrap_or_default(),
+            }
+            .rows();
+        }
+        let settings = self
+            .families
+            .iter()
+            .flat_map(|(_, typed)| typed)
+            .flat_map(|typed| typed.keys.iter().copied());
+        let column = |name| Column {
+            name,
+            is_json: !TEXT_KEYS.contains(&name),
+            may_be_number: name == "answer",
+        };
+        let known = settings.chain(super::row::NESTING_KEYS).map(column).collect();
+        dataset::open_with(
+            dataset
+                .context("no dataset is named: give --dataset, or `run.dataset` in the config")?,
+            known,
+        )
     }
 
     /// Where run directories go.

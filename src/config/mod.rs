@@ -11,7 +11,6 @@ mod policy;
 mod resolve;
 mod row;
 mod schema;
-mod source;
 mod spellings;
 mod template;
 
@@ -62,5 +61,10 @@ impl Registries {
 
     pub fn with_provider(self, name: &'static str, entry: ProviderEntry) -> Self {
         Self { providers: self.providers.with(name, entry), ..self }
+    }
+
+    /// Returns the JSON Schema of a config file, as `unirun schema` prints it.
+    pub fn schema(&self) -> schemars::Schema {
+        schema::build(self)
     }
 }

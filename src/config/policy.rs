@@ -46,7 +46,7 @@ pub fn enforce(
     if peek(layer, "sandbox").or(peek(layer, "agent")).is_none() {
         return Ok(());
     }
-    if super::hosted::drop_from(layer) {
+    if super::hosted::remove_unsupported(layer, registries) {
         warnings.push("`sandbox.provider` is ignored: it names a hosted service".into());
     }
     // Unknown keys pass, to be named as misspellings later.

@@ -3,7 +3,7 @@
 use super::blocks::{AgentSetup, read_sandbox};
 use super::defaults::{Defaults, Typed};
 use super::file::Config;
-use super::{policy, row, spellings, template};
+use super::{Registries, policy, row, spellings, template};
 
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
@@ -91,7 +91,7 @@ impl TaskConfig {
 
 /// The layer over the defaults, less a `sandbox` or `agent` that it leaves alone: those have been
 /// read already.
-fn merged(defaults: &Mapping, layer: Mapping) -> Entries {
+fn merged(defaults: &Mapping, layer: Mapping, registries: &Registries) -> Entries {
     let mut entries = Entries::with_capacity(defaults.len() + layer.len());
     let is_needed = |key: &str| !matches!(key, "sandbox" | "agent") && peek(&layer, key).is_none();
     entries.extend(
@@ -104,7 +104,7 @@ fn merged(defaults: &Mapping, layer: Mapping) -> Entries {
         match peek(defaults, &key).filter(|below| below.is_object()) {
             Some(below) => {
                 let mut block = Mapping::from_iter([(key.clone(), below.clone())]);
-                spellings::lay(&mut block, Mapping::from_iter([(key, value)]));
+                spellings::lay(&mut block, Mapping::from_iter([(key, value)]), registries);
                 entries.extend(block);
             }
             None => entries.push((key, value)),
@@ -241,7 +241,7 @@ impl Config {
         let (mut sandbox, mut agent) = (None, None);
         let (mut id, mut template, mut metadata) = (None, None::<Vec<_>>, Mapping::new());
         let [mut own, mut parts, mut common] = [const { Entries::new() }; 3];
-        for (key, value) in merged(&defaults.values, layer) {
+        for (key, value) in merged(&defaults.values, layer, &self.registries) {
             match (key.as_str(), value) {
                 ("sandbox", block) => {
                     sandbox = Some(SandboxConfig {

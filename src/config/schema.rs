@@ -12,82 +12,80 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-impl Registries {
-    /// Draft 7, which editors know best.
-    pub fn schema(&self) -> Schema {
-        let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
-        let mut types = Types(settings.into_generator());
-        let run = [
-            types.keys::<DataOptions>(),
-            types.keys::<PoolOptions>(),
-            types.keys::<RunOptions>(),
-            types.keys::<JudgeOptions>(),
-        ];
-        let (run_key, entry) = (json!({"$ref": "#/definitions/run"}), "#/definitions/entry");
-        let entries = json!({"type": "array", "minItems": 1, "items": {
-            "allOf": [{"$ref": entry}], "propertyNames": {"not": {"const": "run"}},
-        }});
-        let mut schema = json_schema!({
-            "$schema": "http://json-schema.org/draft-07/schema#",
-            "title": "unirun config",
-            "if": {"type": "array"},
-            "then": entries,
-            "else": {
-                "if": {"allOf": [{"type": "object"}], "required": ["tasks"]},
-                "then": closed(mapping(json!({"run": run_key, "tasks": entries}))),
-                "else": {"allOf": [{"$ref": entry}], "properties": {"run": run_key}},
-            },
-            "definitions": {"entry": self.entry(&mut types), "run": closed(run.into_iter().flatten())},
-        });
-        RecursiveTransform(as_a_layer).transform(&mut schema);
-        schema
-    }
+/// Draft 7, which editors know best.
+pub(super) fn build(registries: &Registries) -> Schema {
+    let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
+    let mut types = Types(settings.into_generator());
+    let run = [
+        types.keys::<DataOptions>(),
+        types.keys::<PoolOptions>(),
+        types.keys::<RunOptions>(),
+        types.keys::<JudgeOptions>(),
+    ];
+    let (run_key, entry) = (json!({"$ref": "#/definitions/run"}), "#/definitions/entry");
+    let entries = json!({"type": "array", "minItems": 1, "items": {
+        "allOf": [{"$ref": entry}], "propertyNames": {"not": {"const": "run"}},
+    }});
+    let mut schema = json_schema!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "unirun config",
+        "if": {"type": "array"},
+        "then": entries,
+        "else": {
+            "if": {"allOf": [{"type": "object"}], "required": ["tasks"]},
+            "then": closed(mapping(json!({"run": run_key, "tasks": entries}))),
+            "else": {"allOf": [{"$ref": entry}], "properties": {"run": run_key}},
+        },
+        "definitions": {"entry": entry_schema(registries, &mut types), "run": closed(run.into_iter().flatten())},
+    });
+    RecursiveTransform(as_a_layer).transform(&mut schema);
+    schema
+}
 
-    fn entry(&self, types: &mut Types) -> Value {
-        let mut common = mapping(json!({
-            "name": {"description": "The task family", "enum": self.families.names().collect::<Vec<_>>()},
-            "id": {"type": ["string", "integer"]},
-            "prompt_template": types.of::<Vec<template::TemplateMessage>>(),
-            "log_dir": {"description": "Where run directories go without --out", "type": "string"},
-            "sandbox": self.sandbox(types),
-            "run": true,
+fn entry_schema(registries: &Registries, types: &mut Types) -> Value {
+    let mut common = mapping(json!({
+        "name": {"description": "The task family", "enum": registries.families.names().collect::<Vec<_>>()},
+        "id": {"type": ["string", "integer"]},
+        "prompt_template": types.of::<Vec<template::TemplateMessage>>(),
+        "log_dir": {"description": "Where run directories go without --out", "type": "string"},
+        "sandbox": sandbox(registries, types),
+        "run": true,
+    }));
+    common.extend(types.keys::<TaskSettings>());
+    common.extend(types.keys::<ComponentsConfig>());
+    let model = model(types);
+    let [of_task, of_agent] =
+        spellings::schemas(&common, &model, &common["sandbox"]["properties"]["provider"]);
+    common.extend(of_task);
+    common.insert("agent".into(), agent(registries, types, model, of_agent));
+    let families = registries.families.iter().map(|(name, it)| (name, it.schema, it.keys));
+    types.by_name(common, families, DEFAULT_FAMILY)
+}
+
+fn agent(registries: &Registries, types: &mut Types, model: Value, mut common: Mapping) -> Value {
+    let name = json!({"enum": registries.agents.names().collect::<Vec<_>>()});
+    common.extend(mapping(json!({"name": name, "model": model})));
+    let agents = registries.agents.iter().map(|(name, it)| (name, it.schema, it.keys));
+    let block = types.by_name(common, agents, spellings::DEFAULT_AGENT);
+    json!({"if": {"type": "string"}, "then": name, "else": block})
+}
+
+fn sandbox(registries: &Registries, types: &mut Types) -> Value {
+    let mut keys = types.keys::<SandboxConfig>();
+    let name = json!({"enum": registries.providers.names().collect::<Vec<_>>()});
+    keys["provider"]["anyOf"] = json!([name, {"type": "array", "items": name}]);
+    let (mut of_any, mut cases) = (Vec::new(), Vec::new());
+    for (name, entry) in registries.providers.iter() {
+        let options = entry.schema.map_or(true.into(), |describe| describe(&mut types.0));
+        cases.push(json!({
+            "if": has("provider", name), "then": {"properties": {"sandbox_kwargs": options}},
         }));
-        common.extend(types.keys::<TaskSettings>());
-        common.extend(types.keys::<ComponentsConfig>());
-        let model = model(types);
-        let [of_task, of_agent] =
-            spellings::schemas(&common, &model, &common["sandbox"]["properties"]["provider"]);
-        common.extend(of_task);
-        common.insert("agent".into(), self.agent(types, model, of_agent));
-        let families = self.families.iter().map(|(name, it)| (name, it.schema, it.keys));
-        types.by_name(common, families, DEFAULT_FAMILY)
+        of_any.push(options);
     }
-
-    fn agent(&self, types: &mut Types, model: Value, mut common: Mapping) -> Value {
-        let name = json!({"enum": self.agents.names().collect::<Vec<_>>()});
-        common.extend(mapping(json!({"name": name, "model": model})));
-        let agents = self.agents.iter().map(|(name, it)| (name, it.schema, it.keys));
-        let block = types.by_name(common, agents, spellings::DEFAULT_AGENT);
-        json!({"if": {"type": "string"}, "then": name, "else": block})
-    }
-
-    fn sandbox(&self, types: &mut Types) -> Value {
-        let mut keys = types.keys::<SandboxConfig>();
-        let name = json!({"enum": self.providers.names().collect::<Vec<_>>()});
-        keys["provider"]["anyOf"] = json!([name, {"type": "array", "items": name}]);
-        let (mut of_any, mut cases) = (Vec::new(), Vec::new());
-        for (name, entry) in self.providers.iter() {
-            let options = entry.schema.map_or(true.into(), |describe| describe(&mut types.0));
-            cases.push(json!({
-                "if": has("provider", name), "then": {"properties": {"sandbox_kwargs": options}},
-            }));
-            of_any.push(options);
-        }
-        keys["sandbox_kwargs"]["anyOf"] = json!(of_any);
-        let mut sandbox = closed(keys);
-        sandbox["allOf"] = cases.into();
-        sandbox
-    }
+    keys["sandbox_kwargs"]["anyOf"] = json!(of_any);
+    let mut sandbox = closed(keys);
+    sandbox["allOf"] = cases.into();
+    sandbox
 }
 
 fn model(types: &mut Types) -> Value {

@@ -1,5 +1,6 @@
 //! Gives each setting one spelling, layer by layer, so that layers merge whichever they used.
 
+use super::{Registries, hosted};
 use crate::base::merge::merge;
 use crate::base::typed::{Invalid, Mapping, peek, pluck};
 use serde_json::{Value, json};
@@ -99,14 +100,14 @@ pub fn agent_name(layer: &Mapping) -> Option<&str> {
 
 /// Merges a layer of task settings. An agent of another name replaces the old one's keys, `model`
 /// aside, and a provider replaces a hosted service's options.
-pub fn lay(base: &mut Mapping, layer: Mapping) {
+pub fn lay(base: &mut Mapping, layer: Mapping, registries: &Registries) {
     if agent_name(&layer).is_some_and(|name| name != agent_name(base).unwrap_or(DEFAULT_AGENT))
         && let Some(old) = agent(base)
     {
         old.retain(|key, _| key == "model");
     }
     if peek(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("provider").is_some()) {
-        super::hosted::drop_from(base);
+        hosted::remove_unsupported(base, registries);
     }
     merge(base, layer);
 }

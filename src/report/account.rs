@@ -3,9 +3,9 @@
 use super::passages::{Kind, Passage, Passages};
 use super::transcript;
 use crate::base::text;
-use crate::results::EpisodeResult;
-use crate::task::{diff, submission, swe};
-
+use crate::results::{ARTIFACTS, EpisodeResult};
+use crate::task::info::FamilyInfo;
+use crate::task::submission;
 use serde::Serialize;
 use serde_json::Value;
 use std::fs::File;
@@ -13,13 +13,6 @@ use std::io;
 use std::path::Path;
 
 const MAX_FILES_LISTED: usize = 200;
-const GRADER_OUTPUT: [&str; 5] = [
-    "gate/grader.stdout",
-    "gate/grader.stderr",
-    "grader.stdout",
-    "grader.stderr",
-    "test_output.txt",
-];
 /// A diff is read whole more often than a command's output is.
 const DIFF_ALLOWANCE: usize = 8;
 
@@ -46,13 +39,13 @@ fn listing(archive: &Path) -> io::Result<String> {
 impl Account {
     /// What can't be read is said in its place. `limit` is the most bytes that a passage keeps.
     pub fn of(dir: &Path, result: &EpisodeResult, limit: usize) -> Self {
-        let artifacts = dir.join("artifacts");
+        let artifacts = dir.join(ARTIFACTS);
+        let family = FamilyInfo::of(&result.id.family);
         let mut said = Passages::new(limit);
         transcript::add(&mut said, dir, result);
 
         let mut changes = Passages::new(limit.saturating_mul(DIFF_ALLOWANCE));
-        let mut diffs = [diff::FILE_NAME, swe::PATCH_FILE].into_iter();
-        if !diffs.any(|name| changes.add_file(Kind::Diff, &artifacts, name)) {
+        if !changes.add_file(Kind::Diff, &artifacts, family.diff_file()) {
             let files = listing(&artifacts.join(submission::FILE_NAME)).unwrap_or_default();
             changes.add(Kind::Output, "the submitted files, as no diff is stored", &files);
         }
@@ -68,7 +61,7 @@ impl Account {
         for (key, text) in texts {
             grading.add(Kind::Output, &format!("info.{key}"), text.as_str().unwrap_or_default());
         }
-        for name in GRADER_OUTPUT {
+        for name in family.grading_logs() {
             grading.add_file(Kind::Output, &artifacts, name);
         }
 

@@ -1,9 +1,11 @@
 //! Whether one run is better than another, task by task.
 
+use super::format::{Table, decimal};
 use super::scores::Scores;
+use super::statistics::{Estimate, mean};
+use super::summary::Group;
 use crate::base::text;
 use crate::results::reward_rules::{ChangedRules, TaskProfile};
-use crate::results::{Estimate, Group, Table, decimal, mean};
 use serde::Serialize;
 use std::path::PathBuf;
 

@@ -1,5 +1,6 @@
 //! Labels from the dataset, for the keys of `metadata` that results do not store.
 
+use super::summary::FAMILY;
 use crate::base::text;
 use crate::base::typed::Mapping;
 use crate::config::Config;
@@ -36,8 +37,7 @@ pub fn read_labels(config: &Config, keys: &[String]) -> Result<HashMap<String, L
         Ok(())
     })?;
     if let Some(key) = keys.iter().find(|key| !by_task.values().any(|it| it.contains_key(*key))) {
-        let known =
-            [results::FAMILY.into()].into_iter().chain(known).collect::<Vec<_>>().join(", ");
+        let known = [FAMILY.into()].into_iter().chain(known).collect::<Vec<_>>().join(", ");
         bail!(
             "no task's metadata has `{key}`; --by takes {}",
             text::one_line(&text::excerpt(&known, 500))

@@ -1,8 +1,10 @@
 //! Makes a run directory's summaries and page anew.
 
 use super::page::write_page;
+use super::recorder::Recorder;
 use super::stored::StoredRun;
-use crate::results::{self, Event, Listener, Recorder, RunDir, RunInfo, Summary, Tally};
+use super::summary::{RunInfo, Summary, Tally};
+use crate::results::{self, Event, Listener, RunDir};
 use anyhow::{Context, Result};
 
 /// A run that is under way gets only its page, as the other files are the runner's to write.
@@ -11,7 +13,7 @@ pub fn rebuild(run: &StoredRun, outline: RunInfo) -> Result<Summary> {
         Ok(dir) => {
             let mut recorder = Recorder::deferred(&dir)?;
             dir.read_for_rewrite(|result| Ok(recorder.on_event(&Event::Kept(&result))?))?;
-            recorder.finish_as(outline)?
+            recorder.finish_with(outline)?
         }
         Err(error) => {
             tracing::warn!("{error:#}, so only report.html is written");

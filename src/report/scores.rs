@@ -1,9 +1,10 @@
 //! One side of a comparison: the rewards of a run directory or of a results file.
 
 use super::stored::StoredRun;
+use super::summary::Group;
 use crate::base::text;
 use crate::dataset;
-use crate::results::{Group, Manifest};
+use crate::results::Manifest;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 use std::collections::{BTreeMap, HashMap};

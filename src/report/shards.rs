@@ -1,12 +1,12 @@
 //! Puts the parts of a run together, and refuses parts that do not belong together.
 
 use super::page::write_page;
+use super::recorder::Recorder;
 use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
+use super::summary::{RunInfo, Summary, Tally};
 use crate::base::text;
 use crate::results::reward_rules::TaskProfile;
-use crate::results::{
-    self, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, RunInfo, Summary, Tally,
-};
+use crate::results::{self, EpisodeResult, Event, Listener, Manifest, RunDir};
 use crate::sandbox::Build;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
@@ -168,7 +168,7 @@ impl Shards {
             }
             Ok(recorder.on_event(&Event::Kept(&result))?)
         })?;
-        let summary = recorder.finish_as(outline)?;
+        let summary = recorder.finish_with(outline)?;
         dir.write_manifest(&self.manifest)?;
         write_page(out, &summary)?;
         Ok(summary)

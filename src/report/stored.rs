@@ -1,7 +1,9 @@
 //! A run directory, opened to be read.
 
+use super::summary::RunInfo;
+use super::summary_files::SUMMARY;
 use crate::base::text;
-use crate::results::{self, EpisodeResult, Manifest, RunInfo};
+use crate::results::{self, EpisodeResult, Manifest};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use std::fs;
@@ -43,7 +45,7 @@ impl StoredRun {
     }
 
     pub fn outline(&self) -> RunInfo {
-        let summary = fs::read(self.path.join(results::SUMMARY)).unwrap_or_default();
+        let summary = fs::read(self.path.join(SUMMARY)).unwrap_or_default();
         let summary: Value = serde_json::from_slice(&summary).unwrap_or_default();
         let counts = ["episodes", "pending"].iter().filter_map(|key| summary[key].as_u64());
         let planned = counts.fold(0, u64::saturating_add) as usize;

@@ -1,32 +1,20 @@
 //! The layout of a run directory, and the lock on it.
 
-use super::files::{entries_of, move_into, pretty, write_atomic};
+use super::files::{entries_of, move_into};
+use super::layout::{self, ARTIFACTS, ATTEMPTS, RESULT, episode_dir, read_result};
+use super::lines::RESULTS;
 use super::lock::{LOCK, Lock};
 use super::manifest::{MANIFEST, Manifest};
 use super::record::{Earlier, EpisodeResult};
-use super::stored::has_results;
+use super::stored::{Origin, has_results, scan};
+use crate::base::files::write_json;
 use crate::base::outcome::Usage;
+use crate::base::text;
 use crate::model::trace;
 use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
-
-pub const RESULT: &str = "result.json";
-pub const ATTEMPTS: &str = "attempts";
-/// What grading writes among the artifacts, in any family.
-const GRADING_OUTPUT: [&str; 8] = [
-    "grader.stdout",
-    "grader.stderr",
-    "judge.jsonl",
-    "gate",
-    "reference",
-    "eval.sh",
-    "test_output.txt",
-    "verifier.tar",
-];
-const MAX_PLAIN_NAME: usize = 100;
 
 /// Only one process holds a run directory at a time.
 pub struct RunDir {
@@ -34,55 +22,11 @@ pub struct RunDir {
     lock: Lock,
 }
 
-/// A task's id as the name of one folder: itself if it is plain, else made plain and unique.
-fn dir_name(task_id: &str) -> String {
-    let is_plain = |(index, c): (usize, char)| {
-        c.is_ascii_alphanumeric() || c == '_' || (index > 0 && ".-".contains(c))
-    };
-    let plain: String = task_id
-        .chars()
-        .enumerate()
-        .take(MAX_PLAIN_NAME)
-        .map(|at| if is_plain(at) { at.1 } else { '_' })
-        .collect();
-    if plain == task_id { plain } else { format!("{plain}~{}", crate::base::digest(task_id)) }
-}
-
-pub fn episode_dir(run: &Path, task_id: &str, sample: usize) -> PathBuf {
-    run.join(format!("episodes/{}/{sample}", dir_name(task_id)))
-}
-
-/// `None` if the episode has no whole result.
-pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
-    let path = episode.join(RESULT);
-    let text = match fs::read(&path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        text => text.with_context(|| format!("can't read {}", path.display()))?,
-    };
-    let warn = |error: &_| tracing::warn!("{} is damaged, and is ignored: {error}", path.display());
-    Ok(serde_json::from_slice(&text).inspect_err(warn).ok())
-}
-
 fn is_empty(run: &Path) -> io::Result<bool> {
     let is_harmless = |entry: &PathBuf| {
         [LOCK, "run.json.partial", "lost+found"].iter().any(|name| entry.ends_with(name))
     };
     Ok(entries_of(run)?.iter().all(is_harmless))
-}
-
-/// The size of each file that holds a part of the episode's submission, by name.
-pub fn submission_files(episode: &Path) -> io::Result<BTreeMap<String, u64>> {
-    let mut sizes = BTreeMap::new();
-    for path in entries_of(&episode.join("artifacts"))? {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_part = name.ends_with(".tar") || name.starts_with("submission.");
-        if is_part && !name.ends_with(".diff") && !RunDir::is_grading_output(&path) {
-            sizes.insert(name.into(), path.metadata()?.len());
-        }
-    }
-    Ok(sizes)
 }
 
 impl RunDir {
@@ -132,13 +76,13 @@ impl RunDir {
 
     pub fn write_manifest(&self, manifest: &Manifest) -> io::Result<()> {
         self.lock.check()?;
-        write_atomic(&self.path.join(MANIFEST), &pretty(manifest)?)
+        write_json(&self.path.join(MANIFEST), manifest)
     }
 
     pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
         self.lock.check()?;
         let dir = episode_dir(&self.path, &result.id.task_id, result.id.sample_index);
-        write_atomic(&dir.join(RESULT), &pretty(result)?)
+        write_json(&dir.join(RESULT), result)
     }
 
     pub fn result(&self, task_id: &str, sample: usize) -> Result<Option<EpisodeResult>> {
@@ -178,18 +122,57 @@ impl RunDir {
         fs::create_dir_all(&attempt)?;
         if keeps_work {
             fs::copy(dir.join(RESULT), attempt.join(RESULT))?;
-            let mut output = entries_of(&dir.join("artifacts"))?;
+            let mut output = entries_of(&dir.join(ARTIFACTS))?;
             output.retain(|path| Self::is_grading_output(path));
-            return move_into(&attempt.join("artifacts"), &output).map(|()| dir);
+            return move_into(&attempt.join(ARTIFACTS), &output).map(|()| dir);
         }
         // The result first, so that it never describes files which have gone.
         earlier.sort_by_key(|path| !path.ends_with(RESULT));
         move_into(&attempt, &earlier).map(|()| dir)
     }
 
+    /// As `stored_results`, for a caller that will replace `results.jsonl`. If that would lose a
+    /// line, the file is copied first.
+    pub fn read_for_rewrite(
+        &self,
+        mut visit: impl FnMut(EpisodeResult) -> Result<()>,
+    ) -> Result<()> {
+        let problem = scan(self.path(), |result, _| visit(result))?;
+        self.back_up_lines(problem)
+    }
+
+    /// Writes the `result.json` of each result that only `results.jsonl` still has.
+    pub fn restore_results(&self) -> Result<()> {
+        let mut restored = 0;
+        let problem = scan(self.path(), |result, origin| {
+            if origin == Origin::Line {
+                let id = &result.id;
+                fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
+                self.write_result(&result)?;
+                restored += 1;
+            }
+            Ok(())
+        })?;
+        if restored > 0 {
+            let count = text::pluralize(restored, "result");
+            tracing::warn!("restored {count} from {RESULTS}, in place of a missing result.json");
+        }
+        self.back_up_lines(problem)
+    }
+
+    fn back_up_lines(&self, problem: Option<String>) -> Result<()> {
+        let Some(problem) = problem else { return Ok(()) };
+        let path = self.path().join(RESULTS);
+        let mut names = (1..).map(|number| path.with_added_extension(format!("backup-{number}")));
+        let backup = names.find(|name| !name.exists()).unwrap_or_default();
+        fs::copy(&path, &backup).with_context(|| format!("can't write {}", backup.display()))?;
+        tracing::warn!("{}: {problem}; the file is kept as {}", path.display(), backup.display());
+        Ok(())
+    }
+
     /// Whether grading wrote this entry of an episode's folder, and not the agent.
     pub fn is_grading_output(path: &Path) -> bool {
-        GRADING_OUTPUT.iter().any(|name| path.ends_with(Path::new("artifacts").join(name)))
+        layout::is_grading_output(path)
     }
 }
 
@@ -199,25 +182,6 @@ impl Drop for RunDir {
         if !self.path.join(MANIFEST).exists() {
             let _ = fs::remove_file(self.path.join(LOCK));
             let _ = fs::remove_dir(&self.path);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-    use std::path::Component;
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-
-        #[test]
-        fn each_id_gets_one_dir_of_its_own(a in "[a./_~é\\x00-]{1,4}|a{99,300}", b in "[a./_~é\\x00-]{1,4}|a{99,300}") {
-            let name = dir_name(&a);
-            prop_assert_eq!(Path::new(&name).components().collect::<Vec<_>>(), [Component::Normal(name.as_ref())]);
-            prop_assert!(name.len() < 255 && !name.starts_with(['.', '-']));
-            prop_assert_eq!(name == dir_name(&b), a == b);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `run.json`: what a run is of.
 
 use super::reward_rules::RuleVersions;
+use super::stored::has_results;
 use crate::base::merge::leaves;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -88,7 +89,7 @@ impl Manifest {
     /// As `read`, but results whose `run.json` is lost still count as a run.
     pub fn read_or_default(run: &Path) -> Result<Option<Self>> {
         let manifest = Self::read(run)?;
-        if manifest.is_some() || !super::has_results(run) {
+        if manifest.is_some() || !has_results(run) {
             return Ok(manifest);
         }
         tracing::warn!("{} is missing or empty", run.join(MANIFEST).display());
@@ -111,6 +112,12 @@ impl Manifest {
     /// Whether `serve` made it, so that no dataset is behind it.
     pub fn is_served(&self) -> bool {
         self.dataset_digest.is_empty() && !self.is_lost()
+    }
+
+    /// Whether the run's options select only some of the dataset's tasks.
+    pub fn selects_subset(&self) -> bool {
+        let is_set = |value: &Value| !value.is_null() && *value != Value::Array(Vec::new());
+        ["task", "exclude", "limit", "shard"].iter().any(|key| is_set(&self.selection[key]))
     }
 
     /// Each setting that differs from `now`, with both its values.

@@ -1,37 +1,27 @@
-//! The run directory: what is stored in it, and how it is read back.
+//! The run directory and the records stored in it.
 
-mod benchmark;
-mod context;
 mod directory;
 mod event;
 mod files;
-mod junit;
+mod layout;
 mod lines;
 mod lock;
 mod manifest;
-mod predictions;
+mod metadata;
 mod record;
-mod recorder;
 pub mod reward_rules;
-mod statistics;
 mod stored;
-mod summary;
-mod summary_files;
 pub mod trajectory;
-mod wording;
+mod writer;
 
-pub use context::{EpisodeMetadata, Labels, label};
-pub use directory::{ATTEMPTS, RESULT, RunDir, episode_dir, read_result, submission_files};
+pub use directory::RunDir;
 pub use event::{Event, Listener};
-pub use files::{copy_dir, write_atomic_with};
-pub use junit::escape_markup;
+pub use files::copy_dir;
+pub use layout::{ARTIFACTS, ATTEMPTS, RESULT, episode_dir, read_result, submission_files};
 pub use lines::{RESULTS, read_lines};
 pub use manifest::Manifest;
-pub use record::{EpisodeId, EpisodeResult};
-pub use recorder::Recorder;
-pub use statistics::{Estimate, mean};
+pub use metadata::{EpisodeMetadata, Labels, label};
+pub use record::{EpisodeId, EpisodeResult, is_pass};
 pub use stored::{has_results, result_files, stored_results};
-pub use summary::{FAMILY, Group, RunInfo, Summary, Tally};
-pub use summary_files::{SUMMARY, summarize};
 pub use trajectory::Trajectory;
-pub use wording::{Table, decimal};
+pub use writer::ResultsWriter;

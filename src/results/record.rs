@@ -1,6 +1,6 @@
 //! One episode's result, as `result.json` and `results.jsonl` hold it.
 
-use super::context::EpisodeMetadata;
+use super::metadata::EpisodeMetadata;
 use crate::base::outcome::{
     AgentPhase, AgentResult, EpisodeError, EpisodeOutcome, PhaseTimes, StopReason, Usage,
 };
@@ -8,6 +8,11 @@ use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+
+/// Whether a reward is a pass. Partial credit is not.
+pub fn is_pass(reward: f64) -> bool {
+    reward >= 1.0
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct EpisodeId {
@@ -146,6 +151,10 @@ impl EpisodeResult {
         };
         let submission = Some(self.submission.clone()?);
         Some(AgentPhase { agent: Some(agent), turns: self.turns, usage: self.usage, submission })
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.reward.is_some_and(is_pass)
     }
 
     pub fn is_flagged(&self, flag: &str) -> bool {

@@ -1,5 +1,6 @@
 //! The changes to reward rules between releases, so that runs which mix them can be told apart.
 
+use crate::task::info::{FamilyInfo, FamilyKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -8,16 +9,12 @@ use std::collections::BTreeSet;
 const FIRST_VERSION: u32 = 1;
 const CURRENT_VERSION: u32 = CHANGES[CHANGES.len() - 1].version;
 
-const ANSWER: &[&str] = &["answer", "hotpotqa"];
-const HARBOR: &[&str] = &["harbor", "terminal_bench"];
-const SWE: &[&str] = &["swe_bench", "swe_bench_multilingual", "swe_rebench"];
-
 /// In the order of their versions. Add a row for each change that can move a reward.
 const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.uses_model() && !task.is_in(HARBOR),
+        applies: |task| task.uses_model() && task.kind() != FamilyKind::Harbor,
         summary: "waiting for the model no longer counts against `timeout`",
     },
     RuleChange {
@@ -35,7 +32,7 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.agent == "react" && !task.is_in(ANSWER),
+        applies: |task| task.agent == "react" && task.kind() != FamilyKind::Answer,
         summary: "the shell and editor tools behave differently",
     },
     RuleChange {
@@ -53,13 +50,13 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(HARBOR),
+        applies: |task| task.kind() == FamilyKind::Harbor,
         summary: "a Harbor verifier gets the trajectory, and may give several rewards",
     },
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(ANSWER),
+        applies: |task| task.kind() == FamilyKind::Answer,
         summary: "`numeric` and `boxed` read answers differently, and thinking is not scored",
     },
     RuleChange {
@@ -71,13 +68,13 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.is_in(SWE),
+        applies: |task| task.kind() == FamilyKind::Swe,
         summary: "SWE sandboxes set OMP_NUM_THREADS, and activate the conda environment",
     },
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(SWE),
+        applies: |task| task.kind() == FamilyKind::Swe,
         summary: "a SWE submission that forces its tests to pass scores 0",
     },
     RuleChange {
@@ -121,14 +118,15 @@ impl TaskProfile {
                 family: family.clone(),
                 agent: agents.into_iter().find_map(Value::as_str).unwrap_or("react").into(),
                 has_judge: settings["judge"].is_string(),
-                is_graded_in_place: task["grading"] == "in_place" || HARBOR.contains(&&**family),
+                is_graded_in_place: task["grading"] == "in_place"
+                    || FamilyInfo::of(family).kind() == FamilyKind::Harbor,
             }
         };
         settings["tasks"].as_object().into_iter().flatten().map(profile).collect()
     }
 
-    fn is_in(&self, families: &[&str]) -> bool {
-        families.contains(&&*self.family)
+    fn kind(&self) -> FamilyKind {
+        FamilyInfo::of(&self.family).kind()
     }
 
     fn uses_model(&self) -> bool {
@@ -217,11 +215,8 @@ mod tests {
     }
 
     #[test]
-    fn the_table_is_ordered_and_names_only_real_families() {
+    fn changes_are_sorted_by_version() {
         assert!(CHANGES.is_sorted_by_key(|change| change.version));
-        for family in [ANSWER, HARBOR, SWE].concat() {
-            assert!(crate::task::built_in().get(family).is_ok(), "{family}");
-        }
     }
 
     #[test]

@@ -3,14 +3,13 @@
 //! Each result is stored twice: in its episode's `result.json`, and as a line of `results.jsonl`.
 //! The file wins, and the line is used where the file is missing or damaged.
 
-use super::directory::{ATTEMPTS, RunDir, episode_dir, read_result};
 use super::files::entries_of;
+use super::layout::{ATTEMPTS, episode_dir, read_result};
 use super::lines::{Line, RESULTS, lines, read_lines};
 use super::record::EpisodeResult;
 use crate::base::text;
 use anyhow::{Context, Result};
 use std::collections::HashMap;
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
@@ -46,14 +45,14 @@ fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
 }
 
 #[derive(PartialEq)]
-enum Origin {
+pub(super) enum Origin {
     File,
     Line,
 }
 
 /// Visits one result for each episode. Returns the first problem with a line that was not used
 /// and has no copy elsewhere.
-fn scan(
+pub(super) fn scan(
     run: &Path,
     mut visit: impl FnMut(EpisodeResult, Origin) -> Result<()>,
 ) -> Result<Option<String>> {
@@ -105,45 +104,4 @@ pub fn has_results(run: &Path) -> bool {
     let entries = |dir: &Path| entries_of(dir).unwrap_or_default();
     let mut episodes = entries(&run.join("episodes")).into_iter().flat_map(|task| entries(&task));
     has_line || episodes.any(|episode| read_result(&episode).is_ok_and(|it| it.is_some()))
-}
-
-impl RunDir {
-    /// As `stored_results`, for a caller that will replace `results.jsonl`. If that would lose a
-    /// line, the file is copied first.
-    pub fn read_for_rewrite(
-        &self,
-        mut visit: impl FnMut(EpisodeResult) -> Result<()>,
-    ) -> Result<()> {
-        let problem = scan(self.path(), |result, _| visit(result))?;
-        self.back_up_lines(problem)
-    }
-
-    /// Writes the `result.json` of each result that only `results.jsonl` still has.
-    pub fn restore_results(&self) -> Result<()> {
-        let mut restored = 0;
-        let problem = scan(self.path(), |result, origin| {
-            if origin == Origin::Line {
-                let id = &result.id;
-                fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
-                self.write_result(&result)?;
-                restored += 1;
-            }
-            Ok(())
-        })?;
-        if restored > 0 {
-            let count = text::pluralize(restored, "result");
-            tracing::warn!("restored {count} from {RESULTS}, in place of a missing result.json");
-        }
-        self.back_up_lines(problem)
-    }
-
-    fn back_up_lines(&self, problem: Option<String>) -> Result<()> {
-        let Some(problem) = problem else { return Ok(()) };
-        let path = self.path().join(RESULTS);
-        let mut names = (1..).map(|number| path.with_added_extension(format!("backup-{number}")));
-        let backup = names.find(|name| !name.exists()).unwrap_or_default();
-        fs::copy(&path, &backup).with_context(|| format!("can't write {}", backup.display()))?;
-        tracing::warn!("{}: {problem}; the file is kept as {}", path.display(), backup.display());
-        Ok(())
-    }
 }

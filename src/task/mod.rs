@@ -8,7 +8,9 @@ mod file_tasks;
 mod grader;
 mod grading;
 mod harbor;
+pub(crate) mod info;
 mod infra_errors;
+pub(crate) mod official;
 mod script;
 mod settings;
 pub mod submission;
@@ -30,12 +32,29 @@ pub const DEFAULT_FAMILY: &str = "file_tasks";
 
 pub fn built_in() -> Registry<FamilyEntry> {
     Registry::new("task family")
-        .with("answer", FamilyEntry::described::<answer::AnswerConfig>())
-        .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>())
+        .with("answer", FamilyEntry::described::<answer::AnswerConfig>().with_info(&info::ANSWER))
+        .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>().with_info(&info::ANSWER))
         .with(DEFAULT_FAMILY, FamilyEntry::described::<file_tasks::FileTaskConfig>())
-        .with("harbor", FamilyEntry::described::<harbor::HarborConfig>())
-        .with("terminal_bench", FamilyEntry::described::<harbor::TerminalBenchConfig>())
-        .with(swe::BENCH, FamilyEntry::described::<swe::SweConfig<swe::Bench>>())
-        .with(swe::MULTILINGUAL, FamilyEntry::described::<swe::SweConfig<swe::Multilingual>>())
-        .with(swe::REBENCH, FamilyEntry::described::<swe::SweConfig<swe::Rebench>>())
+        .with(
+            "harbor",
+            FamilyEntry::described::<harbor::HarborConfig>().with_info(&harbor::info::HARBOR),
+        )
+        .with(
+            "terminal_bench",
+            FamilyEntry::described::<harbor::TerminalBenchConfig>()
+                .with_info(&harbor::info::TERMINAL_BENCH),
+        )
+        .with(
+            swe::BENCH,
+            FamilyEntry::described::<swe::SweConfig<swe::Bench>>().with_info(&swe::info::BENCH),
+        )
+        .with(
+            swe::MULTILINGUAL,
+            FamilyEntry::described::<swe::SweConfig<swe::Multilingual>>()
+                .with_info(&swe::info::MULTILINGUAL),
+        )
+        .with(
+            swe::REBENCH,
+            FamilyEntry::described::<swe::SweConfig<swe::Rebench>>().with_info(&swe::info::REBENCH),
+        )
 }

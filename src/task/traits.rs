@@ -2,6 +2,7 @@
 
 use super::grader::Grader;
 use super::grading::{Grade, Grading};
+use super::info::{self, FamilyInfo};
 use super::script::Check;
 use super::settings::TaskSettings;
 use super::submission;
@@ -35,6 +36,7 @@ pub struct FamilyEntry {
     pub operator_keys: &'static [&'static str],
     pub resolve_defaults: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
     pub build: Build,
+    pub(super) info: &'static FamilyInfo,
     pub schema: Option<crate::base::schema::Describe>,
 }
 
@@ -45,6 +47,7 @@ impl FamilyEntry {
             operator_keys: F::OPERATOR_KEYS,
             resolve_defaults: F::resolve_defaults,
             schema: None,
+            info: &info::DEFAULT,
             build: |config, settings| typed::parse_entries::<F>(config)?.build(settings),
         }
     }
@@ -52,6 +55,10 @@ impl FamilyEntry {
     /// The same, and `unirun schema` then knows the types of its keys.
     pub fn described<F: Family + schemars::JsonSchema>() -> Self {
         Self { schema: Some(F::json_schema), ..Self::of::<F>() }
+    }
+
+    pub(super) fn with_info(self, info: &'static FamilyInfo) -> Self {
+        Self { info, ..self }
     }
 }
 

@@ -5,7 +5,10 @@
 //! they go into scripts beside it, which are all that a page on disk may load.
 
 use super::account::Account;
-use crate::results::{self, EpisodeResult, Manifest, Summary, escape_markup};
+use super::format::{cause, episode_facts, escape_markup};
+use super::summary::Summary;
+use crate::base::files::write_atomic_with;
+use crate::results::{self, EpisodeResult, Manifest};
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::{Compression, write::GzEncoder};
@@ -99,7 +102,7 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
         result.reward,
         result.has_passed(),
         ending,
-        result.cause(),
+        cause(result),
         result.turns,
         usage.input_tokens.zip(usage.output_tokens).map(|(a, b)| a.saturating_add(b)),
         rounded(result.seconds.sandbox),
@@ -114,7 +117,7 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
 fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
     let account = |result: &EpisodeResult| {
         let dir = results::episode_dir(run, &result.id.task_id, result.id.sample_index);
-        (result.facts(), Account::of(&dir, result, PASSAGE_BYTES))
+        (episode_facts(result), Account::of(&dir, result, PASSAGE_BYTES))
     };
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
     packed.write_all(&serde_json::to_vec(&chunk.iter().map(account).collect::<Vec<_>>())?)?;
@@ -199,7 +202,7 @@ pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
     let manifest = Manifest::read(run)?.unwrap_or_default();
     let dir = run.canonicalize()?;
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
-    let side_files = results::write_atomic_with(&run.join(PAGE), |page| {
+    let side_files = write_atomic_with(&run.join(PAGE), |page| {
         page.write_all(head(&name).as_bytes())?;
         page.write_all(data("run", &overview(&name, &manifest, summary)).as_bytes())?;
         let mut writer = Writer { run, page, room: MAX_INLINE_BYTES, side_files: HashSet::new() };

@@ -7,6 +7,7 @@ mod assemble;
 mod config;
 mod environment;
 mod families;
+pub(super) mod info;
 mod manifest;
 mod reward;
 mod task;

@@ -1,13 +1,11 @@
 //! The summary for programs, spreadsheets and people.
 
-use super::files::{pretty, write_atomic};
+use super::format::{Table, cause, decimal};
 use super::junit;
-use super::lines::read_lines;
-use super::manifest::Manifest;
-use super::record::EpisodeResult;
 use super::summary::{RunInfo, Summary, Tally};
-use super::wording::{Table, decimal};
+use crate::base::files::{write_atomic, write_json};
 use crate::base::text;
+use crate::results::{EpisodeResult, Manifest, read_lines};
 use std::io;
 use std::path::Path;
 
@@ -17,8 +15,7 @@ const MAX_FAILURES_LISTED: usize = 20;
 const MAX_ROWS_LISTED: usize = 100;
 
 /// Sums up `results.jsonl`, and writes every form of the summary beside it.
-pub fn summarize(run: &Path, outline: RunInfo) -> io::Result<Summary> {
-    let manifest = Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default();
+pub fn summarize(run: &Path, manifest: Manifest, outline: RunInfo) -> io::Result<Summary> {
     let (mut tally, mut errors, mut failures) =
         (Tally::new(manifest, outline), Vec::new(), Vec::new());
     for result in read_lines(run)? {
@@ -46,13 +43,13 @@ pub fn summarize(run: &Path, outline: RunInfo) -> io::Result<Summary> {
     write_atomic(&run.join("summary.md"), markdown(&summary, lists).as_bytes())?;
     write_atomic(&run.join("summary.csv"), &by_task(&summary)?)?;
     junit::write(run, &summary)?;
-    write_atomic(&run.join(SUMMARY), &pretty(&summary)?)?;
+    write_json(&run.join(SUMMARY), &summary)?;
     Ok(summary)
 }
 
 fn failure_row(result: &EpisodeResult) -> [String; 4] {
     let id = &result.id;
-    [id.task_id.clone(), id.sample_index.to_string(), decimal(result.reward), result.cause()]
+    [id.task_id.clone(), id.sample_index.to_string(), decimal(result.reward), cause(result)]
 }
 
 fn by_task(summary: &Summary) -> io::Result<Vec<u8>> {

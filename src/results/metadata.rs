@@ -1,9 +1,9 @@
 //! What a result keeps for reports alone: when its episode ran, and what sort of task it had.
 
-use super::benchmark::Benchmark;
 use crate::base::text;
 use crate::base::typed::{self, Mapping};
 use crate::task::TaskSettings;
+use crate::task::info::FamilyInfo;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -61,12 +61,12 @@ impl EpisodeMetadata {
             let value = find_label(&settings.metadata, key).filter(|value| !value.is_object())?;
             Some((key.to_string(), label(value)?))
         };
-        let benchmark = Benchmark::of(family, task_id);
+        let benchmark = FamilyInfo::of(family).benchmark(task_id);
         Self {
             started_at: now(),
             ended_at: None,
             labels: LABELS.iter().filter_map(stored).collect(),
-            unofficial: benchmark.map(|it| it.unofficial(settings)).unwrap_or_default(),
+            unofficial: benchmark.map(|it| it.unofficial_settings(settings)).unwrap_or_default(),
         }
     }
 

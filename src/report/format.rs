@@ -1,10 +1,10 @@
 //! The summary in words, which the terminal, `summary.md` and the page all show.
 
-use super::record::EpisodeResult;
-use super::statistics::{Durations, passes};
+use super::statistics::Durations;
 use super::summary::{Part, Summary};
 use crate::base::outcome::{StopReason, Usage};
 use crate::base::text;
+use crate::results::EpisodeResult;
 use indicatif::HumanCount;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -33,6 +33,14 @@ impl Table {
     pub fn has_rows(&self) -> bool {
         self.rows.len() > 1
     }
+}
+
+/// Escapes text for an attribute or element of XML or HTML.
+pub fn escape_markup(text: &str) -> String {
+    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;")];
+    // XML can't represent these two characters, or most control characters.
+    let text = text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    entities.iter().fold(text, |text, (character, entity)| text.replace(character, entity))
 }
 
 pub fn decimal(number: Option<f64>) -> String {
@@ -79,61 +87,55 @@ fn present<const N: usize>(
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-impl EpisodeResult {
-    /// Names and values for people.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let turns = text::pluralize(self.turns as usize, "turn");
-        let accuracy = self.accuracy.filter(|_| self.accuracy != self.reward);
-        let seconds = self.seconds;
-        present([
-            ("Reward", Some(self.reward.map_or("none".into(), |reward| reward.to_string()))),
-            ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
-            ("Cause", Some(self.cause()).filter(|cause| !cause.is_empty())),
-            ("Agent", self.stop_reason.map(|reason| format!("{reason}, after {turns}"))),
-            ("Tokens", tokens(&self.usage)),
-            ("Cost", self.cost.map(|cost| format!("{:.4}", cost.total))),
-            ("Time", Some(by_phase([seconds.sandbox, seconds.agent, seconds.grading]))),
-            ("Earlier attempts", self.earlier.map(|earlier| earlier.attempts.to_string())),
-            ("Session", Some(self.id.session_id.clone())),
-        ])
-    }
+/// Names and values for people.
+pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
+    let turns = text::pluralize(result.turns as usize, "turn");
+    let accuracy = result.accuracy.filter(|_| result.accuracy != result.reward);
+    let seconds = result.seconds;
+    present([
+        ("Reward", Some(result.reward.map_or("none".into(), |reward| reward.to_string()))),
+        ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
+        ("Cause", Some(cause(result)).filter(|cause| !cause.is_empty())),
+        ("Agent", result.stop_reason.map(|reason| format!("{reason}, after {turns}"))),
+        ("Tokens", tokens(&result.usage)),
+        ("Cost", result.cost.map(|cost| format!("{:.4}", cost.total))),
+        ("Time", Some(by_phase([seconds.sandbox, seconds.agent, seconds.grading]))),
+        ("Earlier attempts", result.earlier.map(|earlier| earlier.attempts.to_string())),
+        ("Session", Some(result.id.session_id.clone())),
+    ])
+}
 
-    pub fn has_passed(&self) -> bool {
-        self.reward.is_some_and(passes)
-    }
+/// Why it did not pass, on one line, as far as the result tells.
+pub fn cause(result: &EpisodeResult) -> String {
+    let flags = [
+        ("verify_timed_out", "grading timed out"),
+        ("grader_crashed", "broke the grader"),
+        ("tampered", "tampered"),
+        ("forfeited", "forfeited"),
+    ];
+    let flagged = flags.iter().filter(|(flag, _)| result.is_flagged(flag));
+    let stop = result.stop_reason.filter(|reason| *reason != StopReason::Finished);
+    let said = ["reason", "eval_status"].iter().filter_map(|key| result.info.get(*key)?.as_str());
+    let said = said.map(|it| if it == "completed" { "the tests did not pass" } else { it });
+    let parts: Vec<_> = match &result.error {
+        Some(error) => vec![error.to_string()],
+        None if result.has_passed() => Vec::new(),
+        None => (stop.map(|reason| format!("stopped by {reason}")).into_iter())
+            .chain(flagged.map(|(_, words)| words.to_string()))
+            .chain(said.map(String::from))
+            .collect(),
+    };
+    let cause = match parts.is_empty() && !result.has_passed() {
+        true => text::excerpt(&grader_details(result), MAX_DETAIL_CHARS),
+        false => text::excerpt(&parts.join("; "), MAX_CAUSE_CHARS),
+    };
+    text::one_line(&cause)
+}
 
-    /// Why it did not pass, on one line, as far as the result tells.
-    pub fn cause(&self) -> String {
-        let flags = [
-            ("verify_timed_out", "grading timed out"),
-            ("grader_crashed", "broke the grader"),
-            ("tampered", "tampered"),
-            ("forfeited", "forfeited"),
-        ];
-        let flagged = flags.iter().filter(|(flag, _)| self.is_flagged(flag));
-        let stop = self.stop_reason.filter(|reason| *reason != StopReason::Finished);
-        let said = ["reason", "eval_status"].iter().filter_map(|key| self.info.get(*key)?.as_str());
-        let said = said.map(|it| if it == "completed" { "the tests did not pass" } else { it });
-        let parts: Vec<_> = match &self.error {
-            Some(error) => vec![error.to_string()],
-            None if self.has_passed() => Vec::new(),
-            None => (stop.map(|reason| format!("stopped by {reason}")).into_iter())
-                .chain(flagged.map(|(_, words)| words.to_string()))
-                .chain(said.map(String::from))
-                .collect(),
-        };
-        let cause = match parts.is_empty() && !self.has_passed() {
-            true => text::excerpt(&self.details(), MAX_DETAIL_CHARS),
-            false => text::excerpt(&parts.join("; "), MAX_CAUSE_CHARS),
-        };
-        text::one_line(&cause)
-    }
-
-    /// What the grader added to the reward.
-    fn details(&self) -> String {
-        let details = self.info.iter().map(|(key, value)| format!("{key}: {value}"));
-        details.collect::<Vec<_>>().join(", ")
-    }
+/// What the grader added to the reward.
+fn grader_details(result: &EpisodeResult) -> String {
+    let details = result.info.iter().map(|(key, value)| format!("{key}: {value}"));
+    details.collect::<Vec<_>>().join(", ")
 }
 
 impl Summary {

@@ -1,22 +1,14 @@
 //! `junit.xml`: a wrong answer is a failure, and broken infrastructure an error.
 
-use super::files::write_atomic_with;
-use super::lines::read_lines;
-use super::record::EpisodeResult;
+use super::format::{cause, escape_markup};
 use super::summary::Summary;
+use crate::base::files::write_atomic_with;
 use crate::base::text;
+use crate::results::{EpisodeResult, read_lines};
 use std::io::{self, Write};
 use std::path::Path;
 
 const MAX_DETAIL_CHARS: usize = 1000;
-
-/// For an attribute or an element of XML or HTML.
-pub fn escape_markup(text: &str) -> String {
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;")];
-    // XML has no way to write these two, nor most control characters.
-    let text = text::printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
-    entities.iter().fold(text, |text, (character, entity)| text.replace(character, entity))
-}
 
 fn problem(element: &str, kind: &str, message: &str, detail: &str) -> String {
     let [message, detail] = [message, &text::excerpt(detail, MAX_DETAIL_CHARS)].map(escape_markup);
@@ -33,10 +25,10 @@ fn case(class: &str, name: &str, seconds: f64, problem: &str) -> String {
 fn episode(result: &EpisodeResult, has_samples: bool) -> String {
     let problem = match (&result.error, result.reward) {
         (Some(error), _) => {
-            problem("error", &error.kind.to_string(), &result.cause(), &error.message)
+            problem("error", &error.kind.to_string(), &cause(result), &error.message)
         }
         (None, Some(reward)) if !result.has_passed() => {
-            let message = format!("reward {reward}; {}", result.cause());
+            let message = format!("reward {reward}; {}", cause(result));
             let info = serde_json::to_string(&result.info).unwrap_or_default();
             problem("failure", "reward", message.trim_end_matches("; "), &info)
         }

@@ -1,11 +1,9 @@
 //! What a run came to.
 
-use super::benchmark::{Difference, Differences};
-use super::context::Labels;
-use super::manifest::Manifest;
-use super::record::EpisodeResult;
-use super::statistics::{Durations, Estimate, PassRate, mean, passes};
+use super::differences::{Difference, Differences};
+use super::statistics::{Durations, Estimate, PassRate, mean};
 use crate::base::outcome::{ErrorKind, StopReason, Usage};
+use crate::results::{EpisodeResult, Labels, Manifest, is_pass};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -113,7 +111,7 @@ impl Group {
     }
 
     pub fn passed(&self) -> usize {
-        self.rewards.iter().filter(|reward| passes(**reward)).count()
+        self.rewards.iter().filter(|reward| is_pass(**reward)).count()
     }
 
     /// The population variance, for two or more rewards.

@@ -1,15 +1,11 @@
 //! Estimates that treat the task, not the episode, as what was drawn at random.
 
+use crate::results::is_pass;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// What a 95% interval leaves out at each end.
 const TAIL: f64 = 0.025;
-
-/// Whether a reward is a pass. Partial credit is not.
-pub fn passes(reward: f64) -> bool {
-    reward >= 1.0
-}
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) =
@@ -79,7 +75,7 @@ pub struct PassRate {
 impl PassRate {
     /// Both estimates are unbiased.
     pub fn of<'a>(k: usize, tasks: impl Iterator<Item = &'a [f64]>) -> Option<Self> {
-        let passed = |rewards: &[f64]| rewards.iter().filter(|reward| passes(**reward)).count();
+        let passed = |rewards: &[f64]| rewards.iter().filter(|reward| is_pass(**reward)).count();
         let counts: Vec<_> =
             tasks.filter(|task| task.len() >= k).map(|task| (passed(task), task.len())).collect();
         let any = counts.iter().map(|&(passed, all)| 1.0 - all_among(all - passed, all, k));
