@@ -1,4 +1,4 @@
-//! Describes a dataset as `run` would see it, in memory that hardly grows with its size.
+//! Describes a dataset as `run` would see it, in nearly constant memory.
 
 use crate::base::text::pluralize;
 use crate::base::typed::Invalid;
@@ -13,7 +13,7 @@ use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-/// Further names in a table of counts are counted together.
+/// The maximum number of names in a table of counts. Any further ones are counted together.
 const MAX_DISTINCT: usize = 10_000;
 
 #[derive(Debug, Serialize)]
@@ -41,7 +41,8 @@ pub struct Range {
     pub max: f64,
 }
 
-/// The tables and ranges are of the tasks that `--task` and `--exclude` choose.
+/// Statistics of a dataset. The tables and ranges cover the tasks that `--task` and `--exclude`
+/// select.
 #[derive(Debug, Default, Serialize)]
 pub struct Inspection {
     pub rows: usize,
@@ -57,19 +58,22 @@ pub struct Inspection {
     pub timeout: Option<Range>,
     pub verify_timeout: Option<Range>,
     pub prompt_chars: Option<Range>,
-    /// The config's keys to which rows give another value.
+    /// The config keys that rows override.
     pub overrides: BTreeMap<String, usize>,
     pub warnings: BTreeMap<String, usize>,
 }
 
-/// What is kept of a row once its task has been dropped.
-struct GuestInfo {
+/// The properties of a task that the statistics need.
+struct TaskStats {
     id: String,
     family: String,
     image: Option<String>,
     agent: String,
     has_solution: bool,
-    numbers: [Option<f64>; 4],
+    max_turns: Option<f64>,
+    timeout: f64,
+    verify_timeout: f64,
+    prompt_chars: f64,
     overrides: Vec<String>,
     warnings: Vec<String>,
 }
@@ -81,13 +85,12 @@ fn characters(content: &Value) -> usize {
     }
 }
 
-impl From<Resolved> for GuestInfo {
+impl From<Resolved> for TaskStats {
     fn from(Resolved { task, warnings, overrides }: Resolved) -> Self {
         let settings = &task.settings;
         let prompt: usize =
             settings.prompt.0.iter().map(|message| characters(&message["content"])).sum();
-        let seconds =
-            [settings.timeout(), settings.verify_timeout()].map(|time| Some(time.as_secs_f64()));
+
         Self {
             image: settings
                 .sandbox
@@ -97,12 +100,10 @@ impl From<Resolved> for GuestInfo {
                 .map(|[spec, _]| spec.image),
             agent: task.agent.name.clone(),
             has_solution: task.task.has_solution(),
-            numbers: [
-                settings.turn_cap().map(f64::from),
-                seconds[0],
-                seconds[1],
-                Some(prompt as f64),
-            ],
+            max_turns: settings.turn_cap().map(f64::from),
+            timeout: settings.timeout().as_secs_f64(),
+            verify_timeout: settings.verify_timeout().as_secs_f64(),
+            prompt_chars: prompt as f64,
             id: task.id,
             family: task.family,
             overrides,
@@ -116,77 +117,86 @@ fn count(table: &mut BTreeMap<String, usize>, name: String) {
     *table.entry(if has_room { name } else { "(others)".into() }).or_default() += 1;
 }
 
+fn extend_range(range: &mut Option<Range>, value: f64) {
+    let range = range.get_or_insert(Range { min: value, max: value });
+    range.min = range.min.min(value);
+    range.max = range.max.max(value);
+}
+
 impl Inspection {
-    fn add(&mut self, facts: GuestInfo) {
+    fn add(&mut self, task: TaskStats) {
         self.chosen += 1;
-        self.with_solution += usize::from(facts.has_solution);
-        count(&mut self.families, facts.family);
-        count(&mut self.agents, facts.agent);
-        facts.image.into_iter().for_each(|image| count(&mut self.images, image));
-        facts.overrides.into_iter().for_each(|key| count(&mut self.overrides, key));
-        facts.warnings.into_iter().for_each(|warning| count(&mut self.warnings, warning));
-        let ranges = [
-            &mut self.max_turns,
-            &mut self.timeout,
-            &mut self.verify_timeout,
-            &mut self.prompt_chars,
-        ];
-        for (range, number) in ranges.into_iter().zip(facts.numbers) {
-            let Some(number) = number else { continue };
-            let Range { min, max } = range.get_or_insert(Range { min: number, max: number });
-            (*min, *max) = (min.min(number), max.max(number));
+        self.with_solution += usize::from(task.has_solution);
+        count(&mut self.families, task.family);
+        count(&mut self.agents, task.agent);
+        if let Some(image) = task.image {
+            count(&mut self.images, image);
         }
+        for key in task.overrides {
+            count(&mut self.overrides, key);
+        }
+        for warning in task.warnings {
+            count(&mut self.warnings, warning);
+        }
+        if let Some(max_turns) = task.max_turns {
+            extend_range(&mut self.max_turns, max_turns);
+        }
+        extend_range(&mut self.timeout, task.timeout);
+        extend_range(&mut self.verify_timeout, task.verify_timeout);
+        extend_range(&mut self.prompt_chars, task.prompt_chars);
     }
 }
 
-/// Where each id was first seen, in 16 bytes an id. Among a million ids, two share a 64-bit
-/// digest about once in forty million datasets.
+/// The location where each id was first seen, in 16 bytes per id. With a million ids, a 64-bit hash
+/// collision occurs in about one dataset in forty million.
 #[derive(Default)]
-struct FirstPlaces {
-    digests: RandomState,
+struct SeenIds {
+    hasher: RandomState,
     files: Vec<Arc<str>>,
-    places: HashMap<u64, (u32, u32)>,
+    locations: HashMap<u64, (u32, u32)>,
 }
 
-impl FirstPlaces {
-    /// Notes the id, or gives its earlier place.
-    fn note(&mut self, id: &str, place: &Location) -> Option<Location> {
+impl SeenIds {
+    /// Records an id. Returns its first location if it was seen before.
+    fn insert(&mut self, id: &str, place: &Location) -> Option<Location> {
         if self.files.last() != Some(&place.file) {
             self.files.push(place.file.clone());
         }
         let here = (self.files.len() as u32 - 1, place.line.unwrap_or(0) as u32);
-        let before = self.places.len();
-        let (file, line) = *self.places.entry(self.digests.hash_one(id)).or_insert(here);
+        let before = self.locations.len();
+        let (file, line) = *self.locations.entry(self.hasher.hash_one(id)).or_insert(here);
         let earlier = || Location {
             file: self.files[file as usize].clone(),
             line: (line > 0).then_some(line.into()),
         };
-        (self.places.len() == before).then(earlier)
+        (self.locations.len() == before).then(earlier)
     }
 }
 
 pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Result<Inspection> {
     let selection = Selection::new(&config.data)?;
-    let (mut found, mut first_places) = (Inspection::default(), FirstPlaces::default());
+    let mut found = Inspection::default();
+    let mut seen_ids = SeenIds::default();
     let work = |index, row: Row| {
-        let (id, place) = (row.fallback_id(index), row.place);
+        let id = row.fallback_id(index);
+        let place = row.place;
         let resolved =
             row.body.parse().map_err(RowError::from).and_then(|row| config.resolve(row, &id));
-        (place, resolved.map(GuestInfo::from))
+        (place, resolved.map(TaskStats::from))
     };
-    dataset::scan(config.rows()?, work, |(place, facts)| {
+    dataset::scan(config.rows()?, work, |(place, task)| {
         found.rows += 1;
-        let invalid = match facts {
+        let invalid = match task {
             Err(error) => error.of_row(&place)?,
-            Ok(facts) => match first_places.note(&facts.id, &place) {
+            Ok(task) => match seen_ids.insert(&task.id, &place) {
                 Some(first) => {
                     found.repeated_ids += 1;
-                    RowError::repeated_id(&facts.id, &first)
+                    RowError::repeated_id(&task.id, &first)
                 }
                 None => {
                     found.valid += 1;
-                    if selection.admits(&facts.id) {
-                        found.add(facts);
+                    if selection.admits(&task.id) {
+                        found.add(task);
                     }
                     return Ok(());
                 }
@@ -206,7 +216,8 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
 
 /// The settings of the first valid task with this id.
 pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
-    let (mut bad_rows, mut likeliest) = (0, None);
+    let mut bad_rows = 0;
+    let mut likeliest = None;
     for (index, row) in config.rows()?.enumerate() {
         let row = row?;
         let fallback = row.fallback_id(index);

@@ -9,7 +9,7 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     Digester(Sha256::new_with_prefix(bytes)).finish()
 }
 
-/// Digests what is written to it, so that nothing large is held for that alone.
+/// Computes a digest of the bytes written to it, without buffering them.
 #[derive(Default)]
 pub struct Digester(Sha256);
 
@@ -34,11 +34,11 @@ impl Write for Digester {
     }
 }
 
-/// Of the value's JSON with every mapping's keys in order.
+/// The digest of a value's JSON, with the keys of every mapping sorted.
 pub fn digest_of_json(value: &Value) -> String {
     let mut digester = Digester::default();
     serde_json::to_writer(BufWriter::with_capacity(1024, &mut digester), &Sorted(value))
-        .expect("a digester takes anything");
+        .expect("writing to a digester never fails");
     digester.finish()
 }
 
@@ -81,7 +81,7 @@ mod tests {
 
         /// Stored runs hold digests of this form.
         #[test]
-        fn a_values_digest_is_that_of_its_sorted_text(mut value in any_json()) {
+        fn json_digest_equals_the_digest_of_the_sorted_text(mut value in any_json()) {
             let streamed = digest_of_json(&value);
             value.sort_all_objects();
             prop_assert_eq!(streamed, digest(value.to_string()));

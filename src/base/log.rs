@@ -1,4 +1,4 @@
-//! An episode's log: a timed account, for people, of what happened in it.
+//! `episode.log`: a timestamped, human-readable record of an episode.
 
 use super::text;
 use std::fmt::Display;
@@ -13,7 +13,7 @@ impl EpisodeLog {
         File::options().create(true).append(true).open(path).map(Self)
     }
 
-    /// Further lines are indented, so that no text can pass for an entry.
+    /// Appends an entry. Continuation lines are indented, so that no text can forge an entry.
     pub fn note(&self, entry: impl Display) -> io::Result<()> {
         let entry = text::printable(entry.to_string().trim_end()).replace('\n', "\n    ");
         (&self.0).write_all(format!("{:.3} {entry}\n", jiff::Timestamp::now()).as_bytes())

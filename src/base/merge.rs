@@ -1,4 +1,4 @@
-//! Lays one layer of settings over another.
+//! Merges layers of settings.
 
 use super::typed::Mapping;
 use serde_json::Value;
@@ -7,7 +7,9 @@ use serde_json::Value;
 pub fn merge(base: &mut Mapping, layer: Mapping) {
     for (key, value) in layer {
         match (base.get_mut(&key), value) {
-            (_, Value::Null) => drop(base.shift_remove(&key)),
+            (_, Value::Null) => {
+                base.shift_remove(&key);
+            }
             (Some(Value::Object(below)), Value::Object(above)) => merge(below, above),
             (_, mut value) => {
                 drop_nulls(&mut value);
@@ -31,7 +33,7 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Every value that is not a mapping with keys of its own, by its dotted key.
+/// Lists every value that is not a non-empty mapping, with its dotted key.
 pub fn leaves(mapping: &Mapping) -> Vec<(String, &Value)> {
     let mut found = Vec::new();
     for (key, value) in mapping {
@@ -65,7 +67,9 @@ mod tests {
 
     fn merged(layers: &[&Mapping]) -> Mapping {
         let mut result = Mapping::new();
-        layers.iter().for_each(|&layer| merge(&mut result, layer.clone()));
+        for &layer in layers {
+            merge(&mut result, layer.clone());
+        }
         result
     }
 
@@ -88,7 +92,7 @@ mod tests {
         }
 
         #[test]
-        fn a_layer_laid_twice_changes_nothing(base in layers(), top in layers()) {
+        fn merging_a_layer_is_idempotent(base in layers(), top in layers()) {
             prop_assert_eq!(merged(&[&base, &top, &top]), merged(&[&base, &top]));
         }
     }

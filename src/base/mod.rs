@@ -1,4 +1,4 @@
-//! What every stage shares. Nothing here knows of any stage.
+//! Types and helpers that all other modules share. This module imports none of them.
 
 mod digest;
 pub mod files;
@@ -15,7 +15,8 @@ pub mod yaml;
 
 pub use digest::{Digester, digest, digest_of_json};
 
-/// Call it before making a TLS client. With two providers in a build, rustls would not choose.
+/// Selects the TLS crypto provider. Call this before creating a TLS client: rustls has no default
+/// when a build includes two providers.
 pub fn use_ring_for_tls() {
     // Deprecated for its lack of post-quantum key exchange; it is the one that all clients share.
     #[allow(deprecated)]
@@ -26,14 +27,16 @@ pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Where unirun keeps what it knows of this machine from one run to the next.
+/// The directory for machine-specific state that persists between runs.
 pub fn state_dir() -> Option<std::path::PathBuf> {
     user_dir("XDG_STATE_HOME", ".local/state")
 }
 
-/// unirun's folder in the one that `variable` names, or else in `usual` below the home folder.
-pub fn user_dir(variable: &str, usual: &str) -> Option<std::path::PathBuf> {
-    let named = std::env::var_os(variable).map(std::path::PathBuf::from);
-    let usual = || Some(std::env::home_dir()?.join(usual));
-    Some(named.filter(|path| path.is_absolute()).or_else(usual)?.join("unirun"))
+/// The `unirun` directory under `$variable`, or else under `fallback` in the home directory.
+pub fn user_dir(variable: &str, fallback: &str) -> Option<std::path::PathBuf> {
+    let parent = match std::env::var_os(variable).map(std::path::PathBuf::from) {
+        Some(path) if path.is_absolute() => path,
+        _ => std::env::home_dir()?.join(fallback),
+    };
+    Some(parent.join("unirun"))
 }

@@ -1,65 +1,80 @@
-//! The two ways an episode ends: with a reward, or with an error and none.
+//! The outcome of an episode: either a reward, or an error and no reward.
 
 use super::typed::Mapping;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{fmt, io};
 
+/// The score of a graded episode.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TaskResult {
+    /// The reward. A value of 1 or more counts as a pass.
     pub reward: f64,
+    /// A separate measure of correctness, for tasks whose reward includes other parts.
     pub accuracy: f64,
+    /// Details from the grader, stored as the result's `info`.
     pub info: Mapping,
 }
 
 impl TaskResult {
-    /// A result whose accuracy is its reward.
+    /// Creates a result whose accuracy equals its reward.
     pub fn new(reward: f64) -> Self {
         Self { reward, accuracy: reward, info: Mapping::new() }
     }
 
+    /// Adds an entry to `info`.
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.info.insert(key.into(), value.into());
         self
     }
 }
 
+/// The component that caused an [`EpisodeError`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
+    /// The sandbox could not start, or failed while in use.
     Sandbox,
+    /// The model's server failed or was unreachable.
     Model,
+    /// The grader is broken, whatever the agent submitted.
     Grader,
+    /// The model judge failed or gave no usable verdict.
     Judge,
-    /// Under `serve`, a setting that would have stopped a run.
+    /// A setting is invalid. Only `serve` reports this as an episode's error; a run stops instead.
     Config,
 }
 
-/// Something other than the agent failed, so the episode has no reward.
+/// A failure that the agent did not cause. The episode gets no reward, and may be retried.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{kind} error: {message}")]
 pub struct EpisodeError {
+    /// The component that failed.
     pub kind: ErrorKind,
+    /// A description of the failure and its causes.
     pub message: String,
 }
 
-/// Why an episode, or a step of one, could not go on.
+/// The reason that an episode, or one of its steps, could not continue.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Failure {
+    /// A component failed, and the episode ends with this error.
     #[error(transparent)]
     Episode(EpisodeError),
-    /// The sandbox's stream broke. Whose doing that was is decided later, on evidence.
+    /// The connection to the sandbox was lost. The episode later decides whether the agent caused
+    /// it.
     #[error("{0}")]
     SandboxLost(String),
-    /// The operator's settings are wrong, and every episode would fail alike.
+    /// The operator's settings are invalid, so every episode would fail in the same way.
     #[error("{0}")]
     Config(String),
-    /// The run's own files can't be written or read.
+    /// A file in the run directory can't be written or read.
     #[error("can't keep the run's files: {0}")]
     Storage(String),
 }
 
 impl Failure {
+    /// Creates a [`Failure::Episode`]. The message is formatted with `{:#}`, to include its causes.
     pub fn of(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = format!("{message:#}");
         Self::Episode(EpisodeError { kind, message })
@@ -72,13 +87,19 @@ impl From<io::Error> for Failure {
     }
 }
 
+/// The reason that an agent stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
+    /// The agent finished by itself.
     Finished,
+    /// The agent reached `max_turns`.
     MaxTurns,
+    /// The agent reached `timeout`.
     Timeout,
+    /// The agent used up its token budget or the model's context.
     TokenLimit,
+    /// The agent failed, for example by exiting with an error. The episode is still scored.
     Failed,
 }
 
@@ -93,33 +114,36 @@ macro_rules! display_as_serialized {
 }
 display_as_serialized!(ErrorKind, StopReason);
 
-/// How an agent ended.
+/// The result of running an agent.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AgentResult {
+    /// Why the agent stopped.
     pub stop_reason: StopReason,
-    /// Its last words: the answer, for a task that asks for one.
+    /// The agent's final message, which is the answer in a task that asks for one.
     pub output: String,
+    /// Details from the agent, stored as the result's `agent_info`.
     pub info: Mapping,
 }
 
 impl AgentResult {
+    /// Creates a result with no output and no details.
     pub fn new(stop_reason: StopReason) -> Self {
         Self { stop_reason, output: String::new(), info: Mapping::new() }
     }
 }
 
-/// Token counts, summed over an episode. A count that the server never gave is unknown.
+/// Token counts, summed over an episode. A count is `None` if the server did not report it.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
-    /// Part of the input.
+    /// The input tokens that were read from the cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached_tokens: Option<u64>,
-    /// Part of the input, and apart from `cached_tokens`: what was written to the cache.
+    /// The input tokens that were written to the cache. They do not overlap `cached_tokens`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write_tokens: Option<u64>,
-    /// Part of the output.
+    /// The output tokens that were spent on reasoning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning_tokens: Option<u64>,
 }
@@ -148,18 +172,18 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// What the agent's part of an episode came to.
+/// The result of an episode's agent phase.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct AgentPhase {
     /// Absent if the episode failed before the agent ended.
     pub agent: Option<AgentResult>,
     pub turns: u32,
     pub usage: Usage,
-    /// Present once all that grading needs is stored. It holds notes for the result's `info`.
+    /// Notes for the result's `info`. Present once everything that grading needs is stored.
     pub submission: Option<Mapping>,
 }
 
-/// Wall seconds by phase.
+/// The wall-clock time of each phase, in seconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct PhaseTimes {
     pub sandbox: f64,

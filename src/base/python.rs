@@ -1,4 +1,4 @@
-//! Runs a Python function of the operator's on the host, inside a small driver of ours.
+//! Runs an operator's Python function on the host, through a small driver script.
 
 use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ pub struct Function {
 }
 
 impl Function {
-    /// Reads `file.py[:function]`; `None` if it is something else, such as a command line.
+    /// Parses `file.py[:function]`. Returns `None` for anything else, such as a command line.
     pub fn parse(text: &str, default_name: &str) -> Option<Self> {
         let (file, name) = text
             .rsplit_once(':')
@@ -21,8 +21,8 @@ impl Function {
         is_file.then(|| Self { file: file.into(), name: name.into() })
     }
 
-    /// Calls the driver's `main` with the function, the real standard output, and the command's
-    /// further arguments. Whatever the operator's code prints goes to standard error.
+    /// Builds a command that calls the driver's `main` with the function, the real stdout and any
+    /// further arguments. Output of the operator's code is redirected to stderr.
     pub fn command(&self, driver: &str) -> Result<Command> {
         ensure!(self.file.is_file(), "there is no file {}", self.file.display());
         let mut command = Command::new("python3");

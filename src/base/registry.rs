@@ -1,4 +1,4 @@
-//! Maps the names in a config to what they stand for.
+//! Maps the names in a config to their implementations.
 
 use super::typed::{self, Invalid};
 
@@ -9,13 +9,12 @@ pub struct Registry<Entry> {
 }
 
 impl<Entry> Registry<Entry> {
-    /// `noun` is what an error calls an entry.
+    /// Creates an empty registry. Error messages call an entry a `noun`.
     pub fn new(noun: &'static str) -> Self {
-        let entries = Vec::new();
-        Self { noun, entries }
+        Self { noun, entries: Vec::new() }
     }
 
-    /// Adds an entry, in place of any other of that name.
+    /// Adds an entry, replacing any of the same name.
     pub fn with(mut self, name: &'static str, entry: Entry) -> Self {
         self.entries.retain(|(taken, _)| *taken != name);
         self.entries.push((name, entry));

@@ -3,10 +3,11 @@
 use super::typed::{AtLeast, OneOrMany, Seconds, Variables};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-/// Makes the schema of a registered config.
+/// Generates the schema of a registered config.
 pub type Describe = fn(&mut SchemaGenerator) -> Schema;
 
-/// For a type that reads itself by hand: `describe!(Type, |generator| {"type": "string"})`.
+/// Implements `JsonSchema` for a type with a custom `Deserialize`: `describe!(Type, |generator|
+/// {"type": "string"})`.
 macro_rules! describe {
     (for [$($parameter:tt)*] $type:ty, |$generator:pat_param| $schema:tt) => {
         impl<$($parameter)*> schemars::JsonSchema for $type {
@@ -25,7 +26,7 @@ macro_rules! describe {
 }
 pub(crate) use describe;
 
-/// A number may be in quotes.
+/// Matches a number that is written as a string.
 pub const NUMBER_PATTERN: &str = r"^\s*[-+.0-9eE]+\s*$";
 
 describe!(Seconds, |_| {

@@ -1,6 +1,6 @@
-//! Keeps text from users, models and sandboxes inert wherever it is shown.
+//! Escapes and truncates untrusted text for display.
 
-/// A pattern that is compiled once.
+/// A regular expression that is compiled once.
 macro_rules! static_regex {
     ($pattern:expr) => {{
         static COMPILED: std::sync::LazyLock<::regex::Regex> =
@@ -15,7 +15,7 @@ pub fn printable(text: &str) -> String {
     escape(text, |character| !matches!(character, '\n' | '\t'))
 }
 
-/// The same on one line.
+/// Like `printable`, but also escapes line breaks and tabs.
 pub fn one_line(text: &str) -> String {
     escape(text, |_| true)
 }
@@ -32,12 +32,12 @@ fn escape(text: &str, applies: impl Fn(char) -> bool) -> String {
     escaped
 }
 
-/// Without a byte-order mark, and with line feeds for the line ends of other systems.
+/// Removes a byte-order mark, and converts CRLF and CR line endings to LF.
 pub fn normalize_newlines(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// The first `limit` characters, and the rest.
+/// Splits a text after `limit` characters.
 pub fn split_chars(text: &str, limit: usize) -> (&str, &str) {
     text.split_at(text.char_indices().nth(limit).map_or(text.len(), |(at, _)| at))
 }

@@ -16,10 +16,10 @@ pub fn has_tag(text: &str) -> bool {
     TAG.is_match(text)
 }
 
-/// The reply without its thinking.
+/// Returns the reply without its thinking.
 ///
-/// A closing tag with no opening one ends thinking that the chat template opened. An opening tag
-/// that is never closed starts thinking if it starts a line, and is otherwise only a mention.
+/// A closing tag with no opening one ends thinking that the chat template opened. An unclosed
+/// opening tag starts thinking if it starts a line, and is otherwise ordinary text.
 pub fn remove(reply: &str) -> Cow<'_, str> {
     if !has_tag(reply) {
         return reply.into();
@@ -80,7 +80,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn closed_thinking_never_shows(thinking in "(<think>|[é\n<]){0,8}") {
+        fn closed_thinking_is_always_removed(thinking in "(<think>|[é\n<]){0,8}") {
             let reply = format!("<think>{thinking}</think>Oslo");
             prop_assert_eq!(remove(&reply), "Oslo");
         }

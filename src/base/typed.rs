@@ -1,4 +1,4 @@
-//! Reads untyped values into typed configs, with errors that name the key and how to mend it.
+//! Parses untyped values into typed configs, with errors that name the key and suggest a fix.
 
 use super::text;
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
@@ -8,39 +8,51 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+/// A JSON object that keeps its keys in insertion order.
 pub type Mapping = Map<String, Value>;
+
+/// The entries of a mapping, without its hash table.
+///
+/// Each dataset row is split into several short-lived groups of keys, and building a `Mapping` for
+/// each is measurably slower in the `inspect-dataset` benchmark.
 pub type Entries = Vec<(String, Value)>;
 
-/// Looks a key up by comparing. Every row is asked for dozens of keys that it lacks, and for a
-/// mapping of a row's size that is several times faster than hashing them.
-pub fn peek<'a>(mapping: &'a Mapping, key: &str) -> Option<&'a Value> {
+/// Looks up a key by linear search.
+///
+/// Each row is checked for dozens of keys that it lacks. At a row's size, comparing keys is several
+/// times faster than hashing them, which matters to the `inspect-dataset` benchmark.
+pub fn find_key<'a>(mapping: &'a Mapping, key: &str) -> Option<&'a Value> {
     mapping.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
 }
 
-/// Removes a key, as cheaply as `peek` if it is absent.
-pub fn pluck(mapping: &mut Mapping, key: &str) -> Option<Value> {
-    peek(mapping, key)?;
+/// Removes a key, without hashing it if it is absent. See `find_key`.
+pub fn remove_key(mapping: &mut Mapping, key: &str) -> Option<Value> {
+    find_key(mapping, key)?;
     mapping.shift_remove(key)
 }
 
-/// What is wrong with a value, and its dotted key.
+/// A validation error: an invalid value in a config or a dataset row.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub struct Invalid {
+    /// The dotted path of the value, such as `sandbox.memory_mb`. Empty for the whole mapping.
     pub key: String,
+    /// What is wrong with the value, and if possible how to fix it.
     pub problem: String,
 }
 
 impl Invalid {
+    /// Creates an error for the value at `key`.
     pub fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { key: key.into(), problem: problem.into() }
     }
 
-    /// The same problem, seen from the mapping that holds `parent`.
+    /// Prefixes the key with `parent`, the key of the enclosing mapping.
     pub fn under(self, parent: &str) -> Self {
         let dot = if self.key.is_empty() || self.key.starts_with('[') { "" } else { "." };
         Self::new(format!("{parent}{dot}{}", self.key), self.problem)
     }
 
+    /// Creates an error for an unknown key, which suggests the nearest of the `known` keys.
     pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         Self::new(key, format!("unknown key; {}", suggest(key, known)))
     }
@@ -55,13 +67,13 @@ impl fmt::Display for Invalid {
     }
 }
 
-/// How many edits apart two names are, ignoring case and the choice of separator.
+/// The edit distance between two names, ignoring case and the choice of separator.
 pub fn distance(given: &str, known: &str) -> usize {
     let (start, _) = text::split_chars(given, 64);
     strsim::osa_distance(&start.to_lowercase().replace(['-', ' '], "_"), known)
 }
 
-/// Names the nearest right spelling, or else all of them.
+/// Suggests the nearest known name, or lists all of them if none is close.
 pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let nearest = known.iter().min_by_key(|name| distance(given, name));
@@ -78,7 +90,7 @@ pub fn parse<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, Invalid>
     deserialize(value.into())
 }
 
-/// The same as `parse` on a mapping of these entries, without the cost of making one.
+/// Like `parse` on a mapping of these entries, without the cost of building one.
 pub fn parse_entries<T: DeserializeOwned>(entries: Entries) -> Result<T, Invalid> {
     deserialize(de::value::MapDeserializer::new(entries.into_iter()))
 }
@@ -92,7 +104,7 @@ fn deserialize<'de, T: Deserialize<'de>>(
     })
 }
 
-/// Turns serde's wording into the user's.
+/// Rewrites a serde error message in the terms of a config file.
 fn reword(message: &str) -> String {
     let unknown = [("unknown field `", "unknown key"), ("unknown variant `", "unknown value")];
     for (prefix, problem) in unknown {
@@ -122,9 +134,9 @@ fn reword(message: &str) -> String {
     format!("expected {expected}, found {}", text::excerpt(found, 80))
 }
 
-/// Takes one key out of a mapping and reads it.
+/// Removes a key from a mapping, and parses its value.
 pub fn take<T: DeserializeOwned>(mapping: &mut Mapping, key: &str) -> Result<Option<T>, Invalid> {
-    let value = pluck(mapping, key).filter(|value| !value.is_null());
+    let value = remove_key(mapping, key).filter(|value| !value.is_null());
     value.map(parse).transpose().map_err(|invalid| invalid.under(key))
 }
 
@@ -136,7 +148,7 @@ pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
         type Error = de::value::Error;
 
         fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-            Err(de::Error::custom("only the keys are wanted"))
+            Err(de::Error::custom("this deserializer only records the keys"))
         }
 
         fn deserialize_struct<V: Visitor<'de>>(
@@ -160,7 +172,7 @@ pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     keys
 }
 
-/// A number, which may be in quotes.
+/// Reads a number, which may be written as a string.
 pub fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }
@@ -169,13 +181,18 @@ fn unexpected<E: de::Error>(value: &Value, expected: &str) -> E {
     E::custom(format!("{value}, expected {expected}"))
 }
 
-/// A whole number from `MIN` up. `30.0` is one, because Parquet stores it so.
+/// An integer from `MIN` to a billion. Accepts `30.0`, which is how Parquet may store one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
-pub struct AtLeast<const MIN: u32>(pub u32);
+pub struct AtLeast<const MIN: u32>(
+    /// The value.
+    pub u32,
+);
 
+/// A positive integer in a config or a row.
 pub type Count = AtLeast<1>;
 
 impl<const MIN: u32> AtLeast<MIN> {
+    /// Returns the value as a `usize`.
     pub fn get(self) -> usize {
         self.0 as usize
     }
@@ -200,11 +217,15 @@ impl<const MIN: u32> FromStr for AtLeast<MIN> {
     }
 }
 
-/// A time above zero, written in seconds.
+/// A positive duration, written in a config or a row as a number of seconds.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Seconds(pub Duration);
+pub struct Seconds(
+    /// The duration.
+    pub Duration,
+);
 
 impl Seconds {
+    /// Creates a duration of whole seconds.
     pub const fn new(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -220,7 +241,7 @@ impl<'de> Deserialize<'de> for Seconds {
     }
 }
 
-/// A list, which may be written as its only item.
+/// A list, or a single item that stands for a list of one.
 #[derive(Debug, Clone, PartialEq)]
 pub struct OneOrMany<T>(pub Vec<T>);
 
@@ -240,7 +261,8 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for OneOrMany<T> {
     }
 }
 
-/// Environment variables. Integers and booleans stand for their text; `3.10` would lose its 0.
+/// Environment variables. Integers and booleans are converted to strings. Floats are rejected,
+/// because `3.10` would lose its 0.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Variables(pub Vec<(String, String)>);
 
@@ -253,7 +275,7 @@ impl<'de> Deserialize<'de> for Variables {
                 _ => return Err(unexpected(&value, &format!("text in quotes for `{name}`"))),
             };
             if name.is_empty() || name.contains(['=', '\0']) || text.contains('\0') {
-                return Err(de::Error::custom(format!("{name:?} is no usable name and value")));
+                return Err(de::Error::custom(format!("invalid environment variable {name:?}")));
             }
             Ok((name, text))
         };

@@ -15,7 +15,9 @@ const MAX_BYTES: u64 = 16 << 20;
 fn options() -> Options {
     let mut options = serde_saphyr::options! { strict_booleans: true, legacy_octal_numbers: true, with_snippet: false };
     // Task lists reuse one anchor many times. The budget of events still stops alias bombs.
-    options.budget.iter_mut().for_each(|budget| budget.enforce_alias_anchor_ratio = false);
+    if let Some(budget) = &mut options.budget {
+        budget.enforce_alias_anchor_ratio = false;
+    }
     options
 }
 
@@ -28,7 +30,7 @@ pub fn parse(text: &str) -> Result<Value> {
     })
 }
 
-/// The file's text and its value.
+/// Reads a YAML file, and returns both its text and its value.
 pub fn read(path: &Path) -> Result<(String, Value)> {
     let mut text = String::new();
     File::open(path)
@@ -36,20 +38,21 @@ pub fn read(path: &Path) -> Result<(String, Value)> {
         .with_context(|| format!("can't read {}", path.display()))?;
     ensure!(text.len() as u64 <= MAX_BYTES, "{} is over {} MB", path.display(), MAX_BYTES >> 20);
     let mut value = parse(&text).with_context(|| path.display().to_string())?;
-    keep_spellings(&text, &mut value);
+    preserve_literals(&text, &mut value);
     Ok((text, value))
 }
 
-/// The top-level keys whose spelling matters, read as they are written.
+/// The top-level keys whose exact source text matters.
 #[derive(Deserialize)]
-struct Spellings<T> {
+struct Literals<T> {
     id: Option<String>,
     answer: Option<T>,
 }
 
-/// YAML reads `010` as 8 and `3.10` as 3.1. In an id or an answer, such a number stays text.
-fn keep_spellings(text: &str, value: &mut Value) {
-    fn read<T: DeserializeOwned>(text: &str) -> Option<Spellings<T>> {
+/// Keeps an id or an answer as a string if parsing changed it: YAML reads `010` as 8 and `3.10` as
+/// 3.1.
+fn preserve_literals(text: &str, value: &mut Value) {
+    fn read<T: DeserializeOwned>(text: &str) -> Option<Literals<T>> {
         serde_saphyr::from_str_with_options(text, options()).ok()
     }
     fn restore(value: Option<&mut Value>, written: Option<String>) {
@@ -76,24 +79,25 @@ fn keep_spellings(text: &str, value: &mut Value) {
     }
 }
 
-/// The line of a dotted key, or of its nearest parent that the text has.
+/// Finds the line of a dotted key, or of its nearest parent that exists in the text.
 pub fn line_of(text: &str, key: &str) -> Option<u64> {
-    let mut outline: &Outline = &serde_saphyr::from_str_with_options(text, options()).ok()?;
+    let mut node: &KeyTree = &serde_saphyr::from_str_with_options(text, options()).ok()?;
     let mut line = None;
     for part in key.split(['.', '[', ']']).filter(|part| !part.is_empty()) {
-        let Some((_, at, inner)) = outline.0.iter().find(|(name, ..)| name == part) else { break };
-        (line, outline) = (Some(*at), inner);
+        let Some((_, at, inner)) = node.0.iter().find(|(name, ..)| name == part) else { break };
+        line = Some(*at);
+        node = inner;
     }
     line
 }
 
-/// Each key or index of a node, its line, and what it holds.
+/// Each key or index of a node, with its line and its children.
 #[derive(Default)]
-struct Outline(Vec<(String, u64, Outline)>);
+struct KeyTree(Vec<(String, u64, KeyTree)>);
 
-impl<'de> Deserialize<'de> for Outline {
+impl<'de> Deserialize<'de> for KeyTree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Outline::default())
+        deserializer.deserialize_any(KeyTree::default())
     }
 }
 
@@ -105,7 +109,7 @@ macro_rules! scalars_have_no_keys {
     )*};
 }
 
-impl<'de> Visitor<'de> for Outline {
+impl<'de> Visitor<'de> for KeyTree {
     type Value = Self;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -143,7 +147,7 @@ mod tests {
     use serde_json::json;
 
     #[test]
-    fn an_integer_past_64_bits_is_refused_with_advice() {
+    fn an_integer_past_64_bits_is_rejected_with_a_hint() {
         let error = parse("answer: 15511210043330985984000001").unwrap_err().to_string();
         assert!(error.contains("put it in quotes at line 1"), "{error}");
     }
@@ -155,7 +159,7 @@ mod tests {
             ("answer: [007, 7, 1.5, a]", json!({"answer": ["007", 7, 1.5, "a"]})),
         ] {
             let mut value = parse(text).unwrap();
-            keep_spellings(text, &mut value);
+            preserve_literals(text, &mut value);
             assert_eq!(value, expected);
         }
     }

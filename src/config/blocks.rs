@@ -1,7 +1,7 @@
-//! Reads the `agent` and `sandbox` blocks, whose types the registries choose.
+//! Parses the `agent` and `sandbox` blocks, whose types come from the registries.
 
 use super::options::DataOptions;
-use super::{Registries, hosted, spellings};
+use super::{Registries, aliases, hosted};
 use crate::agent::Agent;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::model::ModelConfig;
@@ -16,7 +16,7 @@ pub struct AgentSetup {
 }
 
 impl AgentSetup {
-    /// `--agent` is laid over the block here, as the last layer.
+    /// Parses the block, and applies `--agent` as the last layer.
     pub(super) fn read(
         block: Option<Value>,
         data: &DataOptions,
@@ -26,18 +26,15 @@ impl AgentSetup {
             let mut block: Mapping = block.map_or_else(|| Ok(Mapping::new()), typed::parse)?;
             let model = typed::take(&mut block, "model")?.unwrap_or_default();
             let mut name = typed::take(&mut block, "name")?
-                .unwrap_or_else(|| spellings::DEFAULT_AGENT.to_string());
+                .unwrap_or_else(|| aliases::DEFAULT_AGENT.to_string());
             if let Some(forced) = data.agent.as_ref().filter(|forced| **forced != name) {
-                (name, block) = (forced.clone(), Mapping::new());
+                name = forced.clone();
+                block = Mapping::new();
             }
             let entry = registries.agents.get(&name).map_err(|invalid| invalid.under("name"))?;
             if let Some(key) = block.keys().find(|key| !entry.keys.contains(&key.as_str())) {
-                let known = entry
-                    .keys
-                    .iter()
-                    .copied()
-                    .chain(["name", "model"])
-                    .chain(spellings::in_agent());
+                let known =
+                    entry.keys.iter().copied().chain(["name", "model"]).chain(aliases::in_agent());
                 return Err(Invalid::unknown_key(key, known));
             }
             Ok(Self { agent: (entry.parse)(block)?, name, model })

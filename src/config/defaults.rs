@@ -1,8 +1,8 @@
-//! One family's entry in the config file, with `--set` laid over it.
+//! One family's entry in the config file, merged with `--set`.
 
 use super::blocks::{AgentSetup, read_sandbox};
 use super::options::{DataOptions, RunOptions, read_key, run_keys};
-use super::{Registries, spellings};
+use super::{Registries, aliases};
 use crate::base::typed::{self, Invalid, Mapping, Variables};
 use crate::model::Endpoint;
 use crate::sandbox::SandboxConfig;
@@ -14,14 +14,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// What every family has, beside the keys of `TaskSettings`.
+/// The keys that every family has, besides those of `TaskSettings`.
 const COMMON_KEYS: [&str; 6] = ["name", "id", "sandbox", "agent", "prompt_template", "log_dir"];
 
 pub struct Defaults {
     pub name: String,
-    /// The entry's own key in the file.
-    pub place: String,
-    /// With no endpoint in it.
+    /// The entry's key in the file, such as `tasks[0]`.
+    pub key_path: String,
+    /// The entry's settings, without the endpoint.
     pub values: Mapping,
     pub log_dir: Option<PathBuf>,
     base_url: Option<String>,
@@ -30,28 +30,49 @@ pub struct Defaults {
     headers: Variables,
 }
 
-/// What is read once for all the rows that leave it alone.
-pub struct Typed {
+/// The parts of the defaults that are parsed once, and shared by all rows that don't override them.
+pub struct ParsedDefaults {
     /// The top-level keys that a task of this family may have.
     pub keys: Vec<&'static str>,
     pub sandbox: Arc<SandboxConfig>,
     pub agent: Arc<AgentSetup>,
 }
 
+/// Replaces the value of every environment variable with its digest.
+fn redact_env(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(redact_env),
+        Value::Object(mapping) => {
+            for (key, inner) in mapping {
+                match (key.as_str(), inner) {
+                    ("env" | "env_vars" | "extra_env", Value::Object(variables)) => {
+                        for text in variables.values_mut() {
+                            *text =
+                                format!("sha256:{}", crate::base::digest(text.to_string())).into();
+                        }
+                    }
+                    (_, inner) => redact_env(inner),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
 impl Defaults {
-    pub fn new(name: String, place: String, mut values: Mapping) -> Result<Self, Invalid> {
+    pub fn new(name: String, key_path: String, mut values: Mapping) -> Result<Self, Invalid> {
         let log_dir: Option<String> = typed::take(&mut values, "log_dir")?;
-        let mut none = Mapping::new();
+        let mut no_model = Mapping::new();
         let model =
             values.get_mut("agent").and_then(|agent| agent.get_mut("model")?.as_object_mut());
-        let model = model.unwrap_or(&mut none);
+        let model = model.unwrap_or(&mut no_model);
         let headers = typed::take(model, "headers").map_err(|it| it.under("agent.model"))?;
         let [base_url, api_key, model_name] = ["base_url", "api_key", "model_name"].map(|key| {
             typed::take::<String>(model, key).map_err(|invalid| invalid.under("agent.model"))
         });
         Ok(Self {
             name,
-            place,
+            key_path,
             log_dir: log_dir.filter(|path| !path.is_empty()).map(PathBuf::from),
             base_url: base_url?,
             api_key: api_key?.map(SecretString::from),
@@ -61,12 +82,12 @@ impl Defaults {
         })
     }
 
-    pub fn typed(
+    pub fn parse(
         &mut self,
         registries: &Registries,
         data: &DataOptions,
         dir: &Path,
-    ) -> Result<Typed, Invalid> {
+    ) -> Result<ParsedDefaults, Invalid> {
         let family =
             registries.families.get(&self.name).map_err(|invalid| invalid.under("name"))?;
         (family.resolve_defaults)(&mut self.values, dir)?;
@@ -77,17 +98,20 @@ impl Defaults {
             .chain(typed::keys_of::<ComponentsConfig>())
             .chain(family.keys)
             .copied();
-        let keys: Vec<_> = keys.chain(spellings::top_level()).collect();
+        let keys: Vec<_> = keys.chain(aliases::top_level()).collect();
         if let Some(key) = self.values.keys().find(|key| !keys.contains(&key.as_str())) {
-            return Err(match run_keys().any(|known| known == key) {
-                true => Invalid::new(key, format!("it belongs under `run:`, as `run.{key}`")),
-                false => Invalid::unknown_key(key, keys.into_iter().chain(["run", "tasks"])),
-            });
+            if run_keys().any(|known| known == key) {
+                return Err(Invalid::new(
+                    key,
+                    format!("this key belongs under `run:`, as `run.{key}`"),
+                ));
+            }
+            return Err(Invalid::unknown_key(key, keys.into_iter().chain(["run", "tasks"])));
         }
         let mut settings = self.values.clone();
         settings.retain(|key, _| settings_keys.contains(&key.as_str()));
         typed::parse::<TaskSettings>(settings)?;
-        Ok(Typed {
+        Ok(ParsedDefaults {
             keys,
             sandbox: Arc::new(read_sandbox(self.values.get("sandbox").cloned(), registries)?),
             agent: Arc::new(AgentSetup::read(self.values.get("agent").cloned(), data, registries)?),
@@ -102,7 +126,7 @@ impl Defaults {
         run.base_url.is_some() || self.base_url.is_some() || self.model_name(run).is_some()
     }
 
-    /// The last layer: flags and `run:`, then the file's `agent.model`.
+    /// Resolves the endpoint. Flags and `run:` take precedence over the file's `agent.model`.
     pub fn endpoint(&self, run: &RunOptions) -> Result<Endpoint> {
         let from_environment = || env::var("OPENAI_BASE_URL").ok().filter(|url| !url.is_empty());
         let base_url = run.base_url.clone().or(self.base_url.clone()).or_else(from_environment);
@@ -114,30 +138,14 @@ impl Defaults {
         Endpoint::new(&base_url, model, key.or(self.api_key.clone()))?.with_headers(&self.headers)
     }
 
-    /// The values, with those that may be secrets replaced by their digests.
+    /// The values, with possible secrets replaced by their digests.
     pub fn public_values(&self) -> Value {
-        fn conceal(value: &mut Value) {
-            let Value::Object(mapping) = value else {
-                return value.as_array_mut().into_iter().flatten().for_each(conceal);
-            };
-            for (key, inner) in mapping {
-                match inner
-                    .as_object_mut()
-                    .filter(|_| matches!(key.as_str(), "env" | "env_vars" | "extra_env"))
-                {
-                    Some(variables) => variables.values_mut().for_each(|text| {
-                        *text = format!("sha256:{}", crate::base::digest(text.to_string())).into();
-                    }),
-                    None => conceal(inner),
-                }
-            }
-        }
         let mut values = self.without_price().into();
-        conceal(&mut values);
+        redact_env(&mut values);
         values
     }
 
-    /// The values as they would be had no price been written, since a price changes no reward.
+    /// The values as if no price had been set, since a price changes no reward.
     fn without_price(&self) -> Mapping {
         let mut values = self.values.clone();
         let names_endpoint =

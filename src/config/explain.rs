@@ -1,8 +1,8 @@
-//! Shows how a row resolves: its one normal form, and the layer that each value comes from.
+//! Explains how a row resolves: its normal form, and the layer that each value comes from.
 
+use super::aliases;
 use super::file::Config;
 use super::resolve::RowError;
-use super::spellings;
 use crate::base::merge::leaves;
 use crate::base::typed::Mapping;
 use serde::Serialize;
@@ -16,7 +16,7 @@ pub struct Sourced {
 }
 
 impl Config {
-    /// The row as a flat one, with one spelling for each key. Doing it again changes nothing.
+    /// Converts a row to the flat form, with aliases resolved. This is idempotent.
     pub fn normalise(&self, row: Value) -> Result<Mapping, RowError> {
         let (defaults, _, mut layer) = self.row_layer(row, &mut Vec::new())?;
         layer.insert("name".into(), defaults.name.as_str().into());
@@ -33,21 +33,21 @@ impl Config {
         let (defaults, _, layer) = self.row_layer(row, &mut Vec::new())?;
         let keys =
             |layer: &Mapping| leaves(layer).into_iter().map(|(key, _)| key).collect::<HashSet<_>>();
-        let (of_row, of_sets) =
-            (keys(&layer), self.origin.sets.iter().flat_map(keys).collect::<HashSet<_>>());
+        let row_keys = keys(&layer);
+        let set_keys: HashSet<_> = self.origin.sets.iter().flat_map(keys).collect();
         let Value::Object(mut values) = defaults.public_values() else {
             return Ok(BTreeMap::new());
         };
-        spellings::lay(&mut values, layer, &self.registries);
+        aliases::merge_layer(&mut values, layer, &self.registries);
         if let Some(name) = &self.data.agent {
             let layer = Mapping::from_iter([("agent".into(), json!({"name": name}))]);
-            spellings::lay(&mut values, layer, &self.registries);
+            aliases::merge_layer(&mut values, layer, &self.registries);
         }
 
         let source = |key: &str| match key {
             "agent.name" if self.data.agent.is_some() => "--agent",
-            _ if of_row.contains(key) => "row",
-            _ if of_sets.contains(key) => "--set",
+            _ if row_keys.contains(key) => "row",
+            _ if set_keys.contains(key) => "--set",
             _ => "config",
         };
         let sourced = |(key, value): (String, &Value)| {
@@ -88,10 +88,9 @@ impl Config {
             rewrite("agent.model.base_url", endpoint.public_url().into(), "endpoint");
             rewrite("agent.model.model_name", endpoint.model.into(), "endpoint");
         }
-        let names = [("id", "row"), ("name", "config")];
-        explained.extend(
-            names.map(|(key, from)| (key.into(), Sourced { value: implied[key].take(), from })),
-        );
+        for (key, from) in [("id", "row"), ("name", "config")] {
+            rewrite(key, implied[key].take(), from);
+        }
         for (key, value) in implied.as_object_mut().into_iter().flatten() {
             explained
                 .entry(key.clone())

@@ -1,9 +1,9 @@
-//! The config file, with the command line laid over it.
+//! The config file, merged with the command line.
 
-use super::defaults::{Defaults, Typed};
+use super::defaults::{Defaults, ParsedDefaults};
 use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, run_keys};
 use super::origin::Origin;
-use super::{AgentSetup, Registries, spellings};
+use super::{AgentSetup, Registries, aliases};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
@@ -19,15 +19,15 @@ use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-/// Keys whose values are text, however much they look like JSON.
+/// Keys whose CSV cells are always strings, even if they look like JSON.
 const TEXT_KEYS: [&str; 5] = ["name", "answer", "ground_truth", "pattern", "log_dir"];
 
-/// What the command line says.
+/// The command-line options that make up a config.
 #[derive(Default)]
 pub struct Flags {
-    /// Empty for a config with no settings.
+    /// The path of the config file. Empty if there is none.
     pub config: PathBuf,
-    /// Each is `KEY=VALUE`.
+    /// The `--set` assignments, each `KEY=VALUE`.
     pub sets: Vec<String>,
     pub data: DataOptions,
     pub pool: PoolOptions,
@@ -40,15 +40,15 @@ pub struct Config {
     pub pool: PoolOptions,
     pub run: RunOptions,
     judge_options: JudgeOptions,
-    /// Or why there is none, which matters only if a task needs it.
+    /// The judge, or the reason that there is none. The error matters only if a task needs a judge.
     judge: OnceLock<Result<Arc<Judge>, String>>,
     pub registries: Registries,
     pub(super) origin: Origin,
-    /// An entry's fault matters only once a row uses it.
-    pub(super) families: Vec<(Defaults, Result<Typed, Invalid>)>,
+    /// Each family's defaults. An error in an entry is reported only once a row uses it.
+    pub(super) families: Vec<(Defaults, Result<ParsedDefaults, Invalid>)>,
 }
 
-/// One family's defaults, with no row laid over them.
+/// One family's defaults, before any row is merged in.
 pub struct Entry<'a> {
     pub family: &'a str,
     pub sandbox: &'a SandboxConfig,
@@ -56,7 +56,7 @@ pub struct Entry<'a> {
     pub names_an_endpoint: bool,
 }
 
-/// Takes one group of options out of the `run:` block, and lays its flags over them.
+/// Removes one group of options from the `run:` block, and merges its flags over them.
 fn take_options<T: Serialize + DeserializeOwned>(
     block: &mut Mapping,
     flags: &T,
@@ -71,7 +71,7 @@ fn take_options<T: Serialize + DeserializeOwned>(
     typed::parse(group)
 }
 
-/// The file's `run:` block, and each entry with its key.
+/// Splits the file into its `run:` block and its entries, each with its key.
 fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
     let numbered = |list: Vec<Mapping>, key: &str| {
         list.into_iter()
@@ -86,9 +86,10 @@ fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
     };
     let run = typed::take(&mut top, "run")?.unwrap_or_default();
     match (typed::take(&mut top, "tasks")?, top.keys().next()) {
-        (Some(_), Some(key)) => {
-            Err(Invalid::new(key, "only `run` may stand beside `tasks`; move it into each entry"))
-        }
+        (Some(_), Some(key)) => Err(Invalid::new(
+            key,
+            "only `run` is allowed beside `tasks`; move this key into each entry",
+        )),
         (Some(list), None) => Ok((run, numbered(list, "tasks"))),
         (None, _) => {
             top.entry("name").or_insert(DEFAULT_FAMILY.into());
@@ -98,66 +99,71 @@ fn split(file: Value) -> Result<(Mapping, Vec<(String, Mapping)>), Invalid> {
 }
 
 fn read_entry(
-    place: &str,
+    key_path: &str,
     mut entry: Mapping,
     origin: &Origin,
     registries: &Registries,
 ) -> Result<Defaults, Invalid> {
-    if typed::peek(&entry, "run").is_some() {
-        return Err(Invalid::new("run", "it is for the whole file; put it beside `tasks:`"));
+    if typed::find_key(&entry, "run").is_some() {
+        return Err(Invalid::new(
+            "run",
+            "this block applies to the whole file; put it beside `tasks:`",
+        ));
     }
-    spellings::normalise(&mut entry)?;
+    aliases::normalise(&mut entry)?;
     let dir = origin.path.parent().unwrap_or(Path::new(""));
-    let agent = spellings::agent_name(&entry).and_then(|name| registries.agents.get(name).ok());
+    let agent = aliases::agent_name(&entry).and_then(|name| registries.agents.get(name).ok());
     if let Some((agent, block)) = agent.zip(entry.get_mut("agent")) {
         agent.resolve_paths(block, &std::path::absolute(dir.join(".")).unwrap_or_default());
     }
     let mut values = Mapping::new();
-    spellings::lay(&mut values, entry, registries);
+    aliases::merge_layer(&mut values, entry, registries);
     for layer in &origin.sets {
-        spellings::lay(&mut values, layer.clone(), registries);
+        aliases::merge_layer(&mut values, layer.clone(), registries);
     }
     values.shift_remove("run");
     crate::sandbox::Dockerfile::load(&mut values, dir)?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
-        place.into(),
+        key_path.into(),
         values,
     )
 }
 
 impl Config {
     pub fn load(flags: &Flags, registries: Registries) -> Result<Self> {
-        let (text, file) = match flags.config.as_os_str().is_empty() {
-            true => Default::default(),
-            false => yaml::read(&flags.config)?,
+        let (text, file) = if flags.config.as_os_str().is_empty() {
+            (String::new(), Value::Null)
+        } else {
+            yaml::read(&flags.config)?
         };
         let origin = Origin::new(flags.config.clone(), text, &flags.sets)?;
-        let (written, entries) = split(file).map_err(|invalid| origin.blame("", &invalid))?;
+        let (written, entries) =
+            split(file).map_err(|invalid| origin.locate_error("", &invalid))?;
         let (data, pool, run, judge_options) = read_options(written, flags, &origin.sets)
-            .map_err(|invalid| origin.blame("", &invalid.under("run")))?;
+            .map_err(|invalid| origin.locate_error("", &invalid.under("run")))?;
         if let Some(name) = &data.agent {
             registries.agents.get(name).context("--agent")?;
         }
 
         let mut families: Vec<(Defaults, _)> = Vec::new();
-        for (place, entry) in entries {
-            let mut defaults = read_entry(&place, entry, &origin, &registries)
-                .map_err(|invalid| origin.blame(&place, &invalid))?;
+        for (key_path, entry) in entries {
+            let mut defaults = read_entry(&key_path, entry, &origin, &registries)
+                .map_err(|invalid| origin.locate_error(&key_path, &invalid))?;
             if families.iter().any(|(other, _)| other.name == defaults.name) {
-                return Err(origin.blame(
-                    &place,
+                return Err(origin.locate_error(
+                    &key_path,
                     &Invalid::new("name", format!("`{}` has two entries", defaults.name)),
                 ));
             }
-            let typed =
-                defaults.typed(&registries, &data, flags.config.parent().unwrap_or(Path::new("")));
-            families.push((defaults, typed));
+            let parsed =
+                defaults.parse(&registries, &data, flags.config.parent().unwrap_or(Path::new("")));
+            families.push((defaults, parsed));
         }
         match families.as_slice() {
             [] => bail!("{}: the list of tasks is empty", flags.config.display()),
-            [(only, Err(invalid))] => return Err(origin.blame(&only.place, invalid)),
+            [(only, Err(invalid))] => return Err(origin.locate_error(&only.key_path, invalid)),
             _ => {}
         }
         Ok(Self {
@@ -176,14 +182,15 @@ impl Config {
         &self.origin.path
     }
 
-    /// It refuses a bad entry even if no row would use it.
+    /// Lists every family's defaults. Fails on an invalid entry even if no row uses it.
     pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
-        let entries = self.families.iter().map(|(defaults, typed)| {
-            let typed = typed.as_ref().map_err(|it| self.origin.blame(&defaults.place, it))?;
+        let entries = self.families.iter().map(|(defaults, parsed)| {
+            let parsed =
+                parsed.as_ref().map_err(|it| self.origin.locate_error(&defaults.key_path, it))?;
             Ok(Entry {
                 family: &defaults.name,
-                sandbox: &typed.sandbox,
-                agent: &typed.agent,
+                sandbox: &parsed.sandbox,
+                agent: &parsed.agent,
                 names_an_endpoint: defaults.names_an_endpoint(&self.run),
             })
         });
@@ -204,8 +211,8 @@ impl Config {
         let settings = self
             .families
             .iter()
-            .flat_map(|(_, typed)| typed)
-            .flat_map(|typed| typed.keys.iter().copied());
+            .flat_map(|(_, parsed)| parsed)
+            .flat_map(|parsed| parsed.keys.iter().copied());
         let column = |name| Column {
             name,
             is_json: !TEXT_KEYS.contains(&name),
@@ -219,7 +226,7 @@ impl Config {
         )
     }
 
-    /// Where run directories go.
+    /// The parent directory of new run directories.
     pub fn log_dir(&self) -> &Path {
         self.families
             .iter()
@@ -243,7 +250,7 @@ impl Config {
         judge.clone().map_err(|why| anyhow!(why))
     }
 
-    /// The assignments of `--set` that hold no secret, to repeat in a later command.
+    /// The `--set` assignments that hold no secret, so that a later command can repeat them.
     pub fn public_sets(&self) -> Vec<String> {
         let is_secret = |part: &str| {
             matches!(part, "env" | "env_vars" | "extra_env" | "headers" | "api_key" | "base_url")
@@ -258,7 +265,8 @@ impl Config {
         public.map(|(key, value)| format!("{key}={value}")).collect()
     }
 
-    /// All that can change a reward, and no secret. A run is resumed only if this is the same.
+    /// The settings that can change a reward, without secrets. A resume requires them to be
+    /// unchanged.
     pub fn settings(&self) -> Value {
         let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network, "judge": self.judge_options.judge_model});
         for (defaults, _) in &self.families {
@@ -289,11 +297,15 @@ fn read_options(
         take_options(&mut block, &flags.run)?,
         take_options(&mut block, &flags.judge)?,
     );
-    block.keys().next().map_or(Ok(options), |key| Err(Invalid::unknown_key(key, run_keys())))
+    if let Some(key) = block.keys().next() {
+        return Err(Invalid::unknown_key(key, run_keys()));
+    }
+    Ok(options)
 }
 
-/// Paths under `run:` are relative to the file. A loader may be a program on the `PATH`, and its
-/// dataset may be a name, so those two are paths only where such a file exists.
+/// Resolves the paths under `run:` against the config file's directory. A loader may be a program
+/// on the `PATH`, and its dataset may be a name, so those two count as paths only if the file
+/// exists.
 fn resolve_paths(written: &mut Mapping, flags: &Flags) {
     let dir = flags.config.parent().unwrap_or(Path::new(""));
     let has_loader = written.contains_key("loader") || flags.data.loader.is_some();

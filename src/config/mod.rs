@@ -1,5 +1,6 @@
-//! From a config file, flags and a dataset row to one typed task.
+//! Resolves a config file, flags and a dataset row into one typed task.
 
+mod aliases;
 mod blocks;
 mod defaults;
 mod explain;
@@ -11,7 +12,6 @@ mod policy;
 mod resolve;
 mod row;
 mod schema;
-mod spellings;
 mod template;
 
 pub use blocks::AgentSetup;
@@ -25,10 +25,16 @@ use crate::base::registry::Registry;
 use crate::sandbox::ProviderEntry;
 use crate::task::FamilyEntry;
 
-/// All that a config can name. A program that adds its own gets the whole command line.
+/// The task families, agents and sandbox providers that a config can name.
+///
+/// The default holds the built-in ones. Add your own, and pass the result to
+/// [`cli::main`](crate::cli::main) to get the whole command line.
 pub struct Registries {
+    /// The task families, by the `name` of a config entry.
     pub families: Registry<FamilyEntry>,
+    /// The agents, by `agent.name`.
     pub agents: Registry<AgentEntry>,
+    /// The sandbox providers, by `sandbox.provider`.
     pub providers: Registry<ProviderEntry>,
 }
 
@@ -43,11 +49,13 @@ impl Default for Registries {
 }
 
 impl Registries {
+    /// Registers a task family, replacing any of the same name.
     pub fn with_family<F: crate::task::Family>(self, name: &'static str) -> Self {
         Self { families: self.families.with(name, FamilyEntry::of::<F>()), ..self }
     }
 
-    /// The same, and `unirun schema` then knows the types of its keys, and not only their names.
+    /// Like [`with_family`](Self::with_family), and adds the types of the family's keys to `unirun
+    /// schema`.
     pub fn with_described_family<F>(self, name: &'static str) -> Self
     where
         F: crate::task::Family + schemars::JsonSchema,
@@ -55,10 +63,12 @@ impl Registries {
         Self { families: self.families.with(name, FamilyEntry::described::<F>()), ..self }
     }
 
+    /// Registers an agent, replacing any of the same name.
     pub fn with_agent(self, name: &'static str, entry: AgentEntry) -> Self {
         Self { agents: self.agents.with(name, entry), ..self }
     }
 
+    /// Registers a sandbox provider, replacing any of the same name.
     pub fn with_provider(self, name: &'static str, entry: ProviderEntry) -> Self {
         Self { providers: self.providers.with(name, entry), ..self }
     }

@@ -1,4 +1,5 @@
-//! The operator's options. Each is a key under `run:` and a flag, and the flag wins.
+//! The operator's options. Each is both a key under `run:` and a flag, and the flag takes
+//! precedence.
 
 use crate::base::cores;
 use crate::base::typed::{self, AtLeast, Count, Mapping, OneOrMany};
@@ -16,46 +17,46 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     OneOrMany::deserialize(deserializer).map(|list| list.0)
 }
 
-// Which tasks there are.
+// Options that select the tasks.
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Tasks")]
 pub struct DataOptions {
-    /// A JSONL, JSON, CSV or Parquet file, a glob of them, a folder of tasks, or - for stdin
+    /// A JSONL, JSON, CSV or Parquet file, a glob of them, a directory of tasks, or - for stdin
     #[arg(long, value_name = "PATH")]
     pub dataset: Option<PathBuf>,
-    /// What reads the dataset instead: FILE.py[:FUNCTION], or a program that prints JSONL
+    /// Read the dataset with a custom loader: FILE.py[:FUNCTION], or a program that prints JSONL
     #[arg(long, value_name = "LOADER")]
     pub loader: Option<String>,
     /// Options for the loader, as a YAML mapping such as '{split: test}'
     #[arg(long, value_name = "MAPPING", value_parser = mapping)]
     pub loader_kwargs: Option<Mapping>,
-    /// Only the tasks whose id matches; may be repeated
+    /// Include only the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     pub task: Vec<String>,
-    /// Not the tasks whose id matches; may be repeated
+    /// Exclude the tasks whose id matches; may be repeated
     #[arg(long, value_name = "GLOB")]
     #[serde(deserialize_with = "one_or_many")]
     #[schemars(with = "OneOrMany<String>")]
     pub exclude: Vec<String>,
-    /// Take the tasks in the order that this seed gives
+    /// Shuffle the tasks with this seed
     #[arg(long, value_name = "SEED")]
     pub shuffle: Option<u64>,
-    /// Only the first N of the chosen tasks
+    /// Use only the first N selected tasks
     #[arg(long, value_name = "N")]
     pub limit: Option<Count>,
-    /// Only part I of N, counting from 0; the N parts hold each of the chosen tasks once
+    /// Use only shard I of N, counting from 0; each selected task is in exactly one shard
     #[arg(long, value_name = "I/N")]
     pub shard: Option<Shard>,
-    /// Leave out bad rows, with a warning, instead of refusing the dataset
+    /// Skip invalid rows with a warning instead of rejecting the dataset
     #[arg(long)]
     pub skip_invalid: bool,
     /// The agent for every task, such as `react`, `oracle` or `noop`
     #[arg(long, value_name = "NAME")]
     pub agent: Option<String>,
-    /// Give no sandbox a network, whatever its task asks for
+    /// Disable networking in every sandbox, even if its task requests it
     #[arg(long)]
     pub no_network: bool,
 }
@@ -93,24 +94,24 @@ impl From<Shard> for String {
     }
 }
 
-// How much runs at once.
+// Concurrency limits.
 #[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Capacity")]
 pub struct PoolOptions {
-    /// Episodes at once [default: 8]
+    /// Maximum number of concurrent episodes [default: 8]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<Count>,
-    /// Graders at once [default: the number of cores]
+    /// Maximum number of concurrent graders [default: the number of cores]
     #[arg(long, value_name = "N")]
     pub grading_concurrency: Option<Count>,
-    /// Sandboxes starting at once [default: twice the cores, from 4 to 32]
+    /// Maximum number of sandboxes starting at once [default: twice the cores, from 4 to 32]
     #[arg(long, value_name = "N")]
     pub start_concurrency: Option<Count>,
-    /// Sandboxes beyond the concurrency, starting ahead of need or stopping [default: 2]
+    /// Extra sandboxes beyond the concurrency, for starting ahead or stopping [default: 2]
     #[arg(long, value_name = "N")]
     pub spare_sandboxes: Option<AtLeast<0>>,
-    /// Where the `local` provider makes its folders [default: the temporary folder]
+    /// Where the `local` provider creates its directories [default: the temporary directory]
     #[arg(long, value_name = "DIR")]
     pub attempt_dir: Option<PathBuf>,
 }
@@ -128,7 +129,7 @@ impl PoolOptions {
         self.start_concurrency.map_or_else(|| (2 * cores()).clamp(4, 32), Count::get)
     }
 
-    /// The most sandboxes that exist at once.
+    /// The maximum number of sandboxes that exist at once.
     pub fn size(&self) -> usize {
         self.concurrency() + self.spare_sandboxes.map_or(2, AtLeast::get)
     }
@@ -138,10 +139,10 @@ impl PoolOptions {
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "The run")]
 pub struct RunOptions {
-    /// The run directory; one that exists is resumed [default: a new one under `log_dir`]
+    /// The run directory; an existing run is resumed [default: a new one under `log_dir`]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
-    /// Episodes for each task [default: 1]
+    /// Number of episodes per task [default: 1]
     #[arg(long, value_name = "N")]
     pub samples: Option<Count>,
     /// An OpenAI-compatible endpoint, such as http://localhost:8000/v1 [default: OPENAI_BASE_URL]
@@ -150,19 +151,19 @@ pub struct RunOptions {
     /// The model's name at that endpoint
     #[arg(long, value_name = "NAME")]
     pub model: Option<String>,
-    /// The variable that holds the endpoint's key [default: OPENAI_API_KEY]
+    /// The environment variable that holds the API key [default: OPENAI_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     pub api_key_env: Option<String>,
-    /// How often an episode that ends in an error is tried again [default: 2]
+    /// Maximum number of retries for an episode that ends in an error [default: 2]
     #[arg(long, value_name = "N")]
     pub retries: Option<AtLeast<0>>,
-    /// How long to wait, when most episodes fail alike, before stopping [default: 3600]
+    /// How long to pause during an outage before stopping the run [default: 3600]
     #[arg(long, value_name = "SECONDS")]
     pub max_pause: Option<AtLeast<0>>,
     /// Start no more episodes once the run has cost this much, at `agent.model.price`
     #[arg(long, value_name = "AMOUNT")]
     pub max_cost: Option<Amount>,
-    /// On a resume, run again the episodes whose task, settings, agent files or image changed
+    /// On a resume, rerun the episodes whose task, settings, agent files or image changed
     #[arg(long)]
     pub rerun_changed: bool,
     /// Exit with 3 only if more episodes than this end in errors [default: 0]
@@ -177,7 +178,7 @@ pub struct RunOptions {
 }
 
 impl RunOptions {
-    /// The sandbox to hold is that of the attempt which failed.
+    /// The number of retries. `--hold` disables them, to keep the failed attempt's sandbox.
     pub fn retries(&self) -> usize {
         if self.hold { 0 } else { self.retries.map_or(2, AtLeast::get) }
     }
@@ -198,13 +199,13 @@ pub struct JudgeOptions {
     /// The judge's name at that endpoint
     #[arg(long, value_name = "NAME")]
     pub judge_model: Option<String>,
-    /// The variable that holds the judge's key [default: JUDGE_API_KEY]
+    /// The environment variable that holds the judge's API key [default: JUDGE_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     pub judge_api_key_env: Option<String>,
-    /// How long one request to the judge may take [default: 60]
+    /// Timeout for one request to the judge [default: 60]
     #[arg(long, value_name = "SECONDS")]
     pub judge_timeout: Option<Count>,
-    /// Requests to the judge at once, over all episodes [default: 8]
+    /// Maximum number of concurrent judge requests, across all episodes [default: 8]
     #[arg(long, value_name = "N")]
     pub judge_concurrency: Option<Count>,
 }
@@ -226,15 +227,19 @@ impl JudgeOptions {
     }
 }
 
-/// The key in the named variable, which must be set, or else in the usual one, if that is.
+/// Reads an API key from the `named` environment variable, which must be set, or else from the
+/// `default` one, which need not be.
 pub(super) fn read_key(
     named: Option<&str>,
-    usual: &str,
+    default: &str,
     flag: &str,
 ) -> anyhow::Result<Option<SecretString>> {
-    let key = std::env::var(named.unwrap_or(usual)).ok().filter(|key| !key.is_empty());
-    // The name is not quoted, in case the key itself was given.
-    anyhow::ensure!(key.is_some() || named.is_none(), "the variable that {flag} names is not set");
+    let key = std::env::var(named.unwrap_or(default)).ok().filter(|key| !key.is_empty());
+    // The message omits the name, in case the user passed the key itself.
+    anyhow::ensure!(
+        key.is_some() || named.is_none(),
+        "the environment variable that {flag} names is not set"
+    );
     Ok(key.map(SecretString::from))
 }
 

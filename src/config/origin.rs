@@ -1,6 +1,6 @@
-//! The config's text and the layers of `--set`, kept to say where a bad setting stands.
+//! The config's text and the `--set` layers, kept to locate invalid settings.
 
-use super::spellings;
+use super::aliases;
 use crate::base::merge::leaves;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
@@ -24,15 +24,16 @@ impl Origin {
         Ok(Self { path, text, sets: sets.iter().map(read).collect::<Result<_>>()? })
     }
 
-    /// `place` is the key of the mapping in which the fault lies.
-    pub fn blame(&self, place: &str, invalid: &Invalid) -> anyhow::Error {
+    /// Prefixes an error with its source: `--set`, or the file and line. `key_path` is the key of
+    /// the mapping that contains the error.
+    pub fn locate_error(&self, key_path: &str, invalid: &Invalid) -> anyhow::Error {
         let is_set = |(key, _): &(String, _)| {
             !invalid.key.is_empty() && format!("{key}.").starts_with(&format!("{}.", invalid.key))
         };
         if self.sets.iter().flat_map(leaves).any(|leaf| is_set(&leaf)) {
             return anyhow!("--set {invalid}");
         }
-        let line = yaml::line_of(&self.text, &format!("{place}.{}", invalid.key));
+        let line = yaml::line_of(&self.text, &format!("{key_path}.{}", invalid.key));
         anyhow!(
             "{}{}: {invalid}",
             self.path.display(),
@@ -42,12 +43,12 @@ impl Origin {
 }
 
 fn read_set(assignment: &str) -> Result<Mapping> {
-    let (key, text) = assignment.split_once('=').context("write it as KEY=VALUE")?;
+    let (key, text) = assignment.split_once('=').context("expected KEY=VALUE")?;
     let parts: Vec<_> = key.trim().split('.').collect();
     ensure!(!parts.contains(&"") && parts.len() <= 32, "the key has an empty part, or too many");
     let value = if text.is_empty() { "".into() } else { yaml::parse(text)? };
     let mut layer =
         typed::parse(parts.iter().rev().fold(value, |inner, part| json!({*part: inner})))?;
-    spellings::normalise(&mut layer)?;
+    aliases::normalise(&mut layer)?;
     Ok(layer)
 }

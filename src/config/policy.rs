@@ -1,8 +1,9 @@
-//! What a dataset row may set. A dataset is data: it gets no say over the operator's machine.
+//! Restricts what a dataset row may set. Datasets are untrusted, and must not control the
+//! operator's machine.
 
 use super::Registries;
-use super::spellings::{DEFAULT_AGENT, agent_name};
-use crate::base::typed::{self, Invalid, Mapping, peek};
+use super::aliases::{DEFAULT_AGENT, agent_name};
+use crate::base::typed::{self, Invalid, Mapping, find_key};
 use crate::model::ModelConfig;
 use crate::sandbox::SandboxConfig;
 use crate::task::FamilyEntry;
@@ -10,27 +11,28 @@ use serde_json::Value;
 
 const OPERATOR_KEYS: [&str; 2] = ["log_dir", "run"];
 
-fn refusal(key: String) -> Invalid {
+fn operator_key_error(key: String) -> Invalid {
     Invalid::new(key, "a row can't set this; move it to the config file")
 }
 
-/// Refuses a key of the block for which `is_operators` holds, unless it only repeats the default.
+/// Rejects an operator-only key in a block, unless it only repeats the default.
 fn check_block(
     name: &str,
     block: Option<&Value>,
     default: Option<&Value>,
-    is_operators: impl Fn(&str) -> bool,
+    is_operator_key: impl Fn(&str) -> bool,
 ) -> Result<(), Invalid> {
     let mut entries = block.and_then(Value::as_object).into_iter().flatten();
-    match entries
-        .find(|(key, value)| is_operators(key) && default.and_then(|it| it.get(key)) != Some(value))
-    {
-        Some((key, _)) => Err(refusal(format!("{name}.{key}"))),
+    match entries.find(|(key, value)| {
+        is_operator_key(key) && default.and_then(|it| it.get(key)) != Some(value)
+    }) {
+        Some((key, _)) => Err(operator_key_error(format!("{name}.{key}"))),
         None => Ok(()),
     }
 }
 
-/// Drops the row's endpoint and hosted provider, with a warning, and refuses all else that is the operator's.
+/// Removes a row's endpoint and unsupported hosted provider with a warning, and rejects all other
+/// operator-only keys.
 pub fn enforce(
     layer: &mut Mapping,
     defaults: &Mapping,
@@ -39,39 +41,40 @@ pub fn enforce(
     warnings: &mut Vec<String>,
 ) -> Result<(), Invalid> {
     if let Some(key) =
-        OPERATOR_KEYS.iter().chain(family.operator_keys).find(|key| peek(layer, key).is_some())
+        OPERATOR_KEYS.iter().chain(family.operator_keys).find(|key| find_key(layer, key).is_some())
     {
-        return Err(refusal(key.to_string()));
+        return Err(operator_key_error(key.to_string()));
     }
-    if peek(layer, "sandbox").or(peek(layer, "agent")).is_none() {
+    if find_key(layer, "sandbox").or(find_key(layer, "agent")).is_none() {
         return Ok(());
     }
     if super::hosted::remove_unsupported(layer, registries) {
         warnings.push("`sandbox.provider` is ignored: it names a hosted service".into());
     }
-    // Unknown keys pass, to be named as misspellings later.
+    // Unknown keys pass here, and are reported as misspellings later.
     let only_known = |known: &'static [&str], allowed: &'static [&str]| {
         move |key: &str| known.contains(&key) && !allowed.contains(&key)
     };
-    let is_operators = only_known(typed::keys_of::<SandboxConfig>(), SandboxConfig::ROW_KEYS);
-    check_block("sandbox", layer.get("sandbox"), defaults.get("sandbox"), is_operators)?;
+    let is_operator_key = only_known(typed::keys_of::<SandboxConfig>(), SandboxConfig::ROW_KEYS);
+    check_block("sandbox", layer.get("sandbox"), defaults.get("sandbox"), is_operator_key)?;
 
     let Some(agent) = layer.get_mut("agent") else { return Ok(()) };
     if let Some(model) = agent.get_mut("model").and_then(Value::as_object_mut) {
-        for key in
-            ModelConfig::ENDPOINT_KEYS.into_iter().filter(|key| model.shift_remove(*key).is_some())
-        {
-            warnings
-                .push(format!("`agent.model.{key}` is ignored: a row never chooses the endpoint"));
+        for key in ModelConfig::ENDPOINT_KEYS {
+            if model.shift_remove(key).is_some() {
+                warnings.push(format!(
+                    "`agent.model.{key}` is ignored: a row never chooses the endpoint"
+                ));
+            }
         }
     }
     let default_agent = defaults.get("agent");
-    let is_operators = only_known(typed::keys_of::<ModelConfig>(), ModelConfig::ROW_KEYS);
+    let is_operator_key = only_known(typed::keys_of::<ModelConfig>(), ModelConfig::ROW_KEYS);
     check_block(
         "agent.model",
         agent.get("model"),
         default_agent.and_then(|it| it.get("model")),
-        is_operators,
+        is_operator_key,
     )?;
 
     let name = agent_name(layer).or(agent_name(defaults)).unwrap_or(DEFAULT_AGENT);

@@ -1,12 +1,12 @@
-//! Lays a row over its family's defaults, and reads the result into a task.
+//! Merges a row over its family's defaults, and parses the result into a task.
 
 use super::blocks::{AgentSetup, read_sandbox};
-use super::defaults::{Defaults, Typed};
+use super::defaults::{Defaults, ParsedDefaults};
 use super::file::Config;
-use super::{Registries, policy, row, spellings, template};
+use super::{Registries, aliases, policy, row, template};
 
 use crate::base::merge::{drop_nulls, leaves};
-use crate::base::typed::{self, Entries, Invalid, Mapping, peek, pluck};
+use crate::base::typed::{self, Entries, Invalid, Mapping, find_key, remove_key};
 use crate::dataset::Location;
 use crate::judge::Judge;
 
@@ -18,7 +18,7 @@ use std::sync::{Arc, LazyLock};
 const MAX_ID_BYTES: usize = 1024;
 static COMPONENT_KEYS: LazyLock<&[&str]> = LazyLock::new(typed::keys_of::<ComponentsConfig>);
 
-/// Everything that one episode of a task needs, the endpoint aside.
+/// Everything that an episode of a task needs, except the endpoint.
 pub struct TaskConfig {
     pub id: String,
     pub family: String,
@@ -34,7 +34,7 @@ pub struct TaskConfig {
 pub struct Resolved {
     pub task: TaskConfig,
     pub warnings: Vec<String>,
-    /// The defaults to which the row gives another value.
+    /// The dotted keys of the defaults that the row overrides.
     pub overrides: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ pub struct Resolved {
 pub enum RowError {
     #[error(transparent)]
     Row(#[from] Invalid),
-    /// The row is the first to meet a fault in the config file.
+    /// The row is the first to use an invalid setting in the config file.
     #[error(transparent)]
     Config(anyhow::Error),
 }
@@ -55,12 +55,12 @@ impl From<String> for RowError {
 }
 
 impl RowError {
-    /// The row's own fault. A fault in the config is an error for the whole command.
-    pub fn of_row(self, place: &Location) -> anyhow::Result<Invalid> {
+    /// Returns the row's own error. An error in the config fails the whole command instead.
+    pub fn of_row(self, location: &Location) -> anyhow::Result<Invalid> {
         match self {
             Self::Row(invalid) => Ok(invalid),
             Self::Config(error) => {
-                Err(error.context(format!("the row at {place} uses a bad setting")))
+                Err(error.context(format!("the row at {location} uses a bad setting")))
             }
         }
     }
@@ -73,8 +73,8 @@ impl RowError {
 impl TaskConfig {
     /// The sandboxes for the agent and for grading; `None` if the episode needs none.
     pub fn specs(&self) -> Option<[Spec; 2]> {
-        let needed_anyway = || self.agent.agent.needs_sandbox().then(Workspace::default);
-        let Workspace { path, read_only } = self.task.workspace().or_else(needed_anyway)?;
+        let for_agent = || self.agent.agent.needs_sandbox().then(Workspace::default);
+        let Workspace { path, read_only } = self.task.workspace().or_else(for_agent)?;
         let sandbox = &self.settings.sandbox;
         let network = sandbox.network.unwrap_or(false);
         let grading_network =
@@ -82,18 +82,24 @@ impl TaskConfig {
         let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
         let mut specs = [(sandbox, network), (for_grading, grading_network.unwrap_or(network))]
             .map(|(sandbox, network)| sandbox.spec(&path, read_only, network));
-        // Grading gets the agent's files too where that lets it reuse the agent's sandbox.
-        let alike = if specs[0] == specs[1] && specs[0].may_be_reused() { 2 } else { 1 };
-        specs[..alike].iter_mut().for_each(|spec| spec.mounts.extend(self.agent.agent.mounts()));
+        // The grading sandbox also gets the agent's mounts, if that lets it reuse the agent's
+        // sandbox.
+        let mounted = if specs[0] == specs[1] && specs[0].may_be_reused() { 2 } else { 1 };
+        for spec in &mut specs[..mounted] {
+            spec.mounts.extend(self.agent.agent.mounts());
+        }
         Some(specs)
     }
 }
 
-/// The layer over the defaults, less a `sandbox` or `agent` that it leaves alone: those have been
-/// read already.
-fn merged(defaults: &Mapping, layer: Mapping, registries: &Registries) -> Entries {
+/// Merges a row's layer over the defaults. Omits a `sandbox` or `agent` block that the row does not
+/// override, since those are already parsed.
+///
+/// This runs for every row, so it avoids cloning the defaults into a `Mapping`. See `Entries`.
+fn merge_over_defaults(defaults: &Mapping, layer: Mapping, registries: &Registries) -> Entries {
     let mut entries = Entries::with_capacity(defaults.len() + layer.len());
-    let is_needed = |key: &str| !matches!(key, "sandbox" | "agent") && peek(&layer, key).is_none();
+    let is_needed =
+        |key: &str| !matches!(key, "sandbox" | "agent") && find_key(&layer, key).is_none();
     entries.extend(
         defaults
             .iter()
@@ -101,10 +107,10 @@ fn merged(defaults: &Mapping, layer: Mapping, registries: &Registries) -> Entrie
             .map(|(key, value)| (key.clone(), value.clone())),
     );
     for (key, value) in layer {
-        match peek(defaults, &key).filter(|below| below.is_object()) {
+        match find_key(defaults, &key).filter(|below| below.is_object()) {
             Some(below) => {
                 let mut block = Mapping::from_iter([(key.clone(), below.clone())]);
-                spellings::lay(&mut block, Mapping::from_iter([(key, value)]), registries);
+                aliases::merge_layer(&mut block, Mapping::from_iter([(key, value)]), registries);
                 entries.extend(block);
             }
             None => entries.push((key, value)),
@@ -125,14 +131,14 @@ fn read_id(value: &Value) -> Result<String, Invalid> {
 }
 
 impl Config {
-    /// `fallback_id` is the task's folder or row number.
+    /// Resolves a row into a task. `fallback_id` is the task's directory name or row number.
     pub fn resolve(&self, row: Value, fallback_id: &str) -> Result<Resolved, RowError> {
         let mut warnings = Vec::new();
-        let (defaults, typed, layer) = self.row_layer(row, &mut warnings)?;
+        let (defaults, parsed, layer) = self.row_layer(row, &mut warnings)?;
         let set_by_row: Vec<bool> =
-            defaults.values.keys().map(|key| peek(&layer, key).is_some()).collect();
+            defaults.values.keys().map(|key| find_key(&layer, key).is_some()).collect();
         let overrides = overridden(&defaults.values, &layer);
-        match self.build(defaults, typed, layer, fallback_id, &mut warnings) {
+        match self.build(defaults, parsed, layer, fallback_id, &mut warnings) {
             Ok(task) => Ok(Resolved { task, warnings, overrides }),
             Err(invalid) => {
                 let block = invalid
@@ -141,20 +147,23 @@ impl Config {
                     .next()
                     .filter(|block| *block != "prompt_template");
                 let mut blocks = defaults.values.keys().zip(set_by_row);
-                match blocks.any(|(key, by_row)| Some(key.as_str()) == block && !by_row) {
-                    true => Err(RowError::Config(self.origin.blame(&defaults.place, &invalid))),
-                    false => Err(invalid.into()),
+                let is_config_error =
+                    blocks.any(|(key, by_row)| Some(key.as_str()) == block && !by_row);
+                if is_config_error {
+                    Err(RowError::Config(self.origin.locate_error(&defaults.key_path, &invalid)))
+                } else {
+                    Err(invalid.into())
                 }
             }
         }
     }
 
-    /// The row's family, and its layer in one shape and spelling.
+    /// Returns the defaults of the row's family, and the row's normalised layer.
     pub(super) fn row_layer(
         &self,
         mut row: Value,
         warnings: &mut Vec<String>,
-    ) -> Result<(&Defaults, &Typed, Mapping), RowError> {
+    ) -> Result<(&Defaults, &ParsedDefaults, Mapping), RowError> {
         drop_nulls(&mut row);
         let Value::Object(mut row) = row else {
             return Err(
@@ -164,14 +173,14 @@ impl Config {
         let nested = row::take_nested(&mut row)?;
         let is_flat = nested.is_none();
         let mut layer = nested.unwrap_or(row);
-        let (defaults, typed, name_is_data) = self.route(&layer, is_flat)?;
-        let name = pluck(&mut layer, "name");
+        let (defaults, parsed, name_is_data) = self.find_family(&layer, is_flat)?;
+        let name = remove_key(&mut layer, "name");
         if is_flat {
-            row::gather_metadata(&mut layer, &typed.keys)?;
+            row::gather_metadata(&mut layer, &parsed.keys)?;
         } else if let Some(key) =
-            layer.keys().find(|key| !typed.keys.contains(&key.as_str()) && *key != "run")
+            layer.keys().find(|key| !parsed.keys.contains(&key.as_str()) && *key != "run")
         {
-            return Err(Invalid::unknown_key(key, typed.keys.iter().copied()).into());
+            return Err(Invalid::unknown_key(key, parsed.keys.iter().copied()).into());
         }
         if name_is_data
             && let Value::Object(metadata) =
@@ -179,10 +188,10 @@ impl Config {
         {
             metadata.extend(name.map(|name| ("name".into(), name)));
         }
-        spellings::normalise(&mut layer)?;
+        aliases::normalise(&mut layer)?;
         let family = self.registries.families.get(&defaults.name)?;
         policy::enforce(&mut layer, &defaults.values, family, &self.registries, warnings)?;
-        if peek(&defaults.values, "prompt_template").is_some() {
+        if find_key(&defaults.values, "prompt_template").is_some() {
             layer.shift_remove("prompt_template");
         }
         for (key, _) in self.origin.sets.iter().flat_map(leaves) {
@@ -195,13 +204,18 @@ impl Config {
                 warnings.push(format!("the row's own `{key}` wins over --set"));
             }
         }
-        Ok((defaults, typed, layer))
+        Ok((defaults, parsed, layer))
     }
 
-    /// Also tells whether the row's `name` is only a column of its data.
-    fn route(&self, layer: &Mapping, is_flat: bool) -> Result<(&Defaults, &Typed, bool), RowError> {
+    /// Finds the defaults of the row's family. Also returns whether the row's `name` is a data
+    /// column rather than a family.
+    fn find_family(
+        &self,
+        layer: &Mapping,
+        is_flat: bool,
+    ) -> Result<(&Defaults, &ParsedDefaults, bool), RowError> {
         let entries = || self.families.iter().map(|(defaults, _)| defaults.name.as_str());
-        let name = peek(layer, "name")
+        let name = find_key(layer, "name")
             .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from));
         let means_a_family = |name: &String| {
             let is_near = |family: &str| typed::distance(name, family) <= 1;
@@ -214,34 +228,39 @@ impl Config {
                 entry.name == wanted.as_deref().unwrap_or(crate::task::DEFAULT_FAMILY)
             }),
         };
-        let Some((defaults, typed)) = found else {
+        let Some((defaults, parsed)) = found else {
             let available = entries().collect::<Vec<_>>().join(", ");
             let problem = name.map_or("the row names no family".into(), |name| {
                 format!("the config has no entry for `{name}`")
             });
             return Err(Invalid::new("name", format!("{problem} (available: {available})")).into());
         };
-        let typed = typed
-            .as_ref()
-            .map_err(|invalid| RowError::Config(self.origin.blame(&defaults.place, invalid)))?;
-        Ok((defaults, typed, name.is_some() && wanted.is_none()))
+        let parsed = parsed.as_ref().map_err(|invalid| {
+            RowError::Config(self.origin.locate_error(&defaults.key_path, invalid))
+        })?;
+        Ok((defaults, parsed, name.is_some() && wanted.is_none()))
     }
 
     fn build(
         &self,
         defaults: &Defaults,
-        typed: &Typed,
+        parsed: &ParsedDefaults,
         layer: Mapping,
         fallback_id: &str,
         warnings: &mut Vec<String>,
     ) -> Result<TaskConfig, Invalid> {
         let names_image =
-            peek(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
+            find_key(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
         let family = self.registries.families.get(&defaults.name)?;
-        let (mut sandbox, mut agent) = (None, None);
-        let (mut id, mut template, mut metadata) = (None, None::<Vec<_>>, Mapping::new());
-        let [mut own, mut parts, mut common] = [const { Entries::new() }; 3];
-        for (key, value) in merged(&defaults.values, layer, &self.registries) {
+        let mut sandbox = None;
+        let mut agent = None;
+        let mut id = None;
+        let mut template = None::<Vec<_>>;
+        let mut metadata = Mapping::new();
+        let mut family_entries = Entries::new();
+        let mut component_entries = Entries::new();
+        let mut common = Entries::new();
+        for (key, value) in merge_over_defaults(&defaults.values, layer, &self.registries) {
             match (key.as_str(), value) {
                 ("sandbox", block) => {
                     sandbox = Some(SandboxConfig {
@@ -257,41 +276,44 @@ impl Config {
                 ("prompt_template", value) => {
                     template = typed::parse(value).map_err(|invalid| invalid.under(&key))?
                 }
-                (name, value) if family.keys.contains(&name) => own.push((key, value)),
-                (name, value) if COMPONENT_KEYS.contains(&name) => parts.push((key, value)),
+                (name, value) if family.keys.contains(&name) => family_entries.push((key, value)),
+                (name, value) if COMPONENT_KEYS.contains(&name) => {
+                    component_entries.push((key, value))
+                }
                 (_, value) => common.push((key, value)),
             }
         }
-        let agent = agent.map_or_else(|| typed.agent.clone(), Arc::new);
+        let agent = agent.map_or_else(|| parsed.agent.clone(), Arc::new);
         let mut settings: TaskSettings = typed::parse_entries(common)?;
-        settings.sandbox = sandbox.map_or_else(|| typed.sandbox.clone(), Arc::new);
-        settings.components = typed::parse_entries::<ComponentsConfig>(parts)?.build()?;
+        settings.sandbox = sandbox.map_or_else(|| parsed.sandbox.clone(), Arc::new);
+        settings.components =
+            typed::parse_entries::<ComponentsConfig>(component_entries)?.build()?;
         settings.metadata = metadata;
         if let Some(template) = template {
             settings.prompt = template::render(&template, &settings.metadata)?;
         }
         let id = id
             .as_ref()
-            .or(peek(&settings.metadata, "instance_id"))
+            .or(find_key(&settings.metadata, "instance_id"))
             .map_or_else(|| Ok(fallback_id.into()), read_id)?;
         if self.data.no_network {
             Arc::make_mut(&mut settings.sandbox).build_network = Some(false);
         }
-        let task = (family.build)(own, &mut settings)?;
+        let task = (family.build)(family_entries, &mut settings)?;
 
         if settings.prompt.0.is_empty() {
-            return Err(Invalid::new("prompt", "it is missing or blank"));
+            return Err(Invalid::new("prompt", "the prompt is missing or blank"));
         }
         if settings.components.gate.is_some() && task.workspace().is_none() {
             return Err(Invalid::new(
                 "gate",
-                "it is a program, and this task has no workspace to run it in",
+                "a gate is a program, and this task has no workspace to run it in",
             ));
         }
         if agent.agent.needs_solution() && !task.has_solution() {
             return Err(Invalid::new(
                 "solution",
-                format!("it is missing, and the `{}` agent needs one", agent.name),
+                format!("the task has no solution, and the `{}` agent needs one", agent.name),
             ));
         }
         if self.data.no_network
@@ -316,11 +338,11 @@ impl Config {
     }
 }
 
-/// The dotted keys of the defaults to which a row gives another value.
+/// The dotted keys of the defaults that `layer` sets to a different value.
 fn overridden(defaults: &Mapping, layer: &Mapping) -> Vec<String> {
     let mut keys = Vec::new();
     for (key, default) in defaults {
-        match (default, peek(layer, key)) {
+        match (default, find_key(layer, key)) {
             (Value::Object(below), Some(Value::Object(above))) => {
                 keys.extend(
                     overridden(below, above).into_iter().map(|rest| format!("{key}.{rest}")),

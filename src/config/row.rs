@@ -1,4 +1,4 @@
-//! Finds a row's layer of task settings, in either shape of row.
+//! Extracts the task settings from a flat or a nested row.
 
 use crate::base::merge::merge;
 use crate::base::typed::{self, Invalid, Mapping};
@@ -6,8 +6,8 @@ use serde_json::Value;
 
 pub const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
 
-/// The known key that a column is most likely a misspelling of. Short keys are too near to
-/// ordinary words for that, and match only in another case.
+/// The known key that a column most likely misspells. Short keys resemble ordinary words, so they
+/// match only if the case differs.
 fn near_miss<'a>(column: &str, known: &[&'a str]) -> Option<&'a str> {
     let allowed = |key: &str| match key.len() {
         0..5 => 0,
@@ -34,9 +34,9 @@ fn typo(column: &str, meant: &str) -> Invalid {
     )
 }
 
-/// The task inside a Uni-Agent row; `None` for a flat row.
+/// Takes the task out of a Uni-Agent row. Returns `None` for a flat row.
 pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
-    let mut found = typed::pluck(row, "tools_kwargs");
+    let mut found = typed::remove_key(row, "tools_kwargs");
     if let Some((_, Value::Object(extra))) = row.iter_mut().find(|(key, _)| *key == "extra_info") {
         if let Some(key) = extra.keys().find(|key| near_miss(key, &["tools_kwargs"]).is_some()) {
             return Err(typo(key, "tools_kwargs").under("extra_info"));
@@ -47,8 +47,7 @@ pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
     let mut tools: Mapping =
         typed::parse(found).map_err(|invalid| invalid.under("tools_kwargs"))?;
     let Some(Value::Object(mut task)) = tools.shift_remove("task") else {
-        let problem =
-            "it has no `task` mapping (rows with `env` and `reward` there are an older format)";
+        let problem = "the `task` mapping is missing (rows with `env` and `reward` there are an older format)";
         return Err(Invalid::new("tools_kwargs", problem));
     };
     task.extend(row.shift_remove_entry("prompt"));
@@ -62,7 +61,11 @@ pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
 pub fn gather_metadata(row: &mut Mapping, known: &[&str]) -> Result<(), Invalid> {
     let mut extra = Mapping::new();
     row.retain(|key, value| {
-        known.contains(&key.as_str()) || extra.insert(key.clone(), value.take()).is_some()
+        let is_known = known.contains(&key.as_str());
+        if !is_known {
+            extra.insert(key.clone(), value.take());
+        }
+        is_known
     });
     if extra.is_empty() {
         return Ok(());

@@ -1,7 +1,7 @@
-//! The config file's JSON Schema, from the types that read it.
+//! Generates the config file's JSON Schema from the types that parse it.
 
 use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
-use super::{Registries, spellings, template};
+use super::{Registries, aliases, template};
 use crate::base::schema::Describe;
 use crate::base::typed::{Mapping, Variables};
 use crate::model::ModelConfig;
@@ -12,7 +12,7 @@ use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
-/// Draft 7, which editors know best.
+/// Builds the schema in draft 7, which editors support best.
 pub(super) fn build(registries: &Registries) -> Schema {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
     let mut types = Types(settings.into_generator());
@@ -22,9 +22,10 @@ pub(super) fn build(registries: &Registries) -> Schema {
         types.keys::<RunOptions>(),
         types.keys::<JudgeOptions>(),
     ];
-    let (run_key, entry) = (json!({"$ref": "#/definitions/run"}), "#/definitions/entry");
+    let run_key = json!({"$ref": "#/definitions/run"});
+    let entry_ref = "#/definitions/entry";
     let entries = json!({"type": "array", "minItems": 1, "items": {
-        "allOf": [{"$ref": entry}], "propertyNames": {"not": {"const": "run"}},
+        "allOf": [{"$ref": entry_ref}], "propertyNames": {"not": {"const": "run"}},
     }});
     let mut schema = json_schema!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -34,11 +35,11 @@ pub(super) fn build(registries: &Registries) -> Schema {
         "else": {
             "if": {"allOf": [{"type": "object"}], "required": ["tasks"]},
             "then": closed(mapping(json!({"run": run_key, "tasks": entries}))),
-            "else": {"allOf": [{"$ref": entry}], "properties": {"run": run_key}},
+            "else": {"allOf": [{"$ref": entry_ref}], "properties": {"run": run_key}},
         },
         "definitions": {"entry": entry_schema(registries, &mut types), "run": closed(run.into_iter().flatten())},
     });
-    RecursiveTransform(as_a_layer).transform(&mut schema);
+    RecursiveTransform(make_optional).transform(&mut schema);
     schema
 }
 
@@ -54,10 +55,10 @@ fn entry_schema(registries: &Registries, types: &mut Types) -> Value {
     common.extend(types.keys::<TaskSettings>());
     common.extend(types.keys::<ComponentsConfig>());
     let model = model(types);
-    let [of_task, of_agent] =
-        spellings::schemas(&common, &model, &common["sandbox"]["properties"]["provider"]);
-    common.extend(of_task);
-    common.insert("agent".into(), agent(registries, types, model, of_agent));
+    let [task_aliases, agent_aliases] =
+        aliases::schemas(&common, &model, &common["sandbox"]["properties"]["provider"]);
+    common.extend(task_aliases);
+    common.insert("agent".into(), agent(registries, types, model, agent_aliases));
     let families = registries.families.iter().map(|(name, it)| (name, it.schema, it.keys));
     types.by_name(common, families, DEFAULT_FAMILY)
 }
@@ -66,7 +67,7 @@ fn agent(registries: &Registries, types: &mut Types, model: Value, mut common: M
     let name = json!({"enum": registries.agents.names().collect::<Vec<_>>()});
     common.extend(mapping(json!({"name": name, "model": model})));
     let agents = registries.agents.iter().map(|(name, it)| (name, it.schema, it.keys));
-    let block = types.by_name(common, agents, spellings::DEFAULT_AGENT);
+    let block = types.by_name(common, agents, aliases::DEFAULT_AGENT);
     json!({"if": {"type": "string"}, "then": name, "else": block})
 }
 
@@ -74,15 +75,16 @@ fn sandbox(registries: &Registries, types: &mut Types) -> Value {
     let mut keys = types.keys::<SandboxConfig>();
     let name = json!({"enum": registries.providers.names().collect::<Vec<_>>()});
     keys["provider"]["anyOf"] = json!([name, {"type": "array", "items": name}]);
-    let (mut of_any, mut cases) = (Vec::new(), Vec::new());
+    let mut all_options = Vec::new();
+    let mut cases = Vec::new();
     for (name, entry) in registries.providers.iter() {
         let options = entry.schema.map_or(true.into(), |describe| describe(&mut types.0));
         cases.push(json!({
             "if": has("provider", name), "then": {"properties": {"sandbox_kwargs": options}},
         }));
-        of_any.push(options);
+        all_options.push(options);
     }
-    keys["sandbox_kwargs"]["anyOf"] = json!(of_any);
+    keys["sandbox_kwargs"]["anyOf"] = json!(all_options);
     let mut sandbox = closed(keys);
     sandbox["allOf"] = cases.into();
     sandbox
@@ -112,8 +114,8 @@ impl Types {
         describe(&mut self.0).remove("properties").map(mapping).unwrap_or_default()
     }
 
-    /// A block whose `name` decides which keys it has beside the common ones. A key that is
-    /// not described, such as another spelling, takes any value.
+    /// The schema of a block whose `name` selects its keys, besides the common ones. A key with no
+    /// schema, such as an alias, accepts any value.
     fn by_name<'a>(
         &mut self,
         common: Mapping,
@@ -146,9 +148,9 @@ fn has(key: &str, value: &str) -> Value {
     json!({"allOf": [{"type": "object"}], "properties": {key: {"const": value}}, "required": [key]})
 }
 
-/// A config is one layer of several. So a row may supply what a type requires, and a key with no
-/// value is absent.
-fn as_a_layer(schema: &mut Schema) {
+/// Makes every key optional and nullable. A config is one layer of several, so a row may supply a
+/// required key, and a null key counts as absent.
+fn make_optional(schema: &mut Schema) {
     if schema.get("default").is_some_and(Value::is_null) {
         schema.remove("default");
     }

@@ -1,4 +1,4 @@
-//! `prompt_template`: messages whose `{key}` stands for a text in the task's metadata.
+//! `prompt_template`: messages in which `{key}` is replaced by a string from the task's metadata.
 
 use crate::base::typed::{Invalid, Mapping};
 use crate::task::Prompt;
@@ -64,7 +64,7 @@ mod tests {
     }
 
     #[test]
-    fn anything_but_a_plain_key_with_a_text_is_refused() {
+    fn only_plain_keys_with_string_values_are_accepted() {
         let metadata = Mapping::from_iter([("a".into(), "x".into()), ("n".into(), 1.into())]);
         for template in ["{a.b}", "{a[0]}", "{a!r}", "{a:>5}", "{}", "{a", "a}", "{n}", "{missing}"]
         {

@@ -1,4 +1,4 @@
-//! CSV, as spreadsheets save it: with commas, semicolons or tabs, and perhaps a title on top.
+//! Reads CSV as spreadsheets save it: with commas, semicolons or tabs, and an optional title.
 
 use super::row::{Body, Location, MAX_ROW_BYTES, Row};
 use super::{Input, Rows};
@@ -12,18 +12,18 @@ use std::io::{self, BufRead, Cursor, Read};
 use std::sync::Arc;
 
 const DELIMITERS: [u8; 3] = *b",;\t";
-/// How far down the header may be.
+/// The number of records that are searched for the header.
 const SAMPLE_RECORDS: usize = 20;
 const SAMPLE_BYTES: u64 = 1 << 18;
-/// A record with one of these is the header, whatever is above it.
-const TELLING_NAMES: [&str; 4] = ["prompt", "id", "extra_info", "tools_kwargs"];
+/// A record that contains one of these names is the header, whatever precedes it.
+const HEADER_NAMES: [&str; 4] = ["prompt", "id", "extra_info", "tools_kwargs"];
 
 /// A setting that a column may hold.
 pub struct Column {
     pub name: &'static str,
-    /// Its cells are written in JSON.
+    /// Whether the cells are JSON.
     pub is_json: bool,
-    /// Its cells are text that may be read as a number later.
+    /// Whether the cells are strings that may be parsed as numbers later.
     pub may_be_number: bool,
 }
 
@@ -31,43 +31,44 @@ fn reader<R: Read>(delimiter: u8, input: R) -> csv::Reader<R> {
     ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(input)
 }
 
-fn filled(record: &ByteRecord) -> usize {
+fn non_empty_cells(record: &ByteRecord) -> usize {
     record.iter().filter(|cell| !cell.trim_ascii().is_empty()).count()
 }
 
-/// The delimiter, and how many records lie above the header.
+/// Detects the delimiter, and the number of records above the header.
 fn find_header(sample: &[u8]) -> (u8, usize) {
     let candidates = DELIMITERS.map(|delimiter| {
         let records: Vec<_> =
             reader(delimiter, sample).into_byte_records().take(SAMPLE_RECORDS).flatten().collect();
-        let is_telling = |cell: &[u8]| {
-            TELLING_NAMES.iter().any(|name| cell.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
+        let is_header_name = |cell: &[u8]| {
+            HEADER_NAMES.iter().any(|name| cell.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
         };
-        let named = records.iter().position(|record| record.iter().any(is_telling));
-        let index =
-            named.or_else(|| records.iter().position(|record| filled(record) > 1)).unwrap_or(0);
-        let width = records.get(index).map_or(0, filled);
+        let named = records.iter().position(|record| record.iter().any(is_header_name));
+        let index = named
+            .or_else(|| records.iter().position(|record| non_empty_cells(record) > 1))
+            .unwrap_or(0);
+        let width = records.get(index).map_or(0, non_empty_cells);
         ((named.is_some(), std::cmp::Reverse(index), width), delimiter, index)
     });
     candidates
         .into_iter()
         .rev()
-        .max_by_key(|(merit, ..)| *merit)
+        .max_by_key(|(score, ..)| *score)
         .map_or((b',', 0), |(_, delimiter, index)| (delimiter, index))
 }
 
-/// Passes the input on, one line at a time, and notes what the CSV reader does not tell.
-struct Lines {
+/// Feeds the CSV reader one line at a time, to track positions and quotes that it does not report.
+struct LineTracker {
     input: Input,
-    ended: u64,
-    /// The first line with anything on it, and the bytes and quotes, since the last record.
+    lines_read: u64,
+    /// The first non-empty line since the last record.
     record_line: Option<u64>,
     record_bytes: usize,
     record_quotes: usize,
     is_at_end: bool,
 }
 
-impl Read for Lines {
+impl Read for LineTracker {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let chunk = self.input.fill_buf()?;
         let count = memchr::memchr2(b'\n', b'\r', chunk)
@@ -76,41 +77,42 @@ impl Read for Lines {
         let part = &chunk[..count];
         buffer[..count].copy_from_slice(part);
         if !matches!(part, b"" | b"\n" | b"\r") {
-            self.record_line.get_or_insert(self.ended + 1);
+            self.record_line.get_or_insert(self.lines_read + 1);
         }
-        self.ended += u64::from(part.ends_with(b"\n"));
+        self.lines_read += u64::from(part.ends_with(b"\n"));
         self.record_bytes += count;
         self.record_quotes += memchr::memchr_iter(b'"', part).count();
         self.is_at_end = count == 0;
         self.input.consume(count);
-        match self.record_bytes > MAX_ROW_BYTES {
-            true => Err(io::Error::other(format!(
+        if self.record_bytes > MAX_ROW_BYTES {
+            return Err(io::Error::other(format!(
                 "a row is over {} MB; is a quote left open?",
                 MAX_ROW_BYTES >> 20
-            ))),
-            false => Ok(count),
+            )));
         }
+        Ok(count)
     }
 }
 
-struct Table {
+struct RecordReader {
     file: Arc<str>,
-    reader: csv::Reader<Lines>,
+    reader: csv::Reader<LineTracker>,
 }
 
-impl Table {
+impl RecordReader {
     fn next_record(&mut self) -> Result<Option<(Location, ByteRecord)>> {
         let mut record = ByteRecord::new();
         let found =
             self.reader.read_byte_record(&mut record).with_context(|| self.file.to_string())?;
         let lines = self.reader.get_mut();
         let place = Location { file: self.file.clone(), line: lines.record_line.take() };
-        let has_swallowed_lines =
+        let last_cell_is_multiline =
             record.iter().next_back().is_some_and(|cell| cell.contains(&b'\n'));
-        if lines.is_at_end && has_swallowed_lines && lines.record_quotes % 2 == 1 {
+        if lines.is_at_end && last_cell_is_multiline && lines.record_quotes % 2 == 1 {
             bail!("{place}: a quote is never closed");
         }
-        (lines.record_bytes, lines.record_quotes) = (0, 0);
+        lines.record_bytes = 0;
+        lines.record_quotes = 0;
         Ok(found.then_some((place, record)))
     }
 }
@@ -120,24 +122,24 @@ pub fn rows(file: Arc<str>, mut input: Input, known: Arc<[Column]>) -> Result<Ro
     input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
     let (delimiter, above_header) = find_header(&sample);
     let input = Box::new(Cursor::new(sample).chain(input));
-    let lines = Lines {
+    let lines = LineTracker {
         input,
-        ended: 0,
+        lines_read: 0,
         record_line: None,
         record_bytes: 0,
         record_quotes: 0,
         is_at_end: false,
     };
-    let mut table = Table { file, reader: reader(delimiter, lines) };
+    let mut table = RecordReader { file, reader: reader(delimiter, lines) };
     let mut top: VecDeque<_> = (0..=above_header)
         .filter_map(|_| table.next_record().transpose())
         .collect::<Result<_>>()?;
-    let (place, header) = top.pop_back().context("it is empty")?;
+    let (place, header) = top.pop_back().context("the file is empty")?;
     let columns = Header::read(&header, &known, delimiter).with_context(|| place.to_string())?;
 
     let mut next_row = move || loop {
         let Some((place, record)) = table.next_record()? else { return Ok(None) };
-        if filled(&record) > 0 && record != header {
+        if non_empty_cells(&record) > 0 && record != header {
             let body = columns
                 .read_row(&record)
                 .map_or_else(|error| Body::Bad(error.to_string()), Body::Value);
@@ -151,13 +153,13 @@ fn text(cell: &[u8]) -> Result<&str> {
     str::from_utf8(cell)
         .ok()
         .filter(|text| !text.contains('\0'))
-        .context("it is not UTF-8; save the file as CSV UTF-8")
+        .context("a cell is not UTF-8; save the file as CSV UTF-8")
 }
 
 struct Header {
     /// Each name, and whether its cells are JSON.
     columns: Vec<(String, bool)>,
-    /// A space follows each delimiter.
+    /// Whether a space follows each delimiter.
     is_padded: bool,
     /// The columns in which `1,250` could mean 1.25, as semicolons go with decimal commas.
     ambiguous_commas: Vec<&'static str>,
@@ -168,7 +170,7 @@ impl Header {
         let mut columns: Vec<(String, bool)> = Vec::new();
         for cell in record {
             let written = text(cell)?.trim();
-            // `Max turns` is how people head a column.
+            // Accept a heading such as `Max turns` for `max_turns`.
             let setting = known.iter().find(|column| typed::distance(written, column.name) == 0);
             let (name, is_json) =
                 setting.map_or((written, false), |column| (column.name, column.is_json));
@@ -191,7 +193,7 @@ impl Header {
         {
             let (name, is_json) = match self.columns.get(index) {
                 Some(column) if !column.0.is_empty() => column,
-                // The row numbers that data frames write.
+                // Skip the unnamed index column that data frames write.
                 Some(_) if index == 0 => continue,
                 _ => bail!(
                     "cell {} has no column; put a cell that holds the delimiter in quotes",
@@ -227,7 +229,7 @@ impl Header {
     }
 }
 
-/// `None` if the cell is only text.
+/// Parses a cell as JSON, or else as a boolean or a string.
 fn read_setting(column: &str, cell: &str) -> Result<Option<Value>> {
     match serde_json::from_str(cell) {
         Err(error) if cell.starts_with(['{', '[']) => {

@@ -1,5 +1,5 @@
-//! A folder of tasks: `<id>/{task.yaml,prompt.md,workspace/,grader/,solution/}`, and an optional
-//! `grader/` beside them that every task's own is laid over.
+//! Reads a directory of tasks, each `<id>/{task.yaml,prompt.md,workspace/,grader/,solution/}`. An
+//! optional `grader/` beside them is the base for every task's own.
 
 use super::discovery::{self, SHARED_GRADER, name_of};
 use super::gitignore::{children, descendants};
@@ -34,8 +34,11 @@ pub fn rows(dataset: &Path, known: Arc<[Column]>) -> Result<Rows> {
         let body = if super::harbor::is_task(&task) {
             super::harbor::read_task(&task)
         } else {
-            read_task(&dataset, &task)
-                .inspect(|row| warn_of_unknown_keys(&task, row, &known, &mut warned))
+            let row = read_task(&dataset, &task);
+            if let Ok(row) = &row {
+                warn_of_unknown_keys(&task, row, &known, &mut warned);
+            }
+            row
         };
         let body = body.map_or_else(|error| Body::Bad(format!("{error:#}")), Body::Value);
         let name = task.strip_prefix(&dataset)?.to_string_lossy().into();
@@ -43,7 +46,8 @@ pub fn rows(dataset: &Path, known: Arc<[Column]>) -> Result<Rows> {
     })))
 }
 
-/// Unlike a table's extra column, a key of task.yaml was probably meant as a setting.
+/// Warns once per unknown key. Unlike an extra CSV column, a key in task.yaml was probably meant as
+/// a setting.
 fn warn_of_unknown_keys(task: &Path, row: &Value, known: &[Column], warned: &mut HashSet<String>) {
     let Some(row) = row.as_object().filter(|_| !known.is_empty()) else { return };
     for key in row.keys() {
@@ -52,7 +56,7 @@ fn warn_of_unknown_keys(task: &Path, row: &Value, known: &[Column], warned: &mut
             let place =
                 format!("{}: `{}`", task.join("task.yaml").display(), text::excerpt(key, 80));
             tracing::warn!(
-                "{} is not a setting, and is only kept as metadata; if that is meant, move it under `metadata`",
+                "{} is not a setting, and is only kept as metadata; if that is intended, move it under `metadata`",
                 text::one_line(&place)
             );
         }
@@ -68,7 +72,7 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
             bail!("`{name}` is not read; did you mean `{meant}`?");
         }
     }
-    let mut reader = FileReader { dataset, room: MAX_ROW_BYTES as u64 };
+    let mut reader = FileReader { dataset, bytes_left: MAX_ROW_BYTES as u64 };
     let mut row = reader.read(&[task.join("workspace")])?;
     let levels = task.ancestors().take_while(|level| level.starts_with(dataset));
     let mut graders: Vec<_> = levels.map(|level| level.join(SHARED_GRADER)).collect();
@@ -84,10 +88,11 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     if let Some(entrypoint) = entrypoint {
         row["grader"]["entrypoint"] = entrypoint.into();
     }
-    let (prompt, settings) = (task.join("prompt.md"), task.join("task.yaml"));
+    let prompt = task.join("prompt.md");
+    let settings = task.join("task.yaml");
     ensure!(
         prompt.exists() || settings.exists(),
-        "a task folder needs a prompt.md, a task.yaml or Harbor's task.toml"
+        "a task directory needs a prompt.md, a task.yaml or Harbor's task.toml"
     );
     if prompt.exists() {
         let text = fs::read_to_string(&prompt).context("can't read prompt.md as UTF-8 text")?;
@@ -106,21 +111,21 @@ fn read_task(dataset: &Path, task: &Path) -> Result<Value> {
     Ok(row.into())
 }
 
-/// A folder's files, in the keys that a row has for them.
+/// Reads a directory's files into the keys that a row uses for them.
 pub fn read_files(dir: &Path) -> Result<Mapping> {
-    ensure!(dir.is_dir(), "{} is not a folder", dir.display());
-    FileReader { dataset: dir, room: MAX_ROW_BYTES as u64 }.read(&[dir.into()])
+    ensure!(dir.is_dir(), "{} is not a directory", dir.display());
+    FileReader { dataset: dir, bytes_left: MAX_ROW_BYTES as u64 }.read(&[dir.into()])
 }
 
 struct FileReader<'a> {
     dataset: &'a Path,
     /// How many more bytes the task may hold.
-    room: u64,
+    bytes_left: u64,
 }
 
 impl FileReader<'_> {
-    /// The folders, each laid over the one before, in the keys that a row has for files. A link
-    /// stays a link, so that a dataset can't bring in a file from elsewhere on the host.
+    /// Reads directories into the keys that a row uses for files; later ones override earlier ones.
+    /// Symlinks are not followed, so that a dataset can't include other files from the host.
     fn read(&mut self, dirs: &[PathBuf]) -> Result<Mapping> {
         let mut found = BTreeMap::new();
         for dir in dirs.iter().filter(|dir| dir.is_dir()) {
@@ -141,14 +146,16 @@ impl FileReader<'_> {
                 set["symlinks"][path] = fs::read_link(absolute)?.to_string_lossy().into();
             } else if metadata.is_file() {
                 let too_large = || format!("the task is over {} MB", MAX_ROW_BYTES >> 20);
-                self.room = self.room.checked_sub(metadata.len()).with_context(too_large)?;
+                self.bytes_left =
+                    self.bytes_left.checked_sub(metadata.len()).with_context(too_large)?;
                 match String::from_utf8(fs::read(absolute).with_context(|| path.clone())?) {
                     Ok(text) => set["files"][path] = text.into(),
                     Err(binary) => {
                         set["binary_files"][path] = BASE64_STANDARD.encode(binary.as_bytes()).into()
                     }
                 }
-                // A checkout's umask must not change a task, so others get what the owner has.
+                // Derive group and other permissions from the owner's, so that a checkout's umask
+                // can't change a task.
                 let mode = metadata.permissions().mode();
                 let mode =
                     (mode & 0o700) | if mode & 0o077 == 0 { 0 } else { (mode >> 6 & 0o5) * 0o11 };
@@ -162,13 +169,13 @@ impl FileReader<'_> {
                     .next()
                     .is_none_or(|(next, _)| !next.starts_with(&inside))
                 {
-                    let dirs = &mut set["empty_folders"];
-                    dirs.as_array_mut()
-                        .map(|list| list.push(json!(path)))
-                        .unwrap_or_else(|| *dirs = json!([path]));
+                    match &mut set["empty_folders"] {
+                        Value::Array(dirs) => dirs.push(json!(path)),
+                        unset => *unset = json!([path]),
+                    }
                 }
             } else {
-                bail!("{path} is not a file, folder or link");
+                bail!("{path} is not a file, directory or link");
             }
         }
         Ok(typed::parse(set)?)

@@ -1,4 +1,4 @@
-//! Finds the task folders of a dataset, at any depth.
+//! Finds the task directories of a dataset, at any depth.
 
 use super::gitignore::children;
 use crate::base::{text, typed};
@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use std::path::{Path, PathBuf};
 
 pub const SHARED_GRADER: &str = "grader";
-/// A folder with one of these files is a task.
+/// A directory with one of these files is a task.
 const MANIFESTS: [&str; 3] = ["task.yaml", "prompt.md", "task.toml"];
-/// A folder with one of these and no manifest is an incomplete task, which must not be skipped.
+/// A directory with one of these and no manifest is an incomplete task, which must not be skipped.
 const PARTS: [&str; 3] = ["workspace", "solution", "instruction.md"];
 const MAX_DEPTH: usize = 8;
 
@@ -20,9 +20,11 @@ pub fn is_task(dir: &Path) -> bool {
     MANIFESTS.iter().any(|name| dir.join(name).is_file())
 }
 
-/// In the order of their paths. Incomplete tasks are included, so that reading them reports them.
+/// Lists the task directories, sorted by path. Incomplete tasks are included, so that reading them
+/// reports an error.
 pub fn find_tasks(dataset: &Path) -> Result<Vec<PathBuf>> {
-    let (mut tasks, mut skipped) = (Vec::new(), Vec::new());
+    let mut tasks = Vec::new();
+    let mut skipped = Vec::new();
     for dir in subdirs(dataset, dataset)? {
         let found = search(dataset, &dir, 1)?;
         if found.is_empty() {
@@ -32,12 +34,12 @@ pub fn find_tasks(dataset: &Path) -> Result<Vec<PathBuf>> {
     }
     ensure!(
         !tasks.is_empty(),
-        "it holds no task folder; to read the files in it, give a glob such as '{}/*.jsonl'",
+        "the directory contains no tasks; to read the files in it, give a glob such as '{}/*.jsonl'",
         dataset.display()
     );
     if !skipped.is_empty() {
         let names = text::one_line(&text::excerpt(&skipped.join(", "), 200));
-        tracing::warn!("{}: skipping folders that hold no task: {names}", dataset.display());
+        tracing::warn!("{}: skipping directories that hold no task: {names}", dataset.display());
     }
     Ok(tasks)
 }
@@ -54,7 +56,7 @@ fn search(dataset: &Path, dir: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     if is_task(dir) || is_incomplete_task(dataset, dir)? {
         return Ok(vec![dir.into()]);
     }
-    // A link to a folder above would list the same tasks again and again.
+    // A symlink to an ancestor would list the same tasks repeatedly.
     let is_cycle = dir.is_symlink()
         && dir.parent().unwrap_or(dir).canonicalize()?.starts_with(dir.canonicalize()?);
     if is_cycle || depth == MAX_DEPTH {

@@ -1,16 +1,16 @@
-//! Lists the folders of a dataset, less what its `.gitignore` files name. Those of folders above
-//! the dataset have no say: a dataset is often itself ignored.
+//! Lists a dataset's directories, applying its `.gitignore` files. Those above the dataset do not
+//! apply, because a dataset is often ignored itself.
 
 use anyhow::{Context, Result};
 use ignore::gitignore::Gitignore;
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 
-/// A path, and what is at it. A link is not followed.
-pub type Listed = (PathBuf, Metadata);
+/// A path and its metadata. Symlinks are not followed.
+pub type PathEntry = (PathBuf, Metadata);
 
-/// A folder's own entries, in order.
-pub fn children(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
+/// A directory's direct entries, sorted by path.
+pub fn children(dataset: &Path, dir: &Path) -> Result<Vec<PathEntry>> {
     let files = dir.ancestors().take_while(|above| above.starts_with(dataset));
     let files = files.map(|above| above.join(".gitignore")).filter(|file| file.is_file());
     let nearest_first: Vec<_> = files.map(|file| Gitignore::new(file).0).collect();
@@ -18,7 +18,8 @@ pub fn children(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
     let mut listed = Vec::new();
     for entry in fs::read_dir(dir).with_context(|| dir.display().to_string())? {
         let entry = entry?;
-        let (path, metadata) = (entry.path(), entry.metadata()?);
+        let path = entry.path();
+        let metadata = entry.metadata()?;
         let mut verdicts =
             nearest_first.iter().map(|rules| rules.matched(&path, metadata.is_dir()));
         if !verdicts.find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore()) {
@@ -29,7 +30,7 @@ pub fn children(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
     Ok(listed)
 }
 
-pub fn descendants(dataset: &Path, dir: &Path) -> Result<Vec<Listed>> {
+pub fn descendants(dataset: &Path, dir: &Path) -> Result<Vec<PathEntry>> {
     let mut listed = children(dataset, dir)?;
     let mut next = 0;
     while let Some((path, metadata)) = listed.get(next) {

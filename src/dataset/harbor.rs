@@ -1,4 +1,4 @@
-//! A Harbor task directory, as a row that holds all of its files.
+//! Reads a Harbor task directory into a row that holds all of its files.
 
 use crate::base::text::normalize_newlines;
 use crate::sandbox::files::{self, DirReader};
@@ -23,11 +23,11 @@ pub fn read_task(task: &Path) -> Result<Value> {
         "trajectory.json: preloaded histories are not supported; run this task with Harbor itself"
     );
     let text = |name: &str| {
-        let path = inside(task, &task.join(name))?;
+        let path = resolve_inside(task, &task.join(name))?;
         fs::read_to_string(path).with_context(|| format!("can't read {name} as UTF-8 text"))
     };
     let mut row = json!({"name": "harbor", "task_toml": text(MANIFEST)?});
-    // A task with steps has none, and is refused for those.
+    // A multi-step task has no instruction, and is rejected later because of its steps.
     if !task.join("steps").is_dir() || task.join("instruction.md").exists() {
         let instruction = without_canary(&normalize_newlines(&text("instruction.md")?));
         ensure!(!instruction.trim().is_empty(), "instruction.md is blank");
@@ -37,7 +37,7 @@ pub fn read_task(task: &Path) -> Result<Value> {
     let mut reader = DirReader::default();
     for name in ["environment", "tests", "solution"].into_iter().filter(|it| task.join(it).exists())
     {
-        let dir = inside(task, &task.join(name))?;
+        let dir = resolve_inside(task, &task.join(name))?;
         let found = match name {
             // Docker copies a build context's links as they are.
             "environment" => reader.read(ignore::WalkBuilder::new(&dir), &dir)?,
@@ -48,17 +48,18 @@ pub fn read_task(task: &Path) -> Result<Value> {
     Ok(row)
 }
 
-/// The real path, which must be the task's own: a dataset can't bring in other files of the host.
-fn inside(task: &Path, path: &Path) -> Result<PathBuf> {
+/// Resolves a path, and rejects it if it leaves the task: a dataset must not include other host
+/// files.
+fn resolve_inside(task: &Path, path: &Path) -> Result<PathBuf> {
     let name = path.strip_prefix(task).unwrap_or(path).display();
     let real = path.canonicalize().with_context(|| format!("can't read {name}"))?;
     ensure!(real.starts_with(task), "{name} is a link that leads out of the task");
     Ok(real)
 }
 
-/// A folder that goes into the sandbox alone, so links to the rest of the task become copies.
+/// Reads a directory that is uploaded on its own, so links to the rest of the task become copies.
 fn read_uploaded(reader: &mut DirReader, task: &Path, dir: &Path, depth: usize) -> Result<Files> {
-    ensure!(depth < 8, "{} holds links that lead in a circle", dir.display());
+    ensure!(depth < 8, "{} contains a symlink loop", dir.display());
     let mut walk = ignore::WalkBuilder::new(dir);
     walk.add_custom_ignore_filename(IGNORE_FILE);
     let mut found = Files::new();
@@ -67,7 +68,7 @@ fn read_uploaded(reader: &mut DirReader, task: &Path, dir: &Path, depth: usize) 
             found.insert(path, entry);
             continue;
         };
-        let real = inside(task, &dir.join(&path))?;
+        let real = resolve_inside(task, &dir.join(&path))?;
         if real.starts_with(dir) && !target.contains("..") && !target.starts_with('/') {
             found.insert(path, entry);
         } else if real.is_dir() {
@@ -81,7 +82,7 @@ fn read_uploaded(reader: &mut DirReader, task: &Path, dir: &Path, depth: usize) 
     Ok(found)
 }
 
-/// Benchmarks start an instruction with a comment that marks it as no training data.
+/// Removes the leading canary comment, which benchmarks add to keep a task out of training data.
 fn without_canary(instruction: &str) -> String {
     let is_canary = |line: &&str| {
         let line = line.trim().to_lowercase();

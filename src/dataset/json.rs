@@ -1,5 +1,5 @@
-//! A JSON file: a list of rows, or rows one after another. It is cut into rows as it is read,
-//! so a list of any length takes the memory of one row, and each row has its line.
+//! Reads a JSON file that holds a list of rows, or concatenated rows. Rows are split off while
+//! reading, so memory use is that of one row, and each row has a line number.
 
 use super::row::{Body, Location, MAX_ROW_BYTES, Row};
 use super::{Input, Rows};
@@ -7,26 +7,26 @@ use anyhow::{Result, bail, ensure};
 use std::sync::Arc;
 
 pub fn rows(file: Arc<str>, input: Input) -> Rows {
-    let mut cutter = Cutter { file, input, line: 1, is_in_list: false };
-    Box::new(std::iter::from_fn(move || cutter.next_row().transpose()))
+    let mut splitter = RowSplitter { file, input, line: 1, is_in_list: false };
+    Box::new(std::iter::from_fn(move || splitter.next_row().transpose()))
 }
 
-struct Cutter {
+struct RowSplitter {
     file: Arc<str>,
     input: Input,
     line: u64,
     is_in_list: bool,
 }
 
-impl Cutter {
-    /// Passes over what lies between rows, and tells whether a row follows.
+impl RowSplitter {
+    /// Skips the separators between rows. Returns whether a row follows.
     fn find_row(&mut self) -> Result<bool> {
         loop {
             match (self.input.fill_buf()?.first(), self.is_in_list) {
                 (Some(b'{'), _) => return Ok(true),
                 (None, false) => return Ok(false),
                 (None, true) => bail!(
-                    "{}:{}: the list never ends; is the file cut short?",
+                    "{}:{}: the list never ends; is the file truncated?",
                     self.file,
                     self.line
                 ),
@@ -48,8 +48,10 @@ impl Cutter {
             return Ok(None);
         }
         let place = Location { file: self.file.clone(), line: Some(self.line) };
-        let (mut json, mut depth, mut is_in_text, mut is_escaped) =
-            (Vec::new(), 0usize, false, false);
+        let mut json = Vec::new();
+        let mut depth = 0usize;
+        let mut is_in_string = false;
+        let mut is_escaped = false;
         loop {
             let chunk = self.input.fill_buf()?;
             ensure!(
@@ -62,10 +64,10 @@ impl Cutter {
                 MAX_ROW_BYTES >> 20
             );
             let end = chunk.iter().position(|&byte| {
-                match (byte, is_in_text) {
+                match (byte, is_in_string) {
                     _ if is_escaped => is_escaped = false,
                     (b'\\', true) => is_escaped = true,
-                    (b'"', _) => is_in_text = !is_in_text,
+                    (b'"', _) => is_in_string = !is_in_string,
                     (b'{', false) => depth += 1,
                     (b'}', false) => depth -= 1,
                     _ => {}

@@ -21,7 +21,7 @@ pub fn rows(file: Arc<str>, mut input: impl BufRead + Send + 'static) -> Rows {
                 "{file}:{line}: the row is over {} MB",
                 MAX_ROW_BYTES >> 20
             );
-            // On any line, since files are joined with `cat`.
+            // Check every line, since files may have been concatenated.
             if bytes.starts_with(BYTE_ORDER_MARK) {
                 bytes.drain(..BYTE_ORDER_MARK.len());
             }

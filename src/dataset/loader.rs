@@ -1,4 +1,4 @@
-//! The operator's own loader: a Python function, or any program that prints JSON lines.
+//! A custom loader: a Python function, or any program that prints JSON lines.
 
 use super::{Rows, buffered, jsonl};
 use crate::base::python;
@@ -17,10 +17,10 @@ pub struct Loader<'a> {
     pub options: Mapping,
 }
 
-/// Ends a loader whose rows are no longer wanted.
-struct Running(Child);
+/// Kills the loader process when its rows are dropped.
+struct LoaderProcess(Child);
 
-impl Drop for Running {
+impl Drop for LoaderProcess {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
@@ -39,13 +39,14 @@ impl Loader<'_> {
             shlex::split(self.program)
         };
         let words = words.context("a quote is never closed")?;
-        ensure!(!words.is_empty(), "it is empty");
+        ensure!(!words.is_empty(), "the command is empty");
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         Ok(command)
     }
 
-    /// What it writes to standard error goes to the user, and its failure is the dataset's.
+    /// Starts the loader. Its stderr is inherited, and a failing exit status ends the rows with an
+    /// error.
     pub fn rows(self) -> Result<Rows> {
         let name = format!("the loader `{}`", self.program);
         let start = || {
@@ -53,12 +54,12 @@ impl Loader<'_> {
             command
                 .args(self.dataset)
                 .env("UNIRUN_LOADER_KWARGS", Value::from(self.options.clone()).to_string());
-            anyhow::Ok(Running(command.stdout(Stdio::piped()).spawn()?))
+            anyhow::Ok(LoaderProcess(command.stdout(Stdio::piped()).spawn()?))
         };
         let mut loader = start().with_context(|| format!("can't start {name}"))?;
         let rows = jsonl::rows(
             self.program.into(),
-            buffered(loader.0.stdout.take().context("no output")?),
+            buffered(loader.0.stdout.take().context("the loader has no stdout")?),
         );
         let failure = std::iter::once_with(move || match { &mut loader }.0.wait() {
             Ok(status) if status.success() => None,

@@ -1,4 +1,4 @@
-//! Reads a dataset as a stream of rows. It knows nothing of what a row means.
+//! Reads a dataset as a stream of rows, without interpreting them.
 
 mod csv;
 mod dir;
@@ -24,19 +24,20 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// An error ends the dataset. A bad row among good ones is a `Row` whose body says what is wrong.
+/// A stream of rows. An error ends the stream; a single invalid row is a `Row` with `Body::Bad`.
 pub type Rows = Box<dyn Iterator<Item = Result<Row>> + Send>;
 
 type Input = Box<dyn BufRead + Send>;
 
 const BUFFER_BYTES: usize = 1 << 18;
 
-/// A file, a folder of tasks, a glob, or `-` for standard input. Every cell of a CSV file is text.
+/// Opens a file, a directory of tasks, a glob, or `-` for stdin. Every CSV cell is read as a
+/// string.
 pub fn open(path: &Path) -> Result<Rows> {
     open_with(path, Arc::default())
 }
 
-/// The same, with the keys that mean something in a CSV file or a task.yaml.
+/// Like `open`, given the keys that are settings in a CSV file or a task.yaml.
 pub fn open_with(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     let rows = paths(path)?.into_iter().flat_map(move |path| {
         let rows = open_one(&path, known.clone())
@@ -46,7 +47,7 @@ pub fn open_with(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     Ok(Box::new(rows))
 }
 
-/// What a dataset's path stands for: itself, or a glob's matches in order.
+/// Expands a glob to its sorted matches. Any other path is returned as it is.
 pub fn paths(path: &Path) -> Result<Vec<PathBuf>> {
     let Some(pattern) =
         path.to_str().filter(|text| text.contains(['*', '?', '[']) && !path.exists())
@@ -67,7 +68,8 @@ fn open_one(path: &Path, known: Arc<[Column]>) -> Result<Rows> {
     if path == Path::new("-") {
         return Ok(jsonl::rows("standard input".into(), buffered(io::stdin())));
     }
-    let (name, file) = (path.display().to_string(), File::open(path)?);
+    let name = path.display().to_string();
+    let file = File::open(path)?;
     let lowercase = name.to_lowercase();
     let (plain_name, mut input) = match lowercase.strip_suffix(".gz") {
         Some(plain) => (plain, buffered(flate2::read::MultiGzDecoder::new(file.try_clone()?))),

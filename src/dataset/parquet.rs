@@ -1,4 +1,4 @@
-//! Parquet. A row's place is its number, from 1.
+//! Reads Parquet. A row's line number is its position, from 1.
 
 use super::Rows;
 use super::row::{Body, Location, Row};

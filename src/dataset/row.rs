@@ -11,33 +11,36 @@ pub const MAX_ROW_BYTES: usize = 256 << 20;
 #[derive(Debug, Clone)]
 pub struct Location {
     pub file: Arc<str>,
-    /// From 1. A task folder has none.
+    /// The line number, from 1. A task directory has none.
     pub line: Option<u64>,
 }
 
 impl fmt::Display for Location {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.file)?;
-        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
+        if let Some(line) = self.line {
+            write!(out, ":{line}")?;
+        }
+        Ok(())
     }
 }
 
 pub struct Row {
     pub place: Location,
-    /// A task folder's name.
+    /// The name of a task directory.
     pub name: Option<String>,
     pub body: Body,
 }
 
 impl Row {
-    /// Its id, unless it gives one itself. `index` counts rows from 0.
+    /// The id to use if the row sets none. `index` counts rows from 0.
     pub fn fallback_id(&self, index: usize) -> String {
         self.name.clone().unwrap_or_else(|| index.to_string())
     }
 }
 
 pub enum Body {
-    /// Not parsed yet, so that this can be done on many cores.
+    /// JSON that is not parsed yet, so that rows can be parsed in parallel.
     Json(Vec<u8>),
     Value(Value),
     /// Why the row can't be read.
@@ -53,7 +56,7 @@ impl Body {
         }
     }
 
-    /// The value, and JSON that gives it again.
+    /// Parses the row, and also returns JSON that parses to the same value.
     pub fn parse_and_keep(self) -> Result<(Value, Vec<u8>), String> {
         match self {
             Body::Json(bytes) => {
@@ -72,7 +75,7 @@ impl Body {
     }
 }
 
-/// The parser rounds an integer past 64 bits to such a float.
+/// Whether a value has a float that the parser may have rounded from an integer over 64 bits.
 fn has_large_float(value: &Value) -> bool {
     match value {
         Value::Number(number) => {
@@ -84,7 +87,7 @@ fn has_large_float(value: &Value) -> bool {
     }
 }
 
-/// Turns each integer past 64 bits into text, which keeps its digits.
+/// Quotes each integer over 64 bits, to keep its digits.
 fn quote_large_integers(json: &str) -> String {
     let quote = |found: &regex::Captures| {
         let token = &found[0];
@@ -102,18 +105,16 @@ fn parse_json(bytes: &[u8]) -> Result<Value, String> {
         str::from_utf8(bytes).map_err(|_| "the line is not UTF-8; save the file as UTF-8")?;
     serde_json::from_str(text).map_err(|error| {
         let cause = error.to_string();
-        match text.contains('\n') {
-            _ if cause.starts_with("recursion") => "it is nested over 127 deep".into(),
-            _ if error.is_syntax()
-                && [": NaN", "Infinity"].iter().any(|word| text.contains(word)) =>
-            {
-                format!("not JSON: {cause} of the row; write null in place of NaN or Infinity")
-            }
-            true => format!("not JSON: {cause} of the row"),
-            false => format!(
-                "not JSON: {}; a row is one whole object on one line",
-                cause.replace(" line 1 column", " column")
-            ),
+        if cause.starts_with("recursion") {
+            "the row is nested over 127 deep".into()
+        } else if error.is_syntax() && [": NaN", "Infinity"].iter().any(|word| text.contains(word))
+        {
+            format!("not JSON: {cause} of the row; write null in place of NaN or Infinity")
+        } else if text.contains('\n') {
+            format!("not JSON: {cause} of the row")
+        } else {
+            let cause = cause.replace(" line 1 column", " column");
+            format!("not JSON: {cause}; a row is one whole object on one line")
         }
     })
 }

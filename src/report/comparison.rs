@@ -1,4 +1,4 @@
-//! Whether one run is better than another, task by task.
+//! Compares the rewards of two runs, task by task.
 
 use super::format::{Table, decimal};
 use super::scores::Scores;
@@ -9,9 +9,9 @@ use crate::results::reward_rules::{ChangedRules, TaskProfile};
 use serde::Serialize;
 use std::path::PathBuf;
 
-/// Means of the same rewards may differ by this much, as sums depend on their order.
-const ROUNDING: f64 = 1e-9;
-const MAX_NAMED: usize = 5;
+/// The tolerance for comparing means, since floating-point sums depend on their order.
+const TOLERANCE: f64 = 1e-9;
+const MAX_TASKS_LISTED: usize = 5;
 
 #[derive(Serialize)]
 pub struct Side {
@@ -20,13 +20,13 @@ pub struct Side {
     pub mean_reward: Option<f64>,
     pub tasks: usize,
     pub errors: usize,
-    /// Its tasks that the other side lacks.
+    /// The tasks that only this side has.
     pub own_tasks: Vec<String>,
     pub incomplete: Option<String>,
 }
 
 #[derive(Serialize)]
-pub struct Change {
+pub struct TaskChange {
     pub task_id: String,
     pub before: f64,
     pub after: f64,
@@ -36,19 +36,19 @@ pub struct Change {
 pub struct Comparison {
     pub baseline: Side,
     pub candidate: Side,
-    /// Those with a scored sample on both sides. Only they count, and each counts once.
+    /// The number of tasks with a scored sample on both sides. Only these count, each once.
     pub paired_tasks: usize,
-    /// The candidate's mean less the baseline's.
+    /// The candidate's mean minus the baseline's.
     pub difference: Option<f64>,
     pub stderr: Option<f64>,
     pub interval: Option<[f64; 2]>,
     pub improved: usize,
     pub regressed: usize,
-    /// The largest drop first.
-    pub changed: Vec<Change>,
-    /// Tasks of both sides that have only errors on one.
+    /// The tasks whose mean changed, largest drop first.
+    pub changed: Vec<TaskChange>,
+    /// Tasks that both sides have, but with only errors on one side.
     pub unscored_tasks: Vec<String>,
-    /// Tasks of which the candidate has fewer samples than of its others, and than the baseline.
+    /// Tasks with fewer samples in the candidate than in the baseline and in its other tasks.
     pub short_tasks: Vec<String>,
     pub changed_settings: Vec<String>,
     /// The reward rules under which some of the episodes were scored, and others were not.
@@ -59,9 +59,9 @@ fn samples(group: &Group) -> usize {
     group.rewards.len() + group.errors
 }
 
-fn named(tasks: &[String]) -> String {
-    let more = if tasks.len() > MAX_NAMED { ", …" } else { "" };
-    let names = tasks[..tasks.len().min(MAX_NAMED)].join(", ");
+fn list_tasks(tasks: &[String]) -> String {
+    let more = if tasks.len() > MAX_TASKS_LISTED { ", …" } else { "" };
+    let names = tasks[..tasks.len().min(MAX_TASKS_LISTED)].join(", ");
     format!("{} ({}{more})", text::pluralize(tasks.len(), "task"), text::one_line(&names))
 }
 
@@ -86,15 +86,18 @@ impl Side {
     }
 }
 
-impl Change {
+impl TaskChange {
     fn size(&self) -> f64 {
-        Some(self.after - self.before).filter(|size| size.abs() > ROUNDING).unwrap_or(0.0)
+        let size = self.after - self.before;
+        if size.abs() > TOLERANCE { size } else { 0.0 }
     }
 }
 
 impl Comparison {
     pub fn of(baseline: &Scores, candidate: &Scores) -> Self {
-        let (mut pairs, mut unscored_tasks, mut short_tasks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pairs = Vec::new();
+        let mut unscored_tasks = Vec::new();
+        let mut short_tasks = Vec::new();
         let most_samples = candidate.tasks.values().map(samples).max().unwrap_or(0);
         for (task_id, before) in &baseline.tasks {
             let Some(after) = candidate.tasks.get(task_id) else { continue };
@@ -103,21 +106,20 @@ impl Comparison {
             }
             match before.mean().zip(after.mean()) {
                 Some((before, after)) => {
-                    pairs.push(Change { task_id: task_id.clone(), before, after })
+                    pairs.push(TaskChange { task_id: task_id.clone(), before, after })
                 }
                 None => unscored_tasks.push(task_id.clone()),
             }
         }
-        let sizes: Vec<_> = pairs.iter().map(Change::size).collect();
+        let sizes: Vec<_> = pairs.iter().map(TaskChange::size).collect();
         let Estimate { mean: difference, stderr, interval } = Estimate::clustered(sizes.chunks(1));
-        let sides = (
-            Side::of(baseline, candidate, mean(pairs.iter().map(|pair| pair.before))),
-            Side::of(candidate, baseline, mean(pairs.iter().map(|pair| pair.after))),
-        );
+        let baseline_mean = mean(pairs.iter().map(|pair| pair.before));
+        let candidate_mean = mean(pairs.iter().map(|pair| pair.after));
         pairs.retain(|pair| pair.size() != 0.0);
         pairs.sort_by(|a, b| a.size().total_cmp(&b.size()));
 
-        let (mut changed_settings, mut changed_rules) = (Vec::new(), ChangedRules::default());
+        let mut changed_settings = Vec::new();
+        let mut changed_rules = ChangedRules::default();
         if let Some((was, now)) = baseline.manifest.as_ref().zip(candidate.manifest.as_ref()) {
             changed_settings = was.changed_settings(&now.settings);
             let mut versions = was.reward_rules.clone();
@@ -129,8 +131,8 @@ impl Comparison {
             }
         }
         Self {
-            baseline: sides.0,
-            candidate: sides.1,
+            baseline: Side::of(baseline, candidate, baseline_mean),
+            candidate: Side::of(candidate, baseline, candidate_mean),
             paired_tasks: sizes.len(),
             difference,
             stderr,
@@ -145,14 +147,15 @@ impl Comparison {
         }
     }
 
-    /// Why a gate must stay shut, errors aside. What is missing could hide any drop.
+    /// The reasons to fail `--max-drop`, other than errors. Missing episodes count, since they
+    /// could hide a drop.
     pub fn objections(&self, max_drop: f64) -> Vec<String> {
         let lacking = |what: &str, tasks: &[String]| {
-            (!tasks.is_empty()).then(|| format!("the candidate lacks {what}{}", named(tasks)))
+            (!tasks.is_empty()).then(|| format!("the candidate lacks {what}{}", list_tasks(tasks)))
         };
         let drop = match self.difference {
             None => Some("no task is scored on both sides".into()),
-            Some(difference) => (-difference > max_drop + ROUNDING).then(|| {
+            Some(difference) => (-difference > max_drop + TOLERANCE).then(|| {
                 format!("the mean reward fell by {:.4}, which is over {max_drop}", -difference)
             }),
         };
@@ -168,27 +171,32 @@ impl Comparison {
         objections.into_iter().flatten().collect()
     }
 
-    fn difference_in_words(&self) -> String {
-        let Some(difference) = self.difference else { return "none can be told".into() };
+    fn describe_difference(&self) -> String {
+        let Some(difference) = self.difference else { return "unknown".into() };
         let Some([low, high]) = self.interval else { return format!("{difference:+.3}") };
-        let verdict = match (low > 0.0, high < 0.0) {
-            _ if self.changed.is_empty() => return "none: no task changed".into(),
-            (true, _) => "better",
-            (_, true) => "worse",
-            _ => "within the noise",
+        if self.changed.is_empty() {
+            return "none: no task changed".into();
+        }
+        let verdict = if low > 0.0 {
+            "better"
+        } else if high < 0.0 {
+            "worse"
+        } else {
+            "within the noise"
         };
         format!("{difference:+.3} (95% interval {low:+.3} to {high:+.3}): {verdict}")
     }
 
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let (better, worse) = (self.improved, self.regressed);
+        let better = self.improved;
+        let worse = self.regressed;
         let same = self.paired_tasks - better - worse;
         let paired =
             format!("{} ({better} better, {worse} worse, {same} the same)", self.paired_tasks);
         let mut facts = vec![
             ("Baseline", self.baseline.describe()),
             ("Candidate", self.candidate.describe()),
-            ("Difference", self.difference_in_words()),
+            ("Difference", self.describe_difference()),
             ("Paired tasks", paired),
         ];
         let unpaired = [
@@ -197,12 +205,12 @@ impl Comparison {
             ("Only errors on a side", &self.unscored_tasks),
         ];
         let unpaired = unpaired.into_iter().filter(|(_, tasks)| !tasks.is_empty());
-        facts.extend(unpaired.map(|(name, tasks)| (name, named(tasks))));
+        facts.extend(unpaired.map(|(name, tasks)| (name, list_tasks(tasks))));
         facts.extend(self.changed_settings.iter().map(|change| ("Changed", change.clone())));
         facts
     }
 
-    /// At most `limit` tasks: the largest drops, and the largest gains.
+    /// A table of the largest drops and gains, with at most `limit` rows.
     pub fn changes(&self, limit: usize) -> Table {
         let count = self.changed.len();
         let gains = self.improved.min(limit - self.regressed.min(limit / 2));
@@ -211,9 +219,10 @@ impl Comparison {
             let [before, after] = [it.before, it.after].map(Some).map(decimal);
             [it.task_id.clone(), before, after, format!("{:+.3}", it.size())]
         });
-        let title = match count > limit {
-            true => format!("The {limit} largest of {count} changes (--json has all)"),
-            false => "Changed tasks".into(),
+        let title = if count > limit {
+            format!("The {limit} largest of {count} changes (--json has all)")
+        } else {
+            "Changed tasks".into()
         };
         Table::new(title, ["Task", "Before", "After", "Change"], rows)
     }

@@ -1,7 +1,7 @@
-//! The summary in words, which the terminal, `summary.md` and the page all show.
+//! Formats results and summaries as text, for the terminal, `summary.md` and the HTML page.
 
 use super::statistics::Durations;
-use super::summary::{Part, Summary};
+use super::summary::{LabelStats, Summary};
 use crate::base::outcome::{StopReason, Usage};
 use crate::base::text;
 use crate::results::EpisodeResult;
@@ -16,7 +16,7 @@ const MAX_DETAIL_CHARS: usize = 120;
 #[derive(Serialize)]
 pub struct Table {
     pub title: String,
-    /// The first names the columns.
+    /// The first row is the header.
     pub rows: Vec<Vec<String>>,
 }
 
@@ -60,7 +60,7 @@ fn duration(seconds: f64) -> String {
     }
 }
 
-fn listed(counts: &BTreeMap<impl Display, usize>) -> String {
+fn list_counts(counts: &BTreeMap<impl Display, usize>) -> String {
     counts.iter().map(|(name, count)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
 }
 
@@ -70,8 +70,8 @@ fn tokens(usage: &Usage) -> Option<String> {
         Some(count @ 1..) => format!(" ({} {name})", HumanCount(count)),
         _ => String::new(),
     };
-    let (cached, reasoning) =
-        (part(usage.cached_tokens, "cached"), part(usage.reasoning_tokens, "reasoning"));
+    let cached = part(usage.cached_tokens, "cached");
+    let reasoning = part(usage.reasoning_tokens, "reasoning");
     let [input, output] = [input, output].map(HumanCount);
     (input.0 > 0 || output.0 > 0).then(|| format!("{input} in{cached}, {output} out{reasoning}"))
 }
@@ -81,18 +81,18 @@ fn by_phase([sandbox, agent, grading]: [f64; 3]) -> String {
     format!("{sandbox} sandbox, {agent} agent, {grading} grading")
 }
 
-fn present<const N: usize>(
+fn without_missing<const N: usize>(
     facts: [(&'static str, Option<String>); N],
 ) -> Vec<(&'static str, String)> {
     facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-/// Names and values for people.
+/// An episode's result as labelled values for display.
 pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
     let turns = text::pluralize(result.turns as usize, "turn");
     let accuracy = result.accuracy.filter(|_| result.accuracy != result.reward);
     let seconds = result.seconds;
-    present([
+    without_missing([
         ("Reward", Some(result.reward.map_or("none".into(), |reward| reward.to_string()))),
         ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
         ("Cause", Some(cause(result)).filter(|cause| !cause.is_empty())),
@@ -105,65 +105,77 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
     ])
 }
 
-/// Why it did not pass, on one line, as far as the result tells.
+/// Explains on one line why an episode did not pass. Empty if it passed.
 pub fn cause(result: &EpisodeResult) -> String {
-    let flags = [
+    if let Some(error) = &result.error {
+        return text::one_line(&text::excerpt(&error.to_string(), MAX_CAUSE_CHARS));
+    }
+    if result.has_passed() {
+        return String::new();
+    }
+    let mut causes = Vec::new();
+    if let Some(reason) = result.stop_reason
+        && reason != StopReason::Finished
+    {
+        causes.push(format!("stopped by {reason}"));
+    }
+    for (flag, description) in [
         ("verify_timed_out", "grading timed out"),
         ("grader_crashed", "broke the grader"),
         ("tampered", "tampered"),
         ("forfeited", "forfeited"),
-    ];
-    let flagged = flags.iter().filter(|(flag, _)| result.is_flagged(flag));
-    let stop = result.stop_reason.filter(|reason| *reason != StopReason::Finished);
-    let said = ["reason", "eval_status"].iter().filter_map(|key| result.info.get(*key)?.as_str());
-    let said = said.map(|it| if it == "completed" { "the tests did not pass" } else { it });
-    let parts: Vec<_> = match &result.error {
-        Some(error) => vec![error.to_string()],
-        None if result.has_passed() => Vec::new(),
-        None => (stop.map(|reason| format!("stopped by {reason}")).into_iter())
-            .chain(flagged.map(|(_, words)| words.to_string()))
-            .chain(said.map(String::from))
-            .collect(),
-    };
-    let cause = match parts.is_empty() && !result.has_passed() {
-        true => text::excerpt(&grader_details(result), MAX_DETAIL_CHARS),
-        false => text::excerpt(&parts.join("; "), MAX_CAUSE_CHARS),
+    ] {
+        if result.is_flagged(flag) {
+            causes.push(description.into());
+        }
+    }
+    for key in ["reason", "eval_status"] {
+        match result.info.get(key).and_then(|value| value.as_str()) {
+            Some("completed") => causes.push("the tests did not pass".into()),
+            Some(reason) => causes.push(reason.into()),
+            None => {}
+        }
+    }
+    let cause = if causes.is_empty() {
+        text::excerpt(&grader_details(result), MAX_DETAIL_CHARS)
+    } else {
+        text::excerpt(&causes.join("; "), MAX_CAUSE_CHARS)
     };
     text::one_line(&cause)
 }
 
-/// What the grader added to the reward.
+/// The result's `info` on one line.
 fn grader_details(result: &EpisodeResult) -> String {
     let details = result.info.iter().map(|(key, value)| format!("{key}: {value}"));
     details.collect::<Vec<_>>().join(", ")
 }
 
 impl Summary {
-    /// Names and values for people. What did not happen is left out.
+    /// The summary as labelled values for display. Counts of zero are omitted.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let if_any = |count: usize| (count > 0).then(|| count.to_string());
         let has_errors = self.errors > 0;
         let interval = range(self.mean_reward_interval).map(|it| format!(" (95% interval {it})"));
-        let priced = match self.priced < self.episodes {
-            true => {
-                format!(", for the {} whose cost is known", text::pluralize(self.priced, "episode"))
-            }
-            false => String::new(),
+        let priced = if self.priced < self.episodes {
+            format!(", for the {} whose cost is known", text::pluralize(self.priced, "episode"))
+        } else {
+            String::new()
         };
         let medians = self.phases().map(|(_, seconds)| seconds.median);
-        present([
+        without_missing([
             ("Mean reward", Some(decimal(self.mean_reward) + &interval.unwrap_or_default())),
             ("With errors as 0", has_errors.then(|| decimal(self.mean_reward_all))),
             ("Scored", Some(format!("{} of {}", self.scored, self.episodes))),
             ("Passed", (self.scored > 0).then(|| self.passes())),
             (
                 "Errors",
-                has_errors.then(|| format!("{} ({})", self.errors, listed(&self.errors_by_kind))),
+                has_errors
+                    .then(|| format!("{} ({})", self.errors, list_counts(&self.errors_by_kind))),
             ),
             ("Tried again", if_any(self.retried)),
             ("Not run yet", if_any(self.pending)),
             ("Incomplete", self.incomplete.clone()),
-            ("Stop reasons", (self.scored > 0).then(|| listed(&self.stop_reasons))),
+            ("Stop reasons", (self.scored > 0).then(|| list_counts(&self.stop_reasons))),
             ("Grading timed out", if_any(self.verify_timed_out)),
             ("Broke the grader", if_any(self.grader_crashed)),
             ("Tampered", if_any(self.tampered)),
@@ -179,7 +191,7 @@ impl Summary {
         ])
     }
 
-    /// Says which episodes are missing, if any are.
+    /// Describes the missing episodes, if there are any.
     pub fn gap(&self) -> Option<String> {
         let pending = format!("{} did not run", text::pluralize(self.pending, "episode"));
         self.incomplete.clone().or((self.pending > 0).then_some(pending))
@@ -193,13 +205,15 @@ impl Summary {
     fn passes(&self) -> String {
         let count = format!("{} of {}", self.passed, self.scored);
         let Some(rate) = self.pass_rates.last().filter(|rate| rate.k > 1) else { return count };
-        let (k, tasks) = (rate.k, text::pluralize(rate.tasks, "task"));
+        let k = rate.k;
+        let tasks = text::pluralize(rate.tasks, "task");
         let over = if rate.tasks < self.tasks { format!(", over {tasks}") } else { String::new() };
         format!("{count} (pass@{k} {:.3}, pass^{k} {:.3}{over})", rate.pass_at_k, rate.pass_hat_k)
     }
 
     fn learning_signal(&self) -> Option<String> {
-        let (equal, passing) = (self.zero_variance_groups, self.all_passed_groups);
+        let equal = self.zero_variance_groups;
+        let passing = self.all_passed_groups;
         let groups = text::pluralize(self.groups, "group");
         let kinds = format!("({passing} always pass, {} never do)", equal - passing);
         (self.groups > 0).then(|| match self.groups - equal {
@@ -210,7 +224,7 @@ impl Summary {
     }
 
     fn breakdowns(&self) -> impl Iterator<Item = Table> {
-        let row = |(value, part): (&String, &Part)| {
+        let row = |(value, part): (&String, &LabelStats)| {
             [
                 value.clone(),
                 decimal(part.mean_reward),
@@ -235,7 +249,7 @@ impl Summary {
         Table::new("Differences from the official settings", columns, rows)
     }
 
-    /// All that goes beyond the facts.
+    /// The tables that follow the facts. Empty ones are omitted.
     pub fn tables(&self) -> Vec<Table> {
         let rates = self.pass_rates.iter().filter(|_| self.pass_rates.len() > 1).map(|rate| {
             let [any, every] = [rate.pass_at_k, rate.pass_hat_k].map(Some).map(decimal);

@@ -1,4 +1,4 @@
-//! `junit.xml`: a wrong answer is a failure, and broken infrastructure an error.
+//! `junit.xml`, in which a wrong answer is a failure and broken infrastructure is an error.
 
 use super::format::{cause, escape_markup};
 use super::summary::Summary;
@@ -10,45 +10,46 @@ use std::path::Path;
 
 const MAX_DETAIL_CHARS: usize = 1000;
 
-fn problem(element: &str, kind: &str, message: &str, detail: &str) -> String {
+fn problem_element(element: &str, kind: &str, message: &str, detail: &str) -> String {
     let [message, detail] = [message, &text::excerpt(detail, MAX_DETAIL_CHARS)].map(escape_markup);
     format!(r#"<{element} type="{kind}" message="{message}">{detail}</{element}>"#)
 }
 
-fn case(class: &str, name: &str, seconds: f64, problem: &str) -> String {
+fn test_case(class: &str, name: &str, seconds: f64, problem: &str) -> String {
     let [class, name] = [class, name].map(|it| escape_markup(&text::one_line(it)));
     format!(
         r#"<testcase classname="{class}" name="{name}" time="{seconds:.3}">{problem}</testcase>"#
     )
 }
 
-fn episode(result: &EpisodeResult, has_samples: bool) -> String {
+fn episode_case(result: &EpisodeResult, has_samples: bool) -> String {
     let problem = match (&result.error, result.reward) {
         (Some(error), _) => {
-            problem("error", &error.kind.to_string(), &cause(result), &error.message)
+            problem_element("error", &error.kind.to_string(), &cause(result), &error.message)
         }
         (None, Some(reward)) if !result.has_passed() => {
             let message = format!("reward {reward}; {}", cause(result));
             let info = serde_json::to_string(&result.info).unwrap_or_default();
-            problem("failure", "reward", message.trim_end_matches("; "), &info)
+            problem_element("failure", "reward", message.trim_end_matches("; "), &info)
         }
         _ => String::new(),
     };
-    let (id, seconds) = (&result.id, result.seconds);
+    let id = &result.id;
     let sample = if has_samples { format!(" [{}]", id.sample_index) } else { String::new() };
-    let seconds = seconds.sandbox + seconds.agent + seconds.grading;
-    case(&id.family, &format!("{}{sample}", id.task_id), seconds, &problem)
+    let seconds = result.seconds.sandbox + result.seconds.agent + result.seconds.grading;
+    test_case(&id.family, &format!("{}{sample}", id.task_id), seconds, &problem)
 }
 
-/// The cases are streamed, as a run may have hundreds of thousands.
+/// Writes `junit.xml`, streaming the test cases because a run may have hundreds of thousands.
 pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
     write_atomic_with(&run.join("junit.xml"), |file| write_cases(file, run, summary))
 }
 
 fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Result<()> {
-    // Without a case of its own, a run that was cut short would look green.
-    let gap = summary.gap().map(|gap| problem("error", "incomplete", &gap, ""));
-    let (extra, phases) = (usize::from(gap.is_some()), &summary.seconds);
+    // An incomplete run gets an extra test case with an error, or it would look successful.
+    let gap = summary.gap().map(|gap| problem_element("error", "incomplete", &gap, ""));
+    let extra = usize::from(gap.is_some());
+    let phases = &summary.seconds;
     let counts = format!(
         r#"name="unirun" tests="{}" failures="{}" errors="{}" time="{:.3}""#,
         summary.episodes + extra,
@@ -59,10 +60,10 @@ fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Resu
     writeln!(file, r#"<?xml version="1.0" encoding="UTF-8"?>"#)?;
     writeln!(file, "<testsuites {counts}>\n<testsuite {counts}>")?;
     for result in read_lines(run)?.take(summary.episodes) {
-        writeln!(file, "{}", episode(&result?, summary.episodes > summary.tasks))?;
+        writeln!(file, "{}", episode_case(&result?, summary.episodes > summary.tasks))?;
     }
     if let Some(gap) = gap {
-        writeln!(file, "{}", case("unirun", "every episode ran", 0.0, &gap))?;
+        writeln!(file, "{}", test_case("unirun", "every episode ran", 0.0, &gap))?;
     }
     writeln!(file, "</testsuite>\n</testsuites>")
 }

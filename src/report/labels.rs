@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use serde_json::Value;
 use std::collections::{BTreeSet, HashMap};
 
-/// A key may be a dotted path.
+/// Looks up a key, which may be a dotted path.
 fn look_up<'a>(metadata: &'a Mapping, key: &str) -> Option<&'a Value> {
     metadata.get(key).or_else(|| {
         let (first, rest) = key.split_once('.')?;
@@ -18,7 +18,7 @@ fn look_up<'a>(metadata: &'a Mapping, key: &str) -> Option<&'a Value> {
     })
 }
 
-/// Every task's values for `keys`, by its id.
+/// Reads every task's values for `keys`, by task id.
 pub fn read_labels(config: &Config, keys: &[String]) -> Result<HashMap<String, Labels>> {
     let read = |index, row: Row| {
         let id = row.fallback_id(index);
@@ -28,7 +28,8 @@ pub fn read_labels(config: &Config, keys: &[String]) -> Result<HashMap<String, L
         let labels: Labels = keys.iter().filter_map(label).collect();
         Some((task.id, labels, metadata.into_iter().map(|(key, _)| key).collect::<Vec<_>>()))
     };
-    let (mut by_task, mut known) = (HashMap::<_, Labels>::new(), BTreeSet::new());
+    let mut by_task = HashMap::<_, Labels>::new();
+    let mut known = BTreeSet::new();
     dataset::scan(config.rows()?, read, |task| {
         if let Some((id, labels, keys)) = task {
             by_task.entry(id).or_insert(labels);

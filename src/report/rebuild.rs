@@ -1,4 +1,4 @@
-//! Makes a run directory's summaries and page anew.
+//! Regenerates a run directory's summaries and HTML page.
 
 use super::page::write_page;
 use super::recorder::Recorder;
@@ -7,17 +7,17 @@ use super::summary::{RunInfo, Summary, Tally};
 use crate::results::{self, Event, Listener, RunDir};
 use anyhow::{Context, Result};
 
-/// A run that is under way gets only its page, as the other files are the runner's to write.
-pub fn rebuild(run: &StoredRun, outline: RunInfo) -> Result<Summary> {
+/// For a run in progress, writes only the page, because the runner owns the other files.
+pub fn rebuild(run: &StoredRun, run_info: RunInfo) -> Result<Summary> {
     let summary = match RunDir::open(&run.path) {
         Ok(dir) => {
             let mut recorder = Recorder::deferred(&dir)?;
             dir.read_for_rewrite(|result| Ok(recorder.on_event(&Event::Kept(&result))?))?;
-            recorder.finish_with(outline)?
+            recorder.finish_with(run_info)?
         }
         Err(error) => {
             tracing::warn!("{error:#}, so only report.html is written");
-            let mut tally = Tally::new(run.manifest.clone(), outline);
+            let mut tally = Tally::new(run.manifest.clone(), run_info);
             for result in results::read_lines(&run.path)? {
                 tally.add(&result?);
             }

@@ -19,19 +19,19 @@ pub struct Scores {
     pub manifest: Option<Manifest>,
 }
 
-/// A line's task and reward. It needs no other field, so that a baseline can be trimmed.
+/// Reads a line's task id and reward. No other field is required, so a baseline can be trimmed.
 fn read_line(line: &Value) -> Result<(String, Option<f64>)> {
     let task_id = match &line["task_id"] {
         Value::String(id) => id.clone(),
         Value::Number(id) => id.to_string(),
-        _ => bail!("it has no `task_id`; give a run directory, or the results.jsonl of one"),
+        _ => bail!("the line has no `task_id`; give a run directory, or the results.jsonl of one"),
     };
     match &line["reward"] {
         _ if line["status"] == "error" || line["error"].is_object() => Ok((task_id, None)),
         Value::Number(reward) => Ok((task_id, reward.as_f64())),
-        Value::Null => bail!("it has no `reward`, and its `status` is not \"error\""),
+        Value::Null => bail!("the line has no `reward`, and its `status` is not \"error\""),
         other => {
-            bail!("its `reward` must be a number, not {}", text::excerpt(&other.to_string(), 40))
+            bail!("`reward` must be a number, not {}", text::excerpt(&other.to_string(), 40))
         }
     }
 }
@@ -55,28 +55,31 @@ impl Scores {
     }
 
     fn read_run(&mut self, run: StoredRun) -> Result<()> {
-        let (outline, mut episodes) = (run.outline(), 0);
+        let run_info = run.outline();
+        let mut episodes = 0;
         run.visit(|result| {
             self.add(result.id.task_id, result.reward);
             episodes += 1;
             Ok(())
         })?;
-        let pending = outline.planned.saturating_sub(episodes);
-        let lost =
-            (pending > 0).then(|| format!("it lacks {}", text::pluralize(pending, "episode")));
-        (self.gap, self.manifest) = (outline.incomplete.or(lost), Some(run.manifest));
+        let pending = run_info.planned.saturating_sub(episodes);
+        let missing =
+            (pending > 0).then(|| format!("no result for {}", text::pluralize(pending, "episode")));
+        self.gap = run_info.incomplete.or(missing);
+        self.manifest = Some(run.manifest);
         Ok(())
     }
 
     fn read_file(&mut self, path: &Path) -> Result<()> {
-        let mut places = HashMap::new();
+        let mut locations = HashMap::new();
         for row in dataset::open(path)? {
             let row = row?;
             let read = || {
                 let line = row.body.parse().map_err(|problem| anyhow!(problem))?;
                 let (task_id, reward) = read_line(&line)?;
                 if let Some(sample) = line["sample_index"].as_u64()
-                    && let Some(first) = places.insert((task_id.clone(), sample), row.place.clone())
+                    && let Some(first) =
+                        locations.insert((task_id.clone(), sample), row.place.clone())
                 {
                     let task_id = text::one_line(&task_id);
                     bail!("sample {sample} of `{task_id}` is also at {first}; keep one of them");

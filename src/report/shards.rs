@@ -1,8 +1,8 @@
-//! Puts the parts of a run together, and refuses parts that do not belong together.
+//! Merges the shards of a run, and rejects shards of different runs.
 
 use super::page::write_page;
 use super::recorder::Recorder;
-use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
+use super::stored::{MISSING_SHARDS, StoredRun, incomplete_reason};
 use super::summary::{RunInfo, Summary, Tally};
 use crate::base::text;
 use crate::results::reward_rules::TaskProfile;
@@ -12,11 +12,11 @@ use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-const MAX_NAMED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 pub struct Shards {
     pub runs: Vec<StoredRun>,
-    /// Of the whole.
+    /// The manifest of the merged run.
     pub manifest: Manifest,
 }
 
@@ -26,13 +26,13 @@ fn shard_of(run: &StoredRun) -> Option<(usize, usize)> {
     index.parse().ok().zip(count.parse().ok())
 }
 
-fn check_alike(first: &StoredRun, other: &StoredRun) -> Result<()> {
+fn check_same_run(first: &StoredRun, other: &StoredRun) -> Result<()> {
     let mut causes = first.manifest.changed_settings(&other.manifest.settings);
     if first.manifest.dataset_digest != other.manifest.dataset_digest {
         causes.push("their datasets differ".into());
     }
     let moved = first.manifest.image_digests.iter().filter(|(name, digest)| {
-        // A build is named by what it is made from, and gets another digest on each machine.
+        // A built image is named after its inputs, and has a different digest on each machine.
         !name.starts_with(Build::PREFIX)
             && other.manifest.image_digests.get(*name).is_some_and(|other| other != *digest)
     });
@@ -48,14 +48,15 @@ fn check_alike(first: &StoredRun, other: &StoredRun) -> Result<()> {
         [a, b] if a != b => {
             causes.push(format!("`shard` is {} and {}", was["shard"], now["shard"]))
         }
-        // Shards are cut from one choice of tasks.
+        // All shards must split the same selection of tasks.
         _ => {
             let keys = ["task", "exclude", "shuffle", "limit", "samples"].into_iter();
             let differing = keys.filter(|key| was[key] != now[key]);
             causes.extend(differing.map(|key| format!("`{key}` is {} and {}", was[key], now[key])));
         }
     }
-    let named = causes.iter().take(MAX_NAMED).map(|cause| format!("\n  {}", text::one_line(cause)));
+    let named =
+        causes.iter().take(MAX_LISTED).map(|cause| format!("\n  {}", text::one_line(cause)));
     ensure!(
         causes.is_empty(),
         "{} and {} are not parts of one run (`unirun compare` takes two runs):{}",
@@ -66,8 +67,8 @@ fn check_alike(first: &StoredRun, other: &StoredRun) -> Result<()> {
     Ok(())
 }
 
-/// Names the shards that are not among `runs`, if there are any.
-fn missing(runs: &[StoredRun]) -> Result<Option<String>> {
+/// Lists the shards that are not among `runs`, if there are any.
+fn missing_shards(runs: &[StoredRun]) -> Result<Option<String>> {
     let mut present = BTreeMap::new();
     for run in runs {
         let Some((index, count)) = shard_of(run) else { return Ok(None) };
@@ -78,8 +79,8 @@ fn missing(runs: &[StoredRun]) -> Result<Option<String>> {
     }
     let count = runs.first().and_then(shard_of).map_or(0, |(_, count)| count);
     let absent = (0..count).filter(|index| !present.contains_key(index));
-    let named: Vec<_> = absent.take(MAX_NAMED).map(|index| format!("{index}/{count}")).collect();
-    let more = if count.saturating_sub(present.len()) > MAX_NAMED { " and more" } else { "" };
+    let named: Vec<_> = absent.take(MAX_LISTED).map(|index| format!("{index}/{count}")).collect();
+    let more = if count.saturating_sub(present.len()) > MAX_LISTED { " and more" } else { "" };
     Ok((!named.is_empty()).then(|| named.join(", ") + more))
 }
 
@@ -89,7 +90,7 @@ impl Shards {
         let (first, others) = runs.split_first().context("no run directory is named")?;
         let mut manifest = first.manifest.clone();
         for run in others {
-            check_alike(first, run)?;
+            check_same_run(first, run)?;
             manifest.complete &= run.manifest.complete;
             manifest.started_at = manifest.started_at.min(run.manifest.started_at.clone());
             manifest.providers.extend(run.manifest.providers.clone());
@@ -104,12 +105,15 @@ impl Shards {
         Ok(Self { runs, manifest })
     }
 
-    /// Takes the parts for the whole run. With `allows_gaps`, missing shards are only noted.
+    /// Treats the shards as the whole run. Missing shards are an error, unless `allows_gaps` is
+    /// set.
     pub fn join(&mut self, allows_gaps: bool) -> Result<()> {
         let selection = &mut self.manifest.selection;
-        selection.as_object_mut().map(|selection| selection.shift_remove("shard"));
-        if let Some(shards) = missing(&self.runs)? {
-            ensure!(allows_gaps, "shards are missing: {shards}; --partial takes the rest");
+        if let Some(selection) = selection.as_object_mut() {
+            selection.shift_remove("shard");
+        }
+        if let Some(shards) = missing_shards(&self.runs)? {
+            ensure!(allows_gaps, "shards are missing: {shards}; use --partial to merge the others");
             selection[MISSING_SHARDS] = shards.into();
             self.manifest.complete = false;
         }
@@ -118,20 +122,21 @@ impl Shards {
 
     pub fn outline(&self) -> RunInfo {
         let planned = self.runs.iter().map(|run| run.outline().planned).sum();
-        RunInfo { planned, incomplete: incompleteness(&self.manifest), ..RunInfo::default() }
+        RunInfo { planned, incomplete: incomplete_reason(&self.manifest), ..RunInfo::default() }
     }
 
     pub fn visit(
         &self,
         mut visit: impl FnMut(&StoredRun, EpisodeResult) -> Result<()>,
     ) -> Result<()> {
-        let mut holders = HashMap::new();
+        let mut owners = HashMap::new();
         self.runs.iter().try_for_each(|run| {
             run.visit(|result| {
-                let (task, sample) = (&result.id.task_id, result.id.sample_index);
-                if let Some(other) = holders.insert((task.clone(), sample), run) {
-                    let ([a, b], task) =
-                        ([other, run].map(|run| run.path.display()), text::one_line(task));
+                let task = &result.id.task_id;
+                let sample = result.id.sample_index;
+                if let Some(other) = owners.insert((task.clone(), sample), run) {
+                    let [a, b] = [other, run].map(|run| run.path.display());
+                    let task = text::one_line(task);
                     bail!(
                         "{a} and {b} both have sample {sample} of `{task}`, so they can't be merged"
                     );
@@ -141,9 +146,9 @@ impl Shards {
         })
     }
 
-    /// Writes nothing.
-    pub fn summarize(&self, outline: RunInfo) -> Result<Summary> {
-        let mut tally = Tally::new(self.manifest.clone(), outline);
+    /// Summarizes the shards without writing any file.
+    pub fn summarize(&self, run_info: RunInfo) -> Result<Summary> {
+        let mut tally = Tally::new(self.manifest.clone(), run_info);
         self.visit(|_, result| {
             tally.add(&result);
             Ok(())
@@ -152,8 +157,8 @@ impl Shards {
     }
 
     /// Copies every episode into a new run directory, which can then be read or resumed.
-    pub fn merge(&self, out: &Path, outline: RunInfo) -> Result<Summary> {
-        // So that a refusal leaves nothing behind.
+    pub fn merge(&self, out: &Path, run_info: RunInfo) -> Result<Summary> {
+        // Check for duplicate episodes first, so that an error leaves no files behind.
         self.visit(|_, _| Ok(()))?;
         ensure!(!self.manifest.is_lost(), "a run without its run.json can't be copied or merged");
         let dir = RunDir::create(out)?;
@@ -168,7 +173,7 @@ impl Shards {
             }
             Ok(recorder.on_event(&Event::Kept(&result))?)
         })?;
-        let summary = recorder.finish_with(outline)?;
+        let summary = recorder.finish_with(run_info)?;
         dir.write_manifest(&self.manifest)?;
         write_page(out, &summary)?;
         Ok(summary)

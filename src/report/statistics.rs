@@ -1,10 +1,10 @@
-//! Estimates that treat the task, not the episode, as what was drawn at random.
+//! Statistics that treat the task, not the episode, as the sampling unit.
 
 use crate::results::is_pass;
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// What a 95% interval leaves out at each end.
+/// The probability in each tail of a 95% interval.
 const TAIL: f64 = 0.025;
 
 pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
@@ -16,7 +16,7 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct Estimate {
     pub mean: Option<f64>,
-    /// Like the interval, it needs two clusters.
+    /// Like the interval, this needs at least two clusters.
     pub stderr: Option<f64>,
     pub interval: Option<[f64; 2]>,
 }
@@ -34,17 +34,17 @@ impl Estimate {
         let residual = |cluster: &[f64]| cluster.iter().map(|value| value - centre).sum::<f64>();
         let squares: f64 = clusters.map(|cluster| residual(cluster).powi(2)).sum();
         let stderr = (squares * count / (count - 1.0)).sqrt() / values.count() as f64;
-        let reach = stderr * student.inverse_cdf(1.0 - TAIL);
-        let interval = [centre - reach, centre + reach];
+        let margin = stderr * student.inverse_cdf(1.0 - TAIL);
+        let interval = [centre - margin, centre + margin];
         Self { mean: Some(centre), stderr: Some(stderr), interval: Some(interval) }
     }
 
-    /// The same for rewards. If all lie between 0 and 1, so does the interval.
+    /// Like `clustered`, but keeps the interval between 0 and 1 if all rewards are.
     pub fn of_rewards<'a>(tasks: impl Iterator<Item = &'a [f64]> + Clone) -> Self {
         let mut estimate = Self::clustered(tasks.clone());
         if tasks.clone().flatten().all(|reward| (0.0..=1.0).contains(reward)) {
-            // A few tasks that all pass, or all fail, have no spread and yet prove little. This
-            // is Clopper and Pearson's exact bound for them.
+            // A few tasks that all pass or all fail have zero variance, but prove little. Use the
+            // exact Clopper-Pearson bound for them.
             let exact = TAIL.powf(1.0 / tasks.filter(|task| !task.is_empty()).count() as f64);
             estimate.interval = estimate.interval.map(|interval| match estimate.mean {
                 Some(0.0) => [0.0, 1.0 - exact],
@@ -56,7 +56,8 @@ impl Estimate {
     }
 }
 
-/// The chance that `k` of `all` things, drawn without replacement, are all among `some` of them.
+/// The probability that `k` draws without replacement from `all` items are all among `some` of
+/// them.
 fn all_among(some: usize, all: usize, k: usize) -> f64 {
     (0..k).map(|drawn| some.saturating_sub(drawn) as f64 / (all - drawn) as f64).product()
 }
@@ -64,7 +65,7 @@ fn all_among(some: usize, all: usize, k: usize) -> f64 {
 #[derive(Debug, PartialEq, Serialize)]
 pub struct PassRate {
     pub k: usize,
-    /// Those with at least `k` scored samples. The rest are left out.
+    /// The number of tasks with at least `k` scored samples. The others are excluded.
     pub tasks: usize,
     /// The chance that at least one of `k` samples passes.
     pub pass_at_k: f64,
@@ -73,7 +74,7 @@ pub struct PassRate {
 }
 
 impl PassRate {
-    /// Both estimates are unbiased.
+    /// Computes unbiased estimates of pass@k and pass^k.
     pub fn of<'a>(k: usize, tasks: impl Iterator<Item = &'a [f64]>) -> Option<Self> {
         let passed = |rewards: &[f64]| rewards.iter().filter(|reward| is_pass(**reward)).count();
         let counts: Vec<_> =
@@ -84,7 +85,7 @@ impl PassRate {
     }
 }
 
-/// How long something took. The percentiles are by nearest rank.
+/// A distribution of durations in seconds, with nearest-rank percentiles.
 #[derive(Debug, Default, Serialize)]
 pub struct Durations {
     pub total: f64,
@@ -125,8 +126,8 @@ mod tests {
     fn very_many_tasks_get_the_normal_interval() {
         let rewards = [0.0, 1.0].repeat(500_000);
         let estimate = Estimate::of_rewards(rewards.chunks(1));
-        let reach = (estimate.interval.unwrap()[1] - 0.5) / estimate.stderr.unwrap();
-        assert!((reach - 1.96).abs() < 1e-4, "{reach}");
+        let margin = (estimate.interval.unwrap()[1] - 0.5) / estimate.stderr.unwrap();
+        assert!((margin - 1.96).abs() < 1e-4, "{margin}");
     }
 
     #[test]
@@ -140,7 +141,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn pass_rates_are_the_shares_of_all_draws(
+        fn pass_rates_match_an_enumeration_of_all_draws(
             rewards in prop::collection::vec(prop::sample::select(vec![0.0, 0.5, 1.0]), 1..9), k in 1_usize..9,
         ) {
             let passing: u32 = rewards.iter().enumerate().map(|(at, reward)| u32::from(*reward == 1.0) << at).sum();

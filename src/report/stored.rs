@@ -1,4 +1,4 @@
-//! A run directory, opened to be read.
+//! A run directory that is opened read-only.
 
 use super::summary::RunInfo;
 use super::summary_files::SUMMARY;
@@ -17,7 +17,7 @@ pub struct StoredRun {
     pub manifest: Manifest,
 }
 
-fn no_run(path: &Path) -> String {
+fn not_a_run_message(path: &Path) -> String {
     let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let run = inside.filter(|path| Manifest::read(path).is_ok_and(|it| it.is_some())).max();
     let name = path.display();
@@ -31,7 +31,7 @@ fn no_run(path: &Path) -> String {
 impl StoredRun {
     pub fn open(path: &Path) -> Result<Self> {
         let manifest = if path.is_dir() { Manifest::read_or_default(path)? } else { None };
-        let manifest = manifest.with_context(|| no_run(path))?;
+        let manifest = manifest.with_context(|| not_a_run_message(path))?;
         Ok(Self { path: path.into(), manifest })
     }
 
@@ -39,36 +39,37 @@ impl StoredRun {
         results::episode_dir(&self.path, &result.id.task_id, result.id.sample_index)
     }
 
-    /// In no particular order.
+    /// Visits every result, in no particular order.
     pub fn visit(&self, visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
         results::stored_results(&self.path, visit)
     }
 
+    /// Reads the planned number of episodes from the previous summary.
     pub fn outline(&self) -> RunInfo {
         let summary = fs::read(self.path.join(SUMMARY)).unwrap_or_default();
         let summary: Value = serde_json::from_slice(&summary).unwrap_or_default();
         let counts = ["episodes", "pending"].iter().filter_map(|key| summary[key].as_u64());
         let planned = counts.fold(0, u64::saturating_add) as usize;
-        RunInfo { planned, incomplete: incompleteness(&self.manifest), ..RunInfo::default() }
+        RunInfo { planned, incomplete: incomplete_reason(&self.manifest), ..RunInfo::default() }
     }
 
-    /// A task's results in the order of its samples, or the one result of a session.
+    /// Finds the results of a task, sorted by sample, or the single result of a session.
     pub fn find(&self, id: &str) -> Result<Vec<EpisodeResult>> {
         let first = results::episode_dir(&self.path, id, 0);
         let episodes = first.parent().and_then(|task| fs::read_dir(task).ok());
         let read = |sample: fs::DirEntry| results::read_result(&sample.path()).ok().flatten();
         let mut found: Vec<EpisodeResult> =
             episodes.into_iter().flatten().flatten().filter_map(read).collect();
-        // Some samples may be left only in results.jsonl.
+        // Some samples may exist only in results.jsonl.
         if self.manifest.selection["samples"].as_u64().is_some_and(|all| all > found.len() as u64) {
             found.clear();
         }
         let mut nearest = (0.0, String::new());
         if found.is_empty() {
             self.visit(|result| {
-                let likeness = strsim::normalized_levenshtein(id, &result.id.task_id);
-                if likeness > nearest.0 {
-                    nearest = (likeness, result.id.task_id.clone());
+                let similarity = strsim::normalized_levenshtein(id, &result.id.task_id);
+                if similarity > nearest.0 {
+                    nearest = (similarity, result.id.task_id.clone());
                 }
                 if [&result.id.task_id, &result.id.session_id].iter().any(|it| *it == id) {
                     found.push(result);
@@ -90,7 +91,7 @@ impl StoredRun {
     }
 }
 
-pub(super) fn incompleteness(manifest: &Manifest) -> Option<String> {
+pub(super) fn incomplete_reason(manifest: &Manifest) -> Option<String> {
     match manifest.selection[MISSING_SHARDS].as_str() {
         Some(shards) => Some(format!("shards are missing: {shards}")),
         None => (!manifest.complete).then(|| "the run has not finished".into()),

@@ -1,4 +1,4 @@
-//! What a run came to.
+//! The statistics of a run.
 
 use super::differences::{Difference, Differences};
 use super::statistics::{Durations, Estimate, PassRate, mean};
@@ -11,9 +11,9 @@ use std::sync::Arc;
 pub const FAMILY: &str = "family";
 /// The group of the tasks that lack a label.
 const UNLABELLED: &str = "(none)";
-/// A label with more values, or with one for each task, is broken down only on request.
-const MAX_UNASKED_VALUES: usize = 50;
-const USUAL_K: [usize; 12] = [1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256];
+/// A label with more values than this, or with one value per task, is broken down only on request.
+const MAX_DEFAULT_BREAKDOWN_VALUES: usize = 50;
+const COMMON_K: [usize; 12] = [1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256];
 
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
@@ -30,7 +30,7 @@ pub struct Summary {
     pub grader_crashed: usize,
     pub tampered: usize,
     pub forfeited: usize,
-    /// Over the scored.
+    /// The mean over scored episodes.
     pub mean_reward: Option<f64>,
     pub mean_reward_stderr: Option<f64>,
     pub mean_reward_interval: Option<[f64; 2]>,
@@ -41,23 +41,23 @@ pub struct Summary {
     pub tasks: usize,
     /// Tasks with two or more scored samples.
     pub groups: usize,
-    /// Those of them whose rewards are all equal, and so teach nothing.
+    /// The groups whose rewards are all equal, which give no learning signal.
     pub zero_variance_groups: usize,
-    /// Those of these in which every sample passes.
+    /// The zero-variance groups in which every sample passes.
     pub all_passed_groups: usize,
     pub mean_group_variance: Option<f64>,
     pub stop_reasons: BTreeMap<StopReason, usize>,
     pub errors_by_kind: BTreeMap<ErrorKind, usize>,
     pub usage: Usage,
-    /// Of the `priced` episodes, their earlier attempts included.
+    /// The total cost of the `priced` episodes, including their prior attempts.
     pub cost: Option<f64>,
     pub priced: usize,
     /// Episodes that took more than one attempt.
     pub retried: usize,
     pub mean_turns: Option<f64>,
     pub seconds: PhaseDurations,
-    /// By key, and then by value.
-    pub by: BTreeMap<String, BTreeMap<String, Part>>,
+    /// Statistics by label key, and then by value.
+    pub by: BTreeMap<String, BTreeMap<String, LabelStats>>,
     pub differences_from_official: Vec<Difference>,
     #[serde(skip)]
     pub by_task: Vec<Group>,
@@ -70,9 +70,9 @@ pub struct PhaseDurations {
     pub grading: Durations,
 }
 
-/// The tasks that share a label.
+/// The statistics of the tasks that share a label value.
 #[derive(Debug, Serialize)]
-pub struct Part {
+pub struct LabelStats {
     pub tasks: usize,
     pub scored: usize,
     pub errors: usize,
@@ -87,21 +87,22 @@ pub struct Group {
     pub task_id: String,
     pub rewards: Vec<f64>,
     pub errors: usize,
-    /// A service stores a task anew each time that it is asked for. This is the same for all of those.
+    /// The digest of a served task. `serve` stores each request as a new task, and the digest
+    /// identifies repeats.
     pub served_task: Option<String>,
-    /// Its family is among them.
+    /// The task's labels, including its family.
     pub labels: Arc<Labels>,
 }
 
-/// What results alone can't tell of their run.
+/// The facts about a run that its results do not hold.
 #[derive(Default)]
 pub struct RunInfo {
-    /// How many episodes it should have, if that is known.
+    /// The planned number of episodes, or 0 if that is unknown.
     pub planned: usize,
     pub incomplete: Option<String>,
     /// Labels to break the results down by, however many values they have.
     pub by: Vec<String>,
-    /// By task: labels beside those that its results hold.
+    /// Labels to add to those in the results, by task id.
     pub labels: HashMap<String, Labels>,
 }
 
@@ -130,9 +131,10 @@ impl Group {
     }
 }
 
-/// The samples of one task are not independent, nor are those of one that a service ran again.
+/// Estimates the mean reward, with one cluster per task. Repeats of a served task share a cluster.
 fn estimate<'a>(groups: impl Iterator<Item = &'a Group>) -> Estimate {
-    let (mut clusters, mut served) = (Vec::new(), BTreeMap::<_, Vec<f64>>::new());
+    let mut clusters = Vec::new();
+    let mut served = BTreeMap::<_, Vec<f64>>::new();
     for group in groups {
         match &group.served_task {
             Some(digest) => served.entry(digest).or_default().extend(&group.rewards),
@@ -142,7 +144,7 @@ fn estimate<'a>(groups: impl Iterator<Item = &'a Group>) -> Estimate {
     Estimate::of_rewards(clusters.into_iter().chain(served.values().map(Vec::as_slice)))
 }
 
-impl Part {
+impl LabelStats {
     fn of(groups: &[&Group]) -> Self {
         let estimate = estimate(groups.iter().copied());
         Self {
@@ -156,30 +158,32 @@ impl Part {
     }
 }
 
+/// Accumulates results into a `Summary`.
 #[derive(Default)]
 pub struct Tally {
     manifest: Manifest,
-    outline: RunInfo,
+    run_info: RunInfo,
     summary: Summary,
-    group_of: HashMap<String, usize>,
-    /// Most tasks share theirs with many others.
+    group_index: HashMap<String, usize>,
+    /// Interned label sets, since most tasks have the same labels as many others.
     labels: HashSet<Arc<Labels>>,
-    accuracies: f64,
-    turns: f64,
+    accuracy_sum: f64,
+    turn_sum: f64,
     seconds: [Vec<f64>; 3],
     differences: Differences,
 }
 
 impl Tally {
-    pub fn new(manifest: Manifest, outline: RunInfo) -> Self {
-        Self { manifest, outline, ..Self::default() }
+    pub fn new(manifest: Manifest, run_info: RunInfo) -> Self {
+        Self { manifest, run_info, ..Self::default() }
     }
 
     fn group(&mut self, result: &EpisodeResult) -> &mut Group {
-        let (groups, task_id) = (&mut self.summary.by_task, &result.id.task_id);
-        let index = *self.group_of.entry(task_id.clone()).or_insert_with(|| {
+        let groups = &mut self.summary.by_task;
+        let task_id = &result.id.task_id;
+        let index = *self.group_index.entry(task_id.clone()).or_insert_with(|| {
             let mut labels = result.context.labels.clone();
-            labels.extend(self.outline.labels.remove(task_id).unwrap_or_default());
+            labels.extend(self.run_info.labels.remove(task_id).unwrap_or_default());
             labels.insert(FAMILY.into(), result.id.family.clone());
             let labels = self.labels.get(&labels).cloned().unwrap_or_else(|| labels.into());
             self.labels.insert(labels.clone());
@@ -201,7 +205,9 @@ impl Tally {
         group.errors += usize::from(result.error.is_some());
         self.differences.add(result);
         let phases = [result.seconds.sandbox, result.seconds.agent, result.seconds.grading];
-        self.seconds.iter_mut().zip(phases).for_each(|(all, seconds)| all.push(seconds));
+        for (all, seconds) in self.seconds.iter_mut().zip(phases) {
+            all.push(seconds);
+        }
 
         let summary = &mut self.summary;
         summary.episodes += 1;
@@ -217,8 +223,8 @@ impl Tally {
             return;
         }
         summary.scored += 1;
-        self.accuracies += result.accuracy.unwrap_or_default();
-        self.turns += f64::from(result.turns);
+        self.accuracy_sum += result.accuracy.unwrap_or_default();
+        self.turn_sum += f64::from(result.turns);
         for (count, flag) in [
             (&mut summary.verify_timed_out, "verify_timed_out"),
             (&mut summary.grader_crashed, "grader_crashed"),
@@ -232,17 +238,20 @@ impl Tally {
         }
     }
 
-    fn breakdowns(&self) -> BTreeMap<String, BTreeMap<String, Part>> {
-        let asked = &self.outline.by;
-        let keys: BTreeSet<_> = self.labels.iter().flat_map(|it| it.keys()).chain(asked).collect();
+    fn breakdowns(&self) -> BTreeMap<String, BTreeMap<String, LabelStats>> {
+        let requested = &self.run_info.by;
+        let keys: BTreeSet<_> =
+            self.labels.iter().flat_map(|it| it.keys()).chain(requested).collect();
         let breakdown = |key: &String| {
             let mut parts = BTreeMap::<_, Vec<_>>::new();
             for group in &self.summary.by_task {
                 parts.entry(group.label(key)).or_default().push(group);
             }
-            let most = MAX_UNASKED_VALUES.min(self.summary.by_task.len().saturating_sub(1));
-            let is_wanted = asked.contains(key) || (2..=most).contains(&parts.len());
-            let parts = parts.iter().map(|(value, groups)| (value.to_string(), Part::of(groups)));
+            let max_values =
+                MAX_DEFAULT_BREAKDOWN_VALUES.min(self.summary.by_task.len().saturating_sub(1));
+            let is_wanted = requested.contains(key) || (2..=max_values).contains(&parts.len());
+            let parts =
+                parts.iter().map(|(value, groups)| (value.to_string(), LabelStats::of(groups)));
             is_wanted.then(|| (key.clone(), parts.collect()))
         };
         keys.into_iter().filter_map(breakdown).collect()
@@ -252,29 +261,29 @@ impl Tally {
         let groups = &self.summary.by_task;
         let rewards = || groups.iter().map(|group| &*group.rewards);
         let estimate = estimate(groups.iter());
-        let share = |sum: f64, count: usize| (count > 0).then(|| sum / count as f64);
+        let average = |sum: f64, count: usize| (count > 0).then(|| sum / count as f64);
         let uniform = || groups.iter().filter(|group| group.is_uniform());
         let by = self.breakdowns();
         let [sandbox, agent, grading] = self.seconds.map(Durations::of);
         Summary {
-            pending: self.outline.planned.saturating_sub(self.summary.episodes),
-            incomplete: self.outline.incomplete,
+            pending: self.run_info.planned.saturating_sub(self.summary.episodes),
+            incomplete: self.run_info.incomplete,
             passed: groups.iter().map(Group::passed).sum(),
             mean_reward: estimate.mean,
             mean_reward_stderr: estimate.stderr,
             mean_reward_interval: estimate.interval,
-            mean_reward_all: share(
+            mean_reward_all: average(
                 rewards().flatten().fold(0.0, |sum, reward| sum + reward),
                 self.summary.episodes,
             ),
-            mean_accuracy: share(self.accuracies, self.summary.scored),
+            mean_accuracy: average(self.accuracy_sum, self.summary.scored),
             pass_rates: sample_counts(groups).filter_map(|k| PassRate::of(k, rewards())).collect(),
             tasks: groups.len(),
             groups: groups.iter().filter(|group| group.rewards.len() > 1).count(),
             zero_variance_groups: uniform().count(),
             all_passed_groups: uniform().filter(|group| group.passed() > 0).count(),
             mean_group_variance: mean(groups.iter().filter_map(Group::variance)),
-            mean_turns: share(self.turns, self.summary.scored),
+            mean_turns: average(self.turn_sum, self.summary.scored),
             seconds: PhaseDurations { sandbox, agent, grading },
             by,
             differences_from_official: self.differences.finish(&self.manifest),
@@ -283,10 +292,10 @@ impl Tally {
     }
 }
 
-/// Each `k` of pass@k, up to the number of samples that the median task has.
+/// The values of `k` for pass@k, up to the median number of samples per task.
 fn sample_counts(groups: &[Group]) -> impl Iterator<Item = usize> + use<> {
     let mut sizes: Vec<_> = groups.iter().map(|it| it.rewards.len() + it.errors).collect();
     sizes.sort_unstable();
-    let most = sizes.get(sizes.len() / 2).copied().unwrap_or(1);
-    USUAL_K.into_iter().filter(move |&k| k < most).chain([most])
+    let median = sizes.get(sizes.len() / 2).copied().unwrap_or(1);
+    COMMON_K.into_iter().filter(move |&k| k < median).chain([median])
 }

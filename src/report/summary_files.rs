@@ -1,4 +1,4 @@
-//! The summary for programs, spreadsheets and people.
+//! Writes the summary as JSON, CSV, Markdown and JUnit XML.
 
 use super::format::{Table, cause, decimal};
 use super::junit;
@@ -10,14 +10,15 @@ use std::io;
 use std::path::Path;
 
 pub const SUMMARY: &str = "summary.json";
-/// A job summary has room for 1 MB, and its reader for much less.
+/// Keeps `summary.md` readable, and well below the 1 MB limit of a CI job summary.
 const MAX_FAILURES_LISTED: usize = 20;
 const MAX_ROWS_LISTED: usize = 100;
 
-/// Sums up `results.jsonl`, and writes every form of the summary beside it.
-pub fn summarize(run: &Path, manifest: Manifest, outline: RunInfo) -> io::Result<Summary> {
-    let (mut tally, mut errors, mut failures) =
-        (Tally::new(manifest, outline), Vec::new(), Vec::new());
+/// Summarizes `results.jsonl`, and writes the summary beside it in every format.
+pub fn summarize(run: &Path, manifest: Manifest, run_info: RunInfo) -> io::Result<Summary> {
+    let mut tally = Tally::new(manifest, run_info);
+    let mut errors = Vec::new();
+    let mut failures = Vec::new();
     for result in read_lines(run)? {
         let result = result?;
         tally.add(&result);
@@ -41,7 +42,7 @@ pub fn summarize(run: &Path, manifest: Manifest, outline: RunInfo) -> io::Result
         list("Failures", failures, summary.scored - summary.passed),
     ];
     write_atomic(&run.join("summary.md"), markdown(&summary, lists).as_bytes())?;
-    write_atomic(&run.join("summary.csv"), &by_task(&summary)?)?;
+    write_atomic(&run.join("summary.csv"), &task_csv(&summary)?)?;
     junit::write(run, &summary)?;
     write_json(&run.join(SUMMARY), &summary)?;
     Ok(summary)
@@ -52,7 +53,7 @@ fn failure_row(result: &EpisodeResult) -> [String; 4] {
     [id.task_id.clone(), id.sample_index.to_string(), decimal(result.reward), cause(result)]
 }
 
-fn by_task(summary: &Summary) -> io::Result<Vec<u8>> {
+fn task_csv(summary: &Summary) -> io::Result<Vec<u8>> {
     let mut table = csv::Writer::from_writer(Vec::new());
     table.write_record(["task_id", "scored", "errors", "mean_reward", "reward_variance"])?;
     for group in &summary.by_task {
@@ -65,12 +66,12 @@ fn by_task(summary: &Summary) -> io::Result<Vec<u8>> {
     table.into_inner().map_err(|error| error.into_error())
 }
 
-/// Text that could be taken for markup, a link or a mention becomes a code span.
-fn inert(cell: &str) -> String {
+/// Wraps a cell in a code span if it could be read as markup, a link or a mention.
+fn escape_markdown(cell: &str) -> String {
     let cell = text::one_line(&text::excerpt(cell, 400));
     let is_plain = |c: char| c.is_alphanumeric() || " .,;()%'-/^_".contains(c);
     let is_emphasis = |word: &str| word.starts_with('_') || word.ends_with('_');
-    // Our own words for pass@k have an `@` that follows a letter and links to nothing.
+    // The `@` in "pass@k" follows a letter, so it is not a mention.
     let bare = cell.replace("pass@", "").replace(": ", "");
     let mut words = bare.split(|c: char| !c.is_alphanumeric() && c != '_');
     if bare.chars().all(is_plain) && !bare.contains("www.") && !words.any(is_emphasis) {
@@ -84,7 +85,10 @@ fn markdown(summary: &Summary, lists: [Table; 2]) -> String {
     let facts = summary.facts().into_iter().map(|(name, value)| [name.into(), value]);
     let facts = Table::new("Results", ["Measure", "Value"], facts);
     let line = |row: &Vec<String>| {
-        format!("| {} |\n", row.iter().map(|cell| inert(cell)).collect::<Vec<_>>().join(" | "))
+        format!(
+            "| {} |\n",
+            row.iter().map(|cell| escape_markdown(cell)).collect::<Vec<_>>().join(" | ")
+        )
     };
     let section = |Table { title, rows }: Table| {
         let rule = "|---".repeat(rows[0].len());
@@ -92,7 +96,7 @@ fn markdown(summary: &Summary, lists: [Table; 2]) -> String {
         if rows.len() - 1 > MAX_ROWS_LISTED {
             body += &format!("\n{SUMMARY} has all {} rows.\n", rows.len() - 1);
         }
-        format!("### {}\n\n{}{rule}|\n{body}", inert(&title), line(&rows[0]))
+        format!("### {}\n\n{}{rule}|\n{body}", escape_markdown(&title), line(&rows[0]))
     };
     let tables = [facts].into_iter().chain(lists).chain(summary.tables());
     tables.filter(Table::has_rows).map(section).collect::<Vec<_>>().join("\n")

@@ -1,59 +1,65 @@
-//! A trajectory as passages, with each call beside its output.
+//! Turns a trajectory into sections, with each tool call followed by its output.
 
-use super::passages::{Kind, Passages};
-use crate::results::trajectory::{Source, Step, ToolUse};
+use super::sections::{Kind, Sections};
+use crate::results::trajectory::{Step, StepSource, ToolUse};
 use crate::results::{EpisodeResult, Trajectory};
 use serde_json::Value;
 use std::path::Path;
 
-/// A lone text, such as a command, stands by itself. Texts are never quoted.
+/// Formats a call's arguments. Strings are not quoted, and a single one is shown without its name.
 fn arguments(call: &ToolUse) -> String {
     let raw = call.extra.as_ref().and_then(|extra| extra["raw_arguments"].as_str());
-    let written = |(name, value): (&String, &Value)| match value.as_str() {
+    let format_argument = |(name, value): (&String, &Value)| match value.as_str() {
         Some(text) if call.arguments.len() == 1 => text.into(),
         Some(text) if text.contains('\n') => format!("{name}:\n{}", text.trim_end_matches('\n')),
         Some(text) => format!("{name}: {text}"),
         None => format!("{name}: {value}"),
     };
     raw.map_or_else(
-        || call.arguments.iter().map(written).collect::<Vec<_>>().join("\n"),
+        || call.arguments.iter().map(format_argument).collect::<Vec<_>>().join("\n"),
         String::from,
     )
 }
 
 /// `speaker` names the turn in the titles.
-fn add_turn(passages: &mut Passages, step: Step, speaker: &str) {
-    passages.add(Kind::Reasoning, &format!("{speaker}: reasoning"), &step.reasoning_content);
-    passages.add(Kind::Agent, speaker, &step.message);
+fn add_turn(sections: &mut Sections, step: Step, speaker: &str) {
+    sections.add(Kind::Reasoning, &format!("{speaker}: reasoning"), &step.reasoning_content);
+    sections.add(Kind::Agent, speaker, &step.message);
     let mut outputs = step.observation.unwrap_or_default().results;
     for call in &step.tool_calls {
-        passages.add(Kind::Call, &format!("{speaker}: {}", call.function_name), &arguments(call));
+        sections.add(Kind::Call, &format!("{speaker}: {}", call.function_name), &arguments(call));
         if let Some(at) = outputs.iter().position(|it| it.source_call_id == call.tool_call_id) {
-            passages.add(Kind::Output, "output", &outputs.remove(at).content);
+            sections.add(Kind::Output, "output", &outputs.remove(at).content);
         }
     }
-    outputs.iter().for_each(|output| passages.add(Kind::Output, "output", &output.content));
+    for output in outputs {
+        sections.add(Kind::Output, "output", &output.content);
+    }
 }
 
-pub fn add(passages: &mut Passages, dir: &Path, result: &EpisodeResult) {
+pub fn add(sections: &mut Sections, dir: &Path, result: &EpisodeResult) {
     if !dir.exists() {
-        passages.add(Kind::Error, "not kept", "The episode's folder is gone; its result is left.");
+        sections.add(
+            Kind::Error,
+            "not kept",
+            "The episode's directory is missing; only its result remains.",
+        );
     }
     let steps = match Trajectory::of(dir, result) {
         Ok(trajectory) => trajectory.steps,
-        Err(error) => return passages.add(Kind::Error, "unreadable", &error.to_string()),
+        Err(error) => return sections.add(Kind::Error, "unreadable", &error.to_string()),
     };
     let mut turn = 0;
     for step in steps {
         match step.source {
-            Source::System => passages.add(Kind::System, "system", &step.message),
-            Source::User => passages.add(Kind::User, "user", &step.message),
-            Source::Agent if step.is_copied_context == Some(true) => {
-                add_turn(passages, step, "context")
+            StepSource::System => sections.add(Kind::System, "system", &step.message),
+            StepSource::User => sections.add(Kind::User, "user", &step.message),
+            StepSource::Agent if step.is_copied_context == Some(true) => {
+                add_turn(sections, step, "context")
             }
-            Source::Agent => {
+            StepSource::Agent => {
                 turn += 1;
-                add_turn(passages, step, &format!("turn {turn}"));
+                add_turn(sections, step, &format!("turn {turn}"));
             }
         }
     }

@@ -1,12 +1,12 @@
-//! The layout of a run directory, and the lock on it.
+//! A run directory that is locked for writing.
 
 use super::files::{entries_of, move_into};
 use super::layout::{self, ARTIFACTS, ATTEMPTS, RESULT, episode_dir, read_result};
 use super::lines::RESULTS;
 use super::lock::{LOCK, Lock};
 use super::manifest::{MANIFEST, Manifest};
-use super::record::{Earlier, EpisodeResult};
-use super::stored::{Origin, has_results, scan};
+use super::record::{EpisodeResult, PriorAttempts};
+use super::stored::{StoredIn, has_results, scan};
 use crate::base::files::write_json;
 use crate::base::outcome::Usage;
 use crate::base::text;
@@ -23,17 +23,17 @@ pub struct RunDir {
 }
 
 fn is_empty(run: &Path) -> io::Result<bool> {
-    let is_harmless = |entry: &PathBuf| {
+    let is_ignored = |entry: &PathBuf| {
         [LOCK, "run.json.partial", "lost+found"].iter().any(|name| entry.ends_with(name))
     };
-    Ok(entries_of(run)?.iter().all(is_harmless))
+    Ok(entries_of(run)?.iter().all(is_ignored))
 }
 
 impl RunDir {
-    /// Makes the folder if it is missing. One that holds anything but a run is refused.
+    /// Creates the directory if it is missing. Rejects one that holds anything but a run.
     pub fn open(path: &Path) -> Result<Self> {
-        let cannot_make = || format!("can't make the run directory {}", path.display());
-        fs::create_dir_all(path).with_context(cannot_make)?;
+        fs::create_dir_all(path)
+            .with_context(|| format!("can't create the run directory {}", path.display()))?;
         ensure!(
             is_empty(path)? || path.join(MANIFEST).exists() || has_results(path),
             "{} is neither empty nor a run directory; give another --out",
@@ -42,14 +42,14 @@ impl RunDir {
         Ok(Self { path: path.into(), lock: Lock::acquire(path)? })
     }
 
-    /// As `open`, but a directory that holds a run, or any part of one, is refused.
+    /// Like `open`, but rejects a directory that holds a run or any part of one.
     pub fn create(path: &Path) -> Result<Self> {
         let run = Self::open(path)?;
         ensure!(is_empty(path)?, "{} holds a run already; give a new --out", path.display());
         Ok(run)
     }
 
-    /// The newest unfinished run under `parent` that `is_same` accepts, or else a new one.
+    /// Opens the newest unfinished run under `parent` that `is_same` accepts, or else creates one.
     pub fn find_or_make(
         parent: &Path,
         stem: &str,
@@ -57,13 +57,14 @@ impl RunDir {
     ) -> Result<Self> {
         let mut runs = entries_of(parent)?;
         runs.sort();
-        let is_unfinished = |run: &&PathBuf| {
-            Manifest::read(run).is_ok_and(|it| it.is_some_and(|it| !it.complete && is_same(&it)))
-        };
-        if let Some(run) =
-            runs.iter().rev().filter(is_unfinished).find_map(|run| Self::open(run).ok())
-        {
-            return Ok(run);
+        for path in runs.iter().rev() {
+            if let Ok(Some(manifest)) = Manifest::read(path)
+                && !manifest.complete
+                && is_same(&manifest)
+                && let Ok(run) = Self::open(path)
+            {
+                return Ok(run);
+            }
         }
         let time = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
         let unique = &uuid::Uuid::new_v4().to_string()[..4];
@@ -89,50 +90,62 @@ impl RunDir {
         read_result(&episode_dir(&self.path, task_id, sample))
     }
 
-    /// Their tokens are counted from their traces, as one that was killed has no result.
-    pub fn earlier_attempts(&self, task_id: &str, sample: usize) -> io::Result<Option<Earlier>> {
+    /// Counts an episode's prior attempts and their tokens. The tokens come from the traces,
+    /// because a killed attempt has no result.
+    pub fn earlier_attempts(
+        &self,
+        task_id: &str,
+        sample: usize,
+    ) -> io::Result<Option<PriorAttempts>> {
         let attempts = entries_of(&episode_dir(&self.path, task_id, sample).join(ATTEMPTS))?;
         let mut usage = Usage::default();
         for attempt in &attempts {
-            // One that only graded has no trace, and what a power cut has garbled is past counting.
+            // An attempt that only graded has no trace, and a corrupted trace can't be counted.
             let exchanges = trace::read(&attempt.join(trace::FILE_NAME)).into_iter().flatten();
             let replies = exchanges.map_while(Result::ok).filter_map(|mut it| it.take_reply());
-            replies.for_each(|(api, reply)| usage += api.usage(&reply));
+            for (api, reply) in replies {
+                usage += api.usage(&reply);
+            }
         }
-        Ok((!attempts.is_empty()).then_some(Earlier { attempts: attempts.len(), usage }))
+        Ok((!attempts.is_empty()).then_some(PriorAttempts { attempts: attempts.len(), usage }))
     }
 
-    /// Gives an episode its folder. What an earlier attempt left goes under `attempts/`: all of
-    /// it, or if its submission is to be graded again, grading's output and a copy of its result.
+    /// Prepares an episode's directory, and moves the previous attempt's files under `attempts/`.
+    ///
+    /// With `keeps_submission`, the submission stays to be graded again: only the grading output is
+    /// moved, and the result is copied.
     pub fn begin_attempt(
         &self,
         task_id: &str,
         sample: usize,
-        keeps_work: bool,
+        keeps_submission: bool,
     ) -> io::Result<PathBuf> {
         let dir = episode_dir(&self.path, task_id, sample);
-        let mut earlier = entries_of(&dir)?;
-        earlier.retain(|path| !path.ends_with(ATTEMPTS));
-        if earlier.is_empty() {
-            return fs::create_dir_all(&dir).map(|()| dir);
+        let mut previous = entries_of(&dir)?;
+        previous.retain(|path| !path.ends_with(ATTEMPTS));
+        if previous.is_empty() {
+            fs::create_dir_all(&dir)?;
+            return Ok(dir);
         }
-        // Someone may have removed an attempt to make room.
+        // Use the first free number, since a user may have deleted an attempt.
         let mut numbered = (0..).map(|number| dir.join(format!("{ATTEMPTS}/{number}")));
         let attempt = numbered.find(|path| !path.exists()).unwrap_or_default();
         fs::create_dir_all(&attempt)?;
-        if keeps_work {
+        if keeps_submission {
             fs::copy(dir.join(RESULT), attempt.join(RESULT))?;
             let mut output = entries_of(&dir.join(ARTIFACTS))?;
             output.retain(|path| Self::is_grading_output(path));
-            return move_into(&attempt.join(ARTIFACTS), &output).map(|()| dir);
+            move_into(&attempt.join(ARTIFACTS), &output)?;
+            return Ok(dir);
         }
-        // The result first, so that it never describes files which have gone.
-        earlier.sort_by_key(|path| !path.ends_with(RESULT));
-        move_into(&attempt, &earlier).map(|()| dir)
+        // Move the result first, so that it never describes files that are gone.
+        previous.sort_by_key(|path| !path.ends_with(RESULT));
+        move_into(&attempt, &previous)?;
+        Ok(dir)
     }
 
-    /// As `stored_results`, for a caller that will replace `results.jsonl`. If that would lose a
-    /// line, the file is copied first.
+    /// Like `stored_results`, for a caller that will replace `results.jsonl`. Backs the file up
+    /// first if replacing it would lose a line.
     pub fn read_for_rewrite(
         &self,
         mut visit: impl FnMut(EpisodeResult) -> Result<()>,
@@ -144,8 +157,8 @@ impl RunDir {
     /// Writes the `result.json` of each result that only `results.jsonl` still has.
     pub fn restore_results(&self) -> Result<()> {
         let mut restored = 0;
-        let problem = scan(self.path(), |result, origin| {
-            if origin == Origin::Line {
+        let problem = scan(self.path(), |result, stored_in| {
+            if stored_in == StoredIn::Line {
                 let id = &result.id;
                 fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
                 self.write_result(&result)?;
@@ -170,14 +183,14 @@ impl RunDir {
         Ok(())
     }
 
-    /// Whether grading wrote this entry of an episode's folder, and not the agent.
+    /// Whether grading, rather than the agent, wrote this path in an episode's directory.
     pub fn is_grading_output(path: &Path) -> bool {
         layout::is_grading_output(path)
     }
 }
 
 impl Drop for RunDir {
-    /// A run that was refused before it began leaves no empty folder.
+    /// Removes the empty directory of a run that was rejected before it started.
     fn drop(&mut self) {
         if !self.path.join(MANIFEST).exists() {
             let _ = fs::remove_file(self.path.join(LOCK));

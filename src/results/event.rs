@@ -1,4 +1,4 @@
-//! What the runner announces. The result files and the progress display only listen.
+//! The events that the runner emits. The result files and the progress display consume them.
 
 use super::record::EpisodeResult;
 use std::io;
@@ -17,6 +17,6 @@ pub enum Event<'a> {
 }
 
 pub trait Listener: Send {
-    /// An error stops the run.
+    /// Handles an event. An error stops the run.
     fn on_event(&mut self, event: &Event<'_>) -> io::Result<()>;
 }

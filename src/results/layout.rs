@@ -14,25 +14,22 @@ pub const ATTEMPTS: &str = "attempts";
 pub const ARTIFACTS: &str = "artifacts";
 const MAX_DIR_NAME_CHARS: usize = 100;
 
-/// A task's id as the name of one folder: itself if it is plain, else made plain and unique.
+/// Turns a task id into a directory name. An id with unsafe characters gets a digest as a suffix,
+/// which keeps the name unique.
 fn dir_name(task_id: &str) -> String {
-    let is_plain = |(index, c): (usize, char)| {
-        c.is_ascii_alphanumeric() || c == '_' || (index > 0 && ".-".contains(c))
-    };
-    let plain: String = task_id
-        .chars()
-        .enumerate()
-        .take(MAX_DIR_NAME_CHARS)
-        .map(|at| if is_plain(at) { at.1 } else { '_' })
-        .collect();
-    if plain == task_id { plain } else { format!("{plain}~{}", crate::base::digest(task_id)) }
+    let mut name = String::new();
+    for (index, c) in task_id.chars().enumerate().take(MAX_DIR_NAME_CHARS) {
+        let is_safe = c.is_ascii_alphanumeric() || c == '_' || (index > 0 && ".-".contains(c));
+        name.push(if is_safe { c } else { '_' });
+    }
+    if name == task_id { name } else { format!("{name}~{}", crate::base::digest(task_id)) }
 }
 
 pub fn episode_dir(run: &Path, task_id: &str, sample: usize) -> PathBuf {
     run.join(format!("episodes/{}/{sample}", dir_name(task_id)))
 }
 
-/// `None` if the episode has no whole result.
+/// Returns `None` if the episode's result is missing or damaged.
 pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
     let path = episode.join(RESULT);
     let text = match fs::read(&path) {
@@ -41,8 +38,13 @@ pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
         }
         text => text.with_context(|| format!("can't read {}", path.display()))?,
     };
-    let warn = |error: &_| tracing::warn!("{} is damaged, and is ignored: {error}", path.display());
-    Ok(serde_json::from_slice(&text).inspect_err(warn).ok())
+    match serde_json::from_slice(&text) {
+        Ok(result) => Ok(Some(result)),
+        Err(error) => {
+            tracing::warn!("{} is damaged, and is ignored: {error}", path.display());
+            Ok(None)
+        }
+    }
 }
 
 pub(super) fn is_grading_output(path: &Path) -> bool {
@@ -50,7 +52,7 @@ pub(super) fn is_grading_output(path: &Path) -> bool {
     is_artifact && path.file_name().is_some_and(|name| is_grading_artifact(&name.to_string_lossy()))
 }
 
-/// The size of each file that holds a part of the episode's submission, by name.
+/// The sizes of the files that make up the episode's submission, by name.
 pub fn submission_files(episode: &Path) -> io::Result<BTreeMap<String, u64>> {
     let mut sizes = BTreeMap::new();
     for path in entries_of(&episode.join(ARTIFACTS))? {
@@ -73,7 +75,7 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn each_id_gets_one_dir_of_its_own(a in "[a./_~é\\x00-]{1,4}|a{99,300}", b in "[a./_~é\\x00-]{1,4}|a{99,300}") {
+        fn each_id_maps_to_one_unique_directory(a in "[a./_~é\\x00-]{1,4}|a{99,300}", b in "[a./_~é\\x00-]{1,4}|a{99,300}") {
             let name = dir_name(&a);
             prop_assert_eq!(Path::new(&name).components().collect::<Vec<_>>(), [Component::Normal(name.as_ref())]);
             prop_assert!(name.len() < 255 && !name.starts_with(['.', '-']));

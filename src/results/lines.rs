@@ -9,11 +9,11 @@ pub const RESULTS: &str = "results.jsonl";
 
 pub(super) enum Line {
     Result(Box<EpisodeResult>),
-    /// Holds its number, from 1.
+    /// Holds the line number, from 1.
     Damaged(usize),
 }
 
-/// `None` for a blank line, and for a last line that a runner has not finished writing.
+/// Returns `None` for a blank line, and for a last line that a runner is still writing.
 fn parse(line: &[u8], number: usize) -> Option<Line> {
     let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii();
     match serde_json::from_slice(text) {
@@ -24,7 +24,7 @@ fn parse(line: &[u8], number: usize) -> Option<Line> {
     }
 }
 
-/// A missing file has no lines.
+/// Reads the lines of `results.jsonl`. A missing file has none.
 pub(super) fn lines(run: &Path) -> io::Result<impl Iterator<Item = io::Result<Line>> + use<>> {
     let mut file = match File::open(run.join(RESULTS)) {
         Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -47,7 +47,7 @@ pub(super) fn lines(run: &Path) -> io::Result<impl Iterator<Item = io::Result<Li
     }))
 }
 
-/// The results on the lines that are not damaged.
+/// Reads the results in `results.jsonl`, skipping damaged lines.
 pub fn read_lines(
     run: &Path,
 ) -> io::Result<impl Iterator<Item = io::Result<EpisodeResult>> + use<>> {

@@ -1,7 +1,8 @@
-//! Keeps a second runner out of a run directory.
+//! Prevents two runners from using one run directory.
 //!
-//! Some network mounts lock within one machine only. So the holder also keeps rewriting the lock
-//! file with its machine's id, and a runner on another machine waits to see whether that stops.
+//! On some network mounts, a lock is only visible on one machine. So the holder also writes a
+//! heartbeat with its machine id to the lock file, and a runner on another machine waits to see
+//! whether the heartbeat stops.
 
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File, TryLockError};
@@ -16,11 +17,11 @@ use std::time::{Duration, Instant};
 
 pub(super) const LOCK: &str = "run.lock";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
-/// After this long without a heartbeat, the holder is taken for dead.
+/// The holder is considered dead after this long without a heartbeat.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Processes of one running kernel see each other's locks.
-static MACHINE: LazyLock<String> = LazyLock::new(|| {
+/// Identifies the running kernel, whose processes all see each other's locks.
+static MACHINE_ID: LazyLock<String> = LazyLock::new(|| {
     let host_name = || rustix::system::uname().nodename().to_bytes().to_vec();
     let id = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_else(|_| host_name());
     crate::base::digest(id)
@@ -30,14 +31,14 @@ pub(super) struct Lock {
     /// Set if a runner on another machine has taken the directory.
     is_lost: Arc<AtomicBool>,
     stop: mpsc::Sender<()>,
-    /// It owns the locked file.
+    /// The heartbeat thread, which owns the locked file.
     heartbeat: Option<JoinHandle<()>>,
 }
 
-/// The latest heartbeat, if it is another machine's. Opening the file anew bypasses NFS's cache.
+/// The latest heartbeat, if another machine wrote it. Reopening the file bypasses the NFS cache.
 fn foreign_heartbeat(path: &Path) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
-    (!text.is_empty() && !text.starts_with(&*MACHINE)).then_some(text)
+    (!text.is_empty() && !text.starts_with(&*MACHINE_ID)).then_some(text)
 }
 
 fn is_held_elsewhere(path: &Path) -> bool {
@@ -56,14 +57,15 @@ fn is_held_elsewhere(path: &Path) -> bool {
 
 fn write_heartbeat(file: &File, count: u64) {
     // On a full disk the kernel's lock still holds, and the run's own writes report the problem.
-    let _ = file.write_all_at(format!("{} {count:020}\n", *MACHINE).as_bytes(), 0);
+    let _ = file.write_all_at(format!("{} {count:020}\n", *MACHINE_ID).as_bytes(), 0);
 }
 
-fn keep_beating(file: File, path: PathBuf, stop: mpsc::Receiver<()>, is_lost: &AtomicBool) {
+fn run_heartbeat(file: File, path: PathBuf, stop: mpsc::Receiver<()>, is_lost: &AtomicBool) {
     for count in 1.. {
         let is_stopping = stop.recv_timeout(HEARTBEAT_INTERVAL) != Err(RecvTimeoutError::Timeout);
         if foreign_heartbeat(&path).is_some() {
-            return is_lost.store(true, Ordering::Relaxed);
+            is_lost.store(true, Ordering::Relaxed);
+            return;
         }
         if is_stopping {
             let _ = file.set_len(0);
@@ -76,8 +78,9 @@ fn keep_beating(file: File, path: PathBuf, stop: mpsc::Receiver<()>, is_lost: &A
 
 impl Lock {
     pub fn acquire(run: &Path) -> Result<Self> {
-        let (path, name) = (run.join(LOCK), run.display());
-        // NFS locks only what is open for writing.
+        let path = run.join(LOCK);
+        let name = run.display();
+        // NFS only locks files that are open for writing.
         let file = File::options().write(true).create(true).truncate(false).open(&path);
         let file = file.with_context(|| format!("can't write to the run directory {name}"))?;
         match file.try_lock() {
@@ -90,10 +93,11 @@ impl Lock {
         ensure!(!is_held_elsewhere(&path), "another unirun is using {name}, from another machine");
         write_heartbeat(&file, 0);
 
-        let ((stop, stopped), is_lost) = (mpsc::channel(), Arc::new(AtomicBool::new(false)));
+        let (stop, stopped) = mpsc::channel();
+        let is_lost = Arc::new(AtomicBool::new(false));
         let flag = is_lost.clone();
         let heartbeat =
-            thread::Builder::new().spawn(move || keep_beating(file, path, stopped, &flag))?;
+            thread::Builder::new().spawn(move || run_heartbeat(file, path, stopped, &flag))?;
         Ok(Self { is_lost, stop, heartbeat: Some(heartbeat) })
     }
 

@@ -1,4 +1,4 @@
-//! `run.json`: what a run is of.
+//! `run.json`: the settings and inputs of a run.
 
 use super::reward_rules::RuleVersions;
 use super::stored::has_results;
@@ -22,12 +22,12 @@ pub struct Manifest {
     /// The versions of the reward rules under which its episodes were scored.
     pub reward_rules: RuleVersions,
     pub started_at: String,
-    /// Whether the last run of it reached its end.
+    /// Whether the latest invocation ran to its end.
     pub complete: bool,
-    /// With no secrets.
+    /// The settings that can change a reward, without secrets.
     pub settings: Value,
     pub config: PathBuf,
-    /// The assignments of `--set`, less any that may hold a secret.
+    /// The `--set` assignments, except those that may hold a secret.
     pub sets: Vec<String>,
     pub dataset: PathBuf,
     pub dataset_digest: String,
@@ -35,15 +35,15 @@ pub struct Manifest {
     pub selection: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub regraded_from: Option<PathBuf>,
-    /// By family.
+    /// The model endpoint of each family.
     pub base_urls: BTreeMap<String, String>,
     /// The provider for each sort of sandbox.
     pub providers: BTreeMap<String, String>,
     pub image_digests: BTreeMap<String, String>,
-    /// The new digest of each image that stopped a resumed run by turning out to be another.
+    /// The new digest of each image that stopped a resumed run because it had changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub moved_images: BTreeMap<String, String>,
-    /// The digest of each file or folder of the host that the agent depends on.
+    /// The digest of each host file or directory that the agent depends on.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub agent_files: BTreeMap<String, String>,
     /// The digest of the files behind each entry of `sandbox.mounts`.
@@ -52,7 +52,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Of a run that begins now, in this release's format.
+    /// Creates the manifest of a run that starts now, in the current format.
     pub fn new(settings: Value, config: PathBuf, sets: Vec<String>) -> Self {
         Self {
             format_version: FORMAT_VERSION,
@@ -66,12 +66,13 @@ impl Manifest {
         }
     }
 
-    /// `None` if the folder holds no run.
+    /// Returns `None` if the directory holds no run.
     pub fn read(run: &Path) -> Result<Option<Self>> {
         let path = run.join(MANIFEST);
         let manifest: Self = match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            // A power cut can leave a new file empty. The results' own digests still bind a resume.
+            // A power failure can leave a new file empty. A resume still checks each result's
+            // digest.
             Ok(text) if text.is_empty() => return Ok(None),
             text => serde_json::from_slice(&text?).with_context(|| {
                 format!("{} is damaged (restore or delete it; no result is lost)", path.display())
@@ -86,7 +87,7 @@ impl Manifest {
         Ok(Some(manifest))
     }
 
-    /// As `read`, but results whose `run.json` is lost still count as a run.
+    /// Like `read`, but returns a placeholder if there are results and `run.json` is lost.
     pub fn read_or_default(run: &Path) -> Result<Option<Self>> {
         let manifest = Self::read(run)?;
         if manifest.is_some() || !has_results(run) {
@@ -96,7 +97,7 @@ impl Manifest {
         Ok(Some(Self::default()))
     }
 
-    /// Whether this stands in for a missing `run.json`.
+    /// Whether this is a placeholder for a missing `run.json`.
     pub fn is_lost(&self) -> bool {
         self.format_version == 0
     }
@@ -109,7 +110,7 @@ impl Manifest {
         self.mounts.iter().filter(differs).map(|(key, _)| key)
     }
 
-    /// Whether `serve` made it, so that no dataset is behind it.
+    /// Whether `serve` created the run, in which case it has no dataset.
     pub fn is_served(&self) -> bool {
         self.dataset_digest.is_empty() && !self.is_lost()
     }
@@ -120,7 +121,7 @@ impl Manifest {
         ["task", "exclude", "limit", "shard"].iter().any(|key| is_set(&self.selection[key]))
     }
 
-    /// Each setting that differs from `now`, with both its values.
+    /// Describes each setting that differs from `now`, with its old and new values.
     pub fn changed_settings(&self, now: &Value) -> Vec<String> {
         let [was, now] = [&self.settings, now]
             .map(|settings| BTreeMap::from_iter(settings.as_object().into_iter().flat_map(leaves)));

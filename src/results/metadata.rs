@@ -1,4 +1,4 @@
-//! What a result keeps for reports alone: when its episode ran, and what sort of task it had.
+//! The fields of a result that only reports use: timestamps, task labels and unofficial settings.
 
 use crate::base::text;
 use crate::base::typed::{self, Mapping};
@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
-/// The keys of `metadata` that sort tasks. Any other may hold an answer, so it is not stored.
+/// The `metadata` keys that categorize tasks. Other keys may hold an answer, so they are not
+/// stored.
 const LABELS: [&str; 9] = [
     "benchmark",
     "category",
@@ -27,7 +28,7 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EpisodeMetadata {
-    /// In Unix seconds. The span includes waits, which the phases' times leave out.
+    /// In Unix seconds. Unlike the phase times, the span up to `ended_at` includes waiting.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -39,16 +40,16 @@ pub struct EpisodeMetadata {
     pub unofficial: Mapping,
 }
 
-/// A value of `metadata` as the name of a group of tasks.
+/// Formats a `metadata` value as a label.
 pub fn label(value: &Value) -> Option<String> {
-    let whole = value.as_str().map_or_else(|| value.to_string(), String::from);
-    (!value.is_null()).then(|| text::excerpt(&whole, MAX_LABEL_CHARS))
+    let full = value.as_str().map_or_else(|| value.to_string(), String::from);
+    (!value.is_null()).then(|| text::excerpt(&full, MAX_LABEL_CHARS))
 }
 
-/// A table's header may spell `data_source` as `Data Source`.
+/// Looks up a label, also under a CSV header's spelling, such as `Data Source` for `data_source`.
 fn find_label<'a>(metadata: &'a Mapping, key: &str) -> Option<&'a Value> {
-    let is_spelling = |name: &str| name.len() == key.len() && typed::distance(name, key) == 0;
-    metadata.get(key).or_else(|| Some(metadata.iter().find(|(name, _)| is_spelling(name))?.1))
+    let is_same_key = |name: &str| name.len() == key.len() && typed::distance(name, key) == 0;
+    metadata.get(key).or_else(|| Some(metadata.iter().find(|(name, _)| is_same_key(name))?.1))
 }
 
 fn now() -> Option<f64> {
@@ -66,7 +67,9 @@ impl EpisodeMetadata {
             started_at: now(),
             ended_at: None,
             labels: LABELS.iter().filter_map(stored).collect(),
-            unofficial: benchmark.map(|it| it.unofficial_settings(settings)).unwrap_or_default(),
+            unofficial: benchmark
+                .map(|benchmark| benchmark.unofficial_settings(settings))
+                .unwrap_or_default(),
         }
     }
 

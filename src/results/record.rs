@@ -22,7 +22,7 @@ pub struct EpisodeId {
     pub sample_index: usize,
     pub session_id: String,
     pub family: String,
-    /// Of the task's row and the run's settings.
+    /// The digest of the task's row and the run's settings.
     pub task_digest: String,
 }
 
@@ -33,7 +33,7 @@ pub enum Status {
     Error,
 }
 
-/// What an episode's model calls cost, in the currency of `agent.model.price`.
+/// The cost of an episode's model calls, in the currency of `agent.model.price`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     /// The sum of the other fields, which do not overlap.
@@ -48,7 +48,8 @@ pub struct Cost {
 
 impl Cost {
     fn of(usage: Usage, price: &Price) -> Option<Self> {
-        let (all_input, all_output) = (usage.input_tokens?, usage.output_tokens?);
+        let all_input = usage.input_tokens?;
+        let all_output = usage.output_tokens?;
         let part = |count: Option<u64>, whole: u64| count.unwrap_or(0).min(whole);
         let cached = part(usage.cached_tokens, all_input);
         let written = part(usage.cache_write_tokens, all_input - cached);
@@ -67,9 +68,9 @@ impl Cost {
     }
 }
 
-/// The attempts that came before an episode's last.
+/// An episode's attempts before its last one.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Earlier {
+pub struct PriorAttempts {
     pub attempts: usize,
     pub usage: Usage,
 }
@@ -90,27 +91,27 @@ pub struct EpisodeResult {
     pub stop_reason: Option<StopReason>,
     pub turns: u32,
     pub usage: Usage,
-    /// Absent if there is no price, or the server gave no token counts.
+    /// Absent if no price is configured, or the server reported no token counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Cost>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub earlier: Option<Earlier>,
+    pub earlier: Option<PriorAttempts>,
     pub seconds: PhaseTimes,
     #[serde(flatten)]
     pub context: EpisodeMetadata,
     pub agent_output: String,
     pub agent_info: Mapping,
-    /// Present if the submission is stored; it holds the notes on it that `info` repeats.
+    /// Notes on the submission, which `info` repeats. Present only if the submission is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submission: Option<Mapping>,
-    /// The size of each of the submission's files, to tell whether a copy of it is complete.
+    /// The size of each submission file, used to check that a copy is complete.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submission_files: Option<BTreeMap<String, u64>>,
 }
 
 impl EpisodeResult {
-    pub fn new(id: EpisodeId, ending: EpisodeOutcome) -> Self {
-        let EpisodeOutcome { outcome, work, seconds } = ending;
+    pub fn new(id: EpisodeId, episode: EpisodeOutcome) -> Self {
+        let EpisodeOutcome { outcome, work, seconds } = episode;
         let stop_reason = work.agent.as_ref().map(|agent| agent.stop_reason);
         let (agent_output, agent_info) =
             work.agent.map(|agent| (agent.output, agent.info)).unwrap_or_default();
@@ -135,14 +136,14 @@ impl EpisodeResult {
         }
     }
 
-    /// `None` if a token count is unknown.
+    /// Returns `None` if a token count is unknown.
     pub fn cost_at(&self, price: &Price) -> Option<Cost> {
         let own = Cost::of(self.usage, price)?;
         let earlier = Cost::of(self.earlier.map(|it| it.usage).unwrap_or_default(), price)?.total;
         Some(Cost { total: own.total + earlier, earlier_attempts: earlier, ..own })
     }
 
-    /// The agent's part, if enough of it is stored to grade it again.
+    /// The agent phase, if enough of it is stored to grade it again.
     pub fn stored_work(&self) -> Option<AgentPhase> {
         let agent = AgentResult {
             stop_reason: self.stop_reason?,

@@ -1,15 +1,15 @@
-//! The changes to reward rules between releases, so that runs which mix them can be told apart.
+//! The changes to reward rules between releases, used to warn about runs that mix them.
 
 use crate::task::info::{FamilyInfo, FamilyKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-/// Of a run whose `run.json` names no version.
+/// The version of a run whose `run.json` names none.
 const FIRST_VERSION: u32 = 1;
 const CURRENT_VERSION: u32 = CHANGES[CHANGES.len() - 1].version;
 
-/// In the order of their versions. Add a row for each change that can move a reward.
+/// Sorted by version. Add a row for each change that can affect a reward.
 const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
@@ -93,14 +93,14 @@ struct RuleChange {
     summary: &'static str,
 }
 
-/// What has to be repeated for an episode to come under a new rule.
+/// The phase that must be repeated to apply a new rule to an episode.
 #[derive(PartialEq)]
 enum Phase {
     Agent,
     Grading,
 }
 
-/// What decides which rules apply to a task.
+/// The properties of a task that decide which rules apply to it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TaskProfile {
     pub family: String,
@@ -110,7 +110,7 @@ pub struct TaskProfile {
 }
 
 impl TaskProfile {
-    /// One for each family in the settings of a `run.json`. What only rows set is not seen.
+    /// One profile per family in the settings of a `run.json`. Ignores what only rows set.
     pub fn all_in(settings: &Value) -> Vec<Self> {
         let profile = |(family, task): (&String, &Value)| {
             let agents = [&settings["agent"], &task["agent"]["name"], &task["agent"]];
@@ -182,7 +182,7 @@ impl RuleVersions {
 #[serde(transparent)]
 pub struct ChangedRules {
     summaries: Vec<&'static str>,
-    /// Whether grading the stored submissions again can't apply all of them.
+    /// Whether some of the changes can't be applied by regrading the stored submissions.
     #[serde(skip)]
     pub needs_new_run: bool,
 }
@@ -235,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_version_is_named_as_unknown() {
+    fn a_newer_version_is_reported_as_unknown() {
         let rules = changed(&[CURRENT_VERSION, 99], json!({"tasks": {"answer": {}}}));
         assert_eq!(rules.summaries, ["rules of a newer unirun, which this one does not know"]);
     }

@@ -13,15 +13,15 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-/// Tells the results of one episode apart.
-fn identity(result: &EpisodeResult) -> u64 {
+/// A hash that distinguishes different results of the same episode.
+fn fingerprint(result: &EpisodeResult) -> u64 {
     let numbers = [result.context.ended_at, result.reward].map(|it| it.map(f64::to_bits));
     let mut hasher = DefaultHasher::new();
     (&result.id.session_id, numbers).hash(&mut hasher);
     hasher.finish()
 }
 
-/// Visits each whole `result.json`. After `restore_results`, that is every result.
+/// Visits each valid `result.json`. After `restore_results`, that is every result.
 pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
     for task in entries_of(&run.join("episodes"))? {
         for episode in entries_of(&task)? {
@@ -33,11 +33,13 @@ pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<(
     Ok(())
 }
 
-/// Whether the result was moved under `attempts/`, so that it is no longer the episode's.
-fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
+/// Whether the result was moved under `attempts/`, and so is superseded.
+fn is_superseded(run: &Path, result: &EpisodeResult) -> Result<bool> {
     let episode = episode_dir(run, &result.id.task_id, result.id.sample_index);
     for attempt in entries_of(&episode.join(ATTEMPTS))? {
-        if read_result(&attempt)?.is_some_and(|earlier| identity(&earlier) == identity(result)) {
+        if read_result(&attempt)?
+            .is_some_and(|earlier| fingerprint(&earlier) == fingerprint(result))
+        {
             return Ok(true);
         }
     }
@@ -45,22 +47,22 @@ fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
 }
 
 #[derive(PartialEq)]
-pub(super) enum Origin {
+pub(super) enum StoredIn {
     File,
     Line,
 }
 
-/// Visits one result for each episode. Returns the first problem with a line that was not used
-/// and has no copy elsewhere.
+/// Visits one result per episode. Returns a description of the first skipped line of
+/// `results.jsonl` that has no copy elsewhere.
 pub(super) fn scan(
     run: &Path,
-    mut visit: impl FnMut(EpisodeResult, Origin) -> Result<()>,
+    mut visit: impl FnMut(EpisodeResult, StoredIn) -> Result<()>,
 ) -> Result<Option<String>> {
     let key = |result: &EpisodeResult| (result.id.task_id.clone(), result.id.sample_index);
     let mut visited = HashMap::new();
     result_files(run, |result| {
-        visited.insert(key(&result), identity(&result));
-        visit(result, Origin::File)
+        visited.insert(key(&result), fingerprint(&result));
+        visit(result, StoredIn::File)
     })?;
     let mut problem = None;
     let unreadable = || format!("can't read {}", run.join(RESULTS).display());
@@ -73,15 +75,15 @@ pub(super) fn scan(
             }
         };
         let known = visited.get(&key(&result)).copied();
-        if known == Some(identity(&result)) || is_earlier_attempt(run, &result)? {
+        if known == Some(fingerprint(&result)) || is_superseded(run, &result)? {
             continue;
         }
         if known.is_some() {
             let (task, sample) = (text::one_line(&result.id.task_id), result.id.sample_index);
             problem.get_or_insert(format!("sample {sample} of `{task}` has a second result"));
         } else {
-            visited.insert(key(&result), identity(&result));
-            visit(result, Origin::Line)?;
+            visited.insert(key(&result), fingerprint(&result));
+            visit(result, StoredIn::Line)?;
         }
     }
     Ok(problem)

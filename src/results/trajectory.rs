@@ -34,7 +34,7 @@ pub struct Actor {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Source {
+pub enum StepSource {
     System,
     #[default]
     User,
@@ -45,7 +45,7 @@ pub enum Source {
 #[serde(default)]
 pub struct Step {
     pub step_id: usize,
-    pub source: Source,
+    pub source: StepSource,
     pub message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reasoning_content: String,
@@ -55,7 +55,7 @@ pub struct Step {
     pub observation: Option<Observation>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metrics: Option<Value>,
-    /// An assistant's message that the model was shown, and did not write.
+    /// Marks an assistant message that was in the prompt, and that the model did not write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_copied_context: Option<bool>,
 }
@@ -86,40 +86,50 @@ impl Step {
         self.observation.as_ref().is_some_and(|it| it.results.len() >= self.tool_calls.len())
     }
 
-    /// Gives a call that came with no id the one that the agent made up for it.
-    fn adopt(&mut self, call_id: &str) -> bool {
-        let unnamed = self.tool_calls.iter_mut().find(|call| call.tool_call_id.is_empty());
-        unnamed.map(|call| call.tool_call_id = call_id.into()).is_some()
+    /// Assigns `call_id` to the first call that the model sent without an id. Returns whether there
+    /// was one.
+    fn assign_missing_id(&mut self, call_id: &str) -> bool {
+        let Some(call) = self.tool_calls.iter_mut().find(|call| call.tool_call_id.is_empty())
+        else {
+            return false;
+        };
+        call.tool_call_id = call_id.into();
+        true
     }
 }
 
 impl Trajectory {
-    /// The stored one, or else what the episode's trace tells.
+    /// Reads the stored trajectory, or else builds one from the episode's trace.
     pub fn of(dir: &Path, result: &EpisodeResult) -> io::Result<Self> {
         match std::fs::read(dir.join(FILE_NAME)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Self::make(dir, result, "unirun", &[])
+                Self::build(dir, result, "unirun", &[])
             }
             stored => Ok(serde_json::from_slice(&stored?)?),
         }
     }
 
-    /// `prompt` is OpenAI messages, for an episode whose model never answered.
+    /// Writes `trajectory.json`. `prompt` holds OpenAI messages, used if the model never responded.
     pub fn write(
         dir: &Path,
         result: &EpisodeResult,
         agent: &str,
         prompt: &[Value],
     ) -> io::Result<()> {
-        let trajectory = Self::make(dir, result, agent, prompt)?;
+        let trajectory = Self::build(dir, result, agent, prompt)?;
         write_atomic(&dir.join(FILE_NAME), &serde_json::to_vec(&trajectory)?)
     }
 
-    fn make(dir: &Path, result: &EpisodeResult, agent: &str, prompt: &[Value]) -> io::Result<Self> {
+    fn build(
+        dir: &Path,
+        result: &EpisodeResult,
+        agent: &str,
+        prompt: &[Value],
+    ) -> io::Result<Self> {
         let mut trajectory = Self::from_trace(dir, agent, prompt, &result.agent_output)?;
         trajectory.session_id = result.id.session_id.clone();
         trajectory.final_metrics = final_metrics(result.usage, trajectory.steps.len());
-        trajectory.extra = known(json!({
+        trajectory.extra = without_nulls(json!({
             "task_id": result.id.task_id,
             "reward": result.reward,
             "stop_reason": result.stop_reason,
@@ -128,25 +138,29 @@ impl Trajectory {
         Ok(trajectory)
     }
 
-    /// The conversation in a directory's trace, before there is a result. `prompt` and `output`
-    /// stand in for it if the model never answered.
+    /// Builds a trajectory from the trace in `dir`, before there is a result. Falls back to
+    /// `prompt` and `output` if the model never responded.
     pub fn from_trace(dir: &Path, agent: &str, prompt: &[Value], output: &str) -> io::Result<Self> {
         let mut turns = transcript::read(&dir.join(trace::FILE_NAME))?;
-        let (model_name, tools) = turns
-            .first_mut()
-            .map(|it| (it.model.take(), std::mem::take(&mut it.tools)))
-            .unwrap_or_default();
+        let (model_name, tools) = match turns.first_mut() {
+            Some(first) => (first.model.take(), std::mem::take(&mut first.tools)),
+            None => (None, Vec::new()),
+        };
         let mut steps = Steps::default();
         if turns.is_empty() {
-            prompt.iter().flat_map(|it| Api::Chat.read_item(it)).for_each(|it| steps.shown(it));
+            for message in prompt.iter().flat_map(|item| Api::Chat.read_item(item)) {
+                steps.add_request_message(message);
+            }
             let text = output.into();
             steps.push(Message { role: Role::Assistant, text, ..Message::default() });
         }
         let mut usage = Usage::default();
         for turn in turns {
             usage += turn.usage;
-            turn.news.into_iter().for_each(|message| steps.shown(message));
-            steps.push(turn.reply).metrics = Some(known(json!({
+            for message in turn.news {
+                steps.add_request_message(message);
+            }
+            steps.push(turn.reply).metrics = Some(without_nulls(json!({
                 "prompt_tokens": turn.usage.input_tokens,
                 "completion_tokens": turn.usage.output_tokens,
                 "cached_tokens": turn.usage.cached_tokens,
@@ -185,10 +199,10 @@ impl Steps {
         };
         let mut step = Step { step_id: self.0.len() + 1, message: message.text, ..Step::default() };
         match message.role {
-            Role::System => step.source = Source::System,
+            Role::System => step.source = StepSource::System,
             Role::User | Role::Tool => {}
             Role::Assistant => {
-                step.source = Source::Agent;
+                step.source = StepSource::Agent;
                 step.reasoning_content = message.reasoning;
                 step.tool_calls = message.calls.into_iter().map(tool_use).collect();
             }
@@ -196,30 +210,31 @@ impl Steps {
         self.0.push_mut(step)
     }
 
-    /// Adds a message of a request. A tool's goes into the step that called it.
-    fn shown(&mut self, message: Message) {
-        let id = &message.answers;
-        let has_call = |step: &mut Step| {
-            step.tool_calls.iter().any(|call| call.tool_call_id == *id) || step.adopt(id)
-        };
-        let mut steps = self.0.iter_mut().rev().take_while(|_| message.role == Role::Tool);
-        match steps.find_map(|step| has_call(step).then_some(step)) {
-            // An agent that asks twice shows the same answers twice.
-            Some(step) if step.is_answered() => {}
-            Some(step) => {
-                let result = ToolResult { source_call_id: message.answers, content: message.text };
-                step.observation.get_or_insert_default().results.push(result);
-            }
-            None => {
-                let is_copied = message.role == Role::Assistant;
-                self.push(message).is_copied_context = is_copied.then_some(true);
+    /// Adds a message from a request. A tool result goes into the step that made the call.
+    fn add_request_message(&mut self, message: Message) {
+        if message.role == Role::Tool {
+            let id = &message.answers;
+            for step in self.0.iter_mut().rev() {
+                let has_call = step.tool_calls.iter().any(|call| call.tool_call_id == *id);
+                if !has_call && !step.assign_missing_id(id) {
+                    continue;
+                }
+                // An agent that repeats a request also repeats its tool results.
+                if !step.is_answered() {
+                    let result =
+                        ToolResult { source_call_id: message.answers, content: message.text };
+                    step.observation.get_or_insert_default().results.push(result);
+                }
+                return;
             }
         }
+        let is_copied = message.role == Role::Assistant;
+        self.push(message).is_copied_context = is_copied.then_some(true);
     }
 }
 
 fn final_metrics(usage: Usage, steps: usize) -> Value {
-    known(json!({
+    without_nulls(json!({
         "total_prompt_tokens": usage.input_tokens,
         "total_completion_tokens": usage.output_tokens,
         "total_cached_tokens": usage.cached_tokens,
@@ -227,15 +242,15 @@ fn final_metrics(usage: Usage, steps: usize) -> Value {
     }))
 }
 
-fn known(mut fields: Value) -> Value {
+fn without_nulls(mut fields: Value) -> Value {
     crate::base::merge::drop_nulls(&mut fields);
     fields
 }
 
-/// `None` for a tool with no name, which the server runs itself.
+/// Converts a tool to the OpenAI format. Returns `None` for a nameless, server-side tool.
 fn definition(tool: Value) -> Option<Value> {
-    match tool["function"].is_object() {
-        true => Some(tool),
-        false => tool.get("name").map(|_| function_schema(&tool)),
+    if tool["function"].is_object() {
+        return Some(tool);
     }
+    tool.get("name").map(|_| function_schema(&tool))
 }

@@ -1,27 +1,27 @@
-// The run, as the page's data elements hold it.
+// Reads the run from the page's data elements.
 
 const read = (name) => JSON.parse(document.querySelector(`script.${name}`).textContent);
 const run = read('run');
 const listed = read('tasks');
 const labelTexts = listed.labels.map((labels) => Object.values(labels).join('\n'));
-const tasks = listed.tasks.map(([id, sort], index) => ({
+const tasks = listed.tasks.map(([id, labelIndex], index) => ({
   id,
   index,
-  labels: listed.labels[sort],
-  words: `${id}\n${labelTexts[sort]}`.toLowerCase(),
+  labels: listed.labels[labelIndex],
+  words: `${id}\n${labelTexts[labelIndex]}`.toLowerCase(),
   episodes: [],
 }));
 
 const chunks = [...document.querySelectorAll('script.chunk')].map((source) => {
   const { rows, file } = JSON.parse(source.textContent);
   const chunk = { file, inline: source.nextElementSibling };
-  chunk.episodes = rows.map((row, place) => {
+  chunk.episodes = rows.map((row, position) => {
     const [task, sample, reward, hasPassed, ending, cause, turns, tokens, sandbox, agent, grading, start, end] = row;
     const outcome = reward === null ? 'error' : hasPassed ? 'pass' : reward > 0 ? 'partial' : 'fail';
     const episode = {
       task: tasks[task], sample, reward, outcome, ending, cause, turns, tokens,
       sandbox, agent, grading, seconds: sandbox + agent + grading, start, end,
-      chunk, place, isShown: true,
+      chunk, position, isShown: true,
     };
     episode.task.episodes.push(episode);
     return episode;
@@ -39,7 +39,7 @@ for (const task of tasks) {
 }
 const episodes = tasks.flatMap((task) => task.episodes);
 
-// A reward that falls short of a pass is never rounded up to one.
+// A partial reward is never rounded up to 1.
 function rewardText({ reward, outcome }) {
   if (reward === null) return 'error';
   const rounded = Number(reward.toPrecision(3));
@@ -57,7 +57,7 @@ function loadSideFile(src) {
   }).finally(() => script.remove());
 }
 
-// The facts and the account of each episode in a chunk.
+// Decompresses the facts and the view of each episode in a chunk.
 async function unpack(chunk) {
   const binary = atob(chunk.file ? await loadSideFile(chunk.file) : chunk.inline.textContent);
   const bytes = new Uint8Array(binary.length);

@@ -1,4 +1,4 @@
-// Elements and numbers. Text only ever enters the page as text nodes.
+// DOM and number helpers. Text only enters the page as text nodes.
 
 const $ = (id) => document.getElementById(id);
 
@@ -24,7 +24,7 @@ function showFacts(list, facts) {
   list.replaceChildren(...facts.map(fact));
 }
 
-// Fills `parent` with a part of `items`, and with more as its end comes into view.
+// Renders `items` into `parent`, `step` at a time, as the end of the list scrolls into view.
 function fillLazily(parent, items, render, step) {
   let shown = 0;
   const more = () => {
@@ -42,7 +42,7 @@ function fillLazily(parent, items, render, step) {
   more();
 }
 
-// Makes what matches `selector` one stop for the Tab key, within which the arrows move.
+// Makes the elements that match `selector` one tab stop, within which the arrow keys move.
 function moveByArrows(parent, selector) {
   parent.addEventListener('focusin', ({ target }) => {
     if (!target.matches(selector)) return;

@@ -9,30 +9,35 @@ const PARTS = [
 
 const patternOf = (text) => new RegExp(`(${text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&')})`, 'i');
 
-function marked(text, sought) {
-  const pieces = sought ? text.split(patternOf(sought)) : [text];
+function marked(text, searchText) {
+  const pieces = searchText ? text.split(patternOf(searchText)) : [text];
   const fragment = new DocumentFragment();
   pieces.forEach((piece, at) => piece && fragment.append(at % 2 ? element('mark', {}, piece) : piece));
   return fragment;
 }
 
-// A line within a hunk is never a heading, whatever it starts with.
-function diffLines(text, sought) {
+// Highlights a diff. A line inside a hunk is never a file header, whatever it starts with.
+function diffLines(text, searchText) {
   const fragment = new DocumentFragment();
   let linesLeft = 0;
   for (const line of text.split('\n')) {
     const hunk = line.match(/^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@/);
     let className = { '+': 'added', '-': 'removed' }[line[0]] ?? '';
-    if (hunk) [className, linesLeft] = ['hunk', Number(hunk[1] ?? 1) + Number(hunk[2] ?? 1)];
-    else if (linesLeft > 0) linesLeft -= { ' ': 2, '+': 1, '-': 1 }[line[0]] ?? 0;
-    else if (/^(---|\+\+\+|diff|Files) /.test(line)) className = 'file';
-    fragment.append(element('span', { className }, marked(`${line}\n`, sought)));
+    if (hunk) {
+      className = 'hunk';
+      linesLeft = Number(hunk[1] ?? 1) + Number(hunk[2] ?? 1);
+    } else if (linesLeft > 0) {
+      linesLeft -= { ' ': 2, '+': 1, '-': 1 }[line[0]] ?? 0;
+    } else if (/^(---|\+\+\+|diff|Files) /.test(line)) {
+      className = 'file';
+    }
+    fragment.append(element('span', { className }, marked(`${line}\n`, searchText)));
   }
   return fragment;
 }
 
-function passage({ kind, title, text }, sought) {
-  const body = element('pre', {}, (kind === 'diff' ? diffLines : marked)(text, sought));
+function renderSection({ kind, title, text }, searchText) {
+  const body = element('pre', {}, (kind === 'diff' ? diffLines : marked)(text, searchText));
   const open = kind !== 'system' || Boolean(body.querySelector('mark'));
   const made = element('details', { className: 'passage', open }, element('summary', {}, title), body);
   made.dataset.kind = kind;
@@ -47,19 +52,22 @@ function episodeAt(address) {
   return task?.episodes.find((episode) => episode.sample === Number(sample));
 }
 
-// `neighbours` gives the episodes to step through, and `sought` the text to mark.
-function makePanel(neighbours, sought) {
+// `neighbours` gives the episodes to step through, and `searchText` the text to mark.
+function makePanel(neighbours, searchText) {
   const dialog = $('episode');
-  let [current, account, part, unpacked] = [null, null, 0, {}];
-  const say = (text) => $('passages').replaceChildren(element('p', { className: 'quiet' }, text));
+  let current = null;
+  let view = null;
+  let part = 0;
+  let unpacked = {};
+  const showMessage = (text) => $('passages').replaceChildren(element('p', { className: 'quiet' }, text));
 
   function showPart(chosen) {
     part = chosen;
     [...$('tabs').children].forEach((tab, at) => (tab.ariaPressed = at === part));
-    if (!account) return;
+    if (!view) return;
     const [key, , ifEmpty] = PARTS[part];
-    $('passages').replaceChildren(...account[key].map((it) => passage(it, sought())));
-    if (!account[key].length) say(ifEmpty);
+    $('passages').replaceChildren(...view[key].map((it) => renderSection(it, searchText())));
+    if (!view[key].length) showMessage(ifEmpty);
     $('passages').scrollTop = 0;
     $('passages').querySelector('mark')?.scrollIntoView({ block: 'center' });
   }
@@ -77,26 +85,27 @@ function makePanel(neighbours, sought) {
   }
 
   async function open(episode) {
-    [current, account] = [episode, null];
+    current = episode;
+    view = null;
     showHeading(episode);
     if (!dialog.open) dialog.showModal();
     $('passages').focus();
     history.replaceState(null, '', addressOf(episode));
     if (unpacked.chunk !== episode.chunk) {
-      unpacked = { chunk: episode.chunk, accounts: unpack(episode.chunk) };
+      unpacked = { chunk: episode.chunk, views: unpack(episode.chunk) };
       showFacts($('episode-facts'), []);
-      say('Opening…');
+      showMessage('Opening…');
     }
     try {
-      const [facts, loaded] = (await unpacked.accounts)[episode.place];
+      const [facts, loaded] = (await unpacked.views)[episode.position];
       if (episode !== current) return;
-      account = loaded;
+      view = loaded;
       showFacts($('episode-facts'), facts.slice(1));
-      const hasMatch = ([key]) => account[key].some(({ text }) => patternOf(sought()).test(text));
-      showPart(sought() && !hasMatch(PARTS[part]) ? Math.max(0, PARTS.findIndex(hasMatch)) : part);
+      const hasMatch = ([key]) => view[key].some(({ text }) => patternOf(searchText()).test(text));
+      showPart(searchText() && !hasMatch(PARTS[part]) ? Math.max(0, PARTS.findIndex(hasMatch)) : part);
     } catch (error) {
       if (episode !== current) return;
-      say(`${error.message}. A large run keeps most transcripts in that folder; \`unirun show\` prints them too.`);
+      showMessage(`${error.message}. A large run keeps most transcripts in that directory; \`unirun show\` prints them too.`);
     }
   }
 
@@ -108,8 +117,12 @@ function makePanel(neighbours, sought) {
   $('previous').onclick = () => step(-1);
   $('next').onclick = () => step(1);
   $('close').onclick = () => dialog.close();
-  dialog.onmousedown = (event) => event.target === dialog && dialog.close();
-  dialog.onclose = () => dialog.open || history.replaceState(null, '', '#');
+  dialog.onmousedown = (event) => {
+    if (event.target === dialog) dialog.close();
+  };
+  dialog.onclose = () => {
+    if (!dialog.open) history.replaceState(null, '', '#');
+  };
   dialog.onkeydown = ({ key, ctrlKey, metaKey, altKey }) => {
     if (ctrlKey || metaKey || altKey) return;
     if (key === 'j' || key === 'k') step(key === 'j' ? 1 : -1);

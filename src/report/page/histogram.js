@@ -2,7 +2,7 @@
 
 const MAX_BARS = 11;
 
-// A bar for each reward if they are few, and else ten of equal width and one for the highest.
+// Makes one bar per reward if there are few, or else ten of equal width and one for the highest.
 function makeBars() {
   const scored = episodes.filter((it) => it.reward !== null);
   const values = [...new Set([0, 1, ...scored.map((it) => it.reward)])].sort((a, b) => a - b);

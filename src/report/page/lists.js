@@ -3,7 +3,7 @@
 const MAX_CELLS = 256;
 const collator = new Intl.Collator('en', { numeric: true });
 
-// What has no value comes last, in either direction.
+// Null values sort last in either direction.
 function sortedBy(items, value, direction) {
   return items.toSorted((one, other) => {
     const [a, b] = [value(one), value(other)];
@@ -21,7 +21,7 @@ function cell(episode, open) {
   return made;
 }
 
-function enterAtFirst(parent, selector) {
+function makeFirstTabbable(parent, selector) {
   parent.querySelector(selector)?.setAttribute('tabindex', 0);
 }
 
@@ -47,7 +47,7 @@ function makeGrid(open) {
     const [, value, direction] = TASK_ORDERS[$('order').selectedIndex];
     const shown = tasks.filter((task) => task.episodes.some((episode) => episode.isShown));
     fillLazily(grid, sortedBy(shown, value, direction), render, 100);
-    enterAtFirst(grid, '.cell');
+    makeFirstTabbable(grid, '.cell');
   };
   $('order').append(...TASK_ORDERS.map(([name]) => element('option', {}, name)));
   $('order').onchange = draw;
@@ -68,7 +68,7 @@ const COLUMNS = [
   { name: 'Cause', value: (it) => it.cause || null },
 ];
 
-// Its `shown` are the episodes in the order that is on display.
+// `shown` in the returned table lists the visible episodes in display order.
 function makeTable(open) {
   const table = { shown: [], column: null, direction: 1 };
   const render = (episode) => {
@@ -82,7 +82,7 @@ function makeTable(open) {
     const shown = episodes.filter((episode) => episode.isShown);
     table.shown = table.column ? sortedBy(shown, table.column.value, table.direction) : shown;
     fillLazily($('rows'), table.shown, render, 60);
-    enterAtFirst($('rows'), 'tr');
+    makeFirstTabbable($('rows'), 'tr');
   };
   for (const column of COLUMNS) {
     const heading = element('th', { className: column.className ?? '', scope: 'col' });

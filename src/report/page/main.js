@@ -1,4 +1,4 @@
-// The filters, and what ties the parts together.
+// The filters and the page's start-up.
 
 const MAX_CHOICES = 1000;
 const query = () => $('search').value.trim().toLowerCase();
@@ -11,7 +11,7 @@ const drawHistogram = makeHistogram((bar) => {
   refresh();
 });
 let chosenBar = null;
-// The search through transcripts, which goes on a chunk at a time.
+// The state of the transcript search, which runs one chunk at a time.
 let scan = null;
 
 // Each option is a name, and a test that an episode must pass.
@@ -64,17 +64,18 @@ function refresh() {
 }
 
 async function search() {
-  const own = (scan = $('deep').checked && query() ? { found: new Set(), done: 0, unread: 0 } : null);
+  scan = $('deep').checked && query() ? { found: new Set(), done: 0, unread: 0 } : null;
+  const own = scan;
   const pattern = patternOf(query());
   refresh();
   for (const chunk of own ? chunks : []) {
-    const accounts = await unpack(chunk).catch(() => []);
+    const views = await unpack(chunk).catch(() => []);
     if (own !== scan) return;
-    accounts.forEach(([, account], place) => {
-      const isMatch = Object.values(account).flat().some(({ text }) => pattern.test(text));
-      if (isMatch) own.found.add(chunk.episodes[place]);
+    views.forEach(([, view], position) => {
+      const isMatch = Object.values(view).flat().some(({ text }) => pattern.test(text));
+      if (isMatch) own.found.add(chunk.episodes[position]);
     });
-    own.unread += chunk.episodes.length - accounts.length;
+    own.unread += chunk.episodes.length - views.length;
     if (++own.done === chunks.length) refresh();
     else showCount();
   }
@@ -93,7 +94,8 @@ $('theme').onclick = () => {
 };
 $('search').oninput = $('deep').onchange = search;
 $('clear').onclick = () => {
-  [$('search').value, chosenBar] = ['', null];
+  $('search').value = '';
+  chosenBar = null;
   for (const { select } of choices) select.selectedIndex = 0;
   $('search').focus();
   search();

@@ -1,10 +1,10 @@
-//! `report.html`: one file that needs no server, network or other code.
+//! `report.html`: a single file that needs no server, network or external code.
 //!
-//! Episodes are written in chunks, so that memory stays flat. A chunk's rows are always in the
-//! page. Its accounts are compressed, and opened only when one is wanted; once the page is large,
-//! they go into scripts beside it, which are all that a page on disk may load.
+//! Episodes are written in chunks to keep memory use flat. A chunk's table rows are always in the
+//! page. Its episode views are compressed, and decompressed on demand. Once the page is large, they
+//! go into scripts beside it, the only kind of file that a `file:` page may load.
 
-use super::account::Account;
+use super::episode_view::Account;
 use super::format::{cause, episode_facts, escape_markup};
 use super::summary::Summary;
 use crate::base::files::write_atomic_with;
@@ -22,12 +22,12 @@ use std::path::{Path, PathBuf};
 
 pub const PAGE: &str = "report.html";
 const SIDE_DIR: &str = "report-episodes";
-/// It keeps the page small enough to mail.
+/// Keeps the page small enough to email.
 const MAX_INLINE_BYTES: usize = 10 << 20;
-const PASSAGE_BYTES: usize = 16 << 10;
-/// In turns, with a few more for each episode.
+const MAX_SECTION_BYTES: usize = 16 << 10;
+/// The size of a chunk, counted in turns plus a small overhead per episode.
 const CHUNK_WEIGHT: u32 = 600;
-/// From here on the page takes long enough to be worth a word.
+/// From this many episodes, writing the page is slow enough to log a message.
 const MANY_EPISODES: usize = 10_000;
 
 const BODY: &str = include_str!("body.html");
@@ -44,7 +44,8 @@ const SCRIPT: &str = concat!(
     include_str!("main.js"),
 );
 
-/// Only the page's own style and script apply, and nothing is fetched but what that script adds.
+/// The start of the page. Its content security policy allows only the page's own style and script,
+/// and the scripts that this one loads.
 fn head(title: &str) -> String {
     let [style, script] = [STYLE, SCRIPT].map(|it| BASE64_STANDARD.encode(Sha256::digest(it)));
     let policy = format!(
@@ -60,8 +61,8 @@ fn head(title: &str) -> String {
     )
 }
 
-/// With no `<`, no text can end the element.
-fn data(class: &str, value: &Value) -> String {
+/// Embeds JSON in a script element, escaping `<` so that no text can close it.
+fn data_element(class: &str, value: &Value) -> String {
     let json = value.to_string().replace('<', "\\u003c");
     format!("<script type=\"application/json\" class=\"{class}\">{json}</script>\n")
 }
@@ -88,9 +89,9 @@ fn overview(name: &str, manifest: &Manifest, summary: &Summary) -> Value {
     })
 }
 
-/// In the order in which `data.js` names the fields.
+/// One table row, with the fields in the order that `data.js` expects.
 fn row(task: usize, result: &EpisodeResult) -> Value {
-    let (usage, context) = (result.usage, &result.context);
+    let usage = result.usage;
     let rounded = |seconds: f64| (seconds * 1e3).round() / 1e3;
     let ending = match &result.error {
         Some(error) => Some(format!("{} error", error.kind)),
@@ -108,26 +109,27 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
         rounded(result.seconds.sandbox),
         rounded(result.seconds.agent),
         rounded(result.seconds.grading),
-        context.started_at,
-        context.ended_at,
+        result.context.started_at,
+        result.context.ended_at,
     ])
 }
 
-/// The episodes' accounts as JSON, in gzip and base64.
+/// Encodes the views of a chunk's episodes as JSON, gzip and base64.
 fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
-    let account = |result: &EpisodeResult| {
+    let view = |result: &EpisodeResult| {
         let dir = results::episode_dir(run, &result.id.task_id, result.id.sample_index);
-        (episode_facts(result), Account::of(&dir, result, PASSAGE_BYTES))
+        (episode_facts(result), Account::of(&dir, result, MAX_SECTION_BYTES))
     };
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
-    packed.write_all(&serde_json::to_vec(&chunk.iter().map(account).collect::<Vec<_>>())?)?;
+    packed.write_all(&serde_json::to_vec(&chunk.iter().map(view).collect::<Vec<_>>())?)?;
     Ok(BASE64_STANDARD.encode(packed.finish()?))
 }
 
 fn next_chunk(
     results: &mut impl Iterator<Item = io::Result<EpisodeResult>>,
 ) -> io::Result<Vec<EpisodeResult>> {
-    let (mut chunk, mut weight) = (Vec::new(), 0);
+    let mut chunk = Vec::new();
+    let mut weight = 0;
     while weight < CHUNK_WEIGHT
         && let Some(result) = results.next().transpose()?
     {
@@ -137,41 +139,45 @@ fn next_chunk(
     Ok(chunk)
 }
 
-struct Writer<'a> {
+struct PageWriter<'a> {
     run: &'a Path,
     page: &'a mut BufWriter<File>,
-    room: usize,
+    inline_bytes_left: usize,
     side_files: HashSet<PathBuf>,
 }
 
-impl Writer<'_> {
+impl PageWriter<'_> {
     fn add_chunk(&mut self, rows: Vec<Value>, packed: String) -> io::Result<()> {
-        self.room = self.room.saturating_sub(packed.len());
-        if self.room > 0 {
-            self.page.write_all(data("chunk", &json!({"rows": rows})).as_bytes())?;
+        self.inline_bytes_left = self.inline_bytes_left.saturating_sub(packed.len());
+        if self.inline_bytes_left > 0 {
+            self.page.write_all(data_element("chunk", &json!({"rows": rows})).as_bytes())?;
             return writeln!(self.page, "<script type=\"text/plain\">{packed}</script>");
         }
-        // Named by its content, so that a page that is open never loads a newer run's.
+        // Name the file by its digest, so that an open page never loads a newer run's data.
         let name = format!("{SIDE_DIR}/{}.js", crate::base::digest(&packed));
         fs::create_dir_all(self.run.join(SIDE_DIR))?;
         fs::write(self.run.join(&name), format!("document.currentScript.packed = '{packed}';\n"))?;
         self.side_files.insert(self.run.join(&name));
-        self.page.write_all(data("chunk", &json!({"rows": rows, "file": name})).as_bytes())
+        self.page.write_all(data_element("chunk", &json!({"rows": rows, "file": name})).as_bytes())
     }
 
     fn add_episodes(&mut self, summary: &Summary) -> io::Result<()> {
-        let (mut tasks, mut sorts) = (HashMap::new(), HashMap::new());
-        let (mut listed, mut labels) = (Vec::new(), Vec::new());
+        let mut tasks = HashMap::new();
+        let mut listed = Vec::new();
+        // Each distinct label set is written once, and tasks refer to it by index.
+        let mut labels = Vec::new();
+        let mut label_indexes = HashMap::new();
         for (index, group) in summary.by_task.iter().enumerate() {
             tasks.insert(group.task_id.as_str(), index);
-            let sort = *sorts.entry(&group.labels).or_insert_with(|| {
+            let label_index = *label_indexes.entry(&group.labels).or_insert(labels.len());
+            if label_index == labels.len() {
                 labels.push(&group.labels);
-                labels.len() - 1
-            });
-            listed.push((&group.task_id, sort));
+            }
+            listed.push((&group.task_id, label_index));
         }
-        self.page
-            .write_all(data("tasks", &json!({"tasks": listed, "labels": labels})).as_bytes())?;
+        self.page.write_all(
+            data_element("tasks", &json!({"tasks": listed, "labels": labels})).as_bytes(),
+        )?;
 
         let mut results = results::read_lines(self.run)?.take(summary.episodes);
         loop {
@@ -186,7 +192,7 @@ impl Writer<'_> {
                 let rows = chunk.iter().map(|it| Some(row(*tasks.get(&*it.id.task_id)?, it)));
                 let rows = rows.collect::<Option<_>>();
                 self.add_chunk(
-                    rows.ok_or(io::Error::other("the results changed meanwhile"))?,
+                    rows.ok_or(io::Error::other("the results changed while the page was written"))?,
                     packed?,
                 )?;
             }
@@ -194,7 +200,7 @@ impl Writer<'_> {
     }
 }
 
-/// `summary` is that of the run's `results.jsonl`.
+/// Writes the page. `summary` must describe the run's current `results.jsonl`.
 pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
     if summary.episodes >= MANY_EPISODES {
         tracing::info!("writing {PAGE}; the results are stored");
@@ -204,8 +210,13 @@ pub fn write_page(run: &Path, summary: &Summary) -> Result<()> {
     let name = dir.file_name().unwrap_or_default().to_string_lossy();
     let side_files = write_atomic_with(&run.join(PAGE), |page| {
         page.write_all(head(&name).as_bytes())?;
-        page.write_all(data("run", &overview(&name, &manifest, summary)).as_bytes())?;
-        let mut writer = Writer { run, page, room: MAX_INLINE_BYTES, side_files: HashSet::new() };
+        page.write_all(data_element("run", &overview(&name, &manifest, summary)).as_bytes())?;
+        let mut writer = PageWriter {
+            run,
+            page,
+            inline_bytes_left: MAX_INLINE_BYTES,
+            side_files: HashSet::new(),
+        };
         writer.add_episodes(summary)?;
         writeln!(writer.page, "<script>{SCRIPT}</script>\n</html>")?;
         Ok(writer.side_files)

@@ -1,4 +1,4 @@
-// The figures of the whole run. No filter changes them.
+// The statistics of the whole run, which filters do not affect.
 
 function showMean() {
   const { mean, interval } = run;

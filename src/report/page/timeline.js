@@ -1,13 +1,13 @@
-// What the pool did, and when.
+// The timeline of the sandbox pool.
 
-// Beyond these, single episodes are too small to see.
+// Above these limits, single episodes are too small to see.
 const MAX_LANES = 40;
 const MAX_PER_LANE = 100;
-// In the order in which they are stacked.
+// In stacking order.
 const STATES = ['error', 'grading', 'agent', 'sandbox', 'waiting'];
 
-// Gives each episode the first lane that is free. Time in which nothing ran, as before a resume,
-// is cut out.
+// Assigns each episode to the first free lane. Idle periods, such as the one before a resume, are
+// cut out.
 function layOut() {
   const timed = episodes.filter((it) => it.start !== null && it.end !== null).sort((a, b) => a.start - b.start);
   const lanes = [];
@@ -25,8 +25,8 @@ function layOut() {
   return { lanes, cuts, length: Math.max(latest - idle, 0.001) };
 }
 
-// Calls `visit` with each state of an episode, its start and its end. The sandbox comes first,
-// and waits follow it. What the filters hide looks like waiting.
+// Calls `visit` with each state of an episode, its start and its end. The sandbox state comes
+// first, followed by any waiting. A filtered-out episode is drawn as waiting.
 function visitStates({ episode, from, to }, visit) {
   if (!episode.isShown) return visit('waiting', from, to);
   if (episode.outcome === 'error') return visit('error', from, to);
@@ -78,8 +78,8 @@ function drawTimelineOn(canvas, layout, drawEpisodes) {
   const colours = Object.fromEntries([...STATES, 'card', 'text'].map(colourOf));
   canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
   canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
-  const pen = canvas.getContext('2d');
-  const fill = (colour, ...rectangle) => Object.assign(pen, { fillStyle: colours[colour] }).fillRect(...rectangle);
+  const context = canvas.getContext('2d');
+  const fill = (colour, ...rectangle) => Object.assign(context, { fillStyle: colours[colour] }).fillRect(...rectangle);
   drawEpisodes(layout, canvas, fill);
   for (const cut of layout.cuts) fill('text', (cut * canvas.width) / layout.length, 0, 1, canvas.height);
 }
@@ -93,20 +93,20 @@ function makeTimeline(open) {
   }
   const hasLanes = lanes.length <= MAX_LANES && lanes[0].length <= MAX_PER_LANE;
   const pauses = cuts.length ? `, less ${counted(cuts.length, 'pause')}` : '';
-  const usual = `${duration(length)}${pauses}, with up to ${counted(lanes.length, 'episode')} under way`;
-  let pointedAt;
+  const defaultCaption = `${duration(length)}${pauses}, with up to ${counted(lanes.length, 'episode')} under way`;
+  let hovered;
   canvas.onmousemove = ({ offsetX, offsetY }) => {
     const time = (offsetX / canvas.clientWidth) * length;
-    const underWay = lanes.map((spans) => spans.find(({ from, to }) => from <= time && time < to)?.episode);
-    pointedAt = hasLanes && underWay[Math.floor((offsetY / canvas.clientHeight) * lanes.length)];
-    canvas.style.cursor = pointedAt ? 'pointer' : '';
-    caption.textContent = pointedAt
-      ? `${describe(pointedAt)}, in ${duration(pointedAt.seconds)}`
-      : `${counted(underWay.filter(Boolean).length, 'episode')} under way after ${duration(time)}`;
+    const running = lanes.map((spans) => spans.find(({ from, to }) => from <= time && time < to)?.episode);
+    hovered = hasLanes && running[Math.floor((offsetY / canvas.clientHeight) * lanes.length)];
+    canvas.style.cursor = hovered ? 'pointer' : '';
+    caption.textContent = hovered
+      ? `${describe(hovered)}, in ${duration(hovered.seconds)}`
+      : `${counted(running.filter(Boolean).length, 'episode')} under way after ${duration(time)}`;
   };
-  canvas.onmouseleave = () => (caption.textContent = usual);
-  canvas.onclick = () => pointedAt && open(pointedAt);
-  caption.textContent = usual;
+  canvas.onmouseleave = () => (caption.textContent = defaultCaption);
+  canvas.onclick = () => hovered && open(hovered);
+  caption.textContent = defaultCaption;
   let frame;
   return () => {
     cancelAnimationFrame(frame);

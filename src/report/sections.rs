@@ -1,12 +1,10 @@
-//! Titled pieces of text, cut to size and made safe to show.
+//! Titled sections of text, truncated and escaped for display.
 
 use crate::base::text;
-use regex::Regex;
 use serde::Serialize;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
-use std::sync::LazyLock;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -25,21 +23,21 @@ pub enum Kind {
 pub struct Passage {
     pub kind: Kind,
     pub title: String,
-    /// It holds no control character but tabs and line breaks.
+    /// Contains no control characters except tabs and line breaks.
     pub text: String,
 }
 
-/// Gathers passages, of which each keeps at most `limit` bytes: its start and its end.
-pub(super) struct Passages {
+/// Collects sections, and truncates each to `limit` bytes by keeping its start and its end.
+pub(super) struct Sections {
     pub limit: usize,
     pub all: Vec<Passage>,
 }
 
-fn joined(start: &str, left_out: usize, end: &str) -> String {
+fn join_truncated(start: &str, left_out: usize, end: &str) -> String {
     format!("{start}\n[… {left_out} bytes left out …]\n{end}")
 }
 
-impl Passages {
+impl Sections {
     pub fn new(limit: usize) -> Self {
         Self { limit, all: Vec::new() }
     }
@@ -49,16 +47,15 @@ impl Passages {
             return self.push(kind, title, text);
         }
         let half = self.limit / 2;
-        let (start, end) =
-            (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
-        self.push(kind, title, &joined(&text[..start], end - start, &text[end..]));
+        let start = text.floor_char_boundary(half);
+        let end = text.ceil_char_boundary(text.len() - half);
+        self.push(kind, title, &join_truncated(&text[..start], end - start, &text[end..]));
     }
 
     fn push(&mut self, kind: Kind, title: &str, text: &str) {
-        static COLOURS: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new("\x1b\\[[0-9;]*m|\r(\n)").expect("it is valid"));
+        let colours = text::regex!("\x1b\\[[0-9;]*m|\r(\n)");
         let text = match kind {
-            Kind::Output => text::printable(COLOURS.replace_all(text, "$1").trim_end()),
+            Kind::Output => text::printable(colours.replace_all(text, "$1").trim_end()),
             _ => text::printable(text.trim_end_matches('\n')),
         };
         if kind == Kind::Call || !text.trim().is_empty() {
@@ -77,7 +74,7 @@ impl Passages {
         }
     }
 
-    /// Tells whether the file exists. Only what is kept of it is read.
+    /// Adds a file, reading only the parts that are kept. Returns whether the file exists.
     pub fn add_file(&mut self, kind: Kind, dir: &Path, name: &str) -> bool {
         let read = || -> io::Result<String> {
             let mut file = File::open(dir.join(name))?;
@@ -92,12 +89,16 @@ impl Passages {
                 return part(0, size);
             }
             let half = self.limit as u64 / 2;
-            Ok(joined(&part(0, half)?, (size - 2 * half) as usize, &part(size - half, half)?))
+            Ok(join_truncated(
+                &part(0, half)?,
+                (size - 2 * half) as usize,
+                &part(size - half, half)?,
+            ))
         };
         match read() {
             Ok(text) => self.push(kind, name, &text),
             Err(error) if error.kind() == ErrorKind::NotFound => return false,
-            Err(error) => self.push(Kind::Error, name, &format!("it can't be read: {error}")),
+            Err(error) => self.push(Kind::Error, name, &format!("can't read the file: {error}")),
         }
         true
     }

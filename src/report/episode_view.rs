@@ -1,6 +1,6 @@
-//! One episode as people read it, in the terminal and on the page.
+//! The view of one episode that `show` and the HTML page display.
 
-use super::passages::{Kind, Passage, Passages};
+use super::sections::{Kind, Passage, Sections};
 use super::transcript;
 use crate::base::text;
 use crate::results::{ARTIFACTS, EpisodeResult};
@@ -13,8 +13,8 @@ use std::io;
 use std::path::Path;
 
 const MAX_FILES_LISTED: usize = 200;
-/// A diff is read whole more often than a command's output is.
-const DIFF_ALLOWANCE: usize = 8;
+/// A diff gets this many times the size limit, since users more often read all of it.
+const DIFF_LIMIT_FACTOR: usize = 8;
 
 #[derive(Debug, Serialize)]
 pub struct Account {
@@ -24,7 +24,7 @@ pub struct Account {
     pub log: Vec<Passage>,
 }
 
-/// The sizes and names of a tar file's files.
+/// Lists the size and name of each file in a tar archive.
 fn listing(archive: &Path) -> io::Result<String> {
     let mut archive = tar::Archive::new(File::open(archive)?);
     let entries = archive.entries_with_seek()?.map_while(Result::ok);
@@ -37,26 +37,29 @@ fn listing(archive: &Path) -> io::Result<String> {
 }
 
 impl Account {
-    /// What can't be read is said in its place. `limit` is the most bytes that a passage keeps.
+    /// Builds the view, with at most `limit` bytes per section. An unreadable file becomes an error
+    /// section.
     pub fn of(dir: &Path, result: &EpisodeResult, limit: usize) -> Self {
         let artifacts = dir.join(ARTIFACTS);
         let family = FamilyInfo::of(&result.id.family);
-        let mut said = Passages::new(limit);
-        transcript::add(&mut said, dir, result);
+        let mut conversation = Sections::new(limit);
+        transcript::add(&mut conversation, dir, result);
 
-        let mut changes = Passages::new(limit.saturating_mul(DIFF_ALLOWANCE));
+        let mut changes = Sections::new(limit.saturating_mul(DIFF_LIMIT_FACTOR));
         if !changes.add_file(Kind::Diff, &artifacts, family.diff_file()) {
             let files = listing(&artifacts.join(submission::FILE_NAME)).unwrap_or_default();
             changes.add(Kind::Output, "the submitted files, as no diff is stored", &files);
         }
 
-        let mut grading = Passages::new(limit);
+        let mut grading = Sections::new(limit);
         if let Some(error) = &result.error {
             grading.add(Kind::Error, &format!("{} error", error.kind), &error.message);
         }
-        // A text is easier to read by itself than inside JSON.
-        let is_long = |value: &Value| value.as_str().is_some_and(|text| text.contains('\n'));
-        let (texts, rest): (Vec<_>, Vec<_>) = result.info.iter().partition(|(_, it)| is_long(it));
+        // Multi-line strings get their own sections, where they are easier to read than inside
+        // JSON.
+        let is_multiline = |value: &Value| value.as_str().is_some_and(|text| text.contains('\n'));
+        let (texts, rest): (Vec<_>, Vec<_>) =
+            result.info.iter().partition(|(_, it)| is_multiline(it));
         grading.add_json("info", &Value::from_iter(rest.into_iter().map(|(k, v)| (k, v.clone()))));
         for (key, text) in texts {
             grading.add(Kind::Output, &format!("info.{key}"), text.as_str().unwrap_or_default());
@@ -65,12 +68,17 @@ impl Account {
             grading.add_file(Kind::Output, &artifacts, name);
         }
 
-        let mut log = Passages::new(limit);
+        let mut log = Sections::new(limit);
         log.add_file(Kind::Output, dir, "episode.log");
         for name in ["agent/stdout.txt", "agent/stderr.txt"] {
             log.add_file(Kind::Output, &artifacts, name);
         }
         log.add_json("agent_info", &result.agent_info);
-        Self { transcript: said.all, changes: changes.all, grading: grading.all, log: log.all }
+        Self {
+            transcript: conversation.all,
+            changes: changes.all,
+            grading: grading.all,
+            log: log.all,
+        }
     }
 }
