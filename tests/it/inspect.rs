@@ -10,8 +10,8 @@ fn inspect(project: &Project, arguments: &[&str]) -> RunOutput {
     project.unirun(&[&["inspect-dataset", "--config", "config.yaml"], arguments].concat())
 }
 
-#[test]
-fn it_lists_every_bad_row_and_describes_the_rest() {
+/// Two valid rows, a duplicate id, and 30 rows with a misspelled key.
+fn project_with_bad_rows() -> Project {
     let good = |id, more| with(task(id, json!([])), more);
     let mut rows = vec![
         good("a", json!({"max_turns": 4, "sandbox": {"image": "x"}})),
@@ -19,35 +19,55 @@ fn it_lists_every_bad_row_and_describes_the_rest() {
         good("a", json!({})),
     ];
     rows.extend(std::iter::repeat_n(json!({"promt": "\u{1b}[2J"}), 30));
-    let project = Project::new(Provider::Local, json!({"max_turns": 9}), &rows);
+    Project::new(Provider::Local, json!({"max_turns": 9}), &rows)
+}
+
+#[test]
+fn every_bad_row_is_listed() {
+    let project = project_with_bad_rows();
     let found = inspect(&project, &["--json"]).exits(2).json();
-    assert_eq!(found["bad_rows"].as_array().unwrap().len(), 31);
-    assert_has!(found["bad_rows"][0]["problem"], "the id `a` is also at rows.jsonl:1");
-    assert_eq!(
-        json!([found["bad_rows"][30]["line"], found["bad_rows"][30]["key"]]),
-        json!([33, "promt"])
-    );
+    let bad_rows = found["bad_rows"].as_array().unwrap();
+    let at_line = |line: u64| bad_rows.iter().find(|row| row["line"] == line).unwrap();
+    assert_eq!(bad_rows.len(), 31);
+    assert!(bad_rows.is_sorted_by_key(|row| row["line"].as_u64()));
+    assert_has!(at_line(3)["problem"], "the id `a` is also at rows.jsonl:1");
+    assert_eq!(at_line(33)["key"], "promt");
+}
+
+#[test]
+fn the_valid_rows_are_described() {
+    let project = project_with_bad_rows();
+    let found = inspect(&project, &["--json"]).exits(2).json();
     let expected = json!({
         "rows": 33, "valid": 2, "invalid": 31, "repeated_ids": 1, "families": {"file_tasks": 2}, "images": {"x": 1},
         "agents": {"noop": 1, "react": 1}, "max_turns": {"min": 4.0, "max": 9.0}, "timeout": {"min": 60.0, "max": 1800.0},
         "prompt_chars": {"min": 2.0, "max": 5.0}, "overrides": {"max_turns": 1},
     });
-    expected
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(found[key], *value, "{key}"));
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(found[key], *value, "{key}");
+    }
+}
+
+#[test]
+fn skip_invalid_prints_the_description_and_succeeds() {
+    let project = project_with_bad_rows();
     assert_has!(
         inspect(&project, &["--skip-invalid"]).exits(0).stdout,
         "rows.jsonl:33: `promt`",
         "33: 2 valid, 31 bad",
         "4 to 9"
     );
-    assert!(!project.path("runs").exists() && !project.path("attempts").exists());
 }
 
 #[test]
-fn it_shows_the_layer_of_each_value_and_no_secret() {
+fn inspecting_creates_no_run_or_sandbox_directory() {
+    let project = project_with_bad_rows();
+    inspect(&project, &["--skip-invalid"]).exits(0);
+    assert!(!project.path("runs").exists() && !project.path("attempts").exists());
+}
+
+/// Shows a task whose settings come from every layer.
+fn show_layered_task() -> RunOutput {
     let config = json!({
         "max_turns": 9, "timeout": 9, "sandbox": {"image_map": {"from": "x", "to": "mirror/x"}},
         "agent": {"action_timeout": 9, "model": {"api_key": "sk-secret", "base_url": "http://me:sk-secret@localhost:1/v1", "model_name": "m"}},
@@ -60,12 +80,13 @@ fn it_shows_the_layer_of_each_value_and_no_secret() {
             json!({"agent": {"max_steps": 4}, "sandbox": {"image": "x:1"}}),
         )],
     );
-    let ran = inspect(
-        &project,
-        &["--show", "t", "--json", "--set", "agent.run_timeout=5", "--agent", "noop"],
-    )
-    .exits(0);
-    let shown = ran.json();
+    inspect(&project, &["--show", "t", "--json", "--set", "agent.run_timeout=5", "--agent", "noop"])
+        .exits(0)
+}
+
+#[test]
+fn show_names_the_layer_of_each_value() {
+    let shown = show_layered_task().json();
     for (key, value, from) in [
         ("max_turns", json!(4), "row"),
         ("timeout", json!(5), "--set"),
@@ -77,7 +98,21 @@ fn it_shows_the_layer_of_each_value_and_no_secret() {
     ] {
         assert_eq!(shown[key], json!({"value": value, "from": from}), "{key}");
     }
-    assert!(shown.get("agent.action_timeout").is_none() && !ran.stdout.contains("sk-secret"));
+}
+
+#[test]
+fn show_omits_the_keys_of_a_replaced_agent() {
+    assert_eq!(show_layered_task().json().get("agent.action_timeout"), None);
+}
+
+#[test]
+fn show_prints_no_secret() {
+    assert!(!show_layered_task().stdout.contains("sk-secret"));
+}
+
+#[test]
+fn show_rejects_an_unknown_id() {
+    let project = Project::local(&[task("t", json!([]))]);
     assert_has!(
         inspect(&project, &["--show", "other"]).exits(2).stderr,
         "no valid task has the id `other`"
@@ -85,7 +120,7 @@ fn it_shows_the_layer_of_each_value_and_no_secret() {
 }
 
 #[test]
-fn normalising_a_row_twice_changes_nothing() {
+fn normalising_a_row_is_idempotent() {
     let project = Project::local(&[]);
     let config = Config::load(
         &Flags { config: project.path("config.yaml"), ..Flags::default() },

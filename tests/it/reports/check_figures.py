@@ -1,4 +1,4 @@
-"""Works out again, with other people's code, what unirun says of the runs a and b in each folder."""
+"""Recomputes, with independent libraries, the statistics of runs a and b in each directory."""
 
 import json
 import sys
@@ -26,11 +26,11 @@ def by_task(results):
     return tasks
 
 
-def check_mean(said, tasks):
+def check_mean(reported, tasks):
     rewards = np.concatenate(list(tasks.values()))
-    assert_allclose(said["mean_reward"], rewards.mean())
+    assert_allclose(reported["mean_reward"], rewards.mean())
     if len(tasks) == 1:
-        assert said["mean_reward_interval"] is None
+        assert reported["mean_reward_interval"] is None
         return
     groups = [number for number, samples in enumerate(tasks.values()) for _ in samples]
     model = sm.OLS(rewards, np.ones(len(rewards)))
@@ -40,7 +40,7 @@ def check_mean(said, tasks):
         interval = interval.clip(0, 1)
         if rewards.mean() in (0, 1):
             interval = stats.binomtest(int(rewards[0]) * len(tasks), len(tasks)).proportion_ci()
-    assert_allclose(said["mean_reward_interval"], interval, atol=1e-8)
+    assert_allclose(reported["mean_reward_interval"], interval, atol=1e-8)
 
 
 def check_summary(run):
@@ -77,17 +77,17 @@ def check_markdown(run):
     assert not any("@someone" in part.content for part in parts if part.type == "text")
 
 
-def check_comparison(folder):
-    said = json.loads((folder / "comparison.json").read_text())
-    a, b = by_task(read(folder / "a")), by_task(read(folder / "b"))
+def check_comparison(directory):
+    reported = json.loads((directory / "comparison.json").read_text())
+    a, b = by_task(read(directory / "a")), by_task(read(directory / "b"))
     before, after = ([np.mean(side[task]) for task in a if task in b] for side in (a, b))
-    assert_allclose(said["difference"], np.mean(after) - np.mean(before))
+    assert_allclose(reported["difference"], np.mean(after) - np.mean(before))
     interval = stats.ttest_rel(after, before).confidence_interval()
-    assert_allclose(said["interval"], interval, atol=1e-8)
+    assert_allclose(reported["interval"], interval, atol=1e-8)
 
 
-for folder in map(Path, sys.argv[1:]):
-    check_summary(folder / "a")
-    check_summary(folder / "b")
-    check_markdown(folder / "a")
-    check_comparison(folder)
+for directory in map(Path, sys.argv[1:]):
+    check_summary(directory / "a")
+    check_summary(directory / "b")
+    check_markdown(directory / "a")
+    check_comparison(directory)

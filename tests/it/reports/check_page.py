@@ -75,14 +75,14 @@ def small(page):
     expect(body).to_have_css("background-color", "rgb(245, 246, 248)")
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    assert not complaints, complaints
+    assert not problems, problems
 
     # Even markup that got into the page could not run.
     page.evaluate("markup => document.body.insertAdjacentHTML('beforeend', markup)", MARKUP)
-    while not any("inline event handler" in complaint for complaint in complaints):
+    while not any("inline event handler" in problem for problem in problems):
         page.wait_for_event("console")
     assert page.evaluate("window.hacked") is None
-    complaints.clear()
+    problems.clear()
 
 
 def large(page):
@@ -97,13 +97,13 @@ def large(page):
     expect(page.locator("#passages mark")).to_have_text("<log of 1499>")
 
 
-def parted(page):
+def without_side_files(page):
     page.goto(f"{page.url}#t1499/0")
     expect(page.locator("#passages")).to_contain_text("is not beside this page")
     page.goto(page.url.replace("t1499", "t3"))
     page.keyboard.press("4")
     expect(page.locator("#passages")).to_contain_text("<log of 3>")
-    complaints.clear()
+    problems.clear()
 
 
 def old(page):
@@ -117,10 +117,10 @@ with sync_playwright() as playwright:
     offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
     browser = playwright.chromium.launch(executable_path="/usr/bin/chromium", args=offline)
     page = browser.new_page(offline=True)
-    complaints = []
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("request", lambda it: it.url.startswith("file:") or complaints.append(it.url))
+    problems = []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("request", lambda it: it.url.startswith("file:") or problems.append(it.url))
     page.goto(Path(sys.argv[2]).absolute().as_uri())
     globals()[sys.argv[1]](page)
-    assert not complaints, complaints
+    assert not problems, problems

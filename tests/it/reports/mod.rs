@@ -1,4 +1,4 @@
-//! Reading results.
+//! `report`, `show` and `compare`.
 
 mod compare;
 mod page;
@@ -11,7 +11,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-/// What would act in a page, a terminal, Markdown or XML.
+/// Text with special meaning in HTML, a terminal, Markdown and XML.
 const HOSTILE: &str = "</script><img src=x onerror=\"window.hacked=1\"><!--<script>]]>&amp;\u{1b}[2J\u{ffff}|`[a](//b)";
 
 fn answering(id: &str, answer: u32) -> Value {
@@ -58,7 +58,7 @@ fn with_old_run() -> Project {
     project
 }
 
-/// Runs a script of this folder in the project, with the libraries that `.ci/setup` installs.
+/// Runs a script of this directory in the project, with the libraries that `.ci/setup` installs.
 fn check_with(script: &str, project: &Project, arguments: &[&str]) {
     let tools = std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the installed tools");
     let mut python = Command::new(format!("{tools}/reports/bin/python"));

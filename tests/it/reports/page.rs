@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 #[ignore = "needs Chromium"]
-fn the_page_works_by_mouse_and_keyboard_and_keeps_hostile_text_inert() {
+fn the_page_works_by_mouse_and_keyboard_and_escapes_hostile_text() {
     let printing = format!("#!/bin/sh\ncat hostile >&2\n{GRADER}");
     let hostile = json!({
         "files": {"hostile": HOSTILE, "<b>.txt": "x\n"}, "grader": grader(&printing), "metadata": {"category": HOSTILE},
@@ -18,7 +18,7 @@ fn the_page_works_by_mouse_and_keyboard_and_keeps_hostile_text_inert() {
     ];
     let project = Project::local(&rows);
     project.run(&["--samples", "2", "--retries", "0"]).exits(3);
-    // It is all that a reader needs.
+    // The page must work without the run directory.
     fs::rename(project.path("out/report.html"), project.path("mailed.html")).unwrap();
     check_with("check_page.py", &project, &["small", "mailed.html"]);
 }
@@ -45,7 +45,7 @@ fn a_large_run_keeps_transcripts_beside_the_page() {
     assert!(fs::metadata(project.path("out/report.html")).unwrap().len() < 11 << 20);
     fs::copy(project.path("out/report.html"), project.path("mailed.html")).unwrap();
     check_with("check_page.py", &project, &["large", "out/report.html"]);
-    check_with("check_page.py", &project, &["parted", "mailed.html"]);
+    check_with("check_page.py", &project, &["without_side_files", "mailed.html"]);
 }
 
 #[test]

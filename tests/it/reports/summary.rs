@@ -1,7 +1,7 @@
 use super::*;
 
 #[test]
-fn errors_count_in_no_statistic_and_partial_credit_is_no_pass() {
+fn statistics_exclude_errors_and_partial_credit_is_not_a_pass() {
     let project = Project::empty();
     store_run(
         &project,
@@ -23,7 +23,7 @@ fn errors_count_in_no_statistic_and_partial_credit_is_no_pass() {
 }
 
 #[test]
-fn it_says_when_no_group_teaches_anything() {
+fn the_summary_says_when_there_is_no_learning_signal() {
     let project = Project::local(&[answering("right", 42), answering("wrong", 0)]);
     let ran = project.run(&["--samples", "2"]).exits(0);
     let words = "none: rewards are equal within every group (1 always pass, 1 never do)";
@@ -31,19 +31,36 @@ fn it_says_when_no_group_teaches_anything() {
     assert_has!(text_of(&project, "out/summary.md"), words);
 }
 
-#[test]
-fn report_rebuilds_what_the_run_wrote() {
+fn with_mean_of_three_quarters() -> Project {
     let project = Project::local(&[answering("right", 42), answering("close", 41)]);
     project.run(&["--samples", "2"]).exits(0);
+    project
+}
+
+#[test]
+fn report_rebuilds_what_the_run_wrote() {
+    let project = with_mean_of_three_quarters();
     let names =
         ["results.jsonl", "summary.json", "summary.md", "summary.csv", "junit.xml", "report.html"];
     let read = || names.map(|name| text_of(&project, &format!("out/{name}")));
     let written = read();
-    names.iter().for_each(|name| fs::remove_file(project.path("out").join(name)).unwrap());
-    project.unirun(&["report", "out", "--min-reward", "0.75"]).exits(0);
+    for name in names {
+        fs::remove_file(project.path("out").join(name)).unwrap();
+    }
+    project.unirun(&["report", "out"]).exits(0);
     assert_eq!(read(), written);
-    project.unirun(&["report", "out", "--min-reward", "0.76"]).exits(1);
+}
 
+#[test]
+fn min_reward_fails_only_above_the_mean() {
+    let project = with_mean_of_three_quarters();
+    project.unirun(&["report", "out", "--min-reward", "0.75"]).exits(0);
+    project.unirun(&["report", "out", "--min-reward", "0.76"]).exits(1);
+}
+
+#[test]
+fn a_damaged_result_makes_the_run_incomplete() {
+    let project = with_mean_of_three_quarters();
     project.write("out/episodes/close/1/result.json", "{");
     fs::remove_file(project.path("out/results.jsonl")).unwrap();
     let ran = project.unirun(&["report", "out", "--min-reward", "0"]).exits(1);
@@ -58,11 +75,11 @@ fn a_copy_without_episode_dirs_loses_no_result() {
     fs::remove_dir_all(project.path("old/episodes/right")).unwrap();
     assert_eq!(project.unirun(&["report", "old", "--json"]).exits(0).json()["episodes"], 6);
     assert_eq!(text_of(&project, "old/results.jsonl"), before);
-    assert_has!(project.unirun(&["show", "old", "right"]).exits(0).stdout, "folder is gone");
+    assert_has!(project.unirun(&["show", "old", "right"]).exits(0).stdout, "directory is missing");
 }
 
 #[test]
-fn a_run_that_is_under_way_gets_only_its_page() {
+fn a_run_in_progress_gets_only_its_page() {
     let project = with_old_run();
     let _held = unirun::results::RunDir::open(&project.path("old")).unwrap();
     let before = text_of(&project, "old/results.jsonl") + r#"{"task_id": "to"#;
@@ -78,48 +95,77 @@ fn a_run_of_the_first_release_keeps_its_figures() {
     let before = project::read_json(&project.path("old/summary.json"));
     let table = text_of(&project, "old/summary.csv");
     let now = project.unirun(&["report", "old", "--json"]).exits(0).json();
-    before
-        .as_object()
-        .unwrap()
-        .iter()
-        .for_each(|(key, value)| assert_eq!(now[key], *value, "{key}"));
+    for (key, value) in before.as_object().unwrap() {
+        assert_eq!(now[key], *value, "{key}");
+    }
     assert_eq!(text_of(&project, "old/summary.csv"), table);
 }
 
-#[test]
-fn any_metadata_breaks_results_down_and_only_labels_are_stored() {
+fn with_metadata_run() -> Project {
     let row = |id, answer, category, size| {
         let metadata = json!({"category": category, "expected": "s3cret", "shape": {"size": size}});
         with(answering(id, answer), json!({"metadata": metadata}))
     };
     let project =
         Project::local(&[row("a", 42, "x", 1), row("b", 41, "x", 2), row("c", 0, "y", 2)]);
-    let by = project.run(&[]).exits(0).summary()["by"].clone();
+    project.run(&[]).exits(0);
+    project
+}
+
+#[test]
+fn the_summary_is_broken_down_by_label() {
+    let project = with_metadata_run();
+    let by = &project::read_json(&project.path("out/summary.json"))["by"];
     assert_eq!(
         json!([by["category"]["x"]["mean_reward"], by["category"]["y"]["tasks"]]),
         json!([0.75, 1])
     );
+}
 
+#[test]
+fn by_accepts_any_metadata_key_and_the_family() {
+    let project = with_metadata_run();
     let ran = project.unirun(&["report", "out", "--by", "shape.size", "--by", "family"]).exits(0);
     let by = &ran.summary()["by"];
     assert_eq!(
         json!([by["shape.size"]["2"]["mean_reward"], by["family"]["file_tasks"]["tasks"]]),
         json!([0.25, 3])
     );
+}
+
+#[test]
+fn metadata_other_than_labels_is_not_stored() {
+    let project = with_metadata_run();
+    project.unirun(&["report", "out", "--by", "shape.size"]).exits(0);
     for name in ["results.jsonl", "summary.json", "report.html"] {
         assert!(!text_of(&project, &format!("out/{name}")).contains("s3cret"));
     }
+}
+
+#[test]
+fn by_rejects_an_unknown_key_and_lists_the_known_ones() {
+    let project = with_metadata_run();
     let ran = project.unirun(&["report", "out", "--by", "colour"]).exits(2);
     assert_has!(ran.stderr, "`colour`", "family, category, expected, shape");
+}
 
+#[test]
+fn by_does_not_need_the_dataset_for_a_stored_label() {
+    let project = with_metadata_run();
     fs::rename(project.path("rows.jsonl"), project.path("moved.jsonl")).unwrap();
     project.unirun(&["report", "out", "--by", "category"]).exits(0);
+}
+
+#[test]
+fn by_needs_a_moved_dataset_to_be_named() {
+    let project = with_metadata_run();
+    fs::rename(project.path("rows.jsonl"), project.path("moved.jsonl")).unwrap();
     assert_has!(project.unirun(&["report", "out", "--by", "shape"]).exits(2).stderr, "--dataset");
     project.unirun(&["report", "out", "--by", "shape", "--dataset", "moved.jsonl"]).exits(0);
 }
 
 #[test]
-fn report_runs_no_loader_that_only_the_results_name() {
+fn report_runs_a_loader_only_if_the_user_names_it() {
     let project = Project::local(&[with(answering("a", 42), json!({"kind": "k"}))]);
     project.write("load.sh", "touch loaded; cat rows.jsonl");
     project.run(&["--loader", "sh load.sh"]).exits(0);
@@ -138,16 +184,21 @@ fn differences(summary: &Value) -> Vec<String> {
 }
 
 #[test]
-fn a_public_benchmark_lists_what_is_not_official() {
+fn humaneval_ids_get_differences_from_the_official_settings() {
     let rows =
         [with(answering("HumanEval/0", 42), json!({"verify_timeout": 20})), answering("own", 42)];
     let project = Project::new(Provider::Local, json!({"require_agent_success": false}), &rows);
     let ran = project.run(&[]).exits(0);
     let found = differences(&ran.summary());
-    assert_eq!([&found[0], &found[3]], ["tasks | 1 | 164", "verify_timeout | 20 | 3"]);
+    assert!(found.contains(&"tasks | 1 | 164".into()), "{found:?}");
+    assert!(found.contains(&"verify_timeout | 20 | 3".into()), "{found:?}");
     assert_eq!(found.len(), 4);
     assert_has!(ran.stdout, "Differences from the official settings", "one completion");
+}
 
+#[test]
+fn a_stored_run_gets_differences_from_its_familys_official_settings() {
+    let project = Project::empty();
     store_run(&project, "bench", json!({"a": [1], "b": [null]}));
     for path in ["a", "b"].map(|id| format!("bench/episodes/{id}/0/result.json")) {
         project.write(&path, text_of(&project, &path).replace("file_tasks", "terminal_bench"));
@@ -166,7 +217,7 @@ fn a_public_benchmark_lists_what_is_not_official() {
 }
 
 #[test]
-fn junit_tells_wrong_answers_from_broken_infrastructure() {
+fn junit_separates_wrong_answers_from_infrastructure_errors() {
     let project = Project::empty();
     store_run(&project, "out", json!({"right": [1], HOSTILE: [0.5], "down": [null]}));
     project.unirun(&["report", "out", "--min-reward", "0"]).exits(3);
@@ -175,18 +226,20 @@ fn junit_tells_wrong_answers_from_broken_infrastructure() {
     let counts =
         ["tests", "failures", "errors"].map(|name| xml.root_element().attribute(name).unwrap());
     assert_eq!(counts, ["3", "1", "1"]);
-    let cases: Vec<_> = xml.descendants().filter(|node| node.has_tag_name("testcase")).collect();
-    let problems: Vec<_> = cases
-        .iter()
-        .map(|case| case.first_element_child().map(|it| it.tag_name().name()))
-        .collect();
-    assert_eq!(problems, [None, Some("failure"), Some("error")]);
-    assert!(cases[1].attribute("name").unwrap().starts_with(&HOSTILE[..60]));
+    let problem_of = |name: &str| {
+        let mut cases = xml.descendants().filter(|node| node.has_tag_name("testcase"));
+        let case = cases.find(|case| case.attribute("name").unwrap().starts_with(name)).unwrap();
+        case.first_element_child().map(|problem| problem.tag_name().name())
+    };
+    assert_eq!(xml.descendants().filter(|node| node.has_tag_name("testcase")).count(), 3);
+    assert_eq!(problem_of("right"), None);
+    assert_eq!(problem_of(&HOSTILE[..60]), Some("failure"));
+    assert_eq!(problem_of("down"), Some("error"));
 }
 
 #[test]
 #[ignore = "needs scipy, statsmodels and readers of JUnit and Markdown"]
-fn other_programs_agree_with_the_figures_and_read_the_files() {
+fn independent_libraries_confirm_the_statistics_and_parse_the_files() {
     let project = Project::empty();
     let reward = |seed: usize, scale: f64| match seed * seed % 23 {
         0 => Value::Null,
