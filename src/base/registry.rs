@@ -1,4 +1,4 @@
-//! Maps the names in a config to what they stand for.
+//! Maps the names in a config to their implementations.
 
 use super::typed::{self, Invalid};
 
@@ -9,13 +9,12 @@ pub struct Registry<Entry> {
 }
 
 impl<Entry> Registry<Entry> {
-    /// `noun` is what an error calls an entry.
+    /// Creates an empty registry. Error messages call an entry a `noun`.
     pub fn new(noun: &'static str) -> Self {
-        let entries = Vec::new();
-        Self { noun, entries }
+        Self { noun, entries: Vec::new() }
     }
 
-    /// Adds an entry, in place of any other of that name.
+    /// Adds an entry, replacing any of the same name.
     pub fn with(mut self, name: &'static str, entry: Entry) -> Self {
         self.entries.retain(|(taken, _)| *taken != name);
         self.entries.push((name, entry));
@@ -30,9 +29,13 @@ impl<Entry> Registry<Entry> {
         self.entries.iter().map(|(name, entry)| (*name, entry))
     }
 
+    pub fn find(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|(known, _)| *known == name).map(|(_, entry)| entry)
+    }
+
+    /// Like `find`, with an error that suggests the nearest name.
     pub fn get(&self, name: &str) -> Result<&Entry, Invalid> {
-        let found = self.entries.iter().find(|(known, _)| *known == name);
-        found.map(|(_, entry)| entry).ok_or_else(|| {
+        self.find(name).ok_or_else(|| {
             let advice = typed::suggest(name, self.names());
             Invalid::new("", format!("there is no {} `{name}`; {advice}", self.noun))
         })

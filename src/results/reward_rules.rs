@@ -1,23 +1,20 @@
-//! The changes to reward rules between releases, so that runs which mix them can be told apart.
+//! The changes to reward rules between releases, used to warn about runs that mix them.
 
+use crate::task::info::{FamilyInfo, FamilyKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-/// Of a run whose `run.json` names no version.
+/// The version of a run whose `run.json` names none.
 const FIRST_VERSION: u32 = 1;
 const CURRENT_VERSION: u32 = CHANGES[CHANGES.len() - 1].version;
 
-const ANSWER: &[&str] = &["answer", "hotpotqa"];
-const HARBOR: &[&str] = &["harbor", "terminal_bench"];
-const SWE: &[&str] = &["swe_bench", "swe_bench_multilingual", "swe_rebench"];
-
-/// In the order of their versions. Add a row for each change that can move a reward.
+/// Sorted by version. Add a row for each change that can affect a reward.
 const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.uses_model() && !task.is_in(HARBOR),
+        applies: |task| task.uses_model() && task.kind() != FamilyKind::Harbor,
         summary: "waiting for the model no longer counts against `timeout`",
     },
     RuleChange {
@@ -35,7 +32,7 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.agent == "react" && !task.is_in(ANSWER),
+        applies: |task| task.agent == "react" && task.kind() != FamilyKind::Answer,
         summary: "the shell and editor tools behave differently",
     },
     RuleChange {
@@ -53,13 +50,13 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(HARBOR),
+        applies: |task| task.kind() == FamilyKind::Harbor,
         summary: "a Harbor verifier gets the trajectory, and may give several rewards",
     },
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(ANSWER),
+        applies: |task| task.kind() == FamilyKind::Answer,
         summary: "`numeric` and `boxed` read answers differently, and thinking is not scored",
     },
     RuleChange {
@@ -71,13 +68,13 @@ const CHANGES: &[RuleChange] = &[
     RuleChange {
         version: 2,
         phase: Phase::Agent,
-        applies: |task| task.is_in(SWE),
+        applies: |task| task.kind() == FamilyKind::Swe,
         summary: "SWE sandboxes set OMP_NUM_THREADS, and activate the conda environment",
     },
     RuleChange {
         version: 2,
         phase: Phase::Grading,
-        applies: |task| task.is_in(SWE),
+        applies: |task| task.kind() == FamilyKind::Swe,
         summary: "a SWE submission that forces its tests to pass scores 0",
     },
     RuleChange {
@@ -96,14 +93,14 @@ struct RuleChange {
     summary: &'static str,
 }
 
-/// What has to be repeated for an episode to come under a new rule.
+/// The phase that must be repeated to apply a new rule to an episode.
 #[derive(PartialEq)]
 enum Phase {
     Agent,
     Grading,
 }
 
-/// What decides which rules apply to a task.
+/// The properties of a task that decide which rules apply to it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct TaskProfile {
     pub family: String,
@@ -113,7 +110,7 @@ pub struct TaskProfile {
 }
 
 impl TaskProfile {
-    /// One for each family in the settings of a `run.json`. What only rows set is not seen.
+    /// One profile per family in the settings of a `run.json`. Ignores what only rows set.
     pub fn all_in(settings: &Value) -> Vec<Self> {
         let profile = |(family, task): (&String, &Value)| {
             let agents = [&settings["agent"], &task["agent"]["name"], &task["agent"]];
@@ -121,14 +118,15 @@ impl TaskProfile {
                 family: family.clone(),
                 agent: agents.into_iter().find_map(Value::as_str).unwrap_or("react").into(),
                 has_judge: settings["judge"].is_string(),
-                is_graded_in_place: task["grading"] == "in_place" || HARBOR.contains(&&**family),
+                is_graded_in_place: task["grading"] == "in_place"
+                    || FamilyInfo::of(family).kind() == FamilyKind::Harbor,
             }
         };
         settings["tasks"].as_object().into_iter().flatten().map(profile).collect()
     }
 
-    fn is_in(&self, families: &[&str]) -> bool {
-        families.contains(&&*self.family)
+    fn kind(&self) -> FamilyKind {
+        FamilyInfo::of(&self.family).kind()
     }
 
     fn uses_model(&self) -> bool {
@@ -184,7 +182,7 @@ impl RuleVersions {
 #[serde(transparent)]
 pub struct ChangedRules {
     summaries: Vec<&'static str>,
-    /// Whether grading the stored submissions again can't apply all of them.
+    /// Whether some of the changes can't be applied by regrading the stored submissions.
     #[serde(skip)]
     pub needs_new_run: bool,
 }
@@ -217,11 +215,8 @@ mod tests {
     }
 
     #[test]
-    fn the_table_is_ordered_and_names_only_real_families() {
+    fn changes_are_sorted_by_version() {
         assert!(CHANGES.is_sorted_by_key(|change| change.version));
-        for family in [ANSWER, HARBOR, SWE].concat() {
-            assert!(crate::task::built_in().get(family).is_ok(), "{family}");
-        }
     }
 
     #[test]
@@ -240,7 +235,7 @@ mod tests {
     }
 
     #[test]
-    fn a_newer_version_is_named_as_unknown() {
+    fn a_newer_version_is_reported_as_unknown() {
         let rules = changed(&[CURRENT_VERSION, 99], json!({"tasks": {"answer": {}}}));
         assert_eq!(rules.summaries, ["rules of a newer unirun, which this one does not know"]);
     }

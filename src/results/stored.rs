@@ -3,26 +3,25 @@
 //! Each result is stored twice: in its episode's `result.json`, and as a line of `results.jsonl`.
 //! The file wins, and the line is used where the file is missing or damaged.
 
-use super::directory::{ATTEMPTS, RunDir, episode_dir, read_result};
 use super::files::entries_of;
+use super::layout::{ATTEMPTS, episode_dir, read_result};
 use super::lines::{Line, RESULTS, lines, read_lines};
 use super::record::EpisodeResult;
 use crate::base::text;
 use anyhow::{Context, Result};
 use std::collections::HashMap;
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
-/// Tells the results of one episode apart.
-fn identity(result: &EpisodeResult) -> u64 {
+/// A hash that distinguishes different results of the same episode.
+fn fingerprint(result: &EpisodeResult) -> u64 {
     let numbers = [result.context.ended_at, result.reward].map(|it| it.map(f64::to_bits));
     let mut hasher = DefaultHasher::new();
     (&result.id.session_id, numbers).hash(&mut hasher);
     hasher.finish()
 }
 
-/// Visits each whole `result.json`. After `restore_results`, that is every result.
+/// Visits each valid `result.json`. After `restore_results`, that is every result.
 pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<()>) -> Result<()> {
     for task in entries_of(&run.join("episodes"))? {
         for episode in entries_of(&task)? {
@@ -34,11 +33,13 @@ pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<(
     Ok(())
 }
 
-/// Whether the result was moved under `attempts/`, so that it is no longer the episode's.
-fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
+/// Whether the result was moved under `attempts/`, and so is superseded.
+fn is_superseded(run: &Path, result: &EpisodeResult) -> Result<bool> {
     let episode = episode_dir(run, &result.id.task_id, result.id.sample_index);
     for attempt in entries_of(&episode.join(ATTEMPTS))? {
-        if read_result(&attempt)?.is_some_and(|earlier| identity(&earlier) == identity(result)) {
+        if read_result(&attempt)?
+            .is_some_and(|earlier| fingerprint(&earlier) == fingerprint(result))
+        {
             return Ok(true);
         }
     }
@@ -46,22 +47,22 @@ fn is_earlier_attempt(run: &Path, result: &EpisodeResult) -> Result<bool> {
 }
 
 #[derive(PartialEq)]
-enum Origin {
+pub(super) enum StoredIn {
     File,
     Line,
 }
 
-/// Visits one result for each episode. Returns the first problem with a line that was not used
-/// and has no copy elsewhere.
-fn scan(
+/// Visits one result per episode. Returns a description of the first skipped line of
+/// `results.jsonl` that has no copy elsewhere.
+pub(super) fn scan(
     run: &Path,
-    mut visit: impl FnMut(EpisodeResult, Origin) -> Result<()>,
+    mut visit: impl FnMut(EpisodeResult, StoredIn) -> Result<()>,
 ) -> Result<Option<String>> {
     let key = |result: &EpisodeResult| (result.id.task_id.clone(), result.id.sample_index);
     let mut visited = HashMap::new();
     result_files(run, |result| {
-        visited.insert(key(&result), identity(&result));
-        visit(result, Origin::File)
+        visited.insert(key(&result), fingerprint(&result));
+        visit(result, StoredIn::File)
     })?;
     let mut problem = None;
     let unreadable = || format!("can't read {}", run.join(RESULTS).display());
@@ -74,15 +75,15 @@ fn scan(
             }
         };
         let known = visited.get(&key(&result)).copied();
-        if known == Some(identity(&result)) || is_earlier_attempt(run, &result)? {
+        if known == Some(fingerprint(&result)) || is_superseded(run, &result)? {
             continue;
         }
         if known.is_some() {
             let (task, sample) = (text::one_line(&result.id.task_id), result.id.sample_index);
             problem.get_or_insert(format!("sample {sample} of `{task}` has a second result"));
         } else {
-            visited.insert(key(&result), identity(&result));
-            visit(result, Origin::Line)?;
+            visited.insert(key(&result), fingerprint(&result));
+            visit(result, StoredIn::Line)?;
         }
     }
     Ok(problem)
@@ -105,45 +106,4 @@ pub fn has_results(run: &Path) -> bool {
     let entries = |dir: &Path| entries_of(dir).unwrap_or_default();
     let mut episodes = entries(&run.join("episodes")).into_iter().flat_map(|task| entries(&task));
     has_line || episodes.any(|episode| read_result(&episode).is_ok_and(|it| it.is_some()))
-}
-
-impl RunDir {
-    /// As `stored_results`, for a caller that will replace `results.jsonl`. If that would lose a
-    /// line, the file is copied first.
-    pub fn read_for_rewrite(
-        &self,
-        mut visit: impl FnMut(EpisodeResult) -> Result<()>,
-    ) -> Result<()> {
-        let problem = scan(self.path(), |result, _| visit(result))?;
-        self.back_up_lines(problem)
-    }
-
-    /// Writes the `result.json` of each result that only `results.jsonl` still has.
-    pub fn restore_results(&self) -> Result<()> {
-        let mut restored = 0;
-        let problem = scan(self.path(), |result, origin| {
-            if origin == Origin::Line {
-                let id = &result.id;
-                fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
-                self.write_result(&result)?;
-                restored += 1;
-            }
-            Ok(())
-        })?;
-        if restored > 0 {
-            let count = text::pluralize(restored, "result");
-            tracing::warn!("restored {count} from {RESULTS}, in place of a missing result.json");
-        }
-        self.back_up_lines(problem)
-    }
-
-    fn back_up_lines(&self, problem: Option<String>) -> Result<()> {
-        let Some(problem) = problem else { return Ok(()) };
-        let path = self.path().join(RESULTS);
-        let mut names = (1..).map(|number| path.with_added_extension(format!("backup-{number}")));
-        let backup = names.find(|name| !name.exists()).unwrap_or_default();
-        fs::copy(&path, &backup).with_context(|| format!("can't write {}", backup.display()))?;
-        tracing::warn!("{}: {problem}; the file is kept as {}", path.display(), backup.display());
-        Ok(())
-    }
 }

@@ -3,6 +3,7 @@
 
 use super::grader::Grader;
 use super::grading::{Grade, Grading};
+use super::info::{self, FamilyInfo};
 use super::script::Check;
 use super::settings::TaskSettings;
 use super::submission;
@@ -40,6 +41,7 @@ pub struct FamilyEntry {
     pub(crate) operator_keys: &'static [&'static str],
     pub(crate) resolve_defaults: fn(&mut Mapping, &Path) -> Result<(), Invalid>,
     pub(crate) build: Build,
+    pub(super) info: &'static FamilyInfo,
     /// Generates the JSON Schema of the family's keys; `None` unless the entry is `described`.
     pub schema: Option<crate::base::schema::Describe>,
 }
@@ -52,6 +54,7 @@ impl FamilyEntry {
             operator_keys: F::OPERATOR_KEYS,
             resolve_defaults: F::resolve_defaults,
             schema: None,
+            info: &info::DEFAULT,
             build: |config, settings| typed::parse_entries::<F>(config)?.build(settings),
         }
     }
@@ -59,6 +62,10 @@ impl FamilyEntry {
     /// Like [`of`](Self::of), and also gives `unirun schema` the types of the family's keys.
     pub fn described<F: Family + schemars::JsonSchema>() -> Self {
         Self { schema: Some(F::json_schema), ..Self::of::<F>() }
+    }
+
+    pub(super) fn with_info(self, info: &'static FamilyInfo) -> Self {
+        Self { info, ..self }
     }
 }
 
