@@ -19,6 +19,7 @@ pub mod guest {
     pub mod protocol;
     pub mod wire;
 }
+pub mod image;
 pub mod inspection;
 pub mod judge;
 pub mod model;

@@ -114,7 +114,7 @@ fn read_entry(
         .chain(origin.sets.iter().cloned())
         .for_each(|layer| spellings::lay(&mut values, layer));
     values.shift_remove("run");
-    crate::sandbox::Dockerfile::load(&mut values, dir)?;
+    crate::image::Dockerfile::load(&mut values, dir)?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,

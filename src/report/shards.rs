@@ -3,11 +3,11 @@
 use super::page::write_page;
 use super::stored::{MISSING_SHARDS, StoredRun, incompleteness};
 use crate::base::text;
+use crate::image::Build;
 use crate::results::reward_rules::TaskProfile;
 use crate::results::{
     self, EpisodeResult, Event, Listener, Manifest, Recorder, RunDir, RunInfo, Summary, Tally,
 };
-use crate::sandbox::Build;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};

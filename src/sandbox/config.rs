@@ -1,8 +1,7 @@
 //! The `sandbox` block of a task, and what it resolves to.
 
-use super::dockerfile::{Build, Dockerfile};
-use super::image_map::{ImageRule, is_image_name, map_image};
 use crate::base::typed::{AtLeast, Count, Invalid, Mapping, OneOrMany, Seconds, Variables};
+use crate::image::{Build, Dockerfile, ImageRule, is_valid_reference, map_image};
 use serde::Deserialize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -142,7 +141,7 @@ impl SandboxConfig {
         if self.cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
             return Err(Invalid::new("cpus", "expected a number from 0.01 to 4096"));
         }
-        if let Some(image) = self.image.as_ref().filter(|image| !is_image_name(image)) {
+        if let Some(image) = self.image.as_ref().filter(|image| !is_valid_reference(image)) {
             return Err(Invalid::new("image", format!("{image:?} is not an image's name")));
         }
         for (index, mount) in self.mounts.iter().enumerate() {

@@ -3,7 +3,7 @@
 use super::network;
 use super::pull::plainly;
 use crate::base::text;
-use crate::sandbox::dockerfile::Build;
+use crate::image::Build;
 use anyhow::{Result, anyhow, ensure};
 use bollard::Docker;
 use bollard::errors::Error;

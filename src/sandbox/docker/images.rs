@@ -6,14 +6,13 @@ use super::image::{Image, Platform};
 use super::ledger::{Ledger, Record};
 use super::pull::{self, Puller};
 use crate::base::{cores, digest};
+use crate::image::{Build, PullPolicy, registry_of};
 use crate::sandbox::config::Spec;
-use crate::sandbox::dockerfile::Build;
 use anyhow::{Context, Result, anyhow, ensure};
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{ImageInspect, ImageSummary};
 use bollard::query_parameters::{InspectImageOptions, ListImagesOptions, RemoveImageOptions};
-use serde::Deserialize;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -22,15 +21,6 @@ use tokio::sync::{OnceCell, Semaphore};
 /// How long a failure to get an image stands before the image is asked for again.
 const FAILURE_CACHE_TTL: Duration = Duration::from_secs(60);
 const REGISTRY_DEADLINE: Duration = Duration::from_secs(10);
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum PullPolicy {
-    #[default]
-    Missing,
-    Always,
-    Never,
-}
 
 /// An image is in use while anything but its slot holds it.
 type Slot = tokio::sync::Mutex<Option<Result<Arc<Image>, (String, Instant)>>>;
@@ -101,10 +91,7 @@ impl Images {
                     let image = Image::read(name, found, &self.platform).with_context(refusal)?;
                     self.slot(name).lock().await.get_or_insert(Ok(Arc::new(image)));
                 }
-                Ok(_)
-                    if self.policy != PullPolicy::Never
-                        && asked.insert(pull::registry_of(name)) =>
-                {
+                Ok(_) if self.policy != PullPolicy::Never && asked.insert(registry_of(name)) => {
                     let login = pull::login_for(name).await;
                     let ask = self.docker.inspect_registry_image(name, login);
                     if let Ok(Ok(found)) = tokio::time::timeout(REGISTRY_DEADLINE, ask).await {

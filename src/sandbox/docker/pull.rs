@@ -1,6 +1,6 @@
 //! Pulls an image with the user's logins, says how far it is, and waits out a rate limit.
 
-use crate::sandbox::image_map::split_tag;
+use crate::image::{registry_of, split_tag};
 use anyhow::{Context, Result, anyhow};
 use bollard::Docker;
 use bollard::auth::DockerCredentials;
@@ -22,7 +22,6 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// Docker Hub's limit renews within six hours.
 const GIVE_UP: Duration = Duration::from_secs(7 * 3600);
-const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 
 pub struct Puller {
     docker: Docker,
@@ -30,15 +29,6 @@ pub struct Puller {
     turns: Semaphore,
     /// Held by the one pull that keeps asking a registry which has refused for its rate limit.
     paused: Mutex<()>,
-}
-
-/// The registry's key among the user's logins.
-pub fn registry_of(image: &str) -> &str {
-    match image.split_once('/') {
-        Some(("docker.io" | "index.docker.io", _)) => DOCKER_HUB,
-        Some((host, _)) if host.contains(['.', ':']) || host == "localhost" => host,
-        _ => DOCKER_HUB,
-    }
 }
 
 /// What `docker login` stored for the image's registry. A credential helper may be slow.
@@ -150,19 +140,5 @@ impl Puller {
             }
         }
         Ok(())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_login_goes_only_to_its_own_registry() {
-        for image in ["debian:12", "swebench/a.b:1", "docker.io/library/debian"] {
-            assert_eq!(registry_of(image), DOCKER_HUB);
-        }
-        assert_eq!(registry_of("127.0.0.1:5000/a/b:1"), "127.0.0.1:5000");
-        assert_eq!(registry_of("localhost/a"), "localhost");
     }
 }

@@ -1,7 +1,7 @@
 //! The operator's settings, from `sandbox.sandbox_kwargs`.
 
 use crate::base::typed::{AtLeast, Mapping, OneOrMany, Seconds, Variables};
-use crate::sandbox::docker::PullPolicy;
+use crate::image::PullPolicy;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -5,7 +5,8 @@ use super::manifest::{EnvironmentTable, HealthTable, unsupported};
 use super::variables;
 use crate::base::outcome::Failure;
 use crate::base::typed::{AtLeast, Invalid, Seconds};
-use crate::sandbox::{Dockerfile, Entry, Files, HealthCheck, Sandbox, SandboxConfig};
+use crate::image::Dockerfile;
+use crate::sandbox::{Entry, Files, HealthCheck, Sandbox, SandboxConfig};
 use std::time::Duration;
 
 /// Open to all users, from the start.

@@ -1,6 +1,6 @@
 //! Finds the images that a Dockerfile names, so that they are mapped and pulled like any other.
 
-use crate::sandbox::image_map::is_image_name;
+use crate::image::is_valid_reference;
 use anyhow::{Result, ensure};
 use regex::{Captures, Match, Regex};
 use std::collections::HashMap;
@@ -116,7 +116,11 @@ impl Outline {
             for place in named {
                 let name = expand(&text[place.clone()], &variables);
                 if !stages.contains(&name.to_lowercase()) && name.parse::<u32>().is_err() {
-                    ensure!(is_image_name(&name), "`{}` is not an image's name", &text[place]);
+                    ensure!(
+                        is_valid_reference(&name),
+                        "`{}` is not a valid image reference",
+                        &text[place]
+                    );
                     outline.images.push((place, name));
                 }
             }

@@ -1,5 +1,6 @@
 //! Rewrites image names, so that rows keep canonical names and the operator picks a mirror.
 
+use super::reference::split_tag;
 use serde::Deserialize;
 
 #[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
@@ -25,17 +26,6 @@ impl TryFrom<Written> for ImageRule {
             _ => Err("each side may hold one `**`, and `to` only if `from` does"),
         }
     }
-}
-
-pub fn is_image_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-    !name.is_empty() && !name.contains("..") && name.chars().all(is_allowed)
-}
-
-/// The name, and the tag or digest with its `:` or `@`.
-pub fn split_tag(image: &str) -> (&str, &str) {
-    let last_part = image.rfind('/').map_or(0, |slash| slash + 1);
-    image.split_at(image[last_part..].find([':', '@']).map_or(image.len(), |at| last_part + at))
 }
 
 /// What the pattern's wildcard stands for, which is empty if it has none.

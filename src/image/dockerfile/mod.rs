@@ -5,10 +5,10 @@ mod copied;
 mod ignore_rules;
 mod syntax;
 
-use super::files::Files;
-use super::image_map::{ImageRule, map_image};
+use super::map::{ImageRule, map_image};
 use crate::base::digest;
 use crate::base::typed::{self, Invalid, Mapping};
+use crate::sandbox::files::Files;
 use anyhow::{Context as _, Result};
 use context::Context;
 use serde::Deserialize;
@@ -74,7 +74,7 @@ impl Dockerfile {
         Ok(())
     }
 
-    pub(super) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
+    pub(crate) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
         let (text, bases) = self.outline.with_images(|image| map_image(rules, image));
         let Outline { adds_url, needs_buildkit, has_workdir, .. } = self.outline;
         Build {

@@ -1,0 +1,12 @@
+//! Container images, independent of any provider: references, `image_map`, the pull policy and
+//! Dockerfiles.
+
+mod dockerfile;
+mod map;
+mod pull_policy;
+mod reference;
+
+pub use dockerfile::{Build, Dockerfile};
+pub use map::{ImageRule, map_image};
+pub use pull_policy::PullPolicy;
+pub use reference::{is_valid_reference, registry_of, split_tag};
