@@ -147,9 +147,6 @@ fn nothing_set_under_proc_reaches_the_next_episode(provider: Provider) {
 
 #[test]
 fn native_is_never_the_hosts_root_and_its_system_is_read_only() {
-    if !Provider::Native.is_available() {
-        return;
-    }
     let steps = json!([
         "awk '{print ($2 != 0)}' /proc/self/uid_map; grep CapEff /proc/self/status",
         "touch /usr/x /etc/x /x 2>&1 | grep -c Read-only; ls /etc/shadow"

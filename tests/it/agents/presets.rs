@@ -142,9 +142,6 @@ fn a_preset_that_never_gets_a_reply_is_not_scored() {
 
 #[test]
 fn a_preset_enters_the_conda_environment_under_either_prefix() {
-    if !Provider::Native.is_available() {
-        return;
-    }
     for root in ["/opt/miniconda3", "/opt/conda"] {
         let code = "post(ask()); print(os.environ['CONDA_PREFIX'])";
         let agent = json!({"name": "pi", "files": {root: "conda"}, "program": program("t", code)["agent"]["command"]});

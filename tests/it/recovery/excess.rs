@@ -91,9 +91,6 @@ fn beside_neighbours(
 #[test]
 fn on_native_a_crowd_of_busy_processes_gives_way_to_other_episodes() {
     let provider = Provider::Native;
-    if !provider.is_available() {
-        return;
-    }
     let crowd = "python3 -c \"import os, time\nend, niceness = time.time() + 30, lambda: os.getpriority(os.PRIO_PROCESS, 0)\nfor _ in range(7): os.fork()\nwhile niceness() < 8 and time.time() < end: pass\nif niceness() >= 8: print('gave way')\" | sort -u";
     let (_project, ran) = beside_neighbours(provider, &provider.only_if_isolated(crowd), None);
     assert_eq!(ran.observations("greedy"), [project::printed("gave way")]);

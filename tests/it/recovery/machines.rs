@@ -31,7 +31,8 @@ fn with_little_room(dir: &str, room: usize) -> RunOutput {
 
 #[test]
 fn a_full_disk_stops_the_run_at_any_point_and_a_resume_finishes_it() {
-    for room in (0..240).step_by(26).filter(|_| Provider::Native.is_available()) {
+    Provider::Native.require();
+    for room in (0..240).step_by(26) {
         let ran = with_little_room("out", room);
         assert_has!(ran.stderr, "No space left on device", "the same command resumes the run");
     }
@@ -39,16 +40,12 @@ fn a_full_disk_stops_the_run_at_any_point_and_a_resume_finishes_it() {
 
 #[test]
 fn a_full_disk_under_the_sandboxes_is_an_error_and_never_a_zero() {
-    if Provider::Native.is_available() {
-        assert_has!(with_little_room("attempts", 0).stderr, "disk that holds it is full");
-    }
+    Provider::Native.require();
+    assert_has!(with_little_room("attempts", 0).stderr, "disk that holds it is full");
 }
 
 #[test]
 fn with_no_docker_and_no_root_native_works_or_the_run_is_refused_before_any_episode() {
-    if !Provider::Native.is_available() {
-        return;
-    }
     let (project, model) =
         (Project::new(Provider::Native, json!({}), &numbered(2)), Model::obedient());
     let mut run = project.run_command(Some(&model), &["--set", "sandbox.provider=null"]);

@@ -141,9 +141,8 @@ fn follow_every_page(has_docker: bool) -> usize {
 
 #[test]
 fn its_commands_run() {
-    if Provider::Native.is_available() {
-        assert!(follow_every_page(false) >= 20);
-    }
+    Provider::Native.require();
+    assert!(follow_every_page(false) >= 20);
 }
 
 #[test]

@@ -98,9 +98,8 @@ macro_rules! on_providers {
         $(#[$attribute])?
         fn $test() {
             let provider = $crate::support::Provider::$variant;
-            if provider.is_available() {
-                super::$test(provider);
-            }
+            provider.require();
+            super::$test(provider);
         }
     };
 }

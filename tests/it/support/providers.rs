@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 /// Debian with bash and Python. `.ci/setup/images` makes it, and the others that tests name.
 pub const IMAGE: &str = "unirun-test:base";
@@ -17,6 +18,7 @@ pub enum Provider {
 
 impl Provider {
     pub fn sandbox(self) -> Value {
+        self.require();
         let docker = json!({"provider": "docker", "image": IMAGE, "sandbox_kwargs": {"pull_policy": "never"}});
         // The one node has no room for the default requests of all that runs at once.
         let options = json!({"pull_policy": "never", "requests": {"cpu": "10m", "memory": "32Mi"}});
@@ -32,20 +34,18 @@ impl Provider {
         }
     }
 
-    /// Some distributions forbid what `native` needs. In CI that fails its tests.
-    pub fn is_available(self) -> bool {
-        let has_namespaces = || {
-            Command::new("unshare")
-                .args(["-Urmpf", "--mount-proc", "true"])
-                .output()
-                .is_ok_and(|ran| ran.status.success())
-        };
-        let is_available =
-            self != Provider::Native || std::env::var_os("CI").is_some() || has_namespaces();
-        if !is_available {
-            eprintln!("skipped: this machine forbids user namespaces");
-        }
-        is_available
+    /// Fails the test if this machine can't run the provider.
+    pub fn require(self) {
+        static HAS_USER_NAMESPACES: LazyLock<bool> = LazyLock::new(|| {
+            let probe = Command::new("unshare").args(["-Urmpf", "--mount-proc", "true"]).output();
+            probe.is_ok_and(|output| output.status.success())
+        });
+        assert!(
+            self != Provider::Native || *HAS_USER_NAMESPACES,
+            "this test needs user namespaces, but `unshare -Urmpf --mount-proc true` failed; \
+             check the sysctls user.max_user_namespaces and \
+             kernel.apparmor_restrict_unprivileged_userns"
+        );
     }
 
     /// A command that runs only once it has seen that its processes and files are not the host's.
