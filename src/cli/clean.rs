@@ -25,9 +25,10 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
     if args.after_runner {
         let _ = io::stdin().read(&mut [0]);
     }
-    let mut providers = Providers::new(registries.providers, Host::default());
+    let mut providers = Providers::new(registries.providers.clone(), Host::default());
     // A cluster is its own janitor, and may have had no part in the run.
-    providers.open_all(|name| !args.after_runner || name != "kubernetes").await;
+    let is_local = |name: &str| registries.providers.get(name).is_ok_and(|entry| !entry.is_remote);
+    providers.open_all(|name| !args.after_runner || is_local(name)).await;
     let mut removed = providers.remove_orphans().await?;
     // The daemon may still be making what the runner had asked for.
     let mut is_settled = !args.after_runner;

@@ -30,7 +30,7 @@ impl SandboxConfig {
         let mut refusals = Vec::new();
         for name in self.providers() {
             let entry = registry.get(&name).map_err(|invalid| invalid.under("provider"))?;
-            refusals.push(entry.check(&self.sandbox_kwargs).err());
+            refusals.push(entry.validate_options(&self.sandbox_kwargs).err());
         }
         let by_all = refusals.into_iter().collect::<Option<Vec<_>>>();
         // A provider with no options has the least to say.

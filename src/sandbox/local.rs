@@ -3,7 +3,7 @@
 use super::config::Spec;
 use super::program;
 use super::provider::{
-    self, Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
+    Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use anyhow::{Context, Result, ensure};
@@ -50,6 +50,10 @@ struct Local {
 #[async_trait]
 impl Provider for Local {
     fn runs_images(&self) -> bool {
+        false
+    }
+
+    fn is_isolated(&self) -> bool {
         false
     }
 
@@ -128,7 +132,7 @@ struct LocalInstance {
 #[async_trait]
 impl Instance for LocalInstance {
     async fn exit_info(&self, _: Instant) -> ExitInfo {
-        provider::read_exit_info(&mut *self.stderr.lock().await).await
+        ExitInfo::from_stderr(&mut *self.stderr.lock().await).await
     }
 
     fn attach_argv(&self) -> Option<Vec<String>> {

@@ -1,9 +1,9 @@
-//! What a sandbox provider supplies.
+//! The traits that a sandbox provider implements.
 
 use super::config::Spec;
 use super::startup::Startup;
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::guest::protocol::Setup;
+use crate::guest::protocol::{Place, PolledLimits, Setup};
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -11,24 +11,28 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Instant;
-use tokio::io::{AsyncRead, AsyncWrite};
+use std::time::{Duration, Instant};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
 pub(super) const DEFAULT_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// What providers need to know of the runner's machine.
+/// What providers need to know about the runner's machine.
 #[derive(Debug, Clone, Default)]
 pub struct Host {
-    /// Where `local` makes its folders; the system's temporary folder if absent.
+    /// Where to create sandbox directories on the host. `None` means the system's temporary
+    /// directory.
     pub attempt_dir: Option<PathBuf>,
-    /// The dataset, the results and the like, which no sandbox may see.
+    /// Paths that no sandbox may see, such as the dataset and the results.
     pub hidden: Vec<PathBuf>,
 }
 
+/// The size of a machine that runs sandboxes.
 #[derive(Debug, Clone, Copy)]
 pub struct Capacity {
+    /// The number of CPU cores.
     pub cpus: usize,
+    /// The total memory.
     pub memory_bytes: u64,
 }
 
@@ -44,78 +48,112 @@ impl Capacity {
 /// A provider's options, read from `sandbox.sandbox_kwargs`.
 #[async_trait]
 pub trait ProviderConfig: Send + Sync {
-    /// Fails, saying why, if the provider can't work on this machine.
+    /// Opens the provider. Fails if it can't work on this machine.
     async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>>;
 }
 
+/// A provider as it is registered, with `Registries::with_provider`.
 #[derive(Clone)]
 pub struct ProviderEntry {
     pub(super) parse: fn(Mapping) -> Result<Box<dyn ProviderConfig>, Invalid>,
+    /// Generates the JSON schema of the provider's options, if it has one.
     pub schema: Option<crate::base::schema::Describe>,
+    pub(crate) hint: Option<&'static str>,
+    pub(crate) is_remote: bool,
 }
 
 impl ProviderEntry {
+    /// An entry for the provider whose options are `C`.
     pub fn of<C: ProviderConfig + DeserializeOwned + 'static>() -> Self {
-        Self { schema: None, parse: |options| Ok(Box::new(typed::parse::<C>(options)?)) }
+        Self {
+            parse: |options| Ok(Box::new(typed::parse::<C>(options)?)),
+            schema: None,
+            hint: None,
+            is_remote: false,
+        }
     }
 
-    /// The same, and `unirun schema` then knows the types of its keys.
-    pub fn described<C: ProviderConfig + DeserializeOwned + 'static + schemars::JsonSchema>() -> Self
+    /// Like [`Self::of`], and also adds the types of the options to `unirun schema`.
+    pub fn described<C>() -> Self
+    where
+        C: ProviderConfig + DeserializeOwned + schemars::JsonSchema + 'static,
     {
         Self { schema: Some(C::json_schema), ..Self::of::<C>() }
     }
 
-    pub fn check(&self, options: &Mapping) -> Result<(), Invalid> {
+    /// Sets the advice that `unirun doctor` prints when the provider does not work.
+    pub fn with_hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    /// Marks the provider as a remote service that removes its own orphaned sandboxes.
+    ///
+    /// `unirun doctor` then contacts it only if the config names it, and the automatic cleanup
+    /// after a killed runner skips it.
+    pub fn remote(self) -> Self {
+        Self { is_remote: true, ..self }
+    }
+
+    pub(super) fn validate_options(&self, options: &Mapping) -> Result<(), Invalid> {
         (self.parse)(options.clone()).map(drop)
     }
 }
 
+/// Creates sandboxes. A provider only starts the guest program and returns its stream: the guest
+/// implements commands, file transfer and resets.
 #[async_trait]
 pub trait Provider: Send + Sync {
-    /// If not, it runs the host's programs.
+    /// Whether sandboxes run container images. If not, they run the host's programs.
     fn runs_images(&self) -> bool;
 
-    /// If not, the host's files are seen only where they are.
+    /// Whether sandboxes are isolated from the host. If not, unirun says so when it selects the
+    /// provider, and `verify-grader` skips the probes that could damage the host.
+    fn is_isolated(&self) -> bool {
+        true
+    }
+
+    /// Whether a host path can be mounted at a different path in the sandbox.
     fn supports_mounts(&self) -> bool {
         true
     }
 
-    /// The size of the machine that runs its sandboxes, if there is just one.
+    /// The size of the machine that runs the sandboxes, if they all run on one.
     async fn capacity(&self) -> Option<Capacity> {
         None
     }
 
-    /// Fails, saying why, if this provider can never make such a sandbox.
+    /// Fails if this provider can never create a sandbox for `spec`.
     fn accepts(&self, _spec: &Spec) -> Result<()> {
         Ok(())
     }
 
-    /// Fails, saying why, if a trial shows that such sandboxes would not be confined here.
+    /// Fails if a probe shows that a sandbox for `spec` would not be isolated as configured.
     async fn verify_isolation(&self, _spec: &Spec) -> Result<()> {
         Ok(())
     }
 
-    /// Learns of a run's images, one spec for each, in the order of need. An error stops the run
-    /// before it begins.
+    /// Receives one spec for each image of a run, in order of first use. An error stops the run
+    /// before it starts.
     async fn prefetch_images(&self, _specs: Vec<Spec>) -> Result<()> {
         Ok(())
     }
 
-    /// Does what is slow and needed only once for such sandboxes, such as pulling their image.
+    /// Does slow one-time work for `spec`, such as pulling its image. Called before every start,
+    /// and not limited by `start_concurrency`.
     async fn prepare(&self, _spec: &Spec) -> Result<()> {
         Ok(())
     }
 
-    /// Whether a start may wait long for room that other sandboxes hold. Such a start is dropped
-    /// once it is not needed, and must then leave nothing behind.
+    /// Whether `start` may wait for capacity that other sandboxes hold. Such a start is cancelled
+    /// once it is no longer needed, and must then leave nothing behind.
     fn start_may_queue(&self) -> bool {
         false
     }
 
-    /// Starts the guest. A failed start leaves nothing behind, and is tried again.
+    /// Starts the guest. A failed start must leave nothing behind, and is retried.
     async fn start(&self, spec: &Spec) -> Result<Started>;
 
-    /// The digest that this name stands for now, if that is known without pulling anything.
+    /// The current digest of an image, if it can be found without pulling.
     async fn find_image(&self, _name: &str) -> Option<String> {
         None
     }
@@ -125,67 +163,127 @@ pub trait Provider: Send + Sync {
         BTreeMap::new()
     }
 
-    /// Whether a runner that is killed can leave something for `sweep`.
+    /// Whether a killed runner can leave sandboxes for `remove_orphans` to remove.
     fn can_leave_orphans(&self) -> bool {
         false
     }
 
-    /// Removes what dead runners left, and returns how many sandboxes that was.
+    /// Removes the sandboxes of dead runners, and returns their number.
     async fn remove_orphans(&self) -> Result<usize> {
         Ok(0)
     }
 
-    /// Removes whatever is left of this runner's own sandboxes.
+    /// Removes this runner's remaining sandboxes.
     async fn close(&self) {}
 }
 
-/// A guest that waits for its first request.
-pub struct Started {
-    pub from_guest: Pin<Box<dyn AsyncRead + Send>>,
-    pub to_guest: Pin<Box<dyn AsyncWrite + Send>>,
-    pub setup: Setup,
-    /// The sandbox's own `/tmp`.
+/// How the guest sets up its sandbox. All paths are absolute, and inside the sandbox.
+#[derive(Debug, Clone, Default)]
+pub struct GuestOptions {
+    /// The user that runs commands: `name` or `uid`, with an optional `:group`. Empty means the
+    /// guest's own user.
+    pub user: String,
+    /// The environment variables of every command. A later entry overrides an earlier one.
+    pub env: Vec<(String, String)>,
+    /// The directory in which commands start. The guest creates it if it is missing.
+    pub workspace: PathBuf,
+    /// The sandbox's own temporary directory.
     pub temp_dir: PathBuf,
-    pub instance: Box<dyn Instance>,
+    /// Every directory that commands can write to. The guest **empties** them when it starts, and
+    /// on each reset. With none, the sandbox is replaced instead of reset.
+    pub reset_dirs: Vec<PathBuf>,
+    /// A memory limit that the guest enforces by polling, for a provider that has none.
+    pub memory_limit_bytes: Option<u64>,
+    /// A limit on the number of processes that the guest enforces by polling.
+    pub process_limit: Option<u64>,
+    /// A directory, and the bytes that may be written under it. The guest enforces it by polling.
+    pub storage_limit: Option<(PathBuf, u64)>,
 }
 
-/// The container, pod or process that holds a guest.
+/// A running guest that is waiting for its first request.
+pub struct Started {
+    pub(super) from_guest: Pin<Box<dyn AsyncRead + Send>>,
+    pub(super) to_guest: Pin<Box<dyn AsyncWrite + Send>>,
+    pub(super) setup: Setup,
+    /// The sandbox's own `/tmp`.
+    pub(super) temp_dir: PathBuf,
+    pub(super) instance: Box<dyn Instance>,
+}
+
+impl Started {
+    /// Wraps a guest, given its standard output and its standard input.
+    pub fn new(
+        from_guest: impl AsyncRead + Send + 'static,
+        to_guest: impl AsyncWrite + Send + 'static,
+        options: GuestOptions,
+        instance: impl Instance + 'static,
+    ) -> Self {
+        let reset_dirs = options.reset_dirs.into_iter().map(|path| Place {
+            shared: path == options.temp_dir,
+            path,
+            seed: Vec::new(),
+        });
+        let setup = Setup {
+            user: options.user,
+            env: options.env,
+            workspace: options.workspace,
+            places: reset_dirs.collect(),
+            polled: PolledLimits {
+                memory_bytes: options.memory_limit_bytes,
+                processes: options.process_limit,
+                storage: options.storage_limit,
+                oom_counter: None,
+            },
+        };
+        Self {
+            from_guest: Box::pin(from_guest),
+            to_guest: Box::pin(to_guest),
+            setup,
+            temp_dir: options.temp_dir,
+            instance: Box::new(instance),
+        }
+    }
+}
+
+/// The container, pod or process in which a guest runs.
 #[async_trait]
 pub trait Instance: Send + Sync {
-    /// What is known of why the stream broke. The guest last answered at `last_seen`.
+    /// Reports why the stream broke. The guest last responded at `last_seen`.
     async fn exit_info(&self, last_seen: Instant) -> ExitInfo;
 
-    /// What its image would have started, if it has one.
+    /// The entrypoint and health check of the image, if there is one.
     fn startup(&self) -> Startup {
         Startup::default()
     }
 
-    /// For `--hold`: the start of a command line that runs the rest inside, at a person's terminal
-    /// and as the agent's user.
+    /// For `--hold`: a command prefix that runs the remaining arguments in the sandbox,
+    /// interactively and as the agent's user.
     fn attach_argv(&self) -> Option<Vec<String>> {
         None
     }
 
-    /// Called once the stream is closed. Returns when nothing is left, or after a deadline.
+    /// Called after the stream is closed, which makes the guest exit. Returns when the instance
+    /// is gone, or after a timeout.
     async fn stop(&mut self);
 }
 
+/// Why a guest exited unexpectedly.
 #[derive(Debug, Default)]
 pub struct ExitInfo {
+    /// The sandbox was killed for exceeding its memory limit.
     pub out_of_memory: bool,
-    /// It was ended for writing more than its limit.
+    /// The sandbox was killed for exceeding its storage limit.
     pub out_of_storage: bool,
     /// What the guest wrote to standard error.
     pub stderr: String,
 }
 
-/// The autopsy of a guest that is a child of the runner.
-#[cfg(target_os = "linux")]
-pub(super) async fn read_exit_info(stderr: &mut (impl AsyncRead + Unpin)) -> ExitInfo {
-    use tokio::io::AsyncReadExt;
-    let mut words = Vec::new();
-    let mut start = stderr.take(4096);
-    let _ = tokio::time::timeout(std::time::Duration::from_secs(1), start.read_to_end(&mut words))
-        .await;
-    ExitInfo { stderr: String::from_utf8_lossy(&words).trim().into(), ..ExitInfo::default() }
+impl ExitInfo {
+    /// Reads the first 4 KiB of a guest process's standard error, waiting for at most a second.
+    pub async fn from_stderr(stderr: &mut (impl AsyncRead + Unpin)) -> Self {
+        let mut bytes = Vec::new();
+        let mut head = stderr.take(4096);
+        let _ = tokio::time::timeout(Duration::from_secs(1), head.read_to_end(&mut bytes)).await;
+        Self { stderr: String::from_utf8_lossy(&bytes).trim().into(), ..Self::default() }
+    }
 }

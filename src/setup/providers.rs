@@ -1,4 +1,4 @@
-//! Which sandbox providers work here.
+//! Checks which sandbox providers work on this machine.
 
 use super::finding::{Finding, Status};
 use crate::config::{Config, Entry};
@@ -8,25 +8,10 @@ use anyhow::Result;
 use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
-/// These reach out to other machines, so they are tried only if the config names them.
-const REMOTE: [&str; 1] = ["kubernetes"];
+const DEFAULT_HINT: &str =
+    "Fix the problem, or choose another provider with `--set sandbox.provider=NAME`.";
 
-fn advice(provider: &str) -> &'static str {
-    match provider {
-        "docker" => {
-            "Start Docker or set DOCKER_HOST. If `docker ps` needs sudo, join the group `docker`. \
-             An image must be here, or one that `docker pull` can get."
-        }
-        "native" => {
-            "It needs Linux 5.14 and user namespaces. On Ubuntu: `sudo sysctl \
-             kernel.apparmor_restrict_unprivileged_userns=0`. Or use `--set sandbox.provider=docker`."
-        }
-        "kubernetes" => "Check that `kubectl auth can-i create pods` says yes for this context.",
-        _ => "Mend that, or name another provider with `--set sandbox.provider=NAME`.",
-    }
-}
-
-/// A provider that does not work is a failure only if an entry is left with none.
+/// Checks every provider. A broken one is a failure only if it leaves an entry with no provider.
 pub async fn check(
     config: &Config,
     entries: &[Entry<'_>],
@@ -34,55 +19,54 @@ pub async fn check(
 ) -> Vec<Finding> {
     let registry = &config.registries.providers;
     let host = Host { attempt_dir: config.pool.attempt_dir.clone(), ..Host::default() };
-    let (mut providers, pool) = (Providers::new(registry.clone(), host), Pool::new(2, 1));
+    let mut providers = Providers::new(registry.clone(), host);
+    let pool = Pool::new(2, 1);
+    let mut check_one = async |name: &str, sandbox: &SandboxConfig| {
+        start_sandbox(&mut providers, &pool, name, sandbox).await.unwrap_or_else(|error| {
+            let hint = registry.get(name).ok().and_then(|entry| entry.hint);
+            Finding::failed(name, format!("{error:#}"), hint.unwrap_or(DEFAULT_HINT))
+        })
+    };
     let mut findings = Vec::new();
-    let examine = async {
+    let check_all = async {
         for entry in entries {
             let mut tried = Vec::new();
             for name in entry.sandbox.providers() {
-                tried.push(try_one(&mut providers, &pool, &name, entry.sandbox).await);
+                tried.push(check_one(&name, entry.sandbox).await);
             }
-            let works = tried.iter().any(|finding| finding.status != Status::Failed);
-            for finding in tried.into_iter().map(|it| if works { harmless(it) } else { it }) {
+            let any_works = tried.iter().any(|finding| finding.status != Status::Failed);
+            for finding in tried {
+                let finding = if any_works { downgrade_to_warning(finding) } else { finding };
                 if !findings.contains(&finding) {
                     findings.push(finding);
                 }
             }
         }
-        for name in registry.names() {
+        for (name, provider) in registry.iter() {
             if findings.iter().any(|finding| finding.check == name) {
                 continue;
             }
-            findings.push(match REMOTE.contains(&name) {
-                true => Finding::new(name, Status::Skipped, "the config does not name it"),
-                false => harmless(try_one(&mut providers, &pool, name, &Default::default()).await),
+            findings.push(if provider.is_remote {
+                Finding::new(name, Status::Skipped, "the config does not use this provider")
+            } else {
+                downgrade_to_warning(check_one(name, &SandboxConfig::default()).await)
             });
         }
     };
-    cancel.run_until_cancelled(examine).await;
+    cancel.run_until_cancelled(check_all).await;
     pool.shut_down().await;
     providers.close().await;
     findings
 }
 
-fn harmless(finding: Finding) -> Finding {
+fn downgrade_to_warning(finding: Finding) -> Finding {
     match finding.status {
         Status::Failed => Finding { status: Status::Warning, ..finding },
         _ => finding,
     }
 }
 
-async fn try_one(
-    providers: &mut Providers,
-    pool: &Pool,
-    name: &str,
-    sandbox: &SandboxConfig,
-) -> Finding {
-    let started = start(providers, pool, name, sandbox).await;
-    started.unwrap_or_else(|error| Finding::failed(name, format!("{error:#}"), advice(name)))
-}
-
-async fn start(
+async fn start_sandbox(
     providers: &mut Providers,
     pool: &Pool,
     name: &str,
@@ -90,31 +74,33 @@ async fn start(
 ) -> Result<Finding> {
     let Workspace { path, read_only } = Workspace::default();
     let spec = sandbox.spec(&path, read_only, sandbox.network.unwrap_or(false));
-    let kind = providers.try_one(name, &sandbox.sandbox_kwargs, &spec, pool, false).await?;
-    let what = match (kind.provider.runs_images(), sandbox.names_an_image()) {
-        // The default image would be a download that the tasks may never need.
-        (true, false) => {
-            return Ok(Finding::ok(
-                name,
-                "it answers; name a `sandbox.image` to start one as well",
-            ));
+    let bound = providers.try_one(name, &sandbox.sandbox_kwargs, &spec, pool, false).await?;
+    let mut started = String::from("a sandbox starts");
+    if bound.provider.runs_images() {
+        // Don't download the default image: the tasks may never need it.
+        if !sandbox.names_an_image() {
+            let found = "the provider responds; set `sandbox.image` to also start a sandbox";
+            return Ok(Finding::ok(name, found));
         }
-        (true, true) => format!("a sandbox of {} starts", spec.image),
-        (false, _) if name == "local" => "a sandbox starts, with no isolation".into(),
-        (false, _) => "a sandbox starts".into(),
-    };
-    let version = Exec {
+        started = format!("a sandbox of {} starts", spec.image);
+    }
+    if !bound.provider.is_isolated() {
+        started += ", with no isolation";
+    }
+    let python_version = Exec {
         argv: vec!["python3".into(), "--version".into()],
         bounds: ExecLimits { timeout: Duration::from_secs(60), output_bytes: 100 },
         ..Exec::default()
     };
-    let ran = unless_refused(pool.acquire(&kind).await?.exec(version).await)?;
-    Ok(match ran.filter(|ran| ran.exit_code == 0) {
-        Some(ran) => Finding::ok(name, format!("{what}, and has {}", ran.stdout.text().trim())),
+    let output = unless_refused(pool.acquire(&bound).await?.exec(python_version).await)?;
+    Ok(match output.filter(|output| output.exit_code == 0) {
+        Some(output) => {
+            Finding::ok(name, format!("{started}, and has {}", output.stdout.text().trim()))
+        }
         None => Finding::warning(
             name,
-            format!("{what}, but has no python3"),
-            "For graders in Python, install it under /usr, or name a `sandbox.image` that has it.",
+            format!("{started}, but has no python3"),
+            "For Python graders, install it under /usr, or set a `sandbox.image` that has it.",
         ),
     })
 }

@@ -6,7 +6,7 @@ mod layout;
 use super::config::{ReadOnly, Spec};
 use super::program;
 use super::provider::{
-    self, Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
+    Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
 use crate::guest::protocol::{Place, PolledLimits, Setup};
 use crate::guest::seccomp;
@@ -156,7 +156,7 @@ struct NativeInstance {
 #[async_trait]
 impl Instance for NativeInstance {
     async fn exit_info(&self, _: Instant) -> ExitInfo {
-        provider::read_exit_info(&mut *self.stderr.lock().await).await
+        ExitInfo::from_stderr(&mut *self.stderr.lock().await).await
     }
 
     fn attach_argv(&self) -> Option<Vec<String>> {
