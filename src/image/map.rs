@@ -1,34 +1,36 @@
-//! Rewrites image names, so that rows keep canonical names and the operator picks a mirror.
+//! `image_map`: rewrites references, so that rows keep canonical names and the operator picks a
+//! mirror.
 
 use super::reference::split_tag;
 use serde::Deserialize;
 
+/// One rule of `image_map`.
 #[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
-#[serde(try_from = "Written")]
-pub struct ImageRule(Written);
+#[serde(try_from = "RawImageRule")]
+pub struct ImageRule(RawImageRule);
 
 #[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Written {
+struct RawImageRule {
     from: String,
     to: String,
 }
 
 const WILDCARD: &str = "**";
 
-impl TryFrom<Written> for ImageRule {
+impl TryFrom<RawImageRule> for ImageRule {
     type Error = &'static str;
 
-    fn try_from(rule: Written) -> Result<Self, Self::Error> {
+    fn try_from(rule: RawImageRule) -> Result<Self, Self::Error> {
         let count = |side: &str| side.matches(WILDCARD).count();
         match (count(&rule.from), count(&rule.to)) {
             (0, 0) | (1, 0 | 1) => Ok(Self(rule)),
-            _ => Err("each side may hold one `**`, and `to` only if `from` does"),
+            _ => Err("`from` and `to` may each contain one `**`, and `to` only if `from` does"),
         }
     }
 }
 
-/// What the pattern's wildcard stands for, which is empty if it has none.
+/// Matches `text`, and returns what the wildcard captured (empty if the pattern has none).
 fn capture<'a>(pattern: &str, text: &'a str) -> Option<&'a str> {
     match pattern.split_once(WILDCARD) {
         None => (pattern == text).then_some(""),
@@ -52,7 +54,7 @@ impl ImageRule {
     }
 }
 
-/// The first rule that matches wins.
+/// Rewrites a reference with the first rule that matches it.
 pub fn map_image(rules: &[ImageRule], image: &str) -> String {
     rules.iter().find_map(|rule| rule.apply(image)).unwrap_or_else(|| image.into())
 }
@@ -73,7 +75,7 @@ mod tests {
             ("python:**", "m:5000/py:**-x", "python:3.12", "m:5000/py:3.12-x"),
             ("**", "m:5000/**", "a@sha256:00", "m:5000/a@sha256:00"),
         ] {
-            let rule = ImageRule(Written { from: from.into(), to: to.into() });
+            let rule = ImageRule(RawImageRule { from: from.into(), to: to.into() });
             assert_eq!(map_image(&[rule], image), mapped, "{from} -> {to}");
         }
     }

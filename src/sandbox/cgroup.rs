@@ -1,22 +1,22 @@
-//! The runner's own control group, which `native` and `local` sandboxes share.
+//! The runner's own cgroup, which `native` and `local` sandboxes share.
 
 use std::path::{Path, PathBuf};
 
-/// Where the file that counts the group's out-of-memory kills would be, for `/proc/self/cgroup`.
+/// The possible paths of the cgroup's OOM kill counter, given the text of `/proc/self/cgroup`.
 fn candidates(membership: &str) -> impl Iterator<Item = PathBuf> {
-    let places = membership.lines().filter_map(|line| {
+    let paths = membership.lines().filter_map(|line| {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, file) = match controllers {
             "memory" => ("/sys/fs/cgroup/memory", "memory.oom_control"),
             "" => ("/sys/fs/cgroup", "memory.events"),
             _ => return None,
         };
-        // A container may have its own group mounted as the root, and under version 2 a group
-        // without the controller is counted in the nearest that has it.
+        // A container may have its own cgroup mounted as the root, and in cgroup v2 a group without
+        // the memory controller is counted in the nearest ancestor that has it.
         let groups = Path::new(group.trim_start_matches('/')).ancestors();
         Some(groups.map(move |group| Path::new(root).join(group).join(file)))
     });
-    places.flatten()
+    paths.flatten()
 }
 
 pub(super) fn oom_counter() -> Option<PathBuf> {

@@ -1,45 +1,60 @@
-//! The `sandbox` block of a task, and what it resolves to.
+//! The `sandbox` block of a config, and the [`Spec`] that it resolves to.
 
+use super::provider::ProviderEntry;
+use crate::base::registry::Registry;
 use crate::base::typed::{AtLeast, Count, Invalid, Mapping, OneOrMany, Seconds, Variables};
 use crate::image::{Build, Dockerfile, ImageRule, is_valid_reference, map_image};
 use serde::Deserialize;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+/// The `sandbox` block of a config.
 #[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxConfig {
-    /// A provider, or a list of which the first that works is used.
+    /// A provider, or a list of providers of which the first that works is used.
     pub provider: OneOrMany<String>,
+    /// The container image.
     pub image: Option<String>,
-    /// It wins over an `image`, except over a row's own.
+    /// A Dockerfile to build. It overrides `image`, unless the row itself sets `image`.
     pub dockerfile: Option<Dockerfile>,
+    /// Whether Dockerfile builds have network access.
     pub build_network: Option<bool>,
+    /// The time limit of a Dockerfile build.
     pub build_timeout: Option<Seconds>,
+    /// Whether the sandbox has network access.
     pub network: Option<bool>,
-    /// Only the workspace, /tmp and the home folder are writable.
+    /// Only the workspace, /tmp and the home directory are writable.
     pub read_only: Option<bool>,
     /// Whether a sandbox that was reset may serve another episode.
     pub reuse: Option<bool>,
+    /// The CPU limit, in cores.
     pub cpus: Option<f64>,
+    /// The memory limit.
     pub memory_mb: Option<AtLeast<32>>,
+    /// The limit on the number of processes.
     pub pids: Option<AtLeast<16>>,
+    /// The limit on what the sandbox may write.
     pub storage_mb: Option<Count>,
-    /// A second cap on the agent's seconds.
+    /// An additional limit on the agent's time.
     pub runtime_timeout: Option<Seconds>,
-    /// Variables for every command.
+    /// Environment variables for every command.
     pub env: Variables,
+    /// Labels for containers and pods.
     pub labels: Variables,
+    /// Host paths that the sandbox can read.
     pub mounts: Vec<Mount>,
+    /// Rules that rewrite image references, for example to use a mirror.
     pub image_map: OneOrMany<ImageRule>,
     /// The provider's own options.
     pub sandbox_kwargs: Mapping,
-    /// The task itself named the image, so a provider without images can't run it.
+    /// The task itself names the image, so only a provider that runs images can be used.
     #[serde(skip)]
     pub image_is_required: bool,
-    /// What a task has in place of its family's workspace, and of the image's user.
+    /// Overrides the family's workspace.
     #[serde(skip)]
     pub workdir: Option<PathBuf>,
+    /// Overrides the image's user.
     #[serde(skip)]
     pub user: Option<String>,
     /// The task will start the image's entrypoint.
@@ -47,22 +62,26 @@ pub struct SandboxConfig {
     pub runs_entrypoint: bool,
 }
 
-/// A host folder or file that sandboxes may read.
+/// A host directory or file that is mounted read-only in sandboxes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Mount {
+    /// The path on the host.
     pub source: PathBuf,
     target: Option<PathBuf>,
-    /// The agent is told where it is, so a provider that can't mount it may leave it where it is.
+    /// The mount belongs to the agent, which is told its path. A provider that does not support
+    /// mounts may therefore leave it at `source`.
     #[serde(skip)]
     pub is_agents: bool,
 }
 
 impl Mount {
+    /// A mount for the agent's own files.
     pub fn of_agent(source: PathBuf, target: PathBuf) -> Self {
         Self { source, target: Some(target), is_agents: true }
     }
 
+    /// Checks that both paths are absolute, and that the target covers no reserved directory.
     pub fn check(&self) -> Result<(), &'static str> {
         let is_plain = |path: &Path| {
             path.is_absolute() && path.components().all(|part| part != Component::ParentDir)
@@ -70,51 +89,72 @@ impl Mount {
         if !is_plain(&self.source) || !is_plain(self.target()) {
             return Err("`source` and `target` must be absolute paths with no `..`");
         }
-        let taken = ["/workspace", "/tmp", "/dev", "/proc"].map(Path::new);
-        match taken.iter().any(|it| self.target().starts_with(it) || it.starts_with(self.target()))
-        {
-            true => Err("give a `target` outside /workspace, /tmp, /dev and /proc"),
-            false => Ok(()),
+        let overlaps =
+            |dir: &Path| self.target().starts_with(dir) || dir.starts_with(self.target());
+        if ["/workspace", "/tmp", "/dev", "/proc"].map(Path::new).into_iter().any(overlaps) {
+            return Err("`target` must be outside /workspace, /tmp, /dev and /proc");
         }
+        Ok(())
     }
+
+    /// The path in the sandbox, which defaults to `source`.
     pub fn target(&self) -> &Path {
         self.target.as_ref().unwrap_or(&self.source)
     }
 }
 
+/// Whether a sandbox's root file system is read-only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ReadOnly {
+    /// Read-only. An image that can't run that way is an error.
     Yes,
+    /// Writable.
     No,
-    /// Where it hides nothing and breaks nothing.
+    /// Read-only, unless that would hide the image's files or prevent a full reset.
     Auto,
 }
 
+/// The resource limits of one sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Limits {
+    /// CPU time, in thousandths of a core.
     pub cpu_thousandths: u64,
+    /// Memory.
     pub memory_bytes: u64,
+    /// The number of processes.
     pub processes: u64,
+    /// What the sandbox may write.
     pub storage_bytes: u64,
 }
 
-/// Everything that decides how a sandbox is made. Equal specs can share sandboxes.
+/// Everything that determines how a sandbox is created. Equal specs can share sandboxes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Spec {
+    /// The image reference, after `image_map`.
     pub image: String,
-    /// Present if `image` is built.
+    /// How to build `image`, if it is built rather than pulled.
     pub build: Option<Arc<Build>>,
+    /// The task can't run on a provider without images.
     pub image_is_required: bool,
-    /// A relative one starts from the image's working folder.
+    /// Where commands start. A relative path is resolved against the image's working directory.
     pub workspace: PathBuf,
+    /// Overrides the image's user.
     pub user: Option<String>,
+    /// The task will start the image's entrypoint.
     pub runs_entrypoint: bool,
+    /// Whether the sandbox has network access.
     pub network: bool,
+    /// Whether the root file system is read-only.
     pub read_only: ReadOnly,
+    /// Whether the sandbox may serve another episode after a reset.
     pub reuse: bool,
+    /// The resource limits.
     pub limits: Limits,
+    /// Environment variables for every command.
     pub env: Variables,
+    /// Labels for the container or pod.
     pub labels: Variables,
+    /// Host paths that the sandbox can read.
     pub mounts: Vec<Mount>,
 }
 
@@ -137,12 +177,13 @@ impl SandboxConfig {
         "env",
     ];
 
+    /// Validates the values that the types alone don't constrain.
     pub fn check(&self) -> Result<(), Invalid> {
         if self.cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
             return Err(Invalid::new("cpus", "expected a number from 0.01 to 4096"));
         }
         if let Some(image) = self.image.as_ref().filter(|image| !is_valid_reference(image)) {
-            return Err(Invalid::new("image", format!("{image:?} is not an image's name")));
+            return Err(Invalid::new("image", format!("{image:?} is not a valid image reference")));
         }
         for (index, mount) in self.mounts.iter().enumerate() {
             mount.check().map_err(|problem| Invalid::new(format!("mounts[{index}]"), problem))?;
@@ -150,6 +191,25 @@ impl SandboxConfig {
         Ok(())
     }
 
+    /// Checks that the providers exist, and that at least one of them accepts `sandbox_kwargs`.
+    pub fn check_providers(&self, registry: &Registry<ProviderEntry>) -> Result<(), Invalid> {
+        let mut results = Vec::new();
+        for name in self.providers() {
+            let entry = registry.get(&name).map_err(|invalid| invalid.under("provider"))?;
+            results.push(entry.validate_options(&self.sandbox_kwargs));
+        }
+        if results.iter().any(Result::is_ok) {
+            return Ok(());
+        }
+        // Report the longest error: that of a provider with no options is the least helpful.
+        let errors = results.into_iter().filter_map(Result::err);
+        match errors.max_by_key(|invalid| invalid.problem.len()) {
+            Some(invalid) => Err(invalid.under("sandbox_kwargs")),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether `image` or `dockerfile` is set.
     pub fn names_an_image(&self) -> bool {
         self.image.is_some() || self.dockerfile.is_some()
     }
@@ -174,7 +234,7 @@ impl SandboxConfig {
         }
     }
 
-    /// Fills in the defaults. `read_only` is the task family's.
+    /// Resolves the config to a spec, with defaults. `read_only` is the task family's default.
     pub fn spec(&self, workspace: &Path, read_only: ReadOnly, network: bool) -> Spec {
         let build = self.build();
         let named = || map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE));
@@ -207,12 +267,13 @@ impl SandboxConfig {
 }
 
 impl Spec {
+    /// Whether a sandbox could be reset and used for another episode.
     pub fn may_be_reused(&self) -> bool {
         self.reuse && self.read_only != ReadOnly::No
     }
 
-    /// The writable folders of a read-only sandbox, with their sizes. They are held in memory, so
-    /// together with `/dev/shm` they get half of it and no more.
+    /// The writable directories of a read-only sandbox, with their sizes. They are tmpfs mounts, so
+    /// together with `/dev/shm` they get at most half of the memory limit.
     pub(super) fn writable_dirs(&self, home: &Path) -> Vec<(PathBuf, u64)> {
         let mut dirs = vec![
             (self.workspace.clone(), self.limits.share(4)),
@@ -235,7 +296,7 @@ impl Limits {
     }
 }
 
-/// Mount options for a folder in memory. Empty files take memory too, so their number is capped.
+/// Mount options for a tmpfs. The number of inodes is capped, because empty files use memory too.
 pub(super) fn tmpfs_options(bytes: u64) -> String {
     format!("size={bytes},nr_inodes={},mode=1777", bytes / 4096 + 16)
 }

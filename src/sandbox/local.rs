@@ -1,7 +1,7 @@
-//! The `local` provider: a temporary folder on the host, with no isolation.
+//! The `local` provider: a temporary directory on the host, with no isolation.
 
 use super::config::Spec;
-use super::program;
+use super::guest_binary;
 use super::provider::{
     Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::sync::Mutex;
 
-const STOP_DEADLINE: Duration = Duration::from_secs(30);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,9 +32,9 @@ impl ProviderConfig for LocalConfig {
         let parent = host.attempt_dir.clone().unwrap_or_else(std::env::temp_dir);
         let parent = std::fs::create_dir_all(&parent)
             .and_then(|()| parent.canonicalize())
-            .with_context(|| format!("can't make {} (`run.attempt_dir`)", parent.display()))?;
+            .with_context(|| format!("can't create {} (`run.attempt_dir`)", parent.display()))?;
         Ok(Arc::new(Local {
-            guest: program::in_memory()?,
+            guest: guest_binary::in_memory()?,
             parent,
             oom_counter: super::cgroup::oom_counter(),
         }))
@@ -66,8 +66,9 @@ impl Provider for Local {
     }
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
-        let stay_put = spec.mounts.iter().all(|it| it.is_agents || it.target() == it.source);
-        ensure!(stay_put, "it can't show a mount at another path");
+        let in_place =
+            spec.mounts.iter().all(|mount| mount.is_agents || mount.target() == mount.source);
+        ensure!(in_place, "the local provider can't mount a path at a different `target`");
         Ok(())
     }
 
@@ -125,7 +126,7 @@ impl Provider for Local {
 struct LocalInstance {
     guest: Child,
     stderr: Mutex<ChildStderr>,
-    /// The guest removes it, unless the guest is killed.
+    /// The guest removes the directory on exit. This removes it if the guest was killed.
     _dir: TempDir,
 }
 
@@ -140,7 +141,7 @@ impl Instance for LocalInstance {
     }
 
     async fn stop(&mut self) {
-        if tokio::time::timeout(STOP_DEADLINE, self.guest.wait()).await.is_err() {
+        if tokio::time::timeout(STOP_TIMEOUT, self.guest.wait()).await.is_err() {
             let _ = self.guest.start_kill();
         }
     }

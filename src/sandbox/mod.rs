@@ -1,48 +1,48 @@
-//! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
+//! Sandboxes. A provider starts the guest, and every other operation is a request to that guest.
 
 mod archive;
 #[cfg(target_os = "linux")]
 mod cgroup;
 mod changes;
 mod channel;
-mod choice;
 mod config;
 mod docker;
 mod entries;
 mod entrypoint;
 pub mod files;
+mod guest_binary;
 mod handle;
 mod kubernetes;
 #[cfg(target_os = "linux")]
 mod local;
 #[cfg(target_os = "linux")]
 mod native;
-#[cfg(not(target_os = "linux"))]
-mod needs_linux;
+mod owner_id;
 mod pool;
-mod program;
 mod provider;
+mod provider_set;
 mod read_only;
-mod runner;
 mod startup;
 mod tar_file;
 mod tunnel;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
 mod visit;
 
 pub use changes::Changes;
-pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use entries::SeenFile;
 pub use files::{Entry, Files};
+#[cfg(target_os = "linux")]
+pub use guest_binary::GUEST;
+pub use guest_binary::{GUESTS, guest_for};
 pub use handle::{Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{BoundSpec, Lease, Pool};
-#[cfg(target_os = "linux")]
-pub use program::GUEST;
-pub use program::{GUESTS, guest_for};
 pub use provider::{
     Capacity, ExitInfo, GuestOptions, Host, Instance, Provider, ProviderConfig, ProviderEntry,
     Started,
 };
+pub use provider_set::Providers;
 pub use startup::{HealthCheck, Startup};
 pub use tunnel::Connection;
 
@@ -50,7 +50,7 @@ pub use crate::guest::protocol::{ArchiveChunk, Cause, Exec, ExecLimits, Output, 
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]
-use needs_linux::{local, native};
+use unsupported::{local, native};
 
 /// The built-in providers.
 pub fn built_in() -> Registry<ProviderEntry> {

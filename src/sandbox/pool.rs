@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 
-const PAUSES_BETWEEN_STARTS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
-/// How often a start that waits for room looks at the idle sandboxes, which may be what holds it.
+const START_RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(2)];
+/// How often a queued start rechecks the idle sandboxes, which may hold the capacity it needs.
 const IDLE_RECHECK: Duration = Duration::from_secs(5);
-const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(120);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A spec, and the provider chosen for it.
+/// A spec, and the provider selected for it.
 #[derive(Clone)]
 pub struct BoundSpec {
     pub provider_name: String,
@@ -29,9 +29,9 @@ impl PartialEq for BoundSpec {
     }
 }
 
-/// A sandbox in use. Dropping it stops the sandbox in the background, and then frees its room.
+/// A sandbox in use. Dropping it stops the sandbox in the background, and then frees its slot.
 pub struct Lease {
-    kind: BoundSpec,
+    bound: BoundSpec,
     held: Option<(Sandbox, OwnedSemaphorePermit)>,
 }
 
@@ -39,16 +39,16 @@ impl Deref for Lease {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
-        &self.held.as_ref().expect("only dropping empties a lease").0
+        &self.held.as_ref().expect("a lease is empty only while it is dropped").0
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some((mut sandbox, room)) = self.held.take() {
+        if let Some((mut sandbox, slot)) = self.held.take() {
             tokio::spawn(async move {
                 sandbox.stop().await;
-                drop((sandbox, room));
+                drop((sandbox, slot));
             });
         }
     }
@@ -56,16 +56,16 @@ impl Drop for Lease {
 
 pub struct Pool {
     size: usize,
-    room: Arc<Semaphore>,
+    capacity: Arc<Semaphore>,
     starts: Arc<Semaphore>,
     idle: Mutex<Idle>,
     more_idle: Notify,
 }
 
 struct Idle {
-    /// All as good as new, the oldest first.
+    /// Unused or reset sandboxes, oldest first.
     leases: Vec<Lease>,
-    /// How many more will be asked for.
+    /// How many more sandboxes will be acquired.
     wanted: usize,
 }
 
@@ -74,26 +74,27 @@ impl Pool {
     pub fn new(size: usize, starts: usize) -> Self {
         Self {
             size,
-            room: Arc::new(Semaphore::new(size)),
+            capacity: Arc::new(Semaphore::new(size)),
             starts: Arc::new(Semaphore::new(starts)),
             idle: Mutex::new(Idle { leases: Vec::new(), wanted: usize::MAX }),
             more_idle: Notify::new(),
         }
     }
 
-    /// Says how many calls of `acquire` are to come, so that the last sandboxes stop early.
+    /// Sets how many more `acquire` calls will come, so that surplus sandboxes are stopped early.
     pub fn expect(&self, count: usize) {
         self.idle.lock().unwrap().wanted = count;
     }
 
+    /// Adds one to the number of expected `acquire` calls.
     pub fn expect_another(&self) {
         let wanted = &mut self.idle.lock().unwrap().wanted;
         *wanted = wanted.saturating_add(1);
     }
 
-    /// A sandbox that is as good as new.
-    pub async fn acquire(&self, kind: &BoundSpec) -> Result<Lease, Failure> {
-        let lease = self.obtain(kind).await;
+    /// Returns a clean sandbox: an idle one if possible, otherwise a new one.
+    pub async fn acquire(&self, bound: &BoundSpec) -> Result<Lease, Failure> {
+        let lease = self.obtain(bound).await;
         let mut idle = self.idle.lock().unwrap();
         idle.wanted = idle.wanted.saturating_sub(1);
         let surplus = idle.leases.len().saturating_sub(idle.wanted);
@@ -101,29 +102,31 @@ impl Pool {
         lease
     }
 
-    /// Trades a used sandbox for one that is as good as new: the same one if it can be reset.
-    pub async fn renew(&self, used: Option<Lease>, kind: &BoundSpec) -> Result<Lease, Failure> {
-        if let Some(lease) = used.filter(|lease| lease.kind == *kind)
+    /// Resets the used sandbox, or replaces it if it has another spec or the reset fails.
+    pub async fn renew(&self, used: Option<Lease>, bound: &BoundSpec) -> Result<Lease, Failure> {
+        if let Some(lease) = used.filter(|lease| lease.bound == *bound)
             && lease.reset().await
         {
             return Ok(lease);
         }
-        self.obtain(kind).await
+        self.obtain(bound).await
     }
 
+    /// Resets the sandbox and keeps it for reuse if it is still needed. Otherwise stops it.
     pub async fn release(&self, lease: Lease) {
         let is_wanted = || {
             let idle = self.idle.lock().unwrap();
             idle.leases.len() < idle.wanted
         };
-        if lease.kind.spec.reuse && is_wanted() && lease.reset().await {
+        if lease.bound.spec.reuse && is_wanted() && lease.reset().await {
             self.keep(lease);
         }
     }
 
-    /// Proves that such a sandbox starts, and keeps it for its first user.
-    pub(super) async fn warm(&self, kind: &BoundSpec) -> Result<(), Failure> {
-        self.obtain(kind).await.map(|lease| self.keep(lease))
+    /// Starts a sandbox to check that the provider works, and keeps it for the first `acquire`.
+    pub(super) async fn warm(&self, bound: &BoundSpec) -> Result<(), Failure> {
+        self.keep(self.obtain(bound).await?);
+        Ok(())
     }
 
     fn keep(&self, lease: Lease) {
@@ -131,45 +134,50 @@ impl Pool {
         self.more_idle.notify_waiters();
     }
 
-    async fn obtain(&self, kind: &BoundSpec) -> Result<Lease, Failure> {
-        let room = loop {
+    async fn obtain(&self, bound: &BoundSpec) -> Result<Lease, Failure> {
+        let slot = loop {
             let more_idle = self.more_idle.notified();
             {
                 let idle = &mut self.idle.lock().unwrap().leases;
                 idle.retain(|lease| lease.is_alive());
-                if let Some(index) = idle.iter().rposition(|lease| lease.kind == *kind) {
+                if let Some(index) = idle.iter().rposition(|lease| lease.bound == *bound) {
                     return Ok(idle.remove(index));
                 }
-                if let Ok(room) = self.room.clone().try_acquire_owned() {
-                    break room;
+                if let Ok(slot) = self.capacity.clone().try_acquire_owned() {
+                    break slot;
                 }
                 if !idle.is_empty() {
                     idle.remove(0);
                 }
             }
             tokio::select! {
-                room = self.room.clone().acquire_owned() => break room.expect("never closed"),
+                slot = self.capacity.clone().acquire_owned() => break slot.expect("never closed"),
                 () = more_idle => {}
             }
         };
-        // Its own task, so that a start which has begun is finished and undone, never cut short.
+        // Start in a separate task, so that cancelling the caller never interrupts a start halfway.
         let (mut caller, mut started) = oneshot::channel();
-        let (own_kind, starts) = (kind.clone(), self.starts.clone());
+        let starts = self.starts.clone();
+        let owned = bound.clone();
         tokio::spawn(async move {
-            let kind = own_kind;
-            if let Some(sandbox) = start(&kind, &starts, &mut caller).await {
-                let _ =
-                    caller.send(sandbox.map(|sandbox| Lease { kind, held: Some((sandbox, room)) }));
+            if let Some(sandbox) = start(&owned, &starts, &mut caller).await {
+                let lease =
+                    sandbox.map(|sandbox| Lease { bound: owned, held: Some((sandbox, slot)) });
+                let _ = caller.send(lease);
             }
         });
         let lease = loop {
             tokio::select! {
                 lease = &mut started => break lease.context("the provider panicked").flatten(),
-                () = tokio::time::sleep(IDLE_RECHECK), if kind.provider.start_may_queue() => {
+                () = tokio::time::sleep(IDLE_RECHECK), if bound.provider.start_may_queue() => {
                     let idle = &mut self.idle.lock().unwrap().leases;
-                    match idle.iter().rposition(|lease| lease.kind == *kind && lease.is_alive()) {
-                        Some(index) => return Ok(idle.remove(index)),
-                        None => drop(idle.drain(..idle.len().min(1))),
+                    let is_reusable = |lease: &Lease| lease.bound == *bound && lease.is_alive();
+                    if let Some(index) = idle.iter().rposition(is_reusable) {
+                        return Ok(idle.remove(index));
+                    }
+                    // Stop the oldest idle sandbox to free its capacity.
+                    if !idle.is_empty() {
+                        idle.remove(0);
                     }
                 }
             }
@@ -181,46 +189,46 @@ impl Pool {
     pub async fn shut_down(&self) {
         self.expect(0);
         self.idle.lock().unwrap().leases.clear();
-        let all_room = self.room.acquire_many(self.size as u32);
-        if tokio::time::timeout(SHUTDOWN_DEADLINE, all_room).await.is_err() {
+        let all_slots = self.capacity.acquire_many(self.size as u32);
+        if tokio::time::timeout(SHUTDOWN_TIMEOUT, all_slots).await.is_err() {
             tracing::warn!("some sandboxes did not stop in time; `unirun clean` removes them");
         }
     }
 }
 
-/// `None` if the caller stopped waiting before an attempt began.
+/// Starts a sandbox, with retries. Returns `None` if the caller stops waiting first.
 async fn start<T>(
-    kind: &BoundSpec,
+    bound: &BoundSpec,
     starts: &Semaphore,
     caller: &mut oneshot::Sender<T>,
 ) -> Option<anyhow::Result<Sandbox>> {
-    let mut pauses = PAUSES_BETWEEN_STARTS.into_iter();
-    let mut pause = Duration::ZERO;
+    let mut delays = START_RETRY_DELAYS.into_iter();
+    let mut delay = Duration::ZERO;
     loop {
         let ready = async {
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
             }
-            kind.provider.prepare(&kind.spec).await?;
+            bound.provider.prepare(&bound.spec).await?;
             anyhow::Ok(starts.acquire().await?)
         };
-        let _turn = tokio::select! {
+        let _permit = tokio::select! {
             biased;
             () = caller.closed() => return None,
-            turn = ready => match turn {
-                Ok(turn) => turn,
+            permit = ready => match permit {
+                Ok(permit) => permit,
                 Err(error) => return Some(Err(error)),
             },
         };
-        let attempt = async { Sandbox::connect(kind.provider.start(&kind.spec).await?).await };
-        let attempted = tokio::select! {
-            attempted = attempt => attempted,
-            () = caller.closed(), if kind.provider.start_may_queue() => return None,
+        let attempt = async { Sandbox::connect(bound.provider.start(&bound.spec).await?).await };
+        let result = tokio::select! {
+            result = attempt => result,
+            () = caller.closed(), if bound.provider.start_may_queue() => return None,
         };
-        match (attempted, pauses.next()) {
+        match (result, delays.next()) {
             (Err(error), Some(next)) => {
-                tracing::debug!("a sandbox did not start, and is tried again: {error:#}");
-                pause = next;
+                tracing::debug!("a sandbox failed to start; retrying: {error:#}");
+                delay = next;
             }
             (sandbox, _) => return Some(sandbox.context("the sandbox did not start")),
         }

@@ -1,4 +1,4 @@
-//! Decides whether an image can be run read-only, and what its writable folders start with.
+//! Decides whether an image can run read-only, and what its writable directories start with.
 
 use super::config::{Mount, ReadOnly, Spec};
 use super::handle::{Sandbox, SandboxError};
@@ -15,14 +15,15 @@ use std::sync::{Arc, LazyLock, Mutex};
 use tempfile::NamedTempFile;
 use tokio::sync::OnceCell;
 
-/// What the image may ship in each writable folder. Every sandbox holds a copy to reset from.
-const HARMLESS_SEED_BYTES: u64 = 1 << 20;
+/// How much an image may ship in each writable directory, with `ReadOnly::Auto` and with
+/// `ReadOnly::Yes`. Every sandbox keeps a copy to reset from.
+const AUTO_SEED_BYTES: u64 = 1 << 20;
 const MAX_SEED_BYTES: u64 = 16 << 20;
-/// For a user whom the image gives no home.
-const STAND_IN_HOME: &str = "/home/agent";
+/// The home directory of a user who has none in the image.
+const FALLBACK_HOME: &str = "/home/agent";
 
-/// Another release may survey otherwise, or encode a `Place` otherwise.
-static RELEASE: LazyLock<String> = LazyLock::new(|| {
+/// Part of the cache key, because another version may probe or encode its results differently.
+static SOURCE_DIGEST: LazyLock<String> = LazyLock::new(|| {
     digest([include_str!("read_only.rs"), include_str!("../guest/protocol.rs")].concat())
 });
 
@@ -33,77 +34,80 @@ wire_struct! {
     }
 }
 
-/// What is writable in a read-only container; `None` where the container is not to be read-only.
-type Survey = OnceCell<Option<Arc<Writable>>>;
+/// The writable directories of a read-only container, or `None` if it must be fully writable.
+type ProbeResult = OnceCell<Option<Arc<Writable>>>;
 
+/// Caches the results of `probe_image`.
 #[derive(Default)]
-pub struct Surveys {
-    known: Mutex<HashMap<String, Arc<Survey>>>,
-    /// Where answers outlast the run, since looking costs a container.
+pub struct ImageProbeCache {
+    known: Mutex<HashMap<String, Arc<ProbeResult>>>,
+    /// Where results are kept between runs, because each probe starts a container.
     dir: Option<PathBuf>,
 }
 
-impl Surveys {
-    /// For images that go by their digests.
-    pub fn lasting() -> Self {
+impl ImageProbeCache {
+    /// A cache that is also stored on disk. Its images must be identified by digest.
+    pub fn persistent() -> Self {
         Self { dir: state_dir().map(|state| state.join("surveys")), ..Self::default() }
     }
 
-    /// Runs `look_inside` unless its answer for this image and such a spec is known.
-    pub async fn once(
+    /// Returns the cached result for this image and spec, or runs `probe`.
+    pub async fn get_or_init(
         &self,
         image: &str,
         spec: &Spec,
-        look_inside: impl Future<Output = Result<Option<Writable>>>,
+        probe: impl Future<Output = Result<Option<Writable>>>,
     ) -> Result<Option<Arc<Writable>>> {
         let home = spec.env.0.iter().rfind(|(name, _)| name == "HOME");
         let mounts: Vec<_> = spec.mounts.iter().map(Mount::target).collect();
         let key =
             format!("{:?}", (image, &spec.workspace, spec.read_only, &spec.user, home, mounts));
-        let survey = self.known.lock().unwrap().entry(key.clone()).or_default().clone();
-        let find = || async {
-            let note = self.dir.as_ref().map(|dir| dir.join(digest(format!("{}{key}", *RELEASE))));
-            let noted = note.as_ref().and_then(|note| wire::decode(&fs::read(note).ok()?));
-            let found = match noted {
-                Some(found) => found,
-                None => {
-                    let found = look_inside.await?;
-                    // A note that can't be written costs only time.
-                    let _ = note.map(|note| keep(&note, &found));
-                    found
-                }
-            };
-            Ok(Option::map(found, Arc::new))
+        let cell = self.known.lock().unwrap().entry(key.clone()).or_default().clone();
+        let load_or_probe = || async {
+            let path =
+                self.dir.as_ref().map(|dir| dir.join(digest(format!("{}{key}", *SOURCE_DIGEST))));
+            let stored: Option<Option<Writable>> =
+                path.as_ref().and_then(|path| wire::decode(&fs::read(path).ok()?));
+            if let Some(writable) = stored {
+                return Ok(writable.map(Arc::new));
+            }
+            let writable = probe.await?;
+            if let Some(path) = path {
+                // A failed write only means that the next run probes again.
+                let _ = store(&path, &writable);
+            }
+            Ok(writable.map(Arc::new))
         };
-        survey.get_or_try_init(find).await.cloned()
+        cell.get_or_try_init(load_or_probe).await.cloned()
     }
 }
 
-/// For its owner's eyes only, as an image's dotfiles may hold secrets.
-fn keep(note: &Path, found: &Option<Writable>) -> io::Result<()> {
-    let dir = note.parent().unwrap_or(note);
+/// Writes a file that only its owner can read, because an image's dotfiles may hold secrets.
+fn store(path: &Path, writable: &Option<Writable>) -> io::Result<()> {
+    let dir = path.parent().unwrap_or(path);
     let mut file = fs::create_dir_all(dir).and_then(|()| NamedTempFile::new_in(dir))?;
     let mut bytes = Vec::new();
-    found.put(&mut bytes);
+    writable.put(&mut bytes);
     file.write_all(&bytes)?;
-    Ok(file.persist(note).map(drop)?)
+    file.persist(path)?;
+    Ok(())
 }
 
-/// What follows when something stands in the way: a writable container, unless one was forbidden.
-pub fn give_way<T: Default>(spec: &Spec, obstacle: &str) -> Result<T> {
+/// Falls back to a writable container, or fails if the config requires a read-only one.
+pub fn fall_back_to_writable<T: Default>(spec: &Spec, reason: &str) -> Result<T> {
     if spec.read_only == ReadOnly::Yes {
-        bail!("`sandbox.read_only` does not suit {}: {obstacle}", spec.image);
+        bail!("`sandbox.read_only` can't be used with {}: {reason}", spec.image);
     }
-    tracing::debug!("{} runs writable: {obstacle}", spec.image);
+    tracing::debug!("{} runs writable: {reason}", spec.image);
     Ok(T::default())
 }
 
-/// Looks through a plain container of the image at what read-only mounts would cover.
-pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
+/// Reads, from a writable container of the image, the directories that tmpfs mounts would hide.
+pub async fn probe_image(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
     let has_home = probe.home().is_absolute() && probe.home() != Path::new("/");
-    let home = if has_home { probe.home() } else { Path::new(STAND_IN_HOME) };
+    let home = if has_home { probe.home() } else { Path::new(FALLBACK_HOME) };
     let dirs = spec.writable_dirs(home);
-    let limit = if spec.read_only == ReadOnly::Yes { MAX_SEED_BYTES } else { HARMLESS_SEED_BYTES };
+    let limit = if spec.read_only == ReadOnly::Yes { MAX_SEED_BYTES } else { AUTO_SEED_BYTES };
 
     let mut places = Vec::new();
     for (path, _) in &dirs {
@@ -111,30 +115,36 @@ pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
         if dirs.iter().any(|(other, _)| below(other))
             || spec.mounts.iter().any(|mount| below(mount.target()))
         {
-            return give_way(spec, &format!("another mount lies below {}", path.display()));
+            return fall_back_to_writable(
+                spec,
+                &format!("there is another mount under {}", path.display()),
+            );
         }
         let mut seed = Vec::new();
-        let keep = |piece| {
-            seed.push(piece);
+        let keep = |chunk| {
+            seed.push(chunk);
             Ok(())
         };
         match probe.download(path, limit, keep).await {
             Ok(()) | Err(SandboxError::Refused { cause: Cause::Missing, .. }) => {}
             Err(SandboxError::Refused { message, .. }) => {
-                return give_way(spec, &format!("{}: {message}", path.display()));
+                return fall_back_to_writable(spec, &format!("{}: {message}", path.display()));
             }
             Err(error) => return Err(error.into()),
         }
         if spec.read_only == ReadOnly::Auto && !seed.iter().all(is_dotfile) {
-            return give_way(spec, &format!("it ships files in {}", path.display()));
+            return fall_back_to_writable(
+                spec,
+                &format!("the image has files in {}", path.display()),
+            );
         }
         places.push(Place { path: path.clone(), shared: path == Path::new("/tmp"), seed });
     }
     Ok(Some(Writable { home: home.into(), places }))
 }
 
-fn is_dotfile(piece: &ArchiveChunk) -> bool {
-    match piece {
+fn is_dotfile(chunk: &ArchiveChunk) -> bool {
+    match chunk {
         ArchiveChunk::Dir { path, .. }
         | ArchiveChunk::Link { path, .. }
         | ArchiveChunk::File { path, .. } => path.as_os_str().as_bytes().starts_with(b"."),

@@ -1,4 +1,4 @@
-//! Whether the model answers as an agent needs it to, and the judge as a rubric does.
+//! Checks that the model can call tools, and that the judge can score a rubric.
 
 use super::finding::{Finding, Status};
 use crate::base::log::EpisodeLog;
@@ -14,30 +14,31 @@ use std::time::Instant;
 const CHECK: &str = "endpoint";
 const TIMEOUT: Seconds = Seconds::new(120);
 
-/// One request to each endpoint that is named.
+/// Sends one request to each configured endpoint.
 pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
-    let (mut findings, mut asked) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut checked = Vec::new();
     for entry in entries.iter().filter(|entry| entry.names_an_endpoint) {
         match config.endpoint(entry.family) {
-            Ok(endpoint) if asked.contains(&name_of(&endpoint)) => {}
+            Ok(endpoint) if checked.contains(&name_of(&endpoint)) => {}
             Ok(endpoint) => {
-                let answered = ask(&endpoint, &entry.agent.model).await;
-                findings.push(answered.unwrap_or_else(refused));
-                asked.push(name_of(&endpoint));
+                let result = probe_model(&endpoint, &entry.agent.model).await;
+                findings.push(result.unwrap_or_else(failed_request));
+                checked.push(name_of(&endpoint));
             }
             Err(error) => {
-                let advice = "Name the endpoint as you would for `unirun run`.";
+                let advice = "Configure the endpoint as you would for `unirun run`.";
                 findings.push(Finding::failed(CHECK, format!("{error:#}"), advice));
             }
         }
     }
     findings.dedup();
     if findings.is_empty() {
-        findings.push(Finding::new(CHECK, Status::Skipped, "give --base-url and --model"));
+        findings.push(Finding::new(CHECK, Status::Skipped, "pass --base-url and --model"));
     }
     if config.names_a_judge() {
-        findings.push(match ask_judge(config).await {
-            Ok(()) => Finding::ok("judge", "it scores a rubric"),
+        findings.push(match probe_judge(config).await {
+            Ok(()) => Finding::ok("judge", "the judge scores a rubric"),
             Err(error) => {
                 let advice = "Check `run.judge_base_url`, `run.judge_model` and JUDGE_API_KEY.";
                 Finding::failed("judge", format!("{error:#}"), advice)
@@ -47,7 +48,7 @@ pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
     findings
 }
 
-async fn ask_judge(config: &Config) -> anyhow::Result<()> {
+async fn probe_judge(config: &Config) -> anyhow::Result<()> {
     let dir = tempfile::tempdir()?;
     let log = EpisodeLog::open(&dir.path().join("log"))?;
     let rubric = typed::parse(json!({"rubric": [{"name": "correct"}]}))?;
@@ -60,20 +61,20 @@ fn name_of(endpoint: &Endpoint) -> String {
     format!("`{}` at {}", endpoint.model, endpoint.public_url())
 }
 
-fn refused(failure: Failure) -> Finding {
-    let usual =
-        "Check that the server is up at --base-url, and takes tools and the keys of `agent.model`.";
-    let said = failure.to_string();
+fn failed_request(failure: Failure) -> Finding {
+    let default_advice = "Check that the server is up at --base-url, and accepts tools \
+        and the keys of `agent.model`.";
+    let message = failure.to_string();
     let (found, advice) = match &failure {
-        // Its last line is advice.
-        Failure::Config(_) => said.rsplit_once('\n').unwrap_or((&said, usual)),
-        Failure::Episode(error) => (&*error.message, usual),
-        _ => (&*said, usual),
+        // The last line of such a message is advice.
+        Failure::Config(_) => message.rsplit_once('\n').unwrap_or((&message, default_advice)),
+        Failure::Episode(error) => (&*error.message, default_advice),
+        _ => (&*message, default_advice),
     };
     Finding::failed(CHECK, found, advice)
 }
 
-async fn ask(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failure> {
+async fn probe_model(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failure> {
     let dir = tempfile::tempdir()?;
     let log = EpisodeLog::open(&dir.path().join("log"))?;
     let budget = Budget::start(1, TIMEOUT.0);
@@ -87,23 +88,24 @@ async fn ask(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding, Failur
         "parameters": {"type": "object", "properties": {}},
     }});
 
-    let began = Instant::now();
+    let started_at = Instant::now();
     let answer = Conversation::new(&session, &[prompt], &[tool]).next_reply().await?;
-    let found = format!("{} answers in {:.1} s", name_of(endpoint), began.elapsed().as_secs_f64());
+    let found =
+        format!("{} responds in {:.1} s", name_of(endpoint), started_at.elapsed().as_secs_f64());
     Ok(match answer {
         Answer::Reply(reply) if !reply.calls.is_empty() => {
             Finding::ok(CHECK, format!("{found}, and calls tools"))
         }
         Answer::Reply(_) => Finding::warning(
             CHECK,
-            format!("{found}, but did not call the tool that it was asked to"),
-            "Turn on the server's tool calling: --enable-auto-tool-choice and --tool-call-parser \
+            format!("{found}, but did not call the requested tool"),
+            "Enable tool calling on the server: --enable-auto-tool-choice and --tool-call-parser \
              for vLLM, --tool-call-parser for SGLang, --jinja for llama.cpp.",
         ),
         Answer::Stop(reason) => Finding::warning(
             CHECK,
             format!("{found}, but stopped with `{reason}`"),
-            "Raise the token limits in `agent.model`, or the server's context.",
+            "Raise the token limits in `agent.model`, or the server's context length.",
         ),
     })
 }

@@ -1,4 +1,4 @@
-//! What one of the doctor's checks found.
+//! The result of one `unirun doctor` check.
 
 use serde::Serialize;
 
@@ -17,7 +17,7 @@ pub struct Finding {
     pub check: String,
     pub status: Status,
     pub found: String,
-    /// How to mend it.
+    /// How to fix the problem.
     pub advice: Option<String>,
 }
 

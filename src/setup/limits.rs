@@ -1,4 +1,4 @@
-//! Whether this machine has room for the run.
+//! Checks that this machine's resource limits and free disk space are enough for the run.
 
 use super::finding::Finding;
 use crate::config::Config;
@@ -6,12 +6,12 @@ use rustix::process::{Resource, getrlimit};
 use std::io;
 use std::path::Path;
 
-/// Of the runner: a stream, a log, a trace, a connection and a submission, with some to spare.
-const FILES_FOR_A_SANDBOX: u64 = 8;
+/// The runner's files: a stream, a log, a trace, a connection and a submission, plus a margin.
+const FILES_PER_SANDBOX: u64 = 8;
 /// The guest, a shell, a command and its children.
-const PROCESSES_FOR_A_SANDBOX: u64 = 16;
-const FOR_THE_RUNNER: u64 = 64;
-const LEAST_FREE_BYTES: u64 = 1 << 30;
+const PROCESSES_PER_SANDBOX: u64 = 16;
+const RUNNER_OVERHEAD: u64 = 64;
+const MIN_FREE_BYTES: u64 = 1 << 30;
 
 pub fn check(config: &Config) -> [Finding; 4] {
     let sandboxes = config.pool.size() as u64;
@@ -19,45 +19,44 @@ pub fn check(config: &Config) -> [Finding; 4] {
     let files = getrlimit(Resource::Nofile).maximum;
     let processes = getrlimit(Resource::Nproc).current;
     [
-        allowance("open files", files, sandboxes, FILES_FOR_A_SANDBOX, "-Hn"),
-        allowance("processes", processes, sandboxes, PROCESSES_FOR_A_SANDBOX, "-u"),
-        dir("results", config.run.out.as_deref().unwrap_or(config.log_dir()), "--out"),
-        dir("temporary files", &std::env::temp_dir(), "TMPDIR"),
+        check_ulimit("open files", files, sandboxes, FILES_PER_SANDBOX, "-Hn"),
+        check_ulimit("processes", processes, sandboxes, PROCESSES_PER_SANDBOX, "-u"),
+        check_dir("results", config.run.out.as_deref().unwrap_or(config.log_dir()), "--out"),
+        check_dir("temporary files", &std::env::temp_dir(), "TMPDIR"),
     ]
 }
 
-fn allowance(name: &str, limit: Option<u64>, sandboxes: u64, each: u64, flag: &str) -> Finding {
-    let needed = FOR_THE_RUNNER + sandboxes * each;
+fn check_ulimit(name: &str, limit: Option<u64>, sandboxes: u64, each: u64, flag: &str) -> Finding {
+    let needed = RUNNER_OVERHEAD + sandboxes * each;
     let allowed = limit.map_or("no limit".into(), |limit| format!("the limit is {limit}"));
     let found = format!("{allowed}, and {sandboxes} sandboxes need about {needed}");
-    match limit.is_none_or(|limit| limit >= needed) {
-        true => Finding::ok(name, found),
-        false => {
-            let advice = format!(
-                "Lower --concurrency, or raise `ulimit {flag}` (see /etc/security/limits.conf)."
-            );
-            Finding::failed(name, found, advice)
-        }
+    if limit.is_none_or(|limit| limit >= needed) {
+        return Finding::ok(name, found);
     }
+    let advice =
+        format!("Lower --concurrency, or raise `ulimit {flag}` (see /etc/security/limits.conf).");
+    Finding::failed(name, found, advice)
 }
 
-fn dir(name: &str, path: &Path, setting: &str) -> Finding {
-    let advice = format!("Make room that you may write to, or name another folder with {setting}.");
+fn check_dir(name: &str, path: &Path, setting: &str) -> Finding {
+    let advice =
+        format!("Free up space and check permissions, or choose another directory with {setting}.");
     match free_bytes(path) {
         Err(error) => {
             Finding::failed(name, format!("can't write to {}: {error}", path.display()), advice)
         }
         Ok(free) => {
             let found = format!("{} has {:.1} GB free", path.display(), free as f64 / 1e9);
-            match free >= LEAST_FREE_BYTES {
-                true => Finding::ok(name, found),
-                false => Finding::warning(name, found, advice),
+            if free >= MIN_FREE_BYTES {
+                Finding::ok(name, found)
+            } else {
+                Finding::warning(name, found, advice)
             }
         }
     }
 }
 
-/// Where the folder is, or would be made.
+/// The free space on the file system where the directory is, or would be created.
 fn free_bytes(path: &Path) -> io::Result<u64> {
     let path = std::path::absolute(path)?;
     let nearest = path.ancestors().find(|dir| dir.exists()).unwrap_or(&path);

@@ -1,4 +1,4 @@
-//! Looks after a user's set-up: a project to start from, and a check of the machine.
+//! `unirun init`, which writes a starter project, and `unirun doctor`, which checks the machine.
 
 mod doctor;
 mod endpoint;

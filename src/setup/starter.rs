@@ -18,7 +18,8 @@ const FILES: [(&str, &str); 7] = [
     ("tasks/top-word/solution/words.py", include_str!("starter/top-word/solution/words.py")),
 ];
 
-/// Writes nothing if any name at the top is taken: `tasks/grader` would change the tasks there.
+/// Writes the project, unless one of its top-level names exists: adding `tasks/grader` to an
+/// existing `tasks` directory would change the tasks in it.
 pub fn write_starter(dir: &Path, registries: &Registries) -> Result<Vec<PathBuf>> {
     let schema = format!("{:#}\n", registries.schema().as_value());
     let files = [("unirun.schema.json", schema.as_str())].into_iter().chain(FILES);
@@ -26,16 +27,17 @@ pub fn write_starter(dir: &Path, registries: &Registries) -> Result<Vec<PathBuf>
         let top = dir.join(name.split('/').next().unwrap_or(name));
         ensure!(
             top.symlink_metadata().is_err(),
-            "{} exists, so nothing was written; name a new folder, as in `unirun init my-tasks`",
+            "{} exists, so nothing was written; name a new directory, as in `unirun init my-tasks`",
             top.display()
         );
     }
-    let write = |(name, text): (&str, &str)| {
+    let mut paths = Vec::new();
+    for (name, text) in files {
         let path = dir.join(name);
         fs::create_dir_all(path.parent().unwrap_or(dir))
             .and_then(|()| File::create_new(&path)?.write_all(text.as_bytes()))
             .with_context(|| format!("can't write {}", path.display()))?;
-        Ok(path)
-    };
-    files.map(write).collect()
+        paths.push(path);
+    }
+    Ok(paths)
 }

@@ -1,9 +1,9 @@
-//! The files of a build. A run may hold thousands of builds, so they wait in a temporary file.
+//! Build contexts. A run may have thousands, so they are stored in a temporary file.
 
-use super::ignore_rules::Rules;
+use super::ignore_rules::IgnoreRules;
 use crate::base::Digester;
 use crate::sandbox::files::{self, DirReader, Entry, Files};
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufWriter, Seek};
@@ -14,63 +14,63 @@ use std::sync::Mutex;
 
 const IGNORE_FILE: &str = ".dockerignore";
 
-static SPOOL: Mutex<Spool> = Mutex::new(Spool { file: None, places: BTreeMap::new() });
+static SPOOL: Mutex<Spool> = Mutex::new(Spool { file: None, ranges: BTreeMap::new() });
 
 struct Spool {
     file: Option<File>,
-    /// By digest.
-    places: BTreeMap<String, Range<u64>>,
+    /// The byte range of each context in `file`, by digest.
+    ranges: BTreeMap<String, Range<u64>>,
 }
 
 impl Spool {
     fn file(&mut self) -> Result<&File> {
         if self.file.is_none() {
-            self.file = Some(tempfile::tempfile().context("can't make a temporary file")?);
+            self.file = Some(tempfile::tempfile().context("can't create a temporary file")?);
         }
-        Ok(self.file.as_ref().expect("it was just made"))
+        Ok(self.file.as_ref().expect("the file was just created"))
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Context {
+pub struct BuildContext {
     pub digest: String,
-    place: Range<u64>,
+    range: Range<u64>,
 }
 
-impl Context {
-    /// Keeps what the ignore rules let through, and the rules: the daemon hides the Dockerfile by them.
+impl BuildContext {
+    /// Stores the files that are not ignored, and the ignore file, which the daemon uses to exclude
+    /// the Dockerfile.
     pub fn store(dir: &Files, dockerfile: &str) -> Result<Self> {
-        let (name, own) = (IGNORE_FILE.to_string(), format!("{dockerfile}{IGNORE_FILE}"));
-        let written = dir.get(&own).or(dir.get(&name));
-        let rules = rules_in(written)?;
+        let name = IGNORE_FILE.to_string();
+        let ignore_file = dir.get(&format!("{dockerfile}{IGNORE_FILE}")).or(dir.get(&name));
+        let rules = rules_in(ignore_file)?;
         let mut kept: BTreeMap<_, _> =
             dir.iter().filter(|(path, _)| !rules.ignores(path.as_ref())).collect();
-        kept.extend(written.map(|rules| (&name, rules)));
+        kept.extend(ignore_file.map(|entry| (&name, entry)));
         let digest = files::write_tar(kept.clone(), 0, Digester::default())?.finish();
 
         let mut spool = SPOOL.lock().unwrap();
-        if !spool.places.contains_key(&digest) {
+        if !spool.ranges.contains_key(&digest) {
             let mut file = spool.file()?;
             let start = file.stream_position()?;
-            let written = files::write_tar(kept, 0, BufWriter::new(file))
-                .and_then(|mut it| it.stream_position());
-            spool
-                .places
-                .insert(digest.clone(), start..written.context("can't write a temporary file")?);
+            let end = files::write_tar(kept, 0, BufWriter::new(file))
+                .and_then(|mut writer| writer.stream_position())
+                .context("can't write a temporary file")?;
+            spool.ranges.insert(digest.clone(), start..end);
         }
-        Ok(Self { place: spool.places[&digest].clone(), digest })
+        Ok(Self { range: spool.ranges[&digest].clone(), digest })
     }
 
     pub fn find(digest: &str) -> Option<Self> {
-        let place = SPOOL.lock().unwrap().places.get(digest)?.clone();
-        Some(Self { digest: digest.into(), place })
+        let range = SPOOL.lock().unwrap().ranges.get(digest)?.clone();
+        Some(Self { digest: digest.into(), range })
     }
 
     pub fn with_dockerfile(&self, text: &str, for_buildkit: bool) -> Result<Vec<u8>> {
-        let mut archive = vec![0; (self.place.end - self.place.start) as usize];
-        SPOOL.lock().unwrap().file()?.read_exact_at(&mut archive, self.place.start)?;
+        let mut archive = vec![0; (self.range.end - self.range.start) as usize];
+        SPOOL.lock().unwrap().file()?.read_exact_at(&mut archive, self.range.start)?;
         let mut all = files::from_tar(&archive)?;
-        // It applies no rules to an archive.
+        // BuildKit does not apply ignore rules to an archive.
         if for_buildkit {
             let rules = rules_in(all.get(IGNORE_FILE))?;
             all.retain(|path, _| !rules.ignores(path.as_ref()));
@@ -81,23 +81,23 @@ impl Context {
             }
         }
         all.insert("Dockerfile".into(), Entry::file(text));
-        // Files dated 1970 break tools such as zip. The daemon's cache does not look at dates.
+        // Files dated 1970 break tools such as zip. The build cache ignores modification times.
         Ok(files::to_tar(&all, jiff::Timestamp::now().as_second().unsigned_abs())?)
     }
 }
 
-fn rules_in(file: Option<&Entry>) -> Result<Rules> {
+fn rules_in(file: Option<&Entry>) -> Result<IgnoreRules> {
     match file {
-        Some(Entry::File { content, .. }) => Rules::read(content),
-        _ => Ok(Rules::default()),
+        Some(Entry::File { content, .. }) => IgnoreRules::read(content),
+        _ => Ok(IgnoreRules::default()),
     }
 }
 
-/// Passes over ignored folders, which may be large, unless a rule could bring part of one back.
+/// Reads a context. Skips ignored directories, which may be large, unless a rule has an exception.
 pub fn read_dir(dir: &Path, dockerfile: &str) -> Result<Files> {
     let names = [&format!("{dockerfile}{IGNORE_FILE}"), IGNORE_FILE];
-    let written = names.iter().find_map(|name| std::fs::read(dir.join(name)).ok());
-    let rules = Rules::read(written.as_deref().unwrap_or_default())?;
+    let ignore_file = names.iter().find_map(|name| std::fs::read(dir.join(name)).ok());
+    let rules = IgnoreRules::read(ignore_file.as_deref().unwrap_or_default())?;
     let has_exceptions = rules.has_exceptions();
     let (mut walk, root) = (ignore::WalkBuilder::new(dir), dir.to_path_buf());
     walk.filter_entry(move |entry| {
@@ -106,6 +106,6 @@ pub fn read_dir(dir: &Path, dockerfile: &str) -> Result<Files> {
         !is_ignored || is_dir && has_exceptions
     });
     let mut files = DirReader::default().read(walk, dir)?;
-    files.extend(written.map(|rules| (IGNORE_FILE.into(), Entry::file(rules))));
+    files.extend(ignore_file.map(|rules| (IGNORE_FILE.into(), Entry::file(rules))));
     Ok(files)
 }

@@ -1,4 +1,4 @@
-//! Which of this machine's files a config's Dockerfile copies into its image.
+//! Tracks which host files a config's Dockerfile copies into its image.
 
 use crate::sandbox::files::Files;
 use globset::GlobBuilder;
@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Mutex;
 
-/// By the digest of the context. A path can't travel with the settings, which must be the same on
-/// every machine.
+/// The copied paths, by the digest of the context. They can't be stored in the settings, which must
+/// be the same on every machine.
 static COPIED: Mutex<Vec<(String, BTreeSet<PathBuf>)>> = Mutex::new(Vec::new());
 
-/// The files and directories of the context that `sources` name, or that are below one that they name.
+/// The paths that match one of `sources`, or are under a directory that does.
 fn matching<'a>(paths: impl Iterator<Item = &'a Path>, sources: &[String]) -> Vec<&'a Path> {
     let pattern = |source: &String| {
-        let parts = Path::new(source).components().filter(|it| matches!(it, Component::Normal(_)));
+        let parts =
+            Path::new(source).components().filter(|part| matches!(part, Component::Normal(_)));
         let relative = parts.collect::<PathBuf>().to_string_lossy().into_owned();
         Some(GlobBuilder::new(&relative).literal_separator(true).build().ok()?.compile_matcher())
     };
@@ -22,9 +23,9 @@ fn matching<'a>(paths: impl Iterator<Item = &'a Path>, sources: &[String]) -> Ve
     paths.filter(|path| path.ancestors().any(is_named)).collect()
 }
 
-/// `files` are those of `dir` that are not ignored.
+/// Records which of `files`, the files in `dir` that are not ignored, are copied.
 pub(super) fn record(digest: &str, dir: &Path, files: &Files, sources: &[String]) {
-    // The root is among them, as it may itself be the dataset.
+    // Include the root, which may itself be the dataset.
     let paths: BTreeSet<_> = files.keys().flat_map(|path| Path::new(path).ancestors()).collect();
     let copied = matching(paths.into_iter(), sources).into_iter().map(|path| dir.join(path));
     COPIED.lock().unwrap().push((digest.into(), copied.collect()));
@@ -39,7 +40,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_source_covers_what_it_names_and_all_below() {
+    fn a_source_matches_its_path_and_everything_under_it() {
         let paths = ["", "rows.jsonl", "tasks", "tasks/a.jsonl"];
         for (source, expected) in [
             (".", &paths[..]),

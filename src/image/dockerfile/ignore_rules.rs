@@ -4,24 +4,27 @@ use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use std::path::Path;
 
-/// Unlike git's, these match from the top of the folder only. The last that matches wins.
+/// Unlike git's rules, these match only from the root of the context. The last match wins.
 #[derive(Default)]
-pub struct Rules(Vec<(bool, GlobMatcher)>);
+pub struct IgnoreRules(Vec<(bool, GlobMatcher)>);
 
-/// Docker cleans a pattern as a path, knows no braces, and reads `**.key` as `**/*.key`.
+/// Converts a pattern. Docker normalizes it as a path, treats braces as literal, and reads `**.key`
+/// as `**/*.key`.
 fn as_glob(pattern: &str) -> String {
     let mut parts = Vec::new();
     for part in pattern.trim().split('/').filter(|part| !matches!(*part, "" | ".")) {
-        match part.strip_prefix("**").filter(|rest| !rest.is_empty()) {
-            _ if part == ".." => drop(parts.pop()),
-            Some(ending) => parts.push(format!("**/*{ending}")),
-            None => parts.push(part.into()),
+        if part == ".." {
+            parts.pop();
+        } else if let Some(suffix) = part.strip_prefix("**").filter(|rest| !rest.is_empty()) {
+            parts.push(format!("**/*{suffix}"));
+        } else {
+            parts.push(part.into());
         }
     }
     parts.join("/").replace('{', "[{]").replace('}', "[}]")
 }
 
-impl Rules {
+impl IgnoreRules {
     pub fn read(content: &[u8]) -> Result<Self> {
         let text = crate::base::text::normalize_newlines(&String::from_utf8_lossy(content));
         let lines = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
@@ -50,18 +53,37 @@ impl Rules {
 mod tests {
     use super::*;
 
+    const RULES: &str = "# note\n*.md\n!KEEP.md\n/data/\n!data/small\n**/*.pyc";
+
+    fn ignores(rules: &str, path: &str) -> bool {
+        IgnoreRules::read(rules.as_bytes()).unwrap().ignores(path.as_ref())
+    }
+
     #[test]
-    fn ignore_rules_are_dockers() {
-        let rules = Rules::read(b"# note\n*.md\n!KEEP.md\n/data/\n!data/small\n**/*.pyc").unwrap();
+    fn matching_paths_and_their_contents_are_ignored() {
         for path in ["a.md", "data", "data/big/x", "a.pyc", "a/b/c.pyc"] {
-            assert!(rules.ignores(path.as_ref()), "{path}");
+            assert!(ignores(RULES, path), "{path}");
         }
-        let awkward = Rules::read("\u{feff}first\r\n**.key\n/./a//b/../c\n{x}".as_bytes()).unwrap();
+    }
+
+    #[test]
+    fn patterns_match_only_from_the_root() {
+        for path in ["sub/a.md", "sub/data"] {
+            assert!(!ignores(RULES, path), "{path}");
+        }
+    }
+
+    #[test]
+    fn an_exception_overrides_an_earlier_rule() {
+        for path in ["KEEP.md", "data/small/x"] {
+            assert!(!ignores(RULES, path), "{path}");
+        }
+    }
+
+    #[test]
+    fn patterns_are_normalized_as_docker_does() {
         for path in ["first", "deep/down/id.key", "a/c", "{x}"] {
-            assert!(awkward.ignores(path.as_ref()), "{path}");
-        }
-        for path in ["KEEP.md", "sub/a.md", "sub/data", "data/small/x"] {
-            assert!(!rules.ignores(path.as_ref()), "{path}");
+            assert!(ignores("\u{feff}first\r\n**.key\n/./a//b/../c\n{x}", path), "{path}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! An image that is built, not pulled: a Dockerfile and the files that it may copy.
+//! Dockerfiles and their build contexts.
 
 mod context;
 mod copied;
@@ -9,74 +9,78 @@ use super::map::{ImageRule, map_image};
 use crate::base::digest;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::files::Files;
-use anyhow::{Context as _, Result};
-use context::Context;
+use anyhow::{Context, Result};
+use context::BuildContext;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::time::Duration;
-use syntax::Outline;
+use syntax::ParsedDockerfile;
 
+/// A parsed Dockerfile, and the files that it may copy.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Dockerfile {
-    outline: Outline,
-    context: Context,
+    parsed: ParsedDockerfile,
+    context: BuildContext,
 }
 
-/// A Dockerfile with its images' names mapped, and how it is to be built.
+/// A Dockerfile with `image_map` applied, and the options to build it with.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Build {
     text: String,
-    context: Context,
-    /// The images that it starts or copies from.
+    context: BuildContext,
+    /// The images that the Dockerfile uses in `FROM` or `--from`.
     pub bases: Vec<String>,
-    /// The daemon itself fetches something for it, so the build's network has no say.
+    /// The Dockerfile may `ADD` a URL, which the daemon fetches even if the build has no network.
     pub adds_url: bool,
     needs_buildkit: bool,
     has_workdir: bool,
+    /// Whether the build has network access.
     pub network: bool,
+    /// The time limit of the build.
     pub timeout: Duration,
 }
 
 impl Dockerfile {
+    /// Parses `text`, with `dir` as the build context.
     pub fn new(text: &str, dir: &Files) -> Result<Self> {
-        let outline = Outline::read(text)?;
-        let context = Context::store(
-            if outline.copies_files { dir } else { const { &Files::new() } },
+        let parsed = ParsedDockerfile::read(text)?;
+        let context = BuildContext::store(
+            if parsed.copies_files { dir } else { const { &Files::new() } },
             "Dockerfile",
         )?;
-        Ok(Self { outline, context })
+        Ok(Self { parsed, context })
     }
 
-    /// Reads the file that a config's `sandbox.dockerfile` names, and leaves its text and the
-    /// digest of its folder in place of the path. A row's path never gets here, and is refused.
+    /// Reads the file that a config's `sandbox.dockerfile` names, and replaces the path with the
+    /// file's text and the digest of its context. Rows never get here, so their paths are rejected.
     pub fn load(entry: &mut Mapping, config_dir: &Path) -> Result<(), Invalid> {
-        let written = entry.get_mut("sandbox").and_then(|sandbox| sandbox.get_mut("dockerfile"));
-        let Some(written) = written else { return Ok(()) };
-        let Some(path) = written.as_str().map(|path| config_dir.join(path)) else {
+        let raw = entry.get_mut("sandbox").and_then(|sandbox| sandbox.get_mut("dockerfile"));
+        let Some(raw) = raw else { return Ok(()) };
+        let Some(path) = raw.as_str().map(|path| config_dir.join(path)) else {
             return Ok(());
         };
         let load = || -> Result<Value> {
             let path = path.canonicalize()?;
             let text = std::fs::read_to_string(&path)?;
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let (outline, parent) =
-                (Outline::read(&text)?, path.parent().context("it has no folder")?);
+            let parsed = ParsedDockerfile::read(&text)?;
+            let parent = path.parent().context("the path has no parent directory")?;
             let dir =
-                if outline.copies_files { context::read_dir(parent, &name)? } else { Files::new() };
-            let digest = Context::store(&dir, &name)?.digest;
-            copied::record(&digest, parent, &dir, &outline.sources);
+                if parsed.copies_files { context::read_dir(parent, &name)? } else { Files::new() };
+            let digest = BuildContext::store(&dir, &name)?.digest;
+            copied::record(&digest, parent, &dir, &parsed.sources);
             Ok(json!({"loaded": [text, digest]}))
         };
-        let blame = |error| format!("{}: {error:#}", path.display());
-        *written = load().map_err(|error| Invalid::new("sandbox.dockerfile", blame(error)))?;
+        let with_path = |error| format!("{}: {error:#}", path.display());
+        *raw = load().map_err(|error| Invalid::new("sandbox.dockerfile", with_path(error)))?;
         Ok(())
     }
 
     pub(crate) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
-        let (text, bases) = self.outline.with_images(|image| map_image(rules, image));
-        let Outline { adds_url, needs_buildkit, has_workdir, .. } = self.outline;
+        let (text, bases) = self.parsed.with_images(|image| map_image(rules, image));
+        let ParsedDockerfile { adds_url, needs_buildkit, has_workdir, .. } = self.parsed;
         Build {
             text,
             bases,
@@ -98,25 +102,26 @@ crate::base::schema::describe!(Dockerfile, |_| {
 impl TryFrom<Value> for Dockerfile {
     type Error = String;
 
-    fn try_from(written: Value) -> Result<Self, String> {
+    fn try_from(raw: Value) -> Result<Self, String> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct Written {
+        struct RawDockerfile {
             text: Option<String>,
-            /// What `load` left. A row's `text` is merged in beside it, and wins.
+            /// The result of `load`. A row's `text` is merged next to it, and takes precedence.
             loaded: Option<(String, String)>,
         }
 
-        if written.is_string() {
-            return Err("only the config file can name a path; a row gives {text: ...}".into());
+        if raw.is_string() {
+            return Err("only the config file can name a path; in a row, use {text: ...}".into());
         }
-        let written: Written = typed::parse(written).map_err(|it| it.to_string())?;
-        let read = || match (written.text, written.loaded) {
+        let raw: RawDockerfile = typed::parse(raw).map_err(|invalid| invalid.to_string())?;
+        let read = || match (raw.text, raw.loaded) {
             (Some(text), _) => Self::new(&text, &Files::new()),
             (None, loaded) => {
-                let found = loaded.and_then(|(text, digest)| Some((text, Context::find(&digest)?)));
+                let found =
+                    loaded.and_then(|(text, digest)| Some((text, BuildContext::find(&digest)?)));
                 let (text, context) = found.context("expected a path, or {text: ...}")?;
-                Ok(Self { outline: Outline::read(&text)?, context })
+                Ok(Self { parsed: ParsedDockerfile::read(&text)?, context })
             }
         };
         read().map_err(|error| format!("{error:#}"))
@@ -124,24 +129,25 @@ impl TryFrom<Value> for Dockerfile {
 }
 
 impl Build {
+    /// The start of every built image's name.
     pub const PREFIX: &str = "unirun-build:";
 
-    /// The same for the same Dockerfile and files, wherever they lie.
+    /// The image's name, which depends only on the Dockerfile's text and the context's contents.
     pub fn name(&self) -> String {
         format!("{}{}", Self::PREFIX, digest(format!("{}{}", self.context.digest, self.text)))
     }
 
-    /// Whether the image gets a copy of this file or directory of the runner's machine.
+    /// Whether the build copies this host file or directory into the image.
     pub fn copies(&self, path: &Path) -> bool {
         copied::contains(&self.context.digest, path)
     }
 
-    /// Whether the classic builder would fail, or make another image than `docker build` does.
+    /// Whether the classic builder would fail, or produce a different image from `docker build`.
     pub fn needs_buildkit(&self, base_has_user: bool) -> bool {
         self.needs_buildkit || self.has_workdir && base_has_user
     }
 
-    /// What the daemon is sent.
+    /// The context and the Dockerfile, as a tar archive.
     pub fn archive(&self, for_buildkit: bool) -> Result<Vec<u8>> {
         self.context.with_dockerfile(&self.text, for_buildkit)
     }

@@ -1,4 +1,4 @@
-//! Finds the images that a Dockerfile names, so that they are mapped and pulled like any other.
+//! Scans a Dockerfile for the images that it uses, so that they are mapped and pulled like others.
 
 use crate::image::is_valid_reference;
 use anyhow::{Result, ensure};
@@ -10,10 +10,10 @@ use std::sync::LazyLock;
 const CLASSIC_FLAGS: [&str; 3] = ["--from=", "--chown=", "--platform="];
 
 fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is fixed")
+    Regex::new(text).expect("the pattern is a valid constant")
 }
 
-/// An instruction and its arguments, with continued lines and the comments among them.
+/// An instruction and its arguments, including continuation lines and comments between them.
 static INSTRUCTION: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?m)^[ \t]*([A-Za-z]+)((?:[^\n]*\\[ \t\r]*\n(?:[ \t\r]*(?:#[^\n]*)?\n)*)*[^\n]*)")
 });
@@ -30,9 +30,9 @@ static VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})"));
 
 #[derive(Debug, Clone, Default)]
-pub struct Outline {
+pub struct ParsedDockerfile {
     text: String,
-    /// Where each image is named, and its name with the variables filled in.
+    /// The byte range of each image reference, and its value with variables expanded.
     images: Vec<(Range<usize>, String)>,
     pub copies_files: bool,
     /// The patterns that `COPY` and `ADD` take from the context.
@@ -42,100 +42,105 @@ pub struct Outline {
     pub has_workdir: bool,
 }
 
-/// The words of a text, each with its place in the file.
+/// Splits arguments into words, each with its byte range in the file.
 fn words_of(arguments: Match<'_>) -> Vec<(Range<usize>, &str)> {
     let start = arguments.start();
     let words = WORD.find_iter(arguments.as_str());
     words.map(|word| (start + word.start()..start + word.end(), word.as_str())).collect()
 }
 
-/// The place of the stage or image in `--from=NAME` or `--mount=from=NAME,...`.
-fn source_in((place, flag): &(Range<usize>, &str)) -> Option<Range<usize>> {
+/// The byte range of the stage or image in `--from=NAME` or `--mount=from=NAME,...`.
+fn source_in((range, flag): &(Range<usize>, &str)) -> Option<Range<usize>> {
     let name = SOURCE.captures(flag)?.get(1)?;
-    Some(place.start + name.start()..place.start + name.end())
+    Some(range.start + name.start()..range.start + name.end())
 }
 
-impl Outline {
+impl ParsedDockerfile {
     pub fn read(text: &str) -> Result<Self> {
-        // It would have the daemon fetch a parser, past the logins and `image_map`.
+        // Drop `# syntax=`: the daemon would pull that frontend without credentials or `image_map`.
         let text = &*SYNTAX_LINE.replace_all(text.trim_start_matches('\u{feff}'), "#");
         let needs_buildkit = PLATFORM_VARIABLE.is_match(text);
-        let mut outline = Self { text: text.into(), needs_buildkit, ..Self::default() };
-        let (mut variables, mut stages) = (HashMap::new(), vec!["scratch".to_string()]);
-        let (mut at, mut has_begun, mut has_user) = (0, false, false);
+        let mut parsed = Self { text: text.into(), needs_buildkit, ..Self::default() };
+        let mut variables = HashMap::new();
+        let mut stages = vec!["scratch".to_string()];
+        let mut at = 0;
+        let mut has_from = false;
+        let mut has_user = false;
         while let Some(found) = INSTRUCTION.captures_at(text, at) {
-            let arguments = found.get(2).expect("the group always takes part");
+            let arguments = found.get(2).expect("the group always matches");
             at = after_heredocs(text, arguments.end(), arguments.as_str());
             let words = words_of(arguments);
             let (flags, operands) =
-                words.split_at(words.iter().take_while(|(_, it)| it.starts_with("--")).count());
+                words.split_at(words.iter().take_while(|(_, word)| word.starts_with("--")).count());
             let is_classic =
-                |(_, flag): &(_, &str)| CLASSIC_FLAGS.iter().any(|it| flag.starts_with(it));
-            outline.needs_buildkit |= at > arguments.end()
+                |(_, flag): &(_, &str)| CLASSIC_FLAGS.iter().any(|prefix| flag.starts_with(prefix));
+            parsed.needs_buildkit |= at > arguments.end()
                 || !found[1].eq_ignore_ascii_case("HEALTHCHECK") && !flags.iter().all(is_classic);
 
             let mut named: Vec<_> = flags.iter().filter_map(source_in).collect();
             if named.is_empty()
-                && ["COPY", "ADD"].iter().any(|it| found[1].eq_ignore_ascii_case(it))
+                && ["COPY", "ADD"].iter().any(|word| found[1].eq_ignore_ascii_case(word))
             {
-                let words = operands.iter().flat_map(|(_, it)| it.split(['[', ']', '"', ',']));
+                let words = operands.iter().flat_map(|(_, word)| word.split(['[', ']', '"', ',']));
                 let mut words: Vec<_> =
-                    words.filter(|it| !it.is_empty()).map(String::from).collect();
+                    words.filter(|word| !word.is_empty()).map(String::from).collect();
                 // The last is the destination.
                 words.pop();
-                outline.sources.extend(words);
+                parsed.sources.extend(words);
             }
             let mut stage = None;
             match found[1].to_uppercase().as_str() {
-                "ARG" if !has_begun => {
-                    for (name, value) in operands.iter().filter_map(|(_, it)| it.split_once('=')) {
+                "ARG" if !has_from => {
+                    for (name, value) in
+                        operands.iter().filter_map(|(_, word)| word.split_once('='))
+                    {
                         variables.insert(name, expand(value, &variables));
                     }
                 }
                 "FROM" => {
-                    has_begun = true;
-                    named.extend(operands.first().map(|(place, _)| place.clone()));
+                    has_from = true;
+                    named.extend(operands.first().map(|(range, _)| range.clone()));
                     stage = operands.get(2).map(|(_, name)| name.to_lowercase());
                 }
-                "COPY" => outline.copies_files |= named.is_empty(),
+                "COPY" => parsed.copies_files |= named.is_empty(),
                 "ADD" => {
-                    outline.copies_files = true;
+                    parsed.copies_files = true;
                     // A variable may hold a URL too.
-                    outline.adds_url |=
-                        operands.iter().rev().skip(1).any(|it| it.1.contains([':', '$']));
+                    parsed.adds_url |=
+                        operands.iter().rev().skip(1).any(|(_, word)| word.contains([':', '$']));
                 }
                 "USER" => has_user = true,
-                // The classic builder makes the folder root's, and BuildKit the user's.
+                // The classic builder creates the directory as root, and BuildKit as the user.
                 "WORKDIR" => {
-                    outline.has_workdir = true;
-                    outline.needs_buildkit |= has_user;
+                    parsed.has_workdir = true;
+                    parsed.needs_buildkit |= has_user;
                 }
-                "RUN" => outline.copies_files |= !flags.is_empty(),
+                "RUN" => parsed.copies_files |= !flags.is_empty(),
                 _ => {}
             }
-            for place in named {
-                let name = expand(&text[place.clone()], &variables);
+            for range in named {
+                let name = expand(&text[range.clone()], &variables);
                 if !stages.contains(&name.to_lowercase()) && name.parse::<u32>().is_err() {
                     ensure!(
                         is_valid_reference(&name),
                         "`{}` is not a valid image reference",
-                        &text[place]
+                        &text[range]
                     );
-                    outline.images.push((place, name));
+                    parsed.images.push((range, name));
                 }
             }
             stages.extend(stage);
         }
-        ensure!(has_begun, "it has no FROM line");
-        Ok(outline)
+        ensure!(has_from, "the Dockerfile has no FROM line");
+        Ok(parsed)
     }
 
-    /// The text with each image renamed, and the new names.
+    /// Renames each image, and returns the new text and the new names.
     pub fn with_images(&self, rename: impl Fn(&str) -> String) -> (String, Vec<String>) {
         let (mut text, mut names) = (self.text.clone(), Vec::new());
-        for (place, name) in self.images.iter().rev() {
+        for (range, name) in self.images.iter().rev() {
             names.insert(0, rename(name));
-            text.replace_range(place.clone(), &names[0]);
+            text.replace_range(range.clone(), &names[0]);
         }
         (text, names)
     }
@@ -150,7 +155,7 @@ fn expand(word: &str, variables: &HashMap<&str, String>) -> String {
     VARIABLE.replace_all(word.trim_matches(['"', '\'']), value).into()
 }
 
-/// A here-document's lines are no instructions, though Python's `from` looks like one.
+/// Skips here-documents, whose lines can look like instructions, as Python's `from` does.
 fn after_heredocs(text: &str, mut at: usize, arguments: &str) -> usize {
     for found in HEREDOC.captures_iter(arguments) {
         let mut end = at;
@@ -166,31 +171,59 @@ fn after_heredocs(text: &str, mut at: usize, arguments: &str) -> usize {
 mod tests {
     use super::*;
 
+    fn parse(text: &str) -> ParsedDockerfile {
+        ParsedDockerfile::read(text).unwrap()
+    }
+
     #[test]
     fn only_images_are_renamed() {
         let text = "# FROM comment\nARG V=3.12\nfrom --platform=linux/amd64 \\\n  python:${V} AS One\n\
             RUN python -c 'pass; \\\n# note\nfrom os import path'\nRUN python <<EOF\nfrom sys import argv\nEOF\n\
             FROM one\nCOPY --from=tools:1 /a /b\nCOPY --from=0 /a /b\nFROM scratch\n";
-        let outline = Outline::read(text).unwrap();
-        let (renamed, names) = outline.with_images(|name| format!("m/{name}"));
+        let parsed = ParsedDockerfile::read(text).unwrap();
+        let (renamed, names) = parsed.with_images(|name| format!("m/{name}"));
         assert_eq!(names, ["m/python:3.12", "m/tools:1"]);
         assert_eq!(
             renamed,
             text.replace("python:${V}", "m/python:3.12").replace("=tools", "=m/tools")
         );
-        assert!(!outline.copies_files && !outline.adds_url);
-        assert!(Outline::read("FROM a\nADD https://example.invalid/a /a").unwrap().adds_url);
-        assert!(outline.needs_buildkit);
-        assert!(!Outline::read("FROM a\nCOPY --chown=1 a /\nRUN ls --all").unwrap().needs_buildkit);
+        assert!(!parsed.copies_files && !parsed.adds_url);
+        assert!(parsed.needs_buildkit);
+    }
+
+    #[test]
+    fn adding_a_url_is_detected() {
+        assert!(parse("FROM a\nADD https://example.invalid/a /a").adds_url);
+    }
+
+    #[test]
+    fn classic_flags_do_not_need_buildkit() {
+        assert!(!parse("FROM a\nCOPY --chown=1 a /\nRUN ls --all").needs_buildkit);
+    }
+
+    #[test]
+    fn features_that_the_classic_builder_lacks_need_buildkit() {
         for lines in
             ["USER u\nWORKDIR /w", "ARG TARGETARCH", "RUN cat << 'E'\nfrom os import path\nE"]
         {
-            let outline = Outline::read(&format!("FROM a\n{lines}")).unwrap();
-            assert!(outline.needs_buildkit && outline.images.len() == 1, "{lines}");
+            let parsed = parse(&format!("FROM a\n{lines}"));
+            assert!(parsed.needs_buildkit && parsed.images.len() == 1, "{lines}");
         }
-        let mounted = Outline::read("FROM a\nRUN --mount=from=b:1,target=/b ls").unwrap();
+    }
+
+    #[test]
+    fn the_source_of_a_mount_is_an_image() {
+        let mounted = parse("FROM a\nRUN --mount=from=b:1,target=/b ls");
         assert_eq!(mounted.with_images(str::to_string).1, ["a", "b:1"]);
-        assert!(Outline::read("FROM $UNSET").is_err());
-        assert!(Outline::read("RUN true").is_err());
+    }
+
+    #[test]
+    fn an_image_that_expands_to_nothing_is_rejected() {
+        assert!(ParsedDockerfile::read("FROM $UNSET").is_err());
+    }
+
+    #[test]
+    fn a_dockerfile_without_from_is_rejected() {
+        assert!(ParsedDockerfile::read("RUN true").is_err());
     }
 }

@@ -1,7 +1,7 @@
-//! Has the daemon build a Dockerfile whose base images are all here.
+//! Builds a Dockerfile on the daemon. Its base images must already be present.
 
 use super::network;
-use super::pull::plainly;
+use super::pull::daemon_error;
 use crate::base::text;
 use crate::image::Build;
 use anyhow::{Result, anyhow, ensure};
@@ -13,13 +13,13 @@ use std::time::{Duration, Instant};
 
 const OUTPUT_CHARACTERS: usize = 1000;
 
-fn explain(error: Error) -> anyhow::Error {
+fn build_error(error: Error) -> anyhow::Error {
     match error {
         // A quiet build sends its progress only once it has failed.
         Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
-            anyhow!("BuildKit stopped; `docker build` on the Dockerfile's folder shows why")
+            anyhow!("BuildKit failed; run `docker build` in the Dockerfile's directory to see why")
         }
-        other => plainly(other),
+        other => daemon_error(other),
     }
 }
 
@@ -32,22 +32,25 @@ pub async fn build(
 ) -> Result<()> {
     ensure!(
         build.network || !build.adds_url,
-        "its Dockerfile may ADD a URL, and builds have no network (`sandbox.build_network`)"
+        "the Dockerfile may ADD a URL, but builds have no network (`sandbox.build_network`)"
     );
-    let network = match build.network {
-        // It takes no other.
-        true if uses_buildkit => "default".into(),
-        true => network::shared(docker).await?,
-        false => "none".into(),
+    let network = if !build.network {
+        "none".into()
+    } else if uses_buildkit {
+        // BuildKit does not accept a custom network.
+        "default".into()
+    } else {
+        network::shared(docker).await?
     };
     let options = BuildImageOptions {
         t: Some(tag.into()),
         networkmode: Some(network),
         platform: platform.into(),
-        // The client can't read BuildKit's progress, so that builder is used only where needed.
-        version: match uses_buildkit {
-            true => BuilderVersion::BuilderBuildKit,
-            false => BuilderVersion::BuilderV1,
+        // The client can't parse BuildKit's progress, so BuildKit is used only when required.
+        version: if uses_buildkit {
+            BuilderVersion::BuilderBuildKit
+        } else {
+            BuilderVersion::BuilderV1
         },
         q: uses_buildkit,
         rm: true,
@@ -55,7 +58,8 @@ pub async fn build(
         ..Default::default()
     };
     tracing::info!("building {tag}");
-    let (began, mut output) = (Instant::now(), String::new());
+    let started_at = Instant::now();
+    let mut output = String::new();
     let docker = docker.clone().with_timeout(build.timeout + Duration::from_secs(1));
     let mut steps = docker.build_image(
         options,
@@ -64,7 +68,7 @@ pub async fn build(
     );
     let follow = async {
         while let Some(step) = steps.next().await {
-            let printed = step.map_err(explain)?.stream.unwrap_or_default();
+            let printed = step.map_err(build_error)?.stream.unwrap_or_default();
             output += &console::strip_ansi_codes(&printed);
             if output.len() > 64 * OUTPUT_CHARACTERS {
                 output = text::tail(&output, OUTPUT_CHARACTERS) + "\n";
@@ -73,11 +77,11 @@ pub async fn build(
         anyhow::Ok(())
     };
     let built = tokio::time::timeout(build.timeout, follow).await.unwrap_or_else(|_| {
-        Err(anyhow!("it took over {} s (`sandbox.build_timeout`)", build.timeout.as_secs()))
+        Err(anyhow!("timed out after {} s (`sandbox.build_timeout`)", build.timeout.as_secs()))
     });
     built.map_err(|error| {
         anyhow!("the build failed: {error:#}\n{}", text::tail(&output, OUTPUT_CHARACTERS))
     })?;
-    tracing::info!("built {tag} in {:.0} s", began.elapsed().as_secs_f64());
+    tracing::info!("built {tag} in {:.0} s", started_at.elapsed().as_secs_f64());
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::image::Image;
 use super::oom::OomLog;
 use super::owner;
-use super::settings::Settings;
+use super::settings::ContainerSettings;
 use crate::sandbox::provider::{ExitInfo, Instance, Started};
 use crate::sandbox::startup::Startup;
 use anyhow::Result;
@@ -19,9 +19,13 @@ use tokio_util::io::StreamReader;
 
 /// How long a container has to remove itself once its stream is closed.
 const STOP_GRACE: Duration = Duration::from_secs(15);
-const LAST_WORDS_BYTES: usize = 4096;
+const MAX_STDERR_BYTES: usize = 4096;
 
-pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Result<Started> {
+pub async fn start(
+    docker: &Docker,
+    settings: &ContainerSettings<'_>,
+    oom: &OomLog,
+) -> Result<Started> {
     let id = docker.create_container(None, settings.container()).await?.id;
     let options = AttachContainerOptions {
         stream: true,
@@ -30,7 +34,7 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
         stderr: true,
         ..Default::default()
     };
-    // Attached first, so that no container ever runs without a stream whose end would stop it.
+    // Attach before starting, so that a running container always has a stream whose end stops it.
     let attach_and_start = async {
         let attached = docker.attach_container(&id, Some(options)).await?;
         docker.start_container(&id, None).await.map(|_| attached)
@@ -51,7 +55,7 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
         };
         let mut kept = kept.lock().unwrap();
         kept.extend_from_slice(&message);
-        kept.truncate(LAST_WORDS_BYTES);
+        kept.truncate(MAX_STDERR_BYTES);
         future::ok(None)
     });
     let setup = settings.setup();
@@ -75,11 +79,11 @@ pub async fn start(docker: &Docker, settings: &Settings<'_>, oom: &OomLog) -> Re
 struct Container {
     docker: Docker,
     id: String,
-    /// Of its commands; empty for root.
+    /// The user that runs commands. Empty for root.
     user: String,
     stderr: Arc<Mutex<Vec<u8>>>,
     oom: OomLog,
-    /// Holding it keeps it from eviction.
+    /// Holding the image prevents its eviction.
     image: Arc<Image>,
 }
 
@@ -87,8 +91,9 @@ struct Container {
 impl Instance for Container {
     async fn exit_info(&self, last_seen: Instant) -> ExitInfo {
         let stderr: String = String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into();
-        // A guest that could say why it ended was not killed.
-        let out_of_memory = stderr.is_empty() && self.oom.ran_out(&self.id, last_seen).await;
+        // A guest that wrote an error message was not killed.
+        let out_of_memory =
+            stderr.is_empty() && self.oom.ran_out_of_memory(&self.id, last_seen).await;
         ExitInfo { out_of_memory, out_of_storage: false, stderr }
     }
 
@@ -103,7 +108,10 @@ impl Instance for Container {
     }
 
     async fn stop(&mut self) {
-        if tokio::time::timeout(STOP_GRACE, owner::removed(&self.docker, &self.id)).await.is_err() {
+        if tokio::time::timeout(STOP_GRACE, owner::wait_until_removed(&self.docker, &self.id))
+            .await
+            .is_err()
+        {
             owner::remove(&self.docker, &self.id).await;
         }
         self.oom.forget(&self.id);

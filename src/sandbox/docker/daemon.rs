@@ -1,4 +1,4 @@
-//! What the daemon says of its machine, and what follows for a sandbox.
+//! Information about the daemon's machine, and the limits that the daemon can't enforce.
 
 use crate::guest::protocol::PolledLimits;
 use crate::sandbox::config::Spec;
@@ -14,11 +14,11 @@ pub struct Daemon {
     warning: Once,
 }
 
-/// A daemon that is rootless, or whose kernel lacks a controller, takes such limits and drops them.
+/// The limits that a daemon accepts but ignores, because it is rootless or lacks a controller.
 fn dropped_limits(info: &SystemInfo, spec: &Spec) -> PolledLimits {
     let lacks = |features: &[Option<bool>]| features.contains(&Some(false));
     PolledLimits {
-        // The guest shares out the cores only where it polls the memory.
+        // The guest balances CPU time only when it also polls memory.
         memory_bytes: lacks(&[info.memory_limit, info.cpu_cfs_quota])
             .then_some(spec.limits.memory_bytes),
         processes: lacks(&[info.pids_limit]).then_some(spec.limits.processes),
@@ -27,11 +27,11 @@ fn dropped_limits(info: &SystemInfo, spec: &Spec) -> PolledLimits {
 }
 
 impl Daemon {
-    /// It is asked at once, as it takes a while to answer.
+    /// Requests the daemon's information in the background, because the response is slow.
     pub fn new(docker: Docker) -> Arc<Self> {
         let daemon = Arc::new(Self { docker, info: OnceCell::new(), warning: Once::new() });
-        let asking = daemon.clone();
-        tokio::spawn(async move { asking.info().await.map(drop) });
+        let background = daemon.clone();
+        tokio::spawn(async move { background.info().await.map(drop) });
         daemon
     }
 
@@ -39,11 +39,11 @@ impl Daemon {
         Ok(self.info.get_or_try_init(|| self.docker.info()).await?)
     }
 
-    /// Tells it from the others that Docker contexts may lead to.
+    /// A name that distinguishes this daemon from those of other Docker contexts.
     pub async fn name(&self) -> anyhow::Result<String> {
         let info = self.info().await?;
         Ok([&info.name, &info.docker_root_dir]
-            .map(|it| it.as_deref().unwrap_or_default())
+            .map(|part| part.as_deref().unwrap_or_default())
             .join(":"))
     }
 
@@ -52,13 +52,13 @@ impl Daemon {
         Some(Capacity { cpus: info.ncpu? as usize, memory_bytes: info.mem_total? as u64 })
     }
 
-    /// The limits that the guest has to enforce in the daemon's place.
+    /// The limits that the guest must enforce because the daemon does not.
     pub async fn limits_to_poll(&self, spec: &Spec) -> anyhow::Result<PolledLimits> {
         let info = self.info().await?;
         if spec.network && info.operating_system.as_deref() == Some("Docker Desktop") {
             self.warning.call_once(|| {
                 tracing::warn!(
-                    "on Docker Desktop, a sandbox with a network reaches this machine's loopback"
+                    "on Docker Desktop, sandboxes with a network can reach this machine's loopback"
                 )
             });
         }

@@ -1,7 +1,7 @@
-//! Puts the guest in a volume named by its digest. A bind would fail on a remote daemon.
+//! Installs the guest in a volume named by its digest. A bind mount would fail on a remote daemon.
 
 use super::image::Image;
-use super::images::is_not_found;
+use super::image_cache::is_not_found;
 use super::owner::{self, Owner};
 use crate::guest::protocol::HOSTS;
 use crate::sandbox::{Entry, files};
@@ -15,13 +15,13 @@ use tokio::sync::Mutex;
 const DIR: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
 
-pub struct Installed {
+pub struct InstalledGuest {
     name: String,
-    /// The volume's folder on the daemon's machine.
+    /// The volume's directory on the daemon's machine.
     mountpoint: String,
 }
 
-impl Installed {
+impl InstalledGuest {
     pub fn mount(&self, read_only: bool) -> Mount {
         Mount {
             typ: Some(MountType::VOLUME),
@@ -39,15 +39,15 @@ impl Installed {
 }
 
 #[derive(Default)]
-struct State {
-    installed: Option<Arc<Installed>>,
-    doubted: bool,
+struct VolumeState {
+    installed: Option<Arc<InstalledGuest>>,
+    invalidated: bool,
 }
 
 pub struct GuestVolume {
     docker: Docker,
     program: &'static [u8],
-    state: Mutex<State>,
+    state: Mutex<VolumeState>,
 }
 
 impl GuestVolume {
@@ -55,23 +55,29 @@ impl GuestVolume {
         Self { docker, program, state: Mutex::default() }
     }
 
-    /// A volume that exists is trusted until a start fails, as looking inside costs a container.
-    pub async fn installed(&self, image: &Image, owner: &Owner) -> Result<Arc<Installed>> {
+    /// Installs the guest if needed. An existing volume is trusted until a start fails, because
+    /// checking its contents requires a container.
+    pub async fn installed(&self, image: &Image, owner: &Owner) -> Result<Arc<InstalledGuest>> {
         let mut state = self.state.lock().await;
         if let Some(installed) = &state.installed {
             return Ok(installed.clone());
         }
-        let installed = self.install(image, owner, state.doubted).await;
-        let installed = installed.context("can't put the guest in a Docker volume")?;
+        let installed = self.install(image, owner, state.invalidated).await;
+        let installed = installed.context("can't install the guest in a Docker volume")?;
         Ok(state.installed.insert(Arc::new(installed)).clone())
     }
 
-    /// Has the next start check the volume's contents.
-    pub async fn doubt(&self) {
-        *self.state.lock().await = State { installed: None, doubted: true };
+    /// Makes the next start check the volume's contents.
+    pub async fn invalidate(&self) {
+        *self.state.lock().await = VolumeState { installed: None, invalidated: true };
     }
 
-    async fn install(&self, image: &Image, owner: &Owner, doubted: bool) -> Result<Installed> {
+    async fn install(
+        &self,
+        image: &Image,
+        owner: &Owner,
+        invalidated: bool,
+    ) -> Result<InstalledGuest> {
         let name = format!("unirun-guest-{}", crate::base::digest(self.program));
         let (volume, is_new) = match self.docker.inspect_volume(&name).await {
             Err(error) if is_not_found(&error) => {
@@ -81,10 +87,10 @@ impl GuestVolume {
             }
             volume => (volume?, false),
         };
-        let installed = Installed { name, mountpoint: volume.mountpoint };
-        if is_new || doubted {
-            // The API reaches a volume only through a container, which need not run.
-            let carrier = ContainerCreateBody {
+        let installed = InstalledGuest { name, mountpoint: volume.mountpoint };
+        if is_new || invalidated {
+            // The API can access a volume only through a container, which does not have to run.
+            let helper = ContainerCreateBody {
                 image: Some(image.id.clone()),
                 entrypoint: Some(vec![PROGRAM.into()]),
                 labels: Some(owner.labels()),
@@ -95,18 +101,18 @@ impl GuestVolume {
                 }),
                 ..Default::default()
             };
-            let carrier = self.docker.create_container(None, carrier).await?.id;
-            let filled = self.fill(&carrier).await;
-            owner::remove(&self.docker, &carrier).await;
+            let helper = self.docker.create_container(None, helper).await?.id;
+            let filled = self.fill(&helper).await;
+            owner::remove(&self.docker, &helper).await;
             filled?;
         }
         Ok(installed)
     }
 
-    async fn fill(&self, carrier: &str) -> Result<()> {
-        // It is written last, so the guest before it is whole, and may be running.
+    async fn fill(&self, helper: &str) -> Result<()> {
+        // `hosts` is written last. If it is complete, so is the guest, which may be running.
         let last_file = ContainerArchiveInfoOptions { path: format!("{DIR}/hosts") };
-        let found = self.docker.get_container_archive_info(carrier, Some(last_file)).await;
+        let found = self.docker.get_container_archive_info(helper, Some(last_file)).await;
         if found.is_ok_and(|file| file.size as usize == HOSTS.len()) {
             return Ok(());
         }
@@ -118,6 +124,6 @@ impl GuestVolume {
         let archive = files::to_tar(&in_order.into(), 0)?;
         let options = UploadToContainerOptions { path: DIR.into(), ..Default::default() };
         let body = bollard::body_full(archive.into());
-        Ok(self.docker.upload_to_container(carrier, Some(options), body).await?)
+        Ok(self.docker.upload_to_container(helper, Some(options), body).await?)
     }
 }

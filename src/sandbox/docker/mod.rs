@@ -1,23 +1,23 @@
-//! The `docker` provider: a container for each sandbox, through the Engine's API.
+//! The `docker` provider: one container per sandbox, through the Engine API.
 
 mod build;
 mod container;
 mod daemon;
 mod guest_volume;
 mod image;
-mod images;
-mod ledger;
-mod lookahead;
+mod image_cache;
 mod network;
 mod oom;
+mod owned_images;
 mod owner;
+mod prefetcher;
 mod pull;
 mod settings;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
 use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
-use super::read_only::{self, Surveys, Writable};
+use super::read_only::{self, ImageProbeCache, Writable};
 use crate::base::typed::AtLeast;
 use crate::image::PullPolicy;
 use anyhow::{Context, Result, anyhow};
@@ -26,27 +26,27 @@ use bollard::Docker;
 use daemon::Daemon;
 use guest_volume::GuestVolume;
 use image::{Image, Platform};
-use images::Images;
-use lookahead::Lookahead;
+use image_cache::ImageCache;
 use oom::OomLog;
 use owner::Owner;
+use prefetcher::Prefetcher;
 use serde::Deserialize;
-use settings::Settings;
+use settings::ContainerSettings;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::OnceCell;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const IMAGE_BUDGET_MB: u32 = 50 << 10;
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DockerConfig {
     pull_policy: PullPolicy,
-    /// Such as `linux/amd64`, for a daemon that emulates another processor.
+    /// A platform such as `linux/amd64`, for a daemon that emulates another architecture.
     platform: Option<String>,
-    /// For the images that unirun itself pulled or built.
+    /// The disk budget for the images that unirun itself pulled or built.
     image_budget_mb: Option<AtLeast<0>>,
 }
 
@@ -58,29 +58,32 @@ impl ProviderConfig for DockerConfig {
             let docker = Docker::connect_with_defaults()?;
             tokio::try_join!(docker.clone().negotiate_version(), docker.version())
         };
-        let (docker, version) = tokio::time::timeout(CONNECT_DEADLINE, connect)
+        let (docker, version) = tokio::time::timeout(CONNECT_TIMEOUT, connect)
             .await
-            .map_err(|_| anyhow!("it does not answer"))
+            .map_err(|_| anyhow!("the connection timed out"))
             .and_then(|connected| Ok(connected?))
-            .context("can't reach the Docker daemon (is it running, and is DOCKER_HOST right?)")?;
-        let (owner, daemon) = (Owner::current()?, Daemon::new(docker.clone()));
+            .context(
+                "can't reach the Docker daemon (is it running, and is DOCKER_HOST correct?)",
+            )?;
+        let owner = Owner::current()?;
+        let daemon = Daemon::new(docker.clone());
         let budget = u64::from(self.image_budget_mb.map_or(IMAGE_BUDGET_MB, |size| size.0)) << 20;
         let platform =
             Platform { named: self.platform.clone(), daemon: version.arch.unwrap_or_default() };
         let guest = GuestVolume::new(docker.clone(), super::guest_for(&platform.daemon)?);
         Ok(Arc::new(DockerProvider {
-            images: Arc::new(Images::new(
+            images: Arc::new(ImageCache::new(
                 docker.clone(),
                 daemon.clone(),
                 self.pull_policy,
                 platform,
                 budget,
             )),
-            lookahead: Mutex::default(),
+            prefetcher: Mutex::default(),
             guest,
             oom: OomLog::follow(docker.clone(), &owner),
             network: OnceCell::new(),
-            surveys: Surveys::lasting(),
+            image_probes: ImageProbeCache::persistent(),
             daemon,
             docker,
             owner,
@@ -91,12 +94,12 @@ impl ProviderConfig for DockerConfig {
 struct DockerProvider {
     docker: Docker,
     owner: Owner,
-    images: Arc<Images>,
-    lookahead: Mutex<Option<Lookahead>>,
+    images: Arc<ImageCache>,
+    prefetcher: Mutex<Option<Prefetcher>>,
     guest: GuestVolume,
     oom: OomLog,
     network: OnceCell<String>,
-    surveys: Surveys,
+    image_probes: ImageProbeCache,
     daemon: Arc<Daemon>,
 }
 
@@ -107,11 +110,12 @@ impl DockerProvider {
         image: &Arc<Image>,
         writable: Option<&Writable>,
     ) -> Result<Started> {
-        let network = match spec.network {
-            true => Some(self.network.get_or_try_init(|| network::shared(&self.docker)).await?),
-            false => None,
+        let network = if spec.network {
+            Some(self.network.get_or_try_init(|| network::shared(&self.docker)).await?)
+        } else {
+            None
         };
-        let settings = Settings {
+        let settings = ContainerSettings {
             spec,
             image,
             writable,
@@ -122,9 +126,9 @@ impl DockerProvider {
         };
         let started = container::start(&self.docker, &settings, &self.oom).await;
         if let Err(error) = &started {
-            self.guest.doubt().await;
-            // Another run may have evicted it.
-            if error.downcast_ref().is_some_and(images::is_not_found) {
+            self.guest.invalidate().await;
+            // Another run may have evicted the image.
+            if error.downcast_ref().is_some_and(image_cache::is_not_found) {
                 self.images.forget(&spec.image).await;
             }
         }
@@ -136,21 +140,21 @@ impl DockerProvider {
             return Ok(None);
         }
         if image.has_volumes {
-            return read_only::give_way(spec, "it declares volumes");
+            return read_only::fall_back_to_writable(spec, "the image declares volumes");
         }
-        let look_inside = async {
+        let run_probe = async {
             let connect =
                 || async { Sandbox::connect(self.launch(spec, image, None).await?).await };
-            // The first container may be the one to find the guest's volume damaged.
+            // Retry once: the first start may be the one that finds the guest volume damaged.
             let mut probe = match connect().await {
                 Ok(probe) => probe,
                 Err(_) => connect().await.context("the sandbox did not start")?,
             };
-            let writable = read_only::survey(&probe, spec).await;
+            let writable = read_only::probe_image(&probe, spec).await;
             tokio::spawn(async move { probe.stop().await });
             writable
         };
-        self.surveys.once(&image.id, spec, look_inside).await
+        self.image_probes.get_or_init(&image.id, spec, run_probe).await
     }
 }
 
@@ -167,21 +171,23 @@ impl Provider for DockerProvider {
     async fn prefetch_images(&self, specs: Vec<Spec>) -> Result<()> {
         self.images.prefetch_images(&specs).await?;
         if specs.len() > 1 {
-            *self.lookahead.lock().unwrap() = Some(Lookahead::start(self.images.clone(), specs));
+            *self.prefetcher.lock().unwrap() = Some(Prefetcher::start(self.images.clone(), specs));
         }
         Ok(())
     }
 
     async fn prepare(&self, spec: &Spec) -> Result<()> {
         let image = self.images.get(spec).await;
-        // Only now, so that no later image takes bandwidth from one that is waited for.
-        self.lookahead.lock().unwrap().iter().for_each(|ahead| ahead.reach(&spec.image));
+        // Prefetch only now, so that later images take no bandwidth from one that is needed.
+        if let Some(prefetcher) = &*self.prefetcher.lock().unwrap() {
+            prefetcher.mark_reached(&spec.image);
+        }
         self.writable(spec, &image?).await.map(drop)
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let image = self.images.get(spec).await?;
-        self.images.note_use(&spec.image);
+        self.images.mark_used(&spec.image);
         let writable = self.writable(spec, &image).await?;
         self.launch(spec, &image, writable.as_deref()).await
     }
@@ -199,14 +205,16 @@ impl Provider for DockerProvider {
     }
 
     async fn remove_orphans(&self) -> Result<usize> {
-        self.owner.remove_abandoned(&self.docker).await
+        self.owner.remove_orphans(&self.docker).await
     }
 
     async fn close(&self) {
-        self.lookahead.lock().unwrap().take();
+        self.prefetcher.lock().unwrap().take();
         if let Err(error) = self.owner.remove_own(&self.docker).await {
-            tracing::warn!("containers may be left, which `unirun clean` removes: {error:#}");
+            tracing::warn!(
+                "some containers may remain; run `unirun clean` to remove them: {error:#}"
+            );
         }
-        self.images.make_room().await;
+        self.images.enforce_budget().await;
     }
 }

@@ -1,5 +1,5 @@
-//! The one network that all sandboxes with a network share. A network for each would use up the
-//! daemon's address pools.
+//! The Docker network that all sandboxes with network access share. One network per sandbox would
+//! exhaust the daemon's address pools.
 
 use anyhow::{Context, Result, ensure};
 use bollard::Docker;
@@ -9,37 +9,41 @@ use std::collections::HashMap;
 
 const NAME: &str = "unirun";
 /// Whether containers on a bridge may talk to each other.
-const PEERS_OPTION: &str = "com.docker.network.bridge.enable_icc";
+const ICC_OPTION: &str = "com.docker.network.bridge.enable_icc";
 
 const MTU_OPTION: &str = "com.docker.network.driver.mtu";
 
-/// Makes the network if it is missing, and returns its id.
+/// Creates the network if it is missing, and returns its id.
 pub async fn shared(docker: &Docker) -> Result<String> {
     let mut found = find(docker, NAME).await?;
     if found.is_none() {
-        let mut options = HashMap::from([(PEERS_OPTION.into(), "false".into())]);
-        // The daemon's own setting is for its default bridge alone. With too large a one, downloads hang.
-        let usual = find(docker, "bridge").await?.and_then(|bridge| bridge.options);
-        options.extend(usual.and_then(|mut usual| usual.remove_entry(MTU_OPTION)));
+        let mut options = HashMap::from([(ICC_OPTION.into(), "false".into())]);
+        // Copy the default bridge's MTU: the daemon applies its setting only there, and downloads
+        // hang if the MTU is too large.
+        let bridge_options = find(docker, "bridge").await?.and_then(|bridge| bridge.options);
+        options.extend(bridge_options.and_then(|mut options| options.remove_entry(MTU_OPTION)));
         let request = NetworkCreateRequest {
             name: NAME.into(),
             options: Some(options),
             ..Default::default()
         };
-        // Another runner may have made it meanwhile, and Podman drops options that it does not know.
-        let made = docker.create_network(request).await;
+        // Look it up again: another runner may have created it, and Podman drops unknown options.
+        let created = docker.create_network(request).await;
         found = find(docker, NAME).await?;
         if found.is_none() {
-            made.context("can't make the sandboxes' network (if it lacks br_netfilter, load that module; don't ignore the error)")?;
+            created.context(
+                "can't create the sandbox network (if br_netfilter is missing, load that module \
+                 rather than ignoring the error)",
+            )?;
         }
     }
-    let network = found.context("the sandboxes' network was removed")?;
-    let peers = network.options.as_ref().and_then(|options| options.get(PEERS_OPTION));
+    let network = found.context("the sandbox network was removed")?;
+    let peers = network.options.as_ref().and_then(|options| options.get(ICC_OPTION));
     ensure!(
         peers.is_some_and(|allowed| allowed == "false"),
         "the Docker network `{NAME}` lets containers reach each other; remove it"
     );
-    network.id.context("the sandboxes' network has no id")
+    network.id.context("the sandbox network has no id")
 }
 
 async fn find(docker: &Docker, name: &str) -> Result<Option<Network>> {

@@ -1,4 +1,4 @@
-//! Notes which containers run out of memory. They remove themselves too soon to be asked later.
+//! Records OOM events. Containers are removed on exit, so they can't be inspected afterwards.
 
 use super::owner::Owner;
 use bollard::Docker;
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-/// How far apart the daemon's event and the stream's last sign of life may arrive.
+/// The maximum delay between the daemon's event and the guest's last response.
 const LAG: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
@@ -39,8 +39,8 @@ impl OomLog {
         Self { latest, _follower: Arc::new(AbortOnDropHandle::new(follower)) }
     }
 
-    /// Whether the container ran out of memory since about when its guest last answered.
-    pub async fn ran_out(&self, id: &str, last_seen: Instant) -> bool {
+    /// Whether the container ran out of memory around or after its guest's last response.
+    pub async fn ran_out_of_memory(&self, id: &str, last_seen: Instant) -> bool {
         let mut log = self.latest.subscribe();
         let noted = log.wait_for(|log| log.get(id).is_some_and(|at| *at + LAG >= last_seen));
         tokio::time::timeout(LAG, noted).await.is_ok()

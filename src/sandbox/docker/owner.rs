@@ -1,7 +1,7 @@
-//! Marks containers with the runner that made them, and removes those of dead runners.
+//! Labels containers with the runner that created them, and removes those of dead runners.
 
-use super::images::is_not_found;
-use crate::sandbox::runner::Runner;
+use super::image_cache::is_not_found;
+use crate::sandbox::owner_id::OwnerId;
 use anyhow::Result;
 use bollard::Docker;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
@@ -14,22 +14,22 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 const RUN_LABEL: &str = "unirun.run";
-/// After this long, a container that never started is abandoned wherever its runner was.
-const START_DEADLINE_S: i64 = 3600;
-const REMOVAL_DEADLINE: Duration = Duration::from_secs(30);
+/// A container that is not running after this long is an orphan, wherever its runner ran.
+const START_TIMEOUT_S: i64 = 3600;
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Owner {
     run: String,
-    runner: Runner,
+    owner_id: OwnerId,
 }
 
 impl Owner {
     pub fn current() -> Result<Self> {
-        Ok(Self { run: uuid::Uuid::new_v4().to_string(), runner: Runner::current()? })
+        Ok(Self { run: uuid::Uuid::new_v4().to_string(), owner_id: OwnerId::current()? })
     }
 
     pub fn labels(&self) -> HashMap<String, String> {
-        self.runner.marks().into_iter().chain([(RUN_LABEL.into(), self.run.clone())]).collect()
+        self.owner_id.labels().into_iter().chain([(RUN_LABEL.into(), self.run.clone())]).collect()
     }
 
     /// A label filter for this runner's containers.
@@ -37,16 +37,18 @@ impl Owner {
         format!("{RUN_LABEL}={}", self.run)
     }
 
-    fn is_abandoned(&self, container: &ContainerSummary) -> bool {
-        if let Some(is_dead) = self.runner.finds_dead(|key| container.labels.as_ref()?.get(key)) {
+    fn is_orphan(&self, container: &ContainerSummary) -> bool {
+        if let Some(is_dead) =
+            self.owner_id.is_owner_dead(|key| container.labels.as_ref()?.get(key))
+        {
             return is_dead;
         }
         let age = jiff::Timestamp::now().as_second() - container.created.unwrap_or(i64::MAX);
-        container.state != Some(ContainerSummaryStateEnum::RUNNING) && age > START_DEADLINE_S
+        container.state != Some(ContainerSummaryStateEnum::RUNNING) && age > START_TIMEOUT_S
     }
 
-    pub async fn remove_abandoned(&self, docker: &Docker) -> Result<usize> {
-        remove_where(docker, RUN_LABEL.into(), |container| self.is_abandoned(container)).await
+    pub async fn remove_orphans(&self, docker: &Docker) -> Result<usize> {
+        remove_where(docker, RUN_LABEL.into(), |container| self.is_orphan(container)).await
     }
 
     pub async fn remove_own(&self, docker: &Docker) -> Result<usize> {
@@ -73,7 +75,7 @@ async fn remove_where(
     Ok(join_all(removals).await.len())
 }
 
-/// Removes a container by force, or waits for the removal that is already under way.
+/// Force-removes a container, or waits for a removal that is already in progress.
 pub async fn remove(docker: &Docker, id: &str) {
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
     let removal = async {
@@ -82,14 +84,14 @@ pub async fn remove(docker: &Docker, id: &str) {
             .await
             .is_err_and(|error| !is_not_found(&error))
         {
-            removed(docker, id).await;
+            wait_until_removed(docker, id).await;
         }
     };
-    let _ = tokio::time::timeout(REMOVAL_DEADLINE, removal).await;
+    let _ = tokio::time::timeout(REMOVAL_TIMEOUT, removal).await;
 }
 
-/// Returns when the container is gone, or the daemon can't say.
-pub async fn removed(docker: &Docker, id: &str) {
+/// Waits until the container is gone, or the request fails.
+pub async fn wait_until_removed(docker: &Docker, id: &str) {
     let options = WaitContainerOptions { condition: "removed".into() };
     docker.wait_container(id, Some(options)).next().await;
 }

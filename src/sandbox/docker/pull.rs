@@ -1,4 +1,4 @@
-//! Pulls an image with the user's logins, says how far it is, and waits out a rate limit.
+//! Pulls images with the user's credentials, logs progress, and backs off on rate limits.
 
 use crate::image::{registry_of, split_tag};
 use anyhow::{Context, Result, anyhow};
@@ -12,53 +12,58 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, Semaphore};
 
-const PULLS_AT_ONCE: usize = 3;
+const MAX_CONCURRENT_PULLS: usize = 3;
 /// How long a pull may go without progress.
-const STALL: Duration = Duration::from_secs(300);
+const STALL_TIMEOUT: Duration = Duration::from_secs(300);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
-/// A pull that breaks off midway gets this many tries.
-const TRIES: usize = 3;
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-/// Docker Hub's limit renews within six hours.
-const GIVE_UP: Duration = Duration::from_secs(7 * 3600);
+/// How many times a pull that fails midway is attempted.
+const MAX_ATTEMPTS: usize = 3;
+const INITIAL_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// Docker Hub's rate limit resets within six hours.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(7 * 3600);
 
 pub struct Puller {
     docker: Docker,
     platform: String,
-    turns: Semaphore,
-    /// Held by the one pull that keeps asking a registry which has refused for its rate limit.
+    permits: Semaphore,
+    /// Held by the one pull that retries while a registry is rate limiting. New pulls wait for it.
     paused: Mutex<()>,
 }
 
-/// What `docker login` stored for the image's registry. A credential helper may be slow.
-pub async fn login_for(image: &str) -> Option<DockerCredentials> {
+/// The credentials that `docker login` stored for the image's registry.
+pub async fn credentials_for(image: &str) -> Option<DockerCredentials> {
     let registry = registry_of(image).to_string();
-    let login = DockerCredentials { serveraddress: Some(registry.clone()), ..Default::default() };
+    let credentials =
+        DockerCredentials { serveraddress: Some(registry.clone()), ..Default::default() };
+    // A credential helper may be slow.
     let find = move || docker_credential::get_credential(&registry);
     match tokio::task::spawn_blocking(find).await.ok()? {
-        Ok(DockerCredential::UsernamePassword(name, password)) => {
-            Some(DockerCredentials { username: Some(name), password: Some(password), ..login })
-        }
+        Ok(DockerCredential::UsernamePassword(name, password)) => Some(DockerCredentials {
+            username: Some(name),
+            password: Some(password),
+            ..credentials
+        }),
         Ok(DockerCredential::IdentityToken(token)) => {
-            Some(DockerCredentials { identitytoken: Some(token), ..login })
+            Some(DockerCredentials { identitytoken: Some(token), ..credentials })
         }
-        // Its output is left out, as that may hold a secret.
+        // Don't log the helper's output, which may contain a secret.
         Err(CredentialRetrievalError::HelperFailure { helper, .. }) => {
-            tracing::debug!("{helper} has no login for {image}");
+            tracing::debug!("{helper} has no credentials for {image}");
             None
         }
         Err(_) => None,
     }
 }
 
-/// The daemon passes on only the registry's words.
-fn says(error: &anyhow::Error, phrases: &[&str]) -> bool {
-    let words = format!("{error:#}").to_lowercase();
-    phrases.iter().any(|phrase| words.contains(phrase))
+/// Matches an error by its text, because the daemon forwards only the registry's message.
+fn mentions(error: &anyhow::Error, phrases: &[&str]) -> bool {
+    let message = format!("{error:#}").to_lowercase();
+    phrases.iter().any(|phrase| message.contains(phrase))
 }
 
-pub fn plainly(error: Error) -> anyhow::Error {
+/// Strips the client library's prefix from an error of the daemon.
+pub fn daemon_error(error: Error) -> anyhow::Error {
     match error {
         Error::DockerResponseServerError { message, .. } => anyhow!(message),
         Error::DockerStreamError { error } => anyhow!(error),
@@ -67,49 +72,57 @@ pub fn plainly(error: Error) -> anyhow::Error {
 }
 
 impl Puller {
-    /// `platform` is empty for the daemon's own.
+    /// An empty `platform` means the daemon's own.
     pub fn new(docker: Docker, platform: String) -> Self {
-        Self { docker, platform, turns: Semaphore::new(PULLS_AT_ONCE), paused: Mutex::new(()) }
+        Self {
+            docker,
+            platform,
+            permits: Semaphore::new(MAX_CONCURRENT_PULLS),
+            paused: Mutex::new(()),
+        }
     }
 
     pub async fn pull(&self, name: &str) -> Result<()> {
-        let _turn = self.turns.acquire().await?;
+        let _permit = self.permits.acquire().await?;
         drop(self.paused.lock().await);
         tracing::info!("pulling {name}");
-        let (began, mut pause, mut paused, mut tries) = (Instant::now(), FIRST_PAUSE, None, 0);
+        let started_at = Instant::now();
+        let mut backoff = INITIAL_BACKOFF;
+        let mut paused = None;
+        let mut tries = 0;
         loop {
             let mut layers = HashMap::new();
             let Err(error) = self.attempt(name, &mut layers).await else {
-                tracing::info!("pulled {name} in {:.0} s", began.elapsed().as_secs_f64());
+                tracing::info!("pulled {name} in {:.0} s", started_at.elapsed().as_secs_f64());
                 return Ok(());
             };
-            if says(&error, &["toomanyrequests", "too many requests", "rate limit"]) {
-                if began.elapsed() > GIVE_UP {
+            if mentions(&error, &["toomanyrequests", "too many requests", "rate limit"]) {
+                if started_at.elapsed() > RATE_LIMIT_TIMEOUT {
                     return Err(error);
                 }
                 if paused.is_none() {
                     paused = Some(self.paused.lock().await);
                 }
                 tracing::warn!(
-                    "the registry's rate limit holds up {name}, so the run pauses for {} s. To go \
-                     faster, use `docker login`, or name a mirror in `sandbox.image_map`",
-                    pause.as_secs()
+                    "pulling {name} hit the registry's rate limit, so the run pauses for {} s; to \
+                     avoid this, use `docker login`, or set a mirror in `sandbox.image_map`",
+                    backoff.as_secs()
                 );
-                tokio::time::sleep(pause).await;
-                pause = LONGEST_PAUSE.min(pause * 2);
+                tokio::time::sleep(backoff).await;
+                backoff = MAX_BACKOFF.min(backoff * 2);
                 continue;
             }
             tries += 1;
-            if says(&error, &["unauthorized", "denied", "no basic auth"]) {
+            if mentions(&error, &["unauthorized", "denied", "no basic auth"]) {
                 return Err(anyhow!("{error:#} (check the name, and `docker login`)"));
             }
-            if layers.is_empty() || tries == TRIES {
+            if layers.is_empty() || tries == MAX_ATTEMPTS {
                 return Err(error);
             }
         }
     }
 
-    /// `layers` gets the bytes so far and in all of each layer that has begun to arrive.
+    /// Pulls once. Records in `layers` the downloaded and total bytes of each layer that started.
     async fn attempt(&self, name: &str, layers: &mut HashMap<String, (i64, i64)>) -> Result<()> {
         let options = CreateImageOptions {
             from_image: Some(name.into()),
@@ -118,12 +131,12 @@ impl Puller {
             platform: self.platform.clone(),
             ..Default::default()
         };
-        let mut steps = self.docker.create_image(Some(options), None, login_for(name).await);
+        let mut steps = self.docker.create_image(Some(options), None, credentials_for(name).await);
         let mut last_line = Instant::now();
         while let Some(step) =
-            tokio::time::timeout(STALL, steps.next()).await.context("the pull stalled")?
+            tokio::time::timeout(STALL_TIMEOUT, steps.next()).await.context("the pull stalled")?
         {
-            let step = step.map_err(plainly)?;
+            let step = step.map_err(daemon_error)?;
             match (step.status.as_deref(), step.id, step.progress_detail) {
                 (Some("Downloading"), Some(layer), Some(bytes)) => {
                     layers.insert(layer, (bytes.current.unwrap_or(0), bytes.total.unwrap_or(0)));

@@ -1,6 +1,6 @@
-//! How a spec becomes a container's settings, and its guest's.
+//! Translates a spec into a container's settings and its guest's setup.
 
-use super::guest_volume::{Installed, PROGRAM};
+use super::guest_volume::{InstalledGuest, PROGRAM};
 use super::image::Image;
 use super::owner::Owner;
 use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 const CPU_PERIOD_US: i64 = 100_000;
 
-pub struct Settings<'a> {
+pub struct ContainerSettings<'a> {
     pub spec: &'a Spec,
     pub image: &'a Arc<Image>,
     /// Present if the container is read-only.
     pub writable: Option<&'a Writable>,
     pub network: Option<&'a str>,
-    pub guest: &'a Installed,
+    pub guest: &'a InstalledGuest,
     pub owner: &'a Owner,
     pub polled: PolledLimits,
 }
@@ -35,7 +35,7 @@ fn read_only_bind(source: String, target: String) -> Mount {
     }
 }
 
-impl Settings<'_> {
+impl ContainerSettings<'_> {
     pub fn container(&self) -> ContainerCreateBody {
         ContainerCreateBody {
             image: Some(self.image.id.clone()),
@@ -44,13 +44,13 @@ impl Settings<'_> {
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
             hostname: Some(HOSTNAME.into()),
-            // The guest's input closes with its first client, and `auto_remove` does the rest.
+            // The guest's stdin closes when the runner disconnects; `auto_remove` then cleans up.
             open_stdin: Some(true),
             stdin_once: Some(true),
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            // Starts in half the time of the network `none`.
+            // This starts twice as fast as the `none` network.
             network_disabled: Some(self.network.is_none()),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".into()]),
@@ -82,7 +82,7 @@ impl Settings<'_> {
             ipc_mode: Some("private".into()),
             network_mode: Some(self.network.unwrap_or("none").into()),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-            // Harmless, and for the guest alone: see its `shield`.
+            // A harmless capability that only the guest keeps, so that commands can't renice it.
             cap_add: Some(vec!["LEASE".into()]),
             readonly_rootfs: Some(self.writable.is_some()),
             mounts: Some(mounts),

@@ -12,16 +12,16 @@ use kube::core::Status;
 use kube::{Api, Client, Config};
 use std::time::Duration;
 
-const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
-const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// One namespace of it.
+/// API clients for one namespace.
 #[derive(Clone)]
 pub struct Cluster {
     pub pods: Api<Pod>,
     pub jobs: Api<Job>,
     pub policies: Api<NetworkPolicy>,
-    /// What leads kubectl to the same place.
+    /// The kubectl flags that select the same cluster and namespace.
     flags: Vec<String>,
 }
 
@@ -35,10 +35,10 @@ impl Cluster {
             }
             (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
             (None, None) => Config::infer().await.map_err(|error| {
-                anyhow!("there is no usable kubeconfig (is KUBECONFIG right?): {error}")
+                anyhow!("there is no usable kubeconfig (is KUBECONFIG correct?): {error}")
             })?,
         };
-        config.connect_timeout = Some(CONNECT_DEADLINE);
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.default_namespace = options.namespace.clone().unwrap_or(config.default_namespace);
         let url = config.cluster_url.clone();
         let kubeconfig = options.kubeconfig.as_deref().map(std::path::absolute).transpose()?;
@@ -54,13 +54,13 @@ impl Cluster {
             flags,
         };
         let one = kube::api::ListParams::default().limit(1);
-        ask(cluster.jobs.list_metadata(&one))
+        with_timeout(cluster.jobs.list_metadata(&one))
             .await
             .with_context(|| format!("can't use the cluster at {url}"))?;
         Ok(cluster)
     }
 
-    /// See `Instance::entrance`.
+    /// See `Instance::attach_argv`.
     pub fn attach_argv(&self, pod: &str) -> Vec<String> {
         let flags = self.flags.iter().map(String::as_str);
         let exec = ["exec", "-it", pod, "-c", SANDBOX, "--"];
@@ -68,20 +68,24 @@ impl Cluster {
     }
 }
 
-/// The API server's no.
+/// An error response from the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.message)]
-pub struct Refusal(Box<Status>);
+pub struct ApiStatusError(Box<Status>);
 
-pub fn refusal(error: &anyhow::Error) -> Option<&Status> {
-    error.downcast_ref().map(|refusal: &Refusal| &*refusal.0)
+/// The response's status, if the error is an error response.
+pub fn api_status(error: &anyhow::Error) -> Option<&Status> {
+    error.downcast_ref().map(|error: &ApiStatusError| &*error.0)
 }
 
-/// Waits for an answer, though not for ever. Requests are boxed, as they would fill a stack.
-pub fn ask<T>(request: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T>> {
-    Box::pin(tokio::time::timeout(ANSWER_DEADLINE, request)).map(|answer| match answer {
-        Ok(Err(kube::Error::Api(status))) => Err(Refusal(status).into()),
-        Ok(answer) => Ok(answer?),
-        Err(_) => Err(anyhow!("the API server does not answer")),
+/// Sends a request with a timeout. The future is boxed, because it is large enough to overflow the
+/// stack.
+pub fn with_timeout<T>(
+    request: impl Future<Output = kube::Result<T>>,
+) -> impl Future<Output = Result<T>> {
+    Box::pin(tokio::time::timeout(REQUEST_TIMEOUT, request)).map(|response| match response {
+        Ok(Err(kube::Error::Api(status))) => Err(ApiStatusError(status).into()),
+        Ok(response) => Ok(response?),
+        Err(_) => Err(anyhow!("the request to the API server timed out")),
     })
 }

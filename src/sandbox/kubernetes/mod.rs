@@ -1,13 +1,13 @@
-//! The `kubernetes` provider: a pod for each sandbox.
+//! The `kubernetes` provider: one pod per sandbox.
 
-mod anchor;
 mod cluster;
-mod link;
 mod node_oom;
 mod options;
+mod owner_job;
 mod pod;
 mod policy;
 mod probes;
+mod relay;
 mod resources;
 mod settings;
 mod status;
@@ -15,22 +15,22 @@ mod status;
 pub use options::KubernetesConfig;
 
 use super::config::{Mount, Spec};
-use super::program::{GUESTS, guest_for};
+use super::guest_binary::{GUESTS, guest_for};
+use super::owner_id::OwnerId;
 use super::provider::{Host, Instance, Provider, ProviderConfig, Started};
-use super::read_only::{Surveys, Writable};
-use super::runner::Runner;
+use super::read_only::{ImageProbeCache, Writable};
 use super::startup::Startup;
 use crate::base::{text, typed};
 use crate::guest::protocol::Origin;
-use anchor::Anchor;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use cluster::Cluster;
 use k8s_openapi::api::core::v1::Volume;
 use options::Isolation;
-use pod::Held;
+use owner_job::OwnerJob;
+use pod::PodGuard;
 use serde_json::{Value, json};
-use settings::{ARCHITECTURE_LABEL, Settings};
+use settings::{ARCHITECTURE_LABEL, PodSettings};
 use status::Placement;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -39,25 +39,25 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, watch};
 
-/// How long a pod waits before the operator is told why, and how long until they are told again.
-const QUIET_WAIT: Duration = Duration::from_secs(10);
+/// How long a pod waits before the reason is logged, and the minimum time between such log lines.
+const NOTICE_DELAY: Duration = Duration::from_secs(10);
 const NOTICE_INTERVAL: Duration = Duration::from_secs(60);
 
 #[async_trait]
 impl ProviderConfig for KubernetesConfig {
     async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
         for (path, source) in &self.volumes {
-            let place = || format!("`sandbox.sandbox_kwargs.volumes`: {}", path.display());
+            let location = || format!("`sandbox.sandbox_kwargs.volumes`: {}", path.display());
             Mount::of_agent(path.clone(), path.clone())
                 .check()
-                .map_err(|it| anyhow!(it))
-                .with_context(place)?;
-            // A source of no known kind would become an empty folder.
-            let read: Volume = typed::parse(source.clone()).with_context(place)?;
+                .map_err(|problem| anyhow!(problem))
+                .with_context(location)?;
+            // Kubernetes would treat an unknown source as an empty directory.
+            let volume: Volume = typed::parse(source.clone()).with_context(location)?;
             ensure!(
-                read != Volume::default(),
-                "{}: expected a volume's source, such as `persistentVolumeClaim`",
-                place()
+                volume != Volume::default(),
+                "{}: expected a volume source, such as `persistentVolumeClaim`",
+                location()
             );
         }
         let selected = self.node_selector.0.iter().find(|(key, _)| key == ARCHITECTURE_LABEL);
@@ -68,13 +68,13 @@ impl ProviderConfig for KubernetesConfig {
             architecture: architecture.into(),
             cluster: Cluster::connect(self).await?,
             options: self.clone(),
-            runner: Runner::current()?,
-            anchor: Default::default(),
-            unfit: Mutex::default(),
-            surveys: Surveys::default(),
+            owner_id: OwnerId::current()?,
+            owner_job: Default::default(),
+            overrides: Mutex::default(),
+            image_probes: ImageProbeCache::default(),
             has_entrypoint: Mutex::default(),
             enforces_policy: Default::default(),
-            has_vouched: Default::default(),
+            has_verified_policy: Default::default(),
             digests: Mutex::default(),
             last_notice: Mutex::default(),
         }))
@@ -86,68 +86,79 @@ struct Kubernetes {
     cluster: Cluster,
     architecture: String,
     guest: &'static [u8],
-    runner: Runner,
-    /// Made with the first pod.
-    anchor: tokio::sync::Mutex<Option<Arc<Anchor>>>,
-    /// By image and workspace; see `Settings::is_unfit`.
-    unfit: Mutex<HashMap<(String, PathBuf), Origin>>,
-    surveys: Surveys,
+    owner_id: OwnerId,
+    /// Created with the first pod.
+    owner_job: tokio::sync::Mutex<Option<Arc<OwnerJob>>>,
+    /// The defaults of the images that need overrides, by image and workspace. See
+    /// `PodSettings::needs_overrides`.
+    overrides: Mutex<HashMap<(String, PathBuf), Origin>>,
+    image_probes: ImageProbeCache,
     has_entrypoint: Mutex<HashMap<String, Arc<OnceCell<bool>>>>,
-    /// For sandboxes without a network, and with one.
+    /// Indexed by whether the sandbox has network access.
     enforces_policy: [OnceCell<bool>; 2],
-    has_vouched: [AtomicBool; 2],
+    has_verified_policy: [AtomicBool; 2],
     digests: Mutex<BTreeMap<String, String>>,
     last_notice: Mutex<Option<Instant>>,
 }
 
 impl Kubernetes {
-    async fn anchor(&self, template: &Value) -> Result<Arc<Anchor>> {
-        let mut current = self.anchor.lock().await;
-        if let Some(anchor) = current.as_ref().filter(|anchor| anchor.holds()) {
-            return Ok(anchor.clone());
+    async fn owner_job(&self, template: &Value) -> Result<Arc<OwnerJob>> {
+        let mut current = self.owner_job.lock().await;
+        if let Some(owner_job) = current.as_ref().filter(|job| job.is_alive()) {
+            return Ok(owner_job.clone());
         }
         let timeout = self.options.orphan_timeout();
-        let anchor = Anchor::cast(&self.cluster, &self.runner, template, timeout).await?;
-        Ok(current.insert(Arc::new(anchor)).clone())
+        let owner_job = OwnerJob::create(&self.cluster, &self.owner_id, template, timeout).await?;
+        Ok(current.insert(Arc::new(owner_job)).clone())
     }
 
     fn settings<'a>(
         &'a self,
         spec: &'a Spec,
         writable: Option<&'a Writable>,
-        unfit: Option<&'a Origin>,
-    ) -> Settings<'a> {
-        Settings { options: &self.options, architecture: &self.architecture, spec, writable, unfit }
+        overrides: Option<&'a Origin>,
+    ) -> PodSettings<'a> {
+        PodSettings {
+            options: &self.options,
+            architecture: &self.architecture,
+            spec,
+            writable,
+            overrides,
+        }
     }
 
-    /// Makes a pod, and waits until it runs.
-    async fn run_pod(&self, settings: &Settings<'_>, spec: Value) -> Result<(Held, Placement)> {
-        let anchor = self.anchor(&spec).await?;
-        let metadata = settings.metadata(anchor.dependent(&pod::random_name()));
+    /// Creates a pod, and waits until it is running.
+    async fn run_pod(
+        &self,
+        settings: &PodSettings<'_>,
+        spec: Value,
+    ) -> Result<(PodGuard, Placement)> {
+        let owner_job = self.owner_job(&spec).await?;
+        let metadata = settings.metadata(owner_job.dependent_metadata(&pod::random_name()));
         let manifest: Box<_> = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
-        let storage_bytes = self.options.storage_bytes(settings.spec.limits);
-        let held = Held::new(self.cluster.pods.clone(), &manifest, storage_bytes);
+        let storage_bytes = resources::storage_bytes(&self.options, settings.spec.limits);
+        let guard = PodGuard::new(self.cluster.pods.clone(), &manifest, storage_bytes);
 
         let waits_for = watch::Sender::new("the API server".to_string());
         let timeout = self.options.start_timeout();
-        let ran = {
+        let result = {
             let mut running =
-                Box::pin(tokio::time::timeout(timeout, held.run(&manifest, &waits_for)));
+                Box::pin(tokio::time::timeout(timeout, guard.run(&manifest, &waits_for)));
             loop {
                 tokio::select! {
-                    ran = &mut running => break ran,
-                    () = tokio::time::sleep(QUIET_WAIT) => self.give_notice(&waits_for.borrow()),
+                    result = &mut running => break result,
+                    () = tokio::time::sleep(NOTICE_DELAY) => self.log_waiting(&waits_for.borrow()),
                 }
             }
         };
-        match ran {
-            Ok(Ok(placement)) => Ok((held, placement)),
+        match result {
+            Ok(Ok(placement)) => Ok((guard, placement)),
             Ok(Err(error)) => {
-                anchor.check().await;
+                owner_job.check().await;
                 Err(error)
             }
             Err(_) => bail!(
-                "its pod still waited after {} s (`sandbox.sandbox_kwargs.start_timeout`): {}",
+                "the pod did not start within {} s (`sandbox.sandbox_kwargs.start_timeout`): {}",
                 timeout.as_secs(),
                 *waits_for.borrow()
             ),
@@ -155,17 +166,18 @@ impl Kubernetes {
     }
 
     fn relies_on_policy(&self, spec: &Spec) -> bool {
-        match spec.network {
-            true => !self.options.unconfined_network,
-            false => self.options.isolation == Isolation::Policy,
+        if spec.network {
+            !self.options.unconfined_network
+        } else {
+            self.options.isolation == Isolation::Policy
         }
     }
 
-    fn give_notice(&self, why: &str) {
+    fn log_waiting(&self, reason: &str) {
         let mut last = self.last_notice.lock().unwrap();
         if last.is_none_or(|last| last.elapsed() >= NOTICE_INTERVAL) {
             *last = Some(Instant::now());
-            tracing::info!("a pod is waiting: {}", text::one_line(why));
+            tracing::info!("a pod is waiting: {}", text::one_line(reason));
         }
     }
 
@@ -177,29 +189,29 @@ impl Kubernetes {
     ) -> Result<(Started, Placement)> {
         let key = (spec.image.clone(), spec.workspace.clone());
         loop {
-            let unfit = self.unfit.lock().unwrap().get(&key).cloned();
-            let settings = self.settings(spec, writable, unfit.as_ref());
-            let (mut held, placement) =
+            let overrides = self.overrides.lock().unwrap().get(&key).cloned();
+            let settings = self.settings(spec, writable, overrides.as_ref());
+            let (mut guard, placement) =
                 Box::pin(self.run_pod(&settings, settings.pod_spec())).await?;
             let (stream, origin) =
-                link::open(&self.cluster.pods, &held.name, self.guest, &spec.workspace).await?;
-            if unfit.is_none() && settings.is_unfit(&origin) {
-                self.unfit.lock().unwrap().insert(key.clone(), origin);
+                relay::open(&self.cluster.pods, &guard.name, self.guest, &spec.workspace).await?;
+            if overrides.is_none() && settings.needs_overrides(&origin) {
+                self.overrides.lock().unwrap().insert(key.clone(), origin);
                 drop(stream);
-                held.stop().await;
+                guard.stop().await;
                 continue;
             }
-            let origin = unfit.as_ref().unwrap_or(&origin);
+            let origin = overrides.as_ref().unwrap_or(&origin);
             self.digests.lock().unwrap().insert(spec.image.clone(), placement.image_digest.clone());
-            held.startup = Startup { entrypoint, ..settings.startup(origin) };
-            held.attach_argv = self.cluster.attach_argv(&held.name);
+            guard.startup = Startup { entrypoint, ..settings.startup(origin) };
+            guard.attach_argv = self.cluster.attach_argv(&guard.name);
             let (from_guest, to_guest) = tokio::io::split(stream);
             let started = Started {
                 from_guest: Box::pin(from_guest),
                 to_guest: Box::pin(to_guest),
                 setup: settings.setup(origin),
                 temp_dir: "/tmp".into(),
-                instance: Box::new(held),
+                instance: Box::new(guard),
             };
             return Ok((started, placement));
         }
@@ -215,17 +227,18 @@ impl Provider for Kubernetes {
     fn accepts(&self, spec: &Spec) -> Result<()> {
         ensure!(
             spec.build.is_none(),
-            "it can't build a task's Dockerfile; push the image to a registry that the cluster \
-             reaches, and name it in the row's `sandbox.image` or the task's `docker_image`"
+            "the kubernetes provider can't build a task's Dockerfile; push the image to a \
+             registry that the cluster can reach, and name it in the row's `sandbox.image` or \
+             the task's `docker_image`"
         );
         ensure!(
             spec.mounts.is_empty(),
-            "its pods can't see this machine's files (`sandbox.mounts`, `agent.files`); put them in \
+            "pods can't see this machine's files (`sandbox.mounts`, `agent.files`); put them in \
              the image or in `sandbox.sandbox_kwargs.volumes`, and give a preset its `agent.program`"
         );
         ensure!(
             spec.user.is_none() || self.options.run_as_user.is_none(),
-            "the task names its own user, and `sandbox.sandbox_kwargs.run_as_user` allows no other"
+            "the task sets its own user, which conflicts with `sandbox.sandbox_kwargs.run_as_user`"
         );
         Ok(())
     }
@@ -235,24 +248,28 @@ impl Provider for Kubernetes {
     }
 
     async fn verify_isolation(&self, spec: &Spec) -> Result<()> {
-        // A trial that fails for its image says nothing of the cluster, and is left to the episodes.
-        let is_due = self.relies_on_policy(spec)
-            && !self.has_vouched[usize::from(spec.network)].swap(true, Ordering::Relaxed);
-        match is_due && self.is_policy_enforced(spec).await.is_ok_and(|is_enforced| !is_enforced) {
-            true => Err(policy::not_enforced(spec.network)),
-            false => Ok(()),
+        if !self.relies_on_policy(spec) {
+            return Ok(());
+        }
+        let was_verified =
+            self.has_verified_policy[usize::from(spec.network)].swap(true, Ordering::Relaxed);
+        if was_verified {
+            return Ok(());
+        }
+        match probes::is_policy_enforced(self, spec).await {
+            Ok(false) => Err(policy::not_enforced(spec.network)),
+            // A probe may fail because of its image. The episodes report that error.
+            Ok(true) | Err(_) => Ok(()),
         }
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        if self.relies_on_policy(spec) && !self.is_policy_enforced(spec).await? {
+        if self.relies_on_policy(spec) && !probes::is_policy_enforced(self, spec).await? {
             return Err(policy::not_enforced(spec.network));
         }
-        let writable = self.writable(spec).await?;
-        let entrypoint = match spec.runs_entrypoint {
-            true => self.entrypoint(spec).await?,
-            false => Vec::new(),
-        };
+        let writable = probes::writable(self, spec).await?;
+        let entrypoint =
+            if spec.runs_entrypoint { probes::entrypoint(self, spec).await? } else { Vec::new() };
         Ok(self.launch(spec, writable.as_deref(), entrypoint).await?.0)
     }
 
@@ -261,14 +278,14 @@ impl Provider for Kubernetes {
     }
 
     async fn remove_orphans(&self) -> Result<usize> {
-        anchor::remove_abandoned(&self.cluster, &self.runner).await
+        owner_job::remove_orphans(&self.cluster, &self.owner_id).await
     }
 
     async fn close(&self) {
-        if let Some(anchor) = self.anchor.lock().await.take()
-            && let Err(error) = anchor::remove(&self.cluster, &anchor.name).await
+        if let Some(owner_job) = self.owner_job.lock().await.take()
+            && let Err(error) = owner_job::remove(&self.cluster, &owner_job.name).await
         {
-            tracing::warn!("pods may be left, which the cluster will remove: {error:#}");
+            tracing::warn!("some pods may remain until the cluster removes them: {error:#}");
         }
     }
 }

@@ -16,7 +16,7 @@ pub struct KubernetesConfig {
     pub(super) namespace: Option<String>,
     pub(super) requests: BTreeMap<String, Quantity>,
     pub(super) limits: BTreeMap<String, Quantity>,
-    /// In place of those of the idle container, for a LimitRange that refuses them.
+    /// Overrides the `link` container's requests, for a LimitRange that rejects the defaults.
     pub(super) link_requests: BTreeMap<String, Quantity>,
     pub(super) link_limits: BTreeMap<String, Quantity>,
     pub(super) node_selector: Variables,
@@ -29,40 +29,40 @@ pub struct KubernetesConfig {
     pub(super) annotations: Variables,
     pub(super) run_as_user: Option<AtLeast<1>>,
     pub(super) isolation: Isolation,
-    /// A sandbox with a network may reach all that any pod does.
+    /// Allows a sandbox with network access to reach everything that any pod can.
     pub(super) unconfined_network: bool,
-    /// By the path at which sandboxes may read it.
+    /// Volume sources, by the path at which they are mounted read-only.
     pub(super) volumes: BTreeMap<PathBuf, Mapping>,
-    /// By image.
+    /// Entrypoints, by image.
     pub(super) entrypoints: BTreeMap<String, Vec<String>>,
     start_timeout: Option<Seconds>,
     orphan_timeout: Option<AtLeast<10>>,
 }
 
 impl KubernetesConfig {
-    /// For quota, scheduling and the pull together.
+    /// The time limit for quota, scheduling and the image pull together.
     pub(super) fn start_timeout(&self) -> Duration {
         self.start_timeout.unwrap_or(Seconds::new(1800)).0
     }
 
-    /// How long the cluster keeps what a silent runner made.
+    /// How long the cluster keeps the objects of a runner that stopped renewing its deadline.
     pub(super) fn orphan_timeout(&self) -> Duration {
         Duration::from_secs(self.orphan_timeout.map_or(120, |seconds| seconds.0).into())
     }
 }
 
-/// What keeps a sandbox with no network off the pod's.
+/// How a sandbox without network access is kept off the pod network.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Isolation {
-    /// The guest leaves it, whatever the cluster enforces.
+    /// The guest moves to a new network namespace, which works without NetworkPolicy enforcement.
     #[default]
     Namespace,
-    /// The NetworkPolicy alone, once it has been seen to work.
+    /// By NetworkPolicy alone, after a probe has shown that it is enforced.
     Policy,
 }
 
-/// An amount as Kubernetes writes it, such as `500m`, `2` or `1Gi`.
+/// A Kubernetes quantity, such as `500m`, `2` or `1Gi`.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct Quantity {
@@ -83,7 +83,9 @@ impl Quantity {
 
     pub fn parse(text: &str) -> Option<Self> {
         let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
-        let power = |units: [&str; 5]| units.iter().position(|it| *it == unit).map(|it| it as i32);
+        let power = |units: [&str; 5]| {
+            units.iter().position(|known| *known == unit).map(|power| power as i32)
+        };
         let decimal = power(["", "k", "M", "G", "T"]).map(|power| 1e3f64.powi(power));
         let binary = power(["", "Ki", "Mi", "Gi", "Ti"]).map(|power| 1024f64.powi(power));
         let scale = decimal.or(binary).or((unit == "m").then_some(1e-3))?;
@@ -101,7 +103,7 @@ impl TryFrom<Value> for Quantity {
     }
 }
 
-/// As in a pod's spec, from which it can be copied.
+/// A toleration, in the same format as in a pod spec.
 #[derive(Clone, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Toleration {

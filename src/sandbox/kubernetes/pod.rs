@@ -1,7 +1,7 @@
 //! One pod, from its creation to its removal.
 
-use super::cluster::{ask, refusal};
-use super::status::{self, Placement, Progress};
+use super::cluster::{api_status, with_timeout};
+use super::status::{self, Placement, PodState};
 use crate::sandbox::provider::{ExitInfo, Instance};
 use crate::sandbox::startup::Startup;
 use anyhow::Result;
@@ -16,16 +16,16 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-const QUOTA_PAUSE: Duration = Duration::from_secs(2);
-/// How long a node may take to report what has happened to a pod.
-const REPORT_DEADLINE: Duration = Duration::from_secs(30);
+const QUOTA_RETRY_DELAY: Duration = Duration::from_secs(2);
+/// How long a node may take to report a change of a pod's state.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn random_name() -> String {
     uuid::Uuid::new_v4().simple().to_string()[..12].into()
 }
 
-/// Dropping it removes the pod in the background.
-pub struct Held {
+/// Owns a pod. Dropping the guard removes the pod in the background.
+pub struct PodGuard {
     pods: Api<Pod>,
     pub name: String,
     storage_bytes: u64,
@@ -34,83 +34,97 @@ pub struct Held {
     is_removed: bool,
 }
 
-impl Held {
-    /// Takes charge of a pod before it is made, so that none is left if the making is cut short.
+impl PodGuard {
+    /// Creates the guard before the pod exists, so that a cancelled creation leaves no pod behind.
     pub fn new(pods: Api<Pod>, manifest: &Pod, storage_bytes: u64) -> Self {
-        let (name, startup) = (manifest.name_any(), Startup::default());
-        Self { pods, name, storage_bytes, startup, attach_argv: Vec::new(), is_removed: false }
+        Self {
+            pods,
+            name: manifest.name_any(),
+            storage_bytes,
+            startup: Startup::default(),
+            attach_argv: Vec::new(),
+            is_removed: false,
+        }
     }
 
-    /// Returns once the pod runs, and says meanwhile what it waits for.
+    /// Creates the pod and waits until it runs. Sends the reason for waiting to `waits_for`.
     pub async fn run(
         &self,
         manifest: &Pod,
         waits_for: &watch::Sender<String>,
     ) -> Result<Placement> {
-        while let Err(error) = ask(self.pods.create(&Default::default(), manifest)).await {
-            match refusal(&error) {
-                // The client repeats a request whose answer was lost.
-                Some(no) if no.is_already_exists() => break,
-                Some(no) if no.message.contains("exceeded quota") || no.is_conflict() => {
-                    waits_for.send_replace(no.message.clone());
-                    tokio::time::sleep(QUOTA_PAUSE).await;
+        while let Err(error) = with_timeout(self.pods.create(&Default::default(), manifest)).await {
+            match api_status(&error) {
+                // The client retries a request whose response was lost.
+                Some(status) if status.is_already_exists() => break,
+                Some(status)
+                    if status.message.contains("exceeded quota") || status.is_conflict() =>
+                {
+                    waits_for.send_replace(status.message.clone());
+                    tokio::time::sleep(QUOTA_RETRY_DELAY).await;
                 }
                 _ => return Err(error),
             }
         }
         let settled = |pod: Option<&Pod>| match pod.map(status::progress) {
-            Some(Progress::Waiting(why)) => {
-                waits_for.send_replace(why);
+            Some(PodState::Waiting(reason)) => {
+                waits_for.send_replace(reason);
                 None
             }
-            Some(Progress::Running(placement)) => Some(Ok(placement)),
-            Some(Progress::Failed(why)) => Some(Err(why)),
+            Some(PodState::Running(placement)) => Some(Ok(placement)),
+            Some(PodState::Failed(reason)) => Some(Err(reason)),
             None => Some(Err(status::DELETED.into())),
         };
-        follow(&self.pods, &self.name, settled).await.map_err(anyhow::Error::msg)
+        watch_until(&self.pods, &self.name, settled).await.map_err(anyhow::Error::msg)
     }
 }
 
-/// Shows `judge` each state of the pod, or `None` if it is gone, until it gives a verdict.
-async fn follow<T>(pods: &Api<Pod>, name: &str, judge: impl Fn(Option<&Pod>) -> Option<T>) -> T {
+/// Calls `check` with each state of the pod, or `None` if it is gone, until it returns a value.
+async fn watch_until<T>(
+    pods: &Api<Pod>,
+    name: &str,
+    check: impl Fn(Option<&Pod>) -> Option<T>,
+) -> T {
     let mut states = watch_object(pods.clone(), name).default_backoff().boxed();
     loop {
-        match states.next().await.expect("a watch starts itself again") {
+        match states.next().await.expect("a watch restarts itself") {
             Ok(pod) => {
-                if let Some(verdict) = judge(pod.as_ref()) {
-                    return verdict;
+                if let Some(value) = check(pod.as_ref()) {
+                    return value;
                 }
             }
-            Err(error) => tracing::debug!("the watch on {name} broke: {error}"),
+            Err(error) => tracing::debug!("the watch on {name} failed: {error}"),
         }
     }
 }
 
-/// Waits until its node has let go of the pod, so that its room is free. A lost node never does.
+/// Deletes a pod, and waits until its node has freed its resources. Forces the deletion after a
+/// timeout, because a lost node never responds.
 pub async fn remove(pods: Api<Pod>, name: String) {
-    if ask(pods.delete(&name, &DeleteParams::default())).await.is_err() {
+    if with_timeout(pods.delete(&name, &DeleteParams::default())).await.is_err() {
         return;
     }
-    let gone = follow(&pods, &name, |pod| pod.is_none().then_some(()));
-    if timeout(REPORT_DEADLINE, gone).await.is_err() {
-        let _ = ask(pods.delete(&name, &DeleteParams::default().grace_period(0))).await;
+    let gone = watch_until(&pods, &name, |pod| pod.is_none().then_some(()));
+    if timeout(STATUS_TIMEOUT, gone).await.is_err() {
+        let _ = with_timeout(pods.delete(&name, &DeleteParams::default().grace_period(0))).await;
     }
 }
 
 #[async_trait]
-impl Instance for Held {
+impl Instance for PodGuard {
     async fn exit_info(&self, _: Instant) -> ExitInfo {
-        let saying = |words: &str| ExitInfo { stderr: words.into(), ..ExitInfo::default() };
-        let ended = follow(&self.pods, &self.name, |pod| match pod {
+        let with_message =
+            |message: &str| ExitInfo { stderr: message.into(), ..ExitInfo::default() };
+        let ended = watch_until(&self.pods, &self.name, |pod| match pod {
             Some(pod) => Some((status::exit_info(pod, self.storage_bytes)?, pod.clone())),
-            None => Some((saying(status::DELETED), Pod::default())),
+            None => Some((with_message(status::DELETED), Pod::default())),
         });
-        let Ok((exit_info, pod)) = timeout(REPORT_DEADLINE, ended).await else {
-            return saying("its node says nothing of it");
+        let Ok((exit_info, pod)) = timeout(STATUS_TIMEOUT, ended).await else {
+            return with_message("the pod's node did not report its status");
         };
         let client = self.pods.clone().into_client();
         if exit_info.out_of_memory && super::node_oom::ran_out_of_memory(client, &pod).await {
-            return saying("its node ran out of memory");
+            return with_message("the pod's node ran out of memory");
         }
         exit_info
     }
@@ -129,7 +143,7 @@ impl Instance for Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for PodGuard {
     fn drop(&mut self) {
         if !self.is_removed {
             tokio::spawn(remove(self.pods.clone(), std::mem::take(&mut self.name)));

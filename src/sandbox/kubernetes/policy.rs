@@ -1,6 +1,6 @@
-//! A run's NetworkPolicies, and the proof that the cluster enforces them.
+//! A run's NetworkPolicies, and the probe that checks that the cluster enforces them.
 
-use super::link::PROGRAM;
+use super::relay::PROGRAM;
 use crate::guest::protocol::{Exec, ExecLimits, ROLE_VARIABLE};
 use crate::sandbox::handle::Sandbox;
 use anyhow::{Result, ensure};
@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-/// Its value is `true` or `false`.
+/// The label that says whether a pod has network access: `true` or `false`.
 pub const NETWORK_LABEL: &str = "unirun.network";
-/// Marks the pod that the trial calls, and is called from.
+/// Marks the unrestricted pod that the probe connects to and from.
 pub const OPEN_LABEL: &str = "unirun.open";
-/// Where pods, nodes and the clouds' metadata services are. IPv6 has no such ranges, as clusters
-/// use global addresses there, so it stays closed.
+/// The ranges of pods, nodes and cloud metadata services. IPv6 is blocked entirely, because
+/// clusters use global IPv6 addresses.
 const INTERNAL: [&str; 9] = [
     "10.0.0.0/8",
     "100.64.0.0/10",
@@ -25,12 +25,12 @@ const INTERNAL: [&str; 9] = [
     "198.18.0.0/15",
     "240.0.0.0/4",
 ];
-const TRIAL_PORT: u16 = 8421;
+const PROBE_PORT: u16 = 8421;
 /// A new policy takes a moment to reach the nodes.
-const TRIALS: usize = 10;
+const PROBE_ATTEMPTS: usize = 10;
 
-/// By name, for the pods that have `labels`. No sandbox takes a connection, and with no network none
-/// makes one.
+/// The named policy specs for the pods with `labels`. No sandbox accepts connections, and one
+/// without network access can't open any.
 pub fn specs(labels: &Value) -> [(&'static str, Value); 3] {
     let outside = json!([
         {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": INTERNAL}}]},
@@ -52,23 +52,24 @@ pub fn specs(labels: &Value) -> [(&'static str, Value); 3] {
 }
 
 pub fn not_enforced(has_network: bool) -> anyhow::Error {
-    let advice = match has_network {
-        true => {
-            "a sandbox with a network would reach services and the cloud's metadata too. Turn enforcement on, \
-            give --no-network, or accept that with `sandbox.sandbox_kwargs.unconfined_network: true`"
-        }
-        false => "leave `sandbox.sandbox_kwargs.isolation` unset",
+    let advice = if has_network {
+        "a sandbox with network access could also reach services and cloud metadata. Enable \
+         enforcement, pass --no-network, or accept the risk with \
+         `sandbox.sandbox_kwargs.unconfined_network: true`"
+    } else {
+        "leave `sandbox.sandbox_kwargs.isolation` unset"
     };
     anyhow::anyhow!(
-        "this cluster does not enforce NetworkPolicy, or another policy lets sandboxes through: one pod reached another; {advice}"
+        "this cluster does not enforce NetworkPolicy, or another policy allows sandbox traffic: \
+         one pod reached another; {advice}"
     )
 }
 
-/// Whether `caller` is kept from `listener`, which is at `address`.
+/// Whether `caller` is blocked from connecting to `listener`, which is at `address`.
 pub async fn is_enforced(listener: &Sandbox, address: IpAddr, caller: &Sandbox) -> Result<bool> {
-    let address = SocketAddr::new(address, TRIAL_PORT);
-    let play = async |sandbox: &Sandbox, role: &str, ending: &str| {
-        let script = format!("{ROLE_VARIABLE}={role} {PROGRAM} '{address}' {ending}");
+    let address = SocketAddr::new(address, PROBE_PORT);
+    let run_role = async |sandbox: &Sandbox, role: &str, suffix: &str| {
+        let script = format!("{ROLE_VARIABLE}={role} {PROGRAM} '{address}' {suffix}");
         let exec = Exec {
             argv: ["/bin/sh", "-c", &script].map(String::from).into(),
             bounds: ExecLimits { timeout: Duration::from_secs(60), output_bytes: 0 },
@@ -76,10 +77,10 @@ pub async fn is_enforced(listener: &Sandbox, address: IpAddr, caller: &Sandbox) 
         };
         sandbox.exec(exec).await.map(|output| output.exit_code)
     };
-    play(listener, "listen", "&").await?;
-    ensure!(play(listener, "reach", "").await? == 0, "a pod can't reach itself at {address}");
-    for _ in 0..TRIALS {
-        if play(caller, "reach", "").await? == 1 {
+    run_role(listener, "listen", "&").await?;
+    ensure!(run_role(listener, "reach", "").await? == 0, "a pod can't reach itself at {address}");
+    for _ in 0..PROBE_ATTEMPTS {
+        if run_role(caller, "reach", "").await? == 1 {
             return Ok(true);
         }
         tokio::time::sleep(Duration::from_secs(1)).await;

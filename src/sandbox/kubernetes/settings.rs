@@ -1,9 +1,9 @@
-//! How a spec becomes a pod's manifest, and its guest's setup.
+//! Translates a spec into a pod's manifest and its guest's setup.
 
-use super::link;
 use super::options::{Isolation, KubernetesConfig};
 use super::policy::NETWORK_LABEL;
 use super::status::SANDBOX;
+use super::{relay, resources};
 use crate::guest::protocol::{HOSTNAME, HOSTS, Origin, PolledLimits, Setup, TERMINATION_LOG};
 use crate::image::PullPolicy;
 use crate::sandbox::config::Spec;
@@ -17,14 +17,14 @@ use std::path::{Path, PathBuf};
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 const HOSTS_ANNOTATION: &str = "unirun.hosts";
 
-pub struct Settings<'a> {
+pub struct PodSettings<'a> {
     pub options: &'a KubernetesConfig,
     pub architecture: &'a str,
     pub spec: &'a Spec,
     /// Present if the pod is read-only.
     pub writable: Option<&'a Writable>,
-    /// Present if an earlier pod showed that the image can't be run as it is.
-    pub unfit: Option<&'a Origin>,
+    /// The image's defaults, if an earlier pod showed that it needs overrides.
+    pub overrides: Option<&'a Origin>,
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -32,10 +32,10 @@ fn is_label_value(text: &str) -> bool {
     text.len() < 64 && text.chars().all(is_allowed) && text.trim_matches(['-', '_', '.']) == text
 }
 
-impl Settings<'_> {
-    /// Whether a pod of such an image needs what `unfit` adds: a guest that is root, as it is on
-    /// Docker, or where that is not to be had, a workspace that the guest can't make.
-    pub fn is_unfit(&self, origin: &Origin) -> bool {
+impl PodSettings<'_> {
+    /// Whether the image's pods need overrides: to run the guest as root, as on Docker, or with
+    /// `run_as_user`, to mount a workspace that the guest can't create.
+    pub fn needs_overrides(&self, origin: &Origin) -> bool {
         match self.options.run_as_user {
             None => origin.ids.0 != 0,
             Some(_) => !origin.has_workspace,
@@ -58,8 +58,8 @@ impl Settings<'_> {
             "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
             "karpenter.sh/do-not-disrupt": "true",
             // EKS would give the agent the cloud role of the pod's service account.
-            "eks.amazonaws.com/skip-containers": format!("{},{SANDBOX}", link::CONTAINER),
-            // A mesh's proxy can't reach its control plane from here, and would cut the network.
+            "eks.amazonaws.com/skip-containers": format!("{},{SANDBOX}", relay::CONTAINER),
+            // A service mesh's proxy couldn't reach its control plane, and would block all traffic.
             "linkerd.io/inject": "disabled",
         });
         metadata["labels"]["sidecar.istio.io/inject"] = "false".into();
@@ -83,22 +83,22 @@ impl Settings<'_> {
         selector.insert("kubernetes.io/os".into(), "linux".into());
         selector.insert(ARCHITECTURE_LABEL.into(), self.architecture.into());
         let secrets: Vec<_> =
-            options.image_pull_secrets.0.iter().map(|it| json!({"name": it})).collect();
+            options.image_pull_secrets.0.iter().map(|name| json!({"name": name})).collect();
         let (volumes, mounts) = self.volumes();
 
-        let mut link = self.container(link::CONTAINER, &link::idle_script(), false);
-        link["stdin"] = true.into();
-        link["volumeMounts"] = json!([{"name": "guest", "mountPath": link::DIR}]);
-        link["resources"] = options.link_resources();
-        let script = link::sandbox_script(self.leaves_network());
+        let mut relay = self.container(relay::CONTAINER, &relay::idle_script(), false);
+        relay["stdin"] = true.into();
+        relay["volumeMounts"] = json!([{"name": "guest", "mountPath": relay::DIR}]);
+        relay["resources"] = resources::for_relay(options);
+        let script = relay::sandbox_script(self.leaves_network());
         let mut sandbox = self.container(SANDBOX, &script, self.leaves_network());
         sandbox["volumeMounts"] = mounts.into();
-        sandbox["resources"] = options.sandbox_resources(self.spec.limits);
+        sandbox["resources"] = resources::for_sandbox(options, self.spec.limits);
         sandbox["securityContext"]["readOnlyRootFilesystem"] = self.writable.is_some().into();
 
         let mut pod = json!({
             // They start in this order.
-            "containers": [link, sandbox],
+            "containers": [relay, sandbox],
             "volumes": volumes,
             "hostname": HOSTNAME,
             "restartPolicy": "Never",
@@ -113,27 +113,27 @@ impl Settings<'_> {
             "serviceAccountName": options.service_account,
         });
         if !self.spec.network {
-            // A lookup fails at once, where a policy would let it time out.
+            // Make DNS lookups fail immediately. With a policy alone they would time out.
             pod["dnsPolicy"] = "None".into();
             pod["dnsConfig"] = json!({"nameservers": ["127.0.0.1"]});
         }
         pod
     }
 
-    fn container(&self, name: &str, script: &str, filters_its_own_calls: bool) -> Value {
+    fn container(&self, name: &str, script: &str, has_own_seccomp_filter: bool) -> Value {
         let mut security = match self.options.run_as_user {
             Some(id) => json!({
                 "runAsUser": id, "runAsGroup": id, "runAsNonRoot": true,
                 "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
             }),
             None => {
-                let root = self.unfit.map(|_| 0);
+                let root = self.overrides.map(|_| 0);
                 // The guest needs these two of Docker's default set, which some runtimes leave out.
                 let capabilities = json!({"add": ["MKNOD", "SETFCAP"], "drop": ["NET_RAW"]});
                 json!({"runAsUser": root, "runAsGroup": root, "capabilities": capabilities})
             }
         };
-        if !filters_its_own_calls {
+        if !has_own_seccomp_filter {
             security["seccompProfile"] = json!({"type": "RuntimeDefault"});
         }
         json!({
@@ -154,18 +154,18 @@ impl Settings<'_> {
     fn volumes(&self) -> (Vec<Value>, Vec<Value>) {
         let in_memory = |bytes: u64| json!({"medium": "Memory", "sizeLimit": bytes.to_string()});
         let mut volumes = vec![json!({"name": "guest", "emptyDir": in_memory(16 << 20)})];
-        let mut mounts = vec![json!({"name": "guest", "mountPath": link::DIR, "readOnly": true})];
+        let mut mounts = vec![json!({"name": "guest", "mountPath": relay::DIR, "readOnly": true})];
 
         let mut dirs = vec![("/dev/shm".into(), in_memory(self.spec.limits.shared_memory_bytes()))];
         if let Some(writable) = self.writable {
             let places = self.spec.writable_dirs(&writable.home).into_iter();
             dirs.extend(places.map(|(path, bytes)| (path, in_memory(bytes))));
-            // The kubelet's own hosts file can be written, and would outlast a reset.
+            // The kubelet's own hosts file is writable, and changes would survive a reset.
             let field = format!("metadata.annotations['{HOSTS_ANNOTATION}']");
             let items = json!([{"path": "hosts", "fieldRef": {"fieldPath": field}}]);
             volumes.push(json!({"name": "hosts", "downwardAPI": {"items": items}}));
             mounts.push(json!({"name": "hosts", "mountPath": "/etc/hosts", "subPath": "hosts", "readOnly": true}));
-        } else if let Some(origin) = self.unfit.filter(|_| self.options.run_as_user.is_some()) {
+        } else if let Some(origin) = self.overrides.filter(|_| self.options.run_as_user.is_some()) {
             dirs.push((self.workspace(origin), json!({})));
         }
         for (index, (path, dir)) in dirs.into_iter().enumerate() {
@@ -181,7 +181,7 @@ impl Settings<'_> {
         (volumes, mounts)
     }
 
-    /// The image's entrypoint and health check are not to be had from a cluster.
+    /// Omits the image's entrypoint and health check, which Kubernetes does not report.
     pub fn startup(&self, origin: &Origin) -> Startup {
         let user = match origin.ids {
             (0, _) => String::new(),
@@ -192,12 +192,14 @@ impl Settings<'_> {
 
     pub fn setup(&self, origin: &Origin) -> Setup {
         let limits = self.spec.limits;
-        let is_the_clusters = |name: &str| {
-            ["KUBERNETES_SERVICE_", "KUBERNETES_PORT"].iter().any(|it| name.starts_with(it))
+        let is_injected = |name: &str| {
+            ["KUBERNETES_SERVICE_", "KUBERNETES_PORT"].iter().any(|prefix| name.starts_with(prefix))
         };
         let mut env = vec![("PATH".into(), DEFAULT_PATH.into())];
-        env.extend(origin.env.iter().filter(|(name, _)| !is_the_clusters(name)).cloned());
-        env.extend(self.writable.map(|it| ("HOME".into(), it.home.display().to_string())));
+        env.extend(origin.env.iter().filter(|(name, _)| !is_injected(name)).cloned());
+        env.extend(
+            self.writable.map(|writable| ("HOME".into(), writable.home.display().to_string())),
+        );
         env.extend(self.spec.env.0.clone());
         let on_disk = Path::new(if self.writable.is_some() { TERMINATION_LOG } else { "/" });
         Setup {
@@ -206,7 +208,7 @@ impl Settings<'_> {
             workspace: self.workspace(origin),
             places: self.writable.map(|writable| writable.places.clone()).unwrap_or_default(),
             polled: PolledLimits {
-                memory_bytes: Some(self.options.memory_bytes(limits)),
+                memory_bytes: Some(resources::memory_bytes(self.options, limits)),
                 processes: Some(limits.processes),
                 storage: Some((on_disk.into(), limits.storage_bytes)),
                 oom_counter: None,

@@ -1,4 +1,4 @@
-//! What a pod's status says of its start, and of its end.
+//! Interprets a pod's status: whether it has started, and why it ended.
 
 use super::options::Quantity;
 use super::resources::STORAGE;
@@ -9,11 +9,11 @@ use std::net::IpAddr;
 /// The container that holds the guest.
 pub const SANDBOX: &str = "sandbox";
 pub const NO_PROGRAM: &str = "/.unirun/no-program";
-const EXITED: &str = "its container exited with";
-const ON_ITS_WAY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
+const EXITED: &str = "the container exited with";
+const STARTING_REASONS: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 
 #[derive(Debug, PartialEq)]
-pub enum Progress {
+pub enum PodState {
     Waiting(String),
     Running(Placement),
     Failed(String),
@@ -35,78 +35,85 @@ fn sandbox(pod: &Pod) -> Option<&ContainerStatus> {
 
 fn condition<'a>(pod: &'a Pod, kind: &str, status: &str) -> Option<&'a PodCondition> {
     let mut all = pod.status.as_ref()?.conditions.iter().flatten();
-    all.find(|it| it.type_ == kind && it.status == status)
+    all.find(|condition| condition.type_ == kind && condition.status == status)
 }
 
-fn explained(reason: &Option<String>, message: &Option<String>) -> String {
-    let parts: Vec<_> = [reason, message].into_iter().flatten().map(|it| it.trim()).collect();
+fn describe(reason: &Option<String>, message: &Option<String>) -> String {
+    let parts: Vec<_> = [reason, message].into_iter().flatten().map(|part| part.trim()).collect();
     parts.join(": ")
 }
 
 fn exit(end: &ContainerStateTerminated) -> String {
-    format!("{EXITED} {}: {}", end.exit_code, explained(&end.reason, &end.message))
+    format!("{EXITED} {}: {}", end.exit_code, describe(&end.reason, &end.message))
 }
 
-/// How the cluster has ended the pod, or is about to.
+/// Why the cluster has terminated the pod, or is about to.
 fn disruption(pod: &Pod) -> Option<String> {
-    let refused = pod.status.as_ref().filter(|status| status.reason.is_some());
+    let rejected = pod.status.as_ref().filter(|status| status.reason.is_some());
     let targeted = || condition(pod, "DisruptionTarget", "True");
-    (refused.map(|it| explained(&it.reason, &it.message)))
-        .or_else(|| targeted().map(|it| explained(&it.reason, &it.message)))
+    (rejected.map(|status| describe(&status.reason, &status.message)))
+        .or_else(|| targeted().map(|condition| describe(&condition.reason, &condition.message)))
         .or_else(|| pod.metadata.deletion_timestamp.as_ref().map(|_| DELETED.into()))
 }
 
-fn is_over(pod: &Pod) -> bool {
-    matches!(pod.status.as_ref().and_then(|it| it.phase.as_deref()), Some("Succeeded" | "Failed"))
+fn has_ended(pod: &Pod) -> bool {
+    matches!(
+        pod.status.as_ref().and_then(|status| status.phase.as_deref()),
+        Some("Succeeded" | "Failed")
+    )
 }
 
-pub const DELETED: &str = "its pod was deleted";
+pub const DELETED: &str = "the pod was deleted";
 
-pub fn progress(pod: &Pod) -> Progress {
-    if let Some(why) = disruption(pod) {
-        return Progress::Failed(why);
+pub fn progress(pod: &Pod) -> PodState {
+    if let Some(reason) = disruption(pod) {
+        return PodState::Failed(reason);
     }
     for state in containers(pod).filter_map(|container| container.state.as_ref()) {
         if let Some(end) = &state.terminated {
-            return Progress::Failed(exit(end));
+            return PodState::Failed(exit(end));
         }
         if let Some(wait) = &state.waiting {
-            let why = explained(&wait.reason, &wait.message);
-            // A node spaces out its pulls by failing some, and tries those again. Before 1.32 its
-            // pause names no cause; the next try shows it.
-            let is_bare_pause =
-                why.starts_with("ImagePullBackOff") && !why.contains("ErrImagePull");
-            if !ON_ITS_WAY.contains(&why.as_str())
-                && !why.contains("pull QPS exceeded")
-                && !is_bare_pause
+            let reason = describe(&wait.reason, &wait.message);
+            // The kubelet rate-limits pulls by failing and retrying them. Before Kubernetes 1.32,
+            // the back-off message has no cause, so wait for the next attempt to show it.
+            let is_bare_backoff =
+                reason.starts_with("ImagePullBackOff") && !reason.contains("ErrImagePull");
+            if !STARTING_REASONS.contains(&reason.as_str())
+                && !reason.contains("pull QPS exceeded")
+                && !is_bare_backoff
             {
-                return Progress::Failed(why);
+                return PodState::Failed(reason);
             }
         }
     }
-    if is_over(pod) {
-        return Progress::Failed("its pod ended before its containers started".into());
+    if has_ended(pod) {
+        return PodState::Failed("the pod ended before its containers started".into());
     }
-    let is_running =
-        |it: &ContainerStatus| it.state.as_ref().is_some_and(|it| it.running.is_some());
+    let is_running = |container: &ContainerStatus| {
+        container.state.as_ref().is_some_and(|state| state.running.is_some())
+    };
     if let Some(sandbox) = sandbox(pod).filter(|_| containers(pod).all(is_running)) {
-        return Progress::Running(Placement {
+        return PodState::Running(Placement {
             address: pod.status.as_ref().and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
             image_digest: sandbox.image_id.rsplit('@').next().unwrap_or_default().into(),
         });
     }
-    Progress::Waiting(match condition(pod, "PodScheduled", "False") {
-        Some(unscheduled) => explained(&unscheduled.reason, &unscheduled.message),
-        None => "its node is pulling the image, or making the pod".into(),
+    PodState::Waiting(match condition(pod, "PodScheduled", "False") {
+        Some(unscheduled) => describe(&unscheduled.reason, &unscheduled.message),
+        None => "the node is pulling the image or creating the pod".into(),
     })
 }
 
-/// Reads why a container that was given `NO_PROGRAM` failed. `None` if it never got so far.
-pub fn had_a_program(why: &str) -> Option<bool> {
-    let is_the_runtimes = ["StartError", "ContainerError"].iter().any(|it| why.contains(it));
-    match is_the_runtimes && why.contains(NO_PROGRAM) {
-        true => Some(false),
-        false => why.starts_with(EXITED).then_some(true),
+/// Infers whether an image has an entrypoint from the failure of a container that was given
+/// `NO_PROGRAM` as its argument. Returns `None` if the container failed for another reason.
+pub fn had_entrypoint(failure: &str) -> Option<bool> {
+    let is_runtime_error =
+        ["StartError", "ContainerError"].iter().any(|reason| failure.contains(reason));
+    if is_runtime_error && failure.contains(NO_PROGRAM) {
+        Some(false)
+    } else {
+        failure.starts_with(EXITED).then_some(true)
     }
 }
 
@@ -115,43 +122,44 @@ pub fn ended_at(pod: &Pod) -> Option<i64> {
     Some(sandbox(pod)?.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref()?.0.as_second())
 }
 
-/// `None` while nothing shows that the sandbox has ended.
+/// Why the sandbox ended, or `None` if the status does not show that yet.
 pub fn exit_info(pod: &Pod, storage_bytes: u64) -> Option<ExitInfo> {
-    if let Some(why) = disruption(pod) {
+    if let Some(reason) = disruption(pod) {
         let out_of_storage =
-            is_for_its_own_files(&why, storage_bytes) && was_granted(pod, storage_bytes);
-        return Some(ExitInfo { out_of_storage, stderr: why, ..ExitInfo::default() });
+            is_caused_by_own_files(&reason, storage_bytes) && was_granted(pod, storage_bytes);
+        return Some(ExitInfo { out_of_storage, stderr: reason, ..ExitInfo::default() });
     }
     let end = sandbox(pod)?.state.as_ref()?.terminated.as_ref()?;
-    // The reason stays from any earlier kill of a child; the code tells that the guest died.
+    // The reason persists after any child is killed. Only the exit code shows that the guest was.
     let out_of_memory = end.reason.as_deref() == Some("OOMKilled") && end.exit_code == 137;
-    // A kubelet may report an evicted pod's containers first, and the eviction with the last phase.
+    // The kubelet may report an evicted pod's containers before the eviction and final phase.
     let stderr = exit(end);
-    (out_of_memory || is_over(pod)).then_some(ExitInfo {
+    (out_of_memory || has_ended(pod)).then_some(ExitInfo {
         out_of_memory,
         out_of_storage: false,
         stderr,
     })
 }
 
-/// Whether the kubelet's words blame what the sandbox wrote. It gives no other sign.
-fn is_for_its_own_files(eviction: &str, storage_bytes: u64) -> bool {
+/// Whether an eviction was caused by the sandbox's own files. The message is the only evidence.
+fn is_caused_by_own_files(eviction: &str, storage_bytes: u64) -> bool {
     let over_limit = ["ephemeral local storage usage exceeds", "its local ephemeral storage limit"];
     let used_of_a_full_disk = || {
         let (_, rest) = eviction.split_once("low on resource: ephemeral-storage")?;
         let (_, rest) = rest.split_once(&format!("Container {SANDBOX} was using "))?;
         let (number, unit) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
-        let power = ["Ki", "Mi", "Gi", "Ti"].iter().position(|it| unit.starts_with(it));
+        let power = ["Ki", "Mi", "Gi", "Ti"].iter().position(|name| unit.starts_with(name));
         number.parse::<u64>().ok()?.checked_mul(1 << power.map_or(0, |power| 10 * (power + 1)))
     };
-    over_limit.iter().any(|words| eviction.contains(words))
+    over_limit.iter().any(|phrase| eviction.contains(phrase))
         || used_of_a_full_disk().is_some_and(|used| used > storage_bytes)
 }
 
-/// Admission rules may have lowered the pod's limit below what the sandbox may write.
+/// Whether the pod got its full storage limit, which an admission controller may have lowered.
 fn was_granted(pod: &Pod, storage_bytes: u64) -> bool {
     let admitted = || {
-        let sandbox = pod.spec.as_ref()?.containers.iter().find(|it| it.name == SANDBOX)?;
+        let sandbox =
+            pod.spec.as_ref()?.containers.iter().find(|container| container.name == SANDBOX)?;
         Quantity::parse(&sandbox.resources.as_ref()?.limits.as_ref()?.get(STORAGE)?.0)
     };
     admitted().is_none_or(|limit| limit.number >= storage_bytes as f64)
@@ -172,50 +180,79 @@ mod tests {
         pod(json!({"phase": phase, "containerStatuses": [sandbox]}))
     }
 
+    fn terminated(reason: &str, code: i32) -> Pod {
+        in_state(json!({"terminated": {"reason": reason, "exitCode": code}}))
+    }
+
+    fn evicted(message: &str) -> Pod {
+        pod(json!({"reason": "Evicted", "message": message}))
+    }
+
+    fn evicted_under_pressure(resource: &str, used: &str) -> Pod {
+        evicted(&format!(
+            "The node was low on resource: {resource}. Container sandbox was using {used}, request is 0"
+        ))
+    }
+
+    fn exceeded_a_limit(pod: &Pod) -> Option<bool> {
+        exit_info(pod, 1 << 30).map(|info| info.out_of_memory || info.out_of_storage)
+    }
+
+    fn waiting(reason: &str, message: &str) -> PodState {
+        progress(&in_state(json!({"waiting": {"reason": reason, "message": message}})))
+    }
+
     #[test]
-    fn only_the_sandboxs_own_excess_is_evidence() {
-        let blames = |pod| exit_info(&pod, 1 << 30).map(|it| it.out_of_memory || it.out_of_storage);
-        let ended =
-            |reason, code| in_state(json!({"terminated": {"reason": reason, "exitCode": code}}));
-        let evicted = |message: &str| pod(json!({"reason": "Evicted", "message": message}));
-        let pressed = |resource, used| {
-            evicted(&format!(
-                "The node was low on resource: {resource}. Container sandbox was using {used}, request is 0"
-            ))
-        };
-        assert_eq!(blames(in_state(json!({"running": {}}))), None);
-        let mut ending = ended("Completed", 0);
+    fn there_is_no_exit_info_until_the_pod_has_ended() {
+        assert_eq!(exceeded_a_limit(&in_state(json!({"running": {}}))), None);
+        let mut ending = terminated("Completed", 0);
         ending.status.as_mut().unwrap().phase = Some("Running".into());
-        assert_eq!(blames(ending), None);
-        for own in [
-            ended("OOMKilled", 137),
+        assert_eq!(exceeded_a_limit(&ending), None);
+    }
+
+    #[test]
+    fn exceeding_its_own_limit_is_attributed_to_the_sandbox() {
+        for pod in [
+            terminated("OOMKilled", 137),
             evicted("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."),
-            pressed("ephemeral-storage", "2097156Ki"),
+            evicted_under_pressure("ephemeral-storage", "2097156Ki"),
         ] {
-            assert_eq!(blames(own), Some(true));
-        }
-        let mut clamped = evicted("Container sandbox exceeded its local ephemeral storage limit");
-        let container = json!({"name": SANDBOX, "resources": {"limits": {STORAGE: "100Mi"}}});
-        clamped.spec = serde_json::from_value(json!({"containers": [container]})).unwrap();
-        for other in [
-            clamped,
-            ended("OOMKilled", 0),
-            ended("Error", 137),
-            pressed("ephemeral-storage", "900Mi"),
-            pressed("memory", "2Gi"),
-        ] {
-            assert_eq!(blames(other), Some(false));
+            assert_eq!(exceeded_a_limit(&pod), Some(true), "{:?}", pod.status);
         }
     }
 
     #[test]
-    fn a_pull_that_only_waits_its_turn_is_no_failure() {
-        let pulling = |message| {
-            progress(&in_state(json!({"waiting": {"reason": "ErrImagePull", "message": message}})))
-        };
-        assert!(matches!(pulling("pull QPS exceeded"), Progress::Waiting(_)));
-        let paused = json!({"reason": "ImagePullBackOff", "message": "Back-off pulling image"});
-        assert!(matches!(progress(&in_state(json!({"waiting": paused}))), Progress::Waiting(_)));
-        assert_eq!(pulling("not found"), Progress::Failed("ErrImagePull: not found".into()));
+    fn exceeding_a_lowered_storage_limit_is_not_attributed_to_the_sandbox() {
+        let mut pod = evicted("Container sandbox exceeded its local ephemeral storage limit");
+        let container = json!({"name": SANDBOX, "resources": {"limits": {STORAGE: "100Mi"}}});
+        pod.spec = serde_json::from_value(json!({"containers": [container]})).unwrap();
+        assert_eq!(exceeded_a_limit(&pod), Some(false));
+    }
+
+    #[test]
+    fn other_exits_and_evictions_are_not_attributed_to_the_sandbox() {
+        for pod in [
+            terminated("OOMKilled", 0),
+            terminated("Error", 137),
+            evicted_under_pressure("ephemeral-storage", "900Mi"),
+            evicted_under_pressure("memory", "2Gi"),
+        ] {
+            assert_eq!(exceeded_a_limit(&pod), Some(false), "{:?}", pod.status);
+        }
+    }
+
+    #[test]
+    fn a_throttled_pull_is_still_waiting() {
+        assert!(matches!(waiting("ErrImagePull", "pull QPS exceeded"), PodState::Waiting(_)));
+        assert!(matches!(
+            waiting("ImagePullBackOff", "Back-off pulling image"),
+            PodState::Waiting(_)
+        ));
+    }
+
+    #[test]
+    fn a_missing_image_is_a_failure() {
+        let expected = PodState::Failed("ErrImagePull: not found".into());
+        assert_eq!(waiting("ErrImagePull", "not found"), expected);
     }
 }

@@ -1,7 +1,7 @@
 //! Starts the guest as the first process of new namespaces.
 //!
 //! Between `clone` and `exec` the child is a copy of one thread of the runner, whose locks may be
-//! held for ever. So it only makes system calls: it must not allocate, lock or panic.
+//! held forever. It may only make system calls: it must not allocate, lock or panic.
 
 use super::layout::{ID, Layout, Node};
 use crate::guest::protocol::HOSTNAME;
@@ -22,9 +22,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-/// Whom the sandbox runs as on the host when the runner is root.
+/// The sandbox's uid and gid on the host when the runner is root.
 const NOBODY: u32 = 65534;
-/// Where the child keeps the guest's program.
+/// The child's descriptor for the guest executable.
 const GUEST_FD: i32 = 3;
 const LOW_PORTS: &CStr = c"/proc/sys/net/ipv4/ip_unprivileged_port_start";
 
@@ -43,14 +43,14 @@ pub struct Launched {
 }
 
 /// The step at which the child failed.
-struct Failed<'a> {
+struct ChildError<'a> {
     step: &'static str,
     path: &'a CStr,
     errno: Errno,
 }
 
-fn at<'a>(step: &'static str) -> impl Fn(Errno) -> Failed<'a> {
-    move |errno| Failed { step, path: c"", errno }
+fn failed_at<'a>(step: &'static str) -> impl Fn(Errno) -> ChildError<'a> {
+    move |errno| ChildError { step, path: c"", errno }
 }
 
 fn errno_of(error: io::Error) -> Errno {
@@ -76,7 +76,7 @@ unsafe fn fork_into(namespaces: libc::c_int) -> io::Result<Option<Pid>> {
     Ok(Pid::from_raw(pid as i32))
 }
 
-/// Fails at once where user namespaces are forbidden, or allowed but powerless.
+/// Fails if user namespaces are forbidden, or allowed but without capabilities.
 pub fn check_namespaces() -> Result<()> {
     // SAFETY: the child makes one call and exits.
     let Some(pid) = (unsafe { fork_into(libc::CLONE_NEWUSER | libc::CLONE_NEWUTS)? }) else {
@@ -105,11 +105,11 @@ impl Launch {
             | libc::CLONE_NEWNET
             | libc::CLONE_NEWUTS
             | libc::CLONE_NEWCGROUP;
-        // SAFETY: `become_guest` and `report` only make system calls.
-        let Some(pid) = unsafe { fork_into(namespaces) }.context("can't make namespaces")? else {
+        // SAFETY: `become_guest` and `report_and_exit` only make system calls.
+        let Some(pid) = unsafe { fork_into(namespaces) }.context("can't create namespaces")? else {
             let Err(failed) =
                 self.become_guest(&child_stream, &child_stderr, is_root, &mut sources);
-            report(&failed)
+            report_and_exit(&failed)
         };
 
         let released = map_ids(pid, is_root)
@@ -130,29 +130,33 @@ impl Launch {
         stderr: &UnixStream,
         is_root: bool,
         sources: &mut Vec<OwnedFd>,
-    ) -> Result<Infallible, Failed<'_>> {
-        self.keep_only(stream, stderr).map_err(at("closing descriptors"))?;
-        // The runner says when it has mapped the ids. If it has died instead, so does the child.
+    ) -> Result<Infallible, ChildError<'_>> {
+        self.close_other_fds(stream, stderr).map_err(failed_at("closing descriptors"))?;
+        // Wait until the runner has mapped the ids. If the runner has died, exit.
         if rustix::io::read(rustix::stdio::stdin(), &mut [0]) != Ok(1) {
-            return Err(at("waiting for the runner")(Errno::PIPE));
+            return Err(failed_at("waiting for the runner")(Errno::PIPE));
         }
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-        mount::mount_change(c"/", private).map_err(at("making mounts private"))?;
-        // Opened first, while the child still has the runner's access to them.
+        mount::mount_change(c"/", private).map_err(failed_at("making mounts private"))?;
+        // Open the sources first, while the child still has the runner's access to them.
         for (_, node) in self.layout.nodes.iter().rev() {
             if let Node::Bind(path) = node {
-                let failed = |errno| Failed { step: "opening ", path, errno };
+                let failed = |errno| ChildError { step: "opening ", path, errno };
                 sources.push(read_only_view(path).map_err(failed)?);
             }
         }
-        become_user(is_root).map_err(at("changing user"))?;
+        become_user(is_root).map_err(failed_at("changing user"))?;
 
         let flags = MountFlags::NOSUID | MountFlags::NODEV;
         mount::mount(c"root", c"/tmp", c"tmpfs", flags, c"mode=755")
             .and_then(|()| process::chdir(c"/tmp"))
-            .map_err(at("making the root"))?;
+            .map_err(failed_at("creating the root"))?;
         for (path, node) in &self.layout.nodes {
-            build(path, node, sources).map_err(|errno| Failed { step: "making /", path, errno })?;
+            create_node(path, node, sources).map_err(|errno| ChildError {
+                step: "creating /",
+                path,
+                errno,
+            })?;
         }
         process::pivot_root(c".", c".")
             .and_then(|()| mount::unmount(c".", UnmountFlags::DETACH))
@@ -160,23 +164,26 @@ impl Launch {
             .and_then(|()| {
                 mount::mount_remount(c"/", flags | MountFlags::BIND | MountFlags::RDONLY, c"")
             })
-            .map_err(at("entering the root"))?;
+            .map_err(failed_at("entering the root"))?;
 
-        rustix::system::sethostname(HOSTNAME.as_bytes()).map_err(at("naming the host"))?;
-        sys::raise_loopback().map_err(errno_of).map_err(at("raising the loopback interface"))?;
+        rustix::system::sethostname(HOSTNAME.as_bytes())
+            .map_err(failed_at("setting the hostname"))?;
+        sys::raise_loopback()
+            .map_err(errno_of)
+            .map_err(failed_at("bringing up the loopback interface"))?;
         // As on Docker, any user may listen on any port.
         let _ = rustix::fs::open(LOW_PORTS, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())
             .and_then(|file| rustix::io::write(file, b"0"));
-        self.confine().map_err(at("setting limits"))?;
+        self.confine().map_err(failed_at("setting limits"))?;
         let argv = [c"unirun-guest".as_ptr(), std::ptr::null()];
         // SAFETY: both lists end in a null pointer.
         let started =
             checked(unsafe { libc::fexecve(GUEST_FD, argv.as_ptr(), argv[1..].as_ptr()) });
-        Err(at("starting the guest")(started.err().unwrap_or(Errno::NOEXEC)))
+        Err(failed_at("starting the guest")(started.err().unwrap_or(Errno::NOEXEC)))
     }
 
     /// Closes the runner's descriptors, so that the child keeps no other sandbox's stream open.
-    fn keep_only(&self, stream: &UnixStream, stderr: &UnixStream) -> Result<(), Errno> {
+    fn close_other_fds(&self, stream: &UnixStream, stderr: &UnixStream) -> Result<(), Errno> {
         rustix::stdio::dup2_stdin(stream)?;
         rustix::stdio::dup2_stdout(stream)?;
         rustix::stdio::dup2_stderr(stderr)?;
@@ -193,7 +200,7 @@ impl Launch {
         let count = Some(self.processes.min(allowed));
         process::setrlimit(Resource::Nproc, Rlimit { current: count, maximum: count })?;
         thread::sched_setaffinity(None, &self.cpus)?;
-        // The guest keeps this alone, to measure its children, and they get nothing.
+        // The guest keeps only this capability, to measure its children. They inherit none.
         let mut capabilities = thread::capabilities(None)?;
         capabilities.inheritable = CapabilitySet::SYS_PTRACE;
         thread::set_capabilities(None, capabilities)?;
@@ -204,9 +211,10 @@ impl Launch {
 
 fn map_ids(child: Pid, is_root: bool) -> io::Result<()> {
     let write = |name, text: String| fs::write(format!("/proc/{child}/{name}"), text);
-    let (uid, gid) = match is_root {
-        true => (NOBODY, NOBODY),
-        false => (process::geteuid().as_raw(), process::getegid().as_raw()),
+    let (uid, gid) = if is_root {
+        (NOBODY, NOBODY)
+    } else {
+        (process::geteuid().as_raw(), process::getegid().as_raw())
     };
     if !is_root {
         write("setgroups", "deny".into())?;
@@ -245,12 +253,12 @@ fn read_only_view(path: &CStr) -> Result<OwnedFd, Errno> {
     Ok(view)
 }
 
-fn build(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Errno> {
+fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Errno> {
     let attach = |view: OwnedFd| {
         mount::move_mount(view, c"", CWD, path, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)
     };
     match node {
-        Node::Folder => match rustix::fs::mkdir(path, Mode::from(0o755)) {
+        Node::Dir => match rustix::fs::mkdir(path, Mode::from(0o755)) {
             Err(Errno::EXIST) => Ok(()),
             made => made,
         },
@@ -264,19 +272,21 @@ fn build(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Err
             mount::mount(*kind, path, *kind, MountFlags::NOSUID, options.as_c_str())
         }
         Node::Mask { is_dir } => {
-            let masked = match is_dir {
-                true => mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=755"),
-                false => read_only_view(c"/dev/null").and_then(attach),
+            let masked = if *is_dir {
+                mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=755")
+            } else {
+                read_only_view(c"/dev/null").and_then(attach)
             };
-            // What the child can't reach, the agent can't either.
-            masked.or_else(|errno| {
-                matches!(errno, Errno::NOENT | Errno::ACCESS).then_some(()).ok_or(errno)
-            })
+            match masked {
+                // A path that the child can't access is already hidden from the agent.
+                Err(Errno::NOENT | Errno::ACCESS) => Ok(()),
+                result => result,
+            }
         }
     }
 }
 
-fn report(failed: &Failed) -> ! {
+fn report_and_exit(failed: &ChildError) -> ! {
     let mut message = io::Cursor::new([0; 512]);
     let (path, code) = (failed.path.to_str().unwrap_or_default(), failed.errno.raw_os_error());
     let _ =

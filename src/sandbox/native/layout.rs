@@ -1,4 +1,4 @@
-//! What a native sandbox's file system holds.
+//! The layout of a native sandbox's file system.
 
 use crate::guest::protocol::HOSTS;
 use crate::sandbox::config::{Spec, tmpfs_options};
@@ -14,18 +14,18 @@ pub const HOME: &str = "/home/agent";
 /// The uid and gid inside the sandbox.
 pub const ID: u32 = 1000;
 
-/// Where the guest finds the count of out-of-memory kills.
+/// The path of the OOM kill counter in the sandbox.
 pub const OOM_COUNTER: &str = "/.unirun/oom";
 
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/// The parts of the host's `/etc` that its programs can't do without. None holds a secret.
+/// The parts of the host's `/etc` that its programs need. None contains a secret.
 const SYSTEM_ETC: [&str; 5] =
     ["/etc/alternatives", "/etc/ld.so.cache", "/etc/protocols", "/etc/services", "/etc/mime.types"];
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
 /// One step in building the root. Paths are relative to it.
 pub enum Node {
-    Folder,
+    Dir,
     File(Vec<u8>),
     Link(CString),
     /// A read-only view of a path on the host.
@@ -34,7 +34,7 @@ pub enum Node {
         kind: &'static std::ffi::CStr,
         options: CString,
     },
-    /// Hides what a bind has brought in.
+    /// Hides a path inside a bind mount.
     Mask {
         is_dir: bool,
     },
@@ -60,7 +60,7 @@ impl Layout {
         match path.parent() {
             Some(parent) if self.dirs.insert(path.into()) => {
                 self.dir(parent)?;
-                self.push(path, Node::Folder)
+                self.push(path, Node::Dir)
             }
             _ => Ok(()),
         }

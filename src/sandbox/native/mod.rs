@@ -4,7 +4,7 @@ mod launch;
 mod layout;
 
 use super::config::{ReadOnly, Spec};
-use super::program;
+use super::guest_binary;
 use super::provider::{
     Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
@@ -25,15 +25,15 @@ use std::time::{Duration, Instant};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
-const STOP_DEADLINE: Duration = Duration::from_secs(30);
-/// Beyond what a pod may not call.
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+/// System calls that are denied in addition to those denied in a pod.
 const ALSO_DENIED: [libc::c_long; 7] = [
     // New mounts.
     libc::SYS_mount,
     libc::SYS_fsopen,
     libc::SYS_open_tree,
     libc::SYS_open_by_handle_at,
-    // Ways round the limits on memory and cores.
+    // Calls that would bypass the memory and CPU limits.
     libc::SYS_memfd_create,
     libc::SYS_memfd_secret,
     libc::SYS_sched_setaffinity,
@@ -47,13 +47,13 @@ pub struct NativeConfig {}
 impl ProviderConfig for NativeConfig {
     async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>> {
         launch::check_namespaces().context(
-            "this machine does not let this user make namespaces \
+            "this user can't create user namespaces on this machine \
              (see the sysctls user.max_user_namespaces and \
              kernel.apparmor_restrict_unprivileged_userns)",
         )?;
         let allowed = rustix::thread::sched_getaffinity(None)?;
         Ok(Arc::new(Native {
-            guest: Arc::new(program::in_memory()?),
+            guest: Arc::new(guest_binary::in_memory()?),
             filter: seccomp::filter(&ALSO_DENIED.map(|call| call as u32)).into(),
             hidden: host.hidden.iter().cloned().chain(std::env::home_dir()).collect(),
             cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
@@ -73,12 +73,14 @@ struct Native {
 }
 
 impl Native {
-    /// Without cgroups the only bound on CPU time is the set of cores. Sandboxes take turns.
+    /// Assigns cores round-robin. Without cgroups, affinity is the only way to limit CPU time.
     fn next_cpus(&self, spec: &Spec) -> CpuSet {
         let count = (spec.limits.cpu_thousandths.div_ceil(1000) as usize).min(self.cpus.len());
         let first = self.next_cpu.fetch_add(count, Ordering::Relaxed);
         let mut set = CpuSet::new();
-        (first..first + count).for_each(|turn| set.set(self.cpus[turn % self.cpus.len()]));
+        for index in first..first + count {
+            set.set(self.cpus[index % self.cpus.len()]);
+        }
         set
     }
 }
@@ -94,10 +96,13 @@ impl Provider for Native {
     }
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
-        ensure!(!spec.network, "it has no network to give (`sandbox.network`)");
+        ensure!(
+            !spec.network,
+            "the native provider does not support networking (`sandbox.network`)"
+        );
         ensure!(
             spec.read_only != ReadOnly::No,
-            "its system is never writable (`sandbox.read_only`)"
+            "the native provider does not support a writable root (`sandbox.read_only`)"
         );
         Ok(())
     }
@@ -160,19 +165,20 @@ impl Instance for NativeInstance {
     }
 
     fn attach_argv(&self) -> Option<Vec<String>> {
-        let user = match rustix::process::geteuid().is_root() {
-            true => format!("-S {0} -G {0}", layout::ID),
-            false => "--preserve-credentials".into(),
+        let user = if rustix::process::geteuid().is_root() {
+            format!("-S {0} -G {0}", layout::ID)
+        } else {
+            "--preserve-credentials".into()
         };
         let line = format!("env -i nsenter -t {} -U -m -p -i -n -u {user}", self.guest);
         Some(line.split(' ').map(String::from).collect())
     }
 
-    /// The kernel ends a namespace's processes and mounts with its first process.
+    /// Killing the first process makes the kernel remove all other processes and mounts.
     async fn stop(&mut self) {
         let guest = self.guest;
         let _ = rustix::process::kill_process(guest, Signal::KILL);
         let reap = move || rustix::process::waitpid(Some(guest), WaitOptions::empty());
-        let _ = tokio::time::timeout(STOP_DEADLINE, tokio::task::spawn_blocking(reap)).await;
+        let _ = tokio::time::timeout(STOP_TIMEOUT, tokio::task::spawn_blocking(reap)).await;
     }
 }

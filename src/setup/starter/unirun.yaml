@@ -1,12 +1,12 @@
 # yaml-language-server: $schema=unirun.schema.json
 
-# The defaults of every task. A task's own task.yaml is laid over them.
+# The defaults of every task. A task's own task.yaml overrides them.
 name: file_tasks
 agent:
   name: react
   # model: {temperature: 0.7}
 max_turns: 16
-timeout: 600 # the agent's seconds
+timeout: 600 # the agent's time limit, in seconds
 
 # With no image, sandboxes use this machine's programs, and fall back to Docker.
 sandbox:

@@ -1,5 +1,5 @@
-//! `native` and `local` on another system. Both run the guest, a Linux program, on the runner's own
-//! machine. They keep their names, so that a list of providers passes over them.
+//! Placeholders for `native` and `local` on systems other than Linux, where the guest can't run on
+//! the host. They stay registered so that a list of providers can skip them.
 
 use super::provider::{Host, Provider, ProviderConfig};
 use anyhow::{Result, bail};
@@ -20,6 +20,6 @@ pub struct NeedsLinux {}
 #[async_trait::async_trait]
 impl ProviderConfig for NeedsLinux {
     async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
-        bail!("it needs Linux; use `docker`")
+        bail!("this provider requires Linux; use `docker`")
     }
 }

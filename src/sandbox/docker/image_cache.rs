@@ -1,9 +1,9 @@
-//! Finds each image once, pulls or builds it if it must, and keeps to the disk budget.
+//! Resolves each image once, pulls or builds it if needed, and enforces the disk budget.
 
 use super::build;
 use super::daemon::Daemon;
 use super::image::{Image, Platform};
-use super::ledger::{Ledger, Record};
+use super::owned_images::{ImageRecord, OwnedImages};
 use super::pull::{self, Puller};
 use crate::base::{cores, digest};
 use crate::image::{Build, PullPolicy, registry_of};
@@ -18,26 +18,26 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::{OnceCell, Semaphore};
 
-/// How long a failure to get an image stands before the image is asked for again.
+/// How long a failed pull or build is cached before it is retried.
 const FAILURE_CACHE_TTL: Duration = Duration::from_secs(60);
-const REGISTRY_DEADLINE: Duration = Duration::from_secs(10);
+const REGISTRY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// An image is in use while anything but its slot holds it.
+/// The cached image or failure. An image is in use while anything besides its slot holds it.
 type Slot = tokio::sync::Mutex<Option<Result<Arc<Image>, (String, Instant)>>>;
 
-pub struct Images {
+pub struct ImageCache {
     docker: Docker,
     policy: PullPolicy,
     platform: Platform,
     budget_bytes: u64,
     puller: Puller,
     builds: Semaphore,
-    ledger: Ledger,
+    owned: OwnedImages,
     daemon: Arc<Daemon>,
-    /// The daemon's name, once this run has brought it an image.
-    brought_to: OnceCell<String>,
-    /// The run's images that no episode has started in yet. They are not evicted.
-    awaited: Mutex<HashSet<String>>,
+    /// The daemon's name. Set once this run has pulled or built an image.
+    daemon_name: OnceCell<String>,
+    /// The run's images that no episode has used yet. They are not evicted.
+    pending: Mutex<HashSet<String>>,
     evicting: tokio::sync::Mutex<()>,
     slots: Mutex<HashMap<String, Arc<Slot>>>,
     digests: Mutex<BTreeMap<String, String>>,
@@ -47,7 +47,7 @@ pub fn is_not_found(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 404, .. })
 }
 
-impl Images {
+impl ImageCache {
     pub fn new(
         docker: Docker,
         daemon: Arc<Daemon>,
@@ -58,10 +58,10 @@ impl Images {
         Self {
             puller: Puller::new(docker.clone(), platform.named.clone().unwrap_or_default()),
             builds: Semaphore::new(cores().clamp(2, 8)),
-            ledger: Ledger::open(),
+            owned: OwnedImages::open(),
             daemon,
-            brought_to: OnceCell::new(),
-            awaited: Mutex::default(),
+            daemon_name: OnceCell::new(),
+            pending: Mutex::default(),
             evicting: tokio::sync::Mutex::default(),
             slots: Mutex::default(),
             digests: Mutex::default(),
@@ -76,30 +76,32 @@ impl Images {
         self.digests.lock().unwrap().clone()
     }
 
-    /// Refuses an image for another processor. Asking a registry counts against its rate limit, so
-    /// of the images that are not here, one speaks for each registry.
+    /// Registers the run's images, and rejects those for another architecture. Registry requests
+    /// count against rate limits, so only the first missing image of each registry is checked.
     pub async fn prefetch_images(&self, specs: &[Spec]) -> Result<()> {
-        self.awaited.lock().unwrap().extend(specs.iter().map(|spec| spec.image.clone()));
-        let (mut seen, mut asked) = (HashSet::new(), HashSet::new());
+        self.pending.lock().unwrap().extend(specs.iter().map(|spec| spec.image.clone()));
+        let mut seen = HashSet::new();
+        let mut queried = HashSet::new();
         let names = specs.iter().flat_map(|spec| {
             spec.build.as_ref().map_or(std::slice::from_ref(&spec.image), |build| &build.bases)
         });
         for name in names.filter(|name| seen.insert(*name)) {
-            let refusal = || format!("can't run the image {name}");
+            let context = || format!("can't run the image {name}");
             match self.inspect(name).await {
                 Ok(Some(found)) if self.policy != PullPolicy::Always => {
-                    let image = Image::read(name, found, &self.platform).with_context(refusal)?;
+                    let image = Image::read(name, found, &self.platform).with_context(context)?;
                     self.slot(name).lock().await.get_or_insert(Ok(Arc::new(image)));
                 }
-                Ok(_) if self.policy != PullPolicy::Never && asked.insert(registry_of(name)) => {
-                    let login = pull::login_for(name).await;
-                    let ask = self.docker.inspect_registry_image(name, login);
-                    if let Ok(Ok(found)) = tokio::time::timeout(REGISTRY_DEADLINE, ask).await {
-                        let offered = found.platforms.iter().flat_map(|it| &it.architecture);
-                        self.platform.check(offered).with_context(refusal)?;
+                Ok(_) if self.policy != PullPolicy::Never && queried.insert(registry_of(name)) => {
+                    let credentials = pull::credentials_for(name).await;
+                    let request = self.docker.inspect_registry_image(name, credentials);
+                    if let Ok(Ok(found)) = tokio::time::timeout(REGISTRY_TIMEOUT, request).await {
+                        let offered =
+                            found.platforms.iter().flat_map(|platform| &platform.architecture);
+                        self.platform.check(offered).with_context(context)?;
                     }
                 }
-                // Any other trouble is the error of that image's tasks alone.
+                // Any other problem fails only the tasks that use this image.
                 _ => {}
             }
         }
@@ -108,16 +110,18 @@ impl Images {
 
     pub async fn get(&self, spec: &Spec) -> Result<Arc<Image>> {
         match &spec.build {
-            Some(build) => self.once(&spec.image, self.find_or_build(&spec.image, build)).await,
-            None => self.once(&spec.image, self.find_or_pull(&spec.image)).await,
+            Some(build) => {
+                self.get_or_init(&spec.image, self.find_or_build(&spec.image, build)).await
+            }
+            None => self.get_or_init(&spec.image, self.find_or_pull(&spec.image)).await,
         }
     }
 
-    pub fn note_use(&self, name: &str) {
-        self.awaited.lock().unwrap().remove(name);
+    pub fn mark_used(&self, name: &str) {
+        self.pending.lock().unwrap().remove(name);
     }
 
-    /// For an image that someone else has removed.
+    /// Drops the cache entry of an image that another process has removed.
     pub async fn forget(&self, name: &str) {
         *self.slot(name).lock().await = None;
     }
@@ -126,7 +130,7 @@ impl Images {
         self.slots.lock().unwrap().entry(name.into()).or_default().clone()
     }
 
-    async fn once(
+    async fn get_or_init(
         &self,
         name: &str,
         fetch: impl Future<Output = Result<Image>>,
@@ -142,14 +146,14 @@ impl Images {
             }
         };
         let image =
-            known.clone().map_err(|(why, _)| anyhow!("can't get the image {name}: {why}"))?;
-        // An image that was evicted, or that the containerd store dropped for a new one, is looked up again.
+            known.clone().map_err(|(reason, _)| anyhow!("can't get the image {name}: {reason}"))?;
+        // An image is resolved again after it is evicted, or replaced in the containerd store.
         let mut digests = self.digests.lock().unwrap();
         let is_same =
             name.starts_with(Build::PREFIX) || digests.get(name).is_none_or(|id| *id == image.id);
-        ensure!(is_same, "the image {name} has changed since this process began to use it");
+        ensure!(is_same, "the image {name} has changed since this process first used it");
         digests.insert(name.into(), image.id.clone());
-        self.ledger.touch(&image.tag);
+        self.owned.touch(&image.tag);
         Ok(image)
     }
 
@@ -167,18 +171,22 @@ impl Images {
             }
             found => found,
         };
-        ensure!(self.policy != PullPolicy::Never, "it is not here, and `pull_policy` is `never`");
-        // Removing a name can take the user's references by digest along.
-        let mut users: HashSet<_> = self.list(None).await?.into_iter().map(|it| it.id).collect();
+        ensure!(
+            self.policy != PullPolicy::Never,
+            "the image is not present locally, and `pull_policy` is `never`"
+        );
+        // Never own a user's image: removing a tag can also remove its digest references.
+        let mut user_ids: HashSet<_> =
+            self.list(None).await?.into_iter().map(|image| image.id).collect();
         let daemon = self.daemon.name().await?;
-        self.ledger
-            .records()
-            .iter()
-            .filter(|it| it.daemon == daemon)
-            .for_each(|it| _ = users.remove(&it.id));
-        let is_users_name = found.and_then(|it| it.id).is_some_and(|id| users.contains(&id));
+        for record in self.owned.records() {
+            if record.daemon == daemon {
+                user_ids.remove(&record.id);
+            }
+        }
+        let is_user_tag = found.and_then(|image| image.id).is_some_and(|id| user_ids.contains(&id));
         self.puller.pull(name).await?;
-        self.admit(name, |id| !is_users_name && !users.contains(id), 0).await
+        self.register(name, |id| !is_user_tag && !user_ids.contains(id), 0).await
     }
 
     async fn list(&self, name: Option<&str>) -> Result<Vec<ImageSummary>> {
@@ -192,9 +200,9 @@ impl Images {
     async fn find_or_build(&self, name: &str, build: &Build) -> Result<Image> {
         let mut bases = Vec::new();
         for base in &build.bases {
-            bases.push(self.once(base, self.find_or_pull(base)).await?);
+            bases.push(self.get_or_init(base, self.find_or_pull(base)).await?);
         }
-        // A base that has changed calls for a new build, and so does another builder.
+        // The tag covers the base images and the builder, so that changing either rebuilds.
         let uses_buildkit =
             build.needs_buildkit(bases.iter().any(|base| !base.startup.user.is_empty()));
         let ids: String = bases
@@ -206,50 +214,60 @@ impl Images {
         let image = match self.inspect(&tag).await? {
             Some(found) => Image::read(&tag, found, &self.platform)?,
             None => {
-                let _turn = self.builds.acquire().await?;
+                let _permit = self.builds.acquire().await?;
                 let platform = self.platform.named.as_deref().unwrap_or_default();
                 build::build(&self.docker, build, &tag, platform, uses_buildkit).await?;
                 let shared = if let [only] = bases.as_slice() { only.bytes } else { 0 };
-                self.admit(&tag, |_| true, shared).await?
+                self.register(&tag, |_| true, shared).await?
             }
         };
         Ok(Image { _bases: bases, ..image })
     }
 
-    /// Takes in an image that has just arrived. `shared` of its bytes were here before.
-    async fn admit(&self, tag: &str, is_ours: impl Fn(&str) -> bool, shared: u64) -> Result<Image> {
-        let found = self.inspect(tag).await?.context("it was removed as soon as it arrived")?;
+    /// Records an image that was just pulled or built. `shared` of its bytes were already on disk.
+    async fn register(
+        &self,
+        tag: &str,
+        is_ours: impl Fn(&str) -> bool,
+        shared: u64,
+    ) -> Result<Image> {
+        let found =
+            self.inspect(tag).await?.context("the image was removed right after it was created")?;
         let id = found.id.clone().unwrap_or_default();
         if is_ours(&id) {
-            // On the containerd store only the list counts the unpacked layers too.
-            let listed =
-                self.list(Some(tag)).await.unwrap_or_default().into_iter().filter(|it| it.id == id);
-            let size = listed.map(|it| it.size).chain(found.size).max().unwrap_or(0);
+            // On the containerd store, only the listed size includes the unpacked layers.
+            let listed = self
+                .list(Some(tag))
+                .await
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|image| image.id == id);
+            let size = listed.map(|image| image.size).chain(found.size).max().unwrap_or(0);
             let bytes = size.unsigned_abs().saturating_sub(shared).max(1);
-            let daemon = self.brought_to.get_or_try_init(|| self.daemon.name()).await?.clone();
-            self.ledger.add(&Record { name: tag.into(), id, bytes, daemon });
+            let daemon = self.daemon_name.get_or_try_init(|| self.daemon.name()).await?.clone();
+            self.owned.add(&ImageRecord { name: tag.into(), id, bytes, daemon });
             self.evict(Some(tag)).await;
         }
         Image::read(tag, found, &self.platform)
     }
 
-    /// Evicts what is over the budget, and tells whether it is kept to. A run that has brought
-    /// nothing removes nothing.
-    pub async fn make_room(&self) -> bool {
-        !self.brought_to.initialized() || self.evict(None).await
+    /// Evicts images that exceed the budget, and returns whether the budget is met. A run that has
+    /// not pulled or built an image evicts nothing.
+    pub async fn enforce_budget(&self) -> bool {
+        !self.daemon_name.initialized() || self.evict(None).await
     }
 
-    async fn evict(&self, spared: Option<&str>) -> bool {
-        let _alone = self.evicting.lock().await;
-        let mut records = self.ledger.records();
-        records.retain(|record| Some(&record.daemon) == self.brought_to.get());
+    async fn evict(&self, except: Option<&str>) -> bool {
+        let _guard = self.evicting.lock().await;
+        let mut records = self.owned.records();
+        records.retain(|record| Some(&record.daemon) == self.daemon_name.get());
         let mut total: u64 = records.iter().map(|record| record.bytes).sum();
-        records.retain(|record| Some(record.name.as_str()) != spared);
-        // A base is free only once its builds are gone, so it gets a second turn.
+        records.retain(|record| Some(record.name.as_str()) != except);
+        // Two passes, because a base image can be removed only after the images built on it.
         for _ in 0..2 {
             for record in std::mem::take(&mut records) {
                 if total > self.budget_bytes && self.remove(&record).await {
-                    self.ledger.remove(&record.name);
+                    self.owned.remove(&record.name);
                     total -= record.bytes;
                 } else {
                     records.push(record);
@@ -259,26 +277,27 @@ impl Images {
         total <= self.budget_bytes
     }
 
-    /// Tells whether the image is no longer unirun's to count.
-    async fn remove(&self, record: &Record) -> bool {
+    /// Tries to remove an image, and returns whether it no longer counts against the budget.
+    async fn remove(&self, record: &ImageRecord) -> bool {
         let is_build = |(name, _): &(&str, &str)| name.starts_with(Build::PREFIX);
-        let name = record.name.rsplit_once('-').filter(is_build).map_or(&*record.name, |it| it.0);
+        let name =
+            record.name.rsplit_once('-').filter(is_build).map_or(&*record.name, |(name, _)| name);
         let slot = self.slot(name);
-        // A slot that is locked is being filled.
+        // A locked slot means that the image is being fetched.
         let Ok(mut slot) = slot.try_lock() else { return false };
         let is_in_use = slot.iter().flatten().any(|image| Arc::strong_count(image) > 1);
-        if is_in_use || self.awaited.lock().unwrap().contains(name) {
+        if is_in_use || self.pending.lock().unwrap().contains(name) {
             return false;
         }
         match self.inspect(&record.name).await {
             Ok(Some(found)) if found.id.as_ref() == Some(&record.id) => {}
             found => return found.is_ok(),
         }
-        // Without force, the daemon keeps an image that anyone's container uses.
+        // Without `force`, the daemon keeps an image that any container uses.
         let removal = self.docker.remove_image(&record.name, None::<RemoveImageOptions>, None);
         let is_removed = removal.await.is_ok();
         if is_removed {
-            tracing::info!("removed {} to keep to `image_budget_mb`", record.name);
+            tracing::info!("removed {} to stay within `image_budget_mb`", record.name);
             *slot = None;
         }
         is_removed

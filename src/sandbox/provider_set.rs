@@ -1,16 +1,17 @@
-//! Picks, from a list of providers, the first that works on this machine.
+//! The providers that a run has opened, and the selection of the first one that works.
 
-use super::config::{SandboxConfig, Spec};
+use super::config::Spec;
 use super::pool::{BoundSpec, Pool};
 use super::provider::{Host, Provider, ProviderEntry};
 use crate::base::outcome::Failure;
 use crate::base::registry::Registry;
-use crate::base::typed::{Invalid, Mapping};
+use crate::base::typed::Mapping;
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The providers that a run has opened.
+/// Opens providers on demand, and caches them by name and options.
 pub struct Providers {
     registry: Registry<ProviderEntry>,
     host: Host,
@@ -24,27 +25,12 @@ struct Opened {
     has_started_one: bool,
 }
 
-impl SandboxConfig {
-    /// Checks the providers' names, and that `sandbox_kwargs` suits one of them.
-    pub fn check_providers(&self, registry: &Registry<ProviderEntry>) -> Result<(), Invalid> {
-        let mut refusals = Vec::new();
-        for name in self.providers() {
-            let entry = registry.get(&name).map_err(|invalid| invalid.under("provider"))?;
-            refusals.push(entry.validate_options(&self.sandbox_kwargs).err());
-        }
-        let by_all = refusals.into_iter().collect::<Option<Vec<_>>>();
-        // A provider with no options has the least to say.
-        let clearest = by_all.and_then(|all| all.into_iter().max_by_key(|it| it.problem.len()));
-        clearest.map_or(Ok(()), |invalid| Err(invalid.under("sandbox_kwargs")))
-    }
-}
-
 impl Providers {
     pub fn new(registry: Registry<ProviderEntry>, host: Host) -> Self {
         Self { registry, host, opened: Vec::new() }
     }
 
-    /// The first of `names` that can make such sandboxes here.
+    /// Selects the first of `names` that can create a sandbox for `spec` on this machine.
     pub async fn choose(
         &mut self,
         names: &[String],
@@ -52,16 +38,28 @@ impl Providers {
         spec: &Spec,
         pool: &Pool,
     ) -> Result<BoundSpec> {
+        self.reject_exposed_paths(spec)?;
+        let mut reasons = String::new();
+        for (index, name) in names.iter().enumerate() {
+            match self.try_one(name, options, spec, pool, index + 1 < names.len()).await {
+                Ok(bound) => return Ok(bound),
+                Err(reason) => {
+                    tracing::debug!("skipping the `{name}` provider: {reason:#}");
+                    reasons += &format!("\n  {name}: {reason:#}");
+                }
+            }
+        }
+        bail!("no sandbox provider works here (`sandbox.provider` lists the ones to try):{reasons}")
+    }
+
+    /// Fails if a mount or a Dockerfile would expose one of the host's hidden paths.
+    fn reject_exposed_paths(&self, spec: &Spec) -> Result<()> {
         for mount in &spec.mounts {
             let source = mount.source.canonicalize().unwrap_or_else(|_| mount.source.clone());
-            if let Some(hidden) = self
-                .host
-                .hidden
-                .iter()
-                .find(|path| path.starts_with(&source) || source.starts_with(path))
-            {
+            let overlaps = |path: &&PathBuf| path.starts_with(&source) || source.starts_with(path);
+            if let Some(hidden) = self.host.hidden.iter().find(overlaps) {
                 bail!(
-                    "`{}`: {} would show {} to the agent; mount less",
+                    "`{}`: {} would expose {} to the agent; mount a narrower path",
                     if mount.is_agents { "agent.files" } else { "sandbox.mounts" },
                     source.display(),
                     hidden.display()
@@ -73,24 +71,14 @@ impl Providers {
         {
             bail!(
                 "`sandbox.dockerfile` copies {} into the image, where the agent would see it; \
-                 list it in .dockerignore, or move the Dockerfile to a directory of its own",
+                 list it in .dockerignore, or move the Dockerfile to its own directory",
                 hidden.display()
             );
         }
-        let mut reasons = String::new();
-        for (index, name) in names.iter().enumerate() {
-            match self.try_one(name, options, spec, pool, index + 1 < names.len()).await {
-                Ok(kind) => return Ok(kind),
-                Err(reason) => {
-                    tracing::debug!("the `{name}` provider is passed over: {reason:#}");
-                    reasons += &format!("\n  {name}: {reason:#}");
-                }
-            }
-        }
-        bail!("no sandbox provider works here (`sandbox.provider` names the ones to try):{reasons}")
+        Ok(())
     }
 
-    /// One provider, or why it does not work.
+    /// Binds `spec` to one provider, or fails with the reason why that provider can't be used.
     pub async fn try_one(
         &mut self,
         name: &str,
@@ -103,16 +91,17 @@ impl Providers {
         let provider = opened.provider.clone().map_err(|reason| anyhow!(reason))?;
         ensure!(
             provider.runs_images() || !spec.image_is_required,
-            "it runs the host's programs, and the task names the image {}",
+            "this provider runs the host's programs, but the task requires the image {}",
             spec.image
         );
         provider.accepts(spec)?;
         provider.verify_isolation(spec).await?;
-        let kind = BoundSpec { provider_name: name.into(), provider, spec: spec.clone() };
-        // One task's missing image is that task's error, and no verdict on the provider.
-        let needs_trial = !kind.provider.runs_images() || (has_fallback && !spec.image_is_required);
-        if needs_trial && !opened.has_started_one {
-            match pool.warm(&kind).await {
+        let bound = BoundSpec { provider_name: name.into(), provider, spec: spec.clone() };
+        // A task's missing image is an error of that task, and must not disqualify the provider.
+        let needs_test_start =
+            !bound.provider.runs_images() || (has_fallback && !spec.image_is_required);
+        if needs_test_start && !opened.has_started_one {
+            match pool.warm(&bound).await {
                 Ok(()) => opened.has_started_one = true,
                 Err(failure) => {
                     let reason = match failure {
@@ -124,16 +113,16 @@ impl Providers {
                 }
             }
         }
-        Ok(kind)
+        Ok(bound)
     }
 
     async fn open(&mut self, name: &str, options: &Mapping) -> Result<&mut Opened> {
-        let is_it = |opened: &Opened| opened.name == name && opened.options == *options;
-        if let Some(index) = self.opened.iter().position(is_it) {
+        let is_match = |opened: &Opened| opened.name == name && opened.options == *options;
+        if let Some(index) = self.opened.iter().position(is_match) {
             return Ok(&mut self.opened[index]);
         }
         let parse = self.registry.get(name)?.parse;
-        // In a list, the options are meant for another provider if this one refuses them.
+        // If this provider rejects the options, they are meant for another one in the list.
         let config = parse(options.clone()).or_else(|_| parse(Mapping::new()))?;
         let provider = config.open(&self.host).await.map_err(|error| format!("{error:#}"));
         Ok(self.opened.push_mut(Opened {
@@ -148,14 +137,14 @@ impl Providers {
         self.opened.iter().filter_map(|opened| opened.provider.as_ref().ok())
     }
 
-    /// Opens every provider that works here with its default options, if `is_wanted` by name.
+    /// Opens, with default options, every provider whose name `is_wanted` accepts.
     pub async fn open_all(&mut self, is_wanted: impl Fn(&str) -> bool) {
         for name in self.registry.clone().names().filter(|name| is_wanted(name)) {
             let _ = self.open(name, &Mapping::new()).await;
         }
     }
 
-    /// Lets the providers that did not work be tried again.
+    /// Forgets the providers that failed, so that the next selection retries them.
     pub fn forget_failures(&mut self) {
         self.opened.retain(|opened| opened.provider.is_ok());
     }
@@ -164,7 +153,7 @@ impl Providers {
         self.working().any(|provider| provider.can_leave_orphans())
     }
 
-    /// Removes what dead runners left, and returns how many sandboxes that was.
+    /// Removes the sandboxes of dead runners, and returns their number.
     pub async fn remove_orphans(&self) -> Result<usize> {
         let mut count = 0;
         for provider in self.working() {

@@ -1,6 +1,7 @@
-//! Brings the guest into a pod, and makes its stream. `guest::pod` is the other end.
+//! Uploads the guest to a pod and opens its stream, through a relay container that the manifest
+//! calls `link`. `guest::pod` is the other end.
 
-use super::cluster::ask;
+use super::cluster::with_timeout;
 use crate::guest::protocol::{Origin, ROLE_VARIABLE};
 use crate::guest::wire;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -16,22 +17,22 @@ use std::time::{Duration, Instant};
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 pub const CONTAINER: &str = "link";
-/// The link can write to it, and the sandbox only read.
+/// A volume that is writable in the relay container, and read-only in the sandbox.
 pub const DIR: &str = "/.unirun";
 pub const PROGRAM: &str = "/.unirun/guest";
-/// Wakes the sandbox once the guest is there. Polling alone would load a node that starts many.
-const BELL: &str = "/.unirun/bell";
+/// Wakes the sandbox once the guest is uploaded. Polling alone would load a node with many pods.
+const READY_FIFO: &str = "/.unirun/ready";
 const BUFFER_BYTES: usize = 1 << 18;
-const COMPLAINT_BYTES: usize = 4096;
-/// Load balancers cut a connection that is silent for a minute.
+const MAX_STDERR_BYTES: usize = 4096;
+/// Load balancers close a connection that is idle for a minute.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
-const DEADLINE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The first process of the link's container. Its input stays open and silent.
+/// The first process of the relay container. It blocks on its standard input, which stays open.
 ///
-/// It fails when the node ends it, as a kubelet drops the eviction from a pod that has succeeded.
+/// It exits nonzero on SIGTERM, because the kubelet reports no eviction for a pod that succeeded.
 pub fn idle_script() -> String {
-    format!("trap 'exit 0' USR1; trap 'exit 143' TERM; mkfifo {BELL}; read _")
+    format!("trap 'exit 0' USR1; trap 'exit 143' TERM; mkfifo {READY_FIFO}; read _")
 }
 
 /// The first process of the sandbox's container, which becomes the guest.
@@ -39,12 +40,12 @@ pub fn sandbox_script(leaves_network: bool) -> String {
     let role = if leaves_network { "offline-sandbox" } else { "sandbox" };
     format!(
         "trap 'exit 0' TERM; until [ -x {PROGRAM} ]; do \
-         [ -p {BELL} ] && read _ <{BELL} || sleep 0.1 || sleep 1; done 2>/dev/null; \
+         [ -p {READY_FIFO} ] && read _ <{READY_FIFO} || sleep 0.1 || sleep 1; done 2>/dev/null; \
          export {ROLE_VARIABLE}={role}; exec {PROGRAM}"
     )
 }
 
-/// Closing the stream ends both containers.
+/// Starts the guest and returns its stream. Closing the stream stops both containers.
 pub async fn open(
     pods: &Api<Pod>,
     name: &str,
@@ -52,61 +53,63 @@ pub async fn open(
     workspace: &Path,
 ) -> Result<(DuplexStream, Origin)> {
     // A new node may run pods for a minute before the API server can reach it.
-    const UNREACHED: [&str; 2] = ["error dialing backend", "No agent available"];
-    let until = Instant::now() + DEADLINE;
-    let is_early = |error: &anyhow::Error| {
-        Instant::now() < until && UNREACHED.iter().any(|words| format!("{error:#}").contains(words))
+    const NODE_UNREACHABLE: [&str; 2] = ["error dialing backend", "No agent available"];
+    let until = Instant::now() + START_TIMEOUT;
+    let is_retryable = |error: &anyhow::Error| {
+        Instant::now() < until
+            && NODE_UNREACHABLE.iter().any(|phrase| format!("{error:#}").contains(phrase))
     };
     loop {
-        match try_opening(pods, name, guest, workspace).await {
-            Err(error) if is_early(&error) => tokio::time::sleep(Duration::from_secs(3)).await,
+        match try_open(pods, name, guest, workspace).await {
+            Err(error) if is_retryable(&error) => tokio::time::sleep(Duration::from_secs(3)).await,
             opened => return opened,
         }
     }
 }
 
-async fn try_opening(
+async fn try_open(
     pods: &Api<Pod>,
     name: &str,
     guest: &[u8],
     workspace: &Path,
 ) -> Result<(DuplexStream, Origin)> {
     let script = format!(
-        "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && exec 3<>{BELL} && echo >&3 && \
-         {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {BELL}; kill -USR1 1",
+        "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && exec 3<>{READY_FIFO} && echo >&3 && \
+         {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {READY_FIFO}; kill -USR1 1",
         guest.len()
     );
     let command = ["/bin/sh", "-c", &script, "sh", &workspace.to_string_lossy()];
     let streams = AttachParams::default().container(CONTAINER).stdin(true);
     let request = Request::new(pods.resource_url()).exec(name, command, &streams)?;
-    let connection = ask(pods.clone().into_client().connect(request)).await?;
+    let connection = with_timeout(pods.clone().into_client().connect(request)).await?;
     let (mut stream, far_end) = io::duplex(BUFFER_BYTES);
     let pump = tokio::spawn(pump(connection, far_end));
 
-    // BusyBox's `head` reads past its count, so nothing follows the guest until it has spoken.
-    let greet = async {
+    // BusyBox's `head` reads past its count, so send nothing more until the guest has responded.
+    let handshake = async {
         stream.write_all(guest).await?;
         let length = stream.read_u32_le().await? as usize;
-        ensure!(length <= wire::MAX_FRAME, "something else spoke on its stream");
+        ensure!(length <= wire::MAX_FRAME, "the guest's stream has unexpected output");
         let mut frame = vec![0; length];
         stream.read_exact(&mut frame).await?;
-        wire::decode(&frame).context("its greeting is malformed")
+        wire::decode(&frame).context("the guest's first message is malformed")
     };
-    let error = match tokio::time::timeout(DEADLINE, greet).await {
+    let error = match tokio::time::timeout(START_TIMEOUT, handshake).await {
         Ok(Ok(origin)) => return Ok((stream, origin)),
         Ok(Err(error)) => error,
-        Err(_) => anyhow!("it did not answer"),
+        Err(_) => anyhow!("the guest did not respond"),
     };
     drop(stream);
-    let complaint = Some(pump.await?).filter(|words| !words.is_empty());
-    Err(complaint.map_or(error, anyhow::Error::msg).context("the guest did not start in its pod"))
+    let stderr = pump.await?;
+    let error = if stderr.is_empty() { error } else { anyhow!(stderr) };
+    Err(error.context("the guest did not start in its pod"))
 }
 
-/// Joins `stream` to an `exec` until either ends, and returns the start of its standard error and
-/// of the API server's own complaint.
+/// Connects `stream` to an `exec` session until either ends. Returns the start of the session's
+/// standard error, and any error message from the API server.
 ///
-/// The client's own pump sends 4 KiB at a time, and Nagle's algorithm then holds the end of each
-/// larger request for 40 ms.
+/// The client library sends only 4 KiB at a time, and Nagle's algorithm then delays the end of each
+/// larger request by 40 ms.
 async fn pump(connection: Connection, stream: DuplexStream) -> String {
     // The first byte of each message.
     const STDIN: u8 = 0;
@@ -115,7 +118,7 @@ async fn pump(connection: Connection, stream: DuplexStream) -> String {
     const STATUS: u8 = 3;
     let (mut to_pod, mut from_pod) = connection.into_stream().split();
     let (mut requests, mut replies) = io::split(stream);
-    let mut complaint = Vec::new();
+    let mut stderr = Vec::new();
     let send = async {
         loop {
             let mut message = Vec::with_capacity(1 + BUFFER_BYTES);
@@ -123,7 +126,7 @@ async fn pump(connection: Connection, stream: DuplexStream) -> String {
             match tokio::time::timeout(KEEP_ALIVE, requests.read_buf(&mut message)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => break,
-                // The server passes over an empty message.
+                // Send an empty message as a keep-alive, which the server ignores.
                 Err(_) => message.clear(),
             }
             if to_pod.send(message.into()).await.is_err() {
@@ -135,12 +138,12 @@ async fn pump(connection: Connection, stream: DuplexStream) -> String {
         while let Some(Ok(message)) = from_pod.next().await {
             match message.is_binary().then(|| message.into_data()).as_deref() {
                 Some([STDOUT, bytes @ ..]) => replies.write_all(bytes).await?,
-                Some([STDERR, bytes @ ..]) if complaint.len() < COMPLAINT_BYTES => {
-                    complaint.extend_from_slice(bytes)
+                Some([STDERR, bytes @ ..]) if stderr.len() < MAX_STDERR_BYTES => {
+                    stderr.extend_from_slice(bytes)
                 }
                 Some([STATUS, status @ ..]) => {
                     let status: Value = serde_json::from_slice(status).unwrap_or_default();
-                    complaint.extend(status["message"].as_str().unwrap_or_default().bytes());
+                    stderr.extend(status["message"].as_str().unwrap_or_default().bytes());
                 }
                 _ => {}
             }
@@ -151,5 +154,5 @@ async fn pump(connection: Connection, stream: DuplexStream) -> String {
         () = send => {}
         _ = receive => {}
     }
-    String::from_utf8_lossy(&complaint).trim().into()
+    String::from_utf8_lossy(&stderr).trim().into()
 }
