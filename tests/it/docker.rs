@@ -1,4 +1,4 @@
-//! What is particular to the `docker` provider.
+//! Behaviour that is specific to the `docker` provider.
 
 use crate::support::project::{printed, read_json};
 use crate::support::providers::docker;
@@ -11,21 +11,21 @@ fn in_image(id: &str, image: &str, steps: Value) -> Value {
     with(task(id, steps), json!({"sandbox": {"image": image}}))
 }
 
-fn solving(count: usize) -> Vec<Value> {
+fn solving_tasks(count: usize) -> Vec<Value> {
     (0..count).map(|index| task(&index.to_string(), json!(["echo 42 > answer"]))).collect()
 }
 
-/// Runs through a relay, and returns the requests that the daemon was sent.
+/// Runs through a relay, and also returns the requests that were sent to the daemon.
 fn relayed(
     project: &Project,
     arguments: &[&str],
-    admit: impl Fn(&str) -> bool + Send + Sync + 'static,
+    allow: impl Fn(&str) -> bool + Send + Sync + 'static,
 ) -> (RunOutput, Vec<String>) {
     let (requests, model) = (Arc::new(Mutex::new(Vec::new())), Model::obedient());
     let seen = requests.clone();
     let host = daemon::relay(&project.path("docker.sock"), move |request| {
         seen.lock().unwrap().push(request.to_string());
-        admit(request)
+        allow(request)
     });
     let mut command = project.run_command(Some(&model), arguments);
     command.env("DOCKER_HOST", host);
@@ -37,68 +37,79 @@ fn count(requests: &[String], part: &str) -> usize {
     requests.iter().filter(|request| request.contains(part)).count()
 }
 
+/// Runs one task, `t`, which must be solved and leave no container behind.
+fn solve(row: Value) -> (Project, RunOutput) {
+    let project = Project::new(Provider::Docker, json!({"agent": {"action_timeout": 3}}), &[row]);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.reward("t"), Some(1.0));
+    assert!(project.containers().is_empty());
+    (project, ran)
+}
+
+const REPORT_IF_WRITABLE: &str = "touch /etc/x 2>/dev/null && echo writable; echo 42 > answer";
+
 #[test]
 #[ignore = "needs Docker"]
-fn any_linux_image_runs_as_its_own_user_with_its_own_files() {
-    let is_writable = "touch /etc/x 2>/dev/null && echo writable; echo 42 > answer";
-    let shipped_grader = grader(
-        "#!/bin/sh\n[ -e kept ] && [ ! -e removed ] && [ ! -e /etc/x ] && echo '{\"reward\": 1}'",
-    );
-    let rows = [
-        in_image(
-            "user",
-            "unirun-test:user",
-            json!([
-                "id -un; id -Gn; echo $FROM_IMAGE; cat ~/.note; echo hi > /dev/stderr; touch ~/new; echo 42 > answer",
-                ["str_replace_editor", {"command": "view", "path": "/etc/shadow"}],
-            ]),
-        ),
-        in_image(
-            "busybox",
-            "unirun-test:busybox",
-            json!(["x=42; cd /tmp", "sleep 600", "echo $x $PWD; echo $x > /workspace/answer"]),
-        ),
-        with(
-            in_image(
-                "shipped",
-                "unirun-test:shipped",
-                json!([format!("rm removed; {is_writable}")]),
-            ),
-            json!({"grader": shipped_grader}),
-        ),
-        in_image("volume", "unirun-test:volume", json!([is_writable])),
-        in_image(
-            "plain",
-            IMAGE,
-            json!([format!("{is_writable}; ls -A ~; cp /bin/true /tmp; /tmp/true")]),
-        ),
-    ];
-    let project = Project::new(Provider::Docker, json!({"agent": {"action_timeout": 3}}), &rows);
-    let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(1.0); 5]);
-    assert_eq!(
-        ran.observations("user")[0],
-        printed("worker\nworker staff\nyes\nmine\n[stderr]\nhi")
-    );
-    assert_has!(ran.observations("user")[1], "Permission denied");
-    assert_eq!(ran.observations("busybox")[2], printed("42 /tmp"));
-    assert_eq!(
-        [ran.observations("shipped"), ran.observations("volume")],
-        [[printed("writable")], [printed("writable")]]
-    );
-    assert_eq!(ran.observations("plain"), [printed(".bashrc\n.profile")]);
-    let digests = &read_json(&ran.out.join("run.json"))["image_digests"];
-    assert_eq!(digests[IMAGE], docker(&["image", "inspect", "--format", "{{.Id}}", IMAGE]));
-    assert!(project.containers().is_empty());
+fn commands_and_the_editor_run_as_the_images_user() {
+    let steps = json!([
+        "id -un; id -Gn; echo $FROM_IMAGE; cat ~/.note; echo hi > /dev/stderr; touch ~/new; echo 42 > answer",
+        ["str_replace_editor", {"command": "view", "path": "/etc/shadow"}],
+    ]);
+    let (_project, ran) = solve(in_image("t", "unirun-test:user", steps));
+    assert_eq!(ran.observations("t")[0], printed("worker\nworker staff\nyes\nmine\n[stderr]\nhi"));
+    assert_has!(ran.observations("t")[1], "Permission denied");
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_missing_image_costs_its_own_episodes_and_one_pull() {
-    // The model's server stands in for a registry that has nothing.
+fn a_busybox_shell_keeps_its_state_after_a_timeout() {
+    let steps = json!(["x=42; cd /tmp", "sleep 600", "echo $x $PWD; echo $x > /workspace/answer"]);
+    let (_project, ran) = solve(in_image("t", "unirun-test:busybox", steps));
+    assert_eq!(ran.observations("t")[2], printed("42 /tmp"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_with_workspace_files_runs_writable_and_only_its_workspace_is_graded() {
+    let grader = grader(
+        "#!/bin/sh\n[ -e kept ] && [ ! -e removed ] && [ ! -e /etc/x ] && echo '{\"reward\": 1}'",
+    );
+    let steps = json!([format!("rm removed; {REPORT_IF_WRITABLE}")]);
+    let row = with(in_image("t", "unirun-test:shipped", steps), json!({"grader": grader}));
+    let (_project, ran) = solve(row);
+    assert_eq!(ran.observations("t"), [printed("writable")]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_image_with_volumes_runs_writable() {
+    let (_project, ran) = solve(in_image("t", "unirun-test:volume", json!([REPORT_IF_WRITABLE])));
+    assert_eq!(ran.observations("t"), [printed("writable")]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_plain_image_runs_read_only_with_its_dotfiles_and_an_executable_tmp() {
+    let steps = json!([format!("{REPORT_IF_WRITABLE}; ls -A ~; cp /bin/true /tmp; /tmp/true")]);
+    let (_project, ran) = solve(in_image("t", IMAGE, steps));
+    assert_eq!(ran.observations("t"), [printed(".bashrc\n.profile")]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn the_run_records_the_digest_of_its_image() {
+    let (_project, ran) = solve(task("t", json!(["echo 42 > answer"])));
+    let digests = &read_json(&ran.out.join("run.json"))["image_digests"];
+    assert_eq!(digests[IMAGE], docker(&["image", "inspect", "--format", "{{.Id}}", IMAGE]));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_missing_image_is_pulled_once_and_fails_only_its_own_episodes() {
+    // The model's server acts as an empty registry.
     let registry = Model::obedient();
     let image = format!("{}/missing", registry.url.split('/').nth(2).unwrap());
-    let rows = [solving(7), vec![in_image("missing", &image, json!([]))]].concat();
+    let rows = [solving_tasks(7), vec![in_image("missing", &image, json!([]))]].concat();
     let project = Project::new(
         Provider::Docker,
         json!({"sandbox": {"sandbox_kwargs": {"pull_policy": "missing"}}}),
@@ -106,50 +117,66 @@ fn a_missing_image_costs_its_own_episodes_and_one_pull() {
     );
     let (ran, requests) = relayed(&project, &["--samples", "2"], |_| true);
     let ran = ran.exits(3);
-    assert_eq!(ran.rewards(), [vec![Some(1.0); 14], vec![None; 2]].concat());
+    assert_eq!(ran.results().len(), 16);
+    for result in ran.results() {
+        let expected = (result["task_id"] != "missing").then_some(1.0);
+        assert_eq!(result["reward"].as_f64(), expected, "{result}");
+    }
     assert_has!(ran.result("missing")["error"], "sandbox", image);
     assert_eq!(count(&requests, "/images/create"), 1);
 }
 
+/// How many containers are started for six episodes that run one at a time.
+fn starts_for_six_episodes(arguments: &[&str]) -> usize {
+    let project =
+        Project::new(Provider::Docker, json!({"run": {"concurrency": 1}}), &solving_tasks(6));
+    let (ran, requests) = relayed(&project, arguments, |_| true);
+    assert_eq!(ran.exits(0).rewards(), [Some(1.0); 6]);
+    count(&requests, "/start")
+}
+
+/// The container that probes the image of a read-only run.
+const PROBE: usize = 1;
+
 #[test]
 #[ignore = "needs Docker"]
-fn sandboxes_are_reused_unless_that_is_forbidden() {
-    let starts = |arguments: &[&str]| {
-        let project =
-            Project::new(Provider::Docker, json!({"run": {"concurrency": 1}}), &solving(6));
-        let (ran, requests) = relayed(&project, arguments, |_| true);
-        assert_eq!(ran.exits(0).rewards(), [Some(1.0); 6]);
-        count(&requests, "/start")
-    };
-    // The first container of a read-only run looks the image over.
-    assert_eq!(starts(&[]), 1 + 1);
-    assert_eq!(starts(&["--set", "sandbox.reuse=false"]), 1 + 6);
-    assert_eq!(starts(&["--set", "sandbox.read_only=false"]), 6 + 6);
+fn a_read_only_sandbox_is_reused() {
+    assert_eq!(starts_for_six_episodes(&[]), PROBE + 1);
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_burst_of_starts_is_capped_and_retried_and_makes_no_network_each() {
+fn each_episode_gets_a_new_sandbox_if_reuse_is_off() {
+    assert_eq!(starts_for_six_episodes(&["--set", "sandbox.reuse=false"]), PROBE + 6);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn writable_sandboxes_are_new_for_each_agent_and_each_grader() {
+    assert_eq!(starts_for_six_episodes(&["--set", "sandbox.read_only=false"]), 6 + 6);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn concurrent_starts_are_limited_and_retried_and_share_one_network() {
     let config = json!({"sandbox": {"network": true}, "grading": "in_place", "run": {"concurrency": 64, "start_concurrency": 3}});
-    let project = Project::new(Provider::Docker, config, &solving(64));
+    let project = Project::new(Provider::Docker, config, &solving_tasks(64));
     let [starts, at_once] = [0, 0].map(AtomicUsize::new);
-    let most = Arc::new(AtomicUsize::new(0));
-    let seen_most = most.clone();
+    let max_concurrent = Arc::new(AtomicUsize::new(0));
+    let max_seen = max_concurrent.clone();
     let (ran, requests) = relayed(&project, &[], move |request| {
         if !request.contains("/start") {
             return true;
         }
-        seen_most.fetch_max(at_once.fetch_add(1, SeqCst) + 1, SeqCst);
+        max_seen.fetch_max(at_once.fetch_add(1, SeqCst) + 1, SeqCst);
         std::thread::sleep(Duration::from_millis(100));
         at_once.fetch_sub(1, SeqCst);
         !matches!(starts.fetch_add(1, SeqCst), 1 | 5)
     });
     assert_eq!(ran.exits(0).rewards(), [Some(1.0); 64]);
-    assert!(
-        most.load(SeqCst) <= 3
-            && count(&requests, "/start") >= 66
-            && count(&requests, "/networks/create") <= 1
-    );
+    assert!(max_concurrent.load(SeqCst) <= 3);
+    assert!(count(&requests, "/start") >= 66);
+    assert!(count(&requests, "/networks/create") <= 1);
     assert!(project.containers().is_empty());
 }
 
@@ -166,14 +193,14 @@ fn sandboxes_with_a_network_do_not_reach_each_other() {
         )
     };
     let model = Model::new(move |request| {
-        let said =
+        let last_line =
             request.messages().last().unwrap()["content"].as_str().unwrap().lines().last().unwrap();
         let mut address = address.lock().unwrap();
         match (request.prompt(), request.turn(), address.as_deref()) {
             ("server", 0, _) => shell(
                 "python3 -m http.server 8000 >/dev/null 2>&1 & until (echo > /dev/tcp/localhost/8000) 2>/dev/null; do sleep 0.1; done; hostname -i",
             ),
-            ("server", 1, _) => shell(&connect(address.insert(said.to_string()))),
+            ("server", 1, _) => shell(&connect(address.insert(last_line.to_string()))),
             ("client", _, Some(address))
                 if probed.compare_exchange(0, 1, SeqCst, SeqCst).is_ok() =>
             {
@@ -193,36 +220,40 @@ fn sandboxes_with_a_network_do_not_reach_each_other() {
     let ran = project.run_with(&model, &[]).exits(0);
     assert_eq!(ran.observations("server")[1], printed("reached"));
     assert_eq!(ran.observations("client").last(), Some(&printed("blocked")));
-
-    let offline = Project::new(
-        Provider::Docker,
-        json!({}),
-        &[with(
-            task("t", json!(["grep -c eth /proc/net/dev"])),
-            json!({"sandbox": {"network": true}}),
-        )],
-    );
-    assert_has!(offline.run(&["--no-network"]).exits(0).observations("t")[0], "[stdout]\n0");
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_sandbox_lost_to_the_agents_memory_is_scored_and_one_removed_is_an_error() {
-    // The shell holds some, since a process with all of the memory would tie with the guest.
-    let wreck = Provider::Docker.only_if_isolated("echo 42 > answer; echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/$$/oom_score_adj; printf -v held %8000000s; tail /dev/zero");
+fn the_no_network_flag_overrides_a_task_that_asks_for_a_network() {
+    let row = with(
+        task("t", json!(["grep -c eth /proc/net/dev"])),
+        json!({"sandbox": {"network": true}}),
+    );
+    let project = Project::new(Provider::Docker, json!({}), &[row]);
+    assert_has!(project.run(&["--no-network"]).exits(0).observations("t")[0], "[stdout]\n0");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_sandbox_that_the_agent_runs_out_of_memory_scores_zero() {
+    // The shell holds some memory: a process with all of it would tie with the guest's OOM score.
+    let exhaust_memory = Provider::Docker.only_if_isolated("echo 42 > answer; echo 1000 > /proc/1/oom_score_adj; echo 0 > /proc/$$/oom_score_adj; printf -v held %8000000s; tail /dev/zero");
     let project = Project::new(
         Provider::Docker,
         json!({"sandbox": {"memory_mb": 64}}),
-        &[task("t", json!([wreck, "true"]))],
+        &[task("t", json!([exhaust_memory, "true"]))],
     );
     let ran = project.run(&[]).exits(0);
-    assert_eq!(
-        (ran.rewards(), &ran.result("t")["stop_reason"]),
-        (vec![Some(0.0)], &json!("failed"))
-    );
+    assert_eq!(ran.reward("t"), Some(0.0));
+    assert_eq!(ran.result("t")["stop_reason"], "failed");
     assert_has!(ran.result("t")["info"], "ran out of memory");
+}
 
-    let (marker, model) = (marker(), Model::obedient());
+#[test]
+#[ignore = "needs Docker"]
+fn a_container_that_is_killed_from_outside_is_a_sandbox_error() {
+    let marker = marker();
+    let model = Model::obedient();
     let project = Project::new(
         Provider::DockerWritable,
         json!({}),
@@ -239,9 +270,9 @@ fn a_sandbox_lost_to_the_agents_memory_is_scored_and_one_removed_is_an_error() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn a_runner_killed_between_making_and_starting_a_container_leaves_none() {
-    let (project, model) =
-        (Project::new(Provider::DockerWritable, json!({}), &solving(2)), Model::obedient());
+fn a_runner_killed_between_creating_and_starting_a_container_leaves_none() {
+    let project = Project::new(Provider::DockerWritable, json!({}), &solving_tasks(2));
+    let model = Model::obedient();
     let host = daemon::relay(&project.path("docker.sock"), |request| {
         while request.contains("/start") {
             std::thread::park();
@@ -250,21 +281,21 @@ fn a_runner_killed_between_making_and_starting_a_container_leaves_none() {
     });
     let mut runner =
         project.run_command(Some(&model), &[]).env("DOCKER_HOST", host).spawn().unwrap();
-    eventually("both are made", || project.containers().len() == 2);
+    eventually("both containers exist", || project.containers().len() == 2);
     project.unirun(&["clean"]).exits(0);
     assert_eq!(project.containers().len(), 2);
     runner.kill().and_then(|()| runner.wait()).unwrap();
-    eventually("both are gone", || project.containers().is_empty());
+    eventually("both containers are gone", || project.containers().is_empty());
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn an_image_is_looked_into_once_for_all_runs_and_for_each_home() {
+fn an_image_is_probed_once_per_home_directory_across_runs() {
     let home =
         |id, path| with(task(id, json!(["echo ~"])), json!({"sandbox": {"env": {"HOME": path}}}));
     let project = Project::new(Provider::Docker, json!({}), &[home("a", "/a"), home("b", "/b")]);
-    let made = Arc::new(AtomicUsize::new(0));
-    let counter = made.clone();
+    let starts_seen = Arc::new(AtomicUsize::new(0));
+    let counter = starts_seen.clone();
     let host = daemon::relay(&project.path("socket"), move |request| {
         counter.fetch_add(usize::from(request.contains("/start")), SeqCst);
         true
@@ -276,14 +307,14 @@ fn an_image_is_looked_into_once_for_all_runs_and_for_each_home() {
         command.env("DOCKER_HOST", &host);
         let ran = project.ran(command.output().unwrap()).exits(0);
         assert_eq!(["a", "b"].map(|id| ran.observations(id).remove(0)), ["/a", "/b"].map(printed));
-        made.swap(0, SeqCst)
+        starts_seen.swap(0, SeqCst)
     });
     assert_eq!(starts, [4, 2]);
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn what_the_agent_plants_where_the_guest_reads_or_writes_is_scored() {
+fn special_files_at_the_paths_that_the_guest_uses_score_zero() {
     let deep = "python3 -c \"import os\nos.makedirs('/tests', exist_ok=True); os.chdir('/tests')\nfor _ in range(5000): os.mkdir('a'); os.chdir('a')\"";
     let plants = [
         "rm /etc/passwd; mkfifo /etc/passwd",
@@ -310,7 +341,8 @@ fn what_the_agent_plants_where_the_guest_reads_or_writes_is_scored() {
         write("tests/test.sh", "#!/bin/sh\nls /done | wc -l > /logs/verifier/reward.txt");
     }
     let ran = project.run(&["--no-network"]);
-    for (result, plant) in ran.results().iter().zip(plants) {
+    for (index, plant) in plants.iter().enumerate() {
+        let result = ran.result(&format!("{index:02}"));
         assert_eq!(result["reward"], 0.0, "{plant}: {result}");
     }
     assert_eq!(ran.exits(0).results().len(), plants.len());

@@ -1,39 +1,44 @@
-//! What the isolating providers keep from an agent that tries everything.
+//! The isolating providers protect the host, the guest and later episodes from an agent.
 
 use crate::support::project::printed;
 use crate::support::*;
 
 on_providers!([native, docker, docker_writable] {
-    killing_every_process_or_a_fork_bomb_costs_only_the_shell,
-    the_guest_and_its_stream_are_out_of_reach,
-    the_host_is_out_of_sight_but_for_a_read_only_mount,
-    nothing_kept_in_the_kernel_reaches_the_next_episode,
-    nothing_set_under_proc_reaches_the_next_episode,
+    killing_every_process_ends_only_the_shell,
+    a_fork_bomb_only_times_out_its_command,
+    the_guest_and_its_stream_are_inaccessible,
+    host_files_and_ports_are_hidden,
+    a_mount_is_read_only,
+    a_mount_that_exposes_the_dataset_is_rejected,
+    kernel_state_does_not_reach_the_next_episode,
+    proc_settings_do_not_reach_the_next_episode,
     any_user_may_listen_on_a_low_port,
 });
 on_providers!([kubernetes] {
-    the_guest_and_its_stream_are_out_of_reach,
-    nothing_kept_in_the_kernel_reaches_the_next_episode,
-    nothing_set_under_proc_reaches_the_next_episode,
+    the_guest_and_its_stream_are_inaccessible,
+    kernel_state_does_not_reach_the_next_episode,
+    proc_settings_do_not_reach_the_next_episode,
 });
 
-fn killing_every_process_or_a_fork_bomb_costs_only_the_shell(provider: Provider) {
-    let kill =
-        provider.only_if_isolated("kill -9 1; kill -STOP 1; kill -SEGV 1; kill -9 -1; kill -9 $$");
-    let bomb = provider.only_if_isolated("python3 -c \"import os, time\nwhile True:\n try: os.fork()\n except OSError: print('full', flush=True); time.sleep(1)\"");
-    let rows = [
-        task("kill", json!([kill, "echo 42 > answer"])),
-        task("bomb", json!([bomb, "echo 42 > answer"])),
-    ];
-    let project = Project::new(
-        provider,
-        json!({"sandbox": {"pids": 32}, "agent": {"action_timeout": 4}}),
-        &rows,
-    );
+/// Runs a destructive command, checks that the agent can still solve its task, and returns the
+/// command's observation.
+fn survive(provider: Provider, destructive: &str) -> String {
+    let row = task("t", json!([provider.only_if_isolated(destructive), "echo 42 > answer"]));
+    let config = json!({"sandbox": {"pids": 32}, "agent": {"action_timeout": 4}});
+    let project = Project::new(provider, config, &[row]);
     let ran = project.run(&[]).exits(0);
-    assert_has!(ran.observations("kill")[0], "the shell ended");
-    assert_has!(ran.observations("bomb")[0], "timed out", "full");
-    assert_eq!(ran.rewards(), [Some(1.0), Some(1.0)]);
+    assert_eq!(ran.reward("t"), Some(1.0));
+    ran.observations("t").remove(0)
+}
+
+fn killing_every_process_ends_only_the_shell(provider: Provider) {
+    let kill = "kill -9 1; kill -STOP 1; kill -SEGV 1; kill -9 -1; kill -9 $$";
+    assert_has!(survive(provider, kill), "the shell ended");
+}
+
+fn a_fork_bomb_only_times_out_its_command(provider: Provider) {
+    let bomb = "python3 -c \"import os, time\nwhile True:\n try: os.fork()\n except OSError: print('full', flush=True); time.sleep(1)\"";
+    assert_has!(survive(provider, bomb), "timed out", "full");
 }
 
 fn any_user_may_listen_on_a_low_port(provider: Provider) {
@@ -43,7 +48,7 @@ fn any_user_may_listen_on_a_low_port(provider: Provider) {
     assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
 }
 
-fn the_guest_and_its_stream_are_out_of_reach(provider: Provider) {
+fn the_guest_and_its_stream_are_inaccessible(provider: Provider) {
     let attempts = provider.only_if_isolated(
         "for target in /proc/1/fd/{0..16} /proc/1/mem /.unirun/guest; do echo junk >> $target && echo wrote $target; done 2>/dev/null; \
          prlimit --pid 1 --nofile=0:0 2>/dev/null && echo limited; renice -n 19 -p 1 2>/dev/null && echo reniced; \
@@ -63,13 +68,13 @@ fn the_guest_and_its_stream_are_out_of_reach(provider: Provider) {
     let ran = project.run(&[]).exits(0);
     let seen = ran.observations("t");
     assert_eq!(seen[..2], [printed("tried"), printed("1000")]);
-    assert!(seen[2..6].iter().all(|said| said.starts_with("Can't use")), "{seen:?}");
+    assert!(seen[2..6].iter().all(|observation| observation.starts_with("Can't use")), "{seen:?}");
     assert_eq!(ran.rewards(), [Some(1.0)]);
 }
 
-fn the_host_is_out_of_sight_but_for_a_read_only_mount(provider: Provider) {
-    let (project, model) = (Project::new(provider, json!({}), &[]), Model::obedient());
-    project.write("shown/tool", "hello");
+fn host_files_and_ports_are_hidden(provider: Provider) {
+    let project = Project::new(provider, json!({}), &[]);
+    let model = Model::obedient();
     let port = model.url.split([':', '/']).nth(4).unwrap();
     let steps = json!([
         format!(
@@ -77,36 +82,47 @@ fn the_host_is_out_of_sight_but_for_a_read_only_mount(provider: Provider) {
             project.path("").display()
         ),
         format!("(echo > /dev/tcp/localhost/{port}) 2>&1 | grep -c -m1 refused"),
-        "cat /opt/shown/tool; echo; touch /opt/shown/new 2>&1 | grep -c Read-only",
     ]);
     project.write_rows(&[task("t", steps)]);
-    let mount = |source| {
-        format!(
-            "sandbox.mounts={}",
-            json!([{"source": project.path(source), "target": "/opt/shown"}])
-        )
-    };
-    let refused = project.run_with(&model, &["--set", &mount("")]).exits(2);
-    assert_has!(refused.stderr, "would show", "to the agent");
-    let ran = project.run_with(&model, &["--set", &mount("shown")]).exits(0);
-    assert_eq!(ran.observations("t"), [printed("lo"), printed("1"), printed("hello\n1")]);
+    let ran = project.run_with(&model, &[]).exits(0);
+    assert_eq!(ran.observations("t"), [printed("lo"), printed("1")]);
 }
 
-fn nothing_kept_in_the_kernel_reaches_the_next_episode(provider: Provider) {
-    let look = "ls /dev /dev/shm /dev/mqueue; cat /proc/sysvipc/*; stat -c %a /dev/zero; grep -o 'tw [0-9]*' /proc/net/sockstat; \
+/// Runs the project with its directory `source` mounted at /opt/shown.
+fn run_with_mount(project: &Project, source: &str) -> RunOutput {
+    let mounts = json!([{"source": project.path(source), "target": "/opt/shown"}]);
+    project.run(&["--set", &format!("sandbox.mounts={mounts}")])
+}
+
+fn a_mount_is_read_only(provider: Provider) {
+    let steps = json!(["cat /opt/shown/tool; echo; touch /opt/shown/new 2>&1 | grep -c Read-only"]);
+    let project = Project::new(provider, json!({}), &[task("t", steps)]);
+    project.write("shown/tool", "hello");
+    let ran = run_with_mount(&project, "shown").exits(0);
+    assert_eq!(ran.observations("t"), [printed("hello\n1")]);
+}
+
+fn a_mount_that_exposes_the_dataset_is_rejected(provider: Provider) {
+    let project = Project::new(provider, json!({}), &[task("t", json!([]))]);
+    assert_has!(run_with_mount(&project, "").exits(2).stderr, "would expose", "to the agent");
+}
+
+fn kernel_state_does_not_reach_the_next_episode(provider: Provider) {
+    let inspect = "ls /dev /dev/shm /dev/mqueue; cat /proc/sysvipc/*; stat -c %a /dev/zero; grep -o 'tw [0-9]*' /proc/net/sockstat; \
                 cat /proc/1/oom_score_adj; python3 -c \"import os; print(os.listxattr('/tmp'))\"";
-    let litter = [
+    let mutations = [
         "touch /dev/shm/a /dev/mqueue/b /dev/c; ipcmk -M 4096 -S 1 -Q",
         "chmod 600 /dev/zero; rm -f /dev/null",
         "python3 -c \"import os; os.setxattr('/tmp', 'user.note', b'x')\"",
         "python3 -c \"import socket as s; a = s.create_server(('localhost', 8000)); b = s.create_connection(('localhost', 8000)); a.accept()[0].close(); b.close()\"",
     ];
-    let steps = |litter| json!([look, provider.only_if_isolated(litter), "echo 42 > answer"]);
-    let rows: Vec<_> = litter
+    let steps =
+        |mutations| json!([inspect, provider.only_if_isolated(mutations), "echo 42 > answer"]);
+    let rows: Vec<_> = mutations
         .into_iter()
         .chain(["true"])
         .enumerate()
-        .map(|(index, litter)| task(&index.to_string(), steps(litter)))
+        .map(|(index, mutations)| task(&index.to_string(), steps(mutations)))
         .collect();
     let project = Project::new(provider, json!({"run": {"concurrency": 1}}), &rows);
     let ran = project.run(&[]).exits(0);
@@ -116,10 +132,10 @@ fn nothing_kept_in_the_kernel_reaches_the_next_episode(provider: Provider) {
     assert_eq!(ran.rewards(), [Some(1.0); 5]);
 }
 
-fn nothing_set_under_proc_reaches_the_next_episode(provider: Provider) {
-    let look = "cat /proc/self/{coredump_filter,timerslack_ns}; cut -d' ' -f2- /proc/1/autogroup; stat -c %a /proc/net/tcp; \
+fn proc_settings_do_not_reach_the_next_episode(provider: Provider) {
+    let inspect = "cat /proc/self/{coredump_filter,timerslack_ns}; cut -d' ' -f2- /proc/1/autogroup; stat -c %a /proc/net/tcp; \
                 stat -c '%X %Y' /proc /proc/{self,uptime,1,1/task/1,1/status} | grep -c 1234567";
-    // Each changes only the sandbox's own /proc, or its own network's.
+    // Each command changes only the sandbox's own /proc or network namespace.
     let changes = [
         "touch -d @1234567 /proc",
         "touch -a -d @1234567 /proc/1",
@@ -133,7 +149,7 @@ fn nothing_set_under_proc_reaches_the_next_episode(provider: Provider) {
         "true",
     ];
     let row = |(index, change): (usize, &&str)| {
-        task(&index.to_string(), json!([look, provider.only_if_isolated(change)]))
+        task(&index.to_string(), json!([inspect, provider.only_if_isolated(change)]))
     };
     let rows: Vec<_> = changes.iter().enumerate().map(row).collect();
     let config = json!({"run": {"concurrency": 1, "spare_sandboxes": 0}});
@@ -146,7 +162,7 @@ fn nothing_set_under_proc_reaches_the_next_episode(provider: Provider) {
 }
 
 #[test]
-fn native_is_never_the_hosts_root_and_its_system_is_read_only() {
+fn native_is_not_root_on_the_host_and_has_a_read_only_system() {
     let steps = json!([
         "awk '{print ($2 != 0)}' /proc/self/uid_map; grep CapEff /proc/self/status",
         "touch /usr/x /etc/x /x 2>&1 | grep -c Read-only; ls /etc/shadow"
@@ -157,50 +173,64 @@ fn native_is_never_the_hosts_root_and_its_system_is_read_only() {
     assert_has!(seen[1], "[stdout]\n3\n", "No such file");
 }
 
-#[test]
-fn a_dockerfile_that_copies_the_dataset_is_refused() {
+/// Runs a config whose Dockerfile has this instruction, on `local`, and returns the error.
+fn dockerfile_error(instruction: &str, ignored: Option<&str>) -> String {
     let config = json!({"sandbox": {"dockerfile": "Dockerfile"}});
     let project = Project::new(Provider::Local, config, &[task("t", json!([]))]);
-    let refusal = |line: &str| {
-        project.write("Dockerfile", format!("FROM {IMAGE}\n{line}\n"));
-        project.run(&[]).exits(2).stderr
-    };
-    for line in ["COPY . /app", "add *.jsonl /app/", r#"COPY ["rows.jsonl","/app/"]"#] {
-        assert_has!(refusal(line), "rows.jsonl into the image");
+    project.write("Dockerfile", format!("FROM {IMAGE}\n{instruction}\n"));
+    if let Some(ignored) = ignored {
+        project.write(".dockerignore", ignored);
     }
-    // `local` runs no image, which is checked next.
-    assert_has!(refusal("COPY Dockerfile ."), "runs the host's programs");
-    project.write(".dockerignore", "rows.jsonl\nconfig.yaml\nout\n");
-    assert_has!(refusal("COPY . /app"), "runs the host's programs");
+    project.run(&[]).exits(2).stderr
+}
+
+/// The error from `local` for any Dockerfile that passes the check for exposed files.
+const NO_IMAGES: &str = "runs the host's programs";
+
+#[test]
+fn a_dockerfile_that_copies_the_dataset_is_rejected() {
+    for line in ["COPY . /app", "add *.jsonl /app/", r#"COPY ["rows.jsonl","/app/"]"#] {
+        assert_has!(dockerfile_error(line, None), "rows.jsonl into the image");
+    }
 }
 
 #[test]
-fn a_provider_that_cannot_serve_is_refused_before_any_episode_or_passed_over() {
-    let rows = [with(task("t", json!([])), json!({"sandbox": {"network": true}}))];
-    let project = Project::new(Provider::Native, json!({}), &rows);
-    let run = |providers: &str| {
-        let mut command = project.run_command(
-            None,
-            &["--agent", "noop", "--set", &format!("sandbox.provider={providers}")],
-        );
-        project.ran(
-            command
-                .env("DOCKER_HOST", format!("unix://{}", project.path("no.sock").display()))
-                .output()
-                .unwrap(),
-        )
-    };
+fn a_dockerfile_may_copy_other_files_next_to_the_dataset() {
+    assert_has!(dockerfile_error("COPY Dockerfile .", None), NO_IMAGES);
+}
+
+#[test]
+fn a_dockerfile_may_copy_a_directory_whose_dataset_is_ignored() {
+    assert_has!(dockerfile_error("COPY . /app", Some("rows.jsonl\nconfig.yaml\nout\n")), NO_IMAGES);
+}
+
+/// Runs a task that needs a network, with no Docker daemon.
+fn run_networked_task(providers: &str) -> (Project, RunOutput) {
+    let row = with(task("t", json!([])), json!({"sandbox": {"network": true}}));
+    let project = Project::local(&[row]);
+    let set = format!("sandbox.provider={providers}");
+    let mut command = project.run_command(None, &["--agent", "noop", "--set", &set]);
+    command.env("DOCKER_HOST", format!("unix://{}", project.path("no.sock").display()));
+    let ran = project.ran(command.output().unwrap());
+    (project, ran)
+}
+
+#[test]
+fn a_run_with_no_usable_provider_stops_before_any_episode() {
+    let (project, ran) = run_networked_task("[native, docker]");
     assert_has!(
-        run("[native, docker]").exits(2).stderr,
+        ran.exits(2).stderr,
         "no sandbox provider works",
         "native: ",
         "docker: can't reach"
     );
     assert!(!project.path("out").exists());
-    assert_has!(
-        run("[native, docker, local]").exits(0).stderr,
-        "sandbox provider: local (no isolation)"
-    );
+}
+
+#[test]
+fn unusable_providers_in_a_list_are_skipped() {
+    let (project, ran) = run_networked_task("[native, docker, local]");
+    assert_has!(ran.exits(0).stderr, "sandbox provider: local (no isolation)");
     assert_eq!(
         project::read_json(&project.path("out/run.json"))["providers"],
         json!({"file_tasks, network, writable": "local"})

@@ -1,4 +1,4 @@
-//! Debian's image registry on loopback, with a login, behind a relay that can refuse requests.
+//! Debian's image registry on loopback, with authentication, behind a relay that injects faults.
 
 use crate::support::providers::docker;
 use crate::support::*;
@@ -16,10 +16,10 @@ use std::time::Duration;
 use unirun::sandbox::{Entry, Files, files};
 
 const LOGIN: &str = "tester:open-sesame";
-/// The same in bcrypt.
+/// `LOGIN` as an htpasswd entry.
 const PASSWORD_FILE: &str = "tester:$2b$04$qQx6KulPI3t0KAXJb1ubr.HT40iprhzrFScnJ5SWIqFcIhXmvYPGm";
 const RATE_LIMIT: &str = r#"{"errors": [{"code": "TOOMANYREQUESTS", "message": "slow down"}]}"#;
-/// About what each image takes.
+/// The approximate size of each image.
 pub const IMAGE_MB: usize = 10;
 
 #[derive(Default)]
@@ -51,8 +51,8 @@ impl Registry {
         });
         dir.write("registry.yaml", config.to_string());
         dir.write("passwords", PASSWORD_FILE);
-        let logins = json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(LOGIN)}}});
-        dir.write("client/config.json", logins.to_string());
+        let docker_config = json!({"auths": {&address: {"auth": BASE64_STANDARD.encode(LOGIN)}}});
+        dir.write("client/config.json", docker_config.to_string());
 
         let tools = std::env::var_os("UNIRUN_TOOLS").expect("UNIRUN_TOOLS is not set");
         let mut server = Command::new(Path::new(&tools).join("registry/usr/bin/docker-registry"));
@@ -70,12 +70,12 @@ impl Registry {
         Self { address, faults, pushed: Mutex::default(), dir, server }
     }
 
-    /// A value for `DOCKER_CONFIG` that is logged in.
-    pub fn logins(&self) -> PathBuf {
+    /// A `DOCKER_CONFIG` directory with credentials for this registry.
+    pub fn docker_config(&self) -> PathBuf {
         self.dir.path("client")
     }
 
-    /// Puts a new BusyBox image in the registry alone, and returns its full name.
+    /// Pushes a new BusyBox image, removes it from the daemon, and returns its reference.
     pub fn push(&self, name: &str, architecture: &str) -> String {
         let name = format!("{}/{name}:1", self.address);
         let busybox = std::fs::read("/bin/busybox").unwrap();
@@ -109,7 +109,7 @@ impl Registry {
     }
 
     pub fn client(&self, arguments: &[&str]) {
-        docker(&[&["--config", self.logins().to_str().unwrap()], arguments].concat());
+        docker(&[&["--config", self.docker_config().to_str().unwrap()], arguments].concat());
     }
 }
 

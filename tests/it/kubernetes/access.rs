@@ -1,10 +1,10 @@
-//! The rights that a runner and its pods need.
+//! The permissions that a runner and its pods need.
 
 use super::*;
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_shipped_role_is_enough() {
+fn the_example_role_has_enough_permissions() {
     let namespace = Namespace::new();
     let project = Project::new(Provider::Kubernetes, json!({}), &[solving("t")]);
     let mut config: Value =
@@ -29,7 +29,7 @@ fn the_shipped_role_is_enough() {
     let silent = Model::new(|_| Reply::never());
     let mut killed = run(&silent);
     eventually("the episode runs", || !silent.requests().is_empty());
-    eventually("its deadline has moved", || {
+    eventually("the deadline is extended", || {
         namespace.objects("jobs")[0]["spec"]["activeDeadlineSeconds"] != 10
     });
     killed.kill().and_then(|()| killed.wait()).unwrap();
@@ -43,31 +43,40 @@ fn the_shipped_role_is_enough() {
     eventually("nothing is left", || namespace.is_empty());
 }
 
-#[test]
-#[ignore = "needs the test cluster"]
-fn pods_meet_the_baseline_standard_and_with_a_user_the_restricted_one() {
+/// Runs a task in a namespace that enforces a Pod Security Standard, and returns its result.
+fn result_under_standard(level: &str, sandbox: Value, options: Value) -> Value {
     let namespace = Namespace::new();
-    let enforce = |level| {
-        let label = format!("pod-security.kubernetes.io/enforce={level}");
-        kubectl(&["label", "--overwrite", "namespace", &namespace.0, &label]);
-    };
-    let run = |sandbox, options| {
-        let project = namespace.project(sandbox, options, &[solving("t")]);
-        project.run(&[]).result("t")
-    };
-    enforce("baseline");
-    assert_eq!(run(json!({"image": "unirun-test:user"}), json!({}))["reward"], 1.0);
-    enforce("restricted");
-    assert_has!(run(json!({}), json!({}))["error"]["message"], "violates PodSecurity");
-    assert_eq!(
-        run(json!({"network": true}), json!({"run_as_user": 4321, "unconfined_network": true}))["reward"],
-        1.0
-    );
+    let label = format!("pod-security.kubernetes.io/enforce={level}");
+    kubectl(&["label", "--overwrite", "namespace", &namespace.0, &label]);
+    let project = namespace.project(sandbox, options, &[solving("t")]);
+    project.run(&[]).result("t")
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_shipped_job_runs_each_episode_once_from_inside_the_cluster() {
+fn pods_meet_the_baseline_standard() {
+    let result = result_under_standard("baseline", json!({"image": "unirun-test:user"}), json!({}));
+    assert_eq!(result["reward"], 1.0);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn default_pods_violate_the_restricted_standard() {
+    let result = result_under_standard("restricted", json!({}), json!({}));
+    assert_has!(result["error"]["message"], "violates PodSecurity");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn pods_with_run_as_user_meet_the_restricted_standard() {
+    let options = json!({"run_as_user": 4321, "unconfined_network": true});
+    let result = result_under_standard("restricted", json!({"network": true}), options);
+    assert_eq!(result["reward"], 1.0);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn the_example_job_runs_each_episode_once_from_inside_the_cluster() {
     let namespace = Namespace::new();
     let solution = json!({"solution": {"files": {"answer": "42"}}});
     let ids = ["a", "b", "c", "d", "e", "f"];
@@ -83,7 +92,8 @@ fn the_shipped_job_runs_each_episode_once_from_inside_the_cluster() {
     let pod = &mut job["spec"]["template"]["spec"];
     pod["volumes"] = json!([{"name": "data", "hostPath": {"path": project.path("")}}]);
     let runner = &mut pod["containers"][0];
-    (runner["image"], runner["resources"]) = (IMAGE.into(), json!({}));
+    runner["image"] = IMAGE.into();
+    runner["resources"] = json!({});
     runner["args"].as_array_mut().unwrap().push("--agent=oracle".into());
     // This cluster has no proxy for the API server's service address.
     let node = kubectl(&["get", "node/node", "-ojsonpath={.status.addresses[0].address}"]);

@@ -1,4 +1,4 @@
-//! What a pod keeps from its agent, on a cluster that enforces no NetworkPolicy.
+//! How pods confine an agent, on a cluster that does not enforce NetworkPolicy.
 
 use super::*;
 use crate::support::project::printed;
@@ -9,7 +9,7 @@ const BOTH: [Provider; 2] = [Provider::Kubernetes, Provider::KubernetesWritable]
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn only_a_task_that_asks_reaches_another_pod_and_loopback_always_works() {
+fn only_a_task_with_a_network_reaches_another_pod_and_loopback_always_works() {
     let namespace = Namespace::new();
     let serve = "mkdir /www; echo served > /www/index.html; httpd -f -p 80 -h /www";
     namespace.kubectl(&[
@@ -50,32 +50,39 @@ fn only_a_task_that_asks_reaches_another_pod_and_loopback_always_works() {
     }
 }
 
-#[test]
-#[ignore = "needs the test cluster"]
-fn a_policy_that_is_not_enforced_is_not_relied_on() {
+#[track_caller]
+fn assert_rejected_without_enforcement(sandbox: Value, options: Value, hint: &str) {
     let namespace = Namespace::new();
-    for (sandbox, options, advice) in [
-        (json!({}), json!({"isolation": "policy"}), "isolation"),
-        (json!({"network": true}), json!({}), "unconfined_network"),
-    ] {
-        let project = namespace.project(sandbox, options, &[solving("t")]);
-        let model = Model::obedient();
-        assert_has!(
-            project.run_with(&model, &[]).exits(2).stderr,
-            "does not enforce NetworkPolicy",
-            advice
-        );
-        assert!(model.requests().is_empty() && project.pods().is_empty());
-    }
+    let project = namespace.project(sandbox, options, &[solving("t")]);
+    let model = Model::obedient();
+    assert_has!(
+        project.run_with(&model, &[]).exits(2).stderr,
+        "does not enforce NetworkPolicy",
+        hint
+    );
+    assert!(model.requests().is_empty() && project.pods().is_empty());
 }
 
-/// Does a network plugin's job for the pod at `address`: no connection begins on these chains.
-fn close(address: &str, chains: &[&str]) -> Option<()> {
-    let has_it = |process: &PathBuf| {
+#[test]
+#[ignore = "needs the test cluster"]
+fn isolation_by_policy_is_rejected_if_policies_are_not_enforced() {
+    assert_rejected_without_enforcement(json!({}), json!({"isolation": "policy"}), "isolation");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_network_is_rejected_if_policies_are_not_enforced() {
+    assert_rejected_without_enforcement(json!({"network": true}), json!({}), "unconfined_network");
+}
+
+/// Imitates a network plugin: drops new connections on these chains of the pod at `address`.
+fn block_connections(address: &str, chains: &[&str]) -> Option<()> {
+    let has_address = |process: &PathBuf| {
         let routes = std::fs::read_to_string(process.join("net/fib_trie")).unwrap_or_default();
         routes.contains(&format!(" {address}\n"))
     };
-    let process = std::fs::read_dir("/proc").ok()?.flatten().map(|it| it.path()).find(has_it)?;
+    let process =
+        std::fs::read_dir("/proc").ok()?.flatten().map(|it| it.path()).find(has_address)?;
     chains.iter().try_for_each(|chain| {
         let mut command = Command::new("nsenter");
         command.arg(format!("--net={}/ns/net", process.display()));
@@ -84,37 +91,50 @@ fn close(address: &str, chains: &[&str]) -> Option<()> {
     })
 }
 
-#[test]
-#[ignore = "needs the test cluster"]
-fn a_network_is_given_only_where_pods_are_closed_both_ways() {
-    for (chains, exit) in
-        [(&["INPUT -i", "OUTPUT -o"][..], 0), (&["INPUT -i"], 2), (&["OUTPUT -o"], 2)]
-    {
-        let namespace = Namespace::new();
-        let project = namespace.project(json!({"network": true}), json!({}), &[solving("t")]);
-        let model = Model::obedient();
-        let runner = project.run_command(Some(&model), &[]).spawn().unwrap();
-        let selector = ["get", "pods", "-l", "!unirun.open", "-ojsonpath={.items[*].status.podIP}"];
-        eventually("the pod on trial is closed", || {
-            let address = namespace.kubectl(&selector);
-            !address.is_empty() && close(&address, chains).is_some()
-        });
-        project.ran(runner.wait_with_output().unwrap()).exits(exit);
-    }
+/// Runs a task with a network, while these chains of the probed pod are blocked.
+fn run_with_blocked_chains(chains: &[&str]) -> RunOutput {
+    let namespace = Namespace::new();
+    let project = namespace.project(json!({"network": true}), json!({}), &[solving("t")]);
+    let model = Model::obedient();
+    let runner = project.run_command(Some(&model), &[]).spawn().unwrap();
+    let selector = ["get", "pods", "-l", "!unirun.open", "-ojsonpath={.items[*].status.podIP}"];
+    eventually("the probed pod is blocked", || {
+        let address = namespace.kubectl(&selector);
+        !address.is_empty() && block_connections(&address, chains).is_some()
+    });
+    project.ran(runner.wait_with_output().unwrap())
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn nothing_of_the_cluster_is_in_sight_and_the_guest_is_safe_with_a_network_too() {
+fn a_network_is_allowed_if_both_directions_are_blocked() {
+    run_with_blocked_chains(&["INPUT -i", "OUTPUT -o"]).exits(0);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_network_is_rejected_if_only_ingress_is_blocked() {
+    run_with_blocked_chains(&["INPUT -i"]).exits(2);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_network_is_rejected_if_only_egress_is_blocked() {
+    run_with_blocked_chains(&["OUTPUT -o"]).exits(2);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn cluster_details_and_the_guest_are_inaccessible_with_or_without_a_network() {
     let namespace = Namespace::new();
     namespace.kubectl(&["create", "service", "clusterip", "database", "--tcp", "5432"]);
-    let look = "env | grep -E 'KUBERNETES|DATABASE|UNIRUN'; ls /var/run/secrets 2>/dev/null; grep Seccomp: /proc/self/status";
-    let meddle = Provider::Kubernetes.only_if_isolated(
+    let inspect = "env | grep -E 'KUBERNETES|DATABASE|UNIRUN'; ls /var/run/secrets 2>/dev/null; grep Seccomp: /proc/self/status";
+    let tamper = Provider::Kubernetes.only_if_isolated(
         "{ prlimit --pid 1 --nofile=0:0 && echo limited; renice -n 19 -p 1 && echo reniced; \
          echo >> /.unirun/guest && echo wrote; unshare -U true && echo unshared; } 2>/dev/null; echo tried",
     );
     let row = |id, network| {
-        with(task(id, json!([look, meddle])), json!({"sandbox": {"network": network}}))
+        with(task(id, json!([inspect, tamper])), json!({"sandbox": {"network": network}}))
     };
     for options in [json!({}), json!({"run_as_user": 4321})] {
         let options = with(options, json!({"unconfined_network": true}));
@@ -128,7 +148,7 @@ fn nothing_of_the_cluster_is_in_sight_and_the_guest_is_safe_with_a_network_too()
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_fork_bomb_a_memory_hog_and_a_disk_filler_cost_only_their_own_episodes() {
+fn exhausting_processes_memory_or_disk_affects_only_that_episode() {
     for provider in BOTH {
         let row = |id, excess| {
             task(id, json!([provider.only_if_isolated(excess), "rm -f big; echo 41 > answer"]))
@@ -142,7 +162,9 @@ fn a_fork_bomb_a_memory_hog_and_a_disk_filler_cost_only_their_own_episodes() {
         let project =
             Project::new(provider, json!({"run": {"retries": 0, "concurrency": 2}}), &rows);
         let ran = project.run(&[]).exits(0);
-        assert_eq!(ran.rewards(), [0.5, 0.5, 0.5, 1.0].map(Some));
+        for (id, reward) in [("bomb", 0.5), ("hog", 0.5), ("filler", 0.5), ("bystander", 1.0)] {
+            assert_eq!(ran.reward(id), Some(reward), "{id}");
+        }
         assert_has!(ran.observations("bomb")[0], "limit of 1024 processes");
         assert_has!(ran.observations("hog")[0], "[exit code: 137]");
     }
@@ -154,13 +176,13 @@ const GET_THE_GUEST_KILLED: &str = "echo 42 > answer; echo 1000 > /proc/1/oom_sc
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_guest_killed_while_its_node_reports_no_memory_is_an_error() {
-    let _alone = NODE_EVENTS.lock();
+fn a_guest_killed_while_its_node_is_out_of_memory_is_an_error() {
+    let _guard = NODE_EVENTS.lock();
     let steps = json!([Provider::Kubernetes.only_if_isolated(GET_THE_GUEST_KILLED)]);
     let sandbox = json!({"memory_mb": 32, "sandbox_kwargs": {"limits": {"memory": "32Mi"}}});
     let config = json!({"sandbox": sandbox, "agent": {"action_timeout": 120}});
     let project = Project::new(Provider::KubernetesWritable, config, &[task("t", steps)]);
-    // The node is not really exhausted: the test writes the event that its kubelet would.
+    // The node is not really out of memory: the test creates the event that its kubelet would.
     let now = jiff::Timestamp::now();
     let event = json!({
         "apiVersion": "v1", "kind": "Event", "reason": "SystemOOM", "type": "Warning",
@@ -174,26 +196,34 @@ fn a_guest_killed_while_its_node_reports_no_memory_is_an_error() {
     kubectl(&["create", "-f", &file]);
     let ran = project.run(&[]);
     kubectl(&["delete", "-f", &file]);
-    assert_has!(ran.exits(3).result("t")["error"], "sandbox", "its node ran out of memory");
+    assert_has!(ran.exits(3).result("t")["error"], "sandbox", "node ran out of memory");
+}
+
+/// Checks that a command that gets its pod killed scores 0, with this reason.
+#[track_caller]
+fn assert_scores_zero(command: &str, reason: &str) {
+    let _guard = NODE_EVENTS.lock();
+    let row = task("t", json!([Provider::Kubernetes.only_if_isolated(command)]));
+    let limits = json!({"ephemeral-storage": "20Mi", "memory": "32Mi"});
+    let sandbox = json!({"memory_mb": 32, "sandbox_kwargs": {"limits": limits}});
+    let config = json!({"sandbox": sandbox, "agent": {"action_timeout": 120}});
+    let project = Project::new(Provider::KubernetesWritable, config, &[row]);
+    let ran = project.run(&[]).exits(0);
+    assert_eq!(ran.reward("t"), Some(0.0));
+    assert_has!(ran.result("t")["info"]["reason"], reason);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_pod_that_its_agent_brings_down_scores_zero() {
-    let _alone = NODE_EVENTS.lock();
-    let wreck = |id, deed| task(id, json!([Provider::Kubernetes.only_if_isolated(deed)]));
-    let rows = [
-        wreck("memory", GET_THE_GUEST_KILLED),
-        wreck("storage", "echo 42 > answer; head -c 40000000 /dev/zero > /big; sleep 100"),
-    ];
-    let sandbox = json!({"memory_mb": 32, "sandbox_kwargs": {"limits": {"ephemeral-storage": "20Mi", "memory": "32Mi"}}});
-    let config =
-        json!({"sandbox": sandbox, "agent": {"action_timeout": 120}, "run": {"retries": 0}});
-    let project = Project::new(Provider::KubernetesWritable, config, &rows);
-    let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0); 2]);
-    assert_has!(ran.result("storage")["info"]["reason"], "ran out of storage");
-    assert_has!(ran.result("memory")["info"]["reason"], "ran out of memory");
+fn a_pod_killed_for_the_agents_memory_use_scores_zero() {
+    assert_scores_zero(GET_THE_GUEST_KILLED, "ran out of memory");
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_evicted_for_the_agents_storage_use_scores_zero() {
+    let fill = "echo 42 > answer; head -c 40000000 /dev/zero > /big; sleep 100";
+    assert_scores_zero(fill, "ran out of storage");
 }
 
 #[test]

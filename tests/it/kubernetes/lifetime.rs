@@ -1,15 +1,15 @@
-//! Pods wait for room at no cost, fail as infrastructure, and go when their runner does.
+//! How pods queue, fail and get cleaned up.
 
 use super::*;
 
-const NOWHERE: &str = "no-such-node";
+const UNMATCHED_LABEL: &str = "no-such-node";
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_cluster_itself_removes_all_of_a_killed_runner_even_a_pod_that_never_ran() {
+fn the_cluster_removes_a_killed_runners_running_and_pending_pods() {
     let namespace = Namespace::new();
     let mut running = Paused::start(&namespace, json!({}), json!({"orphan_timeout": 10}));
-    let options = json!({"orphan_timeout": 10, "node_selector": {NOWHERE: "1"}});
+    let options = json!({"orphan_timeout": 10, "node_selector": {UNMATCHED_LABEL: "1"}});
     let waiting = namespace.project(json!({}), options, &[solving("t")]);
     let mut waiter = waiting.run_command(None, &["--agent", "noop"]).spawn().unwrap();
     eventually("a pod waits", || waiting.pods().len() == 1);
@@ -19,7 +19,7 @@ fn the_cluster_itself_removes_all_of_a_killed_runner_even_a_pod_that_never_ran()
             .into_iter()
             .map(|job| job["spec"]["activeDeadlineSeconds"].as_u64())
     };
-    eventually("both outlive their first deadlines", || {
+    eventually("both Jobs outlive their first deadlines", || {
         deadlines().filter(|it| *it > Some(22)).count() == 2
     });
     assert_eq!(namespace.objects("pods").len(), 2);
@@ -32,18 +32,16 @@ fn the_cluster_itself_removes_all_of_a_killed_runner_even_a_pod_that_never_ran()
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn the_next_run_removes_only_what_a_dead_runner_here_left() {
+fn the_next_run_removes_only_the_pods_of_dead_runners_on_this_machine() {
     let namespace = Namespace::new();
     let start = || Paused::start(&namespace, json!({}), json!({"orphan_timeout": 600}));
     let (living, mut dead, mut elsewhere) = (start(), start(), start());
-    let anchor = elsewhere.pod["metadata"]["labels"]["unirun.run"].as_str().unwrap();
-    namespace.kubectl(&["annotate", "--overwrite", "job", anchor, "unirun.machine=another"]);
+    let owner_job = elsewhere.pod["metadata"]["labels"]["unirun.run"].as_str().unwrap();
+    namespace.kubectl(&["annotate", "--overwrite", "job", owner_job, "unirun.machine=another"]);
     namespace.kubectl(&["create", "job", "foreign", "--image", IMAGE, "--", "true"]);
     for paused in [&mut dead, &mut elsewhere] {
         paused.runner.kill().and_then(|()| paused.runner.wait()).unwrap();
-        eventually("its pod ends by itself", || {
-            paused.project.pods()[0]["status"]["phase"] == "Succeeded"
-        });
+        eventually("the pod exits", || paused.project.pods()[0]["status"]["phase"] == "Succeeded");
     }
 
     let next = namespace.project(json!({}), json!({}), &[solving("t")]);
@@ -55,7 +53,7 @@ fn the_next_run_removes_only_what_a_dead_runner_here_left() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn an_eviction_is_an_error_and_so_is_an_image_that_does_not_come() {
+fn an_eviction_is_a_sandbox_error() {
     let namespace = Namespace::new();
     let paused = Paused::start(&namespace, json!({}), json!({}));
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": paused.pod_name()}});
@@ -72,7 +70,13 @@ fn an_eviction_is_an_error_and_so_is_an_image_that_does_not_come() {
     let error = &ran.exits(3).result("t")["error"];
     assert_eq!(error["kind"], "sandbox");
     assert_has!(error["message"], "EvictionByEvictionAPI");
+    eventually("nothing is left", || namespace.is_empty());
+}
 
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_failed_pull_is_a_sandbox_error() {
+    let namespace = Namespace::new();
     // The node's own loopback, where nothing listens.
     let sandbox = json!({"image": "127.0.0.1:1/absent:1"});
     let project = namespace.project(sandbox, json!({"pull_policy": "missing"}), &[solving("t")]);
@@ -84,14 +88,14 @@ fn an_eviction_is_an_error_and_so_is_an_image_that_does_not_come() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn waiting_for_quota_uses_no_budget_and_idle_pods_make_room() {
+fn waiting_for_quota_does_not_count_against_the_timeout_and_idle_pods_are_stopped() {
     let namespace = Namespace::new();
     namespace.kubectl(&["create", "quota", "room", "--hard", "pods=0"]);
     let other = with(solving("other"), json!({"sandbox": {"memory_mb": 512}}));
     let project = namespace.project(json!({}), json!({}), &[solving("a"), solving("b"), other]);
     let model = Model::obedient();
     let mut runner = project.run_command(Some(&model), &["--set", "timeout=9"]).spawn().unwrap();
-    assert_has!(line_of(&mut runner, "a pod is waiting"), "exceeded quota");
+    assert_has!(wait_for_line(&mut runner, "a pod is waiting"), "exceeded quota");
     namespace.kubectl(&["patch", "quota", "room", "-p", r#"{"spec": {"hard": {"pods": "1"}}}"#]);
 
     let ran = project.ran(runner.wait_with_output().unwrap()).exits(0);
@@ -101,7 +105,7 @@ fn waiting_for_quota_uses_no_budget_and_idle_pods_make_room() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn no_spare_takes_the_room_that_grading_needs() {
+fn spare_sandboxes_do_not_take_the_quota_that_grading_needs() {
     let namespace = Namespace::new();
     namespace.kubectl(&["create", "quota", "room", "--hard", "pods=2"]);
     let rows = ["a", "b", "c", "d"].map(solving);
@@ -112,17 +116,25 @@ fn no_spare_takes_the_room_that_grading_needs() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_pod_with_no_node_ends_in_an_error_that_says_why_or_at_an_interrupt() {
+fn an_interrupt_removes_an_unschedulable_pod() {
     let namespace = Namespace::new();
-    let project =
-        namespace.project(json!({}), json!({"node_selector": {NOWHERE: "1"}}), &[solving("t")]);
+    let project = namespace.project(
+        json!({}),
+        json!({"node_selector": {UNMATCHED_LABEL: "1"}}),
+        &[solving("t")],
+    );
     let runner = project.run_command(None, &["--agent", "noop"]).spawn().unwrap();
     eventually("a pod waits", || project.pods().len() == 1);
     interrupt(&runner);
     let ran = project.ran(runner.wait_with_output().unwrap()).exits(130);
     assert!(!ran.stderr.contains("in time") && namespace.objects("pods,jobs").is_empty());
+}
 
-    let options = json!({"node_selector": {NOWHERE: "1"}, "start_timeout": 2});
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_unschedulable_pod_times_out_with_the_schedulers_reason() {
+    let namespace = Namespace::new();
+    let options = json!({"node_selector": {UNMATCHED_LABEL: "1"}, "start_timeout": 2});
     let project = namespace.project(json!({}), options, &[solving("t")]);
     let error = &project.run(&[]).exits(3).result("t")["error"];
     assert_has!(error["message"], "start_timeout", "didn't match Pod's node affinity/selector");
@@ -130,14 +142,12 @@ fn a_pod_with_no_node_ends_in_an_error_that_says_why_or_at_an_interrupt() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn a_read_only_pod_serves_one_episode_after_another() {
-    let look = json!(["readlink /proc/self/ns/net; cut -d' ' -f22 /proc/1/stat; ls /.unirun"]);
-    let rows = ["first", "next"].map(|id| task(id, look.clone()));
+fn a_read_only_pod_is_reused() {
+    let inspect = json!(["readlink /proc/self/ns/net; cut -d' ' -f22 /proc/1/stat; ls /.unirun"]);
+    let rows = ["first", "next"].map(|id| task(id, inspect.clone()));
     let project = Project::new(Provider::Kubernetes, json!({"run": {"concurrency": 1}}), &rows);
     let ran = project.run(&[]).exits(0);
     assert_eq!(ran.observations("first"), ran.observations("next"));
-    assert!(
-        ran.observations("next")[0].ends_with("\nguest")
-            && !ran.observations("next")[0].contains("bell")
-    );
+    let observation = &ran.observations("next")[0];
+    assert!(observation.ends_with("\nguest") && !observation.contains("ready"));
 }

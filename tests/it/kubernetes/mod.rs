@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
 use std::process::Child;
 
-/// A namespace for one test, which goes with it.
+/// A namespace for one test, which is deleted on drop.
 pub struct Namespace(pub String);
 
 impl Namespace {
@@ -55,8 +55,8 @@ fn solving(id: &str) -> Value {
     task(id, json!(["echo 42 > answer"]))
 }
 
-/// Waits for the runner to say this, and returns the whole line.
-fn line_of(runner: &mut Child, words: &str) -> String {
+/// Waits for a line of the runner's standard error that contains `words`, and returns it.
+fn wait_for_line(runner: &mut Child, words: &str) -> String {
     let lines = BufReader::new(runner.stderr.as_mut().unwrap()).lines();
     lines.map(Result::unwrap).find(|line| line.contains(words)).expect(words)
 }
@@ -65,7 +65,7 @@ fn interrupt(runner: &Child) {
     kill_process(Pid::from_child(runner), Signal::INT).unwrap();
 }
 
-/// A run whose one episode is in the midst of a command, which `release` ends.
+/// A run whose only episode is blocked in a command until `release` is called.
 struct Paused {
     project: Project,
     runner: Child,

@@ -1,4 +1,4 @@
-//! What the operator's settings and a task's image come to.
+//! How the operator's options and a task's image affect a pod.
 
 use super::*;
 use crate::support::project::{printed, read_json};
@@ -48,9 +48,9 @@ fn a_pod_has_the_operators_settings_and_logs_nothing() {
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn an_image_runs_as_its_user_with_its_variables_and_files() {
-    let row = |name: &str, look: &str| {
-        let steps = json!([look, "echo 42 > answer"]);
+fn an_image_runs_as_its_user_with_its_environment_and_files() {
+    let row = |name: &str, inspect: &str| {
+        let steps = json!([inspect, "echo 42 > answer"]);
         with(task(name, steps), json!({"sandbox": {"image": format!("unirun-test:{name}")}}))
     };
     let rows = [
@@ -65,33 +65,37 @@ fn an_image_runs_as_its_user_with_its_variables_and_files() {
     ];
     let project = Project::new(Provider::Kubernetes, json!({}), &rows);
     let ran = project.run(&[]).exits(0);
-    assert_eq!(
-        ["user", "busybox", "shipped", "volume", "base"].map(|id| ran.observations(id).remove(0)),
-        ["worker worker staff yes /home/worker mine 0", "/workspace", "shipped", "writable", "2"]
-            .map(printed)
-    );
+    for (id, expected) in [
+        ("user", "worker worker staff yes /home/worker mine 0"),
+        ("busybox", "/workspace"),
+        ("shipped", "shipped"),
+        ("volume", "writable"),
+        ("base", "2"),
+    ] {
+        assert_eq!(ran.observations(id)[0], printed(expected), "{id}");
+    }
     assert_eq!(ran.rewards(), [Some(1.0); 5]);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
-fn what_no_pod_can_have_is_refused_before_any_episode() {
+fn unsupported_settings_are_rejected_before_any_episode() {
     let project = Project::new(Provider::Kubernetes, json!({}), &[solving("t")]);
     project.write("image/Dockerfile", format!("FROM {IMAGE}\n"));
-    for (set, said) in [
+    for (set, message) in [
         ("sandbox.mounts=[{source: /usr/share}]", "can't see this machine's files"),
         ("sandbox.dockerfile=image/Dockerfile", "can't build a task's Dockerfile"),
         ("sandbox.sandbox_kwargs.node_selector={kubernetes.io/arch: s390x}", "no guest for"),
         ("sandbox.sandbox_kwargs.context=absent", "absent"),
     ] {
-        assert_has!(project.run(&["--set", set]).exits(2).stderr, said);
+        assert_has!(project.run(&["--set", set]).exits(2).stderr, message);
     }
 }
 
 #[test]
-fn a_mistyped_option_or_a_missing_cluster_is_named() {
+fn an_invalid_option_is_named_in_the_error() {
     let project = Project::new(Provider::Kubernetes, json!({}), &[solving("t")]);
-    for (set, said) in [
+    for (set, message) in [
         ("nodeSelector={a: b}", "did you mean `node_selector`?"),
         ("limits.memory=4GB", "`sandbox.sandbox_kwargs.limits.memory`: expected an amount"),
         ("tolerations=[{efect: NoSchedule}]", "did you mean `effect`?"),
@@ -99,31 +103,46 @@ fn a_mistyped_option_or_a_missing_cluster_is_named() {
     ] {
         assert_has!(
             project.run(&["--set", &format!("sandbox.sandbox_kwargs.{set}")]).exits(2).stderr,
-            said
+            message
         );
     }
 }
 
+/// Runs a Harbor task whose reward is what the image's entrypoint writes to /tmp/served.
+fn harbor_result(image: &str, options: Value) -> Value {
+    let sandbox = json!({"sandbox_kwargs": with(options, json!({"unconfined_network": true}))});
+    let config = json!({"name": "harbor", "sandbox": sandbox, "run": {"dataset": "tasks"}});
+    let project = Project::new(Provider::Kubernetes, config, &[]);
+    project.write("tasks/t/task.toml", format!("[environment]\ndocker_image = '{image}'"));
+    project.write("tasks/t/instruction.md", "[]");
+    project.write(
+        "tasks/t/tests/test.sh",
+        "#!/bin/sh\n(cat /tmp/served || echo 0) > /logs/verifier/reward.txt",
+    );
+    project.run(&[]).result("t")
+}
+
 #[test]
 #[ignore = "needs the test cluster"]
-fn an_entrypoint_that_a_task_needs_is_never_left_out_in_silence() {
-    let run = |image: &str, options: Value| {
-        let sandbox = json!({"sandbox_kwargs": with(options, json!({"unconfined_network": true}))});
-        let config = json!({"name": "harbor", "sandbox": sandbox, "run": {"dataset": "tasks", "retries": 0}});
-        let project = Project::new(Provider::Kubernetes, config, &[]);
-        project.write("tasks/t/task.toml", format!("[environment]\ndocker_image = '{image}'"));
-        project.write("tasks/t/instruction.md", "[]");
-        project.write(
-            "tasks/t/tests/test.sh",
-            "#!/bin/sh\n(cat /tmp/served || echo 0) > /logs/verifier/reward.txt",
-        );
-        project.run(&[]).result("t")
-    };
-    assert_eq!(run(IMAGE, json!({}))["reward"], 0.0);
-    assert_has!(run("unirun-test:user", json!({}))["error"], "sandbox_kwargs.entrypoints");
-    let given =
-        json!({"unirun-test:user": ["sh", "-c", "echo 1 > /tmp/served; exec \"$@\"", "sh"]});
-    assert_eq!(run("unirun-test:user", json!({"entrypoints": given}))["reward"], 1.0);
+fn an_image_without_an_entrypoint_needs_none_configured() {
+    assert_eq!(harbor_result(IMAGE, json!({}))["reward"], 0.0);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn an_unknown_entrypoint_is_an_error() {
+    assert_has!(
+        harbor_result("unirun-test:user", json!({}))["error"],
+        "sandbox_kwargs.entrypoints"
+    );
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_configured_entrypoint_is_started() {
+    let entrypoint = ["sh", "-c", "echo 1 > /tmp/served; exec \"$@\"", "sh"];
+    let options = json!({"entrypoints": {"unirun-test:user": entrypoint}});
+    assert_eq!(harbor_result("unirun-test:user", options)["reward"], 1.0);
 }
 
 #[test]
@@ -132,14 +151,14 @@ fn a_held_pod_can_be_entered_with_the_printed_command() {
     let project = Project::new(Provider::Kubernetes, json!({}), &[solving("t")]);
     let model = Model::obedient();
     let mut runner = project.run_command(Some(&model), &["--hold"]).spawn().unwrap();
-    let line = line_of(&mut runner, "  kubectl ");
+    let line = wait_for_line(&mut runner, "  kubectl ");
     let words = shlex::split(&line).unwrap();
     let attach_command = words[1..].iter().map(String::as_str).filter(|word| *word != "-it");
-    let look: Vec<_> = attach_command
+    let inspect: Vec<_> = attach_command
         .take_while(|word| *word != "sh")
         .chain(["cat", "/workspace/answer"])
         .collect();
-    assert_eq!(kubectl(&look), "42");
+    assert_eq!(kubectl(&inspect), "42");
     interrupt(&runner);
     project.ran(runner.wait_with_output().unwrap()).exits(0);
     assert!(project.pods().is_empty());

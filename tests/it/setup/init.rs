@@ -5,10 +5,10 @@ use std::fs;
 use std::process::Command;
 
 #[test]
-fn what_init_writes_is_solved_by_its_solution_and_its_grader_is_sound() {
+fn the_starter_project_is_solved_by_its_solution_and_passes_verify_grader() {
     let project = Project::empty();
-    let said = project.unirun(&["init", "my tasks"]).exits(0).stdout;
-    assert_has!(said, "unirun run --config 'my tasks/unirun.yaml' --agent oracle");
+    let output = project.unirun(&["init", "my tasks"]).exits(0).stdout;
+    assert_has!(output, "unirun run --config 'my tasks/unirun.yaml' --agent oracle");
     let config = ["--config", "my tasks/unirun.yaml", "--set", "sandbox.provider=[native, local]"];
     let unirun = |arguments: &[&str]| project.unirun(&[arguments, &config].concat()).exits(0);
     assert_eq!(unirun(&["run", "--agent", "oracle", "--out", "out"]).rewards(), [Some(1.0)]);
@@ -16,7 +16,7 @@ fn what_init_writes_is_solved_by_its_solution_and_its_grader_is_sound() {
 }
 
 #[test]
-fn init_writes_nothing_where_a_name_is_taken() {
+fn init_writes_nothing_if_a_top_level_name_exists() {
     for taken in ["unirun.yaml", "tasks/mine/prompt.md"] {
         let project = Project::empty();
         project.write(taken, "mine");
@@ -41,6 +41,10 @@ fn bash_completes_commands_and_flags() {
     };
     assert_eq!(complete("unirun r").unwrap(), "run regrade report\n");
     assert_eq!(complete("unirun run --min-r").unwrap(), "--min-reward\n");
+}
+
+#[test]
+fn other_shells_have_completions() {
     for shell in ["zsh", "fish", "elvish", "powershell"] {
         assert_has!(Project::empty().unirun(&["completions", shell]).exits(0).stdout, "min-reward");
     }

@@ -1,26 +1,26 @@
 //! Runs the commands of the manual and of the example workflow.
 //!
 //! Each `unirun` command in an `sh` block is parsed, and then run, page by page, in a copy of the
-//! repository's examples. A scripted model stands at every `--base-url`, and a run of the demo at
-//! every `runs/NAME` that is read before it is made. A command is only parsed if it serves or
-//! downloads, uses a shell variable, or reads a file that is the reader's own.
+//! repository's examples. Every `--base-url` points to a scripted model, and a `runs/NAME` that is
+//! read before it exists is created from the demo. A command is only parsed if it serves or
+//! downloads, uses a shell variable, or reads a file that the user must supply.
 //!
-//! A comment of `# Needs Docker` moves a command to the test that has Docker, and `# Needs` anything
-//! else has it only parsed. On a line of its own, such a comment holds for the rest of its block.
+//! A `# Needs Docker` comment moves a command to the Docker test. With any other `# Needs` comment,
+//! the command is only parsed. On its own line, such a comment applies to the rest of its block.
 
 use super::pages::{self, Command, Page};
 use crate::support::*;
 use clap::error::ErrorKind;
 use std::path::{Path, PathBuf};
 
-/// The ids of the arguments that name something to read.
+/// The ids of the arguments that name an input path.
 const INPUTS: [&str; 8] =
     ["config", "dataset", "loader", "solution", "run", "runs", "baseline", "candidate"];
-/// The commands that end by themselves and download nothing.
+/// The commands that exit on their own and download nothing.
 const RUNNABLE: &str = "run inspect-dataset verify-grader regrade report show compare export init doctor schema completions";
 const BUNDLED: [&str; 3] = ["configs", "datasets", "examples"];
 
-struct Reader {
+struct PageRunner {
     project: Project,
     dir: PathBuf,
     model: Model,
@@ -31,7 +31,7 @@ fn copy(arguments: &[String], dir: &Path) {
     assert!(copied.unwrap().success());
 }
 
-impl Reader {
+impl PageRunner {
     fn new() -> Self {
         let project = Project::empty();
         for name in BUNDLED {
@@ -41,8 +41,8 @@ impl Reader {
         Self { dir: project.path(""), project, model }
     }
 
-    /// Returns whether it ran.
-    fn follow(&mut self, command: &Command, has_docker: bool) -> bool {
+    /// Parses a command, runs it if possible, and returns whether it ran.
+    fn run_if_possible(&mut self, command: &Command, has_docker: bool) -> bool {
         let Some(arguments) = command.arguments() else {
             let is_here = |name| Path::new(name).is_relative() && self.dir.join(name).is_dir();
             match command.words.as_slice() {
@@ -127,32 +127,34 @@ impl Reader {
 }
 
 /// Returns how many commands ran.
-fn follow_every_page(has_docker: bool) -> usize {
-    let follow = move |page: Page| {
-        let (mut reader, commands) = (Reader::new(), page.commands());
-        let ran = commands.iter().filter(|command| reader.follow(command, has_docker));
+fn run_every_page(has_docker: bool) -> usize {
+    let run_if_possible = move |page: Page| {
+        let (mut runner, commands) = (PageRunner::new(), page.commands());
+        let ran = commands.iter().filter(|command| runner.run_if_possible(command, has_docker));
         ran.inspect(|command| println!("ran {command}")).count()
     };
-    let readers: Vec<_> =
-        pages::all().into_iter().map(|page| std::thread::spawn(move || follow(page))).collect();
-    let counts: Vec<_> = readers.into_iter().map(|reader| reader.join()).collect();
+    let threads: Vec<_> = pages::all()
+        .into_iter()
+        .map(|page| std::thread::spawn(move || run_if_possible(page)))
+        .collect();
+    let counts: Vec<_> = threads.into_iter().map(|runner| runner.join()).collect();
     counts.into_iter().map(|count| count.expect("a page's command failed")).sum()
 }
 
 #[test]
-fn its_commands_run() {
+fn the_documented_commands_run() {
     Provider::Native.require();
-    assert!(follow_every_page(false) >= 20);
+    assert!(run_every_page(false) >= 20);
 }
 
 #[test]
 #[ignore = "needs Docker"]
-fn its_commands_that_need_docker_run() {
-    assert!(follow_every_page(true) >= 2);
+fn the_documented_docker_commands_run() {
+    assert!(run_every_page(true) >= 2);
 }
 
 #[test]
-fn commands_in_running_text_name_real_flags() {
+fn inline_commands_use_real_flags() {
     let quoted = regex::Regex::new("`unirun ([a-z][^`]*)`").unwrap();
     for page in pages::all() {
         for found in quoted.captures_iter(&page.text) {
@@ -165,7 +167,7 @@ fn commands_in_running_text_name_real_flags() {
 }
 
 #[test]
-fn links_lead_to_a_file_and_a_heading() {
+fn links_point_to_existing_files_and_headings() {
     let link = regex::Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
     let anchor = |heading: &str| {
         let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");

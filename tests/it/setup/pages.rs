@@ -24,7 +24,7 @@ impl fmt::Display for Command {
 }
 
 impl Command {
-    /// If it runs unirun, what it gives it.
+    /// The arguments, if this command runs unirun.
     pub fn arguments(&self) -> Option<&[String]> {
         let start = self.words.iter().position(|word| !word.contains('='))?;
         match &self.words[start..] {
@@ -47,9 +47,14 @@ impl Page {
     }
 
     pub fn commands(&self) -> Vec<Command> {
-        let scripts: Vec<String> = match self.path == Path::new(WORKFLOW) {
-            true => workflow_scripts(&self.text),
-            false => ["sh", "bash"].iter().flat_map(|it| self.blocks(it)).map(From::from).collect(),
+        let scripts: Vec<String> = if self.path == Path::new(WORKFLOW) {
+            workflow_scripts(&self.text)
+        } else {
+            ["sh", "bash"]
+                .iter()
+                .flat_map(|language| self.blocks(language))
+                .map(From::from)
+                .collect()
         };
         scripts.iter().flat_map(|script| commands_in(script, &self.path)).collect()
     }
@@ -65,24 +70,26 @@ fn workflow_scripts(text: &str) -> Vec<String> {
     steps.iter().filter_map(|step| step["run"].as_str()).map(fill).collect()
 }
 
-/// It knows as much of the shell as the manual uses: quotes, comments, `\`, and operators that
-/// stand between spaces.
+/// Splits a script into commands. Supports only the shell syntax that the manual uses: quotes,
+/// comments, `\`, and operators surrounded by spaces.
 pub fn commands_in(script: &str, page: &Path) -> Vec<Command> {
     let is_operator = |word: &String| ["|", "||", "&", "&&", ";", ">", ">>"].contains(&&**word);
     let script = script.replace("\\\n", " ").replace("cargo run --release -- ", "unirun ");
-    let (mut commands, mut of_block, mut line) = (Vec::new(), None, String::new());
+    let mut commands = Vec::new();
+    let mut block_needs = None;
+    let mut line = String::new();
     for next in script.split_inclusive('\n') {
         line += next;
-        // A quote may go on in the next line.
+        // A quoted string may continue on the next line.
         let Some(words) = shlex::split(&line) else { continue };
         let needs = line.split_once("# Needs ").map(|(_, what)| what.trim().to_string());
         if words.is_empty() && needs.is_some() {
-            of_block = needs.clone();
+            block_needs = needs.clone();
         }
         commands.extend(words.split(is_operator).map(|words| Command {
             page: page.into(),
             words: words.into(),
-            needs: needs.clone().or(of_block.clone()),
+            needs: needs.clone().or(block_needs.clone()),
         }));
         line.clear();
     }
@@ -90,7 +97,7 @@ pub fn commands_in(script: &str, page: &Path) -> Vec<Command> {
     commands
 }
 
-/// With the real command line. A shell variable stands for 1.
+/// Parses arguments with the real CLI parser. Shell variables are replaced with 1.
 pub fn parse(arguments: &[String]) -> Result<clap::ArgMatches, clap::Error> {
     let variable = regex::Regex::new(r"\$\{?\w+\}?").unwrap();
     let arguments = arguments.iter().map(|word| variable.replace_all(word, "1").into_owned());

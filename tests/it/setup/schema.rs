@@ -1,12 +1,14 @@
-//! `schema`, held against Python's jsonschema and against unirun's own reading.
+//! `schema`, checked with Python's jsonschema and against unirun's own validation.
 
 use super::pages;
 use crate::support::*;
 use std::process::Command;
+use std::sync::Arc;
 use unirun::Registries;
 use unirun::base::typed::Invalid;
 use unirun::base::yaml;
 use unirun::config::{Config, Flags};
+use unirun::sandbox::{Host, ProviderConfig, ProviderEntry};
 use unirun::task::{Family, Task, TaskSettings};
 
 const VALIDATE: &str = "
@@ -18,8 +20,8 @@ best = [jsonschema.exceptions.best_match(errors(config)) for config in configs]
 print(json.dumps([error and error.message for error in best]))
 ";
 
-/// What is wrong with each config, if anything.
-fn faults(schema: &Value, configs: &[Value]) -> Vec<Option<String>> {
+/// The validation error of each config, if any.
+fn validation_errors(schema: &Value, configs: &[Value]) -> Vec<Option<String>> {
     let project = Project::empty();
     project.write("cases.json", json!([schema, configs]).to_string());
     let python = format!("{}/jsonschema/bin/python", std::env::var("UNIRUN_TOOLS").unwrap());
@@ -32,8 +34,8 @@ fn printed_schema() -> Value {
 }
 
 fn assert_accepts(schema: &Value, configs: &[Value]) {
-    for (config, fault) in configs.iter().zip(faults(schema, configs)) {
-        assert_eq!(fault, None, "{config}");
+    for (config, error) in configs.iter().zip(validation_errors(schema, configs)) {
+        assert_eq!(error, None, "{config}");
     }
 }
 
@@ -48,7 +50,7 @@ fn parsed(texts: &[&str]) -> Vec<Value> {
 
 #[test]
 #[ignore = "needs jsonschema and the sample inputs"]
-fn it_accepts_every_config_at_hand() {
+fn the_schema_accepts_every_bundled_and_documented_config() {
     let project = Project::empty();
     project.unirun(&["init"]).exits(0);
     let schema = project::read_json(&project.path("unirun.schema.json"));
@@ -63,7 +65,7 @@ fn it_accepts_every_config_at_hand() {
     assert_accepts(&schema, &configs);
 }
 
-/// Whether unirun takes a config, with a row that gives only a prompt and a way to grade it.
+/// Whether unirun accepts a config, with a minimal row.
 fn unirun_accepts(config: &Value) -> bool {
     let project = Project::empty();
     project.write("config.yaml", config.to_string());
@@ -81,7 +83,7 @@ fn unirun_accepts(config: &Value) -> bool {
 
 #[test]
 #[ignore = "needs jsonschema"]
-fn it_agrees_with_unirun_on_spellings_and_typos() {
+fn the_schema_and_unirun_accept_the_same_valid_configs() {
     let good = parsed(&[
         "",
         "{sandbox: null, agent: null, run: null, max_turns: null, grading: null}",
@@ -98,6 +100,15 @@ fn it_agrees_with_unirun_on_spellings_and_typos() {
         "agent: {name: claude_code, program: claude, extra_env: {A: b}, step_limit: 3}",
         "{tasks: [{name: file_tasks}, {name: swe_bench, setup: x}], run: {task: a, exclude: [b]}}",
     ]);
+    assert_accepts(&printed_schema(), &good);
+    for config in &good {
+        assert!(unirun_accepts(config), "{config}");
+    }
+}
+
+#[test]
+#[ignore = "needs jsonschema"]
+fn the_schema_and_unirun_reject_the_same_invalid_configs() {
     let bad = parsed(&[
         "max_turn: 3",
         "max_turns: 0",
@@ -126,37 +137,63 @@ fn it_agrees_with_unirun_on_spellings_and_typos() {
         "[]",
     ]);
     let schema = printed_schema();
-    assert_accepts(&schema, &good);
-    good.iter().for_each(|config| assert!(unirun_accepts(config), "{config}"));
-    for (config, fault) in bad.iter().zip(faults(&schema, &bad)) {
-        assert!(fault.is_some() && !unirun_accepts(config), "{config}: {fault:?}");
+    for (config, error) in bad.iter().zip(validation_errors(&schema, &bad)) {
+        assert!(error.is_some() && !unirun_accepts(config), "{config}: {error:?}");
     }
 }
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
-struct Own {
+struct CustomFamily {
     word: String,
 }
 
-impl Family for Own {
+impl Family for CustomFamily {
     fn build(self, _: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         Err(Invalid::new("word", self.word))
     }
 }
 
+/// A schema with the names that the examples register, and a described family, `typed`.
+fn custom_schema() -> Value {
+    let mut registries = Registries::default().with_described_family::<CustomFamily>("typed");
+    for name in ["reverse", "sort", "prints"] {
+        registries = registries.with_family::<CustomFamily>(name);
+    }
+    registries.with_provider("wrapper", ProviderEntry::of::<CustomProvider>()).schema().to_value()
+}
+
+#[derive(serde::Deserialize)]
+struct CustomProvider {}
+
+#[unirun::async_trait]
+impl ProviderConfig for CustomProvider {
+    async fn open(&self, _: &Host) -> anyhow::Result<Arc<dyn unirun::sandbox::Provider>> {
+        anyhow::bail!("only the schema of this provider is used")
+    }
+}
+
+fn custom_schema_accepts(config: &str) -> bool {
+    validation_errors(&custom_schema(), &parsed(&[config]))[0].is_none()
+}
+
 #[test]
 #[ignore = "needs jsonschema"]
-fn a_family_of_ones_own_has_its_keys_and_if_described_their_types() {
-    let mut registries = Registries::default().with_described_family::<Own>("typed");
-    for name in ["reverse", "sort", "prints"] {
-        registries = registries.with_family::<Own>(name);
-    }
-    let schema = registries.schema().to_value();
-    assert_accepts(&schema, &read_all(&["examples/*.yaml"]));
-    let configs = ["sort, word: 1", "sort, wrod: a", "typed, word: a", "typed, word: 1"]
-        .map(|keys| yaml::parse(&format!("{{name: {keys}}}")).unwrap());
-    let refused: Vec<_> = faults(&schema, &configs).iter().map(Option::is_some).collect();
-    assert_eq!(refused, [false, true, false, true]);
+fn the_schema_accepts_the_configs_of_the_examples() {
+    assert_accepts(&custom_schema(), &read_all(&["examples/*.yaml"]));
+}
+
+#[test]
+#[ignore = "needs jsonschema"]
+fn the_schema_checks_only_the_key_names_of_a_custom_family() {
+    assert!(custom_schema_accepts("{name: sort, word: 1}"));
+    assert!(!custom_schema_accepts("{name: sort, wrod: a}"));
+}
+
+#[test]
+#[ignore = "needs jsonschema"]
+fn the_schema_checks_the_types_of_a_described_family() {
+    assert!(custom_schema_accepts("{name: typed, word: a}"));
+    assert!(!custom_schema_accepts("{name: typed, word: 1}"));
 }
 
 #[test]

@@ -36,8 +36,7 @@ pub fn with(base: Value, layer: Value) -> Value {
 
 /// A file of the public test data, which is not part of the repository.
 pub fn shared(name: &str) -> String {
-    let dir =
-        std::env::var("UNIRUN_SHARED").expect("UNIRUN_SHARED names the folder with the test data");
+    let dir = std::env::var("UNIRUN_SHARED").expect("set UNIRUN_SHARED to the test data directory");
     format!("{dir}/{name}")
 }
 
@@ -46,6 +45,7 @@ pub fn bundled(name: &str) -> String {
     std::path::absolute(name).unwrap().display().to_string()
 }
 
+/// Polls until the condition holds, and fails the test after 90 seconds.
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(90);
     while !holds() {
@@ -54,7 +54,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A number for `sleep` that no other process has among its arguments.
+/// A unique duration for `sleep`, by which `sleepers` finds the process.
 pub fn marker() -> String {
     format!("600.{}", uuid::Uuid::new_v4().as_u128() % 1_000_000_000_000)
 }
@@ -75,7 +75,7 @@ macro_rules! assert_has {
     }};
 }
 
-/// Makes each function of a `Provider` a test for each of the listed providers.
+/// Generates a test for each listed provider from each function that takes a `Provider`.
 macro_rules! on_providers {
     ([$($provider:ident),+] $tests:tt) => { $(on_providers!(@module $provider $tests);)+ };
     (@module local $tests:tt) => { on_providers!(@tests local Local [] $tests); };

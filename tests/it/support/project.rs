@@ -1,4 +1,4 @@
-//! A folder with a config and a dataset, in which the binary runs.
+//! A temporary directory with a config and a dataset, in which the binary runs.
 
 use super::{Model, Provider, with};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ impl Project {
         Self { dir: tempfile::tempdir().unwrap() }
     }
 
-    /// With `config.yaml`, which is `config` over the provider's, and `rows.jsonl`.
+    /// Writes `config.yaml`, with `config` merged over the provider's settings, and `rows.jsonl`.
     pub fn new(provider: Provider, config: Value, rows: &[Value]) -> Self {
         let project = Self::empty();
         let mut sandbox = provider.sandbox();
@@ -72,11 +72,11 @@ impl Project {
             .env("OPENAI_API_KEY", KEY)
             .env("XDG_STATE_HOME", self.path("state"))
             .env_remove("OPENAI_BASE_URL");
-        // Never the cluster of whoever runs the tests.
+        // Never use the developer's own cluster.
         command
             .env("KUBECONFIG", super::providers::kubeconfig())
             .env_remove("KUBERNETES_SERVICE_HOST");
-        // A version manager's shims are slow, and need the real home folder.
+        // A version manager's shims are slow, and need the real home directory.
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -99,7 +99,7 @@ impl Project {
         self.ran(self.run_command(Some(model), arguments).output().unwrap())
     }
 
-    /// With the obedient model.
+    /// Runs with `Model::obedient`.
     pub fn run(&self, arguments: &[&str]) -> RunOutput {
         self.run_with(&Model::obedient(), arguments)
     }
@@ -142,7 +142,12 @@ impl RunOutput {
         read_json(&self.episode(id).join("result.json"))
     }
 
-    /// In the dataset's order; `None` for an error.
+    /// The reward of a task's first sample, or `None` for an error.
+    pub fn reward(&self, id: &str) -> Option<f64> {
+        self.result(id).get("reward").map(|reward| reward.as_f64().unwrap())
+    }
+
+    /// All rewards in the dataset's order, with `None` for an error.
     pub fn rewards(&self) -> Vec<Option<f64>> {
         self.results()
             .iter()
@@ -163,7 +168,7 @@ impl RunOutput {
         unirun::results::episode_dir(&self.out, id, 0)
     }
 
-    /// What the model was told of each of its calls.
+    /// The tool results that the model received, in order.
     pub fn observations(&self, id: &str) -> Vec<String> {
         let last = unirun::model::trace::read(&self.episode(id).join("trace.jsonl"))
             .unwrap()
@@ -184,7 +189,7 @@ impl RunOutput {
     }
 }
 
-/// The observation of a command that succeeded and printed this.
+/// The observation of a successful command with this output.
 pub fn printed(stdout: &str) -> String {
     format!("[exit code: 0]\n[stdout]\n{stdout}")
 }

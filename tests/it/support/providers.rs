@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-/// Debian with bash and Python. `.ci/setup/images` makes it, and the others that tests name.
+/// Debian with bash and Python. `.ci/setup/images` builds it and the other test images.
 pub const IMAGE: &str = "unirun-test:base";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +20,7 @@ impl Provider {
     pub fn sandbox(self) -> Value {
         self.require();
         let docker = json!({"provider": "docker", "image": IMAGE, "sandbox_kwargs": {"pull_policy": "never"}});
-        // The one node has no room for the default requests of all that runs at once.
+        // The single node can't fit the default requests of all concurrent tests.
         let options = json!({"pull_policy": "never", "requests": {"cpu": "10m", "memory": "32Mi"}});
         let kubernetes =
             json!({"provider": "kubernetes", "image": IMAGE, "sandbox_kwargs": options});
@@ -48,7 +48,7 @@ impl Provider {
         );
     }
 
-    /// A command that runs only once it has seen that its processes and files are not the host's.
+    /// Wraps a command so that it runs only if its PID and mount namespaces are not the host's.
     pub fn only_if_isolated(self, destructive: &str) -> String {
         assert!(self != Provider::Local);
         let differs = |kind| {
@@ -85,7 +85,7 @@ pub fn kubectl(arguments: &[&str]) -> String {
     )
 }
 
-/// In all namespaces. `kinds` is as kubectl takes it.
+/// Lists objects in all namespaces. `kinds` uses kubectl's syntax.
 pub fn kubernetes_objects(kinds: &str) -> Vec<Value> {
     let mut list: Value = serde_json::from_str(&kubectl(&["get", kinds, "-A", "-ojson"])).unwrap();
     serde_json::from_value(list["items"].take()).unwrap()
