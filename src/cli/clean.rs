@@ -25,9 +25,10 @@ pub async fn clean(args: CleanArgs, registries: Registries) -> Result<Exit> {
     if args.after_runner {
         let _ = io::stdin().read(&mut [0]);
     }
-    let mut providers = Providers::new(registries.providers, Host::default());
-    // Kubernetes removes a run's pods itself, and the run may not have used the cluster at all.
-    providers.open_all(|name| !args.after_runner || name != "kubernetes").await;
+    let mut providers = Providers::new(registries.providers.clone(), Host::default());
+    // A cluster removes a run's pods itself, and the run may not have used one at all.
+    let is_local = |name: &str| registries.providers.get(name).is_ok_and(|entry| !entry.is_remote);
+    providers.open_all(|name| !args.after_runner || is_local(name)).await;
     let mut removed = providers.remove_orphans().await?;
     if args.after_runner {
         // The daemon may still be creating containers that the runner requested.

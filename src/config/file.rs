@@ -122,7 +122,7 @@ fn read_entry(
         aliases::merge_layer(&mut values, layer.clone(), registries);
     }
     values.shift_remove("run");
-    crate::sandbox::Dockerfile::load(&mut values, dir)?;
+    crate::image::Dockerfile::load(&mut values, dir)?;
     let name = typed::take(&mut values, "name")?;
     Defaults::new(
         name.ok_or_else(|| Invalid::new("", "the entry needs a `name`: its task family"))?,
