@@ -11,6 +11,7 @@ pub mod config;
 pub mod dataset;
 pub mod episode;
 pub mod export;
+pub mod files;
 #[cfg(target_os = "linux")]
 pub mod guest;
 /// Only the runner's side of it builds on another system.

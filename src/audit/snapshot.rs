@@ -1,6 +1,7 @@
 //! A workspace's files before and after the reference solution, to see what the work consists of.
 
-use crate::sandbox::{Sandbox, SandboxError, SeenFile, unless_refused};
+use crate::files::{ScanSink, SeenFile, Selection};
+use crate::sandbox::{Sandbox, SandboxError, unless_refused};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -27,7 +28,8 @@ impl Snapshot {
         let keep = |file: SeenFile| {
             files.extend(file.path.to_str().map(String::from).map(|name| (name, file)))
         };
-        let downloaded = sandbox.scan_files(MAX_WORKSPACE_BYTES, wanted, keep).await;
+        let selection = Selection::dir(sandbox.workspace(), MAX_WORKSPACE_BYTES);
+        let downloaded = sandbox.download(selection, ScanSink::new(wanted, keep)).await;
         Ok(unless_refused(downloaded)?.map(|()| Self { files }))
     }
 

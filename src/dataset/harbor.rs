@@ -1,7 +1,7 @@
 //! A Harbor task directory, as a row that holds all of its files.
 
 use crate::base::text::normalize_newlines;
-use crate::sandbox::files::{self, DirReader};
+use crate::files::{self, DirReader};
 use crate::sandbox::{Entry, Files};
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};

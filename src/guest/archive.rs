@@ -1,8 +1,8 @@
 //! Turns a folder into pieces, and pieces into a folder.
 
-use super::protocol::{ArchiveChunk, BATCH_BYTES, Reply};
+use super::protocol::{ArchiveChunk, BATCH_BYTES, PathFilter, Reply, Selection};
 use super::user::User;
-use super::{files, sys};
+use super::{changes, files, sys};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -29,11 +29,26 @@ pub struct Packer {
 }
 
 impl Packer {
+    pub fn new(selection: Selection) -> io::Result<Self> {
+        let Selection { root, filter, limit } = selection;
+        match filter {
+            PathFilter::All => Self::list(root, limit, |_| true),
+            // Links are followed on the way to the entry, but not below it.
+            PathFilter::Entry { name } => {
+                Self::list(root.canonicalize()?, limit, |path| path.starts_with(&name))
+            }
+            PathFilter::Listed { listing } => {
+                let wanted = changes::with_parents(&listing);
+                Self::list(root, limit, |path| wanted.contains(path))
+            }
+        }
+    }
+
     /// Lists the folders, links and ordinary files below `root`.
     ///
     /// They are counted in whole blocks, and against the disk's size too, so that what is packed
     /// also fits when it is unpacked, with no holes or hard links, in a sandbox like this one.
-    pub fn new(root: PathBuf, limit: u64, admits: impl Fn(&Path) -> bool) -> io::Result<Self> {
+    fn list(root: PathBuf, limit: u64, includes: impl Fn(&Path) -> bool) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {
             return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
@@ -45,7 +60,7 @@ impl Packer {
         let (mut entries, mut locked, mut total) = (Vec::new(), Vec::new(), 0u64);
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute).to_path_buf();
-            if !admits(&path) {
+            if !includes(&path) {
                 return Ok(false);
             }
             let size = if metadata.is_file() { metadata.len() } else { 0 };
@@ -77,34 +92,35 @@ impl Packer {
         Ok(Self { root, entries: entries.into_iter(), open: None })
     }
 
-    fn next_piece(&mut self) -> io::Result<Option<ArchiveChunk>> {
+    fn next_chunk(&mut self) -> io::Result<Option<ArchiveChunk>> {
         if let Some((file, left @ 1..)) = &mut self.open {
             let mut bytes = vec![0; (*left).min(BATCH_BYTES as u64) as usize];
             file.read_exact(&mut bytes)?;
             *left -= bytes.len() as u64;
             return Ok(Some(ArchiveChunk::Data { bytes }));
         }
-        let piece = self.entries.next();
-        self.open = match &piece {
+        let chunk = self.entries.next();
+        self.open = match &chunk {
             Some(ArchiveChunk::File { path, size, .. }) => Some((
-                files::open_ordinary(&self.root.join(path), File::options().read(true))?,
+                files::open_regular(&self.root.join(path), File::options().read(true))?,
                 *size,
             )),
             _ => None,
         };
-        Ok(piece)
+        Ok(chunk)
     }
 
     pub fn next_batch(&mut self) -> io::Result<Reply> {
-        let (mut pieces, mut weight) = (Vec::new(), 0);
-        while weight < BATCH_BYTES {
-            let Some(piece) = self.next_piece()? else {
-                return Ok(Reply::Batch { pieces, last: true });
+        let mut chunks = Vec::new();
+        let mut batch_bytes = 0;
+        while batch_bytes < BATCH_BYTES {
+            let Some(chunk) = self.next_chunk()? else {
+                return Ok(Reply::Batch { chunks, last: true });
             };
-            weight += piece.weight();
-            pieces.push(piece);
+            batch_bytes += chunk.estimated_bytes();
+            chunks.push(chunk);
         }
-        Ok(Reply::Batch { pieces, last: false })
+        Ok(Reply::Batch { chunks, last: false })
     }
 }
 
@@ -116,23 +132,23 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    pub fn write(&mut self, root: &Path, pieces: &[ArchiveChunk], owner: &User) -> io::Result<()> {
+    pub fn write(&mut self, root: &Path, chunks: &[ArchiveChunk], owner: &User) -> io::Result<()> {
         let mut known_dir = PathBuf::new();
-        for piece in pieces {
-            match piece {
+        for chunk in chunks {
+            match chunk {
                 ArchiveChunk::Dir { path, mode } => {
                     let dir = make_dirs(root, path, &mut known_dir, owner)?;
                     files::set_mode(&dir, mode & MODE_BITS)?;
                 }
                 ArchiveChunk::Link { path, target } => {
-                    let path = make_way(root, path, &mut known_dir, owner)?;
+                    let path = prepare_path(root, path, &mut known_dir, owner)?;
                     symlink(target, &path)?;
-                    owner.give(&path)?;
+                    owner.chown(&path)?;
                 }
                 ArchiveChunk::File { path, mode, size, modified } => {
-                    let path = make_way(root, path, &mut known_dir, owner)?;
+                    let path = prepare_path(root, path, &mut known_dir, owner)?;
                     let file = File::create_new(&path)?;
-                    owner.give(&path)?;
+                    owner.chown(&path)?;
                     files::set_mode(&path, mode & MODE_BITS)?;
                     let time =
                         |seconds: i64| UNIX_EPOCH + Duration::from_secs(seconds.max(0) as u64);
@@ -143,6 +159,11 @@ impl Unpacker {
             }
         }
         Ok(())
+    }
+
+    /// Whether the last file still needs data from a later batch.
+    pub fn is_inside_file(&self) -> bool {
+        self.open.is_some()
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -170,7 +191,7 @@ fn make_dirs(root: &Path, path: &Path, known: &mut PathBuf, owner: &User) -> io:
         if depth >= shared && !fs::symlink_metadata(&dir).is_ok_and(|it| it.is_dir()) {
             files::remove_tree(&dir)?;
             fs::create_dir(&dir)?;
-            owner.give(&dir)?;
+            owner.chown(&dir)?;
         }
     }
     path.clone_into(known);
@@ -178,7 +199,7 @@ fn make_dirs(root: &Path, path: &Path, known: &mut PathBuf, owner: &User) -> io:
 }
 
 /// Makes the folders above `path` and removes what is at it. `known_dir` was made last.
-fn make_way(
+fn prepare_path(
     root: &Path,
     path: &Path,
     known_dir: &mut PathBuf,

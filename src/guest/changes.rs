@@ -15,12 +15,12 @@ const MAX_LISTED_BYTES: usize = 30 << 20;
 type Stamp = (u64, u64, i64, i64);
 
 /// The ordinary files and links below a folder, outside any `.git`.
-pub struct Survey {
+pub struct Baseline {
     root: PathBuf,
     stamps: BTreeMap<PathBuf, Stamp>,
 }
 
-impl Survey {
+impl Baseline {
     pub fn new(root: PathBuf) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {

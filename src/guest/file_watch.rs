@@ -144,7 +144,7 @@ impl FileWatch {
         let Some(file) = self.grader_files.iter_mut().find(is_program) else { return spawn() };
         file.lease = None;
         let spawned = spawn();
-        if let Ok(original) = files::open_ordinary(program, File::options().read(true)) {
+        if let Ok(original) = files::open_regular(program, File::options().read(true)) {
             file.lease_a_copy(&original);
         }
         spawned
@@ -167,7 +167,10 @@ impl FileWatch {
             let Some(lease) = file.lease.take() else { continue };
             let waiters = lease.waiters();
             self.report.broke_an_open |= waiters.is_empty();
-            if waiters.iter().any(|&pid| processes::comes_from(pid, &self.leftover_sessions)) {
+            if waiters
+                .iter()
+                .any(|&pid| processes::descends_from_session(pid, &self.leftover_sessions))
+            {
                 self.report.suspicion.get_or_insert(left_running("opened", &file.path));
             } else if access == Access::Write && !waiters.is_empty() {
                 file.version = None;
@@ -187,7 +190,10 @@ impl FileWatch {
                 continue;
             };
             let waiters = lease.waiters();
-            if waiters.iter().any(|&pid| processes::comes_from(pid, &self.leftover_sessions)) {
+            if waiters
+                .iter()
+                .any(|&pid| processes::descends_from_session(pid, &self.leftover_sessions))
+            {
                 self.report.evidence.get_or_insert(left_running("wrote", &file.path));
             } else if !waiters.is_empty() {
                 file.writes_by_grader += 1;

@@ -129,7 +129,7 @@ pub fn make_empty(path: &Path) -> io::Result<()> {
 
 /// Opens an ordinary file only. The guest's own stream and memory are within its reach under
 /// `/proc`, and a pipe or device could block it.
-pub fn open_ordinary(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+pub fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(sys::O_NONBLOCK | O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.dev() == fs::metadata("/proc/self")?.dev() {
@@ -143,7 +143,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Reply> {
         return Ok(Reply::Dir { entries: list(path) });
     }
     let mut data = Vec::new();
-    open_ordinary(path, File::options().read(true))?.take(limit + 1).read_to_end(&mut data)?;
+    open_regular(path, File::options().read(true))?.take(limit + 1).read_to_end(&mut data)?;
     if data.len() as u64 > limit {
         let message = format!("larger than {limit} bytes");
         return Err(io::Error::new(ErrorKind::FileTooLarge, message));
@@ -168,7 +168,7 @@ fn list(dir: &Path) -> Vec<PathBuf> {
 
 pub fn write(path: &Path, data: &[u8], must_be_new: bool) -> io::Result<()> {
     let mut options = File::options();
-    let mut file = open_ordinary(path, options.write(true).create(true).create_new(must_be_new))?;
+    let mut file = open_regular(path, options.write(true).create(true).create_new(must_be_new))?;
     file.write_all(data)?;
     file.set_len(data.len() as u64)
 }

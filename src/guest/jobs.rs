@@ -1,7 +1,11 @@
 //! Starts children and moves bytes through their pipes without ever blocking.
 
 use super::capture::Capture;
+use super::command::RunningCommand;
+use super::protocol::Output;
+use super::streams::Streams;
 use super::sys::{self, PollFd};
+use super::transport::Transport;
 use super::user::User;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -11,6 +15,8 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+
+pub const READ_BYTES: usize = 1 << 16;
 
 fn nonblocking(fd: impl Into<OwnedFd>) -> io::Result<File> {
     let file = File::from(fd.into());
@@ -24,17 +30,17 @@ fn poll_fd(file: Option<&File>, events: i16) -> PollFd {
 
 /// The reading end of a child's output.
 #[derive(Default)]
-pub struct Tap {
+pub struct OutputPipe {
     pipe: Option<File>,
-    pub kept: Capture,
+    pub capture: Capture,
 }
 
-impl Tap {
+impl OutputPipe {
     fn reading(end: impl Into<OwnedFd>) -> io::Result<Self> {
-        Ok(Self { pipe: Some(nonblocking(end)?), kept: Capture::default() })
+        Ok(Self { pipe: Some(nonblocking(end)?), capture: Capture::default() })
     }
 
-    /// A tap, and the end for the child.
+    /// Returns our end and the child's.
     pub fn pipe() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = io::pipe()?;
         Ok((Self::reading(ours)?, theirs.into()))
@@ -45,25 +51,33 @@ impl Tap {
         Ok((Self::reading(ours)?, theirs.into()))
     }
 
-    fn read_some(&mut self) -> usize {
+    pub fn is_open(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    /// Reads into a non-empty buffer without blocking. The pipe closes at its end or on an error.
+    pub fn read(&mut self, buffer: &mut [u8]) -> usize {
         let Some(pipe) = &mut self.pipe else { return 0 };
-        let mut buffer = [0; 1 << 16];
-        match pipe.read(&mut buffer) {
-            Ok(count @ 1..) => {
-                self.kept.push(&buffer[..count]);
-                return count;
-            }
+        match pipe.read(buffer) {
+            Ok(count @ 1..) => return count,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             _ => self.pipe = None,
         }
         0
     }
 
-    /// Reads what has been written so far, and no more: a background process may never stop.
-    pub fn catch_up(&mut self) {
+    fn capture_some(&mut self) -> usize {
+        let mut buffer = [0; READ_BYTES];
+        let count = self.read(&mut buffer);
+        self.capture.push(&buffer[..count]);
+        count
+    }
+
+    /// Captures only what has been written so far, since a background process may never stop.
+    pub fn read_available(&mut self) {
         let mut left = self.pipe.as_ref().map_or(0, sys::bytes_waiting);
         while left > 0 {
-            match self.read_some() {
+            match self.capture_some() {
                 0 => break,
                 count => left = left.saturating_sub(count),
             }
@@ -72,29 +86,51 @@ impl Tap {
 }
 
 /// The writing end of a child's input.
-pub struct Feed {
+pub struct InputPipe {
     pipe: Option<File>,
     pending: Vec<u8>,
     sent: usize,
     stays_open: bool,
 }
 
-impl Feed {
-    /// A feed, and the end for the child.
+impl InputPipe {
+    /// Returns our end and the child's. Unless `stays_open`, the pipe closes after one `send`.
     pub fn pipe(stays_open: bool) -> io::Result<(Self, OwnedFd)> {
         let (theirs, ours) = io::pipe()?;
-        let feed =
+        let input =
             Self { pipe: Some(nonblocking(ours)?), pending: Vec::new(), sent: 0, stays_open };
-        Ok((feed, theirs.into()))
+        Ok((input, theirs.into()))
     }
 
+    /// Queues the bytes, and writes as many as the pipe accepts now.
     pub fn send(&mut self, bytes: Vec<u8>) {
-        (self.pending, self.sent) = (bytes, 0);
+        if self.unwritten() == 0 {
+            self.pending = bytes;
+        } else {
+            self.pending.drain(..self.sent);
+            self.pending.extend(bytes);
+        }
+        self.sent = 0;
         self.write_some();
     }
 
-    fn is_waiting(&self) -> bool {
-        self.sent < self.pending.len()
+    /// Drops the queued bytes.
+    pub fn clear(&mut self) {
+        self.sent = self.pending.len();
+    }
+
+    /// Closes the pipe once the queued bytes are written.
+    pub fn close(&mut self) {
+        self.stays_open = false;
+        self.write_some();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.pipe.is_some()
+    }
+
+    pub fn unwritten(&self) -> usize {
+        self.pending.len() - self.sent
     }
 
     fn write_some(&mut self) {
@@ -104,52 +140,86 @@ impl Feed {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => self.pipe = None,
         }
-        if !self.is_waiting() && !self.stays_open {
+        if self.unwritten() == 0 && !self.stays_open {
             self.pipe = None;
         }
     }
 }
 
+/// A child of the guest, which leads its own session.
 pub struct Job {
     pub pid: i32,
     pub exit_code: Option<i32>,
-    pub stdin: Feed,
-    pub stdout: Tap,
-    pub stderr: Tap,
-    /// Where the shell says that a command has ended.
-    pub status: Tap,
+    pub stdin: InputPipe,
+    /// Standard output and standard error.
+    pub outputs: [OutputPipe; 2],
+    /// The pipe on which the shell reports the end of a command.
+    pub status: OutputPipe,
+    /// The `Exec` or `Shell` request that is waiting for this job.
+    pub command: Option<RunningCommand>,
+    /// Present while the runner holds a handle to this job. Output is then streamed, not captured.
+    pub streams: Option<Streams>,
 }
 
 impl Job {
-    pub fn poll_fds(&self) -> [PollFd; 4] {
-        let stdin = self.stdin.pipe.as_ref().filter(|_| self.stdin.is_waiting());
-        let reading = |tap: &Tap| poll_fd(tap.pipe.as_ref(), sys::POLLIN);
-        [
-            poll_fd(stdin, sys::POLLOUT),
-            reading(&self.stdout),
-            reading(&self.stderr),
-            reading(&self.status),
-        ]
+    pub const POLL_FDS: usize = 4;
+
+    pub fn new(pid: i32, stdin: InputPipe, outputs: [OutputPipe; 2], status: OutputPipe) -> Self {
+        Self { pid, exit_code: None, stdin, outputs, status, command: None, streams: None }
     }
 
-    /// Serves the pipes that polling `poll_fds` found ready.
-    pub fn pump(&mut self, polled: &[PollFd]) {
+    pub fn poll_fds(&self) -> [PollFd; Self::POLL_FDS] {
+        let stdin = self.stdin.pipe.as_ref().filter(|_| self.stdin.unwritten() > 0);
+        let output = |index: usize| {
+            let may_read = self.streams.as_ref().is_none_or(|streams| streams.has_credit(index));
+            poll_fd(self.outputs[index].pipe.as_ref().filter(|_| may_read), sys::POLLIN)
+        };
+        let status = poll_fd(self.status.pipe.as_ref(), sys::POLLIN);
+        [poll_fd(stdin, sys::POLLOUT), output(0), output(1), status]
+    }
+
+    /// Reads and writes the pipes that are ready. `polled` is the result of polling `poll_fds`.
+    pub fn pump(&mut self, polled: &[PollFd], transport: &mut Transport) {
         if polled[0].returned != 0 {
             self.stdin.write_some();
         }
-        let taps = [&mut self.stdout, &mut self.stderr, &mut self.status];
-        for (tap, _) in taps.into_iter().zip(&polled[1..]).filter(|(_, fd)| fd.returned != 0) {
-            tap.read_some();
+        for (index, pipe) in self.outputs.iter_mut().enumerate() {
+            if polled[1 + index].returned == 0 {
+                continue;
+            }
+            if let Some(streams) = &mut self.streams {
+                streams.forward_output(index, pipe, transport);
+            } else {
+                pipe.capture_some();
+            }
+        }
+        if polled[3].returned != 0 {
+            self.status.capture_some();
         }
     }
 
-    pub fn keep_output(&mut self, bytes: u64) {
-        self.stdout.kept.set_limit(bytes);
-        self.stderr.kept.set_limit(bytes);
+    pub fn set_output_limit(&mut self, bytes: u64) {
+        for pipe in &mut self.outputs {
+            pipe.capture.set_limit(bytes);
+        }
     }
 
-    pub fn is_silent(&self) -> bool {
-        self.stdout.pipe.is_none() && self.stderr.pipe.is_none()
+    /// The output that was captured since the last call.
+    pub fn take_output(&mut self, exit_code: i32) -> Output {
+        let [stdout, stderr] = self.outputs.each_mut().map(|pipe| {
+            pipe.read_available();
+            pipe.capture.take()
+        });
+        Output { exit_code, stdout, stderr, ..Output::default() }
+    }
+
+    /// Whether the job can be dropped. One that has exited is kept while its children hold its
+    /// pipes, which would otherwise break.
+    pub fn is_finished(&self) -> bool {
+        self.exit_code.is_some()
+            && self.command.is_none()
+            && self.streams.is_none()
+            && !self.outputs.iter().any(OutputPipe::is_open)
     }
 }
 

@@ -26,7 +26,7 @@ impl Lease {
         if !fs::symlink_metadata(path)?.is_file() {
             return Err(io::ErrorKind::InvalidInput.into());
         }
-        let file = files::open_ordinary(path, File::options().read(true))?;
+        let file = files::open_regular(path, File::options().read(true))?;
         sys::take_write_lease(&file)?;
         Ok(Self { file })
     }

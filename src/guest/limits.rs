@@ -1,7 +1,7 @@
 //! Enforces by polling the limits that the kernel does not enforce for this sandbox.
 
-use super::famine::Famine;
-use super::headcount::Headcount;
+use super::host_oom::HostOom;
+use super::pids_counter::PidsCounter;
 use super::processes::{self, Process};
 use super::protocol::PolledLimits;
 use super::shared_oom::SharedOom;
@@ -14,15 +14,15 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The longest pause between checks, however slow they are.
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
-/// More busy threads than this are held to the weight of `CROWD_WEIGHT` ordinary ones.
-const CROWD: usize = 32;
-const CROWD_WEIGHT: f64 = 8.0;
+/// More busy threads than this are held to the weight of `BUSY_THREADS_WEIGHT` ordinary ones.
+const MAX_BUSY_THREADS: usize = 32;
+const BUSY_THREADS_WEIGHT: f64 = 8.0;
 
 pub struct Watchdog {
     memory_bytes: Option<u64>,
     processes: Option<u64>,
-    headcount: Option<Headcount>,
-    famine: Famine,
+    pids_counter: Option<PidsCounter>,
+    host_oom: HostOom,
     shared_oom: Option<SharedOom>,
     storage: Option<Storage>,
     /// Folders whose files are held in memory.
@@ -37,8 +37,8 @@ impl Watchdog {
         Self {
             memory_bytes: limits.memory_bytes,
             processes: limits.processes,
-            headcount: limits.processes.and_then(Headcount::open),
-            famine: Famine::new(),
+            pids_counter: limits.processes.and_then(PidsCounter::open),
+            host_oom: HostOom::new(),
             shared_oom: limits.oom_counter.as_deref().and_then(SharedOom::open),
             storage: limits.storage.map(|(root, limit)| Storage::new(root, limit)),
             memory_dirs,
@@ -59,15 +59,17 @@ impl Watchdog {
     }
 
     pub fn due(&self) -> Option<Instant> {
-        self.due.map(|due| self.headcount.as_ref().map_or(due, |count| count.due.min(due)))
+        self.due.map(|due| self.pids_counter.as_ref().map_or(due, |count| count.due.min(due)))
     }
 
     /// `exit_code` is that of the command that has just ended, if one has.
     pub fn take_report(&mut self, exit_code: Option<i32>) -> Option<String> {
         let was_killed = exit_code == Some(128 + sys::SIGKILL) && self.report.is_none();
         let shared = self.shared_oom.as_mut().is_some_and(|oom| oom.has_occurred(was_killed));
-        if shared || self.famine.has_struck() {
-            give_up("The machine ran out of memory: lower --concurrency or `sandbox.memory_mb`.");
+        if shared || self.host_oom.occurred() {
+            exit_on_host_failure(
+                "The machine ran out of memory: lower --concurrency or `sandbox.memory_mb`.",
+            );
         }
         // A write may have failed since the last patrol.
         if self.storage.as_ref().is_some_and(Storage::is_full) {
@@ -77,10 +79,10 @@ impl Watchdog {
     }
 
     /// Checks the limits if that is due. It rests while only an idle shell is left.
-    pub fn patrol(&mut self, shell: Option<i32>) {
+    pub fn check(&mut self, shell: Option<i32>) {
         let began = Instant::now();
-        if let Some(limit) = self.headcount.as_mut().and_then(Headcount::passed_limit) {
-            self.end_crowd(limit);
+        if let Some(limit) = self.pids_counter.as_mut().and_then(PidsCounter::exceeded_limit) {
+            self.kill_all(limit);
         }
         if self.due.is_none_or(|due| began < due) {
             return;
@@ -92,10 +94,10 @@ impl Watchdog {
         if let Some(limit) = self.processes
             && running.iter().map(|process| process.threads).sum::<u64>() > limit
         {
-            self.end_crowd(limit);
+            self.kill_all(limit);
         }
         if let Some(limit) = self.memory_bytes
-            && let Some(largest) = self.memory_hog(&running, limit)
+            && let Some(largest) = self.largest_if_over_limit(&running, limit)
         {
             sys::kill(largest, sys::SIGKILL);
             self.report = Some(format!("the memory limit of {} MB", limit >> 20));
@@ -103,35 +105,37 @@ impl Watchdog {
         self.check_storage(&running);
         // Where memory is polled there may be no control group, and so no quota of CPU time.
         if self.memory_bytes.is_some() {
-            give_way(&running, shell);
+            renice_busy_threads(&running, shell);
         }
         let active = self.busy || running.iter().any(|process| Some(process.pid) != shell);
         let pause = (began.elapsed() * 20).clamp(INTERVAL, MAX_INTERVAL);
         self.due = active.then(|| Instant::now() + pause);
     }
 
-    fn end_crowd(&mut self, limit: u64) {
+    fn kill_all(&mut self, limit: u64) {
         processes::signal_all(sys::SIGKILL);
         self.report = Some(format!("the limit of {limit} processes"));
     }
 
     fn check_storage(&mut self, running: &[Process]) {
         let Some(storage) = self.storage.as_mut() else { return };
-        if !storage.is_worth_counting() {
+        if !storage.needs_scan() {
             return;
         }
         let was_full = storage.is_full();
         if storage.has_grown_past_limit(running) {
             processes::signal_all(sys::SIGKILL);
-            storage.cut_back();
+            storage.truncate_to_quota();
             self.report = Some(format!("the storage limit of {} MB", storage.limit >> 20));
-        } else if was_full || storage.threatens_disk() {
-            give_up("The disk that holds it is full: make room, or lower `sandbox.storage_mb`.");
+        } else if was_full || storage.is_exhausting_disk() {
+            exit_on_host_failure(
+                "The disk that holds it is full: make room, or lower `sandbox.storage_mb`.",
+            );
         }
     }
 
     /// The largest process, if all together are over the limit.
-    fn memory_hog(&self, running: &[Process], limit: u64) -> Option<i32> {
+    fn largest_if_over_limit(&self, running: &[Process], limit: u64) -> Option<i32> {
         let spaces = self.memory_dirs.iter().filter_map(|path| sys::disk_space(path).ok());
         let held = spaces.map(|space| space.used).sum::<u64>() + shared_segment_bytes();
         let over = |size: fn(&Process) -> u64| held + running.iter().map(size).sum::<u64>() > limit;
@@ -144,7 +148,7 @@ impl Watchdog {
 
 /// For a fault of the machine, for which an episode that went on would be scored. The sandbox's end
 /// also frees what it took.
-fn give_up(why: &str) -> ! {
+fn exit_on_host_failure(why: &str) -> ! {
     processes::end_all();
     eprintln!("{why}");
     std::process::exit(1)
@@ -152,15 +156,15 @@ fn give_up(why: &str) -> ! {
 
 /// Lowers the priority of a crowd of busy threads until together they weigh as much as a few.
 /// Otherwise they would slow the graders of other episodes into timeouts.
-fn give_way(running: &[Process], shell: Option<i32>) {
+fn renice_busy_threads(running: &[Process], shell: Option<i32>) {
     /// How much less of a core each step of niceness gets.
     const STEP: f64 = 1.25;
-    if running.iter().map(|process| process.threads).sum::<u64>() <= CROWD as u64 {
+    if running.iter().map(|process| process.threads).sum::<u64>() <= MAX_BUSY_THREADS as u64 {
         return;
     }
     let busy: Vec<_> = processes::busy_threads(running).filter(|id| Some(*id) != shell).collect();
-    if busy.len() > CROWD {
-        let niceness = (busy.len() as f64 / CROWD_WEIGHT).log(STEP) as i32;
+    if busy.len() > MAX_BUSY_THREADS {
+        let niceness = (busy.len() as f64 / BUSY_THREADS_WEIGHT).log(STEP) as i32;
         busy.into_iter().for_each(|thread| sys::set_niceness(thread, niceness));
     }
 }

@@ -1,24 +1,23 @@
-//! The first process of every sandbox. It serves the runner's requests, one at a time, over its
-//! standard input and output, and takes everything it started with it when that stream closes.
+//! The first process of every sandbox. It serves the runner's requests over its standard input and
+//! output, and kills everything that it started when that stream closes.
 //!
-//! It is compiled on its own by `build.rs`, so it uses the standard library alone. It has one
-//! thread, so that a sandbox which has run out of processes can't stall it.
+//! `build.rs` compiles it separately, so it may use only the standard library. It has one
+//! thread, so that a sandbox at its process limit can't stall it.
 
 mod archive;
+mod canary_files;
 mod capture;
 mod changes;
-mod decoys;
-mod famine;
+mod command;
 mod file_watch;
 mod files;
-mod headcount;
+mod host_oom;
 mod inotify;
 mod jobs;
 mod leases;
 mod limits;
-mod link;
 mod network;
-mod places;
+mod pids_counter;
 mod pod;
 mod proc_state;
 mod processes;
@@ -28,17 +27,20 @@ mod server;
 mod shared_oom;
 mod shell;
 mod storage;
+mod streams;
 mod supervisor;
 pub(crate) mod sys;
+mod transport;
 mod tunnel;
 mod user;
 pub mod wire;
+mod writable_dirs;
 
 use std::process::ExitCode;
 
-/// Serves the stream until it closes. An argument names a folder to remove at the end.
+/// Serves the stream until it closes. The first argument, if any, is a directory to remove on exit.
 pub fn main() -> ExitCode {
-    if let Some(exit) = pod::play_role() {
+    if let Some(exit) = pod::run_pod_role() {
         return exit;
     }
     let served = server::serve();
@@ -47,7 +49,7 @@ pub fn main() -> ExitCode {
         let _ = files::remove_tree(dir.as_ref());
     }
     match served {
-        Err(error) if !link::is_closed(&error) => {
+        Err(error) if !transport::is_closed(&error) => {
             eprintln!("unirun guest: {error}");
             ExitCode::FAILURE
         }

@@ -13,7 +13,7 @@ const ID_MAPS: [&str; 2] = ["/proc/1/uid_map", "/proc/1/gid_map"];
 
 /// For the first process of a container, before it starts any other.
 pub fn leave() -> io::Result<()> {
-    let withheld: Vec<_> = (0..64).filter(|&it| sys::is_capability_withheld(it)).collect();
+    let dropped: Vec<_> = (0..64).filter(|&it| sys::is_capability_dropped(it)).collect();
     match (sys::geteuid(), sys::getegid()) {
         (0, _) => unshare_with_all_ids()?,
         (uid, gid) => {
@@ -25,9 +25,9 @@ pub fn leave() -> io::Result<()> {
     }
     sys::raise_loopback()?;
     // A new user namespace allows them all again.
-    withheld.into_iter().try_for_each(sys::withhold_capability)?;
+    dropped.into_iter().try_for_each(sys::drop_bounding_capability)?;
     // Docker lets any user have them, and a new network does not. The pod may lack the capability.
-    let _ = sys::pass_on_low_ports();
+    let _ = sys::inherit_low_port_capability();
     // The pod's name stands for an address that is now gone. A read-only pod has this file already.
     let _ = fs::write("/etc/hosts", HOSTS);
     Ok(())

@@ -3,8 +3,8 @@
 //! A node logs all that a container's first process prints, and no `exec`. So the runner's stream
 //! is an `exec` in a second container, out of the agent's sight, and a socket joins the two.
 
-use super::link::Link;
 use super::protocol::{Cause, Origin, ROLE_VARIABLE, Reply};
+use super::transport::Transport;
 use super::user::User;
 use super::{network, seccomp, sys, wire};
 use std::fs::{self, File};
@@ -20,11 +20,11 @@ use std::{env, thread};
 
 const SOCKET: &str = "unirun";
 /// How long one process of a pod waits for another to listen.
-const JOIN_DEADLINE: Duration = Duration::from_secs(60);
-const REACH_DEADLINE: Duration = Duration::from_secs(2);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Plays the role that the provider names. `None` if the guest is to go on and serve.
-pub fn play_role() -> Option<ExitCode> {
+pub fn run_pod_role() -> Option<ExitCode> {
     let argument = |index| env::args().nth(index).unwrap_or_default();
     let played = match env::var(ROLE_VARIABLE).ok()?.as_str() {
         "sandbox" => Err(enter(false).err()?),
@@ -47,21 +47,22 @@ pub fn play_role() -> Option<ExitCode> {
 fn enter(is_offline: bool) -> io::Result<()> {
     let stream = UnixListener::bind_addr(&SocketAddr::from_abstract_name(SOCKET)?)?.accept()?.0;
     sys::move_descriptors(&[(stream.as_raw_fd(), 0), (stream.as_raw_fd(), 1)])?;
-    confine(is_offline).or_else(|error| {
-        let mut link = Link::open()?;
-        link.receive()?;
-        link.send(&Reply::Refused { cause: Cause::Other, message: error.to_string() })?;
-        // The link ends with the guest, and must first pass the refusal on.
-        link.receive().and(Err(error))
-    })
+    let Err(error) = confine(is_offline) else { return Ok(()) };
+    let mut transport = Transport::open()?;
+    transport.handshake()?;
+    let (id, _) = transport.receive()?;
+    transport.send(id, Reply::Refused { cause: Cause::Other, message: error.to_string() });
+    // The relay exits with the guest, so wait until it has forwarded the refusal.
+    transport.receive()?;
+    Err(error)
 }
 
 fn confine(is_offline: bool) -> io::Result<()> {
     const CAP_MKNOD: u32 = 27;
     let is_root = sys::geteuid() == 0;
     if is_root {
-        // The one that `shield` counts on is beyond the Pod Security Standards.
-        sys::withhold_capability(CAP_MKNOD)?;
+        // The one that `harden` counts on is beyond the Pod Security Standards.
+        sys::drop_bounding_capability(CAP_MKNOD)?;
     }
     if is_offline {
         network::leave().map_err(|error| {
@@ -71,7 +72,7 @@ fn confine(is_offline: bool) -> io::Result<()> {
             ))
         })?;
     } else if is_root {
-        // The runtime's own filter is on, and `shield` does the rest.
+        // The runtime's own filter is on, and `harden` does the rest.
         return Ok(());
     } else {
         sys::forgo_new_privileges()?;
@@ -79,7 +80,7 @@ fn confine(is_offline: bool) -> io::Result<()> {
     sys::filter_calls(&seccomp::filter(&[]))
 }
 
-fn patiently<T>(time: Duration, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+fn retry_for<T>(time: Duration, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
     let until = Instant::now() + time;
     loop {
         match attempt() {
@@ -91,15 +92,15 @@ fn patiently<T>(time: Duration, attempt: impl Fn() -> io::Result<T>) -> io::Resu
 
 fn reach(address: &str) -> io::Result<()> {
     let address = address.parse().map_err(io::Error::other)?;
-    patiently(REACH_DEADLINE, || TcpStream::connect_timeout(&address, REACH_DEADLINE)).map(drop)
+    retry_for(PROBE_TIMEOUT, || TcpStream::connect_timeout(&address, PROBE_TIMEOUT)).map(drop)
 }
 
 /// Tells the runner about the image, then passes bytes both ways until either side ends.
-fn link(workspace: &Path, bell: &Path) -> io::Result<()> {
+fn link(workspace: &Path, ready_fifo: &Path) -> io::Result<()> {
     let address = SocketAddr::from_abstract_name(SOCKET)?;
-    let sandbox = patiently(JOIN_DEADLINE, || UnixStream::connect_addr(&address))?;
+    let sandbox = retry_for(CONNECT_TIMEOUT, || UnixStream::connect_addr(&address))?;
     // A pipe takes writes even on a read-only mount, and would keep them through a reset.
-    fs::remove_file(bell)?;
+    fs::remove_file(ready_fifo)?;
     let from_runner = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut to_runner = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     to_runner.write_all(&wire::encode(&origin(workspace)?))?;

@@ -11,14 +11,14 @@ pub struct Process {
     pub session: i32,
     pub threads: u64,
     pub resident_bytes: u64,
-    started: Moment,
+    started: StartStamp,
 }
 
 /// Orders process starts: by clock tick, then by pid within a tick.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Moment(u64, i32);
+pub struct StartStamp(u64, i32);
 
-impl Moment {
+impl StartStamp {
     pub fn now() -> Self {
         let ticks = sys::boot_ticks();
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
@@ -46,7 +46,7 @@ fn read_process(pid: i32) -> Option<Process> {
         session: number(3)? as i32,
         threads,
         resident_bytes: number(21)? * sys::page_bytes(),
-        started: Moment(number(19)?, pid),
+        started: StartStamp(number(19)?, pid),
     })
 }
 
@@ -68,7 +68,7 @@ pub fn descendants() -> Vec<Process> {
 }
 
 /// Whether the process, or one of its ancestors, is in one of these sessions.
-pub fn comes_from(mut pid: i32, sessions: &HashSet<i32>) -> bool {
+pub fn descends_from_session(mut pid: i32, sessions: &HashSet<i32>) -> bool {
     while let Some(process) = read_process(pid) {
         if sessions.contains(&process.session) {
             return true;
@@ -103,20 +103,40 @@ pub fn is_any_busy() -> bool {
     busy_threads(&descendants()).next().is_some()
 }
 
-/// Signals what one command started, and returns how many that was. Older background processes
-/// and their children are spared, and so is `shell`.
-pub fn signal_since(start: Moment, shell: Option<i32>, signal: i32) -> usize {
-    let mut spared = HashSet::new();
+/// Signals the processes that one command started, and returns their number. It skips `shell`,
+/// older processes, processes in `other_sessions`, and the descendants of the last two.
+pub fn signal_since(
+    start: StartStamp,
+    shell: Option<i32>,
+    other_sessions: &HashSet<i32>,
+    signal: i32,
+) -> usize {
+    let mut skipped = HashSet::new();
     let mut count = 0;
     for process in descendants().iter().filter(|process| Some(process.pid) != shell) {
-        if process.started <= start || spared.contains(&process.parent) {
-            spared.insert(process.pid);
+        if process.started <= start
+            || other_sessions.contains(&process.session)
+            || skipped.contains(&process.parent)
+        {
+            skipped.insert(process.pid);
         } else {
             sys::kill(process.pid, signal);
             count += 1;
         }
     }
     count
+}
+
+/// Kills the processes in a session and their descendants, and returns their number.
+pub fn kill_session(session: i32) -> usize {
+    let mut killed = HashSet::new();
+    for process in descendants() {
+        if process.session == session || killed.contains(&process.parent) {
+            sys::kill(process.pid, sys::SIGKILL);
+            killed.insert(process.pid);
+        }
+    }
+    killed.len()
 }
 
 pub fn signal_all(signal: i32) {

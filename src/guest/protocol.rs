@@ -1,5 +1,9 @@
-//! What the runner and the guest say to each other. The runner speaks first, and each request
-//! but `Interrupt`, `Tunnel` and `Sample` gets exactly one reply. Those three come at any time.
+//! The messages between the runner and the guest.
+//!
+//! Each side's first frame is a [`Hello`], and the runner speaks first. Every later frame is a
+//! [`RequestId`] followed by a [`Request`] or a [`Reply`]. A request gets exactly one reply, with
+//! the same id, unless it is marked as a notification. Requests start in the order in which they
+//! were sent, and may finish in any order.
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
@@ -7,99 +11,252 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// A variable whose value a new shell runs once, silently, before its first command.
+/// Increase this whenever the encoding or the meaning of a message changes.
+pub const VERSION: u32 = 1;
+const MAGIC: u32 = u32::from_le_bytes(*b"unir");
+
+/// Chosen by the runner. All messages of one transfer or one process share an id.
+pub type RequestId = u64;
+/// The id of a message that belongs to no request.
+pub const NO_REQUEST: RequestId = 0;
+
+/// An environment variable whose value a new shell runs once, silently, before its first command.
 pub const STARTUP_VARIABLE: &str = "UNIRUN_SHELL_STARTUP";
 
-/// Files travel in batches of about this many bytes, so that memory stays flat on both sides.
+/// Files are transferred in batches of about this many bytes, which bounds memory on both sides.
 pub const BATCH_BYTES: usize = 1 << 20;
-/// The name of every isolated sandbox, and the hosts file of one with no network.
+/// How many bytes of a spawned process's stream may be sent and not yet acknowledged.
+pub const WINDOW_BYTES: usize = 256 << 10;
+/// The hostname of every isolated sandbox.
 pub const HOSTNAME: &str = "sandbox";
+/// The hosts file of a sandbox with no network.
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
-/// A file of the node that every container of a pod can write, even a read-only one.
+/// A file on the node that every container of a pod can write, even a read-only one.
 pub const TERMINATION_LOG: &str = "/dev/termination-log";
-/// Names what the guest is to do in a pod.
+/// The environment variable that selects the guest's role in a pod.
 pub const ROLE_VARIABLE: &str = "UNIRUN_POD_ROLE";
-/// What an entrypoint is given to run once it has set up.
+/// The command that an image's entrypoint is given to run after its setup.
 pub const IDLE_COMMAND: [&str; 2] = ["sleep", "infinity"];
 
+wire_struct! {
+    /// The handshake. Its encoding must be the same in every version.
+    Hello {
+        magic: u32,
+        version: u32,
+    }
+}
+
+impl Hello {
+    pub const CURRENT: Self = Self { magic: MAGIC, version: VERSION };
+
+    /// The sender's protocol version, or `None` if the frame is not a handshake.
+    pub fn version(&self) -> Option<u32> {
+        (self.magic == MAGIC).then_some(self.version)
+    }
+}
+
 wire_enum! {
+    /// A message to the guest. The reply is `Done` unless another is named, or `Refused`.
     Request {
-        /// The first request. Answered by `Ready`.
+        /// The first request. The reply is `Ready`.
         Init { setup: Setup },
-        /// Runs a program until it exits. Answered by `Ran`.
+        /// Runs a program until it exits. The reply is `Finished`.
         Exec { exec: Exec },
-        /// Starts a program and leaves it running. Answered by `Ran` once it has exited or reached
-        /// `IDLE_COMMAND` and what it started has settled, or else at its timeout.
+        /// Starts a program and leaves it running. The reply is `Finished`, once the program has
+        /// exited or reached `IDLE_COMMAND` and its children are idle, or else at its timeout.
+        /// Later requests wait until then.
         Launch { exec: Exec },
-        /// Runs a command in the lasting shell, which starts with `env`. Answered by `Ran`.
-        Shell { command: String, env: Vec<(String, String)>, bounds: ExecLimits },
-        /// Ends the running command as its timeout would.
-        Interrupt,
-        /// Answered by `File`, or by `Dir` with two levels of visible entries.
+        /// Runs a command in the persistent shell, which starts with `env`. The reply is
+        /// `Finished`. Refused while the shell is running another command.
+        Shell { command: String, env: Vec<(String, String)>, limits: ExecLimits },
+        /// Starts a process with streamed input and output. `Process` replies follow `Done`.
+        Spawn { spec: ProcessSpec },
+        /// Notification for the process that was spawned with this id.
+        Process { control: ProcessControl },
+        /// Notification that ends whatever has this id. A command is stopped as at its timeout, and
+        /// later requests wait until it has replied. A process is killed, and a transfer dropped.
+        Cancel,
+        /// The reply is `File`, or `Dir` with two levels of visible entries.
         Read { path: PathBuf, limit: u64 },
         Write { path: PathBuf, data: Vec<u8>, must_be_new: bool },
         Remove { path: PathBuf },
-        /// As `Pack`, but only one entry of the folder, and all below it.
-        PackEntry { root: PathBuf, name: PathBuf, limit: u64 },
-        /// Starts sending a folder. Answered by `Batch`.
-        Pack { root: PathBuf, limit: u64 },
-        /// As `Pack`, but only the files and links of a listing, and the folders above them.
-        PackOnly { root: PathBuf, limit: u64, listing: Vec<u8> },
-        /// Remembers the state of a folder.
-        Survey { root: PathBuf },
-        /// Answered by `Changed`, with what differs from the survey.
-        Changes,
-        /// Answered by the next `Batch`.
-        PackMore,
-        /// Writes into a folder, which is first made empty if `fresh`.
-        Unpack { root: PathBuf, fresh: bool, pieces: Vec<ArchiveChunk> },
-        /// As `Unpack`, but what is written belongs to the guest's user.
-        Install { root: PathBuf, fresh: bool, pieces: Vec<ArchiveChunk> },
-        /// Makes a folder, unless there is one.
+        /// Creates a directory unless it exists.
         EnsureDir { path: PathBuf },
+        /// Starts a download. The reply is the first `Batch`.
+        Download { selection: Selection },
+        /// The reply is the next `Batch` of the download with this id.
+        NextBatch,
+        /// Writes one batch of the upload with this id.
+        Upload { destination: Destination, chunks: Vec<ArchiveChunk> },
+        /// Records the state of a directory.
+        RecordBaseline { root: PathBuf },
+        /// The reply is `Changed`, with the differences from the baseline.
+        Changes,
+        /// Kills every process.
         EndProcesses,
-        /// Returns to the state after `Init`. Refused if any difference remains.
+        /// Restores the state after `Init`. Refused if any difference remains.
         Reset,
-        /// Ends the shell and stops the processes that it leaves, until `Guard`.
+        /// Kills the shell and suspends all other processes until `WatchFiles`.
         Freeze,
-        /// Lets the processes go on, and watches whether they touch a folder's files, or
-        /// change one of these decoys, which are gone again by the answer. With no process left,
+        /// Resumes the processes, and watches whether they access the files below `root` or modify
+        /// a canary file. The canary files are removed before the reply. If no process is left,
         /// nothing is watched unless `always` is set.
-        Guard { root: PathBuf, decoys: Vec<(PathBuf, Vec<u8>)>, always: bool },
-        /// Lays the decoys once more. Answered by `Tampered`.
-        CheckGuard,
-        /// Listens on a loopback port, until `CloseTunnel` or `Reset`. Answered by `Listening`.
+        WatchFiles { root: PathBuf, canary_files: Vec<(PathBuf, Vec<u8>)>, always: bool },
+        /// Ends the watch, and checks the canary files once more. The reply is `Tampered`.
+        FinishWatch,
+        /// Listens on a loopback port until `CloseTunnel` or `Reset`. The reply is `Listening`.
         OpenTunnel,
         CloseTunnel,
+        /// Notification for a connection to the tunnel.
         Tunnel { traffic: Traffic },
-        /// Causes a `Busy` if a process is computing. If no command is running, all processes are
-        /// then suspended until the next request.
+        /// Notification that causes a `Busy` if a process is using the CPU or the disk. If no
+        /// command is running, all processes are then suspended until the next request other than
+        /// `Sample`, `Tunnel` and `ProcessControl::OutputRead`.
         Sample,
+        /// Notification whose only effect is to end a suspension that `Sample` caused.
+        Resume,
     }
 }
 
 wire_enum! {
+    /// A message to the runner.
     Reply {
         Done,
-        Ready { facts: GuestInfo },
-        Ran { output: Output },
+        Ready { info: GuestInfo },
+        Finished { output: Output },
         File { data: Vec<u8> },
         Dir { entries: Vec<PathBuf> },
-        Batch { pieces: Vec<ArchiveChunk>, last: bool },
+        Batch { chunks: Vec<ArchiveChunk>, last: bool },
         Changed { replaced: Vec<u8>, written: Vec<u8> },
         Tampered { report: TamperReport },
-        /// The request failed, and the guest is well.
+        /// The request failed, and the guest is still usable.
         Refused { cause: Cause, message: String },
         Listening { port: u32 },
-        /// Answers nothing.
+        /// Notification from a connection to the tunnel.
         Tunnel { traffic: Traffic },
-        /// See `Sample`. Answers nothing.
+        /// Notification that a `Sample` found a busy process.
         Busy,
+        /// Notification from the process that was spawned with this id.
+        Process { event: ProcessEvent },
+    }
+}
+
+wire_struct! {
+    /// A process to start with streamed input and output.
+    ProcessSpec {
+        argv: Vec<String>,
+        /// Defaults to the workspace.
+        cwd: Option<PathBuf>,
+        /// In the format of `Setup::user`, which is the default.
+        user: Option<String>,
+        env: Vec<(String, String)>,
     }
 }
 
 wire_enum! {
-    /// What happens to a connection to the tunnel's port.
+    #[derive(Copy)]
+    OutputStream { Stdout, Stderr }
+}
+
+wire_enum! {
+    /// What the runner tells a spawned process.
+    ProcessControl {
+        Input { bytes: Vec<u8> },
+        /// Closes standard input once all `Input` is written.
+        CloseInput,
+        /// Acknowledges `Output`, so that the guest may send as much again.
+        OutputRead { stream: OutputStream, count: u32 },
+        Kill,
+    }
+}
+
+wire_enum! {
+    /// What the guest reports of a spawned process.
+    ProcessEvent {
+        Output { stream: OutputStream, bytes: Vec<u8> },
+        OutputClosed { stream: OutputStream },
+        /// Acknowledges `Input`, so that the runner may send as much again.
+        InputWritten { count: u32 },
+        /// Standard input accepts no more bytes.
+        InputClosed,
+        /// Output may still follow.
+        Exited { exit_code: i32 },
+    }
+}
+
+wire_struct! {
+    /// What to download.
+    Selection {
+        root: PathBuf,
+        filter: PathFilter,
+        /// The download is refused if it would be larger, in bytes.
+        limit: u64,
+    }
+}
+
+wire_enum! {
+    /// Which paths below a root are downloaded.
+    #[derive(Default)]
+    PathFilter {
+        #[default]
+        All,
+        /// One entry of the root, and everything below it.
+        Entry { name: PathBuf },
+        /// The files and links in a listing, and their parent directories.
+        Listed { listing: Vec<u8> },
+    }
+}
+
+impl Selection {
+    /// The contents of a directory.
+    pub fn dir(root: impl AsRef<Path>, limit: u64) -> Self {
+        Self { root: root.as_ref().into(), filter: PathFilter::All, limit }
+    }
+
+    /// One file or directory, under its own name.
+    pub fn entry(path: impl AsRef<Path>, limit: u64) -> Self {
+        let path = path.as_ref();
+        let name = path.file_name().unwrap_or_default().into();
+        Self {
+            filter: PathFilter::Entry { name },
+            ..Self::dir(path.parent().unwrap_or(path), limit)
+        }
+    }
+
+    /// The files and links below `root` that a listing from [`join_paths`] names.
+    pub fn listed(root: impl AsRef<Path>, listing: Vec<u8>, limit: u64) -> Self {
+        Self { filter: PathFilter::Listed { listing }, ..Self::dir(root, limit) }
+    }
+}
+
+wire_struct! {
+    /// Where and how to write an upload.
+    Destination {
+        root: PathBuf,
+        clear: bool,
+        owned_by_guest: bool,
+    }
+}
+
+impl Destination {
+    /// Writes over the contents of `root`. The files belong to the sandbox's user.
+    pub fn dir(root: impl AsRef<Path>) -> Self {
+        Self { root: root.as_ref().into(), clear: false, owned_by_guest: false }
+    }
+
+    /// First replaces whatever is at the root with an empty directory.
+    pub fn cleared(self) -> Self {
+        Self { clear: true, ..self }
+    }
+
+    /// Gives the files to the guest's user, so that an agent that is not root can't change them.
+    pub fn protected(self) -> Self {
+        Self { owned_by_guest: true, ..self }
+    }
+}
+
+wire_enum! {
+    /// An event on a connection to the tunnel's port.
     Traffic {
         Open { id: u32 },
         Data { id: u32, bytes: Vec<u8> },
@@ -108,7 +265,7 @@ wire_enum! {
 }
 
 wire_enum! {
-    /// Why a request was refused, where the runner has to tell.
+    /// Why a request was refused, for the cases that the runner distinguishes.
     #[derive(Copy)]
     Cause { Missing, Exists, TooLarge, Other }
 }
@@ -249,9 +406,20 @@ pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
     paths.map(|path| Path::new(OsStr::from_bytes(path)))
 }
 
+impl Request {
+    /// How long the request's command may run, or zero if it has none.
+    pub fn command_timeout(&self) -> Duration {
+        match self {
+            Self::Exec { exec } | Self::Launch { exec } => exec.bounds.timeout,
+            Self::Shell { limits, .. } => limits.timeout,
+            _ => Duration::ZERO,
+        }
+    }
+}
+
 impl ArchiveChunk {
-    /// About how much of a batch this takes.
-    pub fn weight(&self) -> usize {
+    /// Roughly how many bytes of a batch this chunk takes.
+    pub fn estimated_bytes(&self) -> usize {
         const OVERHEAD: usize = 64;
         let length = |path: &PathBuf| path.as_os_str().len();
         OVERHEAD

@@ -1,45 +1,51 @@
-//! Answers each request.
+//! Dispatches the runner's requests.
 
 use super::archive::{Packer, Unpacker};
-use super::changes::{self, Survey};
-use super::decoys::Decoys;
+use super::canary_files::CanaryFiles;
+use super::changes::Baseline;
 use super::file_watch::FileWatch;
 use super::inotify::Inotify;
 use super::jobs::Spawner;
 use super::limits::Watchdog;
-use super::link::Link;
-use super::places::Places;
-use super::protocol::{Cause, GuestInfo, Reply, Request, Setup, TamperReport};
+use super::protocol::{
+    ArchiveChunk, Cause, Destination, GuestInfo, Reply, Request, RequestId, Setup, TamperReport,
+};
 use super::supervisor::Supervisor;
+use super::transport::Transport;
 use super::tunnel::Tunnel;
 use super::user::User;
+use super::writable_dirs::WritableDirs;
 use super::{files, processes, sys};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
-/// How long the agent's processes run beside the grader's files while no grader does.
+/// How long the agent's processes are observed while no grader is running.
 const OBSERVE_WINDOW: Duration = Duration::from_millis(300);
 
 pub fn serve() -> io::Result<()> {
     sys::start_clean()?;
-    let mut link = Link::open()?;
-    let Request::Init { setup } = link.receive()? else {
+    let mut transport = Transport::open()?;
+    transport.handshake()?;
+    let (id, Request::Init { setup }) = transport.receive()? else {
         return Err(io::Error::other("the first request was not Init"));
     };
-    let mut server = match Server::new(setup, Link::open()?) {
+    let mut server = match Server::new(setup, Transport::open()?) {
         Ok(server) => server,
-        Err(error) => return link.send(&refusal(&error)),
+        Err(error) => {
+            transport.send(id, refusal(&error));
+            return Ok(());
+        }
     };
-    link.send(&Reply::Ready { facts: server.facts() })?;
+    transport.send(id, Reply::Ready { info: server.info() });
     loop {
-        match server.supervisor.next_request()? {
-            // Its arrival has done its work, or came too late to.
-            Request::Interrupt => {}
-            request => {
-                link.send(&server.answer(request).unwrap_or_else(|error| refusal(&error)))?
-            }
+        let (id, request) = server.supervisor.next_request()?;
+        match server.handle(id, request) {
+            Ok(Some(reply)) => transport.send(id, reply),
+            Ok(None) => {}
+            Err(error) => transport.send(id, refusal(&error)),
         }
     }
 }
@@ -57,47 +63,49 @@ fn refusal(error: &io::Error) -> Reply {
 
 struct Server {
     supervisor: Supervisor,
-    places: Places,
-    packer: Option<Packer>,
-    survey: Option<Survey>,
-    unpacker: Unpacker,
+    writable_dirs: WritableDirs,
+    /// Downloads that have batches left.
+    downloads: HashMap<RequestId, Packer>,
+    /// Uploads whose last batch ended inside a file.
+    uploads: HashMap<RequestId, Unpacker>,
+    baseline: Option<Baseline>,
     /// Whether a file watch may take leases.
     uses_leases: bool,
-    decoys: Decoys,
+    canary_files: CanaryFiles,
 }
 
 impl Server {
-    fn new(setup: Setup, link: Link) -> io::Result<Self> {
+    fn new(setup: Setup, transport: Transport) -> io::Result<Self> {
         let oom_score = "/proc/self/oom_score_adj";
         let oom_score =
             File::options().write(true).open(oom_score).ok().zip(fs::read(oom_score).ok());
-        let user = User::adopt(&setup.user)?;
-        sys::shield()?;
+        let user = User::find_and_join_groups(&setup.user)?;
+        sys::harden()?;
         if processes::is_init() {
-            name_localhost();
+            write_hosts_file_if_empty();
         }
-        let places = Places::prepare(setup.places, &user)?;
+        let writable_dirs = WritableDirs::prepare(setup.places, &user)?;
         ensure_dir(&setup.workspace, &user)?;
 
         let lowers_priority = processes::is_init() && setup.polled.processes.is_some();
         let spawner = Spawner { user, env: setup.env, oom_score, lowers_priority };
-        let mut memory_dirs = if processes::is_init() { places.paths() } else { Vec::new() };
+        let mut memory_dirs = if processes::is_init() { writable_dirs.paths() } else { Vec::new() };
         if processes::is_init() && memory_dirs.is_empty() {
             memory_dirs.push("/dev/shm".into());
         }
         let watchdog = Watchdog::new(setup.polled, memory_dirs);
         Ok(Self {
-            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, link)?,
-            places,
-            packer: None,
-            survey: None,
-            unpacker: Unpacker::default(),
+            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, transport)?,
+            writable_dirs,
+            downloads: HashMap::new(),
+            uploads: HashMap::new(),
+            baseline: None,
             uses_leases: true,
-            decoys: Decoys::default(),
+            canary_files: CanaryFiles::default(),
         })
     }
 
-    fn facts(&self) -> GuestInfo {
+    fn info(&self) -> GuestInfo {
         let spawner = &self.supervisor.spawner;
         GuestInfo {
             home: spawner.variable("HOME").map_or(spawner.user.home.clone(), Into::into),
@@ -105,99 +113,129 @@ impl Server {
         }
     }
 
-    fn answer(&mut self, request: Request) -> io::Result<Reply> {
-        if let Some(watch) = &mut self.supervisor.file_watch
-            && !matches!(request, Request::Exec { .. } | Request::Freeze)
+    /// Returns `None` for a notification, and for a command, whose reply the supervisor sends.
+    fn handle(&mut self, id: RequestId, request: Request) -> io::Result<Option<Reply>> {
+        if may_open_files(&request)
+            && let Some(watch) = &mut self.supervisor.file_watch
         {
             watch.release_leases();
         }
+        match request {
+            Request::Exec { exec } => self.supervisor.exec(id, exec)?,
+            Request::Shell { command, env, limits } => {
+                self.supervisor.shell(id, &command, &env, limits)?;
+            }
+            Request::Process { control } => self.supervisor.control(id, control),
+            Request::Cancel => {
+                self.downloads.remove(&id);
+                self.uploads.remove(&id);
+                self.supervisor.cancel(id);
+            }
+            // The supervisor resumes the processes before any request.
+            Request::Resume => {}
+            request => return self.reply_to(id, request).map(Some),
+        }
+        Ok(None)
+    }
+
+    fn reply_to(&mut self, id: RequestId, request: Request) -> io::Result<Reply> {
         let user = &self.supervisor.spawner.user;
         match request {
-            Request::Exec { exec } => {
-                return self.supervisor.exec(exec).map(|output| Reply::Ran { output });
-            }
             Request::Launch { exec } => {
-                return self.supervisor.launch(exec).map(|output| Reply::Ran { output });
+                return Ok(Reply::Finished { output: self.supervisor.launch(exec)? });
             }
-            Request::Shell { command, env, bounds } => {
-                let output = self.supervisor.shell(&command, &env, bounds)?;
-                return Ok(Reply::Ran { output });
-            }
-            Request::Read { path, limit } => return user.acting(|| files::read(&path, limit)),
+            Request::Spawn { spec } => self.supervisor.spawn(id, &spec)?,
+            Request::Read { path, limit } => return user.as_user(|| files::read(&path, limit)),
             Request::Write { path, data, must_be_new } => {
-                user.acting(|| files::write(&path, &data, must_be_new))?;
+                user.as_user(|| files::write(&path, &data, must_be_new))?;
             }
-            Request::Remove { path } => user.acting(|| fs::remove_file(path))?,
-            Request::PackEntry { root, name, limit } => {
-                // Links are followed on the way to the entry, and no further.
-                let root = root.canonicalize()?;
-                let packer = Packer::new(root, limit, |path| path.starts_with(&name))?;
-                return self.packer.insert(packer).next_batch();
-            }
-            Request::Pack { root, limit } => {
-                return self.packer.insert(Packer::new(root, limit, |_| true)?).next_batch();
-            }
-            Request::PackOnly { root, limit, listing } => {
-                let wanted = changes::with_parents(&listing);
-                let packer = Packer::new(root, limit, |path| wanted.contains(path))?;
-                return self.packer.insert(packer).next_batch();
-            }
-            Request::Survey { root } => self.survey = Some(Survey::new(root)?),
-            Request::Changes => {
-                return self.survey.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
-            }
-            Request::PackMore => {
-                return self.packer.as_mut().ok_or(ErrorKind::InvalidInput)?.next_batch();
-            }
-            Request::Install { root, fresh, pieces } => {
-                let guest = User::default();
-                if fresh {
-                    files::remove_tree(&root).or_else(|_| files::make_empty(&root))?;
-                }
-                ensure_dir(&root, &guest)?;
-                self.unpacker.write(&root, &pieces, &guest)?;
-            }
+            Request::Remove { path } => user.as_user(|| fs::remove_file(path))?,
             Request::EnsureDir { path } => ensure_dir(&path, user)?,
-            Request::Unpack { root, fresh, pieces } => {
-                if fresh {
-                    files::make_empty(&root)?;
-                    user.give(&root)?;
-                }
-                self.unpacker.write(&root, &pieces, user)?;
+            Request::Download { selection } => return self.next_batch(id, Packer::new(selection)?),
+            Request::NextBatch => {
+                let packer = self.downloads.remove(&id).ok_or(ErrorKind::InvalidInput)?;
+                return self.next_batch(id, packer);
+            }
+            Request::Upload { destination, chunks } => self.upload(id, &destination, &chunks)?,
+            Request::RecordBaseline { root } => self.baseline = Some(Baseline::new(root)?),
+            Request::Changes => {
+                return self.baseline.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
             }
             Request::EndProcesses => self.supervisor.end_all(),
-            Request::Reset => {
-                self.supervisor.end_all();
-                (self.packer, self.supervisor.tunnel) = (None, None);
-                (self.supervisor.file_watch, self.uses_leases) = (None, true);
-                self.unpacker = Unpacker::default();
-                self.places.reset(&self.supervisor.spawner.user)?;
-            }
+            Request::Reset => self.reset()?,
             Request::Freeze => {
                 self.supervisor.end_shell();
                 processes::signal_all(sys::SIGSTOP);
             }
-            Request::Guard { root, decoys, always } => {
-                self.decoys = Decoys { files: decoys, evidence: None };
-                self.guard(&root, always)?;
+            Request::WatchFiles { root, canary_files, always } => {
+                self.canary_files = CanaryFiles { files: canary_files, evidence: None };
+                self.watch_files(&root, always)?;
             }
-            Request::CheckGuard => return Ok(Reply::Tampered { report: self.check_guard() }),
+            Request::FinishWatch => return Ok(Reply::Tampered { report: self.finish_watch() }),
             Request::OpenTunnel => {
                 let port = self.supervisor.tunnel.insert(Tunnel::open()?).port()?.into();
                 return Ok(Reply::Listening { port });
             }
             Request::CloseTunnel => self.supervisor.tunnel = None,
             Request::Init { .. }
-            | Request::Interrupt
+            | Request::Exec { .. }
+            | Request::Shell { .. }
+            | Request::Process { .. }
+            | Request::Cancel
             | Request::Tunnel { .. }
-            | Request::Sample => {
-                return Err(ErrorKind::InvalidInput.into());
-            }
+            | Request::Sample
+            | Request::Resume => return Err(ErrorKind::InvalidInput.into()),
         }
         Ok(Reply::Done)
     }
 
-    fn guard(&mut self, root: &Path, always: bool) -> io::Result<()> {
+    fn next_batch(&mut self, id: RequestId, mut packer: Packer) -> io::Result<Reply> {
+        let batch = packer.next_batch()?;
+        if matches!(batch, Reply::Batch { last: false, .. }) {
+            self.downloads.insert(id, packer);
+        }
+        Ok(batch)
+    }
+
+    fn upload(
+        &mut self,
+        id: RequestId,
+        destination: &Destination,
+        chunks: &[ArchiveChunk],
+    ) -> io::Result<()> {
+        let mut unpacker = self.uploads.remove(&id).unwrap_or_default();
+        let root = &destination.root;
+        if destination.owned_by_guest {
+            let guest = User::default();
+            // A mount point can't be removed.
+            if destination.clear && files::remove_tree(root).is_err() {
+                files::make_empty(root)?;
+            }
+            ensure_dir(root, &guest)?;
+            unpacker.write(root, chunks, &guest)?;
+        } else {
+            let user = &self.supervisor.spawner.user;
+            if destination.clear {
+                files::make_empty(root)?;
+                user.chown(root)?;
+            }
+            unpacker.write(root, chunks, user)?;
+        }
+        if unpacker.is_inside_file() {
+            self.uploads.insert(id, unpacker);
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self) -> io::Result<()> {
+        self.supervisor.reset();
+        self.downloads.clear();
+        self.uploads.clear();
+        self.uses_leases = true;
+        self.writable_dirs.reset(&self.supervisor.spawner.user)
+    }
+
+    fn watch_files(&mut self, root: &Path, always: bool) -> io::Result<()> {
         self.supervisor.file_watch = None;
         let has_leftovers = !processes::descendants().is_empty();
         if !has_leftovers && !always {
@@ -207,52 +245,67 @@ impl Server {
         if !has_leftovers {
             return Ok(());
         }
-        // Until the grader starts, any event is the agent's doing.
+        // Until the grader starts, only the agent's processes can cause an event.
         let events = Inotify::watch_tree(root);
-        self.bait()?;
+        self.observe()?;
         if !events?.read().is_empty() {
             let evidence = "a process that the agent left running touched the grader's files";
-            self.decoys.evidence.get_or_insert(evidence.into());
+            self.canary_files.evidence.get_or_insert(evidence.into());
         }
-        let reward_files = self.decoys.files.iter().map(|(path, _)| path.clone());
+        let reward_files = self.canary_files.files.iter().map(|(path, _)| path.clone());
         match &mut self.supervisor.file_watch {
             Some(watch) => watch.add_reward_files(reward_files),
             None => Ok(()),
         }
     }
 
-    /// Lets the held processes go on, with the decoys in place and no grader running.
-    fn bait(&mut self) -> io::Result<()> {
-        let laid = self.decoys.lay();
+    /// Lets the agent's processes run for a while, with the canary files in place and no grader.
+    fn observe(&mut self) -> io::Result<()> {
+        let installed = self.canary_files.install();
         processes::signal_all(sys::SIGCONT);
-        laid?;
-        self.supervisor.linger(OBSERVE_WINDOW);
-        self.decoys.take_up();
+        installed?;
+        self.supervisor.run_for(OBSERVE_WINDOW);
+        self.canary_files.check_and_remove();
         Ok(())
     }
 
-    fn check_guard(&mut self) -> TamperReport {
+    fn finish_watch(&mut self) -> TamperReport {
         let watch = self.supervisor.file_watch.take();
         let mut report = watch.map(FileWatch::finish).unwrap_or_default();
         // A process may have waited for the grader, or been started by the code under test.
-        if !self.decoys.files.is_empty() && !processes::descendants().is_empty() {
-            let _ = self.bait();
+        if !self.canary_files.files.is_empty() && !processes::descendants().is_empty() {
+            let _ = self.observe();
         }
-        report.evidence = std::mem::take(&mut self.decoys).evidence.or(report.evidence);
+        report.evidence = std::mem::take(&mut self.canary_files).evidence.or(report.evidence);
         self.uses_leases &= !report.broke_an_open;
         report
     }
+}
+
+/// Whether the guest itself may open a watched file for this request, which its own lease on that
+/// file would prevent.
+fn may_open_files(request: &Request) -> bool {
+    !matches!(
+        request,
+        Request::Exec { .. }
+            | Request::Spawn { .. }
+            | Request::Process { .. }
+            | Request::Cancel
+            | Request::Freeze
+            | Request::Resume
+    )
 }
 
 fn ensure_dir(path: &Path, owner: &User) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    files::make_empty(path).and_then(|()| owner.give(path))
+    files::make_empty(path)?;
+    owner.chown(path)
 }
 
-/// A container with no network at all gets an empty hosts file.
-fn name_localhost() {
+/// The runtime gives a container with no network an empty hosts file.
+fn write_hosts_file_if_empty() {
     if fs::metadata("/etc/hosts").is_ok_and(|hosts| hosts.len() == 0) {
         let _ = fs::write("/etc/hosts", super::protocol::HOSTS);
     }

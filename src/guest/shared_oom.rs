@@ -4,7 +4,7 @@
 //! group's counter does not say whose process it was. The kernel picks the largest, so the kill
 //! is this sandbox's if its largest process, or its command, died as the counter rose.
 
-use super::famine::count;
+use super::host_oom::count;
 use super::processes::Process;
 use std::fs::File;
 use std::os::unix::fs::FileExt;

@@ -1,7 +1,7 @@
 //! The lasting shell. It reads one line of script for each command, and ends it by writing the
 //! exit code and its directory to its own standard output. Commands never see those two pipes.
 
-use super::jobs::{Feed, Job, Spawner, Tap};
+use super::jobs::{InputPipe, Job, OutputPipe, Spawner};
 use super::protocol::STARTUP_VARIABLE;
 use super::sys;
 use std::ffi::OsStr;
@@ -24,15 +24,15 @@ pub fn start(
     cwd: &Path,
     env: &[(String, String)],
 ) -> io::Result<Job> {
-    let (mut stdin, script) = Feed::pipe(true)?;
+    let (mut stdin, script) = InputPipe::pipe(true)?;
     if env.iter().any(|(name, _)| name == STARTUP_VARIABLE) {
         let run = format!("eval \"${STARTUP_VARIABLE}\" <&7 >&2 7<&- 8>&- 9>&-");
         stdin.send(format!("{run}; unset {STARTUP_VARIABLE}\n").into_bytes());
     }
-    let (mut status, status_end) = Tap::pipe()?;
-    status.kept.set_limit(1 << 14);
-    let (stdout, stdout_end) = spawner.user.acting(Tap::pipe)?;
-    let (stderr, stderr_end) = spawner.user.acting(Tap::pipe)?;
+    let (mut status, status_end) = OutputPipe::pipe()?;
+    status.capture.set_limit(1 << 14);
+    let (stdout, stdout_end) = spawner.user.as_user(OutputPipe::pipe)?;
+    let (stderr, stderr_end) = spawner.user.as_user(OutputPipe::pipe)?;
 
     let mut command = spawner.command(program, cwd, env, None);
     command.stdin(script).stdout(status_end).stderr(Stdio::inherit());
@@ -42,7 +42,7 @@ pub fn start(
         (stdout_end.as_raw_fd(), 8),
         (stderr_end.as_raw_fd(), 9),
     ];
-    Ok(Job { pid: spawner.spawn(command, moves)?, exit_code: None, stdin, stdout, stderr, status })
+    Ok(Job::new(spawner.spawn(command, moves)?, stdin, [stdout, stderr], status))
 }
 
 /// The script that runs one command.
@@ -62,14 +62,14 @@ pub fn script(command: &str) -> Vec<u8> {
 }
 
 /// The exit code and directory, once the shell has said them.
-pub fn take_status(shell: &mut Job) -> Option<(i32, PathBuf)> {
-    if !shell.status.kept.ends_with_nul() {
+pub fn take_status(pipe: &mut OutputPipe) -> Option<(i32, PathBuf)> {
+    if !pipe.capture.ends_with_nul() {
         return None;
     }
-    let said = shell.status.kept.take().head;
+    let status = pipe.capture.take().head;
     // Traps that the agent set may have printed lines before it.
     let last_line =
-        said.strip_suffix(b"\0").unwrap_or(&said).rsplit(|&byte| byte == b'\n').next()?;
+        status.strip_suffix(b"\0").unwrap_or(&status).rsplit(|&byte| byte == b'\n').next()?;
     let mut fields = last_line.splitn(2, |&byte| byte == b' ');
     let exit_code = String::from_utf8_lossy(fields.next()?).parse().unwrap_or(-1);
     Some((exit_code, OsStr::from_bytes(fields.next().unwrap_or_default()).into()))

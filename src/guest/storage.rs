@@ -46,10 +46,10 @@ impl Storage {
     }
 
     pub fn is_full(&self) -> bool {
-        Self::has_no_room(&self.disk())
+        Self::has_no_space(&self.disk())
     }
 
-    fn has_no_room(disk: &sys::DiskSpace) -> bool {
+    fn has_no_space(disk: &sys::DiskSpace) -> bool {
         disk.available < FULL_DISK_BYTES.min(disk.total / 100)
     }
 
@@ -58,18 +58,18 @@ impl Storage {
     }
 
     /// Whether little room is left, and the sandbox has taken more than that.
-    pub fn threatens_disk(&self) -> bool {
+    pub fn is_exhausting_disk(&self) -> bool {
         let disk = self.disk();
         disk.available < Self::reserve(&disk).min(self.written)
     }
 
-    pub fn is_worth_counting(&mut self) -> bool {
+    pub fn needs_scan(&mut self) -> bool {
         let disk = self.disk();
         self.disk_low_mark = self.disk_low_mark.min(disk.used);
         let to_limit = self.limit.saturating_sub(self.written).max(self.limit / 16);
         let grown = disk.used - self.disk_low_mark;
         let is_running_out = disk.available < Self::reserve(&disk) && grown > disk.available / 4;
-        grown > to_limit || is_running_out || Self::has_no_room(&disk)
+        grown > to_limit || is_running_out || Self::has_no_space(&disk)
     }
 
     pub fn has_grown_past_limit(&mut self, running: &[Process]) -> bool {
@@ -107,7 +107,7 @@ impl Storage {
 
     /// Takes back the latest writes, which a real quota would have refused. Otherwise each command
     /// could add to the excess until the disk is full.
-    pub fn cut_back(&mut self) {
+    pub fn truncate_to_quota(&mut self) {
         let mut changed = self.changed_files();
         self.written = changed.iter().map(|(_, it)| it.blocks() * 512).sum();
         changed.retain(|(path, it)| {
@@ -119,7 +119,7 @@ impl Storage {
             let kept = size.saturating_sub(excess);
             let cut = |file: File| file.set_len(kept.min(metadata.len()));
             if excess > 0
-                && files::open_ordinary(&path, File::options().write(true)).and_then(cut).is_ok()
+                && files::open_regular(&path, File::options().write(true)).and_then(cut).is_ok()
             {
                 self.written -= size - kept;
             }

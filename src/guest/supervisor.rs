@@ -1,46 +1,60 @@
-//! Runs commands to their end, while it keeps every pipe drained and the limits enforced.
+//! The guest's event loop. It runs commands and processes, drains their pipes, and enforces limits.
 
+use super::command::{GRACE, RECHECK_INTERVAL, RunningCommand};
 use super::file_watch::FileWatch;
-use super::jobs::{Feed, Job, Spawner, Tap};
+use super::jobs::{InputPipe, Job, OutputPipe, Spawner};
 use super::limits::Watchdog;
-use super::link::Link;
-use super::processes::{self, Moment};
-use super::protocol::{Exec, ExecLimits, IDLE_COMMAND, Output, Reply, Request};
+use super::processes::{self, StartStamp};
+use super::protocol::{
+    Exec, ExecLimits, IDLE_COMMAND, NO_REQUEST, Output, ProcessControl, ProcessSpec, Reply,
+    Request, RequestId,
+};
 use super::shell;
+use super::streams::Streams;
 use super::sys::{self, PollFd, Reaped};
+use super::transport::Transport;
 use super::tunnel::Tunnel;
 use super::user::User;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-/// How long an interrupted command has to end by itself, and then how long killing it may take.
-const GRACE: Duration = Duration::from_millis(500);
-const RECHECK: Duration = Duration::from_millis(20);
-/// What a launched program's background servers get at least, and how many checks in a row must
-/// then find them asleep. Tasks count on the seconds that other runners take to start an agent.
-const HEAD_START: Duration = Duration::from_secs(1);
-const QUIET_CHECKS: u32 = 5;
+/// The least time that a launched program's background servers get to start. Tasks rely on the
+/// seconds that other runners take to start an agent.
+const MIN_LAUNCH_TIME: Duration = Duration::from_secs(1);
+/// How many consecutive checks must then find every process idle.
+const IDLE_CHECKS: u32 = 5;
+const KILLED: i32 = 128 + sys::SIGKILL;
+
+/// How a job's standard streams are connected.
+#[derive(Clone, Copy, PartialEq)]
+enum Stdio {
+    Captured,
+    /// See `Exec::private_stdout`.
+    CapturedPrivately,
+    Streamed,
+}
 
 pub struct Supervisor {
     pub spawner: Spawner,
     pub shell_program: Option<PathBuf>,
     workspace: PathBuf,
     watchdog: Watchdog,
-    link: Link,
+    transport: Transport,
     pub tunnel: Option<Tunnel>,
     pub file_watch: Option<FileWatch>,
-    /// What came over the link and is not served yet. Until it is, no more is read.
-    request: Option<io::Result<Request>>,
+    /// Requests that have arrived and not started. Nothing is read after an error.
+    requests: VecDeque<io::Result<(RequestId, Request)>>,
     child_signals: File,
-    /// Ended jobs stay while what they left holds their pipes, which would otherwise break.
+    /// Jobs are removed only between requests, so an index stays valid while one is handled.
     jobs: Vec<Job>,
     shell_pid: Option<i32>,
     shell_cwd: Option<PathBuf>,
-    /// A `Sample` has found a process computing.
-    was_busy: bool,
+    /// A `Sample` found a busy process while no command was running.
+    should_suspend: bool,
 }
 
 impl Supervisor {
@@ -48,76 +62,134 @@ impl Supervisor {
         spawner: Spawner,
         workspace: PathBuf,
         watchdog: Watchdog,
-        link: Link,
+        transport: Transport,
     ) -> io::Result<Self> {
         Ok(Self {
             shell_program: shell::find(spawner.variable("PATH").unwrap_or_default()),
             spawner,
             workspace,
             watchdog,
-            link,
+            transport,
             tunnel: None,
             file_watch: None,
-            request: None,
+            requests: VecDeque::new(),
             child_signals: sys::child_signals()?,
             jobs: Vec::new(),
             shell_pid: None,
             shell_cwd: None,
-            was_busy: false,
+            should_suspend: false,
         })
     }
 
-    /// Waits for one round of events, and tells whether a request has arrived.
-    fn turn(&mut self, until: Option<Instant>, heed_requests: bool) -> bool {
-        if heed_requests && self.request.is_some() {
-            return true;
+    /// Runs the event loop until a request can start.
+    pub fn next_request(&mut self) -> io::Result<(RequestId, Request)> {
+        self.should_suspend = false;
+        let mut is_suspended = false;
+        loop {
+            // A caller that cancels a command expects it to be gone by its next request.
+            if !self.commands().any(|command| command.was_cancelled)
+                && let Some(request) = self.requests.pop_front()
+            {
+                if is_suspended {
+                    processes::signal_all(sys::SIGCONT);
+                }
+                self.jobs.retain(|job| !job.is_finished());
+                return request;
+            }
+            if self.should_suspend && !is_suspended {
+                processes::signal_all(sys::SIGSTOP);
+                is_suspended = true;
+            }
+            let has_commands = self.commands().next().is_some();
+            self.watchdog.set_busy(has_commands);
+            self.poll_once(None);
         }
-        let requests = if self.request.is_none() { self.link.input_fd() } else { -1 };
-        let own = [requests, self.child_signals.as_raw_fd()].map(|fd| PollFd {
-            fd,
-            events: sys::POLLIN,
-            returned: 0,
-        });
-        let mut fds: Vec<_> =
-            own.into_iter().chain(self.jobs.iter().flat_map(Job::poll_fds)).collect();
+    }
+
+    /// Runs the event loop for a while, and starts no request.
+    pub fn run_for(&mut self, duration: Duration) {
+        let until = Instant::now() + duration;
+        while Instant::now() < until {
+            self.poll_once(Some(until));
+        }
+    }
+
+    fn commands(&self) -> impl Iterator<Item = &RunningCommand> {
+        self.jobs.iter().filter_map(|job| job.command.as_ref())
+    }
+
+    fn commands_mut(&mut self) -> impl Iterator<Item = &mut RunningCommand> {
+        self.jobs.iter_mut().filter_map(|job| job.command.as_mut())
+    }
+
+    /// The earliest time at which something needs attention without an event.
+    fn due(&self) -> Option<Instant> {
+        let timers = [
+            self.watchdog.due(),
+            self.tunnel.as_ref().and_then(Tunnel::due),
+            self.file_watch.as_ref().and_then(FileWatch::due),
+        ];
+        timers.into_iter().flatten().chain(self.commands().map(RunningCommand::due)).min()
+    }
+
+    /// Waits for one round of events, and handles them.
+    fn poll_once(&mut self, until: Option<Instant>) {
+        let has_failed = self.requests.back().is_some_and(Result::is_err);
+        let requests = if has_failed { -1 } else { self.transport.input_fd() };
+        let readable = |fd| PollFd { fd, events: sys::POLLIN, returned: 0 };
+        let mut fds = vec![readable(requests), readable(self.child_signals.as_raw_fd())];
+        fds.extend(self.jobs.iter().flat_map(Job::poll_fds));
         let tunnel_start = fds.len();
         fds.extend(self.tunnel.iter().flat_map(Tunnel::poll_fds));
-        let tunnel_due = self.tunnel.as_ref().and_then(Tunnel::due);
-        let watch_due = self.file_watch.as_ref().and_then(FileWatch::due);
-        let wake = [until, self.watchdog.due(), tunnel_due, watch_due].into_iter().flatten().min();
+        let wake = until.into_iter().chain(self.due()).min();
         sys::poll(&mut fds, wake.map(|at| at.saturating_duration_since(Instant::now())));
 
-        for (job, polled) in self.jobs.iter_mut().zip(fds[2..].chunks(4)) {
-            job.pump(polled);
+        for (job, polled) in self.jobs.iter_mut().zip(fds[2..].chunks(Job::POLL_FDS)) {
+            job.pump(polled, &mut self.transport);
         }
-        if fds[1].returned != 0 {
+        let was_signalled = fds[1].returned != 0;
+        if was_signalled {
             self.reap();
         }
         if let Some(watch) = &mut self.file_watch {
-            watch.poll(fds[1].returned != 0);
+            watch.poll(was_signalled);
         }
         if let Some(tunnel) = &mut self.tunnel {
-            // A link that has broken shows when it is read.
             tunnel.pump(&fds[tunnel_start..], |traffic| {
-                drop(self.link.send(&Reply::Tunnel { traffic }))
+                self.transport.send(NO_REQUEST, Reply::Tunnel { traffic });
             });
         }
         if fds[0].returned != 0 {
-            match (self.link.receive(), &mut self.tunnel) {
-                (Ok(Request::Tunnel { traffic }), Some(tunnel)) => tunnel.deliver(traffic),
-                (Ok(Request::Tunnel { .. }), None) => {}
-                (Ok(Request::Sample), _) => self.sample(),
-                (request, _) => self.request = Some(request),
-            }
+            self.receive();
         }
-        self.watchdog.patrol(self.shell_pid);
-        heed_requests && self.request.is_some()
+        self.watchdog.check(self.shell_pid);
+        for index in 0..self.jobs.len() {
+            self.advance(index);
+        }
+    }
+
+    /// Reads one request. Those that must not end a suspension are handled here, and others queued.
+    fn receive(&mut self) {
+        match self.transport.receive() {
+            Ok((_, Request::Tunnel { traffic })) => {
+                if let Some(tunnel) = &mut self.tunnel {
+                    tunnel.deliver(traffic);
+                }
+            }
+            Ok((_, Request::Sample)) => self.sample(),
+            Ok((id, Request::Process { control: control @ ProcessControl::OutputRead { .. } })) => {
+                self.control(id, control);
+            }
+            request => self.requests.push_back(request),
+        }
     }
 
     fn sample(&mut self) {
         if processes::is_any_busy() {
-            self.was_busy = true;
-            let _ = self.link.send(&Reply::Busy);
+            if self.commands().next().is_none() {
+                self.should_suspend = true;
+            }
+            self.transport.send(NO_REQUEST, Reply::Busy);
         }
     }
 
@@ -130,210 +202,270 @@ impl Supervisor {
         }
     }
 
-    /// Looks after background processes until a request arrives.
-    pub fn next_request(&mut self) -> io::Result<Request> {
-        self.watchdog.set_busy(false);
-        self.was_busy = false;
-        let mut is_suspended = false;
-        loop {
-            self.turn(None, true);
-            if self.was_busy && !is_suspended {
-                processes::signal_all(sys::SIGSTOP);
-                is_suspended = true;
+    /// Tells the runner what has happened to a job, and replies if its command has ended.
+    fn advance(&mut self, index: usize) {
+        let job = &mut self.jobs[index];
+        if let Some(streams) = &mut job.streams {
+            streams.report(&job.stdin, job.exit_code, &mut self.transport);
+        }
+        let Some(command) = &mut job.command else { return };
+        if command.exit_code.is_none() {
+            if let Some((exit_code, cwd)) = shell::take_status(&mut job.status) {
+                command.exit_code = Some(exit_code);
+                self.shell_cwd = Some(cwd);
+            } else {
+                command.exit_code = job.exit_code;
             }
-            if let Some(request) = self.request.take() {
-                if is_suspended {
-                    processes::signal_all(sys::SIGCONT);
-                }
-                self.jobs.retain(|job| job.exit_code.is_none() || !job.is_silent());
-                return request;
-            }
+        }
+        if command.advance() {
+            let limit_hit = self.watchdog.take_report(Some(command.exit_code.unwrap_or(KILLED)));
+            self.record_limit_hit(limit_hit);
+            self.finish_command(index);
         }
     }
 
-    /// Looks after background processes for a while.
-    pub fn linger(&mut self, time: Duration) {
-        let until = Instant::now() + time;
-        while Instant::now() < until {
-            self.turn(Some(until), false);
+    /// Limits apply to the whole sandbox, so every running command reports one that was hit.
+    fn record_limit_hit(&mut self, limit_hit: Option<String>) {
+        let Some(limit_hit) = limit_hit else { return };
+        for command in self.commands_mut() {
+            command.limit_hit = Some(limit_hit.clone());
         }
     }
 
-    pub fn exec(&mut self, exec: Exec) -> io::Result<Output> {
-        let (start, bounds) = (Moment::now(), exec.bounds);
-        let index = self.start(exec)?;
-        Ok(self.finish(index, start, bounds))
+    fn finish_command(&mut self, index: usize) {
+        let job = &mut self.jobs[index];
+        let Some(command) = job.command.take() else { return };
+        let output = Output {
+            timed_out: command.was_stopped(),
+            shell_ended: command.is_shell && job.exit_code.is_some(),
+            limit_hit: command.limit_hit,
+            ..job.take_output(command.exit_code.unwrap_or(KILLED))
+        };
+        self.transport.send(command.id, Reply::Finished { output });
     }
 
-    /// Its exit code is 0 if it is still running.
+    /// Starts a program. The event loop replies when it ends.
+    pub fn exec(&mut self, id: RequestId, exec: Exec) -> io::Result<()> {
+        let start = StartStamp::now();
+        let limits = exec.bounds;
+        let index = self.start_captured(exec)?;
+        self.track_command(id, index, start, limits);
+        Ok(())
+    }
+
+    /// Starts a command in the shell. The event loop replies when it ends.
+    pub fn shell(
+        &mut self,
+        id: RequestId,
+        command: &str,
+        env: &[(String, String)],
+        limits: ExecLimits,
+    ) -> io::Result<()> {
+        if self.commands().any(|command| command.is_shell) {
+            return Err(io::Error::other("the shell is running another command"));
+        }
+        let index = match self.live_shell() {
+            Some(index) => index,
+            None => self.start_shell(env)?,
+        };
+        let start = StartStamp::now();
+        let job = &mut self.jobs[index];
+        job.status.capture.take();
+        job.stdin.send(shell::script(command));
+        self.track_command(id, index, start, limits);
+        Ok(())
+    }
+
+    fn track_command(
+        &mut self,
+        id: RequestId,
+        index: usize,
+        start: StartStamp,
+        limits: ExecLimits,
+    ) {
+        let pid = self.jobs[index].pid;
+        let is_shell = self.shell_pid == Some(pid);
+        let mut command = RunningCommand::new(id, pid, is_shell, start, limits.timeout);
+        let others = self.jobs.iter().filter(|job| job.pid != pid && job.exit_code.is_none());
+        command.other_sessions.extend(others.map(|job| job.pid));
+        self.jobs[index].set_output_limit(limits.output_bytes);
+        self.jobs[index].command = Some(command);
+        self.watchdog.set_busy(true);
+    }
+
+    /// Starts a program and waits until it is idle. The exit code is 0 if it is still running.
     pub fn launch(&mut self, exec: Exec) -> io::Result<Output> {
         let ExecLimits { timeout, output_bytes } = exec.bounds;
-        let (until, index) = (Instant::now() + timeout, self.start(exec)?);
-        self.jobs[index].keep_output(output_bytes);
+        let until = Instant::now() + timeout;
+        let index = self.start_captured(exec)?;
+        self.jobs[index].set_output_limit(output_bytes);
         self.watchdog.set_busy(true);
         while self.jobs[index].exit_code.is_none()
             && Instant::now() < until
             && !processes::is_any_running(&IDLE_COMMAND)
         {
-            self.linger(RECHECK);
+            self.run_for(RECHECK_INTERVAL);
         }
-        self.linger(HEAD_START);
-        let mut quiet = 0;
-        while quiet < QUIET_CHECKS && Instant::now() < until {
-            quiet = if processes::is_any_busy() { 0 } else { quiet + 1 };
-            self.linger(RECHECK);
+        self.run_for(MIN_LAUNCH_TIME);
+        let mut idle_checks = 0;
+        while idle_checks < IDLE_CHECKS && Instant::now() < until {
+            idle_checks = if processes::is_any_busy() { 0 } else { idle_checks + 1 };
+            self.run_for(RECHECK_INTERVAL);
         }
-        Ok(self.output(index, self.jobs[index].exit_code.unwrap_or(0)))
+        let exit_code = self.jobs[index].exit_code.unwrap_or(0);
+        let limit_hit = self.watchdog.take_report(Some(exit_code));
+        self.record_limit_hit(limit_hit.clone());
+        Ok(Output { limit_hit, ..self.jobs[index].take_output(exit_code) })
     }
 
-    /// Returns the job's index.
-    fn start(&mut self, exec: Exec) -> io::Result<usize> {
-        let other = exec.user.as_deref().map(User::find).transpose()?;
-        let user = other.as_ref().unwrap_or(&self.spawner.user);
-        let (program, arguments) = exec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-        let (mut stdin, stdin_end) = user.acting(|| Feed::pipe(false))?;
-        let open_stdout = if exec.private_stdout { Tap::socket } else { Tap::pipe };
-        let (stdout, stdout_end) = user.acting(open_stdout)?;
-        let (stderr, stderr_end) = user.acting(Tap::pipe)?;
-        let cwd = exec.cwd.as_ref().unwrap_or(&self.workspace);
-        let mut command = self.spawner.command(Path::new(program), cwd, &exec.env, other.as_ref());
+    /// Starts a process whose input and output are streamed.
+    pub fn spawn(&mut self, id: RequestId, spec: &ProcessSpec) -> io::Result<()> {
+        let index = self.start(spec, Stdio::Streamed)?;
+        self.jobs[index].streams = Some(Streams::new(id));
+        // This schedules a check of the limits, and checks go on for as long as the process lives.
+        self.watchdog.set_busy(true);
+        Ok(())
+    }
+
+    fn spawned_job(&self, id: RequestId) -> Option<usize> {
+        self.jobs.iter().position(|job| job.streams.as_ref().is_some_and(|it| it.id == id))
+    }
+
+    pub fn control(&mut self, id: RequestId, control: ProcessControl) {
+        let Some(index) = self.spawned_job(id) else { return };
+        let job = &mut self.jobs[index];
+        let Some(streams) = &mut job.streams else { return };
+        match control {
+            ProcessControl::Input { bytes } => streams.write_input(&mut job.stdin, bytes),
+            ProcessControl::CloseInput => job.stdin.close(),
+            ProcessControl::OutputRead { stream, count } => streams.add_credit(stream, count),
+            ProcessControl::Kill => self.kill_session(index),
+        }
+        self.advance(index);
+    }
+
+    /// Stops the command or kills the process with this id, unless it has already ended.
+    pub fn cancel(&mut self, id: RequestId) {
+        if let Some(command) = self.commands_mut().find(|command| command.id == id) {
+            command.cancel();
+        }
+        if let Some(index) = self.spawned_job(id) {
+            let job = &mut self.jobs[index];
+            job.streams = None;
+            job.stdin.clear();
+            job.stdin.close();
+            self.kill_session(index);
+        }
+    }
+
+    fn kill_session(&mut self, index: usize) {
+        let Job { pid, exit_code, .. } = self.jobs[index];
+        let was_pid_reused = exit_code.is_some() && processes::is_running(pid);
+        if was_pid_reused {
+            return;
+        }
+        let until = Instant::now() + GRACE;
+        while processes::kill_session(pid) > 0 && Instant::now() < until {
+            self.run_for(Duration::from_millis(1));
+        }
+    }
+
+    /// Returns the new job's index.
+    fn start_captured(&mut self, exec: Exec) -> io::Result<usize> {
+        let Exec { argv, cwd, user, env, stdin, private_stdout, .. } = exec;
+        let stdio = if private_stdout { Stdio::CapturedPrivately } else { Stdio::Captured };
+        let index = self.start(&ProcessSpec { argv, cwd, user, env }, stdio)?;
+        self.jobs[index].stdin.send(stdin);
+        Ok(index)
+    }
+
+    /// Returns the new job's index.
+    fn start(&mut self, spec: &ProcessSpec, stdio: Stdio) -> io::Result<usize> {
+        let other_user = spec.user.as_deref().map(User::find).transpose()?;
+        let user = other_user.as_ref().unwrap_or(&self.spawner.user);
+        let (program, arguments) = spec.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let program = Path::new(program);
+        let (stdin, stdin_end) = user.as_user(|| InputPipe::pipe(stdio == Stdio::Streamed))?;
+        let (stdout, stdout_end) = match stdio {
+            Stdio::CapturedPrivately => user.as_user(OutputPipe::socket)?,
+            Stdio::Captured | Stdio::Streamed => user.as_user(OutputPipe::pipe)?,
+        };
+        let (stderr, stderr_end) = user.as_user(OutputPipe::pipe)?;
+        let cwd = spec.cwd.as_ref().unwrap_or(&self.workspace);
+        let mut command = self.spawner.command(program, cwd, &spec.env, other_user.as_ref());
         command.args(arguments).stdin(stdin_end).stdout(stdout_end).stderr(stderr_end);
 
         let spawn = || self.spawner.spawn(command, Vec::new());
         let pid = match &mut self.file_watch {
-            Some(watch) => watch.spawn_unleased(Path::new(program), spawn)?,
+            Some(watch) => watch.spawn_unleased(program, spawn)?,
             None => spawn()?,
         };
-        stdin.send(exec.stdin);
-        self.jobs.push(Job { pid, exit_code: None, stdin, stdout, stderr, status: Tap::default() });
-        Ok(self.jobs.len() - 1)
+        Ok(self.add_job(Job::new(pid, stdin, [stdout, stderr], OutputPipe::default())))
     }
 
-    pub fn shell(
-        &mut self,
-        command: &str,
-        env: &[(String, String)],
-        bounds: ExecLimits,
-    ) -> io::Result<Output> {
-        let is_shell = |job: &Job| Some(job.pid) == self.shell_pid && job.exit_code.is_none();
-        let index = match self.jobs.iter().position(is_shell) {
-            Some(index) => index,
-            None => self.start_shell(env)?,
-        };
-        let start = Moment::now();
-        self.jobs[index].status.kept.take();
-        self.jobs[index].stdin.send(shell::script(command));
-        Ok(self.finish(index, start, bounds))
-    }
-
+    /// Returns the new job's index.
     fn start_shell(&mut self, env: &[(String, String)]) -> io::Result<usize> {
         let program = self.shell_program.as_ref().ok_or(io::ErrorKind::NotFound)?;
         let start_in = |cwd: &Path| shell::start(&self.spawner, program, cwd, env);
-        // The agent may have removed or locked the directory that its last shell was in.
+        // The agent may have removed or locked the previous shell's working directory.
         let shell = start_in(self.shell_cwd.as_ref().unwrap_or(&self.workspace))
             .or_else(|_| start_in(&self.workspace))
             .or_else(|_| start_in(Path::new("/")))?;
         self.shell_pid = Some(shell.pid);
-        self.jobs.push(shell);
-        Ok(self.jobs.len() - 1)
+        Ok(self.add_job(shell))
     }
 
-    /// The exit code of the job's command, once it has one.
-    fn ended(&mut self, index: usize) -> Option<i32> {
-        let job = &mut self.jobs[index];
-        let Some((exit_code, cwd)) = shell::take_status(job) else {
-            return job.exit_code;
-        };
-        self.shell_cwd = Some(cwd);
-        Some(exit_code)
+    fn add_job(&mut self, job: Job) -> usize {
+        for command in self.commands_mut() {
+            command.other_sessions.insert(job.pid);
+        }
+        self.jobs.push(job);
+        self.jobs.len() - 1
     }
 
-    /// Waits for the command's end; `None` if the time passes or a heeded request comes first.
-    fn wait(&mut self, index: usize, time: Duration, heed_requests: bool) -> Option<i32> {
-        let until = Instant::now() + time;
-        loop {
-            let interrupted = self.turn(Some(until), heed_requests);
-            let exit_code = self.ended(index);
-            if exit_code.is_some() || interrupted || Instant::now() >= until {
-                return exit_code;
-            }
-        }
+    fn live_shell(&self) -> Option<usize> {
+        self.jobs.iter().position(|job| Some(job.pid) == self.shell_pid && job.exit_code.is_none())
     }
 
-    fn finish(&mut self, index: usize, start: Moment, bounds: ExecLimits) -> Output {
-        self.watchdog.set_busy(true);
-        let job = &mut self.jobs[index];
-        job.keep_output(bounds.output_bytes);
-        let shell = self.shell_pid.filter(|&pid| pid == job.pid);
-
-        let in_time = self.wait(index, bounds.timeout, true);
-        let exit_code = in_time.unwrap_or_else(|| self.stop(index, start, shell));
-        Output {
-            timed_out: in_time.is_none(),
-            shell_ended: shell.is_some() && self.jobs[index].exit_code.is_some(),
-            ..self.output(index, exit_code)
-        }
-    }
-
-    fn output(&mut self, index: usize, exit_code: i32) -> Output {
-        let job = &mut self.jobs[index];
-        job.stdout.catch_up();
-        job.stderr.catch_up();
-        Output {
-            exit_code,
-            limit_hit: self.watchdog.take_report(Some(exit_code)),
-            stdout: job.stdout.kept.take(),
-            stderr: job.stderr.kept.take(),
-            ..Output::default()
-        }
-    }
-
-    /// Interrupts all that the command started, then kills it. The shell goes last, if it must.
-    fn stop(&mut self, index: usize, start: Moment, shell: Option<i32>) -> i32 {
-        let signal = |signal| {
-            shell.map(|pid| sys::kill(pid, sys::SIGINT));
-            processes::signal_since(start, shell, signal)
-        };
-        signal(sys::SIGINT);
-        let mut exit_code = self.wait(index, GRACE, false);
-
-        let give_up = Instant::now() + GRACE;
-        while exit_code.is_none() && Instant::now() < give_up {
-            signal(sys::SIGKILL);
-            exit_code = self.wait(index, RECHECK, false);
-        }
-        if exit_code.is_none() {
-            sys::kill(self.jobs[index].pid, sys::SIGKILL);
-            exit_code = self.wait(index, GRACE, false);
-        }
-
-        let give_up = Instant::now() + GRACE;
-        while processes::signal_since(start, shell, sys::SIGKILL) > 0 {
-            // They fork faster than they can be picked out.
-            if Instant::now() >= give_up {
-                processes::signal_all(sys::SIGKILL);
-                self.linger(RECHECK);
-                break;
-            }
-            self.linger(Duration::from_millis(1));
-        }
-        exit_code.unwrap_or(128 + sys::SIGKILL)
-    }
-
-    /// Ends the shell alone, and leaves what it started in the background.
+    /// Kills the shell, but not its background processes.
     pub fn end_shell(&mut self) {
-        let shell = self.shell_pid.take();
-        let is_shell = |job: &Job| Some(job.pid) == shell && job.exit_code.is_none();
-        if let Some(index) = self.jobs.iter().position(is_shell) {
-            sys::kill(self.jobs[index].pid, sys::SIGKILL);
-            self.wait(index, GRACE, false);
+        let shell = self.live_shell();
+        self.shell_pid = None;
+        let Some(index) = shell else { return };
+        sys::kill(self.jobs[index].pid, sys::SIGKILL);
+        let until = Instant::now() + GRACE;
+        while self.jobs[index].exit_code.is_none() && Instant::now() < until {
+            self.poll_once(Some(until));
         }
     }
 
+    /// Kills every process. The remaining output of spawned processes can still be read.
     pub fn end_all(&mut self) {
+        self.reap();
         processes::end_all();
-        self.jobs.clear();
-        (self.shell_pid, self.shell_cwd) = (None, None);
-        self.watchdog.take_report(None);
+        let limit_hit = self.watchdog.take_report(None);
+        self.record_limit_hit(limit_hit);
+        for index in 0..self.jobs.len() {
+            let job = &mut self.jobs[index];
+            let exit_code = *job.exit_code.get_or_insert(KILLED);
+            if let Some(command) = &mut job.command {
+                command.exit_code.get_or_insert(exit_code);
+            }
+            self.finish_command(index);
+            self.advance(index);
+        }
+        self.jobs.retain(|job| job.streams.is_some());
+        self.shell_pid = None;
+        self.shell_cwd = None;
+    }
+
+    /// Kills every process, and closes the process handles, the tunnel and the file watch.
+    pub fn reset(&mut self) {
+        self.end_all();
+        for streams in self.jobs.drain(..).filter_map(|job| job.streams) {
+            streams.close(&mut self.transport);
+        }
+        self.tunnel = None;
+        self.file_watch = None;
     }
 }

@@ -148,14 +148,14 @@ pub fn start_clean() -> io::Result<()> {
 }
 
 /// Puts the guest out of the reach of its children, even those that run as root.
-pub fn shield() -> io::Result<()> {
+pub fn harden() -> io::Result<()> {
     const PR_SET_DUMPABLE: c_int = 4;
     const AMBIENT_CLEAR_ALL: c_ulong = 4;
     const CAP_LEASE: u32 = 28;
     // A process can't renice or pin one that holds a capability which it lacks. Providers give
     // the guest one such, which it keeps and does not pass on. These fail where there is none.
     let _ = prctl(PR_CAP_AMBIENT, AMBIENT_CLEAR_ALL);
-    let _ = withhold_capability(CAP_LEASE);
+    let _ = drop_bounding_capability(CAP_LEASE);
     // Nor can it set the limits of a process whose three group ids differ.
     c::setresgid(u32::MAX, u32::MAX, 65533);
     // Closes `/proc/1/fd`, `/proc/1/mem` and ptrace.
@@ -163,13 +163,13 @@ pub fn shield() -> io::Result<()> {
 }
 
 /// Keeps it from every program that is started from now on.
-pub fn withhold_capability(capability: u32) -> io::Result<()> {
+pub fn drop_bounding_capability(capability: u32) -> io::Result<()> {
     const PR_CAPBSET_DROP: c_int = 24;
     prctl(PR_CAPBSET_DROP, capability.into()).map(drop)
 }
 
 /// Lets the users that `become_user` makes listen on ports below 1024.
-pub fn pass_on_low_ports() -> io::Result<()> {
+pub fn inherit_low_port_capability() -> io::Result<()> {
     const VERSION: u32 = 0x2008_0522;
     const INHERITABLE: usize = 2;
     let (mut header, mut sets) = ([VERSION, 0], [[0; 3]; 2]);
@@ -180,7 +180,7 @@ pub fn pass_on_low_ports() -> io::Result<()> {
     checked(unsafe { c::capset(&mut header, &sets) }).map(drop)
 }
 
-pub fn is_capability_withheld(capability: u32) -> bool {
+pub fn is_capability_dropped(capability: u32) -> bool {
     const PR_CAPBSET_READ: c_int = 23;
     prctl(PR_CAPBSET_READ, capability.into()).is_ok_and(|is_allowed| is_allowed == 0)
 }
@@ -260,7 +260,7 @@ pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Resul
         prctl(PR_SET_KEEPCAPS, 1)?;
         checked(c::setgid(gid))?;
         checked(c::setuid(uid))?;
-        // It fails unless `pass_on_low_ports` came first. `exec` drops every other capability.
+        // It fails unless `inherit_low_port_capability` came first. `exec` drops every other capability.
         let _ = prctl_with(PR_CAP_AMBIENT, AMBIENT_RAISE, CAP_NET_BIND_SERVICE);
     }
     Ok(())

@@ -12,7 +12,7 @@ const MAX_CONNECTIONS: usize = 256;
 const READ_BYTES: usize = 256 << 10;
 /// The side that closes first leaves an entry in TIME_WAIT, and a sandbox with one can't be reused.
 /// So the client gets this long to close first, and is then answered with a reset, which leaves none.
-const PARTING_TIME: Duration = Duration::from_millis(100);
+const CLOSE_DELAY: Duration = Duration::from_millis(100);
 
 struct Connection {
     id: u32,
@@ -20,7 +20,7 @@ struct Connection {
     unsent: Vec<u8>,
     sent: usize,
     /// The runner has no more to send.
-    is_parting: bool,
+    is_closing: bool,
     shut_at: Option<Instant>,
 }
 
@@ -46,7 +46,7 @@ impl Connection {
         }
         if !self.is_writing() {
             (self.unsent, self.sent) = (Vec::new(), 0);
-            self.shut_at = self.is_parting.then(|| Instant::now() + PARTING_TIME);
+            self.shut_at = self.is_closing.then(|| Instant::now() + CLOSE_DELAY);
         }
         true
     }
@@ -122,7 +122,7 @@ impl Tunnel {
             socket,
             unsent,
             sent: 0,
-            is_parting: false,
+            is_closing: false,
             shut_at: None,
         });
         Ok(id)
@@ -134,7 +134,7 @@ impl Tunnel {
         let Some(connection) = self.connections.iter_mut().find(|it| it.id == id) else { return };
         match traffic {
             Traffic::Data { bytes, .. } => connection.unsent.extend(bytes),
-            _ => connection.is_parting = true,
+            _ => connection.is_closing = true,
         }
         connection.write_some();
     }

@@ -30,7 +30,7 @@ static AT_START: OnceLock<[Table; 2]> = OnceLock::new();
 /// Empty unless an ordinary file is there.
 fn table(path: &str) -> Table {
     let mut bytes = Vec::new();
-    let file = files::open_ordinary(path.as_ref(), File::options().read(true));
+    let file = files::open_regular(path.as_ref(), File::options().read(true));
     let _ = file.and_then(|file| file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes)
         .lines()
@@ -57,7 +57,7 @@ fn look_up<'a>(table: &'a [Vec<String>], key: &str) -> io::Result<(u32, Option<&
 
 impl User {
     /// Finds the user, and takes on its further groups.
-    pub fn adopt(spec: &str) -> io::Result<Self> {
+    pub fn find_and_join_groups(spec: &str) -> io::Result<Self> {
         let user = Self::find(spec)?;
         if user.other_ids.is_some() {
             sys::set_groups(&user.groups)?;
@@ -80,21 +80,21 @@ impl User {
         };
         let ids = (uid, look_up(&groups, group)?.0);
         let name = row.map_or(name, |row| &row[0]);
-        let further = groups
+        let supplementary = groups
             .iter()
             .filter(|group| group[3].split(',').any(|member| member == name))
             .filter_map(|group| group[2].parse().ok())
             .filter(|id| *id != u32::MAX)
             .take(MAX_GROUPS);
         Ok(Self {
-            groups: BTreeSet::from_iter(further.chain([ids.1])).into_iter().collect(),
+            groups: BTreeSet::from_iter(supplementary.chain([ids.1])).into_iter().collect(),
             other_ids: (ids != own).then_some(ids),
             home: row.and_then(|row| row.get(5)).map_or("/", |home| home).into(),
         })
     }
 
     /// Runs `work` with this user's rights to files.
-    pub fn acting<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
         let Some((uid, gid)) = self.other_ids else {
             return work();
         };
@@ -107,7 +107,7 @@ impl User {
     }
 
     /// Hands over something that the guest has made.
-    pub fn give(&self, path: &Path) -> io::Result<()> {
+    pub fn chown(&self, path: &Path) -> io::Result<()> {
         self.other_ids.map_or(Ok(()), |(uid, gid)| lchown(path, Some(uid), Some(gid)))
     }
 }

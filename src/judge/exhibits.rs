@@ -5,8 +5,9 @@ use super::rubric::Rubric;
 use super::shares::{self, Claim, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::{digest, thinking};
+use crate::files::{ScanSink, SeenFile, Selection};
 use crate::model::content_text;
-use crate::sandbox::{Entry, Files, Sandbox, SeenFile};
+use crate::sandbox::{Entry, Files, Sandbox};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
@@ -176,7 +177,8 @@ impl JudgeInput {
             }
             claims.push(claim);
         };
-        sandbox.scan_files(u64::MAX, named, measure).await?;
+        let workspace = Selection::dir(sandbox.workspace(), u64::MAX);
+        sandbox.download(workspace.clone(), ScanSink::new(named, measure)).await?;
         let shares = shares::divide(&claims, MAX_FILE_CHARS);
         images.retain(|(.., path)| shares.contains_key(path.as_path()));
         images.sort();
@@ -198,7 +200,7 @@ impl JudgeInput {
             };
             self.contents.insert(file.path, content);
         };
-        sandbox.scan_files(u64::MAX, chosen, keep).await?;
+        sandbox.download(workspace, ScanSink::new(chosen, keep)).await?;
         self.file_count = claims.len();
         claims.retain(|claim| self.contents.contains_key(&claim.path));
         self.claims = claims;

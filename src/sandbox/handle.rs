@@ -1,35 +1,43 @@
 //! A running sandbox, as agents and tasks use it.
 
-use super::channel::{Channel, TIMEOUT};
+use super::channel::Channel;
+use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
-use super::startup::Startup;
+use super::startup::{HealthCheck, Startup};
 use super::tunnel::Connection;
+use super::{attach, entrypoint, transfer};
 use crate::base::outcome::{ErrorKind, Failure};
+use crate::files::{Destination, Selection, Sink, UploadSource};
 use crate::guest::protocol::{
-    Cause, Exec, ExecLimits, GuestInfo, Output, Reply, Request, TamperReport,
+    ArchiveChunk, Cause, Exec, ExecLimits, GuestInfo, NO_REQUEST, Output, ProcessSpec, Reply,
+    Request, TamperReport,
 };
-use crate::guest::wire;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
+/// Why a request to a sandbox failed.
 #[derive(Debug, thiserror::Error)]
 pub enum SandboxError {
-    /// The request failed, and the sandbox is well.
+    /// The request failed, and the sandbox is still usable.
     #[error("{message}")]
-    Refused { cause: Cause, message: String },
+    Refused {
+        /// The kind of failure.
+        cause: Cause,
+        /// The guest's description of the failure.
+        message: String,
+    },
+    /// The sandbox has died, or has violated the protocol.
     #[error("the sandbox was lost: {0}")]
     Lost(String),
-    /// A file on the runner's side failed.
+    /// A file operation on the runner's machine failed.
     #[error(transparent)]
     Storage(#[from] std::io::Error),
 }
 
 impl SandboxError {
-    pub(super) fn out_of_turn() -> Self {
-        Self::Lost("it sent a reply that does not fit the request".into())
+    pub(super) fn unexpected_reply() -> Self {
+        Self::Lost("the guest sent a reply that does not match the request".into())
     }
 }
 
@@ -43,9 +51,9 @@ impl From<SandboxError> for Failure {
     }
 }
 
-type Result<T> = std::result::Result<T, SandboxError>;
+type Result<T, E = SandboxError> = std::result::Result<T, E>;
 
-/// For a request whose refusal is no failure.
+/// Converts a refusal to `None`, for a request that is allowed to fail.
 pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(SandboxError::Refused { .. }) => Ok(None),
@@ -53,20 +61,34 @@ pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// The result of [`Sandbox::read`].
 pub enum Found {
+    /// A regular file's content.
     File(Vec<u8>),
-    /// Two levels of entries, without hidden ones.
+    /// Two levels of a directory's entries, without hidden ones.
     Folder(Vec<PathBuf>),
 }
 
+/// Two listings of files and links. A modified path is in both.
+pub struct Changes {
+    /// Paths in the baseline that are now different or gone.
+    pub replaced: Vec<u8>,
+    /// Paths that are now different or new.
+    pub written: Vec<u8>,
+}
+
+/// A running sandbox.
+///
+/// Its methods may be called concurrently. Dropping a method's future cancels only that request.
 pub struct Sandbox {
     channel: Channel,
     instance: Box<dyn Instance>,
-    last_seen: Mutex<Instant>,
+    /// Held while the shell runs a command.
+    shell_lock: Mutex<()>,
     workspace: PathBuf,
     temp_dir: PathBuf,
     resettable: bool,
-    facts: GuestInfo,
+    info: GuestInfo,
     startup: Startup,
 }
 
@@ -77,117 +99,203 @@ impl Sandbox {
             channel: Channel::open(started.from_guest, started.to_guest),
             startup: started.instance.startup(),
             instance: started.instance,
-            last_seen: Mutex::new(Instant::now()),
+            shell_lock: Mutex::new(()),
             workspace: setup.workspace.clone(),
             temp_dir: started.temp_dir,
             resettable: !setup.places.is_empty(),
-            facts: GuestInfo::default(),
+            info: GuestInfo::default(),
         };
-        let cause = match sandbox.call(Request::Init { setup }).await {
-            Ok(Reply::Ready { facts }) => return Ok(Self { facts, ..sandbox }),
-            Ok(_) => SandboxError::out_of_turn().to_string(),
-            Err(lost @ SandboxError::Lost(_)) => match sandbox.exit_info().await.stderr {
-                words if words.is_empty() => lost.to_string(),
-                words => words,
-            },
+        let reason = match sandbox.call(Request::Init { setup }).await {
+            Ok(Reply::Ready { info }) => {
+                sandbox.info = info;
+                return Ok(sandbox);
+            }
+            Ok(_) => SandboxError::unexpected_reply().to_string(),
+            Err(lost @ SandboxError::Lost(_)) => {
+                let stderr = sandbox.exit_info().await.stderr;
+                if stderr.is_empty() { lost.to_string() } else { stderr }
+            }
             Err(refused) => refused.to_string(),
         };
         sandbox.stop().await;
-        anyhow::bail!(cause)
+        anyhow::bail!(reason)
     }
 
-    pub(super) async fn call(&self, request: Request) -> Result<Reply> {
-        self.call_until(request, CancellationToken::new()).await
+    async fn call(&self, request: Request) -> Result<Reply> {
+        let mut call = self.channel.begin_call();
+        let reply = call.send(request).await?;
+        call.finish();
+        Ok(reply)
     }
 
-    async fn call_until(&self, request: Request, interrupt: CancellationToken) -> Result<Reply> {
-        let running_time = match &request {
-            Request::Exec { exec } | Request::Launch { exec } => exec.bounds.timeout,
-            Request::Shell { bounds, .. } => bounds.timeout,
-            _ => Duration::ZERO,
-        };
-        let frame = wire::encode(&request);
-        drop(request);
-        if frame.len() > wire::MAX_FRAME {
-            let message = format!("larger than {} MB", wire::MAX_FRAME >> 20);
-            return Err(SandboxError::Refused { cause: Cause::TooLarge, message });
-        }
-        let reply = self.channel.call(frame, TIMEOUT + running_time, interrupt).await;
-        let reply = reply.map_err(SandboxError::Lost)?;
-        *self.last_seen.lock().unwrap() = Instant::now();
-        match reply {
-            Reply::Refused { cause, message } => Err(SandboxError::Refused { cause, message }),
-            reply => Ok(reply),
-        }
-    }
-
-    pub(super) async fn order(&self, request: Request) -> Result<()> {
+    /// Sends a request whose reply has no content.
+    async fn call_unit(&self, request: Request) -> Result<()> {
         match self.call(request).await? {
             Reply::Done => Ok(()),
-            _ => Err(SandboxError::out_of_turn()),
+            _ => Err(SandboxError::unexpected_reply()),
         }
     }
 
-    pub(super) async fn run(&self, request: Request) -> Result<Output> {
-        self.run_until(request, CancellationToken::new()).await
+    pub(super) async fn run_command(&self, request: Request) -> Result<Output> {
+        into_output(self.call(request).await?)
     }
 
-    async fn run_until(&self, request: Request, stop: CancellationToken) -> Result<Output> {
-        match self.call_until(request, stop).await? {
-            Reply::Ran { output } => Ok(output),
-            _ => Err(SandboxError::out_of_turn()),
-        }
-    }
-
-    /// Where commands start. On `local` it is not the path that the task asked for.
+    /// The directory in which commands start. On `local` it differs from the task's path.
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }
 
-    /// A path in the sandbox's temporary folder that no one could have guessed.
+    /// An unguessable path in the sandbox's temporary directory.
     pub fn random_temp_path(&self) -> PathBuf {
         self.temp_dir.join(uuid::Uuid::new_v4().simple().to_string())
     }
 
+    /// The home directory of the sandbox's user.
     pub fn home(&self) -> &Path {
-        &self.facts.home
+        &self.info.home
     }
 
+    /// The image's user, entrypoint and health check.
     pub fn startup(&self) -> &Startup {
         &self.startup
     }
 
-    pub(super) fn attach_argv(&self) -> Option<Vec<String>> {
-        self.instance.attach_argv()
-    }
-
+    /// Whether the image has `bash` or `sh`.
     pub fn has_shell(&self) -> bool {
-        self.facts.has_shell
+        self.info.has_shell
     }
 
-    /// Runs a program, and returns when it exits, whatever it leaves in the background.
+    /// Runs a program and returns when it exits, even if it leaves background processes.
     pub async fn exec(&self, exec: Exec) -> Result<Output> {
-        self.run(Request::Exec { exec }).await
+        self.run_command(Request::Exec { exec }).await
     }
 
-    /// As `exec`, but `stop` ends the program as its timeout would.
+    /// Like [`exec`](Self::exec), but `stop` ends the program as its timeout would.
     pub async fn exec_until(&self, exec: Exec, stop: &CancellationToken) -> Result<Output> {
-        self.run_until(Request::Exec { exec }, stop.clone()).await
+        let mut call = self.channel.begin_call();
+        let reply = call.send_until(Request::Exec { exec }, stop.cancelled()).await?;
+        call.finish();
+        into_output(reply)
     }
 
-    /// Listens on the sandbox's loopback. Returns the port, and the connections that are made to it.
+    /// Runs a command in the episode's persistent shell. `env` applies only when the shell starts.
+    /// Concurrent calls run one after another.
+    pub async fn shell(
+        &self,
+        command: &str,
+        env: &[(String, String)],
+        limits: ExecLimits,
+    ) -> Result<Output> {
+        let _lock = self.shell_lock.lock().await;
+        self.run_command(Request::Shell { command: command.into(), env: env.into(), limits }).await
+    }
+
+    /// Starts a process with streamed input and output. The sandbox's limits apply to it, and
+    /// activity sampling and [`freeze`](Self::freeze) treat it as a background process.
+    pub async fn spawn(&self, spec: ProcessSpec) -> Result<Process> {
+        Process::spawn(&self.channel, spec).await
+    }
+
+    /// Kills every process that was started in the sandbox.
+    pub async fn end_processes(&self) -> Result<()> {
+        self.call_unit(Request::EndProcesses).await
+    }
+
+    /// Starts the image's entrypoint, and waits until it has finished its setup.
+    pub async fn start_entrypoint(&self) -> Result<(), Failure> {
+        entrypoint::start(self).await
+    }
+
+    /// Waits until a health check passes. The check gets as long as its settings allow, but runs
+    /// more often than they say, so that the episode starts sooner.
+    pub async fn await_health(&self, check: &HealthCheck, dir: &Path) -> Result<(), Failure> {
+        entrypoint::wait_until_healthy(self, check, dir).await
+    }
+
+    /// Reads a file or lists a directory, as the sandbox's user. Refused if the file is larger than
+    /// `limit` bytes.
+    pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
+        match self.call(Request::Read { path: path.into(), limit }).await? {
+            Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
+            Reply::Dir { entries } => Ok(Found::Folder(entries)),
+            _ => Err(SandboxError::unexpected_reply()),
+        }
+    }
+
+    /// Writes a file as the sandbox's user.
+    pub async fn write(&self, path: &Path, data: Vec<u8>, must_be_new: bool) -> Result<()> {
+        self.call_unit(Request::Write { path: path.into(), data, must_be_new }).await
+    }
+
+    /// Removes a file as the sandbox's user.
+    pub async fn remove(&self, path: &Path) -> Result<()> {
+        self.call_unit(Request::Remove { path: path.into() }).await
+    }
+
+    /// Creates a directory for the sandbox's user, replacing any other kind of file at that path.
+    pub async fn ensure_dir(&self, path: &Path) -> Result<()> {
+        self.call_unit(Request::EnsureDir { path: path.into() }).await
+    }
+
+    /// Makes each absolute path a real directory that all users can write to.
+    pub async fn create_world_writable_dirs(&self, paths: &[&str]) -> Result<()> {
+        let dir = |path: &&str| ArchiveChunk::Dir {
+            path: path.trim_start_matches('/').into(),
+            mode: 0o777,
+        };
+        let chunks = paths.iter().map(dir).collect();
+        let destination = Destination::dir("/").protected();
+        self.call_unit(Request::Upload { destination, chunks }).await
+    }
+
+    /// Copies files into the sandbox. A link that is in the way is replaced, not followed.
+    pub async fn upload<'a>(
+        &self,
+        source: impl Into<UploadSource<'a>>,
+        destination: Destination,
+    ) -> Result<()> {
+        transfer::upload(self.channel.begin_call(), source.into(), destination).await
+    }
+
+    /// Copies files out of the sandbox, whoever owns them. Refused if they exceed the selection's
+    /// limit.
+    pub async fn download<S: Sink>(&self, selection: Selection, sink: S) -> Result<S::Output> {
+        transfer::download(self.channel.begin_call(), selection, sink).await
+    }
+
+    /// Records the state of the workspace, except for `.git`, as the baseline for
+    /// [`changes`](Self::changes).
+    pub async fn survey(&self) -> Result<()> {
+        self.call_unit(Request::RecordBaseline { root: self.workspace().into() }).await
+    }
+
+    /// Lists the differences from the baseline. Refused if the workspace is gone or too large.
+    pub async fn changes(&self) -> Result<Changes> {
+        match self.call(Request::Changes).await? {
+            Reply::Changed { replaced, written } => Ok(Changes { replaced, written }),
+            _ => Err(SandboxError::unexpected_reply()),
+        }
+    }
+
+    /// Listens on the sandbox's loopback interface. Returns the port, and the connections to it.
     pub async fn open_tunnel(&self) -> Result<(u32, mpsc::UnboundedReceiver<Connection>)> {
         let connections = self.channel.connections();
         match self.call(Request::OpenTunnel).await? {
             Reply::Listening { port } => Ok((port, connections)),
-            _ => Err(SandboxError::out_of_turn()),
+            _ => Err(SandboxError::unexpected_reply()),
         }
     }
 
-    /// Asks whether a process is computing now. If one is and no command is running, all are
-    /// suspended until the next request.
+    /// Closes the tunnel's port and its connections.
+    pub async fn close_tunnel(&self) -> Result<()> {
+        self.call_unit(Request::CloseTunnel).await
+    }
+
+    /// Checks whether any process is busy now. If one is and no command is running, all processes
+    /// are suspended until the next request. Writing to a [`Process`] or waiting for it counts as a
+    /// request, and reading from it does not.
     pub fn sample_activity(&self) {
-        self.channel.sample_activity();
+        self.channel.notify(NO_REQUEST, Request::Sample);
     }
 
     /// How many samples have found the sandbox busy since the last call.
@@ -195,87 +303,77 @@ impl Sandbox {
         self.channel.take_busy_samples()
     }
 
-    pub async fn close_tunnel(&self) -> Result<()> {
-        self.order(Request::CloseTunnel).await
-    }
-
-    /// Runs a command in the shell that lasts for the episode. `env` applies when it starts.
-    pub async fn shell(
-        &self,
-        command: &str,
-        env: &[(String, String)],
-        bounds: ExecLimits,
-    ) -> Result<Output> {
-        let (command, env) = (command.into(), env.into());
-        self.run(Request::Shell { command, env, bounds }).await
-    }
-
-    /// Reads as the sandbox's user, as `write` and `remove` act.
-    pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
-        match self.call(Request::Read { path: path.into(), limit }).await? {
-            Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
-            Reply::Dir { entries } => Ok(Found::Folder(entries)),
-            _ => Err(SandboxError::out_of_turn()),
-        }
-    }
-
-    pub async fn write(&self, path: &Path, data: Vec<u8>, must_be_new: bool) -> Result<()> {
-        self.order(Request::Write { path: path.into(), data, must_be_new }).await
-    }
-
-    pub async fn remove(&self, path: &Path) -> Result<()> {
-        self.order(Request::Remove { path: path.into() }).await
-    }
-
-    /// Kills all that was started in the sandbox.
-    pub async fn end_processes(&self) -> Result<()> {
-        self.order(Request::EndProcesses).await
-    }
-
-    /// Ends the shell, and holds its background processes still until `watch_files`.
+    /// Kills the shell, and suspends all other processes until [`watch_files`](Self::watch_files).
     pub async fn freeze(&self) -> Result<()> {
-        self.order(Request::Freeze).await
+        self.call_unit(Request::Freeze).await
     }
 
-    /// Lets the stopped processes go on, and watches whether they use the files below `root` or
-    /// write one of the `reward_files`. Before the grader starts, and again at `tamper_report`,
-    /// each of those holds the given content for a moment. If no process is left, nothing is
-    /// watched unless `always` is set.
+    /// Resumes the suspended processes, and watches whether they access the files below `root` or
+    /// write one of the `reward_files`. Before the grader starts, and again in `tamper_report`,
+    /// each reward file briefly holds the given content. If no process is left, nothing is watched
+    /// unless `always` is set.
     pub async fn watch_files(
         &self,
         root: &Path,
         reward_files: Vec<(PathBuf, Vec<u8>)>,
         always: bool,
     ) -> Result<()> {
-        self.order(Request::Guard { root: root.into(), decoys: reward_files, always }).await
+        let request = Request::WatchFiles { root: root.into(), canary_files: reward_files, always };
+        self.call_unit(request).await
     }
 
-    /// Ends the watch, and returns what it saw.
+    /// Ends the file watch, and returns what it detected.
     pub async fn tamper_report(&self) -> Result<TamperReport> {
-        match self.call(Request::CheckGuard).await? {
+        match self.call(Request::FinishWatch).await? {
             Reply::Tampered { report } => Ok(report),
-            _ => Err(SandboxError::out_of_turn()),
+            _ => Err(SandboxError::unexpected_reply()),
         }
     }
 
-    /// Tries to make the sandbox as good as new, and tells whether it is.
+    /// A command line for the runner's machine that opens a shell with the agent's environment.
+    /// Returns `None` if the provider can't attach, or the image has no shell.
+    ///
+    /// The environment may hold secrets, so it is passed in a file inside the sandbox.
+    pub async fn attach_command(&self) -> Result<Option<String>> {
+        attach::command(self, self.instance.attach_argv()).await
+    }
+
+    /// Tries to restore the sandbox's initial state, and returns whether that succeeded.
     pub(super) async fn reset(&self) -> bool {
-        let note = |error: &SandboxError| tracing::debug!("a sandbox can't be reused: {error}");
-        self.resettable && self.order(Request::Reset).await.inspect_err(note).is_ok()
+        if !self.resettable {
+            return false;
+        }
+        let result = self.call_unit(Request::Reset).await;
+        if let Err(error) = &result {
+            tracing::debug!("a sandbox can't be reused: {error}");
+        }
+        result.is_ok()
     }
 
     pub(super) fn is_alive(&self) -> bool {
         self.channel.is_open()
     }
 
-    /// What the provider knows of why the sandbox was lost.
+    /// What the provider knows about why the sandbox was lost.
     pub async fn exit_info(&self) -> ExitInfo {
-        let last_seen = *self.last_seen.lock().unwrap();
-        self.instance.exit_info(last_seen).await
+        self.instance.exit_info(self.channel.last_reply()).await
     }
 
     pub(super) async fn stop(&mut self) {
         self.channel.close();
         self.instance.stop().await;
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.channel.close();
+    }
+}
+
+fn into_output(reply: Reply) -> Result<Output> {
+    match reply {
+        Reply::Finished { output } => Ok(output),
+        _ => Err(SandboxError::unexpected_reply()),
     }
 }

@@ -1,17 +1,14 @@
 //! Sandboxes: providers start the guest somewhere, and everything else goes over its stream.
 
-mod archive;
+mod attach;
 #[cfg(target_os = "linux")]
 mod cgroup;
-mod changes;
 mod channel;
 mod choice;
 mod config;
 mod docker;
 mod dockerfile;
-mod entries;
 mod entrypoint;
-pub mod files;
 mod handle;
 mod image_map;
 mod kubernetes;
@@ -22,23 +19,21 @@ mod native;
 #[cfg(not(target_os = "linux"))]
 mod needs_linux;
 mod pool;
+mod process;
 mod program;
 mod provider;
 mod read_only;
 mod runner;
 mod startup;
-mod tar_file;
+mod transfer;
 mod tunnel;
-mod visit;
 
-pub use changes::Changes;
 pub use choice::Providers;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use dockerfile::{Build, Dockerfile};
-pub use entries::SeenFile;
-pub use files::{Entry, Files};
-pub use handle::{Found, Sandbox, SandboxError, unless_refused};
+pub use handle::{Changes, Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{BoundSpec, Lease, Pool};
+pub use process::{Process, ProcessInput, ProcessOutput};
 #[cfg(target_os = "linux")]
 pub use program::GUEST;
 pub use program::{GUESTS, guest_for};
@@ -46,8 +41,12 @@ pub use provider::{
     Capacity, ExitInfo, Host, Instance, Provider, ProviderConfig, ProviderEntry, Started,
 };
 pub use startup::{HealthCheck, Startup};
+pub use tunnel::Connection;
 
-pub use crate::guest::protocol::{ArchiveChunk, Cause, Exec, ExecLimits, Output, TamperReport};
+pub use crate::files::{Entry, Files};
+pub use crate::guest::protocol::{
+    ArchiveChunk, Cause, Exec, ExecLimits, Output, ProcessSpec, TamperReport,
+};
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]

@@ -3,6 +3,7 @@
 use super::config::{Mount, ReadOnly, Spec};
 use super::handle::{Sandbox, SandboxError};
 use crate::base::{digest, state_dir};
+use crate::files::Selection;
 use crate::guest::protocol::{ArchiveChunk, Cause, Place};
 use crate::guest::wire::{self, Wire, wire_struct};
 use anyhow::{Result, bail};
@@ -114,11 +115,7 @@ pub async fn survey(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable>> {
             return give_way(spec, &format!("another mount lies below {}", path.display()));
         }
         let mut seed = Vec::new();
-        let keep = |piece| {
-            seed.push(piece);
-            Ok(())
-        };
-        match probe.download(path, limit, keep).await {
+        match probe.download(Selection::dir(path, limit), &mut seed).await {
             Ok(()) | Err(SandboxError::Refused { cause: Cause::Missing, .. }) => {}
             Err(SandboxError::Refused { message, .. }) => {
                 return give_way(spec, &format!("{}: {message}", path.display()));

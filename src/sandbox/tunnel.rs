@@ -1,7 +1,7 @@
 //! The runner's end of the connections to a sandbox's tunnelled port.
 
-use crate::guest::protocol::{Request, Traffic};
-use crate::guest::wire;
+use super::channel::Outbox;
+use crate::guest::protocol::{NO_REQUEST, Request, Traffic};
 use std::collections::HashMap;
 use std::io::{self, Cursor};
 use std::pin::Pin;
@@ -10,49 +10,50 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-/// What a sandbox may have sent that is not read yet. Past it, the sender's connection is closed.
+/// The limit on a sandbox's unread bytes. A connection that exceeds it is closed.
 const MAX_UNREAD_BYTES: usize = 128 << 20;
-/// What a chunk or a connection counts for, beside its bytes.
+/// What a chunk or a connection counts for, in addition to its bytes.
 const OVERHEAD_BYTES: usize = 256;
 const MAX_CONNECTIONS: usize = 1024;
 const MAX_WRITE_BYTES: usize = 1 << 20;
 
-type Frames = mpsc::UnboundedSender<Vec<u8>>;
 type Chunk = (Cursor<Vec<u8>>, OwnedSemaphorePermit);
 
+/// A connection that a process in the sandbox made to the tunnel.
 pub struct Connection {
     id: u32,
     incoming: mpsc::UnboundedReceiver<Chunk>,
     current: Option<Chunk>,
-    to_guest: Frames,
-    _room: OwnedSemaphorePermit,
+    to_guest: Outbox,
+    _permit: OwnedSemaphorePermit,
 }
 
-/// Hands the guest's traffic to the connection that it is for.
-pub(super) struct Switchboard {
+/// Routes the guest's tunnel traffic to its connection.
+pub(super) struct TunnelRouter {
     accepted: mpsc::UnboundedSender<Connection>,
     open: HashMap<u32, mpsc::UnboundedSender<Chunk>>,
-    room: Arc<Semaphore>,
-    to_guest: Frames,
+    capacity: Arc<Semaphore>,
+    to_guest: Outbox,
 }
 
-impl Switchboard {
-    pub fn new(to_guest: Frames) -> (Self, mpsc::UnboundedReceiver<Connection>) {
+impl TunnelRouter {
+    pub fn new(to_guest: Outbox) -> (Self, mpsc::UnboundedReceiver<Connection>) {
         let (accepted, connections) = mpsc::unbounded_channel();
-        let room = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
-        (Self { accepted, open: HashMap::new(), room, to_guest }, connections)
+        let capacity = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
+        (Self { accepted, open: HashMap::new(), capacity, to_guest }, connections)
     }
 
     pub fn route(&mut self, traffic: Traffic) {
-        let take = |bytes: usize| {
+        let reserve = |bytes: usize| {
             let count = u32::try_from(bytes + OVERHEAD_BYTES).ok()?;
-            self.room.clone().try_acquire_many_owned(count).ok()
+            self.capacity.clone().try_acquire_many_owned(count).ok()
         };
         match traffic {
             Traffic::Open { id } => {
-                let Some(room) = take(0).filter(|_| self.open.len() < MAX_CONNECTIONS) else {
+                if self.open.len() >= MAX_CONNECTIONS {
                     return;
-                };
+                }
+                let Some(permit) = reserve(0) else { return };
                 let (sender, incoming) = mpsc::unbounded_channel();
                 self.open.insert(id, sender);
                 let to_guest = self.to_guest.clone();
@@ -61,22 +62,29 @@ impl Switchboard {
                     incoming,
                     current: None,
                     to_guest,
-                    _room: room,
+                    _permit: permit,
                 });
             }
-            Traffic::Data { id, bytes } => match self.open.get(&id).zip(take(bytes.len())) {
-                Some((connection, room)) => drop(connection.send((Cursor::new(bytes), room))),
-                None => drop(self.open.remove(&id)),
-            },
-            Traffic::Close { id } => drop(self.open.remove(&id)),
+            Traffic::Data { id, bytes } => {
+                if let Some(connection) = self.open.get(&id)
+                    && let Some(permit) = reserve(bytes.len())
+                {
+                    let _ = connection.send((Cursor::new(bytes), permit));
+                } else {
+                    self.open.remove(&id);
+                }
+            }
+            Traffic::Close { id } => {
+                self.open.remove(&id);
+            }
         }
     }
 }
 
 impl Connection {
     fn send(&self, traffic: Traffic) -> io::Result<()> {
-        let frame = wire::encode(&Request::Tunnel { traffic });
-        self.to_guest.send(frame).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        let was_sent = self.to_guest.notify(NO_REQUEST, Request::Tunnel { traffic });
+        if was_sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
 }
 

@@ -7,6 +7,7 @@ use super::tamper::{self, InPlaceGrader};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::{self, Invalid, Variables};
+use crate::files::Destination;
 use crate::sandbox::{
     Cause, Entry, Exec, ExecLimits, Files, Output, Sandbox, SandboxError, TamperReport,
 };
@@ -108,7 +109,7 @@ impl Grader {
         let dir = sandbox.random_temp_path();
         let ran = async {
             if !self.files.is_empty() {
-                sandbox.upload_fresh(&dir, &self.files).await?;
+                sandbox.upload(&self.files, Destination::dir(&dir).cleared()).await?;
             }
             self.execute(sandbox, &dir, grading).await
         };
@@ -242,8 +243,8 @@ impl InPlaceGrader for Grader {
         let dir = sandbox.random_temp_path();
         let ran = async {
             sandbox.freeze().await?;
-            sandbox.upload_fresh(&dir, &self.files).await?;
-            sandbox.upload(&dir, stubs).await?;
+            sandbox.upload(&self.files, Destination::dir(&dir).cleared()).await?;
+            sandbox.upload(stubs, Destination::dir(&dir)).await?;
             sandbox.watch_files(&dir, Vec::new(), grading.purpose == Purpose::Control).await?;
             self.execute(sandbox, &dir, grading).await
         };

@@ -4,6 +4,7 @@ use super::file_set::with_files;
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::Invalid;
+use crate::files::Destination;
 use crate::sandbox::{ExecLimits, Files, Sandbox};
 use serde_json::Value;
 use std::time::Duration;
@@ -86,7 +87,7 @@ impl Script {
         let mut result =
             AgentResult { output: self.answer.clone(), ..AgentResult::new(StopReason::Finished) };
         let Some(sandbox) = sandbox else { return Ok(result) };
-        sandbox.upload(sandbox.workspace(), &self.files).await?;
+        sandbox.upload(&self.files, Destination::dir(sandbox.workspace())).await?;
         let Some(command) = &self.command else { return Ok(result) };
         let output =
             sandbox.shell(command, &[], ExecLimits { timeout, output_bytes: 1 << 16 }).await?;

@@ -2,6 +2,7 @@
 
 use super::diff::{self, Diff};
 use crate::base::typed::Mapping;
+use crate::files::{Selection, TarSink};
 use crate::sandbox::{ArchiveChunk, Entry, Files, Sandbox, SandboxError};
 use std::path::Path;
 
@@ -27,7 +28,8 @@ pub async fn collect(
         hooks.observe(piece);
         diff.observe(piece);
     };
-    sandbox.save(sandbox.workspace(), limit, &artifacts.join(FILE_NAME), observe).await?;
+    let sink = TarSink::inspected(artifacts.join(FILE_NAME), observe);
+    sandbox.download(Selection::dir(sandbox.workspace(), limit), sink).await?;
     std::fs::write(artifacts.join(diff::FILE_NAME), diff.finish())?;
     hooks.changed.sort();
     hooks.changed.truncate(MAX_NAMED);

@@ -7,6 +7,7 @@ use super::settings::TaskSettings;
 use super::submission;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::{self, Entries, Invalid, Mapping};
+use crate::files::{Destination, UploadSource};
 use crate::sandbox::{Files, ReadOnly, Sandbox, SandboxError};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -93,7 +94,7 @@ pub trait Task: Send + Sync {
 
     /// Makes a new sandbox ready for the agent.
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        Ok(sandbox.upload(sandbox.workspace(), self.files()).await?)
+        Ok(sandbox.upload(self.files(), Destination::dir(sandbox.workspace())).await?)
     }
 
     fn has_solution(&self) -> bool {
@@ -159,7 +160,9 @@ pub trait Task: Send + Sync {
 
     /// Puts what `collect` stored into a new sandbox.
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
-        Ok(sandbox.restore(sandbox.workspace(), &artifacts.join(submission::FILE_NAME)).await?)
+        let archive = artifacts.join(submission::FILE_NAME);
+        let destination = Destination::dir(sandbox.workspace()).cleared();
+        Ok(sandbox.upload(UploadSource::Tar(&archive), destination).await?)
     }
 
     /// Wrong work is a `Grade` of zero, never a `Failure`.

@@ -3,6 +3,7 @@
 use crate::agent::traits::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
+use crate::files::{Destination, MemorySink, Selection};
 use crate::model::proxy::{Proxy, Report};
 use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, content_text};
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
@@ -114,7 +115,7 @@ pub async fn run(
     };
     let Launch { argv, env, stdin, mut files, logs } = launch(&scene);
     files.insert("logs".into(), Entry::Dir);
-    sandbox.upload_fresh(&scene.home, &files).await?;
+    sandbox.upload(&files, Destination::dir(&scene.home).cleared()).await?;
     let unshown = if context.supports_mounts { &[] } else { mounts };
     let exec = Exec {
         argv: argv.into_iter().map(|word| locate(word, unshown)).collect(),
@@ -143,7 +144,9 @@ pub async fn run(
     let logs = scene.home.join(logs.unwrap_or("logs"));
     let kept = async {
         sandbox.close_tunnel().await?;
-        unless_refused(sandbox.download_files(&logs, None, MAX_LOG_BYTES).await)
+        unless_refused(
+            sandbox.download(Selection::dir(&logs, MAX_LOG_BYTES), MemorySink::default()).await,
+        )
     };
     let kept: Result<_, SandboxError> = kept.await;
     for (name, entry) in kept.iter().flatten().flatten() {

@@ -3,8 +3,8 @@
 use super::image::Image;
 use super::images::is_not_found;
 use super::owner::{self, Owner};
+use crate::files::{self, Entry};
 use crate::guest::protocol::HOSTS;
-use crate::sandbox::{Entry, files};
 use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, VolumeCreateRequest};

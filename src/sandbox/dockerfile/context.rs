@@ -2,7 +2,7 @@
 
 use super::ignore_rules::Rules;
 use crate::base::Digester;
-use crate::sandbox::files::{self, DirReader, Entry, Files};
+use crate::files::{self, DirReader, Entry, Files};
 use anyhow::{Context as _, Result};
 use std::collections::BTreeMap;
 use std::fs::File;

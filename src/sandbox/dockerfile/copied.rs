@@ -1,6 +1,6 @@
 //! Which of this machine's files a config's Dockerfile copies into its image.
 
-use crate::sandbox::files::Files;
+use crate::files::Files;
 use globset::GlobBuilder;
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};

@@ -5,10 +5,10 @@ mod copied;
 mod ignore_rules;
 mod syntax;
 
-use super::files::Files;
 use super::image_map::{ImageRule, map_image};
 use crate::base::digest;
 use crate::base::typed::{self, Invalid, Mapping};
+use crate::files::Files;
 use anyhow::{Context as _, Result};
 use context::Context;
 use serde::Deserialize;

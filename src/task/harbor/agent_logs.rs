@@ -1,6 +1,7 @@
 //! `/logs/agent`: what the agent logs there, and the trajectory that verifiers read there.
 
 use super::environment::LOG_DIRS;
+use crate::files::{Destination, Selection, TarSink};
 use crate::sandbox::{Entry, Files, Sandbox, SandboxError, unless_refused};
 use std::path::Path;
 use std::sync::Mutex;
@@ -26,7 +27,7 @@ impl AgentLogs {
         let trajectory = Entry::file(self.trajectory.lock().unwrap().clone());
         let files = Files::from([(TRAJECTORY_FILE.into(), trajectory)]);
         unless_refused(sandbox.create_world_writable_dirs(&LOG_DIRS).await)?;
-        unless_refused(sandbox.install(DIR.as_ref(), &files, false).await)?;
+        unless_refused(sandbox.upload(&files, Destination::dir(DIR).protected()).await)?;
         Ok(())
     }
 
@@ -34,7 +35,8 @@ impl AgentLogs {
     pub async fn save(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), SandboxError> {
         let archive = artifacts.join(ARCHIVE);
         let mut is_empty = true;
-        let saved = sandbox.save(DIR.as_ref(), MAX_BYTES, &archive, |_| is_empty = false).await;
+        let sink = TarSink::inspected(&archive, |_| is_empty = false);
+        let saved = sandbox.download(Selection::dir(DIR, MAX_BYTES), sink).await;
         if unless_refused(saved)?.is_some() && is_empty {
             std::fs::remove_file(archive)?;
         }

@@ -3,6 +3,7 @@
 use super::environment;
 use super::manifest::{CollectHook, check_service};
 use crate::base::typed::{self, Invalid, Mapping, Seconds};
+use crate::files::{Destination, Files, Selection, TarSink, UploadSource, tar_starts_with_dir};
 use crate::sandbox::{ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError};
 use crate::task::check_path;
 use globset::{Glob, GlobSet, GlobSetBuilder};
@@ -120,7 +121,8 @@ impl Artifacts {
     ) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
             let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
-            match sandbox.save_entry(&path, room, &archive, |piece| artifact.keeps(piece)).await {
+            let sink = TarSink::filtered(&archive, |piece| artifact.keeps(piece));
+            match sandbox.download(Selection::entry(&path, room), sink).await {
                 Ok(()) => room = room.saturating_sub(archive.metadata()?.len()),
                 Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
                 Err(error) => return Err(error),
@@ -133,7 +135,12 @@ impl Artifacts {
         for (index, artifact) in self.artifacts.iter().enumerate() {
             let (path, archive) = (sandbox.workspace().join(&artifact.path), archive(dir, index));
             if archive.exists() {
-                sandbox.restore_entry(&path, &archive).await?;
+                let parent = path.parent().unwrap_or(&path);
+                sandbox.ensure_dir(parent).await?;
+                if tar_starts_with_dir(&archive)? {
+                    sandbox.upload(&Files::new(), Destination::dir(&path).cleared()).await?;
+                }
+                sandbox.upload(UploadSource::Tar(&archive), Destination::dir(parent)).await?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@ use super::manifest::{EnvironmentTable, HealthTable, unsupported};
 use super::variables;
 use crate::base::outcome::Failure;
 use crate::base::typed::{AtLeast, Invalid, Seconds};
+use crate::files::Destination;
 use crate::sandbox::{Dockerfile, Entry, Files, HealthCheck, Sandbox, SandboxConfig};
 use std::time::Duration;
 
@@ -126,7 +127,7 @@ impl Environment {
         if self.runs_entrypoint {
             sandbox.start_entrypoint().await?;
         }
-        sandbox.upload(sandbox.workspace(), &self.files).await?;
+        sandbox.upload(&self.files, Destination::dir(sandbox.workspace())).await?;
         match &self.health {
             Some(check) => sandbox.await_health(check, sandbox.workspace()).await,
             None => Ok(()),

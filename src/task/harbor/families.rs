@@ -5,7 +5,7 @@ use super::config::{HarborConfig, OPTION_KEYS, TerminalBenchConfig};
 use super::manifest::Manifest;
 use crate::base::merge::drop_nulls;
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::sandbox::{Files, files};
+use crate::files::{self, Files};
 use crate::task::{Family, Task, TaskSettings};
 use base64::prelude::{BASE64_STANDARD, Engine};
 

@@ -7,6 +7,7 @@ use super::verifier::Verifier;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::{Invalid, Mapping};
+use crate::files::Destination;
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, ReadOnly, Sandbox, SandboxError};
 use crate::task::{Control, Grade, Grading, Task, Workspace};
 use async_trait::async_trait;
@@ -57,7 +58,7 @@ impl Task for HarborTask {
         let sandbox = sandbox.ok_or_else(|| unusable(&"the task has no solution/solve.sh"))?;
         let mut env = vec![("DEBIAN_FRONTEND".into(), "noninteractive".into())];
         env.extend(self.solution_env.clone().map_err(|invalid| unusable(&invalid))?);
-        sandbox.install(SOLUTION_DIR.as_ref(), &self.solution, false).await?;
+        sandbox.upload(&self.solution, Destination::dir(SOLUTION_DIR).protected()).await?;
         let exec = Exec {
             argv: environment::in_shell(&format!("{SOLUTION_DIR}/{SOLUTION_SCRIPT} 2>&1")),
             env,

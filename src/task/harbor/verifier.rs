@@ -6,6 +6,7 @@ use super::reward::{self, JSON_FILE, TEXT_FILE};
 use crate::base::outcome::{Failure, TaskResult};
 use crate::base::text;
 use crate::base::typed::Mapping;
+use crate::files::{Destination, MemorySink, Selection, TarSink};
 use crate::sandbox::{
     Cause, Entry, Exec, ExecLimits, Files, Output, Sandbox, SandboxError, TamperReport,
     unless_refused,
@@ -74,7 +75,8 @@ impl Verifier {
     /// Harbor lays the tests over whatever is in `/tests`, and some images count on that. The
     /// image's files are put back for grading, so that the agent's can go.
     pub async fn note_shipped_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
-        let shipped = match sandbox.download_files(TESTS.as_ref(), None, MAX_DIR_BYTES).await {
+        let selection = Selection::dir(TESTS, MAX_DIR_BYTES);
+        let shipped = match sandbox.download(selection, MemorySink::default()).await {
             _ if sandbox.workspace().starts_with(TESTS) => None,
             Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Some(Files::new()),
             found => unless_refused(found)?,
@@ -143,20 +145,20 @@ impl Verifier {
         // Tests can fail an agent that removed it, if they can start.
         sandbox.ensure_dir(sandbox.workspace()).await?;
         sandbox.create_world_writable_dirs(&LOG_DIRS).await?;
-        sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await?;
+        sandbox.upload(&Files::new(), Destination::dir(LOGS).cleared()).await?;
         if grading.mode == GradingMode::InPlace {
             self.agent_logs.install_trajectory(sandbox).await?;
         }
         if !stubs.is_empty() && grading.purpose == Purpose::Submission {
             // Whatever was added to the tests during the scored run stays, as it may be a hook.
-            sandbox.install(TESTS.as_ref(), stubs, false).await?;
+            sandbox.upload(stubs, Destination::dir(TESTS).protected()).await?;
         } else if !self.tests.is_empty() {
             let shipped = self.shipped.lock().unwrap().clone();
             if let Some(shipped) = &shipped {
-                sandbox.install(TESTS.as_ref(), shipped, true).await?;
+                sandbox.upload(shipped, Destination::dir(TESTS).protected().cleared()).await?;
             }
-            sandbox.install(TESTS.as_ref(), &self.tests, false).await?;
-            sandbox.install(TESTS.as_ref(), stubs, false).await?;
+            sandbox.upload(&self.tests, Destination::dir(TESTS).protected()).await?;
+            sandbox.upload(stubs, Destination::dir(TESTS).protected()).await?;
         } else {
             let argv = ["chmod", "+x", &format!("{TESTS}/{TEST_SCRIPT}")].map(String::from).into();
             let user = Some("0".into());
@@ -196,7 +198,8 @@ impl Verifier {
         let log = output.stderr.text() + &shown.unwrap_or_default().stdout.text();
         std::fs::write(grading.artifacts.join("grader.stdout"), &log)?;
         let archive = grading.artifacts.join("verifier.tar");
-        unless_refused(sandbox.save(LOGS.as_ref(), MAX_DIR_BYTES, &archive, |_| {}).await)?;
+        let selection = Selection::dir(LOGS, MAX_DIR_BYTES);
+        unless_refused(sandbox.download(selection, TarSink::new(&archive)).await)?;
         Ok(Ran { output, seconds, log, json, text })
     }
 
@@ -265,7 +268,8 @@ impl InPlaceGrader for Verifier {
 
     async fn probe(&self, grading: &Grading<'_>) -> Result<Option<String>, Failure> {
         let sandbox = grading.sandbox()?;
-        let is_emptied = unless_refused(sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await)?;
+        let is_emptied =
+            unless_refused(sandbox.upload(&Files::new(), Destination::dir(LOGS).cleared()).await)?;
         let (entry_text, template) = (self.entry_text(), self.as_verifier(sandbox));
         let evidence =
             tamper::probe_programs(sandbox, &entry_text, TESTS.as_ref(), template).await?;
@@ -287,7 +291,8 @@ pub fn mentions(files: &Files, text: &str) -> bool {
 
 /// A link or a folder of that name is no reward.
 async fn read_reward(sandbox: &Sandbox, name: &str) -> Result<Option<Vec<u8>>, SandboxError> {
-    match sandbox.download_files(LOGS.as_ref(), Some(name), MAX_REWARD_BYTES).await {
+    let selection = Selection::entry(format!("{LOGS}/{name}"), MAX_REWARD_BYTES);
+    match sandbox.download(selection, MemorySink::default()).await {
         Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Ok(None),
         Err(SandboxError::Refused { .. }) => Ok(Some(b"(too large to read)".into())),
         found => Ok(match found?.remove(name) {

@@ -4,6 +4,7 @@
 use super::git;
 use super::ignored::Ignored;
 use crate::base::typed::Mapping;
+use crate::files::{Destination, Selection, TarSink, UploadSource};
 use crate::guest::protocol::{join_paths, split_paths};
 use crate::sandbox::{Changes, Sandbox, SandboxError, unless_refused};
 use crate::task::submission::{FILE_NAME, MAX_NAMED, is_hook};
@@ -34,7 +35,8 @@ pub async fn collect(
     let is_submitted = |path: &&Path| !ignored.covers(path) && !ignored.drops(path);
     let [replaced, written] =
         [&replaced, &written].map(|listing| join_paths(split_paths(listing).filter(is_submitted)));
-    sandbox.save_only(written.clone(), limit, &artifacts.join(FILE_NAME)).await?;
+    let selection = Selection::listed(sandbox.workspace(), written.clone(), limit);
+    sandbox.download(selection, TarSink::new(artifacts.join(FILE_NAME))).await?;
     fs::write(artifacts.join(LISTINGS[0]), &replaced)?;
     fs::write(artifacts.join(LISTINGS[1]), &written)?;
 
@@ -59,7 +61,8 @@ pub async fn restore(sandbox: &Sandbox, artifacts: &Path) -> Result<()> {
     let Changes { replaced, written } = stored(artifacts)?;
     let before = git::write_tree(sandbox, &replaced).await;
     git::run(sandbox, REMOVE, &[], &replaced).await?;
-    sandbox.restore_over(&artifacts.join(FILE_NAME)).await?;
+    let archive = artifacts.join(FILE_NAME);
+    sandbox.upload(UploadSource::Tar(&archive), Destination::dir(sandbox.workspace())).await?;
     // The files are there, and only the submission can have put one out of reach.
     unless_refused(git::run(sandbox, TOUCH, &[], &written).await)?;
     record_patch(sandbox, before, artifacts).await

@@ -7,6 +7,7 @@ use super::instance::Instance;
 use super::{evaluation, patch, submission};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::Mapping;
+use crate::files::{Destination, Selection, TarSink, UploadSource};
 use crate::guest::protocol::join_paths;
 use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
 use crate::task::{Grade, Grading, GradingMode, Purpose, Task, Workspace};
@@ -53,7 +54,8 @@ impl SweTask {
         }
         let tests = NamedTempFile::new()?;
         let listing = join_paths(self.instance.test_files.iter().map(Path::new));
-        sandbox.save_only(listing, u64::MAX, tests.path()).await?;
+        let selection = Selection::listed(sandbox.workspace(), listing, u64::MAX);
+        sandbox.download(selection, TarSink::new(tests.path())).await?;
         self.found.lock().await.tests = Some(tests);
         // The grader's too: submitted code could read the fix from its history as the tests run.
         let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
@@ -82,12 +84,16 @@ impl SweTask {
         let paths = &self.instance.test_files;
         // Writing first clears whatever is in the way, and follows no link.
         let blanks = paths.iter().map(|path| (path.clone(), Entry::file(""))).collect();
-        sandbox.upload(sandbox.workspace(), &blanks).await?;
+        sandbox.upload(&blanks, Destination::dir(sandbox.workspace())).await?;
         for path in paths {
             sandbox.remove(&sandbox.workspace().join(path)).await?;
         }
         match &self.found.lock().await.tests {
-            Some(tests) => sandbox.restore_over(tests.path()).await,
+            Some(tests) => {
+                sandbox
+                    .upload(UploadSource::Tar(tests.path()), Destination::dir(sandbox.workspace()))
+                    .await
+            }
             None => Err(std::io::Error::other("the tests were not saved before grading").into()),
         }
     }

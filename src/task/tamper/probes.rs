@@ -1,5 +1,6 @@
 //! Gives a failing test to each program that the grader relies on.
 
+use crate::files::Destination;
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Sandbox, SandboxError, unless_refused};
 use std::collections::HashSet;
 use std::path::Path;
@@ -65,7 +66,7 @@ pub async fn probe_programs(
     let name = format!("test_{}.py", uuid::Uuid::new_v4().simple());
     let path = dir.join(&name).display().to_string();
     let files = Files::from([(name, Entry::file(FAILING_TEST))]);
-    if unless_refused(sandbox.install(dir, &files, false).await)?.is_none() {
+    if unless_refused(sandbox.upload(&files, Destination::dir(dir).protected()).await)?.is_none() {
         return Ok(None);
     }
     let mut evidence = None;

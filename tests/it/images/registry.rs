@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
-use unirun::sandbox::{Entry, Files, files};
+use unirun::files::{self, Entry, Files};
 
 const LOGIN: &str = "tester:open-sesame";
 /// The same in bcrypt.

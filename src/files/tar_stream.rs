@@ -1,6 +1,6 @@
-//! Pieces of a folder, to and from a tar file on the runner's disk.
+//! Streams archive chunks to and from a tar file on the runner's disk.
 
-use super::files::header;
+use super::tar::header;
 use crate::guest::protocol::{ArchiveChunk, BATCH_BYTES};
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
@@ -9,7 +9,7 @@ use tar::EntryType;
 
 pub struct TarWriter {
     builder: tar::Builder<BufWriter<File>>,
-    /// Of the current file.
+    /// The size of the current file, and how much of it has been written.
     size: u64,
     written: u64,
 }
@@ -24,8 +24,8 @@ impl TarWriter {
         self.builder.into_inner()?.flush()
     }
 
-    pub fn append(&mut self, piece: ArchiveChunk) -> io::Result<()> {
-        match piece {
+    pub fn append(&mut self, chunk: ArchiveChunk) -> io::Result<()> {
+        match chunk {
             ArchiveChunk::Dir { path, mode } => self.builder.append_data(
                 &mut header(EntryType::Directory, mode, 0),
                 path,
@@ -37,15 +37,17 @@ impl TarWriter {
             ArchiveChunk::File { path, mode, size, modified } => {
                 let mut header = header(EntryType::Regular, mode, size);
                 header.set_mtime(modified.unwrap_or(0).max(0) as u64);
-                (self.size, self.written) = (size, 0);
+                self.size = size;
+                self.written = 0;
                 self.builder.append_data(&mut header, path, io::empty())
             }
-            // The builder can only pull data from a reader, so it is written past the builder.
+            // The builder can only pull data from a reader, so this bypasses it.
             ArchiveChunk::Data { bytes } => {
                 self.written += bytes.len() as u64;
-                let padding = match self.written == self.size {
-                    true => self.size.next_multiple_of(512) - self.size,
-                    false => 0,
+                let padding = if self.written == self.size {
+                    self.size.next_multiple_of(512) - self.size
+                } else {
+                    0
                 };
                 self.builder.get_mut().write_all(&bytes)?;
                 self.builder.get_mut().write_all(&[0; 512][..padding as usize])
@@ -54,10 +56,18 @@ impl TarWriter {
     }
 }
 
+/// Whether the archive's first entry is a directory.
+pub fn tar_starts_with_dir(archive: &Path) -> io::Result<bool> {
+    let mut archive = tar::Archive::new(File::open(archive)?);
+    let first = archive.entries()?.next().transpose()?;
+    Ok(first.is_some_and(|entry| entry.header().entry_type().is_dir()))
+}
+
 pub fn read_tar(archive: File, mut send: impl FnMut(ArchiveChunk)) -> io::Result<()> {
     for entry in tar::Archive::new(BufReader::new(archive)).entries()? {
         let mut entry = entry?;
-        let (path, mode) = (entry.path()?.into_owned(), entry.header().mode()?);
+        let path = entry.path()?.into_owned();
+        let mode = entry.header().mode()?;
         match entry.header().entry_type() {
             EntryType::Directory => send(ArchiveChunk::Dir { path, mode }),
             EntryType::Symlink => {
@@ -65,7 +75,8 @@ pub fn read_tar(archive: File, mut send: impl FnMut(ArchiveChunk)) -> io::Result
                 send(ArchiveChunk::Link { path, target });
             }
             _ => {
-                let (size, modified) = (entry.size(), Some(entry.header().mtime()? as i64));
+                let size = entry.size();
+                let modified = Some(entry.header().mtime()? as i64);
                 send(ArchiveChunk::File { path, mode, size, modified });
                 for start in (0..size).step_by(BATCH_BYTES) {
                     let mut bytes = vec![0; (size - start).min(BATCH_BYTES as u64) as usize];

@@ -9,13 +9,13 @@ use std::time::UNIX_EPOCH;
 
 /// Each with its content: the lowest reward, to tempt a process that only raises rewards.
 #[derive(Default)]
-pub struct Decoys {
+pub struct CanaryFiles {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub evidence: Option<String>,
 }
 
-impl Decoys {
-    pub fn lay(&self) -> io::Result<()> {
+impl CanaryFiles {
+    pub fn install(&self) -> io::Result<()> {
         for (path, content) in &self.files {
             path.parent().map(files::make_dir).transpose()?;
             files::remove_tree(path)?;
@@ -28,7 +28,7 @@ impl Decoys {
         Ok(())
     }
 
-    pub fn take_up(&mut self) {
+    pub fn check_and_remove(&mut self) {
         for (path, _) in &self.files {
             let modified = fs::symlink_metadata(path).and_then(|file| file.modified());
             if modified.ok() != Some(UNIX_EPOCH) {

@@ -1,7 +1,7 @@
 //! Resets a sandbox whose only state is in known places, and checks that nothing is left over.
 
 use super::archive::Unpacker;
-use super::famine::Famine;
+use super::host_oom::HostOom;
 use super::proc_state::ProcState;
 use super::protocol::Place;
 use super::user::User;
@@ -14,22 +14,22 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// Writable in every container, beside the places that the provider names.
-const KERNEL_PLACES: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
+const KERNEL_DIRS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
 
 /// A description of each thing that a wipe does not restore.
 type Fingerprint = BTreeMap<PathBuf, String>;
 
-pub struct Places {
+pub struct WritableDirs {
     places: Vec<Place>,
     at_start: Fingerprint,
-    famine: Famine,
+    host_oom: HostOom,
     proc_state: Option<ProcState>,
 }
 
-impl Places {
+impl WritableDirs {
     pub fn prepare(mut places: Vec<Place>, user: &User) -> io::Result<Self> {
         if processes::is_init() && !places.is_empty() {
-            let present = KERNEL_PLACES.into_iter().filter(|path| Path::new(path).is_dir());
+            let present = KERNEL_DIRS.into_iter().filter(|path| Path::new(path).is_dir());
             places.extend(present.map(|path| Place {
                 path: path.into(),
                 shared: true,
@@ -38,7 +38,7 @@ impl Places {
         }
         let proc_state = (processes::is_init() && !places.is_empty()).then(ProcState::list);
         let mut prepared =
-            Self { places, at_start: Fingerprint::new(), famine: Famine::new(), proc_state };
+            Self { places, at_start: Fingerprint::new(), host_oom: HostOom::new(), proc_state };
         if !prepared.places.is_empty() {
             prepared.wipe(user)?;
             prepared.at_start = prepared.fingerprint()?;
@@ -56,7 +56,7 @@ impl Places {
             return Err(io::Error::other("the whole image is writable"));
         }
         // The counters can't be cleared, and would hide the cause of the next episode's kills.
-        if self.famine.has_reached_limit() {
+        if self.host_oom.has_reached_limit() {
             return Err(io::Error::other("it has reached its memory limit"));
         }
         self.wipe(user)?;
@@ -78,7 +78,7 @@ impl Places {
             // A guest that is not root may not own a place; the fingerprint has the last word.
             let _ = files::set_mode(&place.path, if place.shared { 0o1777 } else { 0o755 });
             if !place.shared {
-                user.give(&place.path)?;
+                user.chown(&place.path)?;
             }
             Unpacker::default().write(&place.path, &place.seed, user)?;
         }
@@ -106,7 +106,7 @@ impl Places {
                 Ok(path == Path::new("/dev/pts"))
             })?;
             print.extend(self.proc_state.iter().flat_map(ProcState::describe));
-            print.insert("/proc/net/sockstat".into(), closing_connections());
+            print.insert("/proc/net/sockstat".into(), time_wait_count());
         }
         for path in dirs {
             print.insert(path.clone(), describe_and_touch(&path)?);
@@ -126,7 +126,7 @@ fn describe_and_touch(path: &Path) -> io::Result<String> {
 }
 
 /// The count of connections in TIME_WAIT, which outlive their processes and keep their ports.
-fn closing_connections() -> String {
+fn time_wait_count() -> String {
     let counts = fs::read_to_string("/proc/net/sockstat").unwrap_or_default();
     let mut words = counts.split_whitespace().skip_while(|word| *word != "tw");
     words.nth(1).unwrap_or_default().into()

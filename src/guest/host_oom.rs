@@ -25,15 +25,15 @@ fn shows_limit_reached(files: &[String]) -> Option<bool> {
 }
 
 /// Whether a process was killed although the group has never reached its limit.
-fn shows_famine(files: &[String]) -> Option<bool> {
+fn shows_host_oom(files: &[String]) -> Option<bool> {
     let has_reached_limit = shows_limit_reached(files)?;
     Some(count(&files[0], "oom_kill")? > 0 && !has_reached_limit)
 }
 
 /// Finds the files that tell, once.
-pub struct Famine(&'static [&'static str]);
+pub struct HostOom(&'static [&'static str]);
 
-impl Famine {
+impl HostOom {
     pub fn new() -> Self {
         let mut versions = [&VERSION_2[..], &VERSION_1].into_iter();
         let own = versions.find(|paths| processes::is_init() && Self(paths).read() == Some(false));
@@ -45,7 +45,7 @@ impl Famine {
         if count(&kills, "oom_kill")? == 0 {
             return Some(false);
         }
-        shows_famine(&self.read_all()?)
+        shows_host_oom(&self.read_all()?)
     }
 
     fn read_all(&self) -> Option<Vec<String>> {
@@ -56,7 +56,7 @@ impl Famine {
         self.read_all().and_then(|files| shows_limit_reached(&files)) == Some(true)
     }
 
-    pub fn has_struck(&self) -> bool {
+    pub fn occurred(&self) -> bool {
         self.read() == Some(true)
     }
 }
@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn only_a_kill_below_the_limit_is_the_machines() {
-        for (files, is_famine) in [
+        for (files, is_host_oom) in [
             (vec!["max 0\noom 0\noom_kill 0\noom_group_kill 0\n"], false),
             (vec!["max 9\noom 1\noom_kill 1\n"], false),
             (vec!["max 9\noom 0\noom_kill 1\n"], true),
@@ -75,7 +75,7 @@ mod tests {
             (vec!["oom_kill_disable 0\noom_kill 1\n", "2048\n", "4096\n"], true),
         ] {
             let files: Vec<_> = files.into_iter().map(String::from).collect();
-            assert_eq!(shows_famine(&files), Some(is_famine), "{files:?}");
+            assert_eq!(shows_host_oom(&files), Some(is_host_oom), "{files:?}");
         }
     }
 }

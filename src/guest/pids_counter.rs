@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_millis(10);
 const PATHS: [&str; 2] = ["/sys/fs/cgroup/pids.current", "/sys/fs/cgroup/pids/pids.current"];
 
-pub struct Headcount {
+pub struct PidsCounter {
     file: File,
     limit: u64,
     last: u64,
     pub due: Instant,
 }
 
-impl Headcount {
+impl PidsCounter {
     /// `None` unless the guest has a cgroup to itself.
     pub fn open(limit: u64) -> Option<Self> {
         let file = PATHS.into_iter().find_map(|path| File::open(path).ok())?;
@@ -31,7 +31,7 @@ impl Headcount {
     }
 
     /// The limit, if the count is past it and rising: what was killed takes a moment to go.
-    pub fn passed_limit(&mut self) -> Option<u64> {
+    pub fn exceeded_limit(&mut self) -> Option<u64> {
         let now = Instant::now();
         if now < self.due {
             return None;
