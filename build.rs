@@ -1,4 +1,4 @@
-//! Embeds the guest: a static Linux program for each processor that sandboxes may have.
+//! Embeds the guest: a static Linux program for each architecture that sandboxes may run on.
 //!
 //! A Linux build compiles its own. `UNIRUN_GUESTS` adds others, separated by commas: each is a Rust
 //! target to compile one for, or the path of a `guest-*` file that another build made.
@@ -11,22 +11,22 @@ const SOURCE: &str = "src/guest";
 
 fn main() {
     println!("cargo::rerun-if-changed={SOURCE}");
-    let out = PathBuf::from(cargo_variable("OUT_DIR"));
+    let out = PathBuf::from(cargo_env("OUT_DIR"));
     let mut guests = Vec::new();
-    if cargo_variable("CARGO_CFG_TARGET_OS") == "linux" {
-        guests.push(compile(&cargo_variable("TARGET"), env::var("RUSTC_LINKER").ok(), &out));
+    if cargo_env("CARGO_CFG_TARGET_OS") == "linux" {
+        guests.push(compile(&cargo_env("TARGET"), env::var("RUSTC_LINKER").ok(), &out));
     }
-    let others = watched_variable("UNIRUN_GUESTS").unwrap_or_default();
+    let others = tracked_env("UNIRUN_GUESTS").unwrap_or_default();
     for other in others.split(',').map(str::trim).filter(|other| !other.is_empty()) {
         guests.push(if other.contains('/') {
             read_prebuilt(other)
         } else {
             let linker = format!("CARGO_TARGET_{}_LINKER", other.to_uppercase().replace('-', "_"));
-            compile(other, watched_variable(&linker), &out)
+            compile(other, tracked_env(&linker), &out)
         });
     }
     if guests.is_empty() {
-        println!("cargo::warning=with no UNIRUN_GUESTS no sandbox can start; see docs/install.md");
+        println!("cargo::warning=UNIRUN_GUESTS is not set, so no sandbox can start; see docs/install.md");
     }
 
     let mut table = String::new();
@@ -41,18 +41,18 @@ fn main() {
     fs::write(out.join("guests.rs"), format!("&[{table}]")).unwrap();
 }
 
-fn cargo_variable(name: &str) -> String {
+fn cargo_env(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("cargo did not set {name}"))
 }
 
-fn watched_variable(name: &str) -> Option<String> {
+fn tracked_env(name: &str) -> Option<String> {
     println!("cargo::rerun-if-env-changed={name}");
     env::var(name).ok()
 }
 
 fn compile(target: &str, linker: Option<String>, out: &Path) -> Vec<u8> {
     let program = out.join("compiled");
-    let mut rustc = Command::new(cargo_variable("RUSTC"));
+    let mut rustc = Command::new(cargo_env("RUSTC"));
     rustc
         .arg(Path::new(SOURCE).join("main.rs"))
         .args(["--edition=2024", "--crate-name=guest", "--target", target])
@@ -83,19 +83,30 @@ fn read_prebuilt(path: &str) -> Vec<u8> {
     guest
 }
 
-/// Ends every guest, since one of another version would speak another protocol. It is FNV-1a, as
-/// the standard hasher may differ between compilers.
+/// A hash of the guest's sources, which is appended to every guest so that a prebuilt one of another
+/// version is rejected. It is FNV-1a, because the standard hasher may differ between compilers.
 fn source_stamp() -> Vec<u8> {
-    let paths = fs::read_dir(SOURCE).unwrap().map(|entry| entry.unwrap().path());
-    let mut sources: Vec<_> =
-        paths.filter(|path| path.extension() == Some("rs".as_ref())).collect();
+    let mut sources = rust_files_below(Path::new(SOURCE));
     sources.sort();
     let bytes = sources.iter().flat_map(|path| fs::read(path).unwrap());
     let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     format!("unirun guest {:016x}", bytes.fold(0xcbf2_9ce4_8422_2325, step)).into()
 }
 
-/// The processor in the ELF header, as Docker and Kubernetes name it.
+fn rust_files_below(dir: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(dir).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(rust_files_below(&path));
+        } else if path.extension() == Some("rs".as_ref()) {
+            files.push(path);
+        }
+    }
+    files
+}
+
+/// The architecture in the ELF header, as Docker and Kubernetes name it.
 fn architecture(program: &[u8]) -> &'static str {
     match (program.starts_with(b"\x7fELF"), program.get(18..20)) {
         (true, Some([62, 0])) => "amd64",

@@ -12,9 +12,6 @@ const MAX_LISTED: usize = 10_000;
 /// How far a tree may reach below its top, in levels and in bytes, before it is removed.
 const MAX_REMOVAL_DEPTH: usize = 32;
 const MAX_REMOVAL_BYTES: usize = 700;
-const O_NOCTTY: i32 = 0o400;
-/// `ErrorKind::FilesystemLoop` is not stable.
-const ELOOP: i32 = 40;
 
 pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
@@ -100,8 +97,9 @@ fn flatten(top: &Path, metadata: &Metadata) {
 
 /// Whether nothing is at a path, also because a part above it is a file or a loop of links.
 pub fn is_missing(error: &io::Error) -> bool {
+    // `ErrorKind::FilesystemLoop` is not stable.
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
-        || error.raw_os_error() == Some(ELOOP)
+        || error.raw_os_error() == Some(sys::ELOOP)
 }
 
 /// As `create_dir_all`, but whatever else is in the way is removed.
@@ -130,7 +128,7 @@ pub fn make_empty(path: &Path) -> io::Result<()> {
 /// Opens an ordinary file only. The guest's own stream and memory are within its reach under
 /// `/proc`, and a pipe or device could block it.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    let file = options.custom_flags(sys::O_NONBLOCK | O_NOCTTY).open(path)?;
+    let file = options.custom_flags(sys::O_NONBLOCK | sys::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.dev() == fs::metadata("/proc/self")?.dev() {
         return Err(io::Error::other("not an ordinary file"));

@@ -18,6 +18,9 @@ pub const DELETE: u32 = 0x200;
 pub const MOVE_SELF: u32 = 0x800;
 /// The size of `inotify_event`, which the name follows.
 const HEADER_BYTES: usize = 16;
+/// Indexes of the header's four-byte fields.
+const MASK_FIELD: usize = 1;
+const NAME_LENGTH_FIELD: usize = 3;
 
 pub struct Inotify(File);
 
@@ -61,11 +64,38 @@ impl Inotify {
         let mut events = Vec::new();
         while let Some(header) = rest.split_off(..HEADER_BYTES) {
             let (fields, _) = header.as_chunks::<4>();
-            let (mask, name_bytes) = (u32::from_ne_bytes(fields[1]), u32::from_ne_bytes(fields[3]));
+            let mask = u32::from_ne_bytes(fields[MASK_FIELD]);
+let name_bytes = u32::from_ne_bytes(fields[NAME_LENGTH_FIELD]);
             let padded = rest.split_off(..name_bytes as usize).unwrap_or_default();
             let name = padded.split(|&byte| byte == 0).next().unwrap_or_default();
             events.push(Event { mask, name: OsStr::from_bytes(name).into() });
         }
         events
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::mem::offset_of;
+
+    #[test]
+    fn event_masks_match_libc() {
+        assert_eq!(ACCESS, libc::IN_ACCESS);
+        assert_eq!(MODIFY, libc::IN_MODIFY);
+        assert_eq!(ATTRIB, libc::IN_ATTRIB);
+        assert_eq!(OPEN, libc::IN_OPEN);
+        assert_eq!(MOVED_FROM, libc::IN_MOVED_FROM);
+        assert_eq!(MOVED_TO, libc::IN_MOVED_TO);
+        assert_eq!(CREATE, libc::IN_CREATE);
+        assert_eq!(DELETE, libc::IN_DELETE);
+        assert_eq!(MOVE_SELF, libc::IN_MOVE_SELF);
+    }
+
+    #[test]
+    fn the_event_header_matches_libc() {
+        assert_eq!(HEADER_BYTES, size_of::<libc::inotify_event>());
+        assert_eq!(MASK_FIELD * 4, offset_of!(libc::inotify_event, mask));
+        assert_eq!(NAME_LENGTH_FIELD * 4, offset_of!(libc::inotify_event, len));
     }
 }

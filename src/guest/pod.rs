@@ -58,11 +58,10 @@ fn enter(is_offline: bool) -> io::Result<()> {
 }
 
 fn confine(is_offline: bool) -> io::Result<()> {
-    const CAP_MKNOD: u32 = 27;
     let is_root = sys::geteuid() == 0;
     if is_root {
         // The one that `harden` counts on is beyond the Pod Security Standards.
-        sys::drop_bounding_capability(CAP_MKNOD)?;
+        sys::drop_bounding_capability(sys::CAP_MKNOD)?;
     }
     if is_offline {
         network::leave().map_err(|error| {

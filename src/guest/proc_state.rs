@@ -8,8 +8,6 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-const O_PATH: i32 = 0o10000000;
-const O_NOFOLLOW: i32 = if cfg!(target_arch = "x86_64") { 0o400000 } else { 0o100000 };
 /// The guest's settings that another process can write.
 const SETTINGS: [&str; 7] = [
     "autogroup",
@@ -61,7 +59,7 @@ impl ProcState {
         let mut state = Self { open: Vec::new(), by_path: Vec::new() };
         for path in entries {
             let is_of_network = path.parent().is_some_and(|it| it.starts_with("/proc/1/net"));
-            match File::options().read(true).custom_flags(O_PATH | O_NOFOLLOW).open(&path) {
+            match File::options().read(true).custom_flags(sys::O_PATH | sys::O_NOFOLLOW).open(&path) {
                 Ok(file) if !is_of_network => state.open.push(file),
                 _ => state.by_path.push(path),
             }

@@ -1,8 +1,8 @@
-//! What must hold of our own parsers for any bytes.
+//! Properties that our parsers must have for any input.
 
 use serde_json::json;
 use std::path::{Component, Path};
-use unirun::guest::protocol::{Reply, Request};
+use unirun::guest::protocol::{Reply, Request, RequestId};
 use unirun::guest::wire::{decode, encode};
 use unirun::model::Api;
 use unirun::sandbox::{Dockerfile, Files};
@@ -19,23 +19,24 @@ pub fn check(target: &str, bytes: &[u8]) {
         "path" => path(&text()),
         "patch" => patch(&text()),
         "dockerfile" => drop(Dockerfile::new(&text(), &Files::new())),
-        _ => panic!("there is no target `{target}`"),
+        _ => panic!("unknown fuzz target `{target}`"),
     }
 }
 
+/// A frame that decodes encodes to the same bytes.
 fn frame(bytes: &[u8]) {
-    let reply = decode::<Reply>(bytes).map(|it| encode(&it));
-    let request = decode::<Request>(bytes).map(|it| encode(&it));
+    let reply = decode::<(RequestId, Reply)>(bytes).map(|it| encode(&it));
+    let request = decode::<(RequestId, Request)>(bytes).map(|it| encode(&it));
     assert!([reply, request].iter().flatten().all(|frame| frame[4..] == *bytes));
 }
 
-/// What a stream is joined into reads as the same reply.
+/// The response that is assembled from a stream parses as the same reply.
 fn stream(bytes: &[u8]) {
     for api in [Api::Chat, Api::Responses, Api::Messages] {
         if let Ok(response) = api.read(bytes) {
-            let again = api.read(response.to_string().as_bytes());
-            let said = |response| (api.reply(response), api.usage(response));
-            assert!(again.is_err() || again.as_ref().map(said) == Ok(said(&response)));
+            let again = api.read(response.to_string().as_bytes()).unwrap();
+            assert_eq!(api.reply(&again), api.reply(&response));
+            assert_eq!(api.usage(&again), api.usage(&response));
         }
     }
 }

@@ -4,7 +4,7 @@
 mod targets;
 
 #[test]
-fn every_case_passes() {
+fn every_stored_fuzz_case_passes() {
     let cases: Vec<_> = glob::glob("tests/fuzz/cases/*/*").unwrap().map(Result::unwrap).collect();
     assert!(!cases.is_empty());
     for case in cases {

@@ -1,4 +1,6 @@
-//! What every provider does alike.
+//! The behaviour that every provider must have.
+
+mod requests;
 
 use crate::support::project::{KEY, printed};
 use crate::support::*;

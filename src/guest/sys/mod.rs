@@ -1,4 +1,8 @@
-//! The Linux calls that the standard library lacks. The constants hold on x86-64 and AArch64.
+//! The Linux system calls that the standard library lacks.
+
+mod abi;
+
+pub use abi::*;
 
 use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
 use std::fs::File;
@@ -9,34 +13,8 @@ use std::path::Path;
 use std::ptr;
 use std::time::Duration;
 
-const PR_CAP_AMBIENT: c_int = 47;
-const CAP_NET_BIND_SERVICE: c_ulong = 10;
-const SIGHUP: c_int = 1;
-pub const SIGINT: c_int = 2;
-const SIGQUIT: c_int = 3;
-pub const SIGKILL: c_int = 9;
-const SIGTERM: c_int = 15;
-const SIGCHLD: c_int = 17;
-pub const SIGCONT: c_int = 18;
-pub const SIGSTOP: c_int = 19;
-const SIGIO: c_int = 29;
-pub const F_RDLCK: c_int = 0;
-pub const F_WRLCK: c_int = 1;
-pub const O_NONBLOCK: c_int = 0o4000;
-const O_CLOEXEC: c_int = 0o2000000;
-pub const POLLIN: i16 = 1;
-pub const POLLOUT: i16 = 4;
 /// Children find `/dev/null` here. Descriptors up to 9 are kept free for the shell's use.
 pub const NULL_FD: RawFd = 3;
-
-#[repr(C)]
-pub struct PollFd {
-    pub fd: RawFd,
-    pub events: i16,
-    pub returned: i16,
-}
-
-type SignalSet = [u64; 16];
 
 mod c {
     use super::*;
@@ -58,18 +36,18 @@ mod c {
         pub safe fn sysconf(name: c_int) -> c_long;
         pub safe fn inotify_init1(flags: c_int) -> c_int;
         pub fn inotify_add_watch(fd: c_int, path: *const c_char, mask: u32) -> c_int;
-        pub fn capget(header: *mut [u32; 2], sets: *mut [[u32; 3]; 2]) -> c_int;
-        pub fn capset(header: *mut [u32; 2], sets: *const [[u32; 3]; 2]) -> c_int;
+        pub fn capget(header: *mut CapabilityHeader, sets: *mut CapabilityData) -> c_int;
+        pub fn capset(header: *mut CapabilityHeader, sets: *const CapabilityData) -> c_int;
         pub fn setgroups(count: usize, groups: *const u32) -> c_int;
-        pub fn setrlimit(resource: c_int, limits: *const [u64; 2]) -> c_int;
+        pub fn setrlimit(resource: c_int, limits: *const ResourceLimit) -> c_int;
         pub fn waitpid(pid: c_int, status: *mut c_int, options: c_int) -> c_int;
         pub fn poll(fds: *mut PollFd, count: c_ulong, timeout: c_int) -> c_int;
         pub fn signal(signal: c_int, handler: usize) -> usize;
         pub fn sigprocmask(how: c_int, set: *const SignalSet, old: *mut SignalSet) -> c_int;
         pub fn signalfd(fd: c_int, set: *const SignalSet, flags: c_int) -> c_int;
         pub fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int;
-        pub fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
-        pub fn statvfs(path: *const c_char, stats: *mut [u64; 16]) -> c_int;
+        pub fn clock_gettime(clock: c_int, time: *mut TimeSpec) -> c_int;
+        pub fn statvfs(path: *const c_char, stats: *mut StatVfs) -> c_int;
         pub fn flistxattr(fd: c_int, names: *mut c_void, size: usize) -> isize;
         pub fn shmctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn msgctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
@@ -78,7 +56,7 @@ mod c {
             fd: c_int,
             level: c_int,
             name: c_int,
-            value: *const [c_int; 2],
+            value: *const Linger,
             size: u32,
         ) -> c_int;
         pub fn prctl(option: c_int, ...) -> c_int;
@@ -117,23 +95,19 @@ fn prctl_with(option: c_int, argument: c_ulong, second: c_ulong) -> io::Result<c
 }
 
 fn set_signal_mask(set: &SignalSet) -> io::Result<c_int> {
-    const SIG_SETMASK: c_int = 2;
     // SAFETY: the set is as large as the C library's.
     checked(unsafe { c::sigprocmask(SIG_SETMASK, set, ptr::null_mut()) })
 }
 
-/// Sheds whatever the provider's process left set, and adopts orphans. Call it before opening
-/// any file.
+/// Resets the state inherited from the provider's process, and makes the guest a subreaper. Call
+/// it before opening any file.
 pub fn start_clean() -> io::Result<()> {
-    const SYS_CLOSE_RANGE: c_long = 436;
-    const RLIMIT_CORE: c_int = 4;
-    const PR_SET_CHILD_SUBREAPER: c_int = 36;
-    // SAFETY: nothing owns a descriptor above 2 yet, and 0 is the default signal handler.
+    // SAFETY: nothing owns a descriptor above 2 yet.
     unsafe {
         c::syscall(SYS_CLOSE_RANGE, 3u64, u64::from(u32::MAX), 0u64);
         c::setrlimit(RLIMIT_CORE, &[0, 0]);
         for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGCHLD] {
-            c::signal(signal, 0);
+            c::signal(signal, SIG_DFL);
         }
     }
     let null = File::options().read(true).write(true).open("/dev/null")?;
@@ -147,14 +121,11 @@ pub fn start_clean() -> io::Result<()> {
     prctl(PR_SET_CHILD_SUBREAPER, 1).map(drop)
 }
 
-/// Puts the guest out of the reach of its children, even those that run as root.
+/// Protects the guest from its children, even those that run as root.
 pub fn harden() -> io::Result<()> {
-    const PR_SET_DUMPABLE: c_int = 4;
-    const AMBIENT_CLEAR_ALL: c_ulong = 4;
-    const CAP_LEASE: u32 = 28;
     // A process can't renice or pin one that holds a capability which it lacks. Providers give
-    // the guest one such, which it keeps and does not pass on. These fail where there is none.
-    let _ = prctl(PR_CAP_AMBIENT, AMBIENT_CLEAR_ALL);
+    // the guest such a capability, and it does not pass that on. These calls fail if it has none.
+    let _ = prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL);
     let _ = drop_bounding_capability(CAP_LEASE);
     // Nor can it set the limits of a process whose three group ids differ.
     c::setresgid(u32::MAX, u32::MAX, 65533);
@@ -162,17 +133,16 @@ pub fn harden() -> io::Result<()> {
     prctl(PR_SET_DUMPABLE, 0).map(drop)
 }
 
-/// Keeps it from every program that is started from now on.
+/// Denies the capability to every program that is started from now on.
 pub fn drop_bounding_capability(capability: u32) -> io::Result<()> {
-    const PR_CAPBSET_DROP: c_int = 24;
     prctl(PR_CAPBSET_DROP, capability.into()).map(drop)
 }
 
-/// Lets the users that `become_user` makes listen on ports below 1024.
+/// Lets processes that call `become_user` listen on ports below 1024.
 pub fn inherit_low_port_capability() -> io::Result<()> {
-    const VERSION: u32 = 0x2008_0522;
     const INHERITABLE: usize = 2;
-    let (mut header, mut sets) = ([VERSION, 0], [[0; 3]; 2]);
+    let mut header = [CAPABILITY_VERSION_3, 0];
+let mut sets = [[0; 3]; 2];
     // SAFETY: the arrays have the layouts of this version's header and data.
     checked(unsafe { c::capget(&mut header, &mut sets) })?;
     sets[0][INHERITABLE] |= 1 << CAP_NET_BIND_SERVICE;
@@ -181,49 +151,31 @@ pub fn inherit_low_port_capability() -> io::Result<()> {
 }
 
 pub fn is_capability_dropped(capability: u32) -> bool {
-    const PR_CAPBSET_READ: c_int = 23;
     prctl(PR_CAPBSET_READ, capability.into()).is_ok_and(|is_allowed| is_allowed == 0)
 }
 
 pub fn forgo_new_privileges() -> io::Result<()> {
-    const PR_SET_NO_NEW_PRIVS: c_int = 38;
     prctl(PR_SET_NO_NEW_PRIVS, 1).map(drop)
 }
 
 pub fn unshare_user_and_network() -> io::Result<()> {
-    const CLONE_NEWUSER: c_int = 0x1000_0000;
-    const CLONE_NEWNET: c_int = 0x4000_0000;
     checked(c::unshare(CLONE_NEWUSER | CLONE_NEWNET)).map(drop)
 }
 
 /// It allocates nothing, so a forked child may call it.
 pub fn raise_loopback() -> io::Result<()> {
-    const SIOCSIFFLAGS: c_ulong = 0x8914;
-    const IFF_UP: u8 = 1;
     let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::UNSPECIFIED, 0))?;
-    let mut request = [0; 40];
+    let mut request = [0; IFREQ_BYTES];
     request[..2].copy_from_slice(b"lo");
-    request[16] = IFF_UP;
+    request[IFREQ_FLAGS_OFFSET] = IFF_UP;
     // SAFETY: the array has the layout of `ifreq`.
     checked(unsafe { c::ioctl(socket.as_raw_fd(), SIOCSIFFLAGS, request.as_ptr()) }).map(drop)
 }
 
-/// A step of a classic BPF program. A jump skips as many steps as it says.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Instruction {
-    pub code: u16,
-    pub if_true: u8,
-    pub if_false: u8,
-    pub value: u32,
-}
-
 pub fn filter_calls(filter: &[Instruction]) -> io::Result<()> {
-    const PR_SET_SECCOMP: c_int = 22;
-    const MODE_FILTER: c_ulong = 2;
-    let program = [filter.len(), filter.as_ptr() as usize];
+    let program: FilterProgram = [filter.len(), filter.as_ptr() as usize];
     // SAFETY: the array has the layout of `sock_fprog`, and the kernel copies the filter.
-    checked(unsafe { c::prctl(PR_SET_SECCOMP, MODE_FILTER, program.as_ptr()) }).map(drop)
+    checked(unsafe { c::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program.as_ptr()) }).map(drop)
 }
 
 /// A descriptor that is readable when a child has ended, or a process waits for a lease.
@@ -235,17 +187,17 @@ pub fn child_signals() -> io::Result<File> {
     owned(unsafe { c::signalfd(-1, &set, O_NONBLOCK | O_CLOEXEC) })
 }
 
-/// Runs between fork and exec: a new session, and `moves` as (from, to).
+/// Runs between fork and exec. Starts a session, and duplicates descriptors as (from, to).
 pub fn enter_child(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
     c::setsid();
     set_signal_mask(&[0; 16])?;
     move_descriptors(moves)
 }
 
-/// Call it only where nothing goes on to use a descriptor that it replaces.
+/// Duplicates descriptors as (from, to). Nothing may still use a descriptor that is replaced.
 pub fn move_descriptors(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
     for &(from, to) in moves {
-        // SAFETY: as the caller has seen to.
+        // SAFETY: the caller guarantees that no replaced descriptor is in use.
         checked(unsafe { c::dup3(from, to, 0) })?;
     }
     Ok(())
@@ -253,15 +205,13 @@ pub fn move_descriptors(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
 
 /// Runs between fork and exec. Without `groups` the child keeps the guest's.
 pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Result<()> {
-    groups.map_or(Ok(()), set_groups)?;
+    if let Some(groups) = groups { set_groups(groups)?; }
     if let Some((uid, gid)) = ids {
-        const PR_SET_KEEPCAPS: c_int = 8;
-        const AMBIENT_RAISE: c_ulong = 2;
         prctl(PR_SET_KEEPCAPS, 1)?;
         checked(c::setgid(gid))?;
         checked(c::setuid(uid))?;
         // It fails unless `inherit_low_port_capability` came first. `exec` drops every other capability.
-        let _ = prctl_with(PR_CAP_AMBIENT, AMBIENT_RAISE, CAP_NET_BIND_SERVICE);
+        let _ = prctl_with(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_NET_BIND_SERVICE);
     }
     Ok(())
 }
@@ -282,8 +232,6 @@ pub enum Reaped {
 }
 
 pub fn reap(block: bool) -> Reaped {
-    const WNOHANG: c_int = 1;
-    const WALL: c_int = 0x4000_0000;
     let mut status = 0;
     // SAFETY: `status` outlives the call.
     match unsafe { c::waitpid(-1, &mut status, WALL | if block { 0 } else { WNOHANG }) } {
@@ -307,30 +255,26 @@ pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) {
 }
 
 pub fn set_nonblocking(file: &File) -> io::Result<()> {
-    const F_SETFL: c_int = 4;
     // SAFETY: the command takes an integer.
     checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETFL, O_NONBLOCK) }).map(drop)
 }
 
 pub fn take_write_lease(file: &File) -> io::Result<()> {
-    const F_SETLEASE: c_int = 1024;
     // SAFETY: the command takes an integer.
     checked(unsafe { c::fcntl(file.as_raw_fd(), F_SETLEASE, F_WRLCK) }).map(drop)
 }
 
-/// The file's lease or, while a process waits for it, what it has to be reduced to.
+/// The file's lease type or, while a process waits for it, the type to downgrade it to.
 pub fn lease_kind(file: &File) -> c_int {
-    const F_GETLEASE: c_int = 1025;
     // SAFETY: the command takes no argument.
     unsafe { c::fcntl(file.as_raw_fd(), F_GETLEASE) }
 }
 
 /// Makes closing the socket send a reset.
 pub fn reset_on_close(socket: &impl AsRawFd) -> io::Result<()> {
-    const SOL_SOCKET: c_int = 1;
-    const SO_LINGER: c_int = 13;
+    let size = size_of::<Linger>() as u32;
     // SAFETY: the array has the layout and the size of `linger`.
-    checked(unsafe { c::setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], 8) })
+    checked(unsafe { c::setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], size) })
         .map(drop)
 }
 
@@ -342,14 +286,11 @@ fn ioctl_integer(file: &File, request: c_ulong) -> u64 {
 }
 
 pub fn bytes_waiting(pipe: &File) -> usize {
-    const FIONREAD: c_ulong = 0x541b;
     ioctl_integer(pipe, FIONREAD) as usize
 }
 
-/// What can be set on a folder besides its mode, owner and times: its flags, and the size of
-/// its list of extended attributes.
+/// A directory's inode flags, and the size of its list of extended attributes.
 pub fn hidden_attributes(dir: &File) -> (u64, isize) {
-    const FS_IOC_GETFLAGS: c_ulong = 0x8008_6601;
     // SAFETY: with a size of 0 nothing is written.
     let attributes = unsafe { c::flistxattr(dir.as_raw_fd(), ptr::null_mut(), 0) };
     (ioctl_integer(dir, FS_IOC_GETFLAGS), attributes)
@@ -357,7 +298,6 @@ pub fn hidden_attributes(dir: &File) -> (u64, isize) {
 
 /// Hundredths of a second since boot, the unit of a process's start time.
 pub fn boot_ticks() -> u64 {
-    const CLOCK_BOOTTIME: c_int = 7;
     let mut time = [0; 2];
     // SAFETY: the array has the layout of `timespec`.
     unsafe { c::clock_gettime(CLOCK_BOOTTIME, &mut time) };
@@ -365,12 +305,10 @@ pub fn boot_ticks() -> u64 {
 }
 
 pub fn set_niceness(thread: i32, niceness: i32) {
-    const PRIO_PROCESS: c_int = 0;
     c::setpriority(PRIO_PROCESS, thread as u32, niceness);
 }
 
 pub fn page_bytes() -> u64 {
-    const SC_PAGESIZE: c_int = 30;
     c::sysconf(SC_PAGESIZE) as u64
 }
 
@@ -395,7 +333,6 @@ pub fn disk_space(path: &Path) -> io::Result<DiskSpace> {
 
 /// Removes a System V object; `kind` is its table's name under `/proc/sysvipc`.
 pub fn remove_ipc_object(kind: &str, id: c_int) -> io::Result<()> {
-    const IPC_RMID: c_int = 0;
     // SAFETY: this command reads and writes no buffer.
     let result = unsafe {
         match kind {
@@ -417,17 +354,14 @@ pub fn add_watch(inotify: &File, path: &Path, mask: u32) -> io::Result<()> {
         .map(drop)
 }
 
-/// The guest's own priority for disk access.
+/// The guest's I/O priority.
 pub fn io_priority() -> c_long {
-    const SYS_IOPRIO_GET: c_long = if cfg!(target_arch = "x86_64") { 252 } else { 31 };
-    const IOPRIO_WHO_PROCESS: u64 = 1;
     // SAFETY: the call takes integers only.
     unsafe { c::syscall(SYS_IOPRIO_GET, IOPRIO_WHO_PROCESS, 0u64) }
 }
 
 /// The set of cores on which the guest may run.
-pub fn allowed_cores() -> [u64; 16] {
-    const SYS_SCHED_GETAFFINITY: c_long = if cfg!(target_arch = "x86_64") { 204 } else { 123 };
+pub fn allowed_cores() -> CpuSet {
     let mut cores = [0; 16];
     // SAFETY: the size is the array's.
     unsafe { c::syscall(SYS_SCHED_GETAFFINITY, 0u64, size_of_val(&cores), cores.as_mut_ptr()) };
