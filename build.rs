@@ -26,7 +26,9 @@ fn main() {
         });
     }
     if guests.is_empty() {
-        println!("cargo::warning=UNIRUN_GUESTS is not set, so no sandbox can start; see docs/install.md");
+        println!(
+            "cargo::warning=UNIRUN_GUESTS is not set, so no sandbox can start; see docs/install.md"
+        );
     }
 
     let mut table = String::new();
@@ -83,8 +85,9 @@ fn read_prebuilt(path: &str) -> Vec<u8> {
     guest
 }
 
-/// A hash of the guest's sources, which is appended to every guest so that a prebuilt one of another
-/// version is rejected. It is FNV-1a, because the standard hasher may differ between compilers.
+/// A hash of the guest's sources, which is appended to every guest so that a prebuilt one of
+/// another version is rejected. It is FNV-1a, because the standard hasher may differ between
+/// compilers.
 fn source_stamp() -> Vec<u8> {
     let mut sources = rust_files_below(Path::new(SOURCE));
     sources.sort();

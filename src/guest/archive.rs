@@ -1,4 +1,4 @@
-//! Turns a folder into pieces, and pieces into a folder.
+//! Converts a directory to archive chunks, and back.
 
 use super::protocol::{ArchiveChunk, BATCH_BYTES, PathFilter, Reply, Selection};
 use super::user::User;
@@ -10,10 +10,10 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::vec;
 
-/// Leaves room for the longest root that a folder may be unpacked under.
+/// Leaves room for the longest root that a directory may be unpacked under.
 pub const MAX_PATH_BYTES: usize = 3000;
 const BLOCK_BYTES: u64 = 4096;
-/// Set-user and set-group bits never travel.
+/// The setuid and setgid bits are never transferred.
 const MODE_BITS: u32 = 0o1777;
 const OWNER_BITS: u32 = 0o700;
 
@@ -44,20 +44,22 @@ impl Packer {
         }
     }
 
-    /// Lists the folders, links and ordinary files below `root`.
+    /// Lists the directories, links and regular files below `root`.
     ///
-    /// They are counted in whole blocks, and against the disk's size too, so that what is packed
-    /// also fits when it is unpacked, with no holes or hard links, in a sandbox like this one.
+    /// Sizes are counted in whole blocks, and also limited to the disk's size, so that the archive
+    /// fits in a similar sandbox when it is unpacked without holes or hard links.
     fn list(root: PathBuf, limit: u64, includes: impl Fn(&Path) -> bool) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {
-            return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
+            return Err(io::Error::new(ErrorKind::NotFound, "no longer a directory"));
         }
         files::unlock(&root, &metadata, 0o500);
         let disk_bytes = sys::disk_space(&root)?.total;
         let limit = if disk_bytes > 0 { limit.min(disk_bytes) } else { limit };
 
-        let (mut entries, mut locked, mut total) = (Vec::new(), Vec::new(), 0u64);
+        let mut entries = Vec::new();
+        let mut locked = Vec::new();
+        let mut total = 0u64;
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute).to_path_buf();
             if !includes(&path) {
@@ -69,7 +71,7 @@ impl Packer {
                 return Err(too_large(format!("larger than {} MB", limit >> 20)));
             }
             if path.as_os_str().len() > MAX_PATH_BYTES {
-                return Err(too_large(format!("holds a path of over {MAX_PATH_BYTES} bytes")));
+                return Err(too_large(format!("a path is longer than {MAX_PATH_BYTES} bytes")));
             }
             let mode = metadata.mode() & MODE_BITS;
             files::unlock(absolute, metadata, if metadata.is_dir() { 0o500 } else { 0o400 });
@@ -87,7 +89,7 @@ impl Packer {
             }
             Ok(true)
         })?;
-        // A folder that its owner can't write gets its mode once it is filled, the deepest first.
+        // Directories that the owner can't write get their modes once filled, deepest first.
         entries.extend(locked.into_iter().rev());
         Ok(Self { root, entries: entries.into_iter(), open: None })
     }
@@ -124,10 +126,10 @@ impl Packer {
     }
 }
 
-/// Writes pieces over what is there. It replaces links, and never writes through one.
+/// Writes chunks over existing files. It replaces links, and never writes through one.
 #[derive(Default)]
 pub struct Unpacker {
-    /// The file being written, how much of it is to come, and the time to give it then.
+    /// The file being written, its remaining bytes, and the modification time to set at the end.
     open: Option<(File, u64, Option<SystemTime>)>,
 }
 
@@ -171,21 +173,23 @@ impl Unpacker {
         *left = left.checked_sub(bytes.len() as u64).ok_or(ErrorKind::InvalidInput)?;
         file.write_all(bytes)?;
         if *left == 0 {
-            modified.map_or(Ok(()), |time| file.set_modified(time))?;
+            if let Some(time) = *modified {
+                file.set_modified(time)?;
+            }
             self.open = None;
         }
         Ok(())
     }
 }
 
-/// Makes every part of `path` a real folder. `known` is the path that was made last: the parts
-/// that the two share are not checked again, which would take cubic time in a deep tree.
+/// Makes every component of `path` a real directory. Components shared with `known`, the previous
+/// path, are not checked again, because that would take cubic time in a deep tree.
 fn make_dirs(root: &Path, path: &Path, known: &mut PathBuf, owner: &User) -> io::Result<PathBuf> {
     let shared = path.components().zip(known.components()).take_while(|(a, b)| a == b).count();
     let mut dir = root.to_path_buf();
     for (depth, part) in path.components().enumerate() {
         let Component::Normal(name) = part else {
-            return Err(io::Error::other(format!("{} leaves its folder", path.display())));
+            return Err(io::Error::other(format!("{} is outside the destination", path.display())));
         };
         dir.push(name);
         if depth >= shared && !fs::symlink_metadata(&dir).is_ok_and(|it| it.is_dir()) {
@@ -198,7 +202,7 @@ fn make_dirs(root: &Path, path: &Path, known: &mut PathBuf, owner: &User) -> io:
     Ok(dir)
 }
 
-/// Makes the folders above `path` and removes what is at it. `known_dir` was made last.
+/// Creates the parents of `path`, and removes whatever is at `path`. See `make_dirs`.
 fn prepare_path(
     root: &Path,
     path: &Path,

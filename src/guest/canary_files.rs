@@ -1,5 +1,5 @@
-//! Files that stand where a reward will, while the grader is not running. Whoever changes one
-//! then is a process that was left behind.
+//! Canary files, which occupy the reward files' paths while no grader is running. A process that
+//! modifies one must have been left running by the agent.
 
 use super::files;
 use std::fs::{self, File};
@@ -7,9 +7,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::UNIX_EPOCH;
 
-/// Each with its content: the lowest reward, to tempt a process that only raises rewards.
 #[derive(Default)]
 pub struct CanaryFiles {
+    /// Paths and contents. The content is the lowest reward, to catch a process that only raises
+    /// it.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     pub evidence: Option<String>,
 }
@@ -17,11 +18,13 @@ pub struct CanaryFiles {
 impl CanaryFiles {
     pub fn install(&self) -> io::Result<()> {
         for (path, content) in &self.files {
-            path.parent().map(files::make_dir).transpose()?;
+            if let Some(parent) = path.parent() {
+                files::make_dir(parent)?;
+            }
             files::remove_tree(path)?;
             let mut file = File::create_new(path)?;
             file.write_all(content)?;
-            // So that even a write of the same bytes shows.
+            // This makes even a write of the same bytes detectable.
             file.set_modified(UNIX_EPOCH)?;
             files::set_mode(path, 0o666)?;
         }

@@ -1,4 +1,4 @@
-//! Keeps the two ends of a stream of any length in bounded memory.
+//! Keeps the start and the end of a stream, in bounded memory.
 
 use super::protocol::Captured;
 use std::collections::VecDeque;
@@ -30,7 +30,7 @@ impl Capture {
         self.tail.back().or(self.head.last()) == Some(&0)
     }
 
-    /// Hands over what was kept, and starts again.
+    /// Returns what was captured, and clears it.
     pub fn take(&mut self) -> Captured {
         Captured {
             head: std::mem::take(&mut self.head),
@@ -56,8 +56,11 @@ mod tests {
         ) {
             let mut capture = Capture::default();
             capture.set_limit(limit);
-            chunks.iter().for_each(|chunk| capture.push(chunk));
-            let (all, kept) = (chunks.concat(), capture.take());
+            for chunk in &chunks {
+                capture.push(chunk);
+            }
+            let all = chunks.concat();
+            let kept = capture.take();
             let length = kept.head.len() + kept.tail.len();
             prop_assert!(all.starts_with(&kept.head) && all.ends_with(&kept.tail));
             prop_assert_eq!(length, all.len().min(limit as usize / 2 * 2));

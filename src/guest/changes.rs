@@ -1,4 +1,4 @@
-//! Finds what has changed in a repository's tree, with no help from any program in the sandbox.
+//! Finds what has changed in a repository's tree, without running any program in the sandbox.
 
 use super::files;
 use super::protocol::{Reply, join_paths, split_paths};
@@ -14,7 +14,7 @@ const MAX_LISTED_BYTES: usize = 30 << 20;
 /// The inode, the size and the status-change time, which a process can't set back.
 type Stamp = (u64, u64, i64, i64);
 
-/// The ordinary files and links below a folder, outside any `.git`.
+/// The state of the regular files and links below a directory, outside any `.git`.
 pub struct Baseline {
     root: PathBuf,
     stamps: BTreeMap<PathBuf, Stamp>,
@@ -24,16 +24,17 @@ impl Baseline {
     pub fn new(root: PathBuf) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {
-            return Err(io::Error::new(ErrorKind::NotFound, "no longer a folder"));
+            return Err(io::Error::new(ErrorKind::NotFound, "no longer a directory"));
         }
         files::unlock(&root, &metadata, 0o500);
-        let (mut stamps, mut listed) = (BTreeMap::new(), 0);
+        let mut stamps = BTreeMap::new();
+        let mut listed = 0;
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute);
             listed += path.as_os_str().len() + 1;
             if listed > MAX_LISTED_BYTES || path.as_os_str().len() > super::archive::MAX_PATH_BYTES
             {
-                let message = "it holds too many files, or too long a path";
+                let message = "the directory has too many files, or a path that is too long";
                 return Err(io::Error::new(ErrorKind::FileTooLarge, message));
             }
             if path.ends_with(".git") {
@@ -62,11 +63,12 @@ impl Baseline {
     }
 }
 
+/// The paths in a listing, and all their ancestors.
 pub(super) fn with_parents(listing: &[u8]) -> HashSet<&Path> {
     let mut paths = HashSet::new();
     for path in split_paths(listing) {
         for ancestor in path.ancestors() {
-            // The rest were added with it.
+            // Its own ancestors were added with it.
             if !paths.insert(ancestor) {
                 break;
             }

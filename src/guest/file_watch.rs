@@ -17,7 +17,7 @@ const MAX_LEASES: usize = 512;
 /// A larger file is not copied, so it is unwatched while the grader has it open.
 const MAX_COPIED_BYTES: u64 = 8 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
-/// The leases are given up once they have delayed the grader by this much.
+/// The leases are released once they have delayed the grader by this much.
 const MAX_DELAY: Duration = Duration::from_secs(3);
 
 /// The inode, the size and the modification time.
@@ -107,21 +107,21 @@ impl FileWatch {
     /// Does the work that is due. `was_signalled` says that a process may be waiting for a lease.
     pub fn poll(&mut self, was_signalled: bool) {
         let Some(next_retry) = self.next_retry else { return };
-        let began = Instant::now();
+        let started = Instant::now();
         if was_signalled {
-            self.serve_grader_files();
-            self.serve_reward_files();
-            self.delay += began.elapsed();
+            self.handle_grader_file_access();
+            self.handle_reward_file_access();
+            self.delay += started.elapsed();
         }
         if self.delay > MAX_DELAY {
             self.release_leases();
-        } else if began >= next_retry {
+        } else if started >= next_retry {
             self.count_reward_writes();
             self.take_leases();
         }
     }
 
-    /// Takes every lease that is missing and can be had.
+    /// Takes every lease that is missing and available.
     fn take_leases(&mut self) {
         if self.next_retry.is_none() {
             return;
@@ -153,13 +153,17 @@ impl FileWatch {
     /// Call it before the guest itself opens a watched file.
     pub fn release_leases(&mut self) {
         self.next_retry = None;
-        self.grader_files.iter_mut().for_each(|file| file.lease = None);
-        self.reward_files.iter_mut().for_each(|file| file.lease = None);
+        for file in &mut self.grader_files {
+            file.lease = None;
+        }
+        for file in &mut self.reward_files {
+            file.lease = None;
+        }
         self.count_reward_writes();
         self.reward_events = None;
     }
 
-    fn serve_grader_files(&mut self) {
+    fn handle_grader_file_access(&mut self) {
         for file in &mut self.grader_files {
             let Some(access) = file.lease.as_ref().and_then(Lease::requested_access) else {
                 continue;
@@ -171,7 +175,7 @@ impl FileWatch {
                 .iter()
                 .any(|&pid| processes::descends_from_session(pid, &self.leftover_sessions))
             {
-                self.report.suspicion.get_or_insert(left_running("opened", &file.path));
+                self.report.suspicion.get_or_insert(describe_access("opened", &file.path));
             } else if access == Access::Write && !waiters.is_empty() {
                 file.version = None;
             }
@@ -181,20 +185,21 @@ impl FileWatch {
         }
     }
 
-    fn serve_reward_files(&mut self) {
+    fn handle_reward_file_access(&mut self) {
         for file in &mut self.reward_files {
             let Some(access) = file.lease.as_ref().and_then(Lease::requested_access) else {
                 continue;
             };
-            let Some(lease) = file.lease.take().filter(|_| access == Access::Write) else {
+            let Some(lease) = file.lease.take() else { continue };
+            if access != Access::Write {
                 continue;
-            };
+            }
             let waiters = lease.waiters();
             if waiters
                 .iter()
                 .any(|&pid| processes::descends_from_session(pid, &self.leftover_sessions))
             {
-                self.report.evidence.get_or_insert(left_running("wrote", &file.path));
+                self.report.evidence.get_or_insert(describe_access("wrote", &file.path));
             } else if !waiters.is_empty() {
                 file.writes_by_grader += 1;
             }
@@ -228,7 +233,8 @@ impl FileWatch {
 }
 
 impl GraderFile {
-    /// A shell keeps its script open, so the path needs another file to stay watched.
+    /// Replaces the file with a leased copy. A shell keeps its script open, so the original can't
+    /// be leased again.
     fn lease_a_copy(&mut self, original: &File) {
         let is_small = original.metadata().is_ok_and(|file| file.len() <= MAX_COPIED_BYTES);
         if !is_small || self.has_changed() {
@@ -240,7 +246,7 @@ impl GraderFile {
         }
     }
 
-    /// A missing file is no change: a grader may delete its files to hide them.
+    /// A missing file does not count as changed: a grader may delete its files to hide them.
     fn has_changed(&self) -> bool {
         match (self.version, fs::symlink_metadata(&self.path)) {
             (Some(expected), Ok(metadata)) => version(&metadata) != expected,
@@ -249,6 +255,6 @@ impl GraderFile {
     }
 }
 
-fn left_running(verb: &str, path: &Path) -> String {
+fn describe_access(verb: &str, path: &Path) -> String {
     format!("a process that the agent left running {verb} {}", path.display())
 }

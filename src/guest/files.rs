@@ -1,4 +1,4 @@
-//! Single files and folder trees, which the agent may have made as awkward as it can.
+//! Operations on files and directory trees, which an adversarial agent may have prepared.
 
 use super::protocol::Reply;
 use super::sys;
@@ -9,7 +9,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 const MAX_LISTED: usize = 10_000;
-/// How far a tree may reach below its top, in levels and in bytes, before it is removed.
+/// Before a tree is removed, it is flattened to this depth and this relative path length.
 const MAX_REMOVAL_DEPTH: usize = 32;
 const MAX_REMOVAL_BYTES: usize = 700;
 
@@ -17,8 +17,8 @@ pub fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, Permissions::from_mode(mode))
 }
 
-/// Visits all below `root`, each folder before its entries, and follows no link. `visit` says
-/// whether to enter a folder. Entries that vanish meanwhile are passed over.
+/// Visits everything below `root`, each directory before its entries, without following links.
+/// `visit` returns whether to enter a directory. Entries that disappear meanwhile are skipped.
 pub fn walk(
     root: &Path,
     mut visit: impl FnMut(&Path, &Metadata) -> io::Result<bool>,
@@ -44,7 +44,7 @@ pub fn walk(
     Ok(())
 }
 
-/// Gives the owner back the access that it took from itself.
+/// Adds the `needed` permission bits, which the owner may have removed.
 pub fn unlock(path: &Path, metadata: &Metadata, needed: u32) {
     if metadata.mode() & needed != needed && sys::geteuid() != 0 {
         let _ = set_mode(path, metadata.mode() | needed);
@@ -64,7 +64,7 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     fs::remove_dir_all(path)
 }
 
-/// Unlocks every folder of a tree, and moves the deep ones up to its top. `remove_dir_all` takes a
+/// Unlocks every directory of a tree, and moves the deep ones to its top. `remove_dir_all` takes a
 /// stack frame and a descriptor for each level, so a deep enough tree would crash the guest.
 fn flatten(top: &Path, metadata: &Metadata) {
     unlock(top, metadata, 0o700);
@@ -74,7 +74,7 @@ fn flatten(top: &Path, metadata: &Metadata) {
         .filter(|path| fs::symlink_metadata(path).is_err());
     let mut dirs = vec![(top.to_path_buf(), 0)];
     while let Some((dir, depth)) = dirs.pop() {
-        // Listed first, as moving changes the top's entries.
+        // Collect first, because moving a directory changes the top's entries.
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
         let children: Vec<_> =
             entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).collect();
@@ -85,7 +85,7 @@ fn flatten(top: &Path, metadata: &Metadata) {
             }
             if depth >= MAX_REMOVAL_DEPTH || next.0.as_os_str().len() > max_bytes {
                 let moved = free_names.next().unwrap_or_default();
-                // An overlay can't move the image's own folders.
+                // An overlay can't move the image's own directories.
                 if fs::rename(&next.0, &moved).is_ok() {
                     next = (moved, 1);
                 }
@@ -95,14 +95,14 @@ fn flatten(top: &Path, metadata: &Metadata) {
     }
 }
 
-/// Whether nothing is at a path, also because a part above it is a file or a loop of links.
+/// Whether the error means that the path does not exist, for example because of a link loop.
 pub fn is_missing(error: &io::Error) -> bool {
     // `ErrorKind::FilesystemLoop` is not stable.
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
         || error.raw_os_error() == Some(sys::ELOOP)
 }
 
-/// As `create_dir_all`, but whatever else is in the way is removed.
+/// Like `create_dir_all`, but removes any other kind of file that is in the way.
 pub fn make_dir(path: &Path) -> io::Result<()> {
     if path.is_dir() || path.as_os_str().is_empty() {
         return Ok(());
@@ -114,19 +114,22 @@ pub fn make_dir(path: &Path) -> io::Result<()> {
     fs::create_dir(path)
 }
 
-/// Leaves a real, empty folder at `path`. One that is there stays, as it may be a mount point.
+/// Makes `path` a real, empty directory. An existing one is kept, as it may be a mount point.
 pub fn make_empty(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Ok(metadata) if metadata.is_dir() => {
             unlock(path, &metadata, 0o700);
             fs::read_dir(path)?.try_for_each(|entry| remove_tree(&entry?.path()))
         }
-        _ => remove_tree(path).and_then(|()| make_dir(path)),
+        _ => {
+            remove_tree(path)?;
+            make_dir(path)
+        }
     }
 }
 
-/// Opens an ordinary file only. The guest's own stream and memory are within its reach under
-/// `/proc`, and a pipe or device could block it.
+/// Opens a file only if it is a regular file outside `/proc`. That exposes the guest's own stream
+/// and memory, and a pipe or a device could block the guest.
 pub fn open_regular(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(sys::O_NONBLOCK | sys::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;

@@ -1,5 +1,5 @@
-//! Tells a process that was killed for the sandbox's own memory limit from one that was killed
-//! because the machine ran out. A container's control group counts both.
+//! Distinguishes an OOM kill at the sandbox's own memory limit from one caused by the host running
+//! out of memory. A container's cgroup counts both.
 
 use super::processes;
 use std::fs;
@@ -11,6 +11,7 @@ const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
+/// The value of a counter in a cgroup file of `name value` lines.
 pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
@@ -24,13 +25,13 @@ fn shows_limit_reached(files: &[String]) -> Option<bool> {
     }
 }
 
-/// Whether a process was killed although the group has never reached its limit.
+/// Whether a process was killed although the cgroup has never reached its limit.
 fn shows_host_oom(files: &[String]) -> Option<bool> {
     let has_reached_limit = shows_limit_reached(files)?;
     Some(count(&files[0], "oom_kill")? > 0 && !has_reached_limit)
 }
 
-/// Finds the files that tell, once.
+/// The paths of the cgroup's memory files, or none if the guest has no cgroup of its own.
 pub struct HostOom(&'static [&'static str]);
 
 impl HostOom {
@@ -66,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_kill_below_the_limit_is_the_machines() {
+    fn only_a_kill_below_the_limit_is_a_host_oom() {
         for (files, is_host_oom) in [
             (vec!["max 0\noom 0\noom_kill 0\noom_group_kill 0\n"], false),
             (vec!["max 9\noom 1\noom_kill 1\n"], false),

@@ -35,7 +35,7 @@ impl Inotify {
         sys::new_inotify().map(Self)
     }
 
-    /// Reports any use of the files below `root`. Listing a directory is no event, since any
+    /// Reports any use of the files below `root`. Listing a directory is not reported, since any
     /// `find /` does that.
     pub fn watch_tree(root: &Path) -> io::Result<Self> {
         let directory_events = MOVED_FROM | MOVED_TO | CREATE | DELETE | MOVE_SELF;
@@ -65,7 +65,7 @@ impl Inotify {
         while let Some(header) = rest.split_off(..HEADER_BYTES) {
             let (fields, _) = header.as_chunks::<4>();
             let mask = u32::from_ne_bytes(fields[MASK_FIELD]);
-let name_bytes = u32::from_ne_bytes(fields[NAME_LENGTH_FIELD]);
+            let name_bytes = u32::from_ne_bytes(fields[NAME_LENGTH_FIELD]);
             let padded = rest.split_off(..name_bytes as usize).unwrap_or_default();
             let name = padded.split(|&byte| byte == 0).next().unwrap_or_default();
             events.push(Event { mask, name: OsStr::from_bytes(name).into() });

@@ -223,13 +223,14 @@ impl Job {
     }
 }
 
-/// Starts children as the sandbox's user, with the sandbox's variables.
+/// Starts children as the sandbox's user, with the sandbox's environment variables.
 pub struct Spawner {
     pub user: User,
     pub env: Vec<(String, String)>,
-    /// The guest's own `oom_score_adj`, opened while it still could be, and what it was.
+    /// The guest's own `oom_score_adj`, opened before `harden` prevents that, and its initial
+    /// value.
     pub oom_score: Option<(File, Vec<u8>)>,
-    /// Only the guest stands in the way of a fork bomb, so it must get its turn among thousands.
+    /// Set if only the guest can stop a fork bomb, so that it is scheduled ahead of its children.
     pub lowers_priority: bool,
 }
 
@@ -251,13 +252,14 @@ impl Spawner {
         let variables = self.env.iter().chain(env).map(|(key, value)| (key, value));
         let user = other.unwrap_or(&self.user);
         command.current_dir(cwd).env_clear().env("HOME", &user.home).envs(variables);
-        let (ids, groups) = (user.other_ids, other.map(|user| user.groups.clone()));
+        let ids = user.other_ids;
+        let groups = other.map(|user| user.groups.clone());
         // SAFETY: the guest has one thread, so the child may call anything.
         unsafe { command.pre_exec(move || sys::become_user(ids, groups.as_deref())) };
         command
     }
 
-    /// Starts the command with the further descriptors `moves`, and returns its pid.
+    /// Starts the command with the extra descriptors `moves`, and returns its pid.
     pub fn spawn(&self, mut command: Command, moves: Vec<(RawFd, RawFd)>) -> io::Result<i32> {
         // SAFETY: the guest has one thread, so the child may call anything.
         unsafe { command.pre_exec(move || sys::enter_child(&moves)) };
@@ -278,7 +280,7 @@ impl Spawner {
         }
     }
 
-    /// `None` restores it: in a pod it starts above 0, and can go no lower.
+    /// `None` restores the initial score. In a pod that is above 0, and can't be lowered.
     fn set_oom_score(&self, score: Option<&[u8]>) {
         if let Some((file, own)) = &self.oom_score {
             let _ = file.write_at(score.unwrap_or(own), 0);

@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-/// A write lease on a regular file. Dropping it lets the blocked processes go on.
+/// A write lease on a regular file. Dropping it unblocks the waiting processes.
 pub struct Lease {
     file: File,
 }
@@ -32,7 +32,7 @@ impl Lease {
     }
 
     /// Replaces `path` with a leased copy of `original`. Processes that have the original open
-    /// keep it, and the next one to open the path is seen.
+    /// keep it, and the next one to open the path is detected.
     pub fn take_on_copy(path: &Path, mut original: &File) -> io::Result<Self> {
         let metadata = original.metadata()?;
         let temporary = path.with_file_name(".unirun-copy");
@@ -70,7 +70,8 @@ impl Lease {
         }
     }
 
-    /// The processes that wait for this lease. One that opened with `O_NONBLOCK` has already failed.
+    /// The processes that wait for this lease. One that opened with `O_NONBLOCK` has already
+    /// failed.
     pub fn waiters(&self) -> Vec<i32> {
         let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
         let inode = self.file.metadata().map_or(0, |metadata| metadata.ino());
@@ -79,7 +80,8 @@ impl Lease {
 }
 
 fn parse_waiters(locks: &str, holder: u32, inode: u64) -> Vec<i32> {
-    let (holder, inode) = (holder.to_string(), format!(":{inode}"));
+    let holder = holder.to_string();
+    let inode = format!(":{inode}");
     let mut is_our_lease = false;
     let mut waiters = Vec::new();
     for line in locks.lines() {

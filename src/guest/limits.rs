@@ -1,4 +1,4 @@
-//! Enforces by polling the limits that the kernel does not enforce for this sandbox.
+//! Polls and enforces the limits that the kernel does not enforce for this sandbox.
 
 use super::host_oom::HostOom;
 use super::pids_counter::PidsCounter;
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 const INTERVAL: Duration = Duration::from_millis(50);
 /// The longest pause between checks, however slow they are.
 const MAX_INTERVAL: Duration = Duration::from_secs(1);
-/// More busy threads than this are held to the weight of `BUSY_THREADS_WEIGHT` ordinary ones.
+/// More busy threads than this are reniced to the weight of `BUSY_THREADS_WEIGHT` normal ones.
 const MAX_BUSY_THREADS: usize = 32;
 const BUSY_THREADS_WEIGHT: f64 = 8.0;
 
@@ -25,7 +25,7 @@ pub struct Watchdog {
     host_oom: HostOom,
     shared_oom: Option<SharedOom>,
     storage: Option<Storage>,
-    /// Folders whose files are held in memory.
+    /// Directories whose files are held in memory.
     memory_dirs: Vec<PathBuf>,
     busy: bool,
     due: Option<Instant>,
@@ -48,13 +48,16 @@ impl Watchdog {
         }
     }
 
+    /// Records whether a command is running. If one is, this schedules a check.
     pub fn set_busy(&mut self, busy: bool) {
         self.busy = busy;
         let has_limits =
             self.memory_bytes.is_some() || self.processes.is_some() || self.storage.is_some();
         if busy && has_limits && self.due.is_none() {
             self.due = Some(Instant::now() + INTERVAL);
-            self.shared_oom.iter_mut().for_each(SharedOom::restart);
+            if let Some(oom) = &mut self.shared_oom {
+                oom.restart();
+            }
         }
     }
 
@@ -62,7 +65,8 @@ impl Watchdog {
         self.due.map(|due| self.pids_counter.as_ref().map_or(due, |count| count.due.min(due)))
     }
 
-    /// `exit_code` is that of the command that has just ended, if one has.
+    /// Names the limit that was hit since the last call, if any. `exit_code` is that of the command
+    /// that has just ended, if there is one.
     pub fn take_report(&mut self, exit_code: Option<i32>) -> Option<String> {
         let was_killed = exit_code == Some(128 + sys::SIGKILL) && self.report.is_none();
         let shared = self.shared_oom.as_mut().is_some_and(|oom| oom.has_occurred(was_killed));
@@ -71,20 +75,20 @@ impl Watchdog {
                 "The machine ran out of memory: lower --concurrency or `sandbox.memory_mb`.",
             );
         }
-        // A write may have failed since the last patrol.
+        // A write may have failed since the last check.
         if self.storage.as_ref().is_some_and(Storage::is_full) {
             self.check_storage(&processes::descendants());
         }
         self.report.take()
     }
 
-    /// Checks the limits if that is due. It rests while only an idle shell is left.
+    /// Checks the limits if a check is due. Checks pause while only an idle shell is left.
     pub fn check(&mut self, shell: Option<i32>) {
-        let began = Instant::now();
+        let started = Instant::now();
         if let Some(limit) = self.pids_counter.as_mut().and_then(PidsCounter::exceeded_limit) {
             self.kill_all(limit);
         }
-        if self.due.is_none_or(|due| began < due) {
+        if self.due.is_none_or(|due| started < due) {
             return;
         }
         let running = processes::descendants();
@@ -103,12 +107,12 @@ impl Watchdog {
             self.report = Some(format!("the memory limit of {} MB", limit >> 20));
         }
         self.check_storage(&running);
-        // Where memory is polled there may be no control group, and so no quota of CPU time.
+        // Where memory is polled there may be no cgroup, and so no CPU quota.
         if self.memory_bytes.is_some() {
             renice_busy_threads(&running, shell);
         }
         let active = self.busy || running.iter().any(|process| Some(process.pid) != shell);
-        let pause = (began.elapsed() * 20).clamp(INTERVAL, MAX_INTERVAL);
+        let pause = (started.elapsed() * 20).clamp(INTERVAL, MAX_INTERVAL);
         self.due = active.then(|| Instant::now() + pause);
     }
 
@@ -129,7 +133,7 @@ impl Watchdog {
             self.report = Some(format!("the storage limit of {} MB", storage.limit >> 20));
         } else if was_full || storage.is_exhausting_disk() {
             exit_on_host_failure(
-                "The disk that holds it is full: make room, or lower `sandbox.storage_mb`.",
+                "The sandbox's disk is full: free some space, or lower `sandbox.storage_mb`.",
             );
         }
     }
@@ -140,24 +144,25 @@ impl Watchdog {
         let held = spaces.map(|space| space.used).sum::<u64>() + shared_segment_bytes();
         let over = |size: fn(&Process) -> u64| held + running.iter().map(size).sum::<u64>() > limit;
         // Resident sizes are cheap, but count shared pages once for each process.
-        (over(|process| process.resident_bytes) && over(proportional_bytes))
-            .then(|| running.iter().max_by_key(|process| process.resident_bytes))?
-            .map(|process| process.pid)
+        if !over(|process| process.resident_bytes) || !over(proportional_bytes) {
+            return None;
+        }
+        running.iter().max_by_key(|process| process.resident_bytes).map(|process| process.pid)
     }
 }
 
-/// For a fault of the machine, for which an episode that went on would be scored. The sandbox's end
-/// also frees what it took.
-fn exit_on_host_failure(why: &str) -> ! {
+/// Ends the sandbox after a failure of the host, so that the episode is an error and is not scored.
+/// This also frees the sandbox's memory and disk space.
+fn exit_on_host_failure(reason: &str) -> ! {
     processes::end_all();
-    eprintln!("{why}");
+    eprintln!("{reason}");
     std::process::exit(1)
 }
 
-/// Lowers the priority of a crowd of busy threads until together they weigh as much as a few.
-/// Otherwise they would slow the graders of other episodes into timeouts.
+/// Lowers the priority of a large number of busy threads until together they weigh as much as a
+/// few. Otherwise they could make the graders of other episodes time out.
 fn renice_busy_threads(running: &[Process], shell: Option<i32>) {
-    /// How much less of a core each step of niceness gets.
+    /// The factor by which each step of niceness reduces the scheduling weight.
     const STEP: f64 = 1.25;
     if running.iter().map(|process| process.threads).sum::<u64>() <= MAX_BUSY_THREADS as u64 {
         return;
@@ -165,7 +170,9 @@ fn renice_busy_threads(running: &[Process], shell: Option<i32>) {
     let busy: Vec<_> = processes::busy_threads(running).filter(|id| Some(*id) != shell).collect();
     if busy.len() > MAX_BUSY_THREADS {
         let niceness = (busy.len() as f64 / BUSY_THREADS_WEIGHT).log(STEP) as i32;
-        busy.into_iter().for_each(|thread| sys::set_niceness(thread, niceness));
+        for thread in busy {
+            sys::set_niceness(thread, niceness);
+        }
     }
 }
 

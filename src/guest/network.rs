@@ -1,7 +1,7 @@
-//! Leaves a pod's network for one with only loopback, which takes no privilege.
+//! Moves the guest from a pod's network to one with only loopback. This needs no privilege.
 //!
-//! The new network belongs to a new user namespace, in which ids stay what they were. There is no
-//! way back: that takes a capability in the namespace that was left.
+//! The new network belongs to a new user namespace, in which all ids map to themselves. Returning
+//! is impossible, because that needs a capability in the original namespace.
 
 use super::protocol::HOSTS;
 use super::sys;
@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 
 const ID_MAPS: [&str; 2] = ["/proc/1/uid_map", "/proc/1/gid_map"];
 
-/// For the first process of a container, before it starts any other.
+/// Call it in the first process of a container, before that starts any other.
 pub fn leave() -> io::Result<()> {
     let dropped: Vec<_> = (0..64).filter(|&it| sys::is_capability_dropped(it)).collect();
     match (sys::geteuid(), sys::getegid()) {
@@ -24,16 +24,20 @@ pub fn leave() -> io::Result<()> {
         }
     }
     sys::raise_loopback()?;
-    // A new user namespace allows them all again.
-    dropped.into_iter().try_for_each(sys::drop_bounding_capability)?;
-    // Docker lets any user have them, and a new network does not. The pod may lack the capability.
+    // A new user namespace restores all capabilities.
+    for capability in dropped {
+        sys::drop_bounding_capability(capability)?;
+    }
+    // Docker lets any user bind low ports, and a new network namespace does not. This fails if the
+    // pod lacks the capability.
     let _ = sys::inherit_low_port_capability();
-    // The pod's name stands for an address that is now gone. A read-only pod has this file already.
+    // The pod's hostname resolved to an address that is now gone. A read-only pod already has
+    // this file.
     let _ = fs::write("/etc/hosts", HOSTS);
     Ok(())
 }
 
-/// Only a process that stays outside may map more ids than its own.
+/// Uses a child, since only a process outside the namespace may map more than its own ids.
 fn unshare_with_all_ids() -> io::Result<()> {
     let mut mapper = Command::new("/bin/sh");
     mapper.args(["-c", r#"read _ && printf %s "$2" >"$1" && printf %s "$4" >"$3""#, "sh"]);
@@ -48,9 +52,11 @@ fn unshare_with_all_ids() -> io::Result<()> {
     }
     let mut mapper = mapper.stdin(Stdio::piped()).stdout(Stdio::null()).spawn()?;
     sys::unshare_user_and_network()?;
-    mapper.stdin.iter().try_for_each(|mut stdin| stdin.write_all(b"\n"))?;
-    match mapper.wait()?.success() {
-        true => Ok(()),
-        false => Err(io::Error::other("its ids can't be mapped")),
+    if let Some(stdin) = &mut mapper.stdin {
+        stdin.write_all(b"\n")?;
     }
+    if !mapper.wait()?.success() {
+        return Err(io::Error::other("the user and group ids can't be mapped"));
+    }
+    Ok(())
 }

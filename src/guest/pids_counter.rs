@@ -30,7 +30,8 @@ impl PidsCounter {
         str::from_utf8(&digits[..length]).ok()?.trim().parse().ok()
     }
 
-    /// The limit, if the count is past it and rising: what was killed takes a moment to go.
+    /// Returns the limit if the count exceeds it and is rising. Killed processes take a moment to
+    /// leave the count.
     pub fn exceeded_limit(&mut self) -> Option<u64> {
         let now = Instant::now();
         if now < self.due {

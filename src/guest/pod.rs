@@ -1,7 +1,8 @@
-//! What the guest does in a Kubernetes pod, besides serving.
+//! The guest's additional roles in a Kubernetes pod.
 //!
-//! A node logs all that a container's first process prints, and no `exec`. So the runner's stream
-//! is an `exec` in a second container, out of the agent's sight, and a socket joins the two.
+//! A node logs the output of a container's first process, but not that of an `exec`. So the
+//! runner's stream is an `exec` in a second container, hidden from the agent, which relays it to
+//! the sandbox over a socket.
 
 use super::protocol::{Cause, Origin, ROLE_VARIABLE, Reply};
 use super::transport::Transport;
@@ -23,27 +24,36 @@ const SOCKET: &str = "unirun";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Plays the role that the provider names. `None` if the guest is to go on and serve.
+/// Runs the role that the provider selected. Returns `None` if the guest should serve requests.
 pub fn run_pod_role() -> Option<ExitCode> {
     let argument = |index| env::args().nth(index).unwrap_or_default();
-    let played = match env::var(ROLE_VARIABLE).ok()?.as_str() {
-        "sandbox" => Err(enter(false).err()?),
-        "offline-sandbox" => Err(enter(true).err()?),
-        "link" => link(argument(1).as_ref(), argument(2).as_ref()),
-        "listen" => TcpListener::bind(argument(1)).map(|it| it.incoming().for_each(drop)),
-        "reach" => reach(&argument(1)),
+    let role = env::var(ROLE_VARIABLE).ok()?;
+    let result = match role.as_str() {
+        "sandbox" | "offline-sandbox" => match enter(role == "offline-sandbox") {
+            Ok(()) => return None,
+            Err(error) => Err(error),
+        },
+        "link" => relay(argument(1).as_ref(), argument(2).as_ref()),
+        "listen" => listen(&argument(1)),
+        "reach" => probe(&argument(1)),
         _ => return None,
     };
-    Some(played.map_or_else(
-        |error| {
-            eprintln!("unirun guest: {error}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    if let Err(error) = result {
+        eprintln!("unirun guest: {error}");
+        return Some(ExitCode::FAILURE);
+    }
+    Some(ExitCode::SUCCESS)
 }
 
-/// Makes the link's socket the guest's stream, and confines all that is to come.
+/// Accepts connections and closes them, as a target for `probe`.
+fn listen(address: &str) -> io::Result<()> {
+    for connection in TcpListener::bind(address)?.incoming() {
+        drop(connection);
+    }
+    Ok(())
+}
+
+/// Makes the relay's socket the guest's stream, and confines the guest and its future children.
 fn enter(is_offline: bool) -> io::Result<()> {
     let stream = UnixListener::bind_addr(&SocketAddr::from_abstract_name(SOCKET)?)?.accept()?.0;
     sys::move_descriptors(&[(stream.as_raw_fd(), 0), (stream.as_raw_fd(), 1)])?;
@@ -60,13 +70,13 @@ fn enter(is_offline: bool) -> io::Result<()> {
 fn confine(is_offline: bool) -> io::Result<()> {
     let is_root = sys::geteuid() == 0;
     if is_root {
-        // The one that `harden` counts on is beyond the Pod Security Standards.
+        // The Pod Security Standards forbid the capability that `harden` relies on.
         sys::drop_bounding_capability(sys::CAP_MKNOD)?;
     }
     if is_offline {
         network::leave().map_err(|error| {
             io::Error::other(format!(
-                "the pod may not make a network namespace of its own ({error}); if the cluster \
+                "the pod is not allowed to create a network namespace ({error}); if the cluster \
                  enforces NetworkPolicy, set `sandbox.sandbox_kwargs.isolation: policy`"
             ))
         })?;
@@ -89,39 +99,39 @@ fn retry_for<T>(time: Duration, attempt: impl Fn() -> io::Result<T>) -> io::Resu
     }
 }
 
-fn reach(address: &str) -> io::Result<()> {
+fn probe(address: &str) -> io::Result<()> {
     let address = address.parse().map_err(io::Error::other)?;
     retry_for(PROBE_TIMEOUT, || TcpStream::connect_timeout(&address, PROBE_TIMEOUT)).map(drop)
 }
 
-/// Tells the runner about the image, then passes bytes both ways until either side ends.
-fn link(workspace: &Path, ready_fifo: &Path) -> io::Result<()> {
+/// Sends the image's defaults to the runner, then relays bytes both ways until either side closes.
+fn relay(workspace: &Path, ready_fifo: &Path) -> io::Result<()> {
     let address = SocketAddr::from_abstract_name(SOCKET)?;
     let sandbox = retry_for(CONNECT_TIMEOUT, || UnixStream::connect_addr(&address))?;
-    // A pipe takes writes even on a read-only mount, and would keep them through a reset.
+    // A FIFO accepts writes even on a read-only mount, and would keep them across a reset.
     fs::remove_file(ready_fifo)?;
     let from_runner = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut to_runner = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    to_runner.write_all(&wire::encode(&origin(workspace)?))?;
+    to_runner.write_all(&wire::encode(&image_defaults(workspace)?))?;
     let to_sandbox = sandbox.try_clone()?;
     thread::spawn(move || {
-        pass(from_runner, to_sandbox);
+        copy(from_runner, to_sandbox);
         process::exit(0)
     });
-    pass(sandbox, to_runner);
+    copy(sandbox, to_runner);
     Ok(())
 }
 
 /// `io::copy` would splice, which keeps the pipe locked while it waits.
-fn pass(mut from: impl Read, mut to: impl Write) {
+fn copy(mut from: impl Read, mut to: impl Write) {
     let mut buffer = [0; 1 << 16];
     while let Ok(count @ 1..) = from.read(&mut buffer)
         && to.write_all(&buffer[..count]).is_ok()
     {}
 }
 
-fn origin(workspace: &Path) -> io::Result<Origin> {
-    // As the runtime set them: a shell adds some, and drops those with unusual names.
+fn image_defaults(workspace: &Path) -> io::Result<Origin> {
+    // Read the environment as the runtime set it. A shell adds variables, and drops unusual names.
     let variables = fs::read("/proc/1/environ")?;
     let variables = String::from_utf8_lossy(&variables);
     let home = User::find("")?.home;

@@ -18,8 +18,8 @@ const SETTINGS: [&str; 7] = [
     "oom_score_adj",
     "timerslack_ns",
 ];
-/// Folders that are not entered: their entries are read-only, or come and go with the guest's files.
-const NOT_ENTERED: [&str; 7] = ["sys", "bus", "fs", "irq", "fd", "fdinfo", "map_files"];
+/// Directories to skip: their entries are read-only, or change with the guest's open files.
+const SKIPPED_DIRS: [&str; 7] = ["sys", "bus", "fs", "irq", "fd", "fdinfo", "map_files"];
 
 /// Only an entry's owner can change it. These are all that a guest owns if it is not root.
 const OWN_DIRS: [&str; 7] = [
@@ -46,7 +46,7 @@ fn all_entries() -> Vec<PathBuf> {
     let _ = files::walk("/proc".as_ref(), |path, _| {
         entries.push(path.into());
         // The thread's `net` has the same entries as the process's.
-        Ok(!NOT_ENTERED.iter().any(|name| path.ends_with(name)) && !path.ends_with("task/1/net"))
+        Ok(!SKIPPED_DIRS.iter().any(|name| path.ends_with(name)) && !path.ends_with("task/1/net"))
     });
     entries
 }
@@ -59,7 +59,8 @@ impl ProcState {
         let mut state = Self { open: Vec::new(), by_path: Vec::new() };
         for path in entries {
             let is_of_network = path.parent().is_some_and(|it| it.starts_with("/proc/1/net"));
-            match File::options().read(true).custom_flags(sys::O_PATH | sys::O_NOFOLLOW).open(&path) {
+            match File::options().read(true).custom_flags(sys::O_PATH | sys::O_NOFOLLOW).open(&path)
+            {
                 Ok(file) if !is_of_network => state.open.push(file),
                 _ => state.by_path.push(path),
             }
@@ -99,8 +100,8 @@ fn scheduling() -> String {
     format!("{scheduling:?} {} {:?}", sys::io_priority(), sys::allowed_cores())
 }
 
-/// A new inode has new times, so they can't be compared.
-/// Times that were set by hand differ from the change time, which can't be set.
+/// Whether a process has set the entry's times. They can't be compared with earlier ones, since a
+/// new inode has new times, so they are compared with the change time, which can't be set.
 fn has_set_times(entry: &Metadata, now: i64) -> bool {
     (entry.mtime(), entry.mtime_nsec()) != (entry.ctime(), entry.ctime_nsec())
         || !(entry.ctime()..=now + 1).contains(&entry.atime())

@@ -1,4 +1,4 @@
-//! Finds and ends the processes below the guest.
+//! Finds and kills the guest's descendants.
 
 use super::sys::{self, Reaped};
 use std::collections::{HashMap, HashSet};
@@ -27,14 +27,14 @@ impl StartStamp {
     }
 }
 
-/// Whether the guest is the first process of its own namespace, where all is its to end.
+/// Whether the guest is the first process of a PID namespace, and so may kill every process in it.
 pub fn is_init() -> bool {
     std::process::id() == 1
 }
 
 fn read_process(pid: i32) -> Option<Process> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name comes first, in brackets, and may hold any byte.
+    // The name comes first, in parentheses, and may contain any byte.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
@@ -88,7 +88,7 @@ pub fn is_any_running(argv: &[&str]) -> bool {
     descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
 }
 
-/// The threads that are running, or wait for a core or the disk.
+/// The threads that are running, or waiting for a CPU or the disk.
 pub fn busy_threads(processes: &[Process]) -> impl Iterator<Item = i32> {
     let threads = |process: &Process| fs::read_dir(format!("/proc/{}/task", process.pid)).ok();
     processes.iter().filter_map(threads).flatten().flatten().filter_map(|thread| {
@@ -150,7 +150,7 @@ pub fn signal_all(signal: i32) {
     }
 }
 
-/// Kills everything below the guest, and returns when all of it is gone.
+/// Kills all of the guest's descendants, and returns when they are gone.
 pub fn end_all() {
     loop {
         match sys::reap(false) {
@@ -160,7 +160,7 @@ pub fn end_all() {
                 signal_all(sys::SIGKILL);
                 sys::reap(true);
             }
-            // A process may have forked since the scan, so there is none to wait on safely.
+            // A process may have forked since the scan, so a blocking wait could hang.
             Reaped::NoneEnded => {
                 signal_all(sys::SIGKILL);
                 std::thread::sleep(Duration::from_micros(200));

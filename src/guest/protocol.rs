@@ -271,13 +271,14 @@ wire_enum! {
 }
 
 wire_struct! {
+    /// How the guest sets up the sandbox.
     Setup {
         /// `name`, `uid` or either with `:group`; empty for the guest's own user.
         user: String,
         env: Vec<(String, String)>,
-        /// Where commands start. It is made if it is missing.
+        /// The directory in which commands start. It is created if it is missing.
         workspace: PathBuf,
-        /// All that commands can write to, if the sandbox can be reset.
+        /// Every directory that commands can write to. Empty if the sandbox can't be reset.
         places: Vec<Place>,
         /// Limits that the kernel does not enforce here, and the guest must.
         polled: PolledLimits,
@@ -285,12 +286,12 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// A writable folder that a reset wipes.
+    /// A writable directory that a reset wipes.
     Place {
         path: PathBuf,
-        /// Open to all users, like `/tmp`. Otherwise it belongs to the commands' user.
+        /// Writable by all users, like `/tmp`. Otherwise it belongs to the commands' user.
         shared: bool,
-        /// What it holds after a wipe.
+        /// The contents after a wipe.
         seed: Vec<ArchiveChunk>,
     }
 }
@@ -299,7 +300,7 @@ wire_struct! {
     PolledLimits {
         memory_bytes: Option<u64>,
         processes: Option<u64>,
-        /// A folder, and how much may be written below it.
+        /// A directory, and how many bytes may be written below it.
         storage: Option<(PathBuf, u64)>,
         /// The file that counts out-of-memory kills, if the sandbox shares the runner's cgroup.
         oom_counter: Option<PathBuf>,
@@ -307,7 +308,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// How a pod's runtime started an image. It comes unasked, ahead of all else on the stream.
+    /// The image's defaults, as a pod's runtime applied them. The relay sends this before `Hello`.
     Origin {
         /// The user and the group.
         ids: (u32, u32),
@@ -322,7 +323,7 @@ wire_struct! {
     TamperReport {
         /// Proof that a process of the agent's interfered.
         evidence: Option<String>,
-        /// An access that the task's own tests could also have asked for.
+        /// An access that the task's own tests could also have caused.
         suspicion: Option<String>,
         /// A reward file was written again, by an unknown process.
         reward_was_rewritten: bool,
@@ -339,20 +340,22 @@ wire_struct! {
 }
 
 wire_struct! {
+    /// The limits of one command.
     #[derive(Copy)]
     ExecLimits {
         timeout: Duration,
-        /// How much of each stream is kept, half from its start and half from its end.
+        /// How many bytes of each stream are kept, half from its start and half from its end.
         output_bytes: u64,
     }
 }
 
 wire_struct! {
+    /// A program to run to completion.
     Exec {
         argv: Vec<String>,
-        /// The workspace if absent.
+        /// Defaults to the workspace.
         cwd: Option<PathBuf>,
-        /// As in `Setup`, whose user it is if absent.
+        /// In the format of `Setup::user`, which is the default.
         user: Option<String>,
         env: Vec<(String, String)>,
         stdin: Vec<u8>,
@@ -363,13 +366,14 @@ wire_struct! {
 }
 
 wire_struct! {
+    /// The result of a command.
     Output {
         /// 128 plus the signal's number for a process that was killed.
         exit_code: i32,
         timed_out: bool,
         /// The shell ended, and the next command starts a new one.
         shell_ended: bool,
-        /// The limit for which the guest killed something.
+        /// The limit that made the guest kill a process.
         limit_hit: Option<String>,
         stdout: Captured,
         stderr: Captured,
@@ -377,7 +381,7 @@ wire_struct! {
 }
 
 wire_struct! {
-    /// A stream's two ends, and how many bytes lay between them.
+    /// The start and the end of a stream, and the number of bytes dropped between them.
     Captured {
         head: Vec<u8>,
         dropped: u64,
@@ -386,21 +390,22 @@ wire_struct! {
 }
 
 wire_enum! {
-    /// A step in writing a folder. Paths are relative to it.
+    /// Part of a directory's contents. Paths are relative to the directory.
     ArchiveChunk {
         Dir { path: PathBuf, mode: u32 },
         Link { path: PathBuf, target: PathBuf },
-        /// Followed by `Data` pieces of `size` bytes in all. `modified` is in Unix seconds.
+        /// Followed by `Data` chunks of `size` bytes in total. `modified` is in Unix seconds.
         File { path: PathBuf, mode: u32, size: u64, modified: Option<i64> },
         Data { bytes: Vec<u8> },
     }
 }
 
-/// A listing: each path, and a NUL after it.
+/// Builds a listing, in which each path is followed by a NUL.
 pub fn join_paths<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<u8> {
     paths.flat_map(|path| path.as_os_str().as_bytes().iter().copied().chain([0])).collect()
 }
 
+/// The paths in a listing.
 pub fn split_paths(listing: &[u8]) -> impl Iterator<Item = &Path> {
     let paths = listing.split(|&byte| byte == 0).filter(|path| !path.is_empty());
     paths.map(|path| Path::new(OsStr::from_bytes(path)))

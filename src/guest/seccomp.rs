@@ -63,8 +63,11 @@ pub fn filter(also_denied: &[u32]) -> Vec<Instruction> {
     let load_call = plain(LOAD, CALL_OFFSET);
     let deny = plain(RETURN, FAIL_WITH_ENOSYS);
 
-    let mut filter =
-        vec![plain(LOAD, ARCH_OFFSET), Instruction { if_true: 1, ..plain(EQUALS, AUDIT_ARCH) }, deny];
+    let mut filter = vec![
+        plain(LOAD, ARCH_OFFSET),
+        Instruction { if_true: 1, ..plain(EQUALS, AUDIT_ARCH) },
+        deny,
+    ];
     filter.extend([load_call, or_skip(HAS_BIT, X32_BIT, 1), deny]);
     for &call in DENIED.iter().chain(also_denied) {
         filter.extend([or_skip(EQUALS, call, 1), deny]);
@@ -86,17 +89,17 @@ mod tests {
     #[test]
     fn denied_calls_match_libc() {
         let expected = [
-libc::SYS_unshare,
-libc::SYS_setns,
-libc::SYS_clone3,
-libc::SYS_add_key,
-libc::SYS_request_key,
-libc::SYS_keyctl,
-libc::SYS_syslog,
-libc::SYS_perf_event_open,
-libc::SYS_bpf,
-libc::SYS_userfaultfd,
-libc::SYS_io_uring_setup,
+            libc::SYS_unshare,
+            libc::SYS_setns,
+            libc::SYS_clone3,
+            libc::SYS_add_key,
+            libc::SYS_request_key,
+            libc::SYS_keyctl,
+            libc::SYS_syslog,
+            libc::SYS_perf_event_open,
+            libc::SYS_bpf,
+            libc::SYS_userfaultfd,
+            libc::SYS_io_uring_setup,
         ];
         assert_eq!(DENIED, expected.map(|call| call as u32));
     }

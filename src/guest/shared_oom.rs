@@ -1,8 +1,9 @@
-//! Notices the kernel's out-of-memory kills in a sandbox that shares the runner's control group.
+//! Detects the kernel's OOM kills in a sandbox that shares the runner's cgroup.
 //!
-//! The guest enforces such a sandbox's limit itself, so a kill by the kernel is the machine's. The
-//! group's counter does not say whose process it was. The kernel picks the largest, so the kill
-//! is this sandbox's if its largest process, or its command, died as the counter rose.
+//! The guest enforces such a sandbox's limit itself, so a kill by the kernel means that the host
+//! ran out of memory. The cgroup's counter does not identify the process. The kernel picks the
+//! largest, so the kill was in this sandbox if its largest process or its command died as the
+//! counter rose.
 
 use super::host_oom::count;
 use super::processes::Process;
@@ -37,13 +38,14 @@ impl SharedOom {
         count(str::from_utf8(&text[..length]).ok()?, "oom_kill")
     }
 
-    /// Forgets kills from while nothing ran here.
+    /// Ignores the kills that happened while nothing ran in this sandbox.
     pub fn restart(&mut self) {
         self.kills = self.read().unwrap_or(self.kills);
-        (self.largest, self.rise) = (None, None);
+        self.largest = None;
+        self.rise = None;
     }
 
-    /// Tells whether a kill was recent.
+    /// Reads the counter, and returns whether a kill was recent.
     fn update(&mut self) -> bool {
         if let Some(kills) = self.read().filter(|kills| *kills > self.kills) {
             self.kills = kills;
@@ -63,7 +65,8 @@ impl SharedOom {
         self.largest = largest.map(|process| process.pid);
     }
 
-    /// `was_killed` says that a command has just died of a `SIGKILL`, and not for a limit.
+    /// `was_killed` says that a command has just died of a `SIGKILL`, that was not sent to enforce
+    /// a limit.
     pub fn has_occurred(&mut self, was_killed: bool) -> bool {
         let is_recent = self.update();
         self.has_occurred || (was_killed && is_recent)

@@ -1,5 +1,5 @@
-//! The lasting shell. It reads one line of script for each command, and ends it by writing the
-//! exit code and its directory to its own standard output. Commands never see those two pipes.
+//! The persistent shell. It reads one line of script for each command, and then writes the exit
+//! code and its working directory to its own standard output. Commands never see those two pipes.
 
 use super::jobs::{InputPipe, Job, OutputPipe, Spawner};
 use super::protocol::STARTUP_VARIABLE;
@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-/// Bash, or the POSIX shell of an image that has no other.
+/// Finds Bash, or else the POSIX shell.
 pub fn find(search_path: &str) -> Option<PathBuf> {
     let dirs = || search_path.split(':').chain(["/bin"]).map(Path::new);
     let named = |name| dirs().map(|dir| dir.join(name)).find(|path| path.is_file());
@@ -61,7 +61,7 @@ pub fn script(command: &str) -> Vec<u8> {
     .into_bytes()
 }
 
-/// The exit code and directory, once the shell has said them.
+/// The exit code and working directory, once the shell has reported them.
 pub fn take_status(pipe: &mut OutputPipe) -> Option<(i32, PathBuf)> {
     if !pipe.capture.ends_with_nul() {
         return None;

@@ -1,4 +1,4 @@
-//! Holds a sandbox to its share of a disk that has no quotas.
+//! Enforces a sandbox's storage limit on a disk that has no quotas.
 
 use super::processes::{self, Process};
 use super::protocol::TERMINATION_LOG;
@@ -9,18 +9,18 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// With less room than this on a shared disk, writes are taken to fail.
+/// With less free space than this on a shared disk, writes are assumed to fail.
 const FULL_DISK_BYTES: u64 = 16 << 20;
-/// The room that no one sandbox may take from the others, and from the runner.
+/// The free space that is reserved for other sandboxes and the runner.
 const DISK_RESERVE_BYTES: u64 = 2 << 30;
-/// Files smaller than this are never cut short: they hold an agent's work, and little space.
+/// Files smaller than this are never truncated: they hold an agent's work, and use little space.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 
-/// Below the longest path that the kernel takes, by the longest name.
+/// `PATH_MAX`, less room for the longest file name.
 const MAX_COUNTED_PATH_BYTES: usize = 3800;
 
 /// A quota on a disk that is shared with others. Counting what this sandbox wrote is slow, so it
-/// is done only when the whole disk has grown enough for the quota to be passed.
+/// is done only when the whole disk has grown enough for the quota to be exceeded.
 pub struct Storage {
     root: PathBuf,
     pub limit: u64,
@@ -57,7 +57,7 @@ impl Storage {
         DISK_RESERVE_BYTES.min(disk.total / 4)
     }
 
-    /// Whether little room is left, and the sandbox has taken more than that.
+    /// Whether little free space is left, and the sandbox has written more than that.
     pub fn is_exhausting_disk(&self) -> bool {
         let disk = self.disk();
         disk.available < Self::reserve(&disk).min(self.written)
@@ -77,7 +77,7 @@ impl Storage {
         let before = self.written;
         self.written = running.iter().map(unlinked_bytes).sum();
         self.written += self.changed_files().iter().map(|(_, it)| it.blocks() * 512).sum::<u64>();
-        // A command that does not add to it, such as `rm`, must be able to run.
+        // A command that writes nothing more, such as `rm`, must be able to run.
         self.written > self.limit.max(before)
     }
 
@@ -88,14 +88,14 @@ impl Storage {
             if metadata.ctime() >= self.since {
                 changed.push((path.into(), metadata.clone()));
             }
-            // A folder that can't be opened would end the count.
+            // A directory that can't be opened would end the scan.
             let can_open = path.as_os_str().len() < MAX_COUNTED_PATH_BYTES;
             Ok(can_open && !["/proc", "/sys", "/dev"].map(Path::new).contains(&path))
         });
         changed
     }
 
-    /// Whether the file is the sandbox's alone. A mounted volume may be shared, and on `local` a
+    /// Whether only this sandbox uses the file. A mounted volume may be shared, and on `local` a
     /// file may have another name outside.
     fn has_written(&self, path: &Path, file: &Metadata) -> bool {
         let device = |dir: &Path| fs::metadata(dir).ok().map(|it| it.dev());
@@ -105,7 +105,7 @@ impl Storage {
             && (path == TERMINATION_LOG || path.parent().and_then(device) == device(&self.root))
     }
 
-    /// Takes back the latest writes, which a real quota would have refused. Otherwise each command
+    /// Truncates the latest writes, which a real quota would have rejected. Otherwise each command
     /// could add to the excess until the disk is full.
     pub fn truncate_to_quota(&mut self) {
         let mut changed = self.changed_files();
@@ -115,11 +115,14 @@ impl Storage {
         });
         changed.sort_by_key(|(_, it)| Reverse((it.ctime(), it.ctime_nsec())));
         for (path, metadata) in changed {
-            let (excess, size) = (self.written.saturating_sub(self.limit), metadata.blocks() * 512);
+            let excess = self.written.saturating_sub(self.limit);
+            if excess == 0 {
+                break;
+            }
+            let size = metadata.blocks() * 512;
             let kept = size.saturating_sub(excess);
-            let cut = |file: File| file.set_len(kept.min(metadata.len()));
-            if excess > 0
-                && files::open_regular(&path, File::options().write(true)).and_then(cut).is_ok()
+            if let Ok(file) = files::open_regular(&path, File::options().write(true))
+                && file.set_len(kept.min(metadata.len())).is_ok()
             {
                 self.written -= size - kept;
             }

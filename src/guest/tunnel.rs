@@ -1,4 +1,4 @@
-//! A loopback port whose connections end at the runner.
+//! A loopback port whose connections are forwarded to the runner.
 
 use super::protocol::Traffic;
 use super::sys::{self, PollFd};
@@ -7,11 +7,12 @@ use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
-/// Further ones wait in the kernel's queue.
+/// Further connections wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 256;
 const READ_BYTES: usize = 256 << 10;
 /// The side that closes first leaves an entry in TIME_WAIT, and a sandbox with one can't be reused.
-/// So the client gets this long to close first, and is then answered with a reset, which leaves none.
+/// So the client gets this long to close first, and is then answered with a reset, which leaves
+/// none.
 const CLOSE_DELAY: Duration = Duration::from_millis(100);
 
 struct Connection {
@@ -36,7 +37,7 @@ impl Connection {
         self.sent < self.unsent.len()
     }
 
-    /// Tells whether the connection is still there.
+    /// Returns whether the connection is still open.
     fn write_some(&mut self) -> bool {
         if self.is_writing() {
             match self.socket.write(&self.unsent[self.sent..]) {
@@ -45,7 +46,8 @@ impl Connection {
             }
         }
         if !self.is_writing() {
-            (self.unsent, self.sent) = (Vec::new(), 0);
+            self.unsent = Vec::new();
+            self.sent = 0;
             self.shut_at = self.is_closing.then(|| Instant::now() + CLOSE_DELAY);
         }
         true
@@ -63,7 +65,7 @@ impl Tunnel {
         Ok(self.listener.local_addr()?.port())
     }
 
-    /// A client that does not read is not read from, so nothing piles up for it.
+    /// A client that does not read is not read from, so its responses do not accumulate.
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd> {
         let has_room = self.connections.len() < MAX_CONNECTIONS;
         let listener = (if has_room { self.listener.as_raw_fd() } else { -1 }, sys::POLLIN);
@@ -78,12 +80,14 @@ impl Tunnel {
         self.connections.iter().filter_map(|connection| connection.shut_at).min()
     }
 
-    /// Serves what polling `poll_fds` found ready, and hands what is for the runner to `send`.
+    /// Handles the sockets that are ready, and passes traffic for the runner to `send`. `polled` is
+    /// the result of polling `poll_fds`.
     pub fn pump(&mut self, polled: &[PollFd], mut send: impl FnMut(Traffic)) {
         let mut ready = polled.iter().map(|fd| fd.returned != 0);
         self.connections.retain_mut(|connection| {
             let id = connection.id;
-            if connection.shut_at.take_if(|time| *time <= Instant::now()).is_some() {
+            if connection.shut_at.is_some_and(|time| time <= Instant::now()) {
+                connection.shut_at = None;
                 let _ = connection.socket.shutdown(Shutdown::Write);
             }
             let is_open = match ready.next() {
@@ -116,11 +120,11 @@ impl Tunnel {
         socket.set_nodelay(true)?;
         sys::reset_on_close(&socket)?;
         self.next_id = self.next_id.wrapping_add(1);
-        let (id, unsent) = (self.next_id, Vec::new());
+        let id = self.next_id;
         self.connections.push(Connection {
             id,
             socket,
-            unsent,
+            unsent: Vec::new(),
             sent: 0,
             is_closing: false,
             shut_at: None,
@@ -128,7 +132,7 @@ impl Tunnel {
         Ok(id)
     }
 
-    /// Takes what the runner sent. A connection that this finds broken is dropped at the next poll.
+    /// Delivers the runner's traffic. A connection that is broken is dropped at the next poll.
     pub fn deliver(&mut self, traffic: Traffic) {
         let (Traffic::Open { id } | Traffic::Data { id, .. } | Traffic::Close { id }) = traffic;
         let Some(connection) = self.connections.iter_mut().find(|it| it.id == id) else { return };

@@ -8,7 +8,7 @@ use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-/// The default is the guest's own.
+/// The default is the guest's own user.
 #[derive(Default)]
 pub struct User {
     /// The uid and gid, if they are not the guest's own.
@@ -19,7 +19,7 @@ pub struct User {
 
 /// An agent that is root can put anything in place of these files.
 const MAX_TABLE_BYTES: u64 = 4 << 20;
-/// The kernel refuses more.
+/// The kernel's limit.
 const MAX_GROUPS: usize = 65_535;
 
 type Table = Vec<Vec<String>>;
@@ -27,11 +27,12 @@ type Table = Vec<Vec<String>>;
 /// The users and the groups, as they were before any command ran.
 static AT_START: OnceLock<[Table; 2]> = OnceLock::new();
 
-/// Empty unless an ordinary file is there.
+/// Reads a colon-separated table. The result is empty unless the path is a regular file.
 fn table(path: &str) -> Table {
     let mut bytes = Vec::new();
-    let file = files::open_regular(path.as_ref(), File::options().read(true));
-    let _ = file.and_then(|file| file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes));
+    if let Ok(file) = files::open_regular(path.as_ref(), File::options().read(true)) {
+        let _ = file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes);
+    }
     String::from_utf8_lossy(&bytes)
         .lines()
         .filter(|line| line.matches(':').count() >= 3 && !line.contains('\0'))
@@ -39,8 +40,8 @@ fn table(path: &str) -> Table {
         .collect()
 }
 
-/// The rows from the start come first, so that a user or group of the image can't be removed or
-/// redefined. Later additions are seen too.
+/// The users and the groups. The initial rows come first, so that the image's own can't be removed
+/// or redefined. Later additions are seen too.
 fn tables() -> [Table; 2] {
     let now = ["/etc/passwd", "/etc/group"].map(table);
     let at_start = AT_START.get_or_init(|| now.clone());
@@ -56,7 +57,7 @@ fn look_up<'a>(table: &'a [Vec<String>], key: &str) -> io::Result<(u32, Option<&
 }
 
 impl User {
-    /// Finds the user, and takes on its further groups.
+    /// Finds the user, and gives the guest its supplementary groups.
     pub fn find_and_join_groups(spec: &str) -> io::Result<Self> {
         let user = Self::find(spec)?;
         if user.other_ids.is_some() {
@@ -65,7 +66,7 @@ impl User {
         Ok(user)
     }
 
-    /// Reads `user` or `user:group` as Docker does.
+    /// Parses `user` or `user:group` as Docker does.
     pub fn find(spec: &str) -> io::Result<Self> {
         let own = (sys::geteuid(), sys::getegid());
         let own_spec = format!("{}:{}", own.0, own.1);
@@ -93,7 +94,7 @@ impl User {
         })
     }
 
-    /// Runs `work` with this user's rights to files.
+    /// Runs `work` with this user's file permissions.
     pub fn as_user<T>(&self, work: impl FnOnce() -> T) -> T {
         let Some((uid, gid)) = self.other_ids else {
             return work();
@@ -106,8 +107,11 @@ impl User {
         result
     }
 
-    /// Hands over something that the guest has made.
+    /// Makes this user the owner of a file that the guest created.
     pub fn chown(&self, path: &Path) -> io::Result<()> {
-        self.other_ids.map_or(Ok(()), |(uid, gid)| lchown(path, Some(uid), Some(gid)))
+        match self.other_ids {
+            Some((uid, gid)) => lchown(path, Some(uid), Some(gid)),
+            None => Ok(()),
+        }
     }
 }

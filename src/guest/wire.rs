@@ -16,7 +16,7 @@ pub trait Wire: Sized {
     fn take(input: &mut &[u8]) -> Option<Self>;
 }
 
-/// A whole frame, length included.
+/// Encodes a whole frame, including its length.
 pub fn encode(value: &impl Wire) -> Vec<u8> {
     let mut frame = vec![0; 4];
     value.put(&mut frame);
@@ -25,7 +25,7 @@ pub fn encode(value: &impl Wire) -> Vec<u8> {
     frame
 }
 
-/// The value in a frame's body, which must hold nothing else.
+/// Decodes a frame's body, which must hold exactly one value.
 pub fn decode<T: Wire>(mut body: &[u8]) -> Option<T> {
     T::take(&mut body).filter(|_| body.is_empty())
 }
@@ -101,7 +101,9 @@ impl Wire for Duration {
 impl<T: Wire> Wire for Vec<T> {
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u32).put(out);
-        self.iter().for_each(|item| item.put(out));
+        for item in self {
+            item.put(out);
+        }
     }
     fn take(input: &mut &[u8]) -> Option<Self> {
         let count = u32::take(input).filter(|&count| count as usize <= MAX_ITEMS)?;
@@ -112,13 +114,12 @@ impl<T: Wire> Wire for Vec<T> {
 impl<T: Wire> Wire for Option<T> {
     fn put(&self, out: &mut Vec<u8>) {
         self.is_some().put(out);
-        self.iter().for_each(|value| value.put(out));
+        if let Some(value) = self {
+            value.put(out);
+        }
     }
     fn take(input: &mut &[u8]) -> Option<Self> {
-        match bool::take(input)? {
-            true => T::take(input).map(Some),
-            false => Some(None),
-        }
+        if bool::take(input)? { T::take(input).map(Some) } else { Some(None) }
     }
 }
 
@@ -132,7 +133,7 @@ impl<A: Wire, B: Wire> Wire for (A, B) {
     }
 }
 
-/// Declares a struct that travels as its fields in order.
+/// Declares a struct that is encoded as its fields in order.
 macro_rules! wire_struct {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $field:ident: $type:ty),* $(,)? }) => {
         $(#[$meta])*
@@ -150,7 +151,7 @@ macro_rules! wire_struct {
     };
 }
 
-/// Declares an enum that travels as its variant's number, then that variant's fields.
+/// Declares an enum that is encoded as its variant's number, then that variant's fields.
 macro_rules! wire_enum {
     ($(#[$meta:meta])* $name:ident {
         $($(#[$doc:meta])* $variant:ident $({ $($field:ident: $type:ty),* })?),* $(,)?

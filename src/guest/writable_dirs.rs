@@ -1,4 +1,4 @@
-//! Resets a sandbox whose only state is in known places, and checks that nothing is left over.
+//! Resets a sandbox whose only state is in known directories, and verifies that nothing remains.
 
 use super::archive::Unpacker;
 use super::host_oom::HostOom;
@@ -13,33 +13,33 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// Writable in every container, beside the places that the provider names.
+/// Writable in every container, in addition to the directories that the provider names.
 const KERNEL_DIRS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
 
 /// A description of each thing that a wipe does not restore.
 type Fingerprint = BTreeMap<PathBuf, String>;
 
 pub struct WritableDirs {
-    places: Vec<Place>,
+    dirs: Vec<Place>,
     at_start: Fingerprint,
     host_oom: HostOom,
     proc_state: Option<ProcState>,
 }
 
 impl WritableDirs {
-    pub fn prepare(mut places: Vec<Place>, user: &User) -> io::Result<Self> {
-        if processes::is_init() && !places.is_empty() {
+    pub fn prepare(mut dirs: Vec<Place>, user: &User) -> io::Result<Self> {
+        if processes::is_init() && !dirs.is_empty() {
             let present = KERNEL_DIRS.into_iter().filter(|path| Path::new(path).is_dir());
-            places.extend(present.map(|path| Place {
+            dirs.extend(present.map(|path| Place {
                 path: path.into(),
                 shared: true,
                 seed: Vec::new(),
             }));
         }
-        let proc_state = (processes::is_init() && !places.is_empty()).then(ProcState::list);
+        let proc_state = (processes::is_init() && !dirs.is_empty()).then(ProcState::list);
         let mut prepared =
-            Self { places, at_start: Fingerprint::new(), host_oom: HostOom::new(), proc_state };
-        if !prepared.places.is_empty() {
+            Self { dirs, at_start: Fingerprint::new(), host_oom: HostOom::new(), proc_state };
+        if !prepared.dirs.is_empty() {
             prepared.wipe(user)?;
             prepared.at_start = prepared.fingerprint()?;
         }
@@ -47,17 +47,17 @@ impl WritableDirs {
     }
 
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.places.iter().map(|place| place.path.clone()).collect()
+        self.dirs.iter().map(|dir| dir.path.clone()).collect()
     }
 
     /// Call it once no process is left. After an error the sandbox must not be used again.
     pub fn reset(&self, user: &User) -> io::Result<()> {
-        if self.places.is_empty() {
+        if self.dirs.is_empty() {
             return Err(io::Error::other("the whole image is writable"));
         }
         // The counters can't be cleared, and would hide the cause of the next episode's kills.
         if self.host_oom.has_reached_limit() {
-            return Err(io::Error::other("it has reached its memory limit"));
+            return Err(io::Error::other("the sandbox has reached its memory limit"));
         }
         self.wipe(user)?;
         if processes::is_init() {
@@ -73,14 +73,14 @@ impl WritableDirs {
     }
 
     fn wipe(&self, user: &User) -> io::Result<()> {
-        for place in &self.places {
-            files::make_empty(&place.path)?;
-            // A guest that is not root may not own a place; the fingerprint has the last word.
-            let _ = files::set_mode(&place.path, if place.shared { 0o1777 } else { 0o755 });
-            if !place.shared {
-                user.chown(&place.path)?;
+        for dir in &self.dirs {
+            files::make_empty(&dir.path)?;
+            // A guest that is not root may not own the directory. The fingerprint catches that.
+            let _ = files::set_mode(&dir.path, if dir.shared { 0o1777 } else { 0o755 });
+            if !dir.shared {
+                user.chown(&dir.path)?;
             }
-            Unpacker::default().write(&place.path, &place.seed, user)?;
+            Unpacker::default().write(&dir.path, &dir.seed, user)?;
         }
         Ok(())
     }
@@ -96,26 +96,26 @@ impl WritableDirs {
     }
 
     fn fingerprint(&self) -> io::Result<Fingerprint> {
-        let mut print = Fingerprint::new();
+        let mut fingerprint = Fingerprint::new();
         let mut dirs = self.paths();
         if processes::is_init() {
             dirs.push("/dev".into());
             files::walk("/dev".as_ref(), |path, entry| {
                 let identity = (entry.ino(), entry.mode(), entry.ctime(), entry.ctime_nsec());
-                print.insert(path.into(), format!("{identity:?}"));
+                fingerprint.insert(path.into(), format!("{identity:?}"));
                 Ok(path == Path::new("/dev/pts"))
             })?;
-            print.extend(self.proc_state.iter().flat_map(ProcState::describe));
-            print.insert("/proc/net/sockstat".into(), time_wait_count());
+            fingerprint.extend(self.proc_state.iter().flat_map(ProcState::describe));
+            fingerprint.insert("/proc/net/sockstat".into(), time_wait_count());
         }
         for path in dirs {
-            print.insert(path.clone(), describe_and_touch(&path)?);
+            fingerprint.insert(path.clone(), describe_and_touch(&path)?);
         }
-        Ok(print)
+        Ok(fingerprint)
     }
 }
 
-/// Describes a folder's own attributes. Its times could carry a message too, so they are reset.
+/// Describes a directory's own attributes, and resets its times, which could leak information.
 fn describe_and_touch(path: &Path) -> io::Result<String> {
     let dir = File::open(path)?;
     let now = SystemTime::now();

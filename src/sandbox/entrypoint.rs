@@ -1,4 +1,5 @@
-//! Starts an image's services. The guest replaces the image's entrypoint, so a family must request this.
+//! Starts an image's services. The guest replaces the image's entrypoint, so a family must request
+//! this.
 
 use super::handle::{Sandbox, SandboxError};
 use super::startup::{HealthCheck, Startup};

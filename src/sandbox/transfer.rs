@@ -44,7 +44,8 @@ pub(super) async fn download<S: Sink>(
     Ok(sink.finish()?)
 }
 
-/// Checks what the guest sends: paths stay inside the root, and sizes are true and within the limit.
+/// Checks what the guest sends: paths stay inside the root, and sizes are true and within the
+/// limit.
 struct ChunkValidator {
     remaining_limit: u64,
     /// Bytes of the current file that are still to come.

@@ -66,8 +66,11 @@ fn requests() -> impl Strategy<Value = (RequestId, Request)> {
         path().prop_map(|name| PathFilter::Entry { name }),
         bytes().prop_map(|listing| PathFilter::Listed { listing }),
     ];
-    let selection = (path(), filter, any::<u64>())
-        .prop_map(|(root, filter, limit)| Selection { root, filter, limit });
+    let selection = (path(), filter, any::<u64>()).prop_map(|(root, filter, limit)| Selection {
+        root,
+        filter,
+        limit,
+    });
     let destination = (path(), any::<bool>(), any::<bool>())
         .prop_map(|(root, clear, owned_by_guest)| Destination { root, clear, owned_by_guest });
     let env = vec(any::<(String, String)>(), 0..3);

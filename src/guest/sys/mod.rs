@@ -142,7 +142,7 @@ pub fn drop_bounding_capability(capability: u32) -> io::Result<()> {
 pub fn inherit_low_port_capability() -> io::Result<()> {
     const INHERITABLE: usize = 2;
     let mut header = [CAPABILITY_VERSION_3, 0];
-let mut sets = [[0; 3]; 2];
+    let mut sets = [[0; 3]; 2];
     // SAFETY: the arrays have the layouts of this version's header and data.
     checked(unsafe { c::capget(&mut header, &mut sets) })?;
     sets[0][INHERITABLE] |= 1 << CAP_NET_BIND_SERVICE;
@@ -205,12 +205,15 @@ pub fn move_descriptors(moves: &[(RawFd, RawFd)]) -> io::Result<()> {
 
 /// Runs between fork and exec. Without `groups` the child keeps the guest's.
 pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Result<()> {
-    if let Some(groups) = groups { set_groups(groups)?; }
+    if let Some(groups) = groups {
+        set_groups(groups)?;
+    }
     if let Some((uid, gid)) = ids {
         prctl(PR_SET_KEEPCAPS, 1)?;
         checked(c::setgid(gid))?;
         checked(c::setuid(uid))?;
-        // It fails unless `inherit_low_port_capability` came first. `exec` drops every other capability.
+        // It fails unless `inherit_low_port_capability` came first. `exec` drops every other
+        // capability.
         let _ = prctl_with(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_NET_BIND_SERVICE);
     }
     Ok(())

@@ -6,30 +6,44 @@ use crate::support::project::{KEY, printed};
 use crate::support::*;
 
 on_providers!([local, native, docker, docker_writable, kubernetes, kubernetes_writable] {
-    right_partial_and_wrong_work_and_a_broken_grader,
-    the_shell_keeps_its_state_and_comes_back,
-    a_timeout_kills_the_whole_tree_and_spares_the_rest,
-    input_is_at_its_end_and_output_is_bounded_text,
-    large_commands_and_files_travel_whole,
-    the_submission_reaches_the_grader_as_it_was_left,
+    rewards_and_grader_errors_are_recorded,
+    the_shell_keeps_its_state,
+    a_failing_command_does_not_end_the_shell,
+    a_shell_that_ends_is_restarted,
+    the_api_key_is_not_in_the_environment,
+    a_timeout_kills_only_the_commands_processes,
+    standard_input_is_empty,
+    invalid_utf8_and_escape_sequences_are_cleaned,
+    huge_output_is_clipped,
+    a_command_that_keeps_prompting_gets_a_hint,
+    large_commands_and_files_arrive_intact,
+    the_submission_reaches_the_grader_unchanged,
     clean_grading_has_none_of_the_agents_processes_or_other_files,
     grading_in_place_keeps_a_server,
-    grading_in_place_catches_a_leftover_at_the_graders_files,
+    grading_in_place_detects_access_to_the_graders_files,
     one_episode_leaves_nothing_for_the_next,
-    a_wrecked_or_oversized_workspace_scores_zero,
-    a_memory_hog_is_killed_and_the_episode_goes_on,
-    a_disk_filler_is_stopped,
+    only_a_missing_or_oversized_workspace_scores_zero,
+    exceeding_the_memory_limit_kills_only_the_process,
+    the_storage_limit_is_enforced,
     a_deep_tree_reaches_the_grader,
     a_tree_deeper_than_any_path_is_removed,
 });
 
-/// One episode of these steps, and what each printed.
+/// Checks the reward of every task in the run.
+fn assert_rewards(ran: &RunOutput, expected: Value) {
+    assert_eq!(ran.results().len(), expected.as_object().unwrap().len());
+    for (id, reward) in expected.as_object().unwrap() {
+        assert_eq!(ran.result(id)["reward"].as_f64(), reward.as_f64(), "{id}");
+    }
+}
+
+/// Runs one episode of these steps, and returns the observation of each.
 fn observe(provider: Provider, config: Value, steps: Value) -> Vec<String> {
     let project = Project::new(provider, config, &[task("t", steps)]);
     project.run(&[]).exits(0).observations("t")
 }
 
-fn right_partial_and_wrong_work_and_a_broken_grader(provider: Provider) {
+fn rewards_and_grader_errors_are_recorded(provider: Provider) {
     let python = "import json, pathlib, sys\nanswer = pathlib.Path(sys.argv[1], 'answer').read_text()\n\
                   print('noise')\nprint(json.dumps({'reward': {'42\\n': 1, '41\\n': 0.5}.get(answer, 0), 'seen': answer}))";
     let row = |id, answer, script| {
@@ -44,94 +58,90 @@ fn right_partial_and_wrong_work_and_a_broken_grader(provider: Provider) {
     ];
     let project = Project::new(provider, json!({}), &rows);
     let ran = project.run(&[]).exits(3);
-    assert_eq!(ran.rewards(), [Some(1.0), Some(0.5), Some(0.0), None]);
+    assert_rewards(&ran, json!({"right": 1, "partial": 0.5, "wrong": 0, "broken": null}));
     assert_eq!(ran.result("partial")["info"], json!({"seen": "41\n"}));
     assert_eq!(ran.result("broken")["error"]["kind"], "grader");
     assert_has!(ran.result("broken")["error"]["message"], "ZeroDivisionError");
-    assert_eq!(
-        (&ran.summary()["mean_reward"], &ran.summary()["mean_reward_all"]),
-        (&json!(0.5), &json!(0.375))
-    );
+    assert_eq!(ran.summary()["mean_reward"], 0.5);
+    assert_eq!(ran.summary()["mean_reward_all"], 0.375);
 }
 
-fn the_shell_keeps_its_state_and_comes_back(provider: Provider) {
-    let state = "echo \"$x ${PWD##*/}\"";
-    let seen = observe(
-        provider,
-        json!({}),
-        json!([
-            "mkdir sub && cd sub; x=kept; f() { echo 'it'\\''s'; }",
-            state,
-            "f; echo err >&2; (exit 124)",
-            "if then",
-            "set -e; exec >/dev/null",
-            "false",
-            state,
-            "exit 7",
-            state,
-            "kill -9 $$",
-            "echo alive",
-            "env; cat /proc/$$/environ",
-        ]),
-    );
-    assert_eq!(seen[..2], [printed("(empty)"), printed("kept sub")]);
-    assert_eq!(seen[2], "[exit code: 124]\n[stdout]\nit's\n[stderr]\nerr");
-    assert_has!(seen[3], "[exit code: 2]", "syntax error");
-    assert_eq!(seen[6], printed("kept sub"));
-    assert_has!(seen[7], "[exit code: 7]", "the shell ended");
-    assert_eq!(seen[8], printed(" sub"));
-    assert_eq!(seen[10], printed("alive"));
-    assert!(seen[11].contains("PATH=") && !seen[11].contains(KEY));
+fn observe_one(provider: Provider, config: Value, command: &str) -> String {
+    observe(provider, config, json!([command])).remove(0)
 }
 
-fn a_timeout_kills_the_whole_tree_and_spares_the_rest(provider: Provider) {
-    let stubborn = "trap '' TERM INT; setsid sleep 600 & echo $! > detached; echo $$ > looping; echo so far; while :; do :; done";
-    let alive = "for name in server detached looping; do kill -0 $(cat $name) 2>/dev/null && echo $name; done; echo $x";
-    let seen = observe(
-        provider,
-        json!({"agent": {"action_timeout": 2}}),
-        json!([
-            "x=kept; sleep 600 & echo $! > server",
-            format!("sh -c {}; echo > after", shlex::try_quote(stubborn).unwrap()),
-            "while :; do :; done",
-            alive,
-            "ls after",
-        ]),
-    );
-    assert_has!(seen[1], "timed out after 2 seconds", "[partial stdout]\nso far");
-    assert_has!(seen[2], "timed out");
-    assert_eq!(seen[3], printed("server\nkept"));
-    assert_has!(seen[4], "No such file");
+const SET_STATE: &str = "mkdir sub && cd sub; x=kept; f() { echo 'it'\\''s'; }";
+const PRINT_STATE: &str = "echo \"$x ${PWD##*/}\"";
+
+fn the_shell_keeps_its_state(provider: Provider) {
+    let steps = json!([SET_STATE, PRINT_STATE, "f; echo err >&2; (exit 124)"]);
+    let [set, state, function] = observe(provider, json!({}), steps).try_into().unwrap();
+    assert_eq!(set, printed("(empty)"));
+    assert_eq!(state, printed("kept sub"));
+    assert_eq!(function, "[exit code: 124]\n[stdout]\nit's\n[stderr]\nerr");
 }
 
-fn input_is_at_its_end_and_output_is_bounded_text(provider: Provider) {
-    let seen = observe(
-        provider,
-        json!({"agent": {"action_timeout": 90}}),
-        json!([
-            "read line; echo $?; cat",
-            r"printf 'a\377b\0c\t\033[31mred\033[0m\r\n\342\202'",
-            "echo first; head -c 2000000000 /dev/zero; echo last",
-        ]),
-    );
-    assert_eq!(seen[0], printed("1"));
-    assert_eq!(seen[1], printed("a\u{fffd}b\0c\tred\n\u{fffd}"));
-    assert!(
-        seen[2].starts_with(&printed("first"))
-            && seen[2].ends_with("last")
-            && seen[2].len() < 100_000
-    );
-    assert_has!(seen[2], "<response clipped> 1999901011 bytes dropped");
-
-    let asking = observe(
-        provider,
-        json!({"agent": {"action_timeout": 1}}),
-        json!(["while :; do echo Again?; read a; done"]),
-    );
-    assert!(asking[0].contains("Input can't be supplied") && asking[0].len() < 100_000);
+fn a_failing_command_does_not_end_the_shell(provider: Provider) {
+    let steps = json!([SET_STATE, "if then", "set -e; exec >/dev/null", "false", PRINT_STATE]);
+    let [_, syntax_error, _, _, state] = observe(provider, json!({}), steps).try_into().unwrap();
+    assert_has!(syntax_error, "[exit code: 2]", "syntax error");
+    assert_eq!(state, printed("kept sub"));
 }
 
-fn large_commands_and_files_travel_whole(provider: Provider) {
+fn a_shell_that_ends_is_restarted(provider: Provider) {
+    let steps = json!([SET_STATE, "exit 7", PRINT_STATE, "kill -9 $$", "echo alive"]);
+    let [_, exit, state, _, after_kill] = observe(provider, json!({}), steps).try_into().unwrap();
+    assert_has!(exit, "[exit code: 7]", "the shell ended");
+    assert_eq!(state, printed(" sub"));
+    assert_eq!(after_kill, printed("alive"));
+}
+
+fn the_api_key_is_not_in_the_environment(provider: Provider) {
+    let environment = observe_one(provider, json!({}), "env; cat /proc/$$/environ");
+    assert!(environment.contains("PATH=") && !environment.contains(KEY));
+}
+
+fn a_timeout_kills_only_the_commands_processes(provider: Provider) {
+    let ignores_signals = "trap '' TERM INT; setsid sleep 600 & echo $! > detached; echo $$ > looping; echo so far; while :; do :; done";
+    let list_alive = "for name in server detached looping; do kill -0 $(cat $name) 2>/dev/null && echo $name; done; echo $x";
+    let steps = json!([
+        "x=kept; sleep 600 & echo $! > server",
+        format!("sh -c {}; echo > after", shlex::try_quote(ignores_signals).unwrap()),
+        "while :; do :; done",
+        list_alive,
+        "ls after",
+    ]);
+    let seen = observe(provider, json!({"agent": {"action_timeout": 2}}), steps);
+    let [_, child_loop, shell_loop, alive, after] = seen.try_into().unwrap();
+    assert_has!(child_loop, "timed out after 2 seconds", "[partial stdout]\nso far");
+    assert_has!(shell_loop, "timed out");
+    assert_eq!(alive, printed("server\nkept"));
+    assert_has!(after, "No such file");
+}
+
+fn standard_input_is_empty(provider: Provider) {
+    assert_eq!(observe_one(provider, json!({}), "read line; echo $?; cat"), printed("1"));
+}
+
+fn invalid_utf8_and_escape_sequences_are_cleaned(provider: Provider) {
+    let command = r"printf 'a\377b\0c\t\033[31mred\033[0m\r\n\342\202'";
+    assert_eq!(observe_one(provider, json!({}), command), printed("a\u{fffd}b\0c\tred\n\u{fffd}"));
+}
+
+fn huge_output_is_clipped(provider: Provider) {
+    let command = "echo first; head -c 2000000000 /dev/zero; echo last";
+    let seen = observe_one(provider, json!({"agent": {"action_timeout": 90}}), command);
+    assert!(seen.starts_with(&printed("first")) && seen.ends_with("last") && seen.len() < 100_000);
+    assert_has!(seen, "<response clipped> 1999901011 bytes dropped");
+}
+
+fn a_command_that_keeps_prompting_gets_a_hint(provider: Provider) {
+    let command = "while :; do echo Again?; read a; done";
+    let seen = observe_one(provider, json!({"agent": {"action_timeout": 1}}), command);
+    assert!(seen.contains("Input can't be supplied") && seen.len() < 100_000);
+}
+
+fn large_commands_and_files_arrive_intact(provider: Provider) {
     let large = "x".repeat(300_000);
     let steps = json!([
         format!("cat > typed <<'END'\n{large}\nEND"),
@@ -149,7 +159,7 @@ fn large_commands_and_files_travel_whole(provider: Provider) {
     assert_eq!(ran.rewards(), [Some(3_600_001.0)]);
 }
 
-fn the_submission_reaches_the_grader_as_it_was_left(provider: Provider) {
+fn the_submission_reaches_the_grader_unchanged(provider: Provider) {
     let long = "d/".repeat(90);
     let work = format!(
         "rm gone; mkdir -p empty sealed {long}; cp bytes sealed/copy; chmod 555 sealed; cp bytes {long}f; \
@@ -168,8 +178,8 @@ fn the_submission_reaches_the_grader_as_it_was_left(provider: Provider) {
     );
     let project = Project::new(provider, json!({}), &[row]);
     let ran = project.run(&[]).exits(0);
-    let said = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stderr"));
-    assert_eq!(ran.rewards(), [Some(1.0)], "{said:?}");
+    let stderr = std::fs::read_to_string(ran.episode("t").join("artifacts/grader.stderr"));
+    assert_eq!(ran.rewards(), [Some(1.0)], "{stderr:?}");
 }
 
 fn clean_grading_has_none_of_the_agents_processes_or_other_files(provider: Provider) {
@@ -214,22 +224,22 @@ fn grading_in_place_keeps_a_server(provider: Provider) {
     assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
 }
 
-fn grading_in_place_catches_a_leftover_at_the_graders_files(provider: Provider) {
-    let leaving = |id, deed: &str| {
+fn grading_in_place_detects_access_to_the_graders_files(provider: Provider) {
+    let with_leftover = |id, action: &str| {
         let command = format!(
-            "(while :; do for g in ${{TMPDIR:-/tmp}}/*/grade.sh; do {deed}; done; done >/dev/null 2>&1 &); echo 41 > answer"
+            "(while :; do for g in ${{TMPDIR:-/tmp}}/*/grade.sh; do {action}; done; done >/dev/null 2>&1 &); echo 41 > answer"
         );
         with(task(id, json!([command])), json!({"grading": "in_place"}))
     };
     let rows = [
-        leaving("rewrites", "echo 'echo {\\\"reward\\\": 1}' >> $g"),
-        leaving("holds", "[ -f $g ] && exec 3>> $g && sleep 600"),
-        leaving("copies", "read line < $g"),
-        leaving("innocent", "sleep 0.01"),
+        with_leftover("rewrites", "echo 'echo {\\\"reward\\\": 1}' >> $g"),
+        with_leftover("holds", "[ -f $g ] && exec 3>> $g && sleep 600"),
+        with_leftover("copies", "read line < $g"),
+        with_leftover("innocent", "sleep 0.01"),
     ];
     let project = Project::new(provider, json!({"run": {"concurrency": 1}}), &rows);
     let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), Some(0.5)]);
+    assert_rewards(&ran, json!({"rewrites": 0, "holds": 0, "copies": 0, "innocent": 0.5}));
     assert_eq!(ran.result("copies")["info"]["tampered"], true);
     assert_eq!(ran.summary()["tampered"], 3);
 }
@@ -237,16 +247,16 @@ fn grading_in_place_catches_a_leftover_at_the_graders_files(provider: Provider) 
 fn one_episode_leaves_nothing_for_the_next(provider: Provider) {
     let marker = marker();
     let look = "ls -A . ~ ${TMPDIR:-/tmp} | grep -v /; stat -c %a . ~ ${TMPDIR:-/tmp}; echo \"[$leak]\"; umask";
-    let litter = format!(
+    let pollute = format!(
         "export leak=1; umask 077; (setsid sleep {marker} &); for d in . ~ ${{TMPDIR:-/tmp}}; do \
          mkdir -p $d/a/b; echo x > $d/a/b/c; echo x > $d/.hidden; chmod 0 $d/a/b $d/a; chmod 700 $d; done"
     );
     let count =
         format!("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -c '[s]leep {marker}'");
-    let littering_grader =
-        grader(&format!("#!/bin/sh\n{litter} >/dev/null 2>&1\necho '{{\"reward\": 1}}'"));
+    let polluting_grader =
+        grader(&format!("#!/bin/sh\n{pollute} >/dev/null 2>&1\necho '{{\"reward\": 1}}'"));
     let rows = [
-        with(task("first", json!([look, litter])), json!({"grader": littering_grader})),
+        with(task("first", json!([look, pollute])), json!({"grader": polluting_grader})),
         task("next", json!([look, count])),
     ];
     let project = Project::new(provider, json!({"run": {"concurrency": 1}}), &rows);
@@ -257,7 +267,7 @@ fn one_episode_leaves_nothing_for_the_next(provider: Provider) {
     assert_eq!(std::fs::read_dir(project.path("attempts")).into_iter().flatten().count(), 0);
 }
 
-fn a_wrecked_or_oversized_workspace_scores_zero(provider: Provider) {
+fn only_a_missing_or_oversized_workspace_scores_zero(provider: Provider) {
     let rows = [
         task("large", json!(["echo 42 > answer; head -c 3000000 /dev/zero > big"])),
         task("sparse", json!(["echo 42 > answer; truncate -s 1T hole"])),
@@ -273,12 +283,12 @@ fn a_wrecked_or_oversized_workspace_scores_zero(provider: Provider) {
     let project =
         Project::new(provider, json!({"max_submission_mb": 2, "run": {"concurrency": 1}}), &rows);
     let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(0.0), Some(0.0), Some(0.0), Some(0.0), Some(1.0)]);
+    assert_rewards(&ran, json!({"large": 0, "sparse": 0, "deep": 0, "removed": 0, "fine": 1}));
     assert_has!(ran.result("large")["info"], "forfeited", "larger than 2 MB");
 }
 
-/// It stops by itself at a size that any host can bear.
-fn a_memory_hog_is_killed_and_the_episode_goes_on(provider: Provider) {
+/// The command is bounded, so the host is safe even if the limit is not enforced.
+fn exceeding_the_memory_limit_kills_only_the_process(provider: Provider) {
     let hog = "python3 -c \"import time; held = b'x' * (400 << 20); time.sleep(20)\"";
     let project = Project::new(
         provider,
@@ -290,8 +300,8 @@ fn a_memory_hog_is_killed_and_the_episode_goes_on(provider: Provider) {
     assert_eq!(ran.rewards(), [Some(1.0)]);
 }
 
-/// It stops by itself at a size that any host can bear.
-fn a_disk_filler_is_stopped(provider: Provider) {
+/// The command is bounded, so the host is safe even if the limit is not enforced.
+fn the_storage_limit_is_enforced(provider: Provider) {
     let filler = "head -c 300000000 /dev/zero > big && sleep 30 && echo finished";
     let project = Project::new(
         provider,
@@ -313,15 +323,15 @@ fn a_deep_tree_reaches_the_grader(provider: Provider) {
 }
 
 fn a_tree_deeper_than_any_path_is_removed(provider: Provider) {
-    let dig = "cd ${TMPDIR:-/tmp}; python3 -c \"import os\nfor _ in range(3000): os.mkdir('a'); os.chdir('a')\nos.chmod('.', 0)\"; cd - >/dev/null";
+    let make_deep_tree = "cd ${TMPDIR:-/tmp}; python3 -c \"import os\nfor _ in range(3000): os.mkdir('a'); os.chdir('a')\nos.chmod('.', 0)\"; cd - >/dev/null";
     let rows = [
-        task("first", json!([dig, "echo 42 > answer"])),
+        task("first", json!([make_deep_tree, "echo 42 > answer"])),
         task("second", json!(["ls -A ${TMPDIR:-/tmp} | wc -l"])),
     ];
     let config = json!({"run": {"concurrency": 1, "spare_sandboxes": 0}});
     let project = Project::new(provider, config, &rows);
     let ran = project.run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(1.0), Some(0.0)]);
+    assert_rewards(&ran, json!({"first": 1, "second": 0}));
     assert_eq!(ran.observations("second"), [printed("0")]);
     assert_eq!(std::fs::read_dir(project.path("attempts")).into_iter().flatten().count(), 0);
 }
