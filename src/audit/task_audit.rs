@@ -34,7 +34,7 @@ impl Audit<'_> {
 
     fn is_isolated(&self) -> bool {
         let sandboxes = self.context.resources.sandboxes(self.planned);
-        sandboxes.is_some_and(|sandboxes| sandboxes.for_agent.provider_name != "local")
+        sandboxes.is_some_and(|sandboxes| sandboxes.for_agent.provider.is_isolated())
     }
 
     async fn run_probe(

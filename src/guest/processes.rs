@@ -1,4 +1,4 @@
-//! Finds and ends the processes below the guest.
+//! Finds and kills the guest's descendants.
 
 use super::sys::{self, Reaped};
 use std::collections::{HashMap, HashSet};
@@ -11,14 +11,14 @@ pub struct Process {
     pub session: i32,
     pub threads: u64,
     pub resident_bytes: u64,
-    started: Moment,
+    started: StartStamp,
 }
 
 /// Orders process starts: by clock tick, then by pid within a tick.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Moment(u64, i32);
+pub struct StartStamp(u64, i32);
 
-impl Moment {
+impl StartStamp {
     pub fn now() -> Self {
         let ticks = sys::boot_ticks();
         let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
@@ -27,14 +27,14 @@ impl Moment {
     }
 }
 
-/// Whether the guest is the first process of its own namespace, where all is its to end.
+/// Whether the guest is the first process of a PID namespace, and so may kill every process in it.
 pub fn is_init() -> bool {
     std::process::id() == 1
 }
 
 fn read_process(pid: i32) -> Option<Process> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    // The name comes first, in brackets, and may hold any byte.
+    // The name comes first, in parentheses, and may contain any byte.
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
     let fields: Vec<&str> = str::from_utf8(after_name).ok()?.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
@@ -46,7 +46,7 @@ fn read_process(pid: i32) -> Option<Process> {
         session: number(3)? as i32,
         threads,
         resident_bytes: number(21)? * sys::page_bytes(),
-        started: Moment(number(19)?, pid),
+        started: StartStamp(number(19)?, pid),
     })
 }
 
@@ -68,7 +68,7 @@ pub fn descendants() -> Vec<Process> {
 }
 
 /// Whether the process, or one of its ancestors, is in one of these sessions.
-pub fn comes_from(mut pid: i32, sessions: &HashSet<i32>) -> bool {
+pub fn descends_from_session(mut pid: i32, sessions: &HashSet<i32>) -> bool {
     while let Some(process) = read_process(pid) {
         if sessions.contains(&process.session) {
             return true;
@@ -88,7 +88,7 @@ pub fn is_any_running(argv: &[&str]) -> bool {
     descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
 }
 
-/// The threads that are running, or wait for a core or the disk.
+/// The threads that are running, or waiting for a CPU or the disk.
 pub fn busy_threads(processes: &[Process]) -> impl Iterator<Item = i32> {
     let threads = |process: &Process| fs::read_dir(format!("/proc/{}/task", process.pid)).ok();
     processes.iter().filter_map(threads).flatten().flatten().filter_map(|thread| {
@@ -103,20 +103,40 @@ pub fn is_any_busy() -> bool {
     busy_threads(&descendants()).next().is_some()
 }
 
-/// Signals what one command started, and returns how many that was. Older background processes
-/// and their children are spared, and so is `shell`.
-pub fn signal_since(start: Moment, shell: Option<i32>, signal: i32) -> usize {
-    let mut spared = HashSet::new();
+/// Signals the processes that one command started, and returns their number. It skips `shell`,
+/// older processes, processes in `other_sessions`, and the descendants of the last two.
+pub fn signal_since(
+    start: StartStamp,
+    shell: Option<i32>,
+    other_sessions: &HashSet<i32>,
+    signal: i32,
+) -> usize {
+    let mut skipped = HashSet::new();
     let mut count = 0;
     for process in descendants().iter().filter(|process| Some(process.pid) != shell) {
-        if process.started <= start || spared.contains(&process.parent) {
-            spared.insert(process.pid);
+        if process.started <= start
+            || other_sessions.contains(&process.session)
+            || skipped.contains(&process.parent)
+        {
+            skipped.insert(process.pid);
         } else {
             sys::kill(process.pid, signal);
             count += 1;
         }
     }
     count
+}
+
+/// Kills the processes in a session and their descendants, and returns their number.
+pub fn kill_session(session: i32) -> usize {
+    let mut killed = HashSet::new();
+    for process in descendants() {
+        if process.session == session || killed.contains(&process.parent) {
+            sys::kill(process.pid, sys::SIGKILL);
+            killed.insert(process.pid);
+        }
+    }
+    killed.len()
 }
 
 pub fn signal_all(signal: i32) {
@@ -130,7 +150,7 @@ pub fn signal_all(signal: i32) {
     }
 }
 
-/// Kills everything below the guest, and returns when all of it is gone.
+/// Kills all of the guest's descendants, and returns when they are gone.
 pub fn end_all() {
     loop {
         match sys::reap(false) {
@@ -140,7 +160,7 @@ pub fn end_all() {
                 signal_all(sys::SIGKILL);
                 sys::reap(true);
             }
-            // A process may have forked since the scan, so there is none to wait on safely.
+            // A process may have forked since the scan, so a blocking wait could hang.
             Reaped::NoneEnded => {
                 signal_all(sys::SIGKILL);
                 std::thread::sleep(Duration::from_micros(200));

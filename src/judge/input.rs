@@ -5,8 +5,9 @@ use super::rubric::Rubric;
 use super::shares::{self, FileSize, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::{digest, thinking};
+use crate::files::{ScanSink, SeenFile, Selection};
 use crate::model::content_text;
-use crate::sandbox::{Entry, Files, Sandbox, SeenFile};
+use crate::sandbox::{Entry, Files, Sandbox};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
@@ -179,7 +180,8 @@ impl JudgeInput {
             }
             sizes.push(size);
         };
-        sandbox.scan_files(u64::MAX, named, measure).await?;
+        let workspace = Selection::dir(sandbox.workspace(), u64::MAX);
+        sandbox.download(workspace.clone(), ScanSink::new(named, measure)).await?;
         let shares = shares::divide(&sizes, MAX_FILE_CHARS);
         images.retain(|(.., path)| shares.contains_key(path.as_path()));
         images.sort();
@@ -201,7 +203,7 @@ impl JudgeInput {
             };
             self.contents.insert(file.path, content);
         };
-        sandbox.scan_files(u64::MAX, chosen, keep).await?;
+        sandbox.download(workspace, ScanSink::new(chosen, keep)).await?;
         self.file_count = sizes.len();
         sizes.retain(|size| self.contents.contains_key(&size.path));
         self.sizes = sizes;

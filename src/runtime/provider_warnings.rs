@@ -4,7 +4,7 @@ use crate::sandbox::{BoundSpec, Provider, SandboxConfig};
 use std::sync::Once;
 
 pub(super) fn log_provider(chosen: &BoundSpec, sandbox: &SandboxConfig) {
-    let note = if chosen.provider_name == "local" {
+    let note = if !chosen.provider.is_isolated() {
         " (no isolation)"
     } else if sandbox.image.is_some() && !chosen.provider.runs_images() {
         " (the host's programs, not `sandbox.image`)"

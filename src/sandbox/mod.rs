@@ -1,15 +1,12 @@
 //! Sandboxes. A provider starts the guest, and every other operation is a request to that guest.
 
-mod archive;
+mod attach;
 #[cfg(target_os = "linux")]
 mod cgroup;
-mod changes;
 mod channel;
 mod config;
 mod docker;
-mod entries;
 mod entrypoint;
-pub mod files;
 mod guest_binary;
 mod handle;
 mod kubernetes;
@@ -19,25 +16,23 @@ mod local;
 mod native;
 mod owner_id;
 mod pool;
+mod process;
 mod provider;
 mod provider_set;
 mod read_only;
 mod startup;
-mod tar_file;
+mod transfer;
 mod tunnel;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
-mod visit;
 
-pub use changes::Changes;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
-pub use entries::SeenFile;
-pub use files::{Entry, Files};
 #[cfg(target_os = "linux")]
 pub use guest_binary::GUEST;
 pub use guest_binary::{GUESTS, guest_for};
-pub use handle::{Found, Sandbox, SandboxError, unless_refused};
+pub use handle::{Changes, Found, Sandbox, SandboxError, unless_refused};
 pub use pool::{BoundSpec, Lease, Pool};
+pub use process::{Process, ProcessInput, ProcessOutput};
 pub use provider::{
     Capacity, ExitInfo, GuestOptions, Host, Instance, Provider, ProviderConfig, ProviderEntry,
     Started,
@@ -46,7 +41,10 @@ pub use provider_set::Providers;
 pub use startup::{HealthCheck, Startup};
 pub use tunnel::Connection;
 
-pub use crate::guest::protocol::{ArchiveChunk, Cause, Exec, ExecLimits, Output, TamperReport};
+pub use crate::files::{Entry, Files};
+pub use crate::guest::protocol::{
+    ArchiveChunk, Cause, Exec, ExecLimits, Output, ProcessSpec, TamperReport,
+};
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]

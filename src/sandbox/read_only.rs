@@ -3,6 +3,7 @@
 use super::config::{Mount, ReadOnly, Spec};
 use super::handle::{Sandbox, SandboxError};
 use crate::base::{digest, state_dir};
+use crate::files::Selection;
 use crate::guest::protocol::{ArchiveChunk, Cause, Place};
 use crate::guest::wire::{self, Wire, wire_struct};
 use anyhow::{Result, bail};
@@ -121,11 +122,7 @@ pub async fn probe_image(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable
             );
         }
         let mut seed = Vec::new();
-        let keep = |chunk| {
-            seed.push(chunk);
-            Ok(())
-        };
-        match probe.download(path, limit, keep).await {
+        match probe.download(Selection::dir(path, limit), &mut seed).await {
             Ok(()) | Err(SandboxError::Refused { cause: Cause::Missing, .. }) => {}
             Err(SandboxError::Refused { message, .. }) => {
                 return fall_back_to_writable(spec, &format!("{}: {message}", path.display()));

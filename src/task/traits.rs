@@ -9,6 +9,7 @@ use super::settings::TaskSettings;
 use super::submission;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::{self, Entries, Invalid, Mapping};
+use crate::files::{Destination, UploadSource};
 use crate::sandbox::{Files, ReadOnly, Sandbox, SandboxError};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -114,7 +115,7 @@ pub trait Task: Send + Sync {
 
     /// Prepares a new sandbox for the agent. By default, uploads [`files`](Self::files).
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        Ok(sandbox.upload(sandbox.workspace(), self.files()).await?)
+        Ok(sandbox.upload(self.files(), Destination::dir(sandbox.workspace())).await?)
     }
 
     /// Whether the task implements [`solve`](Self::solve).
@@ -188,7 +189,9 @@ pub trait Task: Send + Sync {
 
     /// Copies the submission that [`collect`](Self::collect) stored into a new sandbox.
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
-        Ok(sandbox.restore(sandbox.workspace(), &artifacts.join(submission::FILE_NAME)).await?)
+        let archive = artifacts.join(submission::FILE_NAME);
+        let destination = Destination::dir(sandbox.workspace()).cleared();
+        Ok(sandbox.upload(UploadSource::Tar(&archive), destination).await?)
     }
 
     /// Grades the submission. Report a wrong answer as a [`Grade`] with a reward of 0, never as a

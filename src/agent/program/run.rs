@@ -3,6 +3,7 @@
 use crate::agent::traits::AgentContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
+use crate::files::{Destination, MemorySink, Selection};
 use crate::model::proxy::{Proxy, ProxyReport};
 use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, content_text};
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
@@ -116,7 +117,7 @@ pub async fn run(
     };
     let Launch { argv, env, stdin, mut files, logs } = launch(&launch_context);
     files.insert("logs".into(), Entry::Dir);
-    sandbox.upload_fresh(&launch_context.home, &files).await?;
+    sandbox.upload(&files, Destination::dir(&launch_context.home).cleared()).await?;
     let unmounted = if context.supports_mounts { &[] } else { mounts };
     let exec = Exec {
         argv: argv.into_iter().map(|argument| to_host_path(argument, unmounted)).collect(),
@@ -145,7 +146,9 @@ pub async fn run(
     let logs = launch_context.home.join(logs.unwrap_or("logs"));
     let downloaded = async {
         sandbox.close_tunnel().await?;
-        unless_refused(sandbox.download_files(&logs, None, MAX_LOG_BYTES).await)
+        unless_refused(
+            sandbox.download(Selection::dir(&logs, MAX_LOG_BYTES), MemorySink::default()).await,
+        )
     };
     let downloaded: Result<_, SandboxError> = downloaded.await;
     for (name, entry) in downloaded.iter().flatten().flatten() {

@@ -2,7 +2,7 @@
 
 use super::ignore_rules::IgnoreRules;
 use crate::base::Digester;
-use crate::sandbox::files::{self, DirReader, Entry, Files};
+use crate::files::{self, DirReader, Entry, Files};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::fs::File;

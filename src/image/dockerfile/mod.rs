@@ -8,7 +8,7 @@ mod syntax;
 use super::map::{ImageRule, map_image};
 use crate::base::digest;
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::sandbox::files::Files;
+use crate::files::Files;
 use anyhow::{Context, Result};
 use context::BuildContext;
 use serde::Deserialize;

@@ -4,6 +4,7 @@
 use super::environment;
 use super::manifest::{CollectHook, check_service};
 use crate::base::typed::{self, Invalid, Mapping, Seconds};
+use crate::files::{Destination, Files, Selection, TarSink, UploadSource, tar_starts_with_dir};
 use crate::sandbox::{ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError};
 use crate::task::check_path;
 use globset::{Glob, GlobSet, GlobSetBuilder};
@@ -124,8 +125,9 @@ impl Artifacts {
     ) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
             let path = sandbox.workspace().join(&artifact.path);
-            let archive = archive(dir, index);
-            match sandbox.save_entry(&path, budget, &archive, |chunk| artifact.keeps(chunk)).await {
+let archive = archive(dir, index);
+            let sink = TarSink::filtered(&archive, |chunk| artifact.keeps(chunk));
+            match sandbox.download(Selection::entry(&path, budget), sink).await {
                 Ok(()) => budget = budget.saturating_sub(archive.metadata()?.len()),
                 Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
                 Err(error) => return Err(error),
@@ -139,7 +141,12 @@ impl Artifacts {
             let path = sandbox.workspace().join(&artifact.path);
             let archive = archive(dir, index);
             if archive.exists() {
-                sandbox.restore_entry(&path, &archive).await?;
+                let parent = path.parent().unwrap_or(&path);
+                sandbox.ensure_dir(parent).await?;
+                if tar_starts_with_dir(&archive)? {
+                    sandbox.upload(&Files::new(), Destination::dir(&path).cleared()).await?;
+                }
+                sandbox.upload(UploadSource::Tar(&archive), Destination::dir(parent)).await?;
             }
         }
         Ok(())

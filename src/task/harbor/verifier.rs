@@ -5,6 +5,7 @@ use super::environment::{self, LOG_DIRS};
 use super::outcome::{LOGS, ScriptOutcome, TEST_SCRIPT};
 use super::reward::{JSON_FILE, TEXT_FILE};
 use crate::base::outcome::Failure;
+use crate::files::{Destination, MemorySink, Selection, TarSink};
 use crate::sandbox::{
     Cause, Entry, Exec, ExecLimits, Files, Sandbox, SandboxError, TamperReport, unless_refused,
 };
@@ -60,7 +61,8 @@ impl Verifier {
     /// Saves the image's own files in `/tests`, so that grading can remove the agent's files and
     /// restore these. Harbor copies the tests over that directory, and some images rely on it.
     pub async fn save_image_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
-        let image_tests = match sandbox.download_files(TESTS.as_ref(), None, MAX_DIR_BYTES).await {
+        let selection = Selection::dir(TESTS, MAX_DIR_BYTES);
+        let image_tests = match sandbox.download(selection, MemorySink::default()).await {
             _ if sandbox.workspace().starts_with(TESTS) => None,
             Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Some(Files::new()),
             found => unless_refused(found)?,
@@ -114,20 +116,20 @@ impl Verifier {
         // Recreate the workspace if the agent removed it, so that the tests can start and fail.
         sandbox.ensure_dir(sandbox.workspace()).await?;
         sandbox.create_world_writable_dirs(&LOG_DIRS).await?;
-        sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await?;
+        sandbox.upload(&Files::new(), Destination::dir(LOGS).cleared()).await?;
         if grading.mode == GradingMode::InPlace {
             self.agent_logs.install_trajectory(sandbox).await?;
         }
         if !stubs.is_empty() && grading.purpose == Purpose::Submission {
             // Keep files that were added to the tests during the scored run, as one may be a hook.
-            sandbox.install(TESTS.as_ref(), stubs, false).await?;
+            sandbox.upload(stubs, Destination::dir(TESTS).protected()).await?;
         } else if !self.tests.is_empty() {
             let image_tests = self.image_tests.lock().unwrap().clone();
             if let Some(image_tests) = &image_tests {
-                sandbox.install(TESTS.as_ref(), image_tests, true).await?;
+                sandbox.upload(image_tests, Destination::dir(TESTS).protected().cleared()).await?;
             }
-            sandbox.install(TESTS.as_ref(), &self.tests, false).await?;
-            sandbox.install(TESTS.as_ref(), stubs, false).await?;
+            sandbox.upload(&self.tests, Destination::dir(TESTS).protected()).await?;
+            sandbox.upload(stubs, Destination::dir(TESTS).protected()).await?;
         } else {
             let argv = ["chmod", "+x", &format!("{TESTS}/{TEST_SCRIPT}")].map(String::from).into();
             let user = Some("0".into());
@@ -167,7 +169,8 @@ impl Verifier {
         let log = output.stderr.text() + &shown.unwrap_or_default().stdout.text();
         std::fs::write(grading.artifacts.join("grader.stdout"), &log)?;
         let archive = grading.artifacts.join("verifier.tar");
-        unless_refused(sandbox.save(LOGS.as_ref(), MAX_DIR_BYTES, &archive, |_| {}).await)?;
+        let selection = Selection::dir(LOGS, MAX_DIR_BYTES);
+        unless_refused(sandbox.download(selection, TarSink::new(&archive)).await)?;
         Ok(ScriptOutcome { output, seconds, log, json, text })
     }
 }
@@ -210,7 +213,8 @@ impl InPlaceGrader for Verifier {
 
     async fn probe(&self, grading: &Grading<'_>) -> Result<Option<String>, Failure> {
         let sandbox = grading.sandbox()?;
-        let is_emptied = unless_refused(sandbox.upload_fresh(LOGS.as_ref(), &Files::new()).await)?;
+        let is_emptied =
+            unless_refused(sandbox.upload(&Files::new(), Destination::dir(LOGS).cleared()).await)?;
         let (entry_text, template) = (self.entry_text(), self.as_verifier(sandbox));
         let evidence =
             tamper::probe_programs(sandbox, &entry_text, TESTS.as_ref(), template).await?;
@@ -232,7 +236,8 @@ pub fn mentions(files: &Files, text: &str) -> bool {
 
 /// Reads a reward file. A link or a directory with that name counts as missing.
 async fn read_reward(sandbox: &Sandbox, name: &str) -> Result<Option<Vec<u8>>, SandboxError> {
-    match sandbox.download_files(LOGS.as_ref(), Some(name), MAX_REWARD_BYTES).await {
+    let selection = Selection::entry(format!("{LOGS}/{name}"), MAX_REWARD_BYTES);
+    match sandbox.download(selection, MemorySink::default()).await {
         Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Ok(None),
         Err(SandboxError::Refused { .. }) => Ok(Some(b"(too large to read)".into())),
         found => Ok(match found?.remove(name) {

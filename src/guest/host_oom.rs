@@ -1,5 +1,5 @@
-//! Tells a process that was killed for the sandbox's own memory limit from one that was killed
-//! because the machine ran out. A container's control group counts both.
+//! Distinguishes an OOM kill at the sandbox's own memory limit from one caused by the host running
+//! out of memory. A container's cgroup counts both.
 
 use super::processes;
 use std::fs;
@@ -11,6 +11,7 @@ const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
+/// The value of a counter in a cgroup file of `name value` lines.
 pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
@@ -24,16 +25,16 @@ fn shows_limit_reached(files: &[String]) -> Option<bool> {
     }
 }
 
-/// Whether a process was killed although the group has never reached its limit.
-fn shows_famine(files: &[String]) -> Option<bool> {
+/// Whether a process was killed although the cgroup has never reached its limit.
+fn shows_host_oom(files: &[String]) -> Option<bool> {
     let has_reached_limit = shows_limit_reached(files)?;
     Some(count(&files[0], "oom_kill")? > 0 && !has_reached_limit)
 }
 
-/// Finds the files that tell, once.
-pub struct Famine(&'static [&'static str]);
+/// The paths of the cgroup's memory files, or none if the guest has no cgroup of its own.
+pub struct HostOom(&'static [&'static str]);
 
-impl Famine {
+impl HostOom {
     pub fn new() -> Self {
         let mut versions = [&VERSION_2[..], &VERSION_1].into_iter();
         let own = versions.find(|paths| processes::is_init() && Self(paths).read() == Some(false));
@@ -45,7 +46,7 @@ impl Famine {
         if count(&kills, "oom_kill")? == 0 {
             return Some(false);
         }
-        shows_famine(&self.read_all()?)
+        shows_host_oom(&self.read_all()?)
     }
 
     fn read_all(&self) -> Option<Vec<String>> {
@@ -56,7 +57,7 @@ impl Famine {
         self.read_all().and_then(|files| shows_limit_reached(&files)) == Some(true)
     }
 
-    pub fn has_struck(&self) -> bool {
+    pub fn occurred(&self) -> bool {
         self.read() == Some(true)
     }
 }
@@ -66,8 +67,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_kill_below_the_limit_is_the_machines() {
-        for (files, is_famine) in [
+    fn only_a_kill_below_the_limit_is_a_host_oom() {
+        for (files, is_host_oom) in [
             (vec!["max 0\noom 0\noom_kill 0\noom_group_kill 0\n"], false),
             (vec!["max 9\noom 1\noom_kill 1\n"], false),
             (vec!["max 9\noom 0\noom_kill 1\n"], true),
@@ -75,7 +76,7 @@ mod tests {
             (vec!["oom_kill_disable 0\noom_kill 1\n", "2048\n", "4096\n"], true),
         ] {
             let files: Vec<_> = files.into_iter().map(String::from).collect();
-            assert_eq!(shows_famine(&files), Some(is_famine), "{files:?}");
+            assert_eq!(shows_host_oom(&files), Some(is_host_oom), "{files:?}");
         }
     }
 }
