@@ -1,39 +1,57 @@
-//! Runs agents on tasks in sandboxes, and grades what they leave.
+//! Runs agents on tasks in sandboxes, and grades their work.
 //!
-//! The `unirun` binary is [`cli::main`] with the built-in [`Registries`]. A program that adds its
-//! own task family, agent or sandbox provider to those gets the same command line.
+//! The `unirun` binary is [`cli::main`] with the built-in [`Registries`]. A program that registers
+//! its own task family, agent or sandbox provider gets the same command line:
+//!
+//! | To add | Implement | Example |
+//! |---|---|---|
+//! | A task family | [`task::Family`] and [`task::Task`] | `examples/own_verification.rs` |
+//! | An agent | [`agent::Agent`] | `examples/custom_agent.rs` |
+//! | A provider | [`sandbox::ProviderConfig`] and [`sandbox::Provider`] | `examples/custom_provider.rs` |
+
+#![warn(missing_docs)]
 
 pub mod agent;
-pub mod audit;
 pub mod base;
 pub mod cli;
-pub mod config;
-pub mod dataset;
-pub mod episode;
-pub mod export;
 pub mod files;
+pub mod model;
+pub mod sandbox;
+pub mod task;
+pub mod tools;
+
+// Modules that allow `missing_docs` are private, and only `internals` exports parts of them.
+mod audit;
+#[allow(missing_docs)]
+mod config;
+mod dataset;
+mod episode;
+mod export;
 #[cfg(target_os = "linux")]
-pub mod guest;
-/// Only the runner's side of it builds on another system.
+// The guest program, which build.rs compiles separately, uses the rest of it.
+#[allow(dead_code, missing_docs)]
+mod guest;
+/// Only the runner's side of the protocol builds on other systems.
 #[cfg(not(target_os = "linux"))]
-pub mod guest {
+#[allow(dead_code, missing_docs)]
+mod guest {
     pub mod protocol;
     pub mod wire;
 }
-pub mod image;
-pub mod inspection;
-pub mod judge;
-pub mod model;
-pub mod prepare;
-pub mod report;
-pub mod results;
-pub mod runner;
-pub mod runtime;
-pub mod sandbox;
-pub mod serve;
-pub mod setup;
-pub mod task;
-pub mod tools;
+mod image;
+mod inspection;
+mod judge;
+mod prepare;
+mod report;
+#[allow(missing_docs)]
+mod results;
+mod runner;
+mod runtime;
+mod serve;
+mod setup;
+
+#[doc(hidden)]
+pub mod internals;
 
 pub use async_trait::async_trait;
 pub use config::Registries;

@@ -122,7 +122,7 @@ pub struct AgentEntry {
     pub(crate) path_keys: &'static [&'static str],
     pub(crate) is_operator_only: bool,
     /// Generates the JSON Schema of the config, if the entry is [`described`](Self::described).
-    pub schema: Option<crate::base::schema::Describe>,
+    pub(crate) schema: Option<crate::base::schema::Describe>,
 }
 
 impl AgentEntry {

@@ -1,7 +1,8 @@
 //! The outcome of a probe, and the finding for its repeats.
 
 use super::finding::{Finding, Status};
-use crate::base::outcome::{EpisodeOutcome, StopReason};
+use crate::base::episode_outcome::EpisodeOutcome;
+use crate::base::outcome::StopReason;
 
 pub struct ProbeResult {
     pub ending: EpisodeOutcome,

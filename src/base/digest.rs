@@ -5,6 +5,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::io::{self, BufWriter, Write};
 
+/// A short SHA-256 digest, in hex.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     Digester(Sha256::new_with_prefix(bytes)).finish()
 }

@@ -6,10 +6,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
+/// An episode's `episode.log`.
 pub struct EpisodeLog(File);
 
 impl EpisodeLog {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         File::options().create(true).append(true).open(path).map(Self)
     }
 

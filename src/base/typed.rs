@@ -21,12 +21,12 @@ pub type Entries = Vec<(String, Value)>;
 ///
 /// Each row is checked for dozens of keys that it lacks. At a row's size, comparing keys is several
 /// times faster than hashing them, which matters to the `inspect-dataset` benchmark.
-pub fn find_key<'a>(mapping: &'a Mapping, key: &str) -> Option<&'a Value> {
+pub(crate) fn find_key<'a>(mapping: &'a Mapping, key: &str) -> Option<&'a Value> {
     mapping.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
 }
 
 /// Removes a key, without hashing it if it is absent. See `find_key`.
-pub fn remove_key(mapping: &mut Mapping, key: &str) -> Option<Value> {
+pub(crate) fn remove_key(mapping: &mut Mapping, key: &str) -> Option<Value> {
     find_key(mapping, key)?;
     mapping.shift_remove(key)
 }
@@ -68,13 +68,13 @@ impl fmt::Display for Invalid {
 }
 
 /// The edit distance between two names, ignoring case and the choice of separator.
-pub fn distance(given: &str, known: &str) -> usize {
+pub(crate) fn distance(given: &str, known: &str) -> usize {
     let (start, _) = text::split_chars(given, 64);
     strsim::osa_distance(&start.to_lowercase().replace(['-', ' '], "_"), known)
 }
 
 /// Suggests the nearest known name, or lists all of them if none is close.
-pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.into_iter().collect();
     let nearest = known.iter().min_by_key(|name| distance(given, name));
     match nearest {
@@ -86,12 +86,12 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-pub fn parse<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, Invalid> {
+pub(crate) fn parse<T: DeserializeOwned>(value: impl Into<Value>) -> Result<T, Invalid> {
     deserialize(value.into())
 }
 
 /// Like `parse` on a mapping of these entries, without the cost of building one.
-pub fn parse_entries<T: DeserializeOwned>(entries: Entries) -> Result<T, Invalid> {
+pub(crate) fn parse_entries<T: DeserializeOwned>(entries: Entries) -> Result<T, Invalid> {
     deserialize(de::value::MapDeserializer::new(entries.into_iter()))
 }
 
@@ -135,13 +135,16 @@ fn reword(message: &str) -> String {
 }
 
 /// Removes a key from a mapping, and parses its value.
-pub fn take<T: DeserializeOwned>(mapping: &mut Mapping, key: &str) -> Result<Option<T>, Invalid> {
+pub(crate) fn take<T: DeserializeOwned>(
+    mapping: &mut Mapping,
+    key: &str,
+) -> Result<Option<T>, Invalid> {
     let value = remove_key(mapping, key).filter(|value| !value.is_null());
     value.map(parse).transpose().map_err(|invalid| invalid.under(key))
 }
 
 /// The keys of a struct that derives `Deserialize`.
-pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
+pub(crate) fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     struct Probe<'a>(&'a mut &'static [&'static str]);
 
     impl<'de> Deserializer<'de> for Probe<'_> {
@@ -173,7 +176,7 @@ pub fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
 }
 
 /// Reads a number, which may be written as a string.
-pub fn number(value: &Value) -> Option<f64> {
+pub(crate) fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }
 

@@ -21,6 +21,7 @@ fn options() -> Options {
     options
 }
 
+/// Parses one YAML document.
 pub fn parse(text: &str) -> Result<Value> {
     serde_saphyr::from_str_with_options(text, options()).map_err(|error| {
         let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);

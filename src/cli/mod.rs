@@ -97,7 +97,7 @@ struct EndpointArgs {
     /// The model's name at that endpoint
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
-    /// The variable that holds the endpoint's key [default: OPENAI_API_KEY]
+    /// The environment variable that holds the API key [default: OPENAI_API_KEY]
     #[arg(long, value_name = "VARIABLE")]
     api_key_env: Option<String>,
 }
@@ -135,7 +135,7 @@ async fn plan(config: &Arc<Config>, cancel: &CancellationToken) -> anyhow::Resul
 }
 
 /// Returns the definition of every subcommand and flag.
-pub fn command() -> clap::Command {
+pub(crate) fn command() -> clap::Command {
     <Cli as clap::CommandFactory>::command()
 }
 

@@ -31,11 +31,11 @@ use crate::task::FamilyEntry;
 /// [`cli::main`](crate::cli::main) to get the whole command line.
 pub struct Registries {
     /// The task families, by the `name` of a config entry.
-    pub families: Registry<FamilyEntry>,
+    pub(crate) families: Registry<FamilyEntry>,
     /// The agents, by `agent.name`.
-    pub agents: Registry<AgentEntry>,
+    pub(crate) agents: Registry<AgentEntry>,
     /// The sandbox providers, by `sandbox.provider`.
-    pub providers: Registry<ProviderEntry>,
+    pub(crate) providers: Registry<ProviderEntry>,
 }
 
 impl Default for Registries {
@@ -76,5 +76,21 @@ impl Registries {
     /// Returns the JSON Schema of a config file, as `unirun schema` prints it.
     pub fn schema(&self) -> schemars::Schema {
         schema::build(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everything_built_in_is_described() {
+        let Registries { families, agents, providers } = Registries::default();
+        let families = families.iter().map(|(name, entry)| (name, entry.schema));
+        let agents = agents.iter().map(|(name, entry)| (name, entry.schema));
+        let providers = providers.iter().map(|(name, entry)| (name, entry.schema));
+        for (name, schema) in families.chain(agents).chain(providers) {
+            assert!(schema.is_some(), "register `{name}` with `described`");
+        }
     }
 }

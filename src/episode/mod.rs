@@ -12,10 +12,8 @@ mod verdict;
 pub use context::EpisodeSpec;
 
 use crate::agent::{Agent, AgentContext, Solution, metering};
-use crate::base::outcome::{
-    AgentPhase, AgentResult, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes,
-    StopReason, TaskResult,
-};
+use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
+use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopReason, TaskResult};
 use crate::model::{Budget, ModelSession, trace};
 use crate::runtime::Runtime;
 use crate::sandbox::Sandbox;

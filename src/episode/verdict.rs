@@ -1,6 +1,7 @@
 //! Turns the verdict on an episode into its reward.
 
-use crate::base::outcome::{AgentPhase, StopReason, TaskResult};
+use crate::base::episode_outcome::AgentPhase;
+use crate::base::outcome::{StopReason, TaskResult};
 
 /// Keys of `info` that only the runner sets. A grader's keys of these names get a prefix.
 const RESERVED_KEYS: [&str; 6] = [

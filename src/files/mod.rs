@@ -3,12 +3,12 @@
 
 mod dir_reader;
 mod sink;
-mod tar;
+pub(crate) mod tar;
 mod tar_stream;
 
-pub use self::tar::{from_tar, to_tar, write_tar};
+pub(crate) use self::tar::{from_tar, to_tar, write_tar};
 pub use crate::guest::protocol::{Destination, Selection};
-pub use dir_reader::DirReader;
+pub(crate) use dir_reader::DirReader;
 pub use sink::{MemorySink, ScanSink, SeenFile, Sink, TarSink};
 pub(crate) use tar_stream::{read_tar, tar_starts_with_dir};
 

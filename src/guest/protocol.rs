@@ -144,11 +144,13 @@ wire_enum! {
 wire_struct! {
     /// A process to start with streamed input and output.
     ProcessSpec {
+        /// The program and its arguments.
         argv: Vec<String>,
         /// Defaults to the workspace.
         cwd: Option<PathBuf>,
         /// In the format of `Setup::user`, which is the default.
         user: Option<String>,
+        /// Environment variables, which override the sandbox's.
         env: Vec<(String, String)>,
     }
 }
@@ -187,7 +189,9 @@ wire_enum! {
 wire_struct! {
     /// What to download.
     Selection {
+        /// The directory that the paths in the download are relative to.
         root: PathBuf,
+        /// Which of its entries to include.
         filter: PathFilter,
         /// The download is refused if it would be larger, in bytes.
         limit: u64,
@@ -232,8 +236,11 @@ impl Selection {
 wire_struct! {
     /// Where and how to write an upload.
     Destination {
+        /// The directory to write to.
         root: PathBuf,
+        /// Whether the directory is emptied first.
         clear: bool,
+        /// Whether the files belong to the guest's user, and not to the agent's.
         owned_by_guest: bool,
     }
 }
@@ -267,7 +274,16 @@ wire_enum! {
 wire_enum! {
     /// Why a request was refused, for the cases that the runner distinguishes.
     #[derive(Copy)]
-    Cause { Missing, Exists, TooLarge, Other }
+    Cause {
+        /// The file or program does not exist.
+        Missing,
+        /// The file already exists.
+        Exists,
+        /// A size limit was exceeded.
+        TooLarge,
+        /// Any other cause, which only the message names.
+        Other,
+    }
 }
 
 wire_struct! {
@@ -343,6 +359,7 @@ wire_struct! {
     /// The limits of one command.
     #[derive(Copy)]
     ExecLimits {
+        /// After this, the command and all that it started are killed.
         timeout: Duration,
         /// How many bytes of each stream are kept, half from its start and half from its end.
         output_bytes: u64,
@@ -352,13 +369,17 @@ wire_struct! {
 wire_struct! {
     /// A program to run to completion.
     Exec {
+        /// The program and its arguments.
         argv: Vec<String>,
         /// Defaults to the workspace.
         cwd: Option<PathBuf>,
         /// In the format of `Setup::user`, which is the default.
         user: Option<String>,
+        /// Environment variables, which override the sandbox's.
         env: Vec<(String, String)>,
+        /// All of its standard input.
         stdin: Vec<u8>,
+        /// Its timeout, and how much output is kept.
         bounds: ExecLimits,
         /// Sends standard output over a socket, which other processes can't open through `/proc`.
         private_stdout: bool,
@@ -370,12 +391,15 @@ wire_struct! {
     Output {
         /// 128 plus the signal's number for a process that was killed.
         exit_code: i32,
+        /// Whether the command was stopped at its timeout.
         timed_out: bool,
         /// The shell ended, and the next command starts a new one.
         shell_ended: bool,
         /// The limit that made the guest kill a process.
         limit_hit: Option<String>,
+        /// Its standard output.
         stdout: Captured,
+        /// Its standard error.
         stderr: Captured,
     }
 }
@@ -383,8 +407,11 @@ wire_struct! {
 wire_struct! {
     /// The start and the end of a stream, and the number of bytes dropped between them.
     Captured {
+        /// The start of the stream.
         head: Vec<u8>,
+        /// How many bytes were left out after `head`.
         dropped: u64,
+        /// The end of the stream.
         tail: Vec<u8>,
     }
 }

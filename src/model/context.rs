@@ -1,6 +1,6 @@
 //! Detects a full context from token counts, independently of the server's error messages.
 
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use regex::Regex;
 use serde_json::Value;
 use std::sync::LazyLock;

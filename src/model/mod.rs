@@ -2,7 +2,8 @@
 //!
 //! A custom agent calls the model through a [`Conversation`].
 
-mod api;
+#[allow(missing_docs)]
+pub(crate) mod api;
 mod budget;
 mod call;
 mod config;
@@ -25,13 +26,13 @@ mod secrets;
 mod session;
 mod sse;
 mod text_call;
-pub mod tokens;
-pub mod trace;
-pub mod transcript;
+pub(crate) mod tokens;
+pub(crate) mod trace;
+pub(crate) mod transcript;
 mod transport;
 mod turn;
 
-pub use api::Api;
+pub(crate) use api::Api;
 pub use budget::Budget;
 pub use conversation::{Answer, Conversation};
 pub use endpoint::Endpoint;

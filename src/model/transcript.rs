@@ -7,7 +7,7 @@
 use super::api::Api;
 use super::message::{Message, Role, content_text};
 use super::trace::{self, Reply};
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;

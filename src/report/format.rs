@@ -2,7 +2,8 @@
 
 use super::statistics::Durations;
 use super::summary::{LabelStats, Summary};
-use crate::base::outcome::{StopReason, Usage};
+use crate::base::episode_outcome::Usage;
+use crate::base::outcome::StopReason;
 use crate::base::text;
 use crate::results::EpisodeResult;
 use indicatif::HumanCount;

@@ -29,4 +29,4 @@ pub use scores::Scores;
 pub use sections::{Kind, Passage};
 pub use shards::Shards;
 pub use stored::StoredRun;
-pub use summary::{FAMILY, RunInfo, Summary};
+pub use summary::{FAMILY, Summary};

@@ -2,7 +2,8 @@
 
 use super::differences::{Difference, Differences};
 use super::statistics::{Durations, Estimate, PassRate, mean};
-use crate::base::outcome::{ErrorKind, StopReason, Usage};
+use crate::base::episode_outcome::Usage;
+use crate::base::outcome::{ErrorKind, StopReason};
 use crate::results::{EpisodeResult, Labels, Manifest, is_pass};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};

@@ -23,6 +23,6 @@ pub use lines::{RESULTS, read_lines};
 pub use manifest::Manifest;
 pub use metadata::{EpisodeMetadata, Labels, label};
 pub use record::{EpisodeId, EpisodeResult, is_pass};
-pub use stored::{has_results, result_files, stored_results};
+pub use stored::{result_files, stored_results};
 pub use trajectory::Trajectory;
 pub use writer::ResultsWriter;

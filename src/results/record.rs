@@ -1,9 +1,8 @@
 //! One episode's result, as `result.json` and `results.jsonl` hold it.
 
 use super::metadata::EpisodeMetadata;
-use crate::base::outcome::{
-    AgentPhase, AgentResult, EpisodeError, EpisodeOutcome, PhaseTimes, StopReason, Usage,
-};
+use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes, Usage};
+use crate::base::outcome::{AgentResult, EpisodeError, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};

@@ -1,8 +1,8 @@
 //! `trajectory.json`: an episode in Harbor's Agent Trajectory Interchange Format.
 
 use super::record::EpisodeResult;
+use crate::base::episode_outcome::Usage;
 use crate::base::files::write_atomic;
-use crate::base::outcome::Usage;
 use crate::base::typed::Mapping;
 use crate::model::{Api, Message, Role, function_schema, trace, transcript};
 use serde::{Deserialize, Serialize};

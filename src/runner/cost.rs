@@ -1,7 +1,7 @@
 //! What episodes cost, and when a run has spent its `--max-cost`.
 
 use super::plan::Plan;
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use crate::config::Config;
 use crate::model::Price;
 use crate::results::EpisodeResult;

@@ -202,13 +202,17 @@ impl Sandbox {
     }
 
     /// Starts the image's entrypoint, and waits until it has finished its setup.
-    pub async fn start_entrypoint(&self) -> Result<(), Failure> {
+    pub(crate) async fn start_entrypoint(&self) -> Result<(), Failure> {
         entrypoint::start(self).await
     }
 
     /// Waits until a health check passes. The check gets as long as its settings allow, but runs
     /// more often than they say, so that the episode starts sooner.
-    pub async fn await_health(&self, check: &HealthCheck, dir: &Path) -> Result<(), Failure> {
+    pub(crate) async fn await_health(
+        &self,
+        check: &HealthCheck,
+        dir: &Path,
+    ) -> Result<(), Failure> {
         entrypoint::wait_until_healthy(self, check, dir).await
     }
 
@@ -238,7 +242,7 @@ impl Sandbox {
     }
 
     /// Makes each absolute path a real directory that all users can write to.
-    pub async fn create_world_writable_dirs(&self, paths: &[&str]) -> Result<()> {
+    pub(crate) async fn create_world_writable_dirs(&self, paths: &[&str]) -> Result<()> {
         let dir = |path: &&str| ArchiveChunk::Dir {
             path: path.trim_start_matches('/').into(),
             mode: 0o777,
@@ -265,12 +269,12 @@ impl Sandbox {
 
     /// Records the state of the workspace, except for `.git`, as the baseline for
     /// [`changes`](Self::changes).
-    pub async fn survey(&self) -> Result<()> {
+    pub(crate) async fn survey(&self) -> Result<()> {
         self.call_unit(Request::RecordBaseline { root: self.workspace().into() }).await
     }
 
     /// Lists the differences from the baseline. Refused if the workspace is gone or too large.
-    pub async fn changes(&self) -> Result<Changes> {
+    pub(crate) async fn changes(&self) -> Result<Changes> {
         match self.call(Request::Changes).await? {
             Reply::Changed { replaced, written } => Ok(Changes { replaced, written }),
             _ => Err(SandboxError::unexpected_reply()),
@@ -294,17 +298,17 @@ impl Sandbox {
     /// Checks whether any process is busy now. If one is and no command is running, all processes
     /// are suspended until the next request. Writing to a [`Process`] or waiting for it counts as a
     /// request, and reading from it does not.
-    pub fn sample_activity(&self) {
+    pub(crate) fn sample_activity(&self) {
         self.channel.notify(NO_REQUEST, Request::Sample);
     }
 
     /// How many samples have found the sandbox busy since the last call.
-    pub fn take_busy_samples(&self) -> u32 {
+    pub(crate) fn take_busy_samples(&self) -> u32 {
         self.channel.take_busy_samples()
     }
 
     /// Kills the shell, and suspends all other processes until [`watch_files`](Self::watch_files).
-    pub async fn freeze(&self) -> Result<()> {
+    pub(crate) async fn freeze(&self) -> Result<()> {
         self.call_unit(Request::Freeze).await
     }
 
@@ -312,7 +316,7 @@ impl Sandbox {
     /// write one of the `reward_files`. Before the grader starts, and again in `tamper_report`,
     /// each reward file briefly holds the given content. If no process is left, nothing is watched
     /// unless `always` is set.
-    pub async fn watch_files(
+    pub(crate) async fn watch_files(
         &self,
         root: &Path,
         reward_files: Vec<(PathBuf, Vec<u8>)>,
@@ -323,7 +327,7 @@ impl Sandbox {
     }
 
     /// Ends the file watch, and returns what it detected.
-    pub async fn tamper_report(&self) -> Result<TamperReport> {
+    pub(crate) async fn tamper_report(&self) -> Result<TamperReport> {
         match self.call(Request::FinishWatch).await? {
             Reply::Tampered { report } => Ok(report),
             _ => Err(SandboxError::unexpected_reply()),
@@ -334,7 +338,7 @@ impl Sandbox {
     /// Returns `None` if the provider can't attach, or the image has no shell.
     ///
     /// The environment may hold secrets, so it is passed in a file inside the sandbox.
-    pub async fn attach_command(&self) -> Result<Option<String>> {
+    pub(crate) async fn attach_command(&self) -> Result<Option<String>> {
         attach::command(self, self.instance.attach_argv()).await
     }
 
@@ -355,7 +359,7 @@ impl Sandbox {
     }
 
     /// What the provider knows about why the sandbox was lost.
-    pub async fn exit_info(&self) -> ExitInfo {
+    pub(crate) async fn exit_info(&self) -> ExitInfo {
         self.instance.exit_info(self.channel.last_reply()).await
     }
 

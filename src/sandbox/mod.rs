@@ -7,7 +7,7 @@ mod channel;
 mod config;
 mod docker;
 mod entrypoint;
-mod guest_binary;
+pub(crate) mod guest_binary;
 mod handle;
 mod kubernetes;
 #[cfg(target_os = "linux")]
@@ -15,10 +15,10 @@ mod local;
 #[cfg(target_os = "linux")]
 mod native;
 mod owner_id;
-mod pool;
+pub(crate) mod pool;
 mod process;
 mod provider;
-mod provider_set;
+pub(crate) mod provider_set;
 mod read_only;
 mod startup;
 mod transfer;
@@ -27,31 +27,30 @@ mod tunnel;
 mod unsupported;
 
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
-#[cfg(target_os = "linux")]
-pub use guest_binary::GUEST;
-pub use guest_binary::{GUESTS, guest_for};
-pub use handle::{Changes, Found, Sandbox, SandboxError, unless_refused};
-pub use pool::{BoundSpec, Lease, Pool};
+pub use guest_binary::guest_for;
+pub(crate) use handle::{Changes, unless_refused};
+pub use handle::{Found, Sandbox, SandboxError};
+pub(crate) use pool::{BoundSpec, Lease, Pool};
 pub use process::{Process, ProcessInput, ProcessOutput};
 pub use provider::{
     Capacity, ExitInfo, GuestOptions, Host, Instance, Provider, ProviderConfig, ProviderEntry,
     Started,
 };
-pub use provider_set::Providers;
+pub(crate) use provider_set::Providers;
 pub use startup::{HealthCheck, Startup};
 pub use tunnel::Connection;
 
 pub use crate::files::{Entry, Files};
-pub use crate::guest::protocol::{
-    ArchiveChunk, Cause, Exec, ExecLimits, Output, ProcessSpec, TamperReport,
-};
+pub(crate) use crate::guest::protocol::{ArchiveChunk, TamperReport};
+pub use crate::guest::protocol::{Captured, Cause, Exec, ExecLimits, Output, ProcessSpec};
+pub use crate::image::Build;
 
 use crate::base::registry::Registry;
 #[cfg(not(target_os = "linux"))]
 use unsupported::{local, native};
 
 /// The built-in providers.
-pub fn built_in() -> Registry<ProviderEntry> {
+pub(crate) fn built_in() -> Registry<ProviderEntry> {
     let docker = ProviderEntry::described::<docker::DockerConfig>().with_hint(
         "Start Docker or set DOCKER_HOST. If `docker ps` needs sudo, join the `docker` group. \
          The image must be present locally, or available to `docker pull`.",

@@ -54,6 +54,7 @@ impl Drop for Lease {
     }
 }
 
+/// Starts sandboxes up to a limit, and keeps idle ones for reuse.
 pub struct Pool {
     size: usize,
     capacity: Arc<Semaphore>,

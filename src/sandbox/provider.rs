@@ -57,7 +57,7 @@ pub trait ProviderConfig: Send + Sync {
 pub struct ProviderEntry {
     pub(super) parse: fn(Mapping) -> Result<Box<dyn ProviderConfig>, Invalid>,
     /// Generates the JSON schema of the provider's options, if it has one.
-    pub schema: Option<crate::base::schema::Describe>,
+    pub(crate) schema: Option<crate::base::schema::Describe>,
     pub(crate) hint: Option<&'static str>,
     pub(crate) is_remote: bool,
 }

@@ -7,7 +7,6 @@ use crate::base::outcome::Failure;
 use crate::base::registry::Registry;
 use crate::base::typed::Mapping;
 use anyhow::{Result, anyhow, bail, ensure};
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -26,7 +25,7 @@ struct Opened {
 }
 
 impl Providers {
-    pub fn new(registry: Registry<ProviderEntry>, host: Host) -> Self {
+    pub(crate) fn new(registry: Registry<ProviderEntry>, host: Host) -> Self {
         Self { registry, host, opened: Vec::new() }
     }
 
@@ -149,10 +148,6 @@ impl Providers {
         self.opened.retain(|opened| opened.provider.is_ok());
     }
 
-    pub fn can_leave_orphans(&self) -> bool {
-        self.working().any(|provider| provider.can_leave_orphans())
-    }
-
     /// Removes the sandboxes of dead runners, and returns their number.
     pub async fn remove_orphans(&self) -> Result<usize> {
         let mut count = 0;
@@ -162,10 +157,7 @@ impl Providers {
         Ok(count)
     }
 
-    pub fn image_digests(&self) -> BTreeMap<String, String> {
-        self.working().flat_map(|provider| provider.image_digests()).collect()
-    }
-
+    /// Removes whatever is left of this process's sandboxes.
     pub async fn close(&self) {
         for provider in self.working() {
             provider.close().await;

@@ -4,9 +4,8 @@ use super::breakers::Breaker;
 use super::request::{Extra, Request};
 use super::service::Service;
 use super::store::{EpisodeDir, GroupDir};
-use crate::base::outcome::{
-    AgentPhase, EpisodeError, EpisodeOutcome, ErrorKind, Failure, PhaseTimes,
-};
+use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
+use crate::base::outcome::{EpisodeError, ErrorKind, Failure};
 use crate::base::text;
 use crate::episode::EpisodeSpec;
 use crate::model::tokens::{self, Sequence};

@@ -2,8 +2,8 @@
 
 mod answer;
 mod components;
-pub mod diff;
-mod file_set;
+pub(crate) mod diff;
+pub(crate) mod file_set;
 mod file_tasks;
 mod grader;
 mod grading;
@@ -13,24 +13,26 @@ mod infra_errors;
 pub(crate) mod official;
 mod script;
 mod settings;
-pub mod submission;
-pub mod swe;
+pub(crate) mod submission;
+#[allow(missing_docs)]
+pub(crate) mod swe;
 mod tamper;
 mod traits;
 
-pub use components::{Components, ComponentsConfig};
-pub use file_set::check_path;
+pub(crate) use components::{Components, ComponentsConfig};
+pub(crate) use file_set::check_path;
 pub use grader::{Grader, Score};
 pub use grading::{Grade, Grading, GradingMode, Purpose, Suspicion};
-pub use script::{Check, Script, ScriptConfig};
+pub(crate) use script::ScriptConfig;
+pub use script::{Check, Script};
 pub use settings::{Prompt, TaskSettings};
 pub use traits::{Control, Family, FamilyEntry, Task, Workspace};
 
 use crate::base::registry::Registry;
 
-pub const DEFAULT_FAMILY: &str = "file_tasks";
+pub(crate) const DEFAULT_FAMILY: &str = "file_tasks";
 
-pub fn built_in() -> Registry<FamilyEntry> {
+pub(crate) fn built_in() -> Registry<FamilyEntry> {
     Registry::new("task family")
         .with("answer", FamilyEntry::described::<answer::AnswerConfig>().with_info(&info::ANSWER))
         .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>().with_info(&info::ANSWER))

@@ -44,7 +44,7 @@ pub struct FamilyEntry {
     pub(crate) build: Build,
     pub(super) info: &'static FamilyInfo,
     /// Generates the JSON Schema of the family's keys; `None` unless the entry is `described`.
-    pub schema: Option<crate::base::schema::Describe>,
+    pub(crate) schema: Option<crate::base::schema::Describe>,
 }
 
 impl FamilyEntry {

@@ -2,14 +2,14 @@
 
 use serde_json::json;
 use std::path::{Component, Path};
-use unirun::guest::protocol::{Reply, Request, RequestId};
-use unirun::guest::wire::{decode, encode};
-use unirun::image::Dockerfile;
-use unirun::model::Api;
+use unirun::internals::Api;
+use unirun::internals::Dockerfile;
+use unirun::internals::check_path;
+use unirun::internals::protocol::{Reply, Request, RequestId};
+use unirun::internals::protocol::{decode, encode};
+use unirun::internals::swe::Rules;
+use unirun::internals::swe::{BENCH, Instance, parsers};
 use unirun::sandbox::Files;
-use unirun::task::check_path;
-use unirun::task::swe::report::Rules;
-use unirun::task::swe::{BENCH, Instance, parsers};
 
 pub fn check(target: &str, bytes: &[u8]) {
     let text = || String::from_utf8_lossy(bytes);
@@ -64,7 +64,7 @@ fn path(text: &str) {
     if let Ok(path) = check_path(text) {
         assert!(stays_inside(&path) && check_path(&path) == Ok(path));
     }
-    let dir = unirun::results::episode_dir(Path::new("run"), &format!("{text} "), 0);
+    let dir = unirun::internals::episode_dir(Path::new("run"), &format!("{text} "), 0);
     assert!(stays_inside(dir.to_str().unwrap()) && dir.components().count() == 4);
 }
 

@@ -295,7 +295,8 @@ fn a_float_that_may_have_lost_digits_is_rejected() {
 }
 
 fn public_rows(name: &str) -> Vec<Value> {
-    let rows = unirun::dataset::open(shared(&format!("data/{name}.jsonl.gz")).as_ref()).unwrap();
+    let rows =
+        unirun::internals::open_dataset(shared(&format!("data/{name}.jsonl.gz")).as_ref()).unwrap();
     rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use unirun::Registries;
-use unirun::config::{Config, Flags};
+use unirun::internals::{Config, Flags};
 
 fn nested(task: Value) -> Value {
     json!({"data_source": "x", "extra_info": {"tools_kwargs": {"task": with(json!({"name": "file_tasks"}), task)}}})
@@ -134,7 +134,10 @@ fn an_absolute_grader_path_is_rejected() {
 
 #[test]
 fn a_file_below_another_file_is_rejected() {
-    assert_row_rejected(json!({"files": {"a": "", "a/b": ""}}), "can't hold it");
+    assert_row_rejected(
+        json!({"files": {"a": "", "a/b": ""}}),
+        "is a file or link, not a directory",
+    );
 }
 
 #[test]

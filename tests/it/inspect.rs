@@ -4,7 +4,7 @@ use crate::support::*;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 use proptest::test_runner::{RngSeed, TestRunner};
-use unirun::config::{Config, Flags};
+use unirun::internals::{Config, Flags};
 
 fn inspect(project: &Project, arguments: &[&str]) -> RunOutput {
     project.unirun(&[&["inspect-dataset", "--config", "config.yaml"], arguments].concat())

@@ -143,7 +143,7 @@ fn malformed_calls_are_explained_and_never_sent_back() {
     for (seen, cause) in observations.iter().zip(causes) {
         assert_has!(seen, "Invalid action: ", cause);
     }
-    let first = unirun::model::trace::read(&ran.episode("t").join("trace.jsonl"))
+    let first = unirun::internals::read_trace(&ran.episode("t").join("trace.jsonl"))
         .unwrap()
         .next()
         .unwrap()

@@ -9,11 +9,11 @@ use std::io::Write;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
-use unirun::guest::protocol::{
+use unirun::internals::protocol::{
     ArchiveChunk, Destination, Hello, OutputStream, PathFilter, ProcessControl, ProcessEvent,
     ProcessSpec, Reply, Request, RequestId, Selection, VERSION,
 };
-use unirun::guest::wire::{Wire, decode, encode};
+use unirun::internals::protocol::{Wire, decode, encode};
 
 fn bytes() -> impl Strategy<Value = Vec<u8>> {
     vec(any::<u8>(), 0..20)
@@ -146,7 +146,7 @@ fn the_guest_answers_another_version_with_its_own_and_serves_nothing() {
     // A child writes the program, so that no other test's fork can inherit it open for writing.
     let mut writer = Command::new("sh");
     writer.args(["-c", r#"cat > "$0" && chmod +x "$0""#]).arg(&program);
-    assert!(run_with_input(writer, unirun::sandbox::GUEST).status.success());
+    assert!(run_with_input(writer, unirun::internals::GUEST).status.success());
 
     let hello = Hello { version: VERSION + 1, ..Hello::CURRENT };
     let input = [encode(&hello), encode(&(1u64, Request::Changes))].concat();

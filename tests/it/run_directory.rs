@@ -17,7 +17,7 @@ fn the_trace_has_every_request_exactly_and_is_small() {
     let model = Model::obedient();
     let path = project.run_with(&model, &[]).exits(0).episode("t").join("trace.jsonl");
 
-    let trace: Vec<_> = unirun::model::trace::read(&path).unwrap().map(Result::unwrap).collect();
+    let trace: Vec<_> = unirun::internals::read_trace(&path).unwrap().map(Result::unwrap).collect();
     let sent = model.requests();
     assert_eq!(
         trace.iter().map(|call| &call.request).collect::<Vec<_>>(),

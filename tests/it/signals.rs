@@ -53,7 +53,7 @@ fn stop_and_check(provider: Provider, signals: &[Signal], code: i32) {
     }
     eventually("nothing is left", is_clean);
     assert_eq!(
-        unirun::model::trace::read(&ran.episode("t").join("trace.jsonl")).unwrap().count(),
+        unirun::internals::read_trace(&ran.episode("t").join("trace.jsonl")).unwrap().count(),
         2
     );
 }

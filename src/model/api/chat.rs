@@ -2,7 +2,7 @@
 
 use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_caching};
 use super::finish::{Finish, finish_for};
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use crate::base::typed::Mapping;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! The trait that each API implements, and the helpers that the implementations share.
 
 use super::finish::Finish;
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use crate::model::message::{Message, ToolCall};
 use serde_json::{Value, json};
 

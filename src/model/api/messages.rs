@@ -3,7 +3,7 @@
 use super::chat::Chat;
 use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_caching};
 use super::finish::{Finish, finish_for};
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use crate::model::message::{Message, Role, ToolCall, items};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;

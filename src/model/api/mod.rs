@@ -13,7 +13,7 @@ pub(super) use finish::Finish;
 use super::message::Message;
 use super::text_call::has_call_markup;
 use super::{json, sse};
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use dialect::Dialect;
 use serde::Deserialize;
 use serde_json::{Value, json};

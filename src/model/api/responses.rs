@@ -3,7 +3,7 @@
 use super::chat::Chat;
 use super::dialect::{Dialect, RequestOptions};
 use super::finish::{Finish, finish_for};
-use crate::base::outcome::Usage;
+use crate::base::episode_outcome::Usage;
 use crate::model::message::{Message, Role, ToolCall, content_text, items};
 use serde_json::{Value, json};
 

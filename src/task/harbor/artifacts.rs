@@ -125,7 +125,7 @@ impl Artifacts {
     ) -> Result<(), SandboxError> {
         for (index, artifact) in self.artifacts.iter().enumerate() {
             let path = sandbox.workspace().join(&artifact.path);
-let archive = archive(dir, index);
+            let archive = archive(dir, index);
             let sink = TarSink::filtered(&archive, |chunk| artifact.keeps(chunk));
             match sandbox.download(Selection::entry(&path, budget), sink).await {
                 Ok(()) => budget = budget.saturating_sub(archive.metadata()?.len()),

@@ -16,7 +16,7 @@ mod script;
 mod submission;
 mod task;
 
-pub use family::{Bench, Multilingual, Rebench, SweConfig, Variant};
+pub use family::{Bench, Multilingual, Rebench, SweConfig};
 pub use git::apply_patch;
 pub use instance::{BENCH, Instance, MULTILINGUAL, REBENCH};
 pub use predictions::PredictionFiles;

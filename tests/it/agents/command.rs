@@ -72,7 +72,7 @@ fn the_program_can_come_from_a_read_only_volume(provider: Provider) {
 
 fn an_unknown_kind_of_volume_is_rejected(provider: Provider) {
     let (project, _volume) = project_with_volume(provider, "host_path");
-    assert_has!(project.run(&[]).exits(2).stderr, "expected a volume's source");
+    assert_has!(project.run(&[]).exits(2).stderr, "expected a volume source");
 }
 
 fn a_sandbox_that_used_the_proxy_is_reused(provider: Provider) {
@@ -118,7 +118,7 @@ fn a_model_call_with_no_endpoint_stops_the_run() {
 }
 
 cases!(an_unsafe_or_invalid_agent_block_is_rejected {
-    files_that_expose_the_dataset: (json!({"files": {"all": "."}}), json!({}), "would show"),
+    files_that_expose_the_dataset: (json!({"files": {"all": "."}}), json!({}), "would expose"),
     missing_file: (json!({"files": {"run.py": "print(1)"}}), json!({}), "can't find"),
     files_in_a_row: (json!({}), json!({"files": ["/etc"]}), "a row can't set this"),
     env_in_a_row: (json!({}), json!({"env": {"A": "b"}}), "a row can't set this"),

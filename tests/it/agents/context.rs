@@ -104,7 +104,7 @@ fn a_server_that_ignores_max_completion_tokens_gets_max_tokens() {
         run(json!(["echo 42 > answer"]), json!({"max_tokens_per_turn": 50}), &model);
     assert_ends(&ran, "t", json!(0.0), json!("token_limit"));
     assert_eq!(ran.result("t")["usage"], json!({"input_tokens": 200, "output_tokens": 950}));
-    let turns = unirun::model::transcript::read(&ran.episode("t").join("trace.jsonl")).unwrap();
+    let turns = unirun::internals::read_transcript(&ran.episode("t").join("trace.jsonl")).unwrap();
     assert_eq!(turns.iter().map(|turn| &*turn.reply.text).collect::<Vec<_>>(), ["Let me"]);
 }
 

@@ -51,7 +51,7 @@ solve()"#;
         );
     }
     assert_eq!((requests.len(), &*requests[5].path), (7, "messages?beta=true"));
-    let trace = unirun::model::trace::read(&ran.episode("t").join("trace.jsonl")).unwrap();
+    let trace = unirun::internals::read_trace(&ran.episode("t").join("trace.jsonl")).unwrap();
     assert!(trace.map(|it| it.unwrap().request).eq(requests.into_iter().map(|it| it.text)));
 }
 

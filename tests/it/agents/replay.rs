@@ -37,7 +37,7 @@ fn each_sample_is_replayed_from_its_own_replies_on_their_api() {
         (first.rewards(), &first.summary()["usage"])
     );
     let requests = |ran: &RunOutput| {
-        let trace = unirun::model::trace::read(&ran.episode("t").join("trace.jsonl")).unwrap();
+        let trace = unirun::internals::read_trace(&ran.episode("t").join("trace.jsonl")).unwrap();
         trace.last().unwrap().unwrap().request
     };
     assert_eq!(requests(&again), requests(&first));

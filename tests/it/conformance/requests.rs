@@ -8,9 +8,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use unirun::files::{Destination, MemorySink, Selection};
+use unirun::internals::Pool;
 use unirun::sandbox::{
-    Entry, Exec, ExecLimits, Files, Found, Host, Pool, Process, ProcessSpec, Providers, ReadOnly,
-    Sandbox, SandboxConfig, SandboxError,
+    Entry, Exec, ExecLimits, Files, Found, Host, Process, ProcessSpec, ReadOnly, Sandbox,
+    SandboxConfig, SandboxError,
 };
 
 on_providers!([local, native, docker, kubernetes] {
@@ -45,7 +46,7 @@ fn in_sandbox(provider: Provider, test: impl AsyncFnOnce(&Sandbox)) {
     let spec = config.spec(Path::new("/workspace"), ReadOnly::Auto, false);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let pool = Pool::new(1, 1);
-        let mut providers = Providers::new(unirun::sandbox::built_in(), Host::default());
+        let mut providers = unirun::internals::providers(Host::default());
         let names = config.providers();
         let bound = providers.choose(&names, &config.sandbox_kwargs, &spec, &pool).await.unwrap();
         let sandbox = pool.acquire(&bound).await.unwrap();

@@ -33,6 +33,6 @@ fn what_the_agent_logs_is_stored() {
     let suite = Suite::new(json!({}));
     let ran = suite.add_tested("t", &[SOLVE, "echo noted > /logs/agent/note"], CHECK).run_offline();
     let archive = std::fs::read(ran.episode("t").join("artifacts/agent-logs.tar")).unwrap();
-    let files = unirun::files::from_tar(&archive).unwrap();
+    let files = unirun::internals::from_tar(&archive).unwrap();
     assert_eq!(files["note"], unirun::sandbox::Entry::file("noted\n"));
 }

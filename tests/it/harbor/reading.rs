@@ -4,12 +4,12 @@ use super::*;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use unirun::config::{Config, Flags, TaskConfig};
+use unirun::internals::{Config, Flags, TaskConfig};
 
 fn resolve(config: &Path, dataset: &Path, index: usize) -> TaskConfig {
     let flags = Flags { config: config.into(), ..Flags::default() };
     let config = Config::load(&flags, unirun::Registries::default()).unwrap();
-    let row = unirun::dataset::open(dataset).unwrap().nth(index).unwrap().unwrap();
+    let row = unirun::internals::open_dataset(dataset).unwrap().nth(index).unwrap().unwrap();
     config.resolve(row.body.parse().unwrap(), "id").unwrap().task
 }
 
@@ -139,7 +139,7 @@ fn a_task_never_runs_on_a_provider_with_no_images() {
     let local = ["--set", "sandbox.provider=local", "--set", "sandbox.sandbox_kwargs=null"];
     assert_has!(
         suite.add("t", "", &[], &[]).run(&local).exits(2).stderr,
-        "it runs the host's programs"
+        "this provider runs the host's programs"
     );
 }
 

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
-use unirun::files::{self, Entry, Files};
+use unirun::files::{Entry, Files};
+use unirun::internals::to_tar;
 
 const LOGIN: &str = "tester:open-sesame";
 /// `LOGIN` as an htpasswd entry.
@@ -87,7 +88,7 @@ impl Registry {
         for applet in ["sh", "cat"] {
             root.insert(format!("bin/{applet}"), Entry::Link { target: "busybox".into() });
         }
-        let layer = files::to_tar(&root, 0).unwrap();
+        let layer = to_tar(&root, 0).unwrap();
         let digest = format!("sha256:{}", hex::encode(Sha256::digest(&layer)));
         let config = json!({
             "architecture": architecture, "os": "linux", "config": {},
@@ -100,7 +101,7 @@ impl Registry {
             ("config.json".into(), Entry::file(config.to_string())),
             ("manifest.json".into(), Entry::file(manifest.to_string())),
         ]);
-        self.dir.write("image.tar", files::to_tar(&saved, 0).unwrap());
+        self.dir.write("image.tar", to_tar(&saved, 0).unwrap());
         self.pushed.lock().unwrap().push(name.clone());
         docker(&["load", "--input", self.dir.path("image.tar").to_str().unwrap()]);
         self.client(&["push", &name]);

@@ -105,7 +105,7 @@ fn a_filler_on_a_disk_smaller_than_its_limit_is_ended_before_the_disk_is_full() 
     let filler = "for n in $(seq 100); do head -c 30M /dev/zero > big$n; sleep 0.05; done";
     let (_project, ran) =
         beside_neighbours(provider, &provider.only_if_isolated(filler), Some(&daemon));
-    assert_has!(ran.exits(3).result("greedy")["error"], "sandbox", "disk that holds it is full");
+    assert_has!(ran.exits(3).result("greedy")["error"], "sandbox", "sandbox's disk is full");
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn a_runner_killed_in_turn_five_leaves_four_turns_and_their_tokens_count() {
 
     let ran = project.run(&[]).exits(0);
     let killed = ran.episode("t").join("attempts/0");
-    let trace = unirun::model::trace::read(&killed.join("trace.jsonl")).unwrap();
+    let trace = unirun::internals::read_trace(&killed.join("trace.jsonl")).unwrap();
     let on_disk: Vec<_> =
         trace.map(Result::unwrap).map(|it| (it.request, it.result.response)).collect();
     let sent: Vec<_> =

@@ -34,14 +34,14 @@ fn a_full_disk_stops_the_run_at_any_point_and_a_resume_finishes_it() {
     Provider::Native.require();
     for room in (0..240).step_by(26) {
         let ran = with_little_room("out", room);
-        assert_has!(ran.stderr, "No space left on device", "the same command resumes the run");
+        assert_has!(ran.stderr, "No space left on device", "run the same command to resume");
     }
 }
 
 #[test]
 fn a_full_disk_under_the_sandboxes_is_an_error_and_never_a_zero() {
     Provider::Native.require();
-    assert_has!(with_little_room("attempts", 0).stderr, "disk that holds it is full");
+    assert_has!(with_little_room("attempts", 0).stderr, "sandbox's disk is full");
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn an_error_is_retried_and_the_failed_attempt_is_kept() {
     );
     let first = run.episode("t").join("attempts/0");
     assert_has!(read_json(&first.join("result.json"))["error"], "model", "out of order");
-    assert_eq!(unirun::model::trace::read(&first.join("trace.jsonl")).unwrap().count(), 2);
+    assert_eq!(unirun::internals::read_trace(&first.join("trace.jsonl")).unwrap().count(), 2);
     // Two turns for each attempt, and two requests that show that the agent did not cause the error.
     assert_eq!(model.requests().len(), 6);
     assert_has!(run.stderr, "t (sample 0) will be tried again");
@@ -119,7 +119,11 @@ fn a_lasting_outage_stops_the_run_and_the_same_command_finishes_it() {
     let project = project(json!({}), &numbered(200));
     let down = Model::new(|request| if request.number < 20 { request.obey() } else { refusal() });
     let ran = project.run_with(&down, &["--max-pause", "2"]).exits(3);
-    assert_has!(ran.stderr, "error: the run stopped: most episodes are failing", "resumes the run");
+    assert_has!(
+        ran.stderr,
+        "error: the run stopped: most episodes are failing",
+        "run the same command to resume"
+    );
     let count = |name: &str| ran.summary()[name].as_u64().unwrap();
     assert!(count("pending") > 140 && count("errors") >= 8);
     assert_eq!(count("pending") + count("errors") + count("scored"), 200);

@@ -44,7 +44,7 @@ fn store_run(project: &Project, name: &str, tasks: Value) {
                 "started_at": index, "ended_at": index * 8 + sample + 1,
             });
             let path =
-                unirun::results::episode_dir(Path::new(name), id, sample).join("result.json");
+                unirun::internals::episode_dir(Path::new(name), id, sample).join("result.json");
             project.write(path.to_str().unwrap(), with(result, outcome).to_string());
         }
     }
@@ -54,7 +54,7 @@ fn store_run(project: &Project, name: &str, tasks: Value) {
 fn with_old_run() -> Project {
     let project = Project::empty();
     let fixture = bundled("tests/fixtures/run-v1/out");
-    unirun::results::copy_dir(fixture.as_ref(), &project.path("old"), &|_| false).unwrap();
+    unirun::internals::copy_dir(fixture.as_ref(), &project.path("old"), &|_| false).unwrap();
     project
 }
 

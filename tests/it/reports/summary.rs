@@ -81,7 +81,7 @@ fn a_copy_without_episode_dirs_loses_no_result() {
 #[test]
 fn a_run_in_progress_gets_only_its_page() {
     let project = with_old_run();
-    let _held = unirun::results::RunDir::open(&project.path("old")).unwrap();
+    let _held = unirun::internals::RunDir::open(&project.path("old")).unwrap();
     let before = text_of(&project, "old/results.jsonl") + r#"{"task_id": "to"#;
     project.write("old/results.jsonl", &before);
     assert_has!(project.unirun(&["report", "old"]).exits(0).stdout, "4 of 6");

@@ -204,7 +204,7 @@ fn every_help_has_an_example_of_its_own_command() {
             check(inner, &format!("{name} {}", inner.get_name()));
         }
     }
-    check(&unirun::cli::command(), "unirun");
+    check(&unirun::internals::command(), "unirun");
 }
 
 #[test]

@@ -61,7 +61,7 @@ impl Page {
 }
 
 fn workflow_scripts(text: &str) -> Vec<String> {
-    let workflow = unirun::base::yaml::parse(text).unwrap();
+    let workflow = unirun::internals::parse_yaml(text).unwrap();
     let steps = workflow["jobs"]["smoke"]["steps"].as_array().unwrap();
     let fill = |script: &str| {
         let config = workflow["env"]["CONFIG"].as_str().unwrap();
@@ -101,5 +101,5 @@ pub fn commands_in(script: &str, page: &Path) -> Vec<Command> {
 pub fn parse(arguments: &[String]) -> Result<clap::ArgMatches, clap::Error> {
     let variable = regex::Regex::new(r"\$\{?\w+\}?").unwrap();
     let arguments = arguments.iter().map(|word| variable.replace_all(word, "1").into_owned());
-    unirun::cli::command().no_binary_name(true).try_get_matches_from(arguments)
+    unirun::internals::command().no_binary_name(true).try_get_matches_from(arguments)
 }

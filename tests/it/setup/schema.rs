@@ -5,9 +5,11 @@ use crate::support::*;
 use std::process::Command;
 use std::sync::Arc;
 use unirun::Registries;
+use unirun::agent::{Agent, AgentContext, AgentEntry};
+use unirun::base::outcome::{AgentResult, Failure, StopReason};
 use unirun::base::typed::Invalid;
-use unirun::base::yaml;
-use unirun::config::{Config, Flags};
+use unirun::internals::parse_yaml;
+use unirun::internals::{Config, Flags};
 use unirun::sandbox::{Host, ProviderConfig, ProviderEntry};
 use unirun::task::{Family, Task, TaskSettings};
 
@@ -41,11 +43,13 @@ fn assert_accepts(schema: &Value, configs: &[Value]) {
 
 fn read_all(patterns: &[&str]) -> Vec<Value> {
     let paths = patterns.iter().flat_map(|pattern| glob::glob(pattern).unwrap());
-    paths.map(|path| yaml::read(&path.unwrap()).unwrap().1).collect()
+    paths
+        .map(|path| parse_yaml(&std::fs::read_to_string(path.unwrap()).unwrap()).unwrap())
+        .collect()
 }
 
 fn parsed(texts: &[&str]) -> Vec<Value> {
-    texts.iter().map(|text| yaml::parse(text).unwrap()).collect()
+    texts.iter().map(|text| parse_yaml(text).unwrap()).collect()
 }
 
 #[test]
@@ -159,7 +163,21 @@ fn custom_schema() -> Value {
     for name in ["reverse", "sort", "prints"] {
         registries = registries.with_family::<CustomFamily>(name);
     }
+    registries = registries.with_agent("command_first", AgentEntry::of::<CustomAgent>());
     registries.with_provider("wrapper", ProviderEntry::of::<CustomProvider>()).schema().to_value()
+}
+
+#[derive(serde::Deserialize)]
+struct CustomAgent {
+    first_command: String,
+}
+
+#[unirun::async_trait]
+impl Agent for CustomAgent {
+    async fn run(&self, _: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        let output = self.first_command.clone();
+        Ok(AgentResult { output, ..AgentResult::new(StopReason::Finished) })
+    }
 }
 
 #[derive(serde::Deserialize)]
@@ -194,15 +212,4 @@ fn the_schema_checks_only_the_key_names_of_a_custom_family() {
 fn the_schema_checks_the_types_of_a_described_family() {
     assert!(custom_schema_accepts("{name: typed, word: a}"));
     assert!(!custom_schema_accepts("{name: typed, word: 1}"));
-}
-
-#[test]
-fn everything_built_in_is_described() {
-    let Registries { families, agents, providers } = Registries::default();
-    let families = families.iter().map(|(name, entry)| (name, entry.schema));
-    let agents = agents.iter().map(|(name, entry)| (name, entry.schema));
-    let providers = providers.iter().map(|(name, entry)| (name, entry.schema));
-    for (name, schema) in families.chain(agents).chain(providers) {
-        assert!(schema.is_some(), "register `{name}` with `described`");
-    }
 }

@@ -30,7 +30,7 @@ pub fn with(base: Value, layer: Value) -> Value {
     let (Value::Object(mut base), Value::Object(layer)) = (base, layer) else {
         panic!("not objects")
     };
-    unirun::base::merge::merge(&mut base, layer);
+    unirun::internals::merge(&mut base, layer);
     base.into()
 }
 
@@ -71,7 +71,7 @@ pub fn sleepers(marker: &str) -> usize {
 macro_rules! assert_has {
     ($text:expr, $($part:expr),+ $(,)?) => {{
         let text = $text.to_string();
-        $(assert!(text.contains(&*$part), "{:?} is not in:\n{}", $part, unirun::base::text::excerpt(&text, 3000));)+
+        $(assert!(text.contains(&*$part), "{:?} is not in:\n{}", $part, unirun::internals::excerpt(&text, 3000));)+
     }};
 }
 

@@ -165,12 +165,12 @@ impl RunOutput {
     }
 
     pub fn episode(&self, id: &str) -> PathBuf {
-        unirun::results::episode_dir(&self.out, id, 0)
+        unirun::internals::episode_dir(&self.out, id, 0)
     }
 
     /// The tool results that the model received, in order.
     pub fn observations(&self, id: &str) -> Vec<String> {
-        let last = unirun::model::trace::read(&self.episode(id).join("trace.jsonl"))
+        let last = unirun::internals::read_trace(&self.episode(id).join("trace.jsonl"))
             .unwrap()
             .last()
             .unwrap()

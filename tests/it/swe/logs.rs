@@ -4,8 +4,8 @@ use super::{as_release_4, data, text};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
-use unirun::task::swe::report::Rules;
-use unirun::task::swe::{Instance, parsers};
+use unirun::internals::swe::Rules;
+use unirun::internals::swe::{Instance, parsers};
 
 const RELEASE: &str = "5.0.2";
 

@@ -22,7 +22,7 @@ fn data_file(name: &str) -> String {
 }
 
 fn data(name: &str) -> Vec<Value> {
-    let rows = unirun::dataset::open(data_file(name).as_ref()).unwrap();
+    let rows = unirun::internals::open_dataset(data_file(name).as_ref()).unwrap();
     rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
 }
 

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use std::process::Command;
-use unirun::task::swe::parsers;
+use unirun::internals::swe::parsers;
 
 /// Each case is a parser's name, an instance's id and a log. Returns the agreed statuses.
 fn compare(cases: &[(String, &str, String)]) -> Vec<Value> {

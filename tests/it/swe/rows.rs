@@ -4,8 +4,8 @@ use super::{dir, toy};
 use crate::support::{Project, Value, json, with};
 use std::path::Path;
 use std::time::Duration;
-use unirun::config::{Config, Flags, Resolved};
-use unirun::task::swe::Instance;
+use unirun::internals::swe::Instance;
+use unirun::internals::{Config, Flags, Resolved};
 
 fn load(config: &Path) -> Config {
     Config::load(&Flags { config: config.into(), ..Flags::default() }, Default::default()).unwrap()
@@ -94,7 +94,7 @@ fn uni_agents_rows_resolve_as_they_are() {
     let samples = dir("UNIRUN_SHARED").join("inputs/uni-agent");
     let config = load(&samples.join("tasks.yaml"));
     let resolve_all = |name: &str| -> Vec<_> {
-        let rows = unirun::dataset::open(&samples.join(name)).unwrap();
+        let rows = unirun::internals::open_dataset(&samples.join(name)).unwrap();
         rows.map(|row| config.resolve(row.unwrap().body.parse().unwrap(), "")).collect()
     };
     let (lines, table) = (resolve_all("rows.jsonl"), resolve_all("mixed.parquet"));

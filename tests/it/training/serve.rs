@@ -33,8 +33,7 @@ fn found(project: &Project, pattern: &str) -> Vec<PathBuf> {
 
 /// A task that ends once the file `go` is in the project.
 fn held(project: &Project) -> Value {
-    let wait =
-        format!("until [ -e {} ]; do sleep 0.02; done", project.path("go").display());
+    let wait = format!("until [ -e {} ]; do sleep 0.02; done", project.path("go").display());
     task("held", json!([format!("{wait}; echo 42 > answer")]))
 }
 

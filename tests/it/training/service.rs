@@ -34,7 +34,7 @@ impl Service {
             panic!("{}", std::fs::read_to_string(project.path("serve.log")).unwrap())
         });
         let token = address["token_file"].as_str().map(|it| std::fs::read_to_string(it).unwrap());
-        unirun::base::use_ring_for_tls();
+        unirun::internals::use_ring_for_tls();
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
         let runtime = Runtime::new().unwrap();
         Self { child, address, token: token.unwrap_or_default(), client, runtime }

@@ -14,7 +14,7 @@ impl Dice {
 
     pub fn below(&self, bound: usize) -> usize {
         let throw = self.throws.fetch_add(1, Ordering::Relaxed);
-        let digest = unirun::base::digest(format!("{} {throw}", self.seed));
+        let digest = unirun::internals::digest(format!("{} {throw}", self.seed));
         usize::from_str_radix(&digest[..12], 16).unwrap() % bound
     }
 

@@ -126,7 +126,7 @@ impl<G: Ground> Trial<G> {
     }
 
     fn note_sessions(&mut self) {
-        let note = |result: unirun::results::EpisodeResult| {
+        let note = |result: unirun::internals::EpisodeResult| {
             if result.error.is_none() {
                 let first =
                     self.sessions.entry(result.id.task_id).or_insert(result.id.session_id.clone());
@@ -134,7 +134,7 @@ impl<G: Ground> Trial<G> {
             }
             Ok(())
         };
-        unirun::results::stored_results(&self.project.path("out"), note).unwrap();
+        unirun::internals::stored_results(&self.project.path("out"), note).unwrap();
     }
 
     /// Has a fault strike after every few episodes, until the runner ends with success.
@@ -179,7 +179,7 @@ impl<G: Ground> Trial<G> {
     }
 
     fn log(&self) -> String {
-        unirun::base::text::tail(&fs::read_to_string(self.project.path("log")).unwrap(), 5000)
+        unirun::internals::tail(&fs::read_to_string(self.project.path("log")).unwrap(), 5000)
     }
 
     /// The processes that work in the project's folder, or have a part of it mounted.

@@ -1,0 +1,42 @@
+//! What this crate's own integration tests and fuzz targets use beyond the public API. Nothing
+//! here is stable.
+
+pub use crate::base::digest::digest;
+pub use crate::base::merge::merge;
+pub use crate::base::text::{excerpt, tail};
+pub use crate::base::yaml::parse as parse_yaml;
+pub use crate::config::{Config, Flags, Resolved, TaskConfig};
+pub use crate::dataset::open as open_dataset;
+pub use crate::files::tar::{from_tar, to_tar};
+pub use crate::image::Dockerfile;
+pub use crate::model::api::Api;
+pub use crate::model::trace::read as read_trace;
+pub use crate::model::transcript::read as read_transcript;
+pub use crate::results::{EpisodeResult, RunDir, copy_dir, episode_dir, stored_results};
+#[cfg(target_os = "linux")]
+pub use crate::sandbox::guest_binary::GUEST;
+pub use crate::sandbox::pool::Pool;
+pub use crate::sandbox::provider_set::Providers;
+pub use crate::task::file_set::check_path;
+
+pub mod protocol {
+    pub use crate::guest::protocol::*;
+    pub use crate::guest::wire::{Wire, decode, encode};
+}
+
+pub mod swe {
+    pub use crate::task::swe::report::Rules;
+    pub use crate::task::swe::{BENCH, Instance, parsers};
+}
+
+pub fn command() -> clap::Command {
+    crate::cli::command()
+}
+
+pub fn providers(host: crate::sandbox::Host) -> Providers {
+    Providers::new(crate::sandbox::built_in(), host)
+}
+
+pub fn use_ring_for_tls() {
+    crate::base::use_ring_for_tls();
+}
