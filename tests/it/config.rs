@@ -188,7 +188,8 @@ fn all_bad_rows_are_reported_before_any_episode_starts() {
 
 #[test]
 fn skip_invalid_runs_the_valid_rows() {
-    let ran = project_with_bad_rows().run(&["--skip-invalid"]).exits(0);
+    let project = project_with_bad_rows();
+    let ran = project.run(&["--skip-invalid"]).exits(0);
     assert_eq!(task_ids(&ran), ["good"]);
     assert_eq!(ran.result("good")["reward"], 0.0);
 }
