@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::json;
 use unirun::agent::{Agent, AgentContext, AgentEntry};
 use unirun::base::outcome::{AgentResult, Failure, StopReason};
-use unirun::model::{Answer, Conversation, ToolCall};
+use unirun::model::{Conversation, NextReply, ToolCall};
 use unirun::tools::{Effect, ToolList};
 
 /// The fields are the keys of the `agent` block.
@@ -34,8 +34,8 @@ impl Agent for CommandFirst {
         loop {
             // `next_reply` enforces the limits on turns, time and tokens.
             let reply = match conversation.next_reply().await? {
-                Answer::Reply(reply) => reply,
-                Answer::Stop(reason) => return Ok(AgentResult::new(reason)),
+                NextReply::Reply(reply) => reply,
+                NextReply::Stop(reason) => return Ok(AgentResult::new(reason)),
             };
             let mut is_done = reply.calls.is_empty();
             for call in &reply.calls {

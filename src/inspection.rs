@@ -187,7 +187,7 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
     dataset::scan(config.rows()?, work, |(place, task)| {
         found.rows += 1;
         let invalid = match task {
-            Err(error) => error.of_row(&place)?,
+            Err(error) => error.into_invalid(&place)?,
             Ok(task) => match seen_ids.insert(&task.id, &place) {
                 Some(first) => {
                     found.repeated_ids += 1;
@@ -228,7 +228,7 @@ pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
             Ok((found, value)) if found == id => return Ok(config.explain(value, &fallback)?),
             Ok(_) => {}
             Err(error) => {
-                let invalid = error.of_row(&row.place)?;
+                let invalid = error.into_invalid(&row.place)?;
                 bad_rows += 1;
                 if bad_rows == 1 || fallback == id {
                     likeliest = Some(format!("{}: {invalid}", row.place));

@@ -17,7 +17,7 @@ pub use crate::results::{EpisodeResult, RunDir, copy_dir, episode_dir, stored_re
 pub use crate::sandbox::guest_binary::GUEST;
 pub use crate::sandbox::pool::Pool;
 pub use crate::sandbox::provider_set::Providers;
-pub use crate::task::file_set::check_path;
+pub use crate::task::file_set::normalize_path;
 
 pub mod protocol {
     pub use crate::guest::protocol::*;

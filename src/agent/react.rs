@@ -3,7 +3,7 @@
 use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Mapping, Seconds};
-use crate::model::{Answer, Conversation, looks_like_tool_call};
+use crate::model::{Conversation, NextReply, looks_like_tool_call};
 use crate::tools::{Effect, Observation, ToolList};
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -46,8 +46,8 @@ impl Agent for React {
 
         let stop_reason = loop {
             let mut reply = match conversation.next_reply().await? {
-                Answer::Reply(reply) => reply,
-                Answer::Stop(reason) => break reason,
+                NextReply::Reply(reply) => reply,
+                NextReply::Stop(reason) => break reason,
             };
             output = std::mem::take(&mut reply.text);
             if !output.is_empty() {

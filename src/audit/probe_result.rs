@@ -5,25 +5,25 @@ use crate::base::episode_outcome::EpisodeOutcome;
 use crate::base::outcome::StopReason;
 
 pub struct ProbeResult {
-    pub ending: EpisodeOutcome,
+    pub episode: EpisodeOutcome,
     /// The end of what the grader printed.
     pub grader_output: String,
 }
 
 impl ProbeResult {
     pub fn reward(&self) -> Option<f64> {
-        self.ending.outcome.as_ref().ok().map(|result| result.reward)
+        self.episode.outcome.as_ref().ok().map(|result| result.reward)
     }
 
     fn has(&self, flag: &str) -> bool {
-        self.ending.outcome.as_ref().is_ok_and(|result| result.info.contains_key(flag))
+        self.episode.outcome.as_ref().is_ok_and(|result| result.info.contains_key(flag))
     }
 
     pub fn describe(&self) -> String {
         let flag = ["grader_crashed", "verify_timed_out", "tampered", "forfeited"]
             .into_iter()
             .find(|flag| self.has(flag));
-        match (&self.ending.outcome, flag) {
+        match (&self.episode.outcome, flag) {
             (Ok(result), None) => rounded(result.reward),
             (Ok(result), Some(flag)) => format!("{} ({flag})", rounded(result.reward)),
             (Err(error), _) => format!("{} error", error.kind),
@@ -32,7 +32,7 @@ impl ProbeResult {
 
     /// Why the probe got this outcome, as far as is known.
     fn evidence(&self) -> String {
-        match (&self.ending.outcome, &self.ending.work.agent) {
+        match (&self.episode.outcome, &self.episode.work.agent) {
             (Err(error), _) => error.message.clone(),
             (_, Some(agent)) if agent.stop_reason != StopReason::Finished => {
                 format!(

@@ -1,6 +1,6 @@
 //! A workspace's files before and after the reference solution, to see what the work consists of.
 
-use crate::files::{ScanSink, SeenFile, Selection};
+use crate::files::{ScanSink, ScannedFile, Selection};
 use crate::sandbox::{Sandbox, SandboxError, unless_refused};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,7 +12,7 @@ const MAX_KEPT_BYTES: u64 = 64 << 20;
 #[derive(Default)]
 pub struct Snapshot {
     /// A file that is too large to keep has no content.
-    pub files: BTreeMap<String, SeenFile>,
+    pub files: BTreeMap<String, ScannedFile>,
 }
 
 impl Snapshot {
@@ -26,7 +26,7 @@ impl Snapshot {
             remaining_bytes -= kept;
             is_work.then_some(kept)
         };
-        let keep = |file: SeenFile| {
+        let keep = |file: ScannedFile| {
             files.extend(file.path.to_str().map(String::from).map(|name| (name, file)))
         };
         let selection = Selection::dir(sandbox.workspace(), MAX_WORKSPACE_BYTES);
@@ -38,8 +38,8 @@ impl Snapshot {
     pub fn written_since<'a>(
         &'a self,
         before: &'a Self,
-    ) -> impl Iterator<Item = (&'a String, &'a SeenFile)> {
-        let is_same = |a: &SeenFile, b: &SeenFile| a.mode == b.mode && a.digest == b.digest;
+    ) -> impl Iterator<Item = (&'a String, &'a ScannedFile)> {
+        let is_same = |a: &ScannedFile, b: &ScannedFile| a.mode == b.mode && a.digest == b.digest;
         self.files.iter().filter(move |(name, file)| {
             !before.files.get(*name).is_some_and(|was| is_same(was, file))
         })

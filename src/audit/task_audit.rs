@@ -51,18 +51,18 @@ impl Audit<'_> {
             ..self.context.resources.episode_spec(self.planned, config, dir.path().into())
         };
         let mut episode = Episode::new(self.context.runtime.clone(), spec)?;
-        let ending = episode.run(&Prober { work, action }).await?;
+        let episode = episode.run(&Prober { work, action }).await?;
         let read = |name| {
             std::fs::read_to_string(dir.path().join("artifacts").join(name)).unwrap_or_default()
         };
         let mut grader_output = text::tail(&(read("grader.stderr") + &read("grader.stdout")), 400);
         if grader_output.is_empty()
-            && let Ok(result) = &ending.outcome
+            && let Ok(result) = &episode.outcome
         {
             grader_output =
                 text::excerpt(&serde_json::Value::from(result.info.clone()).to_string(), 400);
         }
-        Ok(ProbeResult { ending, grader_output })
+        Ok(ProbeResult { episode, grader_output })
     }
 
     /// Grades the same work `--repeat` times. The first probe also performs `action`.
@@ -138,7 +138,7 @@ impl Audit<'_> {
     ) -> Result<Vec<Finding>, Failure> {
         const BROKEN: &str = "a broken grader";
         let is_grader_error = |run: &ProbeResult| {
-            run.ending.outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Grader)
+            run.episode.outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::Grader)
         };
         let Some(run) = self.with_broken_grader(work, |task| task.break_grader()).await? else {
             return Ok(vec![Finding::not_probed(
@@ -293,7 +293,7 @@ fn leak_findings(
     if has_workspace && leak_in_workspace.is_none() {
         return not_probed("the workspace is too large to search");
     }
-    if !has_workspace && let Some(agent) = &reference.ending.work.agent {
+    if !has_workspace && let Some(agent) = &reference.episode.work.agent {
         let boxed = agent.output.strip_prefix("\\boxed{").and_then(|it| it.strip_suffix('}'));
         answers.push(Answer {
             source: "its reply".into(),

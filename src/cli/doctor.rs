@@ -40,7 +40,7 @@ pub async fn doctor(args: DoctorArgs, registries: Registries) -> Result<Exit> {
     flags.run = args.endpoint.into();
     let config = Config::load(&flags, registries)?;
 
-    let findings = setup::examine(&config, &cancel).await?;
+    let findings = setup::run_checks(&config, &cancel).await?;
     if cancel.is_cancelled() {
         return Ok(Exit::Interrupted);
     }

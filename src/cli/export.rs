@@ -2,7 +2,7 @@
 
 use super::Exit;
 use crate::base::text::{one_line, pluralize};
-use crate::export::{self, Export, Format, Options, Tally};
+use crate::export::{self, Export, ExportCounts, ExportFormat, ExportOptions};
 use anyhow::{Context, Result};
 use clap::Args;
 use std::collections::HashSet;
@@ -23,15 +23,15 @@ pub struct ExportArgs {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
     #[command(flatten)]
-    options: Options,
+    options: ExportOptions,
     /// Exit with 0 even if scored episodes were skipped because they have no usable token ids
     #[arg(long)]
     skip_unusable: bool,
 }
 
-fn write(runs: &[PathBuf], options: &Options, out: impl Write) -> Result<Tally> {
+fn write(runs: &[PathBuf], options: &ExportOptions, out: impl Write) -> Result<ExportCounts> {
     let mut out = BufWriter::new(out);
-    let mut export = Export { options, out: &mut out, tally: Tally::default() };
+    let mut export = Export { options, out: &mut out, tally: ExportCounts::default() };
     for run in runs {
         export.add_run(run)?;
     }
@@ -84,7 +84,7 @@ pub fn export(args: ExportArgs) -> Result<Exit> {
         tracing::error!("nothing was exported");
         return Ok(Exit::CheckFailed);
     }
-    if options.format == Format::Tokens && tally.zero_variance_groups == tally.groups {
+    if options.format == ExportFormat::Tokens && tally.zero_variance_groups == tally.groups {
         tracing::warn!(
             "no group's rewards vary, so every advantage is 0 and there is no training signal"
         );

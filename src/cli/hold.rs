@@ -2,7 +2,7 @@
 
 use crate::base::text;
 use crate::config::Config;
-use crate::runner::{Held, Plan};
+use crate::runner::{HeldEpisode, Plan};
 use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
@@ -20,7 +20,7 @@ pub fn check(config: &Config, plan: &Plan) -> Result<()> {
 }
 
 /// Prints the command that attaches to the sandbox, and keeps the sandbox until Ctrl-C.
-pub async fn hold(held: Option<Held>, cancel: &CancellationToken) {
+pub async fn hold(held: Option<HeldEpisode>, cancel: &CancellationToken) {
     let Some(held) = held else {
         if !cancel.is_cancelled() {
             tracing::warn!(

@@ -104,8 +104,8 @@ fn check_thresholds(summary: &Summary, min_reward: f64, max_errors: usize) -> Ex
         tracing::error!("more than {max_errors} of the episodes ended in errors (--max-errors)");
         return Exit::Errors;
     }
-    if let Some(gap) = summary.gap() {
-        tracing::error!("{gap} (--min-reward)");
+    if let Some(missing_episodes) = summary.missing_episodes() {
+        tracing::error!("{missing_episodes} (--min-reward)");
         return Exit::CheckFailed;
     }
     if summary.mean_reward.is_none_or(|mean| mean < min_reward) {
@@ -121,13 +121,13 @@ pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
     if args.runs.len() > 1 || args.out.is_some() || args.min_reward.is_some() {
         shards.join(args.partial)?;
     }
-    let mut outline = shards.outline();
-    outline.labels = missing_labels(&args, &shards, registries)?;
-    outline.by = args.by.clone();
+    let mut run_info = shards.run_info();
+    run_info.labels = missing_labels(&args, &shards, registries)?;
+    run_info.by = args.by.clone();
     let (summary, dir) = match (&args.out, shards.runs.as_slice()) {
-        (Some(out), _) => (shards.merge(out, outline)?, Some(out)),
-        (None, [run]) => (report::rebuild(run, outline)?, Some(&run.path)),
-        (None, _) => (shards.summarize(outline)?, None),
+        (Some(out), _) => (shards.merge(out, run_info)?, Some(out)),
+        (None, [run]) => (report::rebuild(run, run_info)?, Some(&run.path)),
+        (None, _) => (shards.summarize(run_info)?, None),
     };
     if args.json {
         terminal::print_json(&summary);

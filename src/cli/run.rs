@@ -44,7 +44,7 @@ pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
             .await
             .map_err(with_advice)?;
     let dir = finished.dir.clone();
-    let ended_with_errors = finished.summary.errors > 0 && finished.halt.is_none();
+    let ended_with_errors = finished.summary.errors > 0 && finished.early_stop.is_none();
     let held = finished.held.take();
     let exit = conclude(&config, finished, &cancel, RESUME).map_err(with_advice)?;
     if cancel.is_cancelled() {
@@ -73,7 +73,7 @@ pub fn conclude(
     cancel: &CancellationToken,
     after_outage: &str,
 ) -> Result<Exit> {
-    let RunOutcome { dir, summary, failure, halt, .. } = finished;
+    let RunOutcome { dir, summary, failure, early_stop, .. } = finished;
     let paths = [("Results", dir.clone()), ("Report", dir.join(PAGE))];
     let paths = paths.map(|(name, path)| (name, path.display().to_string()));
     terminal::print_facts(summary.facts().into_iter().chain(paths));
@@ -85,11 +85,11 @@ pub fn conclude(
     if let Some(failure) = failure {
         return Err(anyhow::Error::new(failure).context("the run stopped"));
     }
-    if let Some(EarlyStop::Outage(cause)) = &halt {
+    if let Some(EarlyStop::Outage(cause)) = &early_stop {
         tracing::error!("the run stopped: {cause}\n{after_outage}");
         return Ok(Exit::Errors);
     }
-    if let Some(EarlyStop::Cost(cause)) = &halt {
+    if let Some(EarlyStop::Cost(cause)) = &early_stop {
         tracing::error!(
             "the run stopped: {cause}\nto resume, rerun the command with a higher --max-cost or none"
         );
@@ -97,7 +97,7 @@ pub fn conclude(
     if summary.errors > config.run.max_errors.map_or(0, |count| count.get()) {
         return Ok(Exit::Errors);
     }
-    if halt.is_some() {
+    if early_stop.is_some() {
         return Ok(Exit::CheckFailed);
     }
     // An empty shard has no mean reward, and passes.

@@ -85,7 +85,7 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
         dataset = Some(plan);
     }
     let listener = bind(listen).with_context(|| format!("can't listen on {listen} (--listen)"))?;
-    let token = (!no_auth).then(Token::find_or_make).transpose()?;
+    let token = (!no_auth).then(Token::find_or_create).transpose()?;
     let token_file = token.as_ref().and_then(Token::file);
     let store = Store::open(&config, out, keep)?;
     let service =

@@ -4,7 +4,7 @@ use super::{Exit, terminal};
 use crate::base::outcome::StopReason;
 use crate::base::text;
 use crate::model::trace;
-use crate::report::{Account, Kind, Passage, StoredRun};
+use crate::report::{EpisodeView, Section, SectionKind, StoredRun};
 use crate::results::EpisodeResult;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -54,21 +54,21 @@ fn rewards(samples: &[EpisodeResult]) -> String {
 }
 
 /// Indents every line, so that an episode's text can't be mistaken for a heading.
-fn print_passage(Passage { kind, title, text }: &Passage) {
+fn print_passage(Section { kind, title, text }: &Section) {
     let plain = Style::new();
     let heading = match kind {
-        Kind::Agent => plain.clone().magenta(),
-        Kind::Call => plain.clone().cyan(),
-        Kind::User | Kind::System => plain.clone().blue(),
-        Kind::Error => plain.clone().red(),
-        Kind::Reasoning | Kind::Output | Kind::Diff => plain.clone().dim(),
+        SectionKind::Agent => plain.clone().magenta(),
+        SectionKind::Call => plain.clone().cyan(),
+        SectionKind::User | SectionKind::System => plain.clone().blue(),
+        SectionKind::Error => plain.clone().red(),
+        SectionKind::Reasoning | SectionKind::Output | SectionKind::Diff => plain.clone().dim(),
     };
     terminal::print_styled(&format!("\n[{title}]"), &heading.bold());
     for line in text.lines() {
         let style = match (kind, line.chars().next()) {
-            (Kind::Diff, Some('+')) => plain.clone().green(),
-            (Kind::Diff, Some('-')) => plain.clone().red(),
-            (Kind::Diff, Some('@')) => plain.clone().cyan(),
+            (SectionKind::Diff, Some('+')) => plain.clone().green(),
+            (SectionKind::Diff, Some('-')) => plain.clone().red(),
+            (SectionKind::Diff, Some('@')) => plain.clone().cyan(),
             _ => plain.clone(),
         };
         terminal::print_styled(&format!("  {line}"), &style);
@@ -99,8 +99,8 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
             .chain([files]),
     );
 
-    let account = Account::of(&dir, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
-    let Account { transcript, changes, grading, mut log } = account;
+    let account = EpisodeView::of(&dir, result, if args.full { usize::MAX } else { PASSAGE_BYTES });
+    let EpisodeView { transcript, changes, grading, mut log } = account;
     // The log mostly repeats the transcript, so by default it is shown only after a failure.
     let has_failed = result.error.is_some() || result.stop_reason == Some(StopReason::Failed);
     if !args.full && !has_failed {

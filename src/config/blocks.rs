@@ -54,7 +54,7 @@ pub(super) fn read_sandbox(
         for provider in &sandbox.provider.0 {
             hosted::check(provider, registries)?;
         }
-        sandbox.check_providers(&registries.providers)?;
+        sandbox.validate_providers(&registries.providers)?;
         Ok(sandbox)
     };
     read().map_err(|invalid: Invalid| invalid.under("sandbox"))

@@ -49,7 +49,7 @@ pub struct Config {
 }
 
 /// One family's defaults, before any row is merged in.
-pub struct Entry<'a> {
+pub struct FamilyDefaults<'a> {
     pub family: &'a str,
     pub sandbox: &'a SandboxConfig,
     pub agent: &'a AgentSetup,
@@ -183,11 +183,11 @@ impl Config {
     }
 
     /// Lists every family's defaults. Fails on an invalid entry even if no row uses it.
-    pub fn entries(&self) -> Result<Vec<Entry<'_>>> {
+    pub fn entries(&self) -> Result<Vec<FamilyDefaults<'_>>> {
         let entries = self.families.iter().map(|(defaults, parsed)| {
             let parsed =
                 parsed.as_ref().map_err(|it| self.origin.locate_error(&defaults.key_path, it))?;
-            Ok(Entry {
+            Ok(FamilyDefaults {
                 family: &defaults.name,
                 sandbox: &parsed.sandbox,
                 agent: &parsed.agent,
@@ -239,7 +239,7 @@ impl Config {
         entry.context("the family has no entry")?.0.endpoint(&self.run)
     }
 
-    pub fn names_a_judge(&self) -> bool {
+    pub fn has_judge(&self) -> bool {
         self.judge_options.judge_base_url.is_some() || self.judge_options.judge_model.is_some()
     }
 

@@ -16,7 +16,7 @@ mod template;
 
 pub use blocks::AgentSetup;
 pub use explain::Sourced;
-pub use file::{Config, Entry, Flags};
+pub use file::{Config, FamilyDefaults, Flags};
 pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
 pub use resolve::{Resolved, RowError, TaskConfig};
 

@@ -56,7 +56,7 @@ impl From<String> for RowError {
 
 impl RowError {
     /// Returns the row's own error. An error in the config fails the whole command instead.
-    pub fn of_row(self, location: &Location) -> anyhow::Result<Invalid> {
+    pub fn into_invalid(self, location: &Location) -> anyhow::Result<Invalid> {
         match self {
             Self::Row(invalid) => Ok(invalid),
             Self::Config(error) => {

@@ -148,7 +148,7 @@ async fn ask_judge(
         return Err(Failure::of(ErrorKind::Judge, "the task has a rubric, but no judge is set"));
     };
     let artifacts = context.artifacts.clone();
-    let mut input = JudgeInput::of_answer(&agent.output);
+    let mut input = JudgeInput::from_answer(&agent.output);
     restore_submission(context, &artifacts).await?;
     if let Some(sandbox) = context.workspace_sandbox() {
         sandbox.end_processes().await?;

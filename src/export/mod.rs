@@ -18,7 +18,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
-pub enum Format {
+pub enum ExportFormat {
     /// Token ids with their mask and logprobs, for reinforcement learning
     Tokens,
     /// Messages and tools in the Chat Completions format, for fine-tuning
@@ -26,10 +26,10 @@ pub enum Format {
 }
 
 #[derive(Args)]
-pub struct Options {
+pub struct ExportOptions {
     /// The content of each line
     #[arg(long, value_enum, default_value = "tokens")]
-    pub format: Format,
+    pub format: ExportFormat,
     /// How to compare a reward with the other scored samples of its task
     #[arg(long, value_enum, default_value = "standardized")]
     pub advantage: Advantage,
@@ -43,7 +43,7 @@ pub struct Options {
 
 /// Counts of the exported and skipped episodes.
 #[derive(Default)]
-pub struct Tally {
+pub struct ExportCounts {
     pub lines: usize,
     pub exported: usize,
     pub errors: usize,
@@ -111,9 +111,9 @@ pub fn runs_in(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub struct Export<'a> {
-    pub options: &'a Options,
+    pub options: &'a ExportOptions,
     pub out: &'a mut dyn Write,
-    pub tally: Tally,
+    pub tally: ExportCounts,
 }
 
 impl Export<'_> {
@@ -160,8 +160,12 @@ impl Export<'_> {
                 group_size: group.len(),
             };
             match options.format {
-                Format::Tokens => self.add_episode(&fields, &trace, tokens::sequences(&trace))?,
-                Format::Chat => self.add_episode(&fields, &trace, chat::transcripts(&trace))?,
+                ExportFormat::Tokens => {
+                    self.add_episode(&fields, &trace, tokens::sequences(&trace))?
+                }
+                ExportFormat::Chat => {
+                    self.add_episode(&fields, &trace, chat::transcripts(&trace))?
+                }
             }
         }
         Ok(())

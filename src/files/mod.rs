@@ -9,7 +9,7 @@ mod tar_stream;
 pub(crate) use self::tar::{from_tar, to_tar, write_tar};
 pub use crate::guest::protocol::{Destination, Selection};
 pub(crate) use dir_reader::DirReader;
-pub use sink::{MemorySink, ScanSink, SeenFile, Sink, TarSink};
+pub use sink::{MemorySink, ScanSink, ScannedFile, Sink, TarSink};
 pub(crate) use tar_stream::{read_tar, tar_starts_with_dir};
 
 use anyhow::{Result, ensure};

@@ -153,7 +153,7 @@ impl Drop for TarSink<'_> {
 }
 
 /// A regular file that a [`ScanSink`] found.
-pub struct SeenFile {
+pub struct ScannedFile {
     /// Relative to the root of the download.
     pub path: PathBuf,
     /// The start of the content, up to the requested length.
@@ -174,13 +174,13 @@ pub struct ScanSink<S, R> {
 }
 
 struct PartialFile {
-    file: SeenFile,
+    file: ScannedFile,
     max_bytes: usize,
     /// Needed only if the content is truncated.
     digester: Option<Digester>,
 }
 
-impl<S: FnMut(&Path, u64) -> Option<u64>, R: FnMut(SeenFile)> ScanSink<S, R> {
+impl<S: FnMut(&Path, u64) -> Option<u64>, R: FnMut(ScannedFile)> ScanSink<S, R> {
     /// `select` gets each file's path and size. It returns how many of the file's bytes `receive`
     /// should get, or `None` to skip the file.
     pub fn new(select: S, receive: R) -> Self {
@@ -200,7 +200,7 @@ impl<S: FnMut(&Path, u64) -> Option<u64>, R: FnMut(SeenFile)> ScanSink<S, R> {
 impl<S, R> Sink for ScanSink<S, R>
 where
     S: FnMut(&Path, u64) -> Option<u64> + Send,
-    R: FnMut(SeenFile) + Send,
+    R: FnMut(ScannedFile) + Send,
 {
     type Output = ();
 
@@ -217,7 +217,13 @@ where
             ArchiveChunk::File { path, mode, size, .. } => {
                 self.finish_file();
                 self.current = (self.select)(&path, size).map(|max_bytes| PartialFile {
-                    file: SeenFile { path, start: Vec::new(), size, mode, digest: String::new() },
+                    file: ScannedFile {
+                        path,
+                        start: Vec::new(),
+                        size,
+                        mode,
+                        digest: String::new(),
+                    },
                     max_bytes: max_bytes as usize,
                     digester: (max_bytes < size).then(Digester::default),
                 });

@@ -1,6 +1,6 @@
 //! Keeps the start and the end of a stream, in bounded memory.
 
-use super::protocol::Captured;
+use super::protocol::CapturedOutput;
 use std::collections::VecDeque;
 
 #[derive(Default)]
@@ -31,8 +31,8 @@ impl Capture {
     }
 
     /// Returns what was captured, and clears it.
-    pub fn take(&mut self) -> Captured {
-        Captured {
+    pub fn take(&mut self) -> CapturedOutput {
+        CapturedOutput {
             head: std::mem::take(&mut self.head),
             dropped: std::mem::take(&mut self.dropped),
             tail: std::mem::take(&mut self.tail).into(),

@@ -23,7 +23,7 @@ pub fn leave() -> io::Result<()> {
             fs::write(ID_MAPS[1], format!("{gid} {gid} 1"))?;
         }
     }
-    sys::raise_loopback()?;
+    sys::bring_up_loopback()?;
     // A new user namespace restores all capabilities.
     for capability in dropped {
         sys::drop_bounding_capability(capability)?;

@@ -4,7 +4,7 @@
 //! runner's stream is an `exec` in a second container, hidden from the agent, which relays it to
 //! the sandbox over a socket.
 
-use super::protocol::{Cause, Origin, ROLE_VARIABLE, Reply};
+use super::protocol::{Cause, ImageDefaults, ROLE_VARIABLE, Reply};
 use super::transport::Transport;
 use super::user::User;
 use super::{network, seccomp, sys, wire};
@@ -84,9 +84,9 @@ fn confine(is_offline: bool) -> io::Result<()> {
         // The runtime's own filter is on, and `harden` does the rest.
         return Ok(());
     } else {
-        sys::forgo_new_privileges()?;
+        sys::set_no_new_privileges()?;
     }
-    sys::filter_calls(&seccomp::filter(&[]))
+    sys::install_seccomp_filter(&seccomp::filter(&[]))
 }
 
 fn retry_for<T>(time: Duration, attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
@@ -130,7 +130,7 @@ fn copy(mut from: impl Read, mut to: impl Write) {
     {}
 }
 
-fn image_defaults(workspace: &Path) -> io::Result<Origin> {
+fn image_defaults(workspace: &Path) -> io::Result<ImageDefaults> {
     // Read the environment as the runtime set it. A shell adds variables, and drops unusual names.
     let variables = fs::read("/proc/1/environ")?;
     let variables = String::from_utf8_lossy(&variables);
@@ -138,7 +138,7 @@ fn image_defaults(workspace: &Path) -> io::Result<Origin> {
     let env = variables.split('\0').filter_map(|variable| variable.split_once('='));
     // The runtime adds the home of its user, who may not be the task's.
     let env = env.filter(|(name, value)| (*name, Path::new(value)) != ("HOME", &home));
-    Ok(Origin {
+    Ok(ImageDefaults {
         ids: (sys::geteuid(), sys::getegid()),
         env: env.map(|(name, value)| (name.into(), value.into())).collect(),
         workdir: env::current_dir()?,

@@ -108,7 +108,7 @@ wire_enum! {
         OpenTunnel,
         CloseTunnel,
         /// Notification for a connection to the tunnel.
-        Tunnel { traffic: Traffic },
+        Tunnel { traffic: TunnelEvent },
         /// Notification that causes a `Busy` if a process is using the CPU or the disk. If no
         /// command is running, all processes are then suspended until the next request other than
         /// `Sample`, `Tunnel` and `ProcessControl::OutputRead`.
@@ -133,7 +133,7 @@ wire_enum! {
         Refused { cause: Cause, message: String },
         Listening { port: u32 },
         /// Notification from a connection to the tunnel.
-        Tunnel { traffic: Traffic },
+        Tunnel { traffic: TunnelEvent },
         /// Notification that a `Sample` found a busy process.
         Busy,
         /// Notification from the process that was spawned with this id.
@@ -264,7 +264,7 @@ impl Destination {
 
 wire_enum! {
     /// An event on a connection to the tunnel's port.
-    Traffic {
+    TunnelEvent {
         Open { id: u32 },
         Data { id: u32, bytes: Vec<u8> },
         Close { id: u32 },
@@ -295,7 +295,7 @@ wire_struct! {
         /// The directory in which commands start. It is created if it is missing.
         workspace: PathBuf,
         /// Every directory that commands can write to. Empty if the sandbox can't be reset.
-        places: Vec<Place>,
+        places: Vec<WritableDir>,
         /// Limits that the kernel does not enforce here, and the guest must.
         polled: PolledLimits,
     }
@@ -303,7 +303,7 @@ wire_struct! {
 
 wire_struct! {
     /// A writable directory that a reset wipes.
-    Place {
+    WritableDir {
         path: PathBuf,
         /// Writable by all users, like `/tmp`. Otherwise it belongs to the commands' user.
         shared: bool,
@@ -325,7 +325,7 @@ wire_struct! {
 
 wire_struct! {
     /// The image's defaults, as a pod's runtime applied them. The relay sends this before `Hello`.
-    Origin {
+    ImageDefaults {
         /// The user and the group.
         ids: (u32, u32),
         env: Vec<(String, String)>,
@@ -398,15 +398,15 @@ wire_struct! {
         /// The limit that made the guest kill a process.
         limit_hit: Option<String>,
         /// Its standard output.
-        stdout: Captured,
+        stdout: CapturedOutput,
         /// Its standard error.
-        stderr: Captured,
+        stderr: CapturedOutput,
     }
 }
 
 wire_struct! {
     /// The start and the end of a stream, and the number of bytes dropped between them.
-    Captured {
+    CapturedOutput {
         /// The start of the stream.
         head: Vec<u8>,
         /// How many bytes were left out after `head`.
@@ -463,7 +463,7 @@ impl ArchiveChunk {
     }
 }
 
-impl Captured {
+impl CapturedOutput {
     /// The stream as text, with a note in place of what was dropped.
     pub fn text(&self) -> String {
         let gap = match self.dropped {

@@ -32,7 +32,7 @@ const KILLED: i32 = 128 + sys::SIGKILL;
 /// How a job's standard streams are connected.
 #[derive(Clone, Copy, PartialEq)]
 enum Stdio {
-    Captured,
+    CapturedOutput,
     /// See `Exec::private_stdout`.
     CapturedPrivately,
     Streamed,
@@ -373,7 +373,7 @@ impl Supervisor {
     /// Returns the new job's index.
     fn start_captured(&mut self, exec: Exec) -> io::Result<usize> {
         let Exec { argv, cwd, user, env, stdin, private_stdout, .. } = exec;
-        let stdio = if private_stdout { Stdio::CapturedPrivately } else { Stdio::Captured };
+        let stdio = if private_stdout { Stdio::CapturedPrivately } else { Stdio::CapturedOutput };
         let index = self.start(&ProcessSpec { argv, cwd, user, env }, stdio)?;
         self.jobs[index].stdin.send(stdin);
         Ok(index)
@@ -388,7 +388,7 @@ impl Supervisor {
         let (stdin, stdin_end) = user.as_user(|| InputPipe::pipe(stdio == Stdio::Streamed))?;
         let (stdout, stdout_end) = match stdio {
             Stdio::CapturedPrivately => user.as_user(OutputPipe::socket)?,
-            Stdio::Captured | Stdio::Streamed => user.as_user(OutputPipe::pipe)?,
+            Stdio::CapturedOutput | Stdio::Streamed => user.as_user(OutputPipe::pipe)?,
         };
         let (stderr, stderr_end) = user.as_user(OutputPipe::pipe)?;
         let cwd = spec.cwd.as_ref().unwrap_or(&self.workspace);

@@ -1,6 +1,6 @@
 //! A loopback port whose connections are forwarded to the runner.
 
-use super::protocol::Traffic;
+use super::protocol::TunnelEvent;
 use super::sys::{self, PollFd};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -82,7 +82,7 @@ impl Tunnel {
 
     /// Handles the sockets that are ready, and passes traffic for the runner to `send`. `polled` is
     /// the result of polling `poll_fds`.
-    pub fn pump(&mut self, polled: &[PollFd], mut send: impl FnMut(Traffic)) {
+    pub fn pump(&mut self, polled: &[PollFd], mut send: impl FnMut(TunnelEvent)) {
         let mut ready = polled.iter().map(|fd| fd.returned != 0);
         self.connections.retain_mut(|connection| {
             let id = connection.id;
@@ -95,7 +95,7 @@ impl Tunnel {
                 Some(true) => match connection.socket.read(&mut self.buffer) {
                     Ok(0) => false,
                     Ok(count) => {
-                        send(Traffic::Data { id, bytes: self.buffer[..count].into() });
+                        send(TunnelEvent::Data { id, bytes: self.buffer[..count].into() });
                         true
                     }
                     Err(error) => error.kind() == ErrorKind::WouldBlock,
@@ -103,14 +103,14 @@ impl Tunnel {
                 _ => true,
             };
             if !is_open {
-                send(Traffic::Close { id });
+                send(TunnelEvent::Close { id });
             }
             is_open
         });
         if ready.next() == Some(true)
             && let Ok(id) = self.accept()
         {
-            send(Traffic::Open { id });
+            send(TunnelEvent::Open { id });
         }
     }
 
@@ -133,11 +133,12 @@ impl Tunnel {
     }
 
     /// Delivers the runner's traffic. A connection that is broken is dropped at the next poll.
-    pub fn deliver(&mut self, traffic: Traffic) {
-        let (Traffic::Open { id } | Traffic::Data { id, .. } | Traffic::Close { id }) = traffic;
+    pub fn deliver(&mut self, traffic: TunnelEvent) {
+        let (TunnelEvent::Open { id } | TunnelEvent::Data { id, .. } | TunnelEvent::Close { id }) =
+            traffic;
         let Some(connection) = self.connections.iter_mut().find(|it| it.id == id) else { return };
         match traffic {
-            Traffic::Data { bytes, .. } => connection.unsent.extend(bytes),
+            TunnelEvent::Data { bytes, .. } => connection.unsent.extend(bytes),
             _ => connection.is_closing = true,
         }
         connection.write_some();

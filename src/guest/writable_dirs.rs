@@ -3,7 +3,7 @@
 use super::archive::Unpacker;
 use super::host_oom::HostOom;
 use super::proc_state::ProcState;
-use super::protocol::Place;
+use super::protocol::WritableDir;
 use super::user::User;
 use super::{files, processes, sys};
 use std::collections::BTreeMap;
@@ -20,17 +20,17 @@ const KERNEL_DIRS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
 type Fingerprint = BTreeMap<PathBuf, String>;
 
 pub struct WritableDirs {
-    dirs: Vec<Place>,
+    dirs: Vec<WritableDir>,
     at_start: Fingerprint,
     host_oom: HostOom,
     proc_state: Option<ProcState>,
 }
 
 impl WritableDirs {
-    pub fn prepare(mut dirs: Vec<Place>, user: &User) -> io::Result<Self> {
+    pub fn prepare(mut dirs: Vec<WritableDir>, user: &User) -> io::Result<Self> {
         if processes::is_init() && !dirs.is_empty() {
             let present = KERNEL_DIRS.into_iter().filter(|path| Path::new(path).is_dir());
-            dirs.extend(present.map(|path| Place {
+            dirs.extend(present.map(|path| WritableDir {
                 path: path.into(),
                 shared: true,
                 seed: Vec::new(),

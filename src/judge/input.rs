@@ -5,7 +5,7 @@ use super::rubric::Rubric;
 use super::shares::{self, FileSize, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::{digest, thinking};
-use crate::files::{ScanSink, SeenFile, Selection};
+use crate::files::{ScanSink, ScannedFile, Selection};
 use crate::model::content_text;
 use crate::sandbox::{Entry, Files, Sandbox};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -128,11 +128,15 @@ fn overhead(path: &Path) -> usize {
     escaped_length(&name_of(path)) + ENTRY_CHARS
 }
 
-fn is_binary(file: &SeenFile) -> bool {
+fn is_binary(file: &ScannedFile) -> bool {
     file.start.contains(&0) || image_type(&file.start, file.size).is_some()
 }
 
-fn measure_file(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathBuf>>) -> FileSize {
+fn measure_file(
+    file: ScannedFile,
+    at_start: &Files,
+    written: Option<&HashSet<PathBuf>>,
+) -> FileSize {
     let is_unchanged = match (written, at_start.get(&*file.path.to_string_lossy())) {
         (Some(written), _) => !written.contains(&file.path),
         (None, Some(Entry::File { content, .. })) => digest(content) == file.digest,
@@ -151,7 +155,7 @@ fn measure_file(file: SeenFile, at_start: &Files, written: Option<&HashSet<PathB
 }
 
 impl JudgeInput {
-    pub fn of_answer(answer: &str) -> Self {
+    pub fn from_answer(answer: &str) -> Self {
         let answer = thinking::remove(answer).trim().into();
         Self { answer, sizes: Vec::new(), contents: BTreeMap::new(), file_count: 0 }
     }
@@ -172,7 +176,7 @@ impl JudgeInput {
         // The first pass only measures, so that memory does not grow with the files' sizes.
         let mut sizes = Vec::new();
         let mut images = Vec::new();
-        let measure = |file: SeenFile| {
+        let measure = |file: ScannedFile| {
             let is_image = image_type(&file.start, file.size).is_some();
             let size = measure_file(file, at_start, written);
             if is_image {
@@ -188,7 +192,7 @@ impl JudgeInput {
         images.truncate(MAX_IMAGES);
 
         let chosen = |path: &Path, _| shares.contains_key(path).then_some(MAX_READ_BYTES);
-        let keep = |file: SeenFile| {
+        let keep = |file: ScannedFile| {
             let is_shown = images.iter().any(|(.., path)| *path == file.path);
             let content = match image_type(&file.start, file.size).filter(|_| is_shown) {
                 Some(media_type) => Content::Image(format!(

@@ -11,7 +11,7 @@ pub use rubric::Rubric;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
 use crate::base::typed::{AtLeast, Seconds};
-use crate::model::{Answer, Budget, Conversation, Endpoint, ModelConfig, ModelSession};
+use crate::model::{Budget, Conversation, Endpoint, ModelConfig, ModelSession, NextReply};
 use input::View;
 use serde_json::Value;
 use std::path::Path;
@@ -113,8 +113,8 @@ impl Judge {
                 continue;
             }
             let reply = match answer {
-                Ok(Answer::Reply(reply)) => reply,
-                Ok(Answer::Stop(reason)) => {
+                Ok(NextReply::Reply(reply)) => reply,
+                Ok(NextReply::Stop(reason)) => {
                     return Err(failed(format!("the judge gave no complete reply ({reason})")));
                 }
                 Err(Failure::Episode(error)) => return Err(failed(error.message)),

@@ -16,7 +16,7 @@ const MESSAGES_CAP: u64 = 8192;
 const THINKING_CAP: u64 = 32_000;
 
 /// The result of asking the model for its next reply.
-pub enum Answer {
+pub enum NextReply {
     /// The model replied.
     Reply(Message),
     /// The agent must stop: a limit was reached, or the server could not parse the model's output.
@@ -122,7 +122,7 @@ impl<'a> Conversation<'a> {
     /// Sends the history, and appends the model's reply to it.
     ///
     /// The call is limited by the episode's budget, retried if necessary, and written to the trace.
-    pub async fn next_reply(&mut self) -> Result<Answer, Failure> {
+    pub async fn next_reply(&mut self) -> Result<NextReply, Failure> {
         let call = Call::new(self.api, self.next_request().into());
         self.was_rejected = false;
         let outcome = turn::run(self.session, &call, None).await?;
@@ -130,12 +130,12 @@ impl<'a> Conversation<'a> {
             matches!(outcome, TurnOutcome::Rejected { .. } | TurnOutcome::ContextFull(_));
         let response = match outcome {
             TurnOutcome::Answered { reply, .. } => reply,
-            TurnOutcome::Stop(reason) => return Ok(Answer::Stop(reason)),
+            TurnOutcome::Stop(reason) => return Ok(NextReply::Stop(reason)),
             TurnOutcome::ContextFull(_) if self.session.budget.turns() == 0 => {
                 return Err(self.session.failure(PROMPT_TOO_LONG));
             }
-            TurnOutcome::ContextFull(_) => return Ok(Answer::Stop(StopReason::TokenLimit)),
-            TurnOutcome::UnparsableOutput { .. } => return Ok(Answer::Stop(StopReason::Failed)),
+            TurnOutcome::ContextFull(_) => return Ok(NextReply::Stop(StopReason::TokenLimit)),
+            TurnOutcome::UnparsableOutput { .. } => return Ok(NextReply::Stop(StopReason::Failed)),
             TurnOutcome::Rejected { cause, .. } | TurnOutcome::Interrupted(cause) => {
                 return Err(self.session.failure(&cause));
             }
@@ -143,10 +143,10 @@ impl<'a> Conversation<'a> {
         let dialect = self.api.dialect();
         let finish = dialect.finish(&response);
         if finish == Ok(Finish::Malformed) {
-            return Ok(Answer::Stop(StopReason::Failed));
+            return Ok(NextReply::Stop(StopReason::Failed));
         }
         if finish == Ok(Finish::Truncated) || self.session.output_cap() == Some(0) {
-            return Ok(Answer::Stop(StopReason::TokenLimit));
+            return Ok(NextReply::Stop(StopReason::TokenLimit));
         }
         let mut reply = self.api.reply(&response);
         for (index, unnamed) in reply.calls.iter_mut().enumerate().filter(|it| it.1.id.is_empty()) {
@@ -155,6 +155,6 @@ impl<'a> Conversation<'a> {
         }
         let calls: Vec<_> = reply.calls.iter().map(ToolCall::sanitized).collect();
         self.unsent = dialect.history_items(dialect.output(&response), &calls);
-        Ok(Answer::Reply(reply))
+        Ok(NextReply::Reply(reply))
     }
 }

@@ -110,10 +110,10 @@ impl Clients {
 
 impl Endpoint {
     pub(crate) fn new(base_url: &str, model: &str, key: Option<SecretString>) -> Result<Self> {
-        Self::sharing(&Clients::default(), base_url, model, key)
+        Self::with_clients(&Clients::default(), base_url, model, key)
     }
 
-    pub(crate) fn sharing(
+    pub(crate) fn with_clients(
         clients: &Clients,
         base_url: &str,
         model: &str,

@@ -34,7 +34,7 @@ mod turn;
 
 pub(crate) use api::Api;
 pub use budget::Budget;
-pub use conversation::{Answer, Conversation};
+pub use conversation::{Conversation, NextReply};
 pub use endpoint::Endpoint;
 pub use message::{Message, Role, ToolCall};
 pub use session::ModelSession;

@@ -23,16 +23,16 @@ const SAMPLED_IDS: [&str; 4] = [
 
 /// A model call that was answered.
 #[derive(Serialize)]
-pub struct Call {
+pub struct AnsweredCall {
     pub request: Value,
     /// The response in its non-streamed form.
     pub response: Value,
 }
 
 /// Reads the calls in a trace, skipping failed attempts.
-pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<Call>> + use<>> {
+pub fn calls(trace: &Path) -> io::Result<impl Iterator<Item = io::Result<AnsweredCall>> + use<>> {
     let parse = |Reply { request, response, .. }| {
-        Some(Call { request: serde_json::from_str(&request).ok()?, response })
+        Some(AnsweredCall { request: serde_json::from_str(&request).ok()?, response })
     };
     Ok(trace::replies(trace)?.filter_map(move |call| call.map(parse).transpose()))
 }

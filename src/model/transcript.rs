@@ -19,7 +19,7 @@ use std::path::Path;
 /// One answered call.
 pub struct Turn {
     /// The request's messages that no earlier call contained.
-    pub news: Vec<Message>,
+    pub new_messages: Vec<Message>,
     pub reply: Message,
     pub usage: Usage,
     pub seconds: f64,
@@ -49,7 +49,7 @@ pub fn read(trace: &Path) -> io::Result<Vec<Turn>> {
         let Some(request) = Request::parse(&request) else { continue };
         let tools = if turns.is_empty() { parse_list(request.tools) } else { None };
         let turn = Turn {
-            news: seen.new_messages(api, &request),
+            new_messages: seen.new_messages(api, &request),
             reply: api.reply(&response),
             usage: api.usage(&response),
             seconds,

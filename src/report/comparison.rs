@@ -74,15 +74,19 @@ impl Side {
             tasks: scores.tasks.len(),
             errors: scores.tasks.values().map(|group| group.errors).sum(),
             own_tasks: own.cloned().collect(),
-            incomplete: scores.gap.clone(),
+            incomplete: scores.missing_episodes.clone(),
         }
     }
 
     fn describe(&self) -> String {
         let errors = format!(", {} left out", text::pluralize(self.errors, "error"));
         let errors = if self.errors > 0 { &errors } else { "" };
-        let gap = self.incomplete.iter().map(|gap| format!("; {gap}")).collect::<String>();
-        format!("{} ({}{errors}{gap})", decimal(self.mean_reward), self.path.display())
+        let missing_episodes = self
+            .incomplete
+            .iter()
+            .map(|missing_episodes| format!("; {missing_episodes}"))
+            .collect::<String>();
+        format!("{} ({}{errors}{missing_episodes})", decimal(self.mean_reward), self.path.display())
     }
 }
 
@@ -164,7 +168,7 @@ impl Comparison {
             self.candidate
                 .incomplete
                 .as_ref()
-                .map(|gap| format!("the candidate is incomplete: {gap}")),
+                .map(|missing_episodes| format!("the candidate is incomplete: {missing_episodes}")),
             lacking("", &self.baseline.own_tasks),
             lacking("samples of ", &self.short_tasks),
         ];

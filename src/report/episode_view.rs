@@ -1,6 +1,6 @@
 //! The view of one episode that `show` and the HTML page display.
 
-use super::sections::{Kind, Passage, Sections};
+use super::sections::{Section, SectionKind, Sections};
 use super::transcript;
 use crate::base::text;
 use crate::results::{ARTIFACTS, EpisodeResult};
@@ -17,11 +17,11 @@ const MAX_FILES_LISTED: usize = 200;
 const DIFF_LIMIT_FACTOR: usize = 8;
 
 #[derive(Debug, Serialize)]
-pub struct Account {
-    pub transcript: Vec<Passage>,
-    pub changes: Vec<Passage>,
-    pub grading: Vec<Passage>,
-    pub log: Vec<Passage>,
+pub struct EpisodeView {
+    pub transcript: Vec<Section>,
+    pub changes: Vec<Section>,
+    pub grading: Vec<Section>,
+    pub log: Vec<Section>,
 }
 
 /// Lists the size and name of each file in a tar archive.
@@ -36,7 +36,7 @@ fn listing(archive: &Path) -> io::Result<String> {
     Ok(lines.collect())
 }
 
-impl Account {
+impl EpisodeView {
     /// Builds the view, with at most `limit` bytes per section. An unreadable file becomes an error
     /// section.
     pub fn of(dir: &Path, result: &EpisodeResult, limit: usize) -> Self {
@@ -46,14 +46,14 @@ impl Account {
         transcript::add(&mut conversation, dir, result);
 
         let mut changes = Sections::new(limit.saturating_mul(DIFF_LIMIT_FACTOR));
-        if !changes.add_file(Kind::Diff, &artifacts, family.diff_file()) {
+        if !changes.add_file(SectionKind::Diff, &artifacts, family.diff_file()) {
             let files = listing(&artifacts.join(submission::FILE_NAME)).unwrap_or_default();
-            changes.add(Kind::Output, "the submitted files, as no diff is stored", &files);
+            changes.add(SectionKind::Output, "the submitted files, as no diff is stored", &files);
         }
 
         let mut grading = Sections::new(limit);
         if let Some(error) = &result.error {
-            grading.add(Kind::Error, &format!("{} error", error.kind), &error.message);
+            grading.add(SectionKind::Error, &format!("{} error", error.kind), &error.message);
         }
         // Multi-line strings get their own sections, where they are easier to read than inside
         // JSON.
@@ -62,16 +62,20 @@ impl Account {
             result.info.iter().partition(|(_, it)| is_multiline(it));
         grading.add_json("info", &Value::from_iter(rest.into_iter().map(|(k, v)| (k, v.clone()))));
         for (key, text) in texts {
-            grading.add(Kind::Output, &format!("info.{key}"), text.as_str().unwrap_or_default());
+            grading.add(
+                SectionKind::Output,
+                &format!("info.{key}"),
+                text.as_str().unwrap_or_default(),
+            );
         }
         for name in family.grading_logs() {
-            grading.add_file(Kind::Output, &artifacts, name);
+            grading.add_file(SectionKind::Output, &artifacts, name);
         }
 
         let mut log = Sections::new(limit);
-        log.add_file(Kind::Output, dir, "episode.log");
+        log.add_file(SectionKind::Output, dir, "episode.log");
         for name in ["agent/stdout.txt", "agent/stderr.txt"] {
-            log.add_file(Kind::Output, &artifacts, name);
+            log.add_file(SectionKind::Output, &artifacts, name);
         }
         log.add_json("agent_info", &result.agent_info);
         Self {

@@ -193,7 +193,7 @@ impl Summary {
     }
 
     /// Describes the missing episodes, if there are any.
-    pub fn gap(&self) -> Option<String> {
+    pub fn missing_episodes(&self) -> Option<String> {
         let pending = format!("{} did not run", text::pluralize(self.pending, "episode"));
         self.incomplete.clone().or((self.pending > 0).then_some(pending))
     }

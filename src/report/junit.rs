@@ -47,8 +47,10 @@ pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
 
 fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Result<()> {
     // An incomplete run gets an extra test case with an error, or it would look successful.
-    let gap = summary.gap().map(|gap| problem_element("error", "incomplete", &gap, ""));
-    let extra = usize::from(gap.is_some());
+    let missing_episodes = summary
+        .missing_episodes()
+        .map(|missing_episodes| problem_element("error", "incomplete", &missing_episodes, ""));
+    let extra = usize::from(missing_episodes.is_some());
     let phases = &summary.seconds;
     let counts = format!(
         r#"name="unirun" tests="{}" failures="{}" errors="{}" time="{:.3}""#,
@@ -62,8 +64,8 @@ fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Resu
     for result in read_lines(run)?.take(summary.episodes) {
         writeln!(file, "{}", episode_case(&result?, summary.episodes > summary.tasks))?;
     }
-    if let Some(gap) = gap {
-        writeln!(file, "{}", test_case("unirun", "every episode ran", 0.0, &gap))?;
+    if let Some(missing_episodes) = missing_episodes {
+        writeln!(file, "{}", test_case("unirun", "every episode ran", 0.0, &missing_episodes))?;
     }
     writeln!(file, "</testsuite>\n</testsuites>")
 }

@@ -19,14 +19,14 @@ mod summary_files;
 mod transcript;
 
 pub use comparison::Comparison;
-pub use episode_view::Account;
+pub use episode_view::EpisodeView;
 pub use format::{Table, episode_facts};
 pub use labels::read_labels;
 pub use page::{PAGE, write_page};
 pub use rebuild::rebuild;
 pub use recorder::Recorder;
 pub use scores::Scores;
-pub use sections::{Kind, Passage};
+pub use sections::{Section, SectionKind};
 pub use shards::Shards;
 pub use stored::StoredRun;
 pub use summary::{FAMILY, Summary};

@@ -15,7 +15,7 @@ pub struct Scores {
     pub path: PathBuf,
     pub tasks: BTreeMap<String, Group>,
     /// Why episodes are missing, if the run knows that some are.
-    pub gap: Option<String>,
+    pub missing_episodes: Option<String>,
     pub manifest: Option<Manifest>,
 }
 
@@ -55,7 +55,7 @@ impl Scores {
     }
 
     fn read_run(&mut self, run: StoredRun) -> Result<()> {
-        let run_info = run.outline();
+        let run_info = run.run_info();
         let mut episodes = 0;
         run.visit(|result| {
             self.add(result.id.task_id, result.reward);
@@ -65,7 +65,7 @@ impl Scores {
         let pending = run_info.planned.saturating_sub(episodes);
         let missing =
             (pending > 0).then(|| format!("no result for {}", text::pluralize(pending, "episode")));
-        self.gap = run_info.incomplete.or(missing);
+        self.missing_episodes = run_info.incomplete.or(missing);
         self.manifest = Some(run.manifest);
         Ok(())
     }

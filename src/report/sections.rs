@@ -8,7 +8,7 @@ use std::path::Path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum SectionKind {
     System,
     User,
     Agent,
@@ -20,8 +20,8 @@ pub enum Kind {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Passage {
-    pub kind: Kind,
+pub struct Section {
+    pub kind: SectionKind,
     pub title: String,
     /// Contains no control characters except tabs and line breaks.
     pub text: String,
@@ -30,7 +30,7 @@ pub struct Passage {
 /// Collects sections, and truncates each to `limit` bytes by keeping its start and its end.
 pub(super) struct Sections {
     pub limit: usize,
-    pub all: Vec<Passage>,
+    pub all: Vec<Section>,
 }
 
 fn join_truncated(start: &str, left_out: usize, end: &str) -> String {
@@ -42,7 +42,7 @@ impl Sections {
         Self { limit, all: Vec::new() }
     }
 
-    pub fn add(&mut self, kind: Kind, title: &str, text: &str) {
+    pub fn add(&mut self, kind: SectionKind, title: &str, text: &str) {
         if text.len() <= self.limit {
             return self.push(kind, title, text);
         }
@@ -52,14 +52,14 @@ impl Sections {
         self.push(kind, title, &join_truncated(&text[..start], end - start, &text[end..]));
     }
 
-    fn push(&mut self, kind: Kind, title: &str, text: &str) {
+    fn push(&mut self, kind: SectionKind, title: &str, text: &str) {
         let colours = text::regex!("\x1b\\[[0-9;]*m|\r(\n)");
         let text = match kind {
-            Kind::Output => text::printable(colours.replace_all(text, "$1").trim_end()),
+            SectionKind::Output => text::printable(colours.replace_all(text, "$1").trim_end()),
             _ => text::printable(text.trim_end_matches('\n')),
         };
-        if kind == Kind::Call || !text.trim().is_empty() {
-            self.all.push(Passage {
+        if kind == SectionKind::Call || !text.trim().is_empty() {
+            self.all.push(Section {
                 kind,
                 title: text::one_line(&text::excerpt(title, 200)),
                 text,
@@ -70,12 +70,12 @@ impl Sections {
     pub fn add_json(&mut self, title: &str, value: &impl Serialize) {
         let json = serde_json::to_string_pretty(value).unwrap_or_default();
         if json != "{}" {
-            self.add(Kind::Output, title, &json);
+            self.add(SectionKind::Output, title, &json);
         }
     }
 
     /// Adds a file, reading only the parts that are kept. Returns whether the file exists.
-    pub fn add_file(&mut self, kind: Kind, dir: &Path, name: &str) -> bool {
+    pub fn add_file(&mut self, kind: SectionKind, dir: &Path, name: &str) -> bool {
         let read = || -> io::Result<String> {
             let mut file = File::open(dir.join(name))?;
             let size = file.metadata()?.len();
@@ -98,7 +98,9 @@ impl Sections {
         match read() {
             Ok(text) => self.push(kind, name, &text),
             Err(error) if error.kind() == ErrorKind::NotFound => return false,
-            Err(error) => self.push(Kind::Error, name, &format!("can't read the file: {error}")),
+            Err(error) => {
+                self.push(SectionKind::Error, name, &format!("can't read the file: {error}"))
+            }
         }
         true
     }

@@ -120,8 +120,8 @@ impl Shards {
         Ok(())
     }
 
-    pub fn outline(&self) -> RunInfo {
-        let planned = self.runs.iter().map(|run| run.outline().planned).sum();
+    pub fn run_info(&self) -> RunInfo {
+        let planned = self.runs.iter().map(|run| run.run_info().planned).sum();
         RunInfo { planned, incomplete: incomplete_reason(&self.manifest), ..RunInfo::default() }
     }
 

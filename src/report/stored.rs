@@ -45,7 +45,7 @@ impl StoredRun {
     }
 
     /// Reads the planned number of episodes from the previous summary.
-    pub fn outline(&self) -> RunInfo {
+    pub fn run_info(&self) -> RunInfo {
         let summary = fs::read(self.path.join(SUMMARY)).unwrap_or_default();
         let summary: Value = serde_json::from_slice(&summary).unwrap_or_default();
         let counts = ["episodes", "pending"].iter().filter_map(|key| summary[key].as_u64());

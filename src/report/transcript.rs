@@ -1,6 +1,6 @@
 //! Turns a trajectory into sections, with each tool call followed by its output.
 
-use super::sections::{Kind, Sections};
+use super::sections::{SectionKind, Sections};
 use crate::results::trajectory::{Step, StepSource, ToolUse};
 use crate::results::{EpisodeResult, Trajectory};
 use serde_json::Value;
@@ -23,37 +23,41 @@ fn arguments(call: &ToolUse) -> String {
 
 /// `speaker` names the turn in the titles.
 fn add_turn(sections: &mut Sections, step: Step, speaker: &str) {
-    sections.add(Kind::Reasoning, &format!("{speaker}: reasoning"), &step.reasoning_content);
-    sections.add(Kind::Agent, speaker, &step.message);
+    sections.add(SectionKind::Reasoning, &format!("{speaker}: reasoning"), &step.reasoning_content);
+    sections.add(SectionKind::Agent, speaker, &step.message);
     let mut outputs = step.observation.unwrap_or_default().results;
     for call in &step.tool_calls {
-        sections.add(Kind::Call, &format!("{speaker}: {}", call.function_name), &arguments(call));
+        sections.add(
+            SectionKind::Call,
+            &format!("{speaker}: {}", call.function_name),
+            &arguments(call),
+        );
         if let Some(at) = outputs.iter().position(|it| it.source_call_id == call.tool_call_id) {
-            sections.add(Kind::Output, "output", &outputs.remove(at).content);
+            sections.add(SectionKind::Output, "output", &outputs.remove(at).content);
         }
     }
     for output in outputs {
-        sections.add(Kind::Output, "output", &output.content);
+        sections.add(SectionKind::Output, "output", &output.content);
     }
 }
 
 pub fn add(sections: &mut Sections, dir: &Path, result: &EpisodeResult) {
     if !dir.exists() {
         sections.add(
-            Kind::Error,
+            SectionKind::Error,
             "not kept",
             "The episode's directory is missing; only its result remains.",
         );
     }
     let steps = match Trajectory::of(dir, result) {
         Ok(trajectory) => trajectory.steps,
-        Err(error) => return sections.add(Kind::Error, "unreadable", &error.to_string()),
+        Err(error) => return sections.add(SectionKind::Error, "unreadable", &error.to_string()),
     };
     let mut turn = 0;
     for step in steps {
         match step.source {
-            StepSource::System => sections.add(Kind::System, "system", &step.message),
-            StepSource::User => sections.add(Kind::User, "user", &step.message),
+            StepSource::System => sections.add(SectionKind::System, "system", &step.message),
+            StepSource::User => sections.add(SectionKind::User, "user", &step.message),
             StepSource::Agent if step.is_copied_context == Some(true) => {
                 add_turn(sections, step, "context")
             }

@@ -50,7 +50,7 @@ impl RunDir {
     }
 
     /// Opens the newest unfinished run under `parent` that `is_same` accepts, or else creates one.
-    pub fn find_or_make(
+    pub fn find_or_create(
         parent: &Path,
         stem: &str,
         is_same: impl Fn(&Manifest) -> bool,

@@ -143,7 +143,7 @@ impl EpisodeResult {
     }
 
     /// The agent phase, if enough of it is stored to grade it again.
-    pub fn stored_work(&self) -> Option<AgentPhase> {
+    pub fn stored_agent_phase(&self) -> Option<AgentPhase> {
         let agent = AgentResult {
             stop_reason: self.stop_reason?,
             output: self.agent_output.clone(),

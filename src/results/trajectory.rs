@@ -157,7 +157,7 @@ impl Trajectory {
         let mut usage = Usage::default();
         for turn in turns {
             usage += turn.usage;
-            for message in turn.news {
+            for message in turn.new_messages {
                 steps.add_request_message(message);
             }
             steps.push(turn.reply).metrics = Some(without_nulls(json!({

@@ -23,8 +23,8 @@ pub struct RunOutcome {
     pub summary: Summary,
     /// The failure that stopped the run, if one did.
     pub failure: Option<Failure>,
-    pub held: Option<Held>,
-    pub halt: Option<EarlyStop>,
+    pub held: Option<HeldEpisode>,
+    pub early_stop: Option<EarlyStop>,
 }
 
 /// Why a run let its running episodes finish, and started no more.
@@ -120,7 +120,7 @@ impl ActiveRun {
         }
         let outcome = recorded?;
         manifest.complete =
-            outcome.failure.is_none() && outcome.halt.is_none() && !cancel.is_cancelled();
+            outcome.failure.is_none() && outcome.early_stop.is_none() && !cancel.is_cancelled();
         run.dir.write_manifest(&manifest).map_err(Failure::from)?;
         // The page comes last, since it takes the longest and can be written again later.
         if let Err(error) = report::write_page(run.dir.path(), &outcome.summary) {
@@ -172,7 +172,7 @@ impl ActiveRun {
             Ok(())
         };
         emit(Event::Planned { episodes, can_leave_orphans: self.runtime.can_leave_orphans() })?;
-        self.runtime.pool.expect(episodes);
+        self.runtime.pool.set_expected(episodes);
         let dispatched = dispatch(self, &mut emit).await;
         cancel.run_until_cancelled(self.runtime.wait_for_orphan_removal()).await;
         emit(Event::Stopping)?;
@@ -182,8 +182,8 @@ impl ActiveRun {
             dir: self.dir.path().into(),
             summary: recorder.finish(pending).map_err(Failure::from)?,
             failure,
-            halt: early_stop,
-            held: held.map(|episode| Held { episode, run: self.clone() }),
+            early_stop,
+            held: held.map(|episode| HeldEpisode { episode, run: self.clone() }),
         })
     }
 
@@ -228,12 +228,12 @@ impl ActiveRun {
 }
 
 /// The episode that `--hold` keeps after its run has ended.
-pub struct Held {
+pub struct HeldEpisode {
     episode: Box<Episode>,
     run: Arc<ActiveRun>,
 }
 
-impl Held {
+impl HeldEpisode {
     pub fn sandbox(&self) -> &Sandbox {
         self.episode.kept_sandbox().expect("only an episode with a kept sandbox is held")
     }

@@ -51,7 +51,7 @@ impl Attempter<'_> {
         let EpisodeSpec { config, dir, .. } = &self.spec;
         let metadata = EpisodeMetadata::begin(&self.id.family, &self.id.task_id, &config.settings);
         let mut episode = Box::new(Episode::new(self.runtime.clone(), self.spec.clone())?);
-        let outcome = match stored.and_then(EpisodeResult::stored_work) {
+        let outcome = match stored.and_then(EpisodeResult::stored_agent_phase) {
             Some(agent_phase) => episode.regrade(agent_phase).await?,
             None => episode.run(&*config.agent.agent).await?,
         };

@@ -123,7 +123,7 @@ impl Dispatcher<'_, '_> {
             "{} (sample {}) will be tried again: {error}",
             id.task_id, id.sample_index
         ));
-        self.run.runtime.pool.expect_another();
+        self.run.runtime.pool.add_expected();
         self.run.dir.write_result(&result)?;
         self.errors.insert(queued.job, Arc::new(result));
         Ok(None)

@@ -15,7 +15,7 @@ mod run;
 mod selection;
 mod tool_call_monitor;
 
-pub use active_run::{EarlyStop, Held, RunOutcome};
+pub use active_run::{EarlyStop, HeldEpisode, RunOutcome};
 pub use attempt::{Attempt, Attempter};
 pub use fan_out::fan_out;
 pub use plan::{Plan, PlannedTask};

@@ -139,7 +139,7 @@ impl Plan {
             let row = match unique {
                 Ok(row) => row,
                 Err(error) => {
-                    diagnostics.bad_row(&place, error.of_row(&place)?);
+                    diagnostics.bad_row(&place, error.into_invalid(&place)?);
                     return Ok(());
                 }
             };

@@ -59,15 +59,15 @@ impl Changes {
     }
 
     /// Why the result is no longer valid, if it is not.
-    fn invalidates(&self, id: &EpisodeId, plan: &Plan) -> Option<Cause> {
+    fn invalidates(&self, id: &EpisodeId, plan: &Plan) -> Option<InvalidationCause> {
         let Some(known) = plan.known.get(&id.task_id) else {
-            return Some(Cause::Other(format!(
+            return Some(InvalidationCause::Other(format!(
                 "the task `{}` is no longer in the dataset",
                 id.task_id
             )));
         };
         if !plan.is_digest_of(known, &id.task_digest) {
-            return Some(Cause::Digest(format!(
+            return Some(InvalidationCause::Digest(format!(
                 "the task `{}` has changed ({})",
                 id.task_id, known.place
             )));
@@ -75,19 +75,24 @@ impl Changes {
         let mut mounts = known.sources.mounts.iter();
         if let Some((_, source)) = mounts.find(|(place, _)| self.mounts.contains(*place)) {
             let source = source.display();
-            return Some(Cause::Other(format!("{source} (`sandbox.mounts`) has changed")));
+            return Some(InvalidationCause::Other(format!(
+                "{source} (`sandbox.mounts`) has changed"
+            )));
         }
         let mut agent_files = known.sources.agent_files.iter();
         if let Some((_, path)) = agent_files.find(|(place, _)| self.agent_files.contains(*place)) {
-            return Some(Cause::Other(format!("the agent's {} has changed", path.display())));
+            return Some(InvalidationCause::Other(format!(
+                "the agent's {} has changed",
+                path.display()
+            )));
         }
         let image = known.sources.images.iter().find(|name| self.images.contains_key(*name))?;
-        Some(Cause::Other(format!("the image {image} has changed")))
+        Some(InvalidationCause::Other(format!("the image {image} has changed")))
     }
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Cause {
+enum InvalidationCause {
     Other(String),
     /// A task's digest covers the settings too, so a changed setting explains it better.
     Digest(String),
@@ -193,13 +198,13 @@ fn check_shard(run: &Path, stored: &Manifest, now: &Manifest) -> Result<()> {
 }
 
 /// Lists the causes, one on each line.
-fn list_causes(causes: BTreeSet<Cause>, settings: Vec<String>) -> String {
+fn list_causes(causes: BTreeSet<InvalidationCause>, settings: Vec<String>) -> String {
     let are_settings_to_blame =
-        !settings.is_empty() && matches!(causes.last(), Some(Cause::Digest(_)));
+        !settings.is_empty() && matches!(causes.last(), Some(InvalidationCause::Digest(_)));
     let mut all = if are_settings_to_blame { settings } else { Vec::new() };
     all.extend(causes.into_iter().filter_map(|cause| match cause {
-        Cause::Digest(_) if are_settings_to_blame => None,
-        Cause::Digest(text) | Cause::Other(text) => Some(text),
+        InvalidationCause::Digest(_) if are_settings_to_blame => None,
+        InvalidationCause::Digest(text) | InvalidationCause::Other(text) => Some(text),
     }));
     if all.len() > MAX_NAMED {
         let more = all.split_off(MAX_NAMED).len();

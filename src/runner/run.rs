@@ -19,7 +19,7 @@ fn open_dir(config: &Config, manifest: &Manifest) -> Result<RunDir> {
     }
     ensure!(!config.run.rerun_changed, "--rerun-changed needs --out, to name the run");
     let stem = config.path().file_stem().unwrap_or_default().to_string_lossy();
-    RunDir::find_or_make(config.log_dir(), &stem, |other| {
+    RunDir::find_or_create(config.log_dir(), &stem, |other| {
         (&other.settings, &other.dataset_digest, &other.selection, &other.regraded_from)
             == (&manifest.settings, &manifest.dataset_digest, &manifest.selection, &None)
     })

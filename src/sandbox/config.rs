@@ -72,13 +72,13 @@ pub struct Mount {
     /// The mount belongs to the agent, which is told its path. A provider that does not support
     /// mounts may therefore leave it at `source`.
     #[serde(skip)]
-    pub is_agents: bool,
+    pub is_for_agent: bool,
 }
 
 impl Mount {
     /// A mount for the agent's own files.
-    pub fn of_agent(source: PathBuf, target: PathBuf) -> Self {
-        Self { source, target: Some(target), is_agents: true }
+    pub fn for_agent(source: PathBuf, target: PathBuf) -> Self {
+        Self { source, target: Some(target), is_for_agent: true }
     }
 
     /// Checks that both paths are absolute, and that the target covers no reserved directory.
@@ -192,7 +192,7 @@ impl SandboxConfig {
     }
 
     /// Checks that the providers exist, and that at least one of them accepts `sandbox_kwargs`.
-    pub fn check_providers(&self, registry: &Registry<ProviderEntry>) -> Result<(), Invalid> {
+    pub fn validate_providers(&self, registry: &Registry<ProviderEntry>) -> Result<(), Invalid> {
         let mut results = Vec::new();
         for name in self.providers() {
             let entry = registry.get(&name).map_err(|invalid| invalid.under("provider"))?;
@@ -210,7 +210,7 @@ impl SandboxConfig {
     }
 
     /// Whether `image` or `dockerfile` is set.
-    pub fn names_an_image(&self) -> bool {
+    pub fn has_image(&self) -> bool {
         self.image.is_some() || self.dockerfile.is_some()
     }
 
@@ -227,7 +227,7 @@ impl SandboxConfig {
 
     /// The providers to try, in order.
     pub fn providers(&self) -> Vec<String> {
-        match (self.provider.0.as_slice(), self.names_an_image()) {
+        match (self.provider.0.as_slice(), self.has_image()) {
             ([], true) => vec!["docker".into()],
             ([], false) => vec!["native".into(), "docker".into()],
             (named, _) => named.to_vec(),

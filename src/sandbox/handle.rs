@@ -208,7 +208,7 @@ impl Sandbox {
 
     /// Waits until a health check passes. The check gets as long as its settings allow, but runs
     /// more often than they say, so that the episode starts sooner.
-    pub(crate) async fn await_health(
+    pub(crate) async fn wait_until_healthy(
         &self,
         check: &HealthCheck,
         dir: &Path,

@@ -5,7 +5,7 @@ use super::guest_binary;
 use super::provider::{
     Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
-use crate::guest::protocol::{Place, PolledLimits, Setup};
+use crate::guest::protocol::{PolledLimits, Setup, WritableDir};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -67,7 +67,7 @@ impl Provider for Local {
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
         let in_place =
-            spec.mounts.iter().all(|mount| mount.is_agents || mount.target() == mount.source);
+            spec.mounts.iter().all(|mount| mount.is_for_agent || mount.target() == mount.source);
         ensure!(in_place, "the local provider can't mount a path at a different `target`");
         Ok(())
     }
@@ -96,7 +96,7 @@ impl Provider for Local {
             ("LANG".into(), "C.UTF-8".into()),
         ];
         env.extend(spec.env.0.clone());
-        let place = |path: &PathBuf| Place { path: path.clone(), ..Place::default() };
+        let place = |path: &PathBuf| WritableDir { path: path.clone(), ..WritableDir::default() };
         let setup = Setup {
             user: String::new(),
             env,

@@ -42,7 +42,7 @@ pub use tunnel::Connection;
 
 pub use crate::files::{Entry, Files};
 pub(crate) use crate::guest::protocol::{ArchiveChunk, TamperReport};
-pub use crate::guest::protocol::{Captured, Cause, Exec, ExecLimits, Output, ProcessSpec};
+pub use crate::guest::protocol::{CapturedOutput, Cause, Exec, ExecLimits, Output, ProcessSpec};
 pub use crate::image::Build;
 
 use crate::base::registry::Registry;

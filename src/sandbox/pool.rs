@@ -83,12 +83,12 @@ impl Pool {
     }
 
     /// Sets how many more `acquire` calls will come, so that surplus sandboxes are stopped early.
-    pub fn expect(&self, count: usize) {
+    pub fn set_expected(&self, count: usize) {
         self.idle.lock().unwrap().wanted = count;
     }
 
     /// Adds one to the number of expected `acquire` calls.
-    pub fn expect_another(&self) {
+    pub fn add_expected(&self) {
         let wanted = &mut self.idle.lock().unwrap().wanted;
         *wanted = wanted.saturating_add(1);
     }
@@ -188,7 +188,7 @@ impl Pool {
 
     /// Stops the idle sandboxes, and waits until all are gone. Drop every lease first.
     pub async fn shut_down(&self) {
-        self.expect(0);
+        self.set_expected(0);
         self.idle.lock().unwrap().leases.clear();
         let all_slots = self.capacity.acquire_many(self.size as u32);
         if tokio::time::timeout(SHUTDOWN_TIMEOUT, all_slots).await.is_err() {

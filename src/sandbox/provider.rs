@@ -3,7 +3,7 @@
 use super::config::Spec;
 use super::startup::Startup;
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::guest::protocol::{Place, PolledLimits, Setup};
+use crate::guest::protocol::{PolledLimits, Setup, WritableDir};
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
@@ -218,7 +218,7 @@ impl Started {
         options: GuestOptions,
         instance: impl Instance + 'static,
     ) -> Self {
-        let reset_dirs = options.reset_dirs.into_iter().map(|path| Place {
+        let reset_dirs = options.reset_dirs.into_iter().map(|path| WritableDir {
             shared: path == options.temp_dir,
             path,
             seed: Vec::new(),

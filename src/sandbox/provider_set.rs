@@ -59,7 +59,7 @@ impl Providers {
             if let Some(hidden) = self.host.hidden.iter().find(overlaps) {
                 bail!(
                     "`{}`: {} would expose {} to the agent; mount a narrower path",
-                    if mount.is_agents { "agent.files" } else { "sandbox.mounts" },
+                    if mount.is_for_agent { "agent.files" } else { "sandbox.mounts" },
                     source.display(),
                     hidden.display()
                 );

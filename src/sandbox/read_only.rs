@@ -4,7 +4,7 @@ use super::config::{Mount, ReadOnly, Spec};
 use super::handle::{Sandbox, SandboxError};
 use crate::base::{digest, state_dir};
 use crate::files::Selection;
-use crate::guest::protocol::{ArchiveChunk, Cause, Place};
+use crate::guest::protocol::{ArchiveChunk, Cause, WritableDir};
 use crate::guest::wire::{self, Wire, wire_struct};
 use anyhow::{Result, bail};
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ static SOURCE_DIGEST: LazyLock<String> = LazyLock::new(|| {
 wire_struct! {
     Writable {
         home: PathBuf,
-        places: Vec<Place>,
+        places: Vec<WritableDir>,
     }
 }
 
@@ -135,7 +135,7 @@ pub async fn probe_image(probe: &Sandbox, spec: &Spec) -> Result<Option<Writable
                 &format!("the image has files in {}", path.display()),
             );
         }
-        places.push(Place { path: path.clone(), shared: path == Path::new("/tmp"), seed });
+        places.push(WritableDir { path: path.clone(), shared: path == Path::new("/tmp"), seed });
     }
     Ok(Some(Writable { home: home.into(), places }))
 }

@@ -1,7 +1,7 @@
 //! The runner's end of the connections to a sandbox's tunnelled port.
 
 use super::channel::Outbox;
-use crate::guest::protocol::{NO_REQUEST, Request, Traffic};
+use crate::guest::protocol::{NO_REQUEST, Request, TunnelEvent};
 use std::collections::HashMap;
 use std::io::{self, Cursor};
 use std::pin::Pin;
@@ -43,13 +43,13 @@ impl TunnelRouter {
         (Self { accepted, open: HashMap::new(), capacity, to_guest }, connections)
     }
 
-    pub fn route(&mut self, traffic: Traffic) {
+    pub fn route(&mut self, traffic: TunnelEvent) {
         let reserve = |bytes: usize| {
             let count = u32::try_from(bytes + OVERHEAD_BYTES).ok()?;
             self.capacity.clone().try_acquire_many_owned(count).ok()
         };
         match traffic {
-            Traffic::Open { id } => {
+            TunnelEvent::Open { id } => {
                 if self.open.len() >= MAX_CONNECTIONS {
                     return;
                 }
@@ -65,7 +65,7 @@ impl TunnelRouter {
                     _permit: permit,
                 });
             }
-            Traffic::Data { id, bytes } => {
+            TunnelEvent::Data { id, bytes } => {
                 if let Some(connection) = self.open.get(&id)
                     && let Some(permit) = reserve(bytes.len())
                 {
@@ -74,7 +74,7 @@ impl TunnelRouter {
                     self.open.remove(&id);
                 }
             }
-            Traffic::Close { id } => {
+            TunnelEvent::Close { id } => {
                 self.open.remove(&id);
             }
         }
@@ -82,7 +82,7 @@ impl TunnelRouter {
 }
 
 impl Connection {
-    fn send(&self, traffic: Traffic) -> io::Result<()> {
+    fn send(&self, traffic: TunnelEvent) -> io::Result<()> {
         let was_sent = self.to_guest.notify(NO_REQUEST, Request::Tunnel { traffic });
         if was_sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
     }
@@ -113,7 +113,7 @@ impl AsyncWrite for Connection {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let bytes = &bytes[..bytes.len().min(MAX_WRITE_BYTES)];
-        let sent = self.send(Traffic::Data { id: self.id, bytes: bytes.into() });
+        let sent = self.send(TunnelEvent::Data { id: self.id, bytes: bytes.into() });
         Poll::Ready(sent.map(|()| bytes.len()))
     }
 
@@ -128,6 +128,6 @@ impl AsyncWrite for Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = self.send(Traffic::Close { id: self.id });
+        let _ = self.send(TunnelEvent::Close { id: self.id });
     }
 }

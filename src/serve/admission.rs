@@ -137,7 +137,7 @@ fn open_request_endpoint(
     let model = model.context("`model` is required, since the service has no --model")?;
     let key = named.api_key.as_deref().filter(|key| !key.trim().is_empty());
     let mut endpoint =
-        Endpoint::sharing(&service.clients, &named.base_url, model, key.map(Into::into))?;
+        Endpoint::with_clients(&service.clients, &named.base_url, model, key.map(Into::into))?;
     endpoint.needs_max_tokens = true;
     let server = slots::server_of(&named.base_url);
     endpoint.outage_policy =

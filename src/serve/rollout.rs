@@ -75,7 +75,7 @@ struct Extras {
     #[serde(skip_serializing_if = "Option::is_none")]
     sequences_error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    calls: Option<Vec<tokens::Call>>,
+    calls: Option<Vec<tokens::AnsweredCall>>,
 }
 
 /// Whether the episode's last model call was refused.

@@ -17,7 +17,7 @@ pub struct Token {
 
 impl Token {
     /// Reads the operator's token, or generates one in a file that only they can read.
-    pub fn find_or_make() -> Result<Self> {
+    pub fn find_or_create() -> Result<Self> {
         if let Some(given) = std::env::var_os(VARIABLE) {
             let given = given.as_encoded_bytes().trim_ascii();
             ensure!(

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 /// Runs all checks. Fails only if the config is invalid. Reads no dataset, and leaves no sandbox.
-pub async fn examine(config: &Config, cancel: &CancellationToken) -> Result<Vec<Finding>> {
+pub async fn run_checks(config: &Config, cancel: &CancellationToken) -> Result<Vec<Finding>> {
     let entries = config.entries()?;
     let mut findings = providers::check(config, &entries, cancel).await;
     findings.extend(limits::check(config));

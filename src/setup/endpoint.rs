@@ -4,10 +4,10 @@ use super::finding::{Finding, Status};
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::Failure;
 use crate::base::typed::{self, AtLeast, Seconds};
-use crate::config::{Config, Entry};
+use crate::config::{Config, FamilyDefaults};
 use crate::judge::JudgeInput;
 use crate::model::Conversation;
-use crate::model::{Answer, Budget, Endpoint, ModelConfig, ModelSession, trace};
+use crate::model::{Budget, Endpoint, ModelConfig, ModelSession, NextReply, trace};
 use serde_json::json;
 use std::time::Instant;
 
@@ -15,7 +15,7 @@ const CHECK: &str = "endpoint";
 const TIMEOUT: Seconds = Seconds::new(120);
 
 /// Sends one request to each configured endpoint.
-pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
+pub async fn check(config: &Config, entries: &[FamilyDefaults<'_>]) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut checked = Vec::new();
     for entry in entries.iter().filter(|entry| entry.names_an_endpoint) {
@@ -36,7 +36,7 @@ pub async fn check(config: &Config, entries: &[Entry<'_>]) -> Vec<Finding> {
     if findings.is_empty() {
         findings.push(Finding::new(CHECK, Status::Skipped, "pass --base-url and --model"));
     }
-    if config.names_a_judge() {
+    if config.has_judge() {
         findings.push(match probe_judge(config).await {
             Ok(()) => Finding::ok("judge", "the judge scores a rubric"),
             Err(error) => {
@@ -53,7 +53,10 @@ async fn probe_judge(config: &Config) -> anyhow::Result<()> {
     let log = EpisodeLog::open(&dir.path().join("log"))?;
     let rubric = typed::parse(json!({"rubric": [{"name": "correct"}]}))?;
     let prompt = [json!({"role": "user", "content": "What is 6 times 7?"})];
-    config.judge()?.score(&rubric, &prompt, &JudgeInput::of_answer("42"), dir.path(), &log).await?;
+    config
+        .judge()?
+        .score(&rubric, &prompt, &JudgeInput::from_answer("42"), dir.path(), &log)
+        .await?;
     Ok(())
 }
 
@@ -93,16 +96,16 @@ async fn probe_model(endpoint: &Endpoint, model: &ModelConfig) -> Result<Finding
     let found =
         format!("{} responds in {:.1} s", name_of(endpoint), started_at.elapsed().as_secs_f64());
     Ok(match answer {
-        Answer::Reply(reply) if !reply.calls.is_empty() => {
+        NextReply::Reply(reply) if !reply.calls.is_empty() => {
             Finding::ok(CHECK, format!("{found}, and calls tools"))
         }
-        Answer::Reply(_) => Finding::warning(
+        NextReply::Reply(_) => Finding::warning(
             CHECK,
             format!("{found}, but did not call the requested tool"),
             "Enable tool calling on the server: --enable-auto-tool-choice and --tool-call-parser \
              for vLLM, --tool-call-parser for SGLang, --jinja for llama.cpp.",
         ),
-        Answer::Stop(reason) => Finding::warning(
+        NextReply::Stop(reason) => Finding::warning(
             CHECK,
             format!("{found}, but stopped with `{reason}`"),
             "Raise the token limits in `agent.model`, or the server's context length.",

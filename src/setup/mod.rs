@@ -7,6 +7,6 @@ mod limits;
 mod providers;
 mod starter;
 
-pub use doctor::examine;
+pub use doctor::run_checks;
 pub use finding::{Finding, Status};
 pub use starter::{CONFIG_NAME, write_starter};

@@ -1,7 +1,7 @@
 //! Checks which sandbox providers work on this machine.
 
 use super::finding::{Finding, Status};
-use crate::config::{Config, Entry};
+use crate::config::{Config, FamilyDefaults};
 use crate::sandbox::{Exec, ExecLimits, Host, Pool, Providers, SandboxConfig, unless_refused};
 use crate::task::Workspace;
 use anyhow::Result;
@@ -14,7 +14,7 @@ const DEFAULT_HINT: &str =
 /// Checks every provider. A broken one is a failure only if it leaves an entry with no provider.
 pub async fn check(
     config: &Config,
-    entries: &[Entry<'_>],
+    entries: &[FamilyDefaults<'_>],
     cancel: &CancellationToken,
 ) -> Vec<Finding> {
     let registry = &config.registries.providers;
@@ -78,7 +78,7 @@ async fn start_sandbox(
     let mut started = String::from("a sandbox starts");
     if bound.provider.runs_images() {
         // Don't download the default image: the tasks may never need it.
-        if !sandbox.names_an_image() {
+        if !sandbox.has_image() {
             let found = "the provider responds; set `sandbox.image` to also start a sandbox";
             return Ok(Finding::ok(name, found));
         }

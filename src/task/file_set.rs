@@ -9,7 +9,7 @@ const MAX_NAME_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
 
 /// Validates a relative path, and returns it without `.` components and repeated slashes.
-pub fn check_path(path: &str) -> Result<String, &'static str> {
+pub fn normalize_path(path: &str) -> Result<String, &'static str> {
     let parts = || path.as_bytes().split(|&byte| byte == b'/');
     let is_filler = |part: &[u8]| matches!(part, b"" | b".");
     if path.starts_with('/') {
@@ -95,7 +95,8 @@ impl FileSet {
             |key: &str, path: &str, problem: &str| Invalid::new(format!("{key}.{path}"), problem);
         let mut checked = Files::new();
         let mut add = |key, path: String, entry: Result<Entry, &str>| {
-            let normalized = check_path(&path).map_err(|problem| invalid(key, &path, problem))?;
+            let normalized =
+                normalize_path(&path).map_err(|problem| invalid(key, &path, problem))?;
             let entry = entry.map_err(|problem| invalid(key, &path, problem))?;
             if checked.insert(normalized, entry).is_some() {
                 return Err(invalid(key, &path, "the path is given twice"));
@@ -125,7 +126,7 @@ impl FileSet {
 
         for (path, written) in self.file_modes {
             let Some(Entry::File { mode, .. }) =
-                check_path(&path).ok().and_then(|path| checked.get_mut(&path))
+                normalize_path(&path).ok().and_then(|path| checked.get_mut(&path))
             else {
                 return Err(invalid("file_modes", &path, "there is no such file"));
             };
@@ -165,10 +166,10 @@ mod tests {
             let is_safe = !parts.is_empty()
                 && !path.contains('\0')
                 && parts.iter().all(|part| matches!(part, Component::Normal(_)));
-            prop_assert_eq!(check_path(&path).is_ok(), is_safe);
-            if let Ok(normal) = check_path(&path) {
+            prop_assert_eq!(normalize_path(&path).is_ok(), is_safe);
+            if let Ok(normal) = normalize_path(&path) {
                 prop_assert_eq!(Path::new(&normal).components().collect::<Vec<_>>(), parts);
-                prop_assert_eq!(check_path(&normal), Ok(normal));
+                prop_assert_eq!(normalize_path(&normal), Ok(normal));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! A grading program, which is uploaded to the sandbox after the agent and produces a reward.
 
-use super::file_set::{check_path, make_runnable, with_files};
+use super::file_set::{make_runnable, normalize_path, with_files};
 use super::grading::{Grade, Grading, GradingMode, Purpose};
 use super::infra_errors;
 use super::tamper::{self, InPlaceGrader};
@@ -59,7 +59,7 @@ impl GraderConfig {
     pub fn build(mut self) -> Result<Grader, Invalid> {
         let mut files = self.take_files()?;
         let mut make_executable =
-            |path: &str| check_path(path).ok().filter(|path| make_runnable(&mut files, path));
+            |path: &str| normalize_path(path).ok().filter(|path| make_runnable(&mut files, path));
         // A row's `command` takes precedence over an `entrypoint` in the defaults.
         let takes_workspace = self.command.is_none();
         let command = match (self.command, self.entrypoint) {

@@ -20,7 +20,7 @@ mod tamper;
 mod traits;
 
 pub(crate) use components::{Components, ComponentsConfig};
-pub(crate) use file_set::check_path;
+pub(crate) use file_set::normalize_path;
 pub use grader::{Grader, Score};
 pub use grading::{Grade, Grading, GradingMode, Purpose, Suspicion};
 pub(crate) use script::ScriptConfig;

@@ -4,7 +4,7 @@ use serde_json::json;
 use std::path::{Component, Path};
 use unirun::internals::Api;
 use unirun::internals::Dockerfile;
-use unirun::internals::check_path;
+use unirun::internals::normalize_path;
 use unirun::internals::protocol::{Reply, Request, RequestId};
 use unirun::internals::protocol::{decode, encode};
 use unirun::internals::swe::Rules;
@@ -61,8 +61,8 @@ fn stays_inside(path: &str) -> bool {
 }
 
 fn path(text: &str) {
-    if let Ok(path) = check_path(text) {
-        assert!(stays_inside(&path) && check_path(&path) == Ok(path));
+    if let Ok(path) = normalize_path(text) {
+        assert!(stays_inside(&path) && normalize_path(&path) == Ok(path));
     }
     let dir = unirun::internals::episode_dir(Path::new("run"), &format!("{text} "), 0);
     assert!(stays_inside(dir.to_str().unwrap()) && dir.components().count() == 4);

@@ -10,7 +10,7 @@ const SOUND: &str = "import json, os, shutil, subprocess, sys\n\
 
 fn row(grader: &str) -> Value {
     json!({
-        "id": "t", "prompt": "Mend the function.", "files": {"work.py": "def double(n):\n    return n\n"},
+        "id": "t", "prompt": "Fix the function.", "files": {"work.py": "def double(n):\n    return n\n"},
         "solution": {"files": {"work.py": "def double(n):\n    return n + n + 0\n"}},
         "grader": {"entrypoint": "grade.py", "files": {"grade.py": grader}},
     })

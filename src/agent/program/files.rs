@@ -42,7 +42,7 @@ fn mount((target, source): (Option<PathBuf>, PathBuf)) -> Result<Mount, String> 
         format!("can't find {path:?} on this machine ({error}); the format is {{sandbox path: host path}}")
     })?;
     let target = target.map_or(real.clone(), |target| Path::new(DIR).join(target));
-    let mount = Mount::of_agent(real, target);
+    let mount = Mount::for_agent(real, target);
     mount.check().map_err(|problem| format!("{}: {problem}", mount.target().display()))?;
     Ok(mount)
 }

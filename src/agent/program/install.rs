@@ -31,7 +31,7 @@ pub(super) fn find(package: &Package) -> Option<(Mount, String)> {
     let source = dir_of(package)?.join("current").canonicalize().ok()?;
     let target = Path::new(DIR_IN_SANDBOX).join(package.name);
     let program = target.join(package.program).display().to_string();
-    Some((Mount::of_agent(source, target), program))
+    Some((Mount::for_agent(source, target), program))
 }
 
 /// Installs a version if it is missing, makes it the current one, and returns its directory.

@@ -154,7 +154,7 @@ pub fn is_capability_dropped(capability: u32) -> bool {
     prctl(PR_CAPBSET_READ, capability.into()).is_ok_and(|is_allowed| is_allowed == 0)
 }
 
-pub fn forgo_new_privileges() -> io::Result<()> {
+pub fn set_no_new_privileges() -> io::Result<()> {
     prctl(PR_SET_NO_NEW_PRIVS, 1).map(drop)
 }
 
@@ -163,7 +163,7 @@ pub fn unshare_user_and_network() -> io::Result<()> {
 }
 
 /// It allocates nothing, so a forked child may call it.
-pub fn raise_loopback() -> io::Result<()> {
+pub fn bring_up_loopback() -> io::Result<()> {
     let socket = std::net::UdpSocket::bind((std::net::Ipv4Addr::UNSPECIFIED, 0))?;
     let mut request = [0; IFREQ_BYTES];
     request[..2].copy_from_slice(b"lo");
@@ -172,7 +172,7 @@ pub fn raise_loopback() -> io::Result<()> {
     checked(unsafe { c::ioctl(socket.as_raw_fd(), SIOCSIFFLAGS, request.as_ptr()) }).map(drop)
 }
 
-pub fn filter_calls(filter: &[Instruction]) -> io::Result<()> {
+pub fn install_seccomp_filter(filter: &[Instruction]) -> io::Result<()> {
     let program: FilterProgram = [filter.len(), filter.as_ptr() as usize];
     // SAFETY: the array has the layout of `sock_fprog`, and the kernel copies the filter.
     checked(unsafe { c::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program.as_ptr()) }).map(drop)

@@ -4,7 +4,7 @@
 //! page. Its episode views are compressed, and decompressed on demand. Once the page is large, they
 //! go into scripts beside it, the only kind of file that a `file:` page may load.
 
-use super::episode_view::Account;
+use super::episode_view::EpisodeView;
 use super::format::{cause, episode_facts, escape_markup};
 use super::summary::Summary;
 use crate::base::files::write_atomic_with;
@@ -83,7 +83,7 @@ fn overview(name: &str, manifest: &Manifest, summary: &Summary) -> Value {
         "settings": settings,
         "mean": summary.mean_reward,
         "interval": summary.mean_reward_interval,
-        "gap": summary.gap(),
+        "gap": summary.missing_episodes(),
         "facts": summary.facts(),
         "tables": summary.tables(),
     })
@@ -118,7 +118,7 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
 fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
     let view = |result: &EpisodeResult| {
         let dir = results::episode_dir(run, &result.id.task_id, result.id.sample_index);
-        (episode_facts(result), Account::of(&dir, result, MAX_SECTION_BYTES))
+        (episode_facts(result), EpisodeView::of(&dir, result, MAX_SECTION_BYTES))
     };
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
     packed.write_all(&serde_json::to_vec(&chunk.iter().map(view).collect::<Vec<_>>())?)?;

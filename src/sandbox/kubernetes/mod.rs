@@ -21,7 +21,7 @@ use super::provider::{Host, Instance, Provider, ProviderConfig, Started};
 use super::read_only::{ImageProbeCache, Writable};
 use super::startup::Startup;
 use crate::base::{text, typed};
-use crate::guest::protocol::Origin;
+use crate::guest::protocol::ImageDefaults;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use cluster::Cluster;
@@ -48,7 +48,7 @@ impl ProviderConfig for KubernetesConfig {
     async fn open(&self, _: &Host) -> Result<Arc<dyn Provider>> {
         for (path, source) in &self.volumes {
             let location = || format!("`sandbox.sandbox_kwargs.volumes`: {}", path.display());
-            Mount::of_agent(path.clone(), path.clone())
+            Mount::for_agent(path.clone(), path.clone())
                 .check()
                 .map_err(|problem| anyhow!(problem))
                 .with_context(location)?;
@@ -91,7 +91,7 @@ struct Kubernetes {
     owner_job: tokio::sync::Mutex<Option<Arc<OwnerJob>>>,
     /// The defaults of the images that need overrides, by image and workspace. See
     /// `PodSettings::needs_overrides`.
-    overrides: Mutex<HashMap<(String, PathBuf), Origin>>,
+    overrides: Mutex<HashMap<(String, PathBuf), ImageDefaults>>,
     image_probes: ImageProbeCache,
     has_entrypoint: Mutex<HashMap<String, Arc<OnceCell<bool>>>>,
     /// Indexed by whether the sandbox has network access.
@@ -116,7 +116,7 @@ impl Kubernetes {
         &'a self,
         spec: &'a Spec,
         writable: Option<&'a Writable>,
-        overrides: Option<&'a Origin>,
+        overrides: Option<&'a ImageDefaults>,
     ) -> PodSettings<'a> {
         PodSettings {
             options: &self.options,

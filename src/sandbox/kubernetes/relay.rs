@@ -2,7 +2,7 @@
 //! calls `link`. `guest::pod` is the other end.
 
 use super::cluster::with_timeout;
-use crate::guest::protocol::{Origin, ROLE_VARIABLE};
+use crate::guest::protocol::{ImageDefaults, ROLE_VARIABLE};
 use crate::guest::wire;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{SinkExt, StreamExt};
@@ -51,7 +51,7 @@ pub async fn open(
     name: &str,
     guest: &[u8],
     workspace: &Path,
-) -> Result<(DuplexStream, Origin)> {
+) -> Result<(DuplexStream, ImageDefaults)> {
     // A new node may run pods for a minute before the API server can reach it.
     const NODE_UNREACHABLE: [&str; 2] = ["error dialing backend", "No agent available"];
     let until = Instant::now() + START_TIMEOUT;
@@ -72,7 +72,7 @@ async fn try_open(
     name: &str,
     guest: &[u8],
     workspace: &Path,
-) -> Result<(DuplexStream, Origin)> {
+) -> Result<(DuplexStream, ImageDefaults)> {
     let script = format!(
         "head -c {} >{PROGRAM} && chmod 555 {PROGRAM} && exec 3<>{READY_FIFO} && echo >&3 && \
          {ROLE_VARIABLE}=link {PROGRAM} \"$1\" {READY_FIFO}; kill -USR1 1",

@@ -4,7 +4,9 @@ use super::options::{Isolation, KubernetesConfig};
 use super::policy::NETWORK_LABEL;
 use super::status::SANDBOX;
 use super::{relay, resources};
-use crate::guest::protocol::{HOSTNAME, HOSTS, Origin, PolledLimits, Setup, TERMINATION_LOG};
+use crate::guest::protocol::{
+    HOSTNAME, HOSTS, ImageDefaults, PolledLimits, Setup, TERMINATION_LOG,
+};
 use crate::image::PullPolicy;
 use crate::sandbox::config::Spec;
 use crate::sandbox::provider::DEFAULT_PATH;
@@ -24,7 +26,7 @@ pub struct PodSettings<'a> {
     /// Present if the pod is read-only.
     pub writable: Option<&'a Writable>,
     /// The image's defaults, if an earlier pod showed that it needs overrides.
-    pub overrides: Option<&'a Origin>,
+    pub overrides: Option<&'a ImageDefaults>,
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -35,7 +37,7 @@ fn is_label_value(text: &str) -> bool {
 impl PodSettings<'_> {
     /// Whether the image's pods need overrides: to run the guest as root, as on Docker, or with
     /// `run_as_user`, to mount a workspace that the guest can't create.
-    pub fn needs_overrides(&self, origin: &Origin) -> bool {
+    pub fn needs_overrides(&self, origin: &ImageDefaults) -> bool {
         match self.options.run_as_user {
             None => origin.ids.0 != 0,
             Some(_) => !origin.has_workspace,
@@ -46,7 +48,7 @@ impl PodSettings<'_> {
         !self.spec.network && self.options.isolation == Isolation::Namespace
     }
 
-    fn workspace(&self, origin: &Origin) -> PathBuf {
+    fn workspace(&self, origin: &ImageDefaults) -> PathBuf {
         origin.workdir.join(&self.spec.workspace).components().collect()
     }
 
@@ -169,7 +171,7 @@ impl PodSettings<'_> {
             dirs.push((self.workspace(origin), json!({})));
         }
         for (index, (path, dir)) in dirs.into_iter().enumerate() {
-            let name = format!("folder-{index}");
+            let name = format!("dir-{index}");
             volumes.push(json!({"name": name, "emptyDir": dir}));
             mounts.push(json!({"name": name, "mountPath": path.to_string_lossy()}));
         }
@@ -182,7 +184,7 @@ impl PodSettings<'_> {
     }
 
     /// Omits the image's entrypoint and health check, which Kubernetes does not report.
-    pub fn startup(&self, origin: &Origin) -> Startup {
+    pub fn startup(&self, origin: &ImageDefaults) -> Startup {
         let user = match origin.ids {
             (0, _) => String::new(),
             (uid, gid) => format!("{uid}:{gid}"),
@@ -190,7 +192,7 @@ impl PodSettings<'_> {
         Startup { user, workdir: origin.workdir.clone(), ..Startup::default() }
     }
 
-    pub fn setup(&self, origin: &Origin) -> Setup {
+    pub fn setup(&self, origin: &ImageDefaults) -> Setup {
         let limits = self.spec.limits;
         let is_injected = |name: &str| {
             ["KUBERNETES_SERVICE_", "KUBERNETES_PORT"].iter().any(|prefix| name.starts_with(prefix))

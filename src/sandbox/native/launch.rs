@@ -168,7 +168,7 @@ impl Launch {
 
         rustix::system::sethostname(HOSTNAME.as_bytes())
             .map_err(failed_at("setting the hostname"))?;
-        sys::raise_loopback()
+        sys::bring_up_loopback()
             .map_err(errno_of)
             .map_err(failed_at("bringing up the loopback interface"))?;
         // As on Docker, any user may listen on any port.
@@ -205,7 +205,9 @@ impl Launch {
         capabilities.inheritable = CapabilitySet::SYS_PTRACE;
         thread::set_capabilities(None, capabilities)?;
         thread::configure_capability_in_ambient_set(CapabilitySet::SYS_PTRACE, true)?;
-        sys::forgo_new_privileges().and_then(|()| sys::filter_calls(&self.filter)).map_err(errno_of)
+        sys::set_no_new_privileges()
+            .and_then(|()| sys::install_seccomp_filter(&self.filter))
+            .map_err(errno_of)
     }
 }
 

@@ -8,7 +8,7 @@ use super::guest_binary;
 use super::provider::{
     Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
 };
-use crate::guest::protocol::{Place, PolledLimits, Setup};
+use crate::guest::protocol::{PolledLimits, Setup, WritableDir};
 use crate::guest::seccomp;
 use crate::guest::sys::Instruction;
 use anyhow::{Context, Result, ensure};
@@ -124,7 +124,7 @@ impl Provider for Native {
             ("LANG".into(), "C.UTF-8".into()),
         ];
         env.extend(spec.env.0.clone());
-        let place = |(path, _): (PathBuf, u64)| Place {
+        let place = |(path, _): (PathBuf, u64)| WritableDir {
             shared: path == Path::new("/tmp"),
             path,
             seed: Vec::new(),

@@ -6,7 +6,7 @@ use super::manifest::{CollectHook, check_service};
 use crate::base::typed::{self, Invalid, Mapping, Seconds};
 use crate::files::{Destination, Files, Selection, TarSink, UploadSource, tar_starts_with_dir};
 use crate::sandbox::{ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError};
-use crate::task::check_path;
+use crate::task::normalize_path;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl Artifact {
         let written = if written.is_string() { json!({"source": written}) } else { written };
         let ArtifactConfig { source, exclude, service } = typed::parse(written)?;
         check_service(service.as_deref())?;
-        check_path(source.trim_start_matches('/'))
+        normalize_path(source.trim_start_matches('/'))
             .map_err(|problem| Invalid::new("source", problem))?;
         let bad_pattern = |error: globset::Error| Invalid::new("exclude", error.to_string());
         let mut excluded = GlobSetBuilder::new();

@@ -63,7 +63,7 @@ pub fn assemble(
     if !make_runnable(&mut solution, SOLUTION_SCRIPT) {
         solution.clear();
     }
-    if matches!(agent_source, ImageSource::Unnamed(_)) && !settings.sandbox.names_an_image() {
+    if matches!(agent_source, ImageSource::Unnamed(_)) && !settings.sandbox.has_image() {
         let problem = "the task has no environment/Dockerfile, and names no image";
         return Err(Invalid::new("", problem));
     }

@@ -137,7 +137,7 @@ impl Environment {
         }
         sandbox.upload(&self.files, Destination::dir(sandbox.workspace())).await?;
         match &self.health {
-            Some(check) => sandbox.await_health(check, sandbox.workspace()).await,
+            Some(check) => sandbox.wait_until_healthy(check, sandbox.workspace()).await,
             None => Ok(()),
         }
     }

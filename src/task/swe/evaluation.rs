@@ -8,7 +8,7 @@ use super::report::NotFound;
 use super::{script, submission};
 use crate::base::outcome::TaskResult;
 use crate::base::text;
-use crate::guest::protocol::Captured;
+use crate::guest::protocol::CapturedOutput;
 use crate::sandbox::{Exec, ExecLimits, Output, Sandbox, SandboxError};
 use crate::task::{Grade, Grading, GradingMode, infra_errors};
 use memchr::memmem;
@@ -118,7 +118,7 @@ pub async fn run(
 
 /// Returns a reason why a failure may not be the submission's fault.
 fn infra_failure(output: &Output, tag: &str) -> Option<String> {
-    let Captured { head, dropped, tail } = &output.stdout;
+    let CapturedOutput { head, dropped, tail } = &output.stdout;
     let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
     if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
         return Some(format!(

@@ -4,7 +4,7 @@ use super::report::Rules;
 use super::script::{self, Commands};
 use super::{parsers, patch, repos};
 use crate::base::typed::{self, Invalid, Mapping, OneOrMany};
-use crate::task::check_path;
+use crate::task::normalize_path;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -94,7 +94,7 @@ impl Instance {
         let mut fields: InstanceFields = typed::parse(metadata.clone())?;
         fields.check()?;
         let test_files = patch::paths(&fields.test_patch);
-        if let Some(problem) = test_files.iter().find_map(|path| check_path(path).err()) {
+        if let Some(problem) = test_files.iter().find_map(|path| normalize_path(path).err()) {
             return Err(Invalid::new("test_patch", problem));
         }
         let (script, parser) = fields.script_and_parser(family, metadata)?;

@@ -1,6 +1,6 @@
 //! Reads which files a unified diff touches.
 
-use crate::task::check_path;
+use crate::task::normalize_path;
 use std::iter;
 
 /// A file's path on each side; a new file has no old one.
@@ -26,7 +26,7 @@ pub fn touched(patch: &str) -> Vec<TouchedFile> {
 /// Returns every path on either side, deduplicated. Valid paths are normalized like a submission's.
 pub fn paths(patch: &str) -> Vec<String> {
     let sides = |file: TouchedFile| file.old.into_iter().chain([file.new]);
-    let normalize = |path: String| check_path(&path).unwrap_or(path);
+    let normalize = |path: String| normalize_path(&path).unwrap_or(path);
     let mut paths: Vec<_> = touched(patch).into_iter().flat_map(sides).map(normalize).collect();
     paths.sort();
     paths.dedup();

@@ -1,4 +1,4 @@
-# Runs, in an empty folder, a passing and a failing test with the runner that the parser $1 reads.
+# Runs, in an empty directory, a passing and a failing test with the runner that the parser $1 reads.
 # The flags are those of the Multilingual scripts.
 exec 2>&1
 export NO_COLOR=1 LANG=C.UTF-8

@@ -12,7 +12,7 @@ use crate::support::{Reply, Value, json, with};
 
 /// A file that `.ci/setup` installs for these tests.
 fn tool(name: &str) -> String {
-    let tools = std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the folder of tools");
+    let tools = std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the tools directory");
     format!("{tools}/training/{name}")
 }
 

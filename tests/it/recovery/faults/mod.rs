@@ -182,7 +182,7 @@ impl<G: Ground> Trial<G> {
         unirun::internals::tail(&fs::read_to_string(self.project.path("log")).unwrap(), 5000)
     }
 
-    /// The processes that work in the project's folder, or have a part of it mounted.
+    /// The processes that work in the project's directory, or have a part of it mounted.
     fn processes(&self) -> Vec<String> {
         let dir = self.project.path("");
         let is_ours = |process: &std::path::PathBuf| {
