@@ -37,6 +37,10 @@ pub fn providers(host: crate::sandbox::Host) -> Providers {
     Providers::new(crate::sandbox::built_in(), host)
 }
 
+pub fn provider_entry(name: &str) -> crate::sandbox::ProviderEntry {
+    crate::sandbox::built_in().get(name).expect("a built-in provider").clone()
+}
+
 pub fn use_ring_for_tls() {
     crate::base::use_ring_for_tls();
 }

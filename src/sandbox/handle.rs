@@ -298,12 +298,12 @@ impl Sandbox {
     /// Checks whether any process is busy now. If one is and no command is running, all processes
     /// are suspended until the next request. Writing to a [`Process`] or waiting for it counts as a
     /// request, and reading from it does not.
-    pub(crate) fn sample_activity(&self) {
+    pub fn sample_activity(&self) {
         self.channel.notify(NO_REQUEST, Request::Sample);
     }
 
     /// How many samples have found the sandbox busy since the last call.
-    pub(crate) fn take_busy_samples(&self) -> u32 {
+    pub fn take_busy_samples(&self) -> u32 {
         self.channel.take_busy_samples()
     }
 

@@ -425,7 +425,7 @@ fn config_with_modal_registered(provider: &str) -> Config {
     let project = Project::empty();
     project.write("config.yaml", json!({"sandbox": {"provider": provider}}).to_string());
     let registries = Registries::default();
-    let local = registries.providers.get("local").unwrap().clone();
+    let local = unirun::internals::provider_entry("local");
     let flags = Flags { config: project.path("config.yaml"), ..Flags::default() };
     Config::load(&flags, registries.with_provider("modal", local)).unwrap()
 }

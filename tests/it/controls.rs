@@ -174,6 +174,8 @@ fn an_outage_after_a_passed_control_is_seen() {
         std::fs::write(&down, "").unwrap();
         request.obey().after(12.0)
     });
-    let ran = project.run_with(&model, &["--samples", "2", "--concurrency", "1"]).exits(3);
+    let ran = project
+        .run_with(&model, &["--samples", "2", "--concurrency", "1", "--spare-sandboxes", "0"])
+        .exits(3);
     assert_eq!(ran.rewards(), [Some(0.0), None]);
 }

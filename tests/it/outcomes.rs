@@ -63,7 +63,8 @@ fn endless_grader() -> Value {
 
 #[test]
 fn a_grader_that_times_out_scores_zero() {
-    let run = Project::local(&[endless_grader()]).run(&[]).exits(0);
+    let project = Project::local(&[endless_grader()]);
+    let run = project.run(&[]).exits(0);
     assert_eq!(run.result("endless")["reward"], 0.0);
     assert_eq!(run.result("endless")["info"], json!({"verify_timed_out": true}));
     assert_eq!(run.summary()["verify_timed_out"], 1);
@@ -146,7 +147,8 @@ fn a_grading_command_runs_the_graders_file_and_not_the_agents() {
 #[test]
 fn a_sandbox_that_is_lost_with_no_evidence_is_an_error() {
     let kill_guest = "grep -q unirun-guest /proc/$PPID/cmdline && kill -9 $PPID";
-    let run = Project::local(&[task("t", json!([kill_guest, "true"]))]).run(&[]).exits(3);
+    let project = Project::local(&[task("t", json!([kill_guest, "true"]))]);
+    let run = project.run(&[]).exits(3);
     assert_eq!((run.rewards(), &run.result("t")["error"]["kind"]), (vec![None], &json!("sandbox")));
     assert_eq!(run.summary()["mean_reward"], Value::Null);
 }

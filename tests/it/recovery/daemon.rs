@@ -46,9 +46,10 @@ impl PrivateDaemon {
 
     /// All its containers together get only this much, as on a small machine.
     pub fn cap_memory(&self, megabytes: u64) {
-        let (root, file) = match Path::new("/sys/fs/cgroup/memory").is_dir() {
-            true => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
-            false => ("/sys/fs/cgroup", "memory.max"),
+        let (root, file) = if Path::new("/sys/fs/cgroup/memory").is_dir() {
+            ("/sys/fs/cgroup/memory", "memory.limit_in_bytes")
+        } else {
+            ("/sys/fs/cgroup", "memory.max")
         };
         let group = format!("{root}{}", self.cgroup());
         std::fs::create_dir_all(&group).unwrap();
