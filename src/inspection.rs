@@ -2,7 +2,7 @@
 
 use crate::base::text::pluralize;
 use crate::base::typed::Invalid;
-use crate::config::{Config, Resolved, RowError, Sourced};
+use crate::config::{self, Config, Resolved, RowError, Sourced};
 use crate::dataset::{self, Location, Row};
 use crate::runner::Selection;
 use anyhow::{Result, bail};
@@ -180,8 +180,11 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
     let work = |index, row: Row| {
         let id = row.fallback_id(index);
         let place = row.place;
-        let resolved =
-            row.body.parse().map_err(RowError::from).and_then(|row| config.resolve(row, &id));
+        let resolved = row
+            .body
+            .parse()
+            .map_err(RowError::from)
+            .and_then(|row| config::resolve(config, row, &id));
         (place, resolved.map(TaskStats::from))
     };
     dataset::scan(config.rows()?, work, |(place, task)| {
@@ -222,10 +225,12 @@ pub fn explain(config: &Config, id: &str) -> Result<BTreeMap<String, Sourced>> {
         let row = row?;
         let fallback = row.fallback_id(index);
         let parsed = row.body.parse().map_err(RowError::from);
-        match parsed
-            .and_then(|value| Ok((config.resolve(value.clone(), &fallback)?.task.id, value)))
-        {
-            Ok((found, value)) if found == id => return Ok(config.explain(value, &fallback)?),
+        match parsed.and_then(|value| {
+            Ok((config::resolve(config, value.clone(), &fallback)?.task.id, value))
+        }) {
+            Ok((found, value)) if found == id => {
+                return Ok(config::explain(config, value, &fallback)?);
+            }
             Ok(_) => {}
             Err(error) => {
                 let invalid = error.into_invalid(&row.place)?;

@@ -5,7 +5,9 @@ pub use crate::base::digest::digest;
 pub use crate::base::merge::merge;
 pub use crate::base::text::{excerpt, tail};
 pub use crate::base::yaml::parse as parse_yaml;
-pub use crate::config::{Config, Flags, Resolved, TaskConfig};
+pub use crate::config::{
+    Config, Flags, Resolved, TaskConfig, normalise as normalise_row, resolve as resolve_row,
+};
 pub use crate::dataset::open as open_dataset;
 pub use crate::files::tar::{from_tar, to_tar};
 pub use crate::image::Dockerfile;

@@ -2,7 +2,7 @@
 
 use super::{Exit, terminal};
 use crate::config::{Config, DataOptions, Flags, Registries, finite};
-use crate::report::{self, FAMILY, PAGE, Shards, Summary};
+use crate::report::{self, FAMILY, PAGE, Shards, Summary, summary_text};
 use crate::results::Labels;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -104,7 +104,7 @@ fn check_thresholds(summary: &Summary, min_reward: f64, max_errors: usize) -> Ex
         tracing::error!("more than {max_errors} of the episodes ended in errors (--max-errors)");
         return Exit::Errors;
     }
-    if let Some(missing_episodes) = summary.missing_episodes() {
+    if let Some(missing_episodes) = summary_text::missing_episodes(summary) {
         tracing::error!("{missing_episodes} (--min-reward)");
         return Exit::CheckFailed;
     }
@@ -134,8 +134,8 @@ pub fn report(args: ReportArgs, registries: Registries) -> Result<Exit> {
     } else {
         let page = dir
             .map_or("not written; give --out".into(), |dir| dir.join(PAGE).display().to_string());
-        terminal::print_facts(summary.facts().into_iter().chain([("Report", page)]));
-        summary.tables().iter().for_each(terminal::print_titled);
+        terminal::print_facts(summary_text::facts(&summary).into_iter().chain([("Report", page)]));
+        summary_text::tables(&summary).iter().for_each(terminal::print_titled);
     }
     Ok(match args.min_reward {
         Some(min_reward) => check_thresholds(&summary, min_reward, args.max_errors),

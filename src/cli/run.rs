@@ -5,7 +5,7 @@ use super::progress::Progress;
 use super::{ConfigArgs, Exit, hold, signals, terminal};
 use crate::base::outcome::Failure;
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
-use crate::report::PAGE;
+use crate::report::{PAGE, summary_text};
 use crate::runner::{self, EarlyStop, RunOutcome};
 use anyhow::Result;
 use clap::Args;
@@ -76,8 +76,8 @@ pub fn conclude(
     let RunOutcome { dir, summary, failure, early_stop, .. } = finished;
     let paths = [("Results", dir.clone()), ("Report", dir.join(PAGE))];
     let paths = paths.map(|(name, path)| (name, path.display().to_string()));
-    terminal::print_facts(summary.facts().into_iter().chain(paths));
-    terminal::print_titled(&summary.differences());
+    terminal::print_facts(summary_text::facts(&summary).into_iter().chain(paths));
+    terminal::print_titled(&summary_text::differences(&summary));
 
     if cancel.is_cancelled() {
         return Ok(Exit::Interrupted);

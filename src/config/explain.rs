@@ -2,7 +2,7 @@
 
 use super::aliases;
 use super::file::Config;
-use super::resolve::RowError;
+use super::resolve::{RowError, resolve, row_layer};
 use crate::base::merge::leaves;
 use crate::base::typed::Mapping;
 use serde::Serialize;
@@ -15,87 +15,83 @@ pub struct Sourced {
     pub from: &'static str,
 }
 
-impl Config {
-    /// Converts a row to the flat form, with aliases resolved. This is idempotent.
-    pub fn normalise(&self, row: Value) -> Result<Mapping, RowError> {
-        let (defaults, _, mut layer) = self.row_layer(row, &mut Vec::new())?;
-        layer.insert("name".into(), defaults.name.as_str().into());
-        Ok(layer)
+/// Converts a row to the flat form, with aliases resolved. This is idempotent.
+pub fn normalise(config: &Config, row: Value) -> Result<Mapping, RowError> {
+    let (defaults, _, mut layer) = row_layer(config, row, &mut Vec::new())?;
+    layer.insert("name".into(), defaults.name.as_str().into());
+    Ok(layer)
+}
+
+/// Every setting of the row's task, by dotted key.
+pub fn explain(
+    config: &Config,
+    row: Value,
+    fallback_id: &str,
+) -> Result<BTreeMap<String, Sourced>, RowError> {
+    let task = resolve(config, row.clone(), fallback_id)?.task;
+    let (defaults, _, layer) = row_layer(config, row, &mut Vec::new())?;
+    let keys =
+        |layer: &Mapping| leaves(layer).into_iter().map(|(key, _)| key).collect::<HashSet<_>>();
+    let row_keys = keys(&layer);
+    let set_keys: HashSet<_> = config.origin.sets.iter().flat_map(keys).collect();
+    let Value::Object(mut values) = defaults.public_values() else {
+        return Ok(BTreeMap::new());
+    };
+    aliases::merge_layer(&mut values, layer, &config.registries);
+    if let Some(name) = &config.data.agent {
+        let layer = Mapping::from_iter([("agent".into(), json!({"name": name}))]);
+        aliases::merge_layer(&mut values, layer, &config.registries);
     }
 
-    /// Every setting of the row's task, by dotted key.
-    pub fn explain(
-        &self,
-        row: Value,
-        fallback_id: &str,
-    ) -> Result<BTreeMap<String, Sourced>, RowError> {
-        let task = self.resolve(row.clone(), fallback_id)?.task;
-        let (defaults, _, layer) = self.row_layer(row, &mut Vec::new())?;
-        let keys =
-            |layer: &Mapping| leaves(layer).into_iter().map(|(key, _)| key).collect::<HashSet<_>>();
-        let row_keys = keys(&layer);
-        let set_keys: HashSet<_> = self.origin.sets.iter().flat_map(keys).collect();
-        let Value::Object(mut values) = defaults.public_values() else {
-            return Ok(BTreeMap::new());
-        };
-        aliases::merge_layer(&mut values, layer, &self.registries);
-        if let Some(name) = &self.data.agent {
-            let layer = Mapping::from_iter([("agent".into(), json!({"name": name}))]);
-            aliases::merge_layer(&mut values, layer, &self.registries);
-        }
+    let source = |key: &str| match key {
+        "agent.name" if config.data.agent.is_some() => "--agent",
+        _ if row_keys.contains(key) => "row",
+        _ if set_keys.contains(key) => "--set",
+        _ => "config",
+    };
+    let sourced = |(key, value): (String, &Value)| {
+        (key.clone(), Sourced { value: value.clone(), from: source(&key) })
+    };
+    let mut explained: BTreeMap<_, _> = leaves(&values).into_iter().map(sourced).collect();
 
-        let source = |key: &str| match key {
-            "agent.name" if self.data.agent.is_some() => "--agent",
-            _ if row_keys.contains(key) => "row",
-            _ if set_keys.contains(key) => "--set",
-            _ => "config",
-        };
-        let sourced = |(key, value): (String, &Value)| {
-            (key.clone(), Sourced { value: value.clone(), from: source(&key) })
-        };
-        let mut explained: BTreeMap<_, _> = leaves(&values).into_iter().map(sourced).collect();
-
-        let settings = &task.settings;
-        let mut implied = json!({
-            "id": task.id,
-            "name": task.family,
-            "agent.name": task.agent.name,
-            "prompt": settings.prompt.0,
-            "max_turns": settings.turn_cap(),
-            "timeout": settings.timeout().as_secs_f64(),
-            "verify_timeout": settings.verify_timeout().as_secs_f64(),
-            "timeout_includes_model": settings.timeout_includes_model(),
-            "require_agent_success": settings.require_agent_success(),
-            "grading": settings.grading(),
-        });
-        let mut rewrite =
-            |key: &str, value: Value, from| explained.insert(key.into(), Sourced { value, from });
-        if values.contains_key("prompt_template") {
-            rewrite("prompt", implied["prompt"].take(), "prompt_template");
-        }
-        if let Some([spec, _]) = task.specs() {
-            implied["sandbox.provider"] = settings.sandbox.providers().into();
-            implied["sandbox.image"] = spec.image.as_str().into();
-            implied["sandbox.network"] = spec.network.into();
-            if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
-                rewrite("sandbox.image", spec.image.into(), "image_map");
-            }
-            if self.data.no_network {
-                rewrite("sandbox.network", false.into(), "--no-network");
-            }
-        }
-        if let Ok(endpoint) = defaults.endpoint(&self.run) {
-            rewrite("agent.model.base_url", endpoint.public_url().into(), "endpoint");
-            rewrite("agent.model.model_name", endpoint.model.into(), "endpoint");
-        }
-        for (key, from) in [("id", "row"), ("name", "config")] {
-            rewrite(key, implied[key].take(), from);
-        }
-        for (key, value) in implied.as_object_mut().into_iter().flatten() {
-            explained
-                .entry(key.clone())
-                .or_insert(Sourced { value: value.take(), from: "default" });
-        }
-        Ok(explained)
+    let settings = &task.settings;
+    let mut implied = json!({
+        "id": task.id,
+        "name": task.family,
+        "agent.name": task.agent.name,
+        "prompt": settings.prompt.0,
+        "max_turns": settings.turn_cap(),
+        "timeout": settings.timeout().as_secs_f64(),
+        "verify_timeout": settings.verify_timeout().as_secs_f64(),
+        "timeout_includes_model": settings.timeout_includes_model(),
+        "require_agent_success": settings.require_agent_success(),
+        "grading": settings.grading(),
+    });
+    let mut rewrite =
+        |key: &str, value: Value, from| explained.insert(key.into(), Sourced { value, from });
+    if values.contains_key("prompt_template") {
+        rewrite("prompt", implied["prompt"].take(), "prompt_template");
     }
+    if let Some([spec, _]) = task.specs() {
+        implied["sandbox.provider"] = settings.sandbox.providers().into();
+        implied["sandbox.image"] = spec.image.as_str().into();
+        implied["sandbox.network"] = spec.network.into();
+        if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
+            rewrite("sandbox.image", spec.image.into(), "image_map");
+        }
+        if config.data.no_network {
+            rewrite("sandbox.network", false.into(), "--no-network");
+        }
+    }
+    if let Ok(endpoint) = defaults.endpoint(&config.run) {
+        rewrite("agent.model.base_url", endpoint.public_url().into(), "endpoint");
+        rewrite("agent.model.model_name", endpoint.model.into(), "endpoint");
+    }
+    for (key, from) in [("id", "row"), ("name", "config")] {
+        rewrite(key, implied[key].take(), from);
+    }
+    for (key, value) in implied.as_object_mut().into_iter().flatten() {
+        explained.entry(key.clone()).or_insert(Sourced { value: value.take(), from: "default" });
+    }
+    Ok(explained)
 }

@@ -15,10 +15,10 @@ mod schema;
 mod template;
 
 pub use blocks::AgentSetup;
-pub use explain::Sourced;
+pub use explain::{Sourced, explain, normalise};
 pub use file::{Config, FamilyDefaults, Flags};
 pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
-pub use resolve::{Resolved, RowError, TaskConfig};
+pub use resolve::{Resolved, RowError, TaskConfig, resolve};
 
 use crate::agent::AgentEntry;
 use crate::base::registry::Registry;

@@ -130,212 +130,193 @@ fn read_id(value: &Value) -> Result<String, Invalid> {
     })
 }
 
-impl Config {
-    /// Resolves a row into a task. `fallback_id` is the task's directory name or row number.
-    pub fn resolve(&self, row: Value, fallback_id: &str) -> Result<Resolved, RowError> {
-        let mut warnings = Vec::new();
-        let (defaults, parsed, layer) = self.row_layer(row, &mut warnings)?;
-        let set_by_row: Vec<bool> =
-            defaults.values.keys().map(|key| find_key(&layer, key).is_some()).collect();
-        let overrides = overridden(&defaults.values, &layer);
-        match self.build(defaults, parsed, layer, fallback_id, &mut warnings) {
-            Ok(task) => Ok(Resolved { task, warnings, overrides }),
-            Err(invalid) => {
-                let block = invalid
-                    .key
-                    .split(['.', '['])
-                    .next()
-                    .filter(|block| *block != "prompt_template");
-                let mut blocks = defaults.values.keys().zip(set_by_row);
-                let is_config_error =
-                    blocks.any(|(key, by_row)| Some(key.as_str()) == block && !by_row);
-                if is_config_error {
-                    Err(RowError::Config(self.origin.locate_error(&defaults.key_path, &invalid)))
-                } else {
-                    Err(invalid.into())
-                }
+/// Resolves a row into a task. `fallback_id` is the task's directory name or row number.
+pub fn resolve(config: &Config, row: Value, fallback_id: &str) -> Result<Resolved, RowError> {
+    let mut warnings = Vec::new();
+    let (defaults, parsed, layer) = row_layer(config, row, &mut warnings)?;
+    let set_by_row: Vec<bool> =
+        defaults.values.keys().map(|key| find_key(&layer, key).is_some()).collect();
+    let overrides = overridden(&defaults.values, &layer);
+    match build(config, defaults, parsed, layer, fallback_id, &mut warnings) {
+        Ok(task) => Ok(Resolved { task, warnings, overrides }),
+        Err(invalid) => {
+            let block =
+                invalid.key.split(['.', '[']).next().filter(|block| *block != "prompt_template");
+            let mut blocks = defaults.values.keys().zip(set_by_row);
+            let is_config_error =
+                blocks.any(|(key, by_row)| Some(key.as_str()) == block && !by_row);
+            if is_config_error {
+                Err(RowError::Config(config.origin.locate_error(&defaults.key_path, &invalid)))
+            } else {
+                Err(invalid.into())
             }
         }
     }
+}
 
-    /// Returns the defaults of the row's family, and the row's normalised layer.
-    pub(super) fn row_layer(
-        &self,
-        mut row: Value,
-        warnings: &mut Vec<String>,
-    ) -> Result<(&Defaults, &ParsedDefaults, Mapping), RowError> {
-        drop_nulls(&mut row);
-        let Value::Object(mut row) = row else {
-            return Err(
-                Invalid::new("", "a row must be an object, such as {\"prompt\": ...}").into()
-            );
-        };
-        let nested = row::take_nested(&mut row)?;
-        let is_flat = nested.is_none();
-        let mut layer = nested.unwrap_or(row);
-        let (defaults, parsed, name_is_data) = self.find_family(&layer, is_flat)?;
-        let name = remove_key(&mut layer, "name");
-        if is_flat {
-            row::gather_metadata(&mut layer, &parsed.keys)?;
-        } else if let Some(key) =
-            layer.keys().find(|key| !parsed.keys.contains(&key.as_str()) && *key != "run")
+/// Returns the defaults of the row's family, and the row's normalised layer.
+pub(super) fn row_layer<'a>(
+    config: &'a Config,
+    mut row: Value,
+    warnings: &mut Vec<String>,
+) -> Result<(&'a Defaults, &'a ParsedDefaults, Mapping), RowError> {
+    drop_nulls(&mut row);
+    let Value::Object(mut row) = row else {
+        return Err(Invalid::new("", "a row must be an object, such as {\"prompt\": ...}").into());
+    };
+    let nested = row::take_nested(&mut row)?;
+    let is_flat = nested.is_none();
+    let mut layer = nested.unwrap_or(row);
+    let (defaults, parsed, name_is_data) = find_family(config, &layer, is_flat)?;
+    let name = remove_key(&mut layer, "name");
+    if is_flat {
+        row::gather_metadata(&mut layer, &parsed.keys)?;
+    } else if let Some(key) =
+        layer.keys().find(|key| !parsed.keys.contains(&key.as_str()) && *key != "run")
+    {
+        return Err(Invalid::unknown_key(key, parsed.keys.iter().copied()).into());
+    }
+    if name_is_data
+        && let Value::Object(metadata) = layer.entry("metadata").or_insert(Mapping::new().into())
+    {
+        metadata.extend(name.map(|name| ("name".into(), name)));
+    }
+    aliases::normalise(&mut layer)?;
+    let family = config.registries.families.get(&defaults.name)?;
+    policy::enforce(&mut layer, &defaults.values, family, &config.registries, warnings)?;
+    if find_key(&defaults.values, "prompt_template").is_some() {
+        layer.shift_remove("prompt_template");
+    }
+    for (key, _) in config.origin.sets.iter().flat_map(leaves) {
+        let mut parts = key.split('.');
+        if parts
+            .next()
+            .and_then(|first| parts.try_fold(layer.get(first)?, |block, part| block.get(part)))
+            .is_some()
         {
-            return Err(Invalid::unknown_key(key, parsed.keys.iter().copied()).into());
+            warnings.push(format!("the row's own `{key}` wins over --set"));
         }
-        if name_is_data
-            && let Value::Object(metadata) =
-                layer.entry("metadata").or_insert(Mapping::new().into())
-        {
-            metadata.extend(name.map(|name| ("name".into(), name)));
-        }
-        aliases::normalise(&mut layer)?;
-        let family = self.registries.families.get(&defaults.name)?;
-        policy::enforce(&mut layer, &defaults.values, family, &self.registries, warnings)?;
-        if find_key(&defaults.values, "prompt_template").is_some() {
-            layer.shift_remove("prompt_template");
-        }
-        for (key, _) in self.origin.sets.iter().flat_map(leaves) {
-            let mut parts = key.split('.');
-            if parts
-                .next()
-                .and_then(|first| parts.try_fold(layer.get(first)?, |block, part| block.get(part)))
-                .is_some()
-            {
-                warnings.push(format!("the row's own `{key}` wins over --set"));
+    }
+    Ok((defaults, parsed, layer))
+}
+
+/// Finds the defaults of the row's family. Also returns whether the row's `name` is a data
+/// column rather than a family.
+fn find_family<'a>(
+    config: &'a Config,
+    layer: &Mapping,
+    is_flat: bool,
+) -> Result<(&'a Defaults, &'a ParsedDefaults, bool), RowError> {
+    let entries = || config.families.iter().map(|(defaults, _)| defaults.name.as_str());
+    let name = find_key(layer, "name")
+        .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from));
+    let means_a_family = |name: &String| {
+        let is_near = |family: &str| typed::distance(name, family) <= 1;
+        !is_flat || config.registries.families.names().any(is_near) || entries().any(is_near)
+    };
+    let wanted = name.clone().filter(means_a_family);
+    let found = match (&wanted, config.families.as_slice()) {
+        (None, [only]) => Some(only),
+        (_, all) => all.iter().find(|(entry, _)| {
+            entry.name == wanted.as_deref().unwrap_or(crate::task::DEFAULT_FAMILY)
+        }),
+    };
+    let Some((defaults, parsed)) = found else {
+        let available = entries().collect::<Vec<_>>().join(", ");
+        let problem = name.map_or("the row names no family".into(), |name| {
+            format!("the config has no entry for `{name}`")
+        });
+        return Err(Invalid::new("name", format!("{problem} (available: {available})")).into());
+    };
+    let parsed = parsed.as_ref().map_err(|invalid| {
+        RowError::Config(config.origin.locate_error(&defaults.key_path, invalid))
+    })?;
+    Ok((defaults, parsed, name.is_some() && wanted.is_none()))
+}
+
+fn build(
+    config: &Config,
+    defaults: &Defaults,
+    parsed: &ParsedDefaults,
+    layer: Mapping,
+    fallback_id: &str,
+    warnings: &mut Vec<String>,
+) -> Result<TaskConfig, Invalid> {
+    let names_image =
+        find_key(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
+    let family = config.registries.families.get(&defaults.name)?;
+    let mut sandbox = None;
+    let mut agent = None;
+    let mut id = None;
+    let mut template = None::<Vec<_>>;
+    let mut metadata = Mapping::new();
+    let mut family_entries = Entries::new();
+    let mut component_entries = Entries::new();
+    let mut common = Entries::new();
+    for (key, value) in merge_over_defaults(&defaults.values, layer, &config.registries) {
+        match (key.as_str(), value) {
+            ("sandbox", block) => {
+                sandbox = Some(SandboxConfig {
+                    image_is_required: names_image,
+                    ..read_sandbox(Some(block), &config.registries)?
+                })
             }
-        }
-        Ok((defaults, parsed, layer))
-    }
-
-    /// Finds the defaults of the row's family. Also returns whether the row's `name` is a data
-    /// column rather than a family.
-    fn find_family(
-        &self,
-        layer: &Mapping,
-        is_flat: bool,
-    ) -> Result<(&Defaults, &ParsedDefaults, bool), RowError> {
-        let entries = || self.families.iter().map(|(defaults, _)| defaults.name.as_str());
-        let name = find_key(layer, "name")
-            .map(|name| name.as_str().map_or_else(|| name.to_string(), String::from));
-        let means_a_family = |name: &String| {
-            let is_near = |family: &str| typed::distance(name, family) <= 1;
-            !is_flat || self.registries.families.names().any(is_near) || entries().any(is_near)
-        };
-        let wanted = name.clone().filter(means_a_family);
-        let found = match (&wanted, self.families.as_slice()) {
-            (None, [only]) => Some(only),
-            (_, all) => all.iter().find(|(entry, _)| {
-                entry.name == wanted.as_deref().unwrap_or(crate::task::DEFAULT_FAMILY)
-            }),
-        };
-        let Some((defaults, parsed)) = found else {
-            let available = entries().collect::<Vec<_>>().join(", ");
-            let problem = name.map_or("the row names no family".into(), |name| {
-                format!("the config has no entry for `{name}`")
-            });
-            return Err(Invalid::new("name", format!("{problem} (available: {available})")).into());
-        };
-        let parsed = parsed.as_ref().map_err(|invalid| {
-            RowError::Config(self.origin.locate_error(&defaults.key_path, invalid))
-        })?;
-        Ok((defaults, parsed, name.is_some() && wanted.is_none()))
-    }
-
-    fn build(
-        &self,
-        defaults: &Defaults,
-        parsed: &ParsedDefaults,
-        layer: Mapping,
-        fallback_id: &str,
-        warnings: &mut Vec<String>,
-    ) -> Result<TaskConfig, Invalid> {
-        let names_image =
-            find_key(&layer, "sandbox").is_some_and(|sandbox| sandbox.get("image").is_some());
-        let family = self.registries.families.get(&defaults.name)?;
-        let mut sandbox = None;
-        let mut agent = None;
-        let mut id = None;
-        let mut template = None::<Vec<_>>;
-        let mut metadata = Mapping::new();
-        let mut family_entries = Entries::new();
-        let mut component_entries = Entries::new();
-        let mut common = Entries::new();
-        for (key, value) in merge_over_defaults(&defaults.values, layer, &self.registries) {
-            match (key.as_str(), value) {
-                ("sandbox", block) => {
-                    sandbox = Some(SandboxConfig {
-                        image_is_required: names_image,
-                        ..read_sandbox(Some(block), &self.registries)?
-                    })
-                }
-                ("agent", block) => {
-                    agent = Some(AgentSetup::read(Some(block), &self.data, &self.registries)?)
-                }
-                ("id", value) => id = Some(value),
-                ("metadata", Value::Object(mapping)) => metadata = mapping,
-                ("prompt_template", value) => {
-                    template = typed::parse(value).map_err(|invalid| invalid.under(&key))?
-                }
-                (name, value) if family.keys.contains(&name) => family_entries.push((key, value)),
-                (name, value) if COMPONENT_KEYS.contains(&name) => {
-                    component_entries.push((key, value))
-                }
-                (_, value) => common.push((key, value)),
+            ("agent", block) => {
+                agent = Some(AgentSetup::read(Some(block), &config.data, &config.registries)?)
             }
+            ("id", value) => id = Some(value),
+            ("metadata", Value::Object(mapping)) => metadata = mapping,
+            ("prompt_template", value) => {
+                template = typed::parse(value).map_err(|invalid| invalid.under(&key))?
+            }
+            (name, value) if family.keys.contains(&name) => family_entries.push((key, value)),
+            (name, value) if COMPONENT_KEYS.contains(&name) => component_entries.push((key, value)),
+            (_, value) => common.push((key, value)),
         }
-        let agent = agent.map_or_else(|| parsed.agent.clone(), Arc::new);
-        let mut settings: TaskSettings = typed::parse_entries(common)?;
-        settings.sandbox = sandbox.map_or_else(|| parsed.sandbox.clone(), Arc::new);
-        settings.components =
-            typed::parse_entries::<ComponentsConfig>(component_entries)?.build()?;
-        settings.metadata = metadata;
-        if let Some(template) = template {
-            settings.prompt = template::render(&template, &settings.metadata)?;
-        }
-        let id = id
-            .as_ref()
-            .or(find_key(&settings.metadata, "instance_id"))
-            .map_or_else(|| Ok(fallback_id.into()), read_id)?;
-        if self.data.no_network {
-            Arc::make_mut(&mut settings.sandbox).build_network = Some(false);
-        }
-        let task = (family.build)(family_entries, &mut settings)?;
-
-        if settings.prompt.0.is_empty() {
-            return Err(Invalid::new("prompt", "the prompt is missing or blank"));
-        }
-        if settings.components.gate.is_some() && task.workspace().is_none() {
-            return Err(Invalid::new(
-                "gate",
-                "a gate is a program, and this task has no workspace to run it in",
-            ));
-        }
-        if agent.agent.needs_solution() && !task.has_solution() {
-            return Err(Invalid::new(
-                "solution",
-                format!("the task has no solution, and the `{}` agent needs one", agent.name),
-            ));
-        }
-        if self.data.no_network
-            && (settings.sandbox.network == Some(true) || settings.grading_network == Some(true))
-        {
-            warnings.push("the task asks for a network, and gets none under --no-network".into());
-            Arc::make_mut(&mut settings.sandbox).network = Some(false);
-            settings.grading_network = Some(false);
-        }
-        let judge = settings.components.judge.as_ref().and_then(|_| self.judge().ok());
-        let uses_model = agent.agent.uses_model()
-            && (defaults.names_an_endpoint(&self.run) || !agent.agent.is_model_optional());
-        Ok(TaskConfig {
-            id,
-            uses_model,
-            family: defaults.name.clone(),
-            settings,
-            agent,
-            task,
-            judge,
-        })
     }
+    let agent = agent.map_or_else(|| parsed.agent.clone(), Arc::new);
+    let mut settings: TaskSettings = typed::parse_entries(common)?;
+    settings.sandbox = sandbox.map_or_else(|| parsed.sandbox.clone(), Arc::new);
+    settings.components = typed::parse_entries::<ComponentsConfig>(component_entries)?.build()?;
+    settings.metadata = metadata;
+    if let Some(template) = template {
+        settings.prompt = template::render(&template, &settings.metadata)?;
+    }
+    let id = id
+        .as_ref()
+        .or(find_key(&settings.metadata, "instance_id"))
+        .map_or_else(|| Ok(fallback_id.into()), read_id)?;
+    if config.data.no_network {
+        Arc::make_mut(&mut settings.sandbox).build_network = Some(false);
+    }
+    let task = (family.build)(family_entries, &mut settings)?;
+
+    if settings.prompt.0.is_empty() {
+        return Err(Invalid::new("prompt", "the prompt is missing or blank"));
+    }
+    if settings.components.gate.is_some() && task.workspace().is_none() {
+        return Err(Invalid::new(
+            "gate",
+            "a gate is a program, and this task has no workspace to run it in",
+        ));
+    }
+    if agent.agent.needs_solution() && !task.has_solution() {
+        return Err(Invalid::new(
+            "solution",
+            format!("the task has no solution, and the `{}` agent needs one", agent.name),
+        ));
+    }
+    if config.data.no_network
+        && (settings.sandbox.network == Some(true) || settings.grading_network == Some(true))
+    {
+        warnings.push("the task asks for a network, and gets none under --no-network".into());
+        Arc::make_mut(&mut settings.sandbox).network = Some(false);
+        settings.grading_network = Some(false);
+    }
+    let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
+    let uses_model = agent.agent.uses_model()
+        && (defaults.names_an_endpoint(&config.run) || !agent.agent.is_model_optional());
+    Ok(TaskConfig { id, uses_model, family: defaults.name.clone(), settings, agent, task, judge })
 }
 
 /// The dotted keys of the defaults that `layer` sets to a different value.

@@ -145,7 +145,7 @@ impl EpisodeContext {
         }
         let mut notes = config.task.after_agent(sandbox).await?;
         if !self.grades_in_place() {
-            sandbox.end_processes().await?;
+            sandbox.kill_processes().await?;
         }
         let limit = config.settings.max_submission_bytes();
         match config.task.collect(sandbox, limit, artifacts).await {

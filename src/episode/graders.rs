@@ -151,7 +151,7 @@ async fn ask_judge(
     let mut input = JudgeInput::from_answer(&agent.output);
     restore_submission(context, &artifacts).await?;
     if let Some(sandbox) = context.workspace_sandbox() {
-        sandbox.end_processes().await?;
+        sandbox.kill_processes().await?;
         let written = config.task.written_files(&artifacts);
         input.add_files(sandbox, rubric, config.task.files(), written.as_ref()).await?;
     }

@@ -257,7 +257,9 @@ mod tests {
         let flags = Flags { config: path, ..Flags::default() };
         let config = Config::load(&flags, Registries::default()).unwrap();
         let grader = json!({"command": ["test", "-e", "done"], "score": "exit_code"});
-        let task = config.resolve(json!({"prompt": "p", "grader": grader}), "t").unwrap().task;
+        let task = crate::config::resolve(&config, json!({"prompt": "p", "grader": grader}), "t")
+            .unwrap()
+            .task;
         let runtime = Runtime::new(&config, &[]);
         let spec = EpisodeSpec {
             sandboxes: runtime

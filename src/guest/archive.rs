@@ -1,5 +1,6 @@
 //! Converts a directory to archive chunks, and back.
 
+use super::files::MAX_PATH_BYTES;
 use super::protocol::{ArchiveChunk, BATCH_BYTES, PathFilter, Reply, Selection};
 use super::user::User;
 use super::{changes, files, sys};
@@ -10,8 +11,6 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::vec;
 
-/// Leaves room for the longest root that a directory may be unpacked under.
-pub const MAX_PATH_BYTES: usize = 3000;
 const BLOCK_BYTES: u64 = 4096;
 /// The setuid and setgid bits are never transferred.
 const MODE_BITS: u32 = 0o1777;

@@ -32,8 +32,7 @@ impl Baseline {
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute);
             listed += path.as_os_str().len() + 1;
-            if listed > MAX_LISTED_BYTES || path.as_os_str().len() > super::archive::MAX_PATH_BYTES
-            {
+            if listed > MAX_LISTED_BYTES || path.as_os_str().len() > files::MAX_PATH_BYTES {
                 let message = "the directory has too many files, or a path that is too long";
                 return Err(io::Error::new(ErrorKind::FileTooLarge, message));
             }

@@ -8,6 +8,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+/// Leaves room for the longest root that a directory may be unpacked under.
+pub const MAX_PATH_BYTES: usize = 3000;
 const MAX_LISTED: usize = 10_000;
 /// Before a tree is removed, it is flattened to this depth and this relative path length.
 const MAX_REMOVAL_DEPTH: usize = 32;

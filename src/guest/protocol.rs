@@ -93,7 +93,7 @@ wire_enum! {
         /// The reply is `Changed`, with the differences from the baseline.
         Changes,
         /// Kills every process.
-        EndProcesses,
+        KillProcesses,
         /// Restores the state after `Init`. Refused if any difference remains.
         Reset,
         /// Kills the shell and suspends all other processes until `WatchFiles`.

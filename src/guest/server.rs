@@ -161,7 +161,7 @@ impl Server {
             Request::Changes => {
                 return self.baseline.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
             }
-            Request::EndProcesses => self.supervisor.end_all(),
+            Request::KillProcesses => self.supervisor.end_all(),
             Request::Reset => self.reset()?,
             Request::Freeze => {
                 self.supervisor.end_shell();

@@ -144,7 +144,7 @@ impl Rubric {
             .last_verdict(reply, &is_quoted)
             .filter(|verdict| thinking::has_tag(&verdict.to_string()))
             .or_else(|| self.last_verdict(&thinking::remove(reply), &is_quoted))
-            .ok_or("it has no whole JSON object with scores")?;
+            .ok_or("it has no complete JSON object with scores")?;
         let given = verdict.get("scores").unwrap_or(&verdict);
         let mut scores = Mapping::new();
         let mut sum = 0.0;

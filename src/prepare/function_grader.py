@@ -81,10 +81,10 @@ def serve(calls: io.BufferedReader, answers: io.BufferedWriter) -> None:
 
 def take_own_files() -> "dict[str, str]":
     """Reads and deletes the grader's files, and closes this process's memory to the child."""
-    folder = os.path.dirname(os.path.abspath(__file__))
+    directory = os.path.dirname(os.path.abspath(__file__))
     sources = {}
     for name in ("grade.py", "setup.py", "tests.py"):
-        with open(os.path.join(folder, name), encoding="utf-8") as file:
+        with open(os.path.join(directory, name), encoding="utf-8") as file:
             sources[name] = file.read()
         os.remove(file.name)
     import ctypes

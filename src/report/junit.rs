@@ -2,6 +2,7 @@
 
 use super::format::{cause, escape_markup};
 use super::summary::Summary;
+use super::summary_text;
 use crate::base::files::write_atomic_with;
 use crate::base::text;
 use crate::results::{EpisodeResult, read_lines};
@@ -47,8 +48,7 @@ pub fn write(run: &Path, summary: &Summary) -> io::Result<()> {
 
 fn write_cases(file: &mut impl Write, run: &Path, summary: &Summary) -> io::Result<()> {
     // An incomplete run gets an extra test case with an error, or it would look successful.
-    let missing_episodes = summary
-        .missing_episodes()
+    let missing_episodes = summary_text::missing_episodes(summary)
         .map(|missing_episodes| problem_element("error", "incomplete", &missing_episodes, ""));
     let extra = usize::from(missing_episodes.is_some());
     let phases = &summary.seconds;

@@ -3,7 +3,7 @@
 use super::summary::FAMILY;
 use crate::base::text;
 use crate::base::typed::Mapping;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::dataset::{self, Row};
 use crate::results::{self, Labels};
 use anyhow::{Result, bail};
@@ -22,7 +22,7 @@ fn look_up<'a>(metadata: &'a Mapping, key: &str) -> Option<&'a Value> {
 pub fn read_labels(config: &Config, keys: &[String]) -> Result<HashMap<String, Labels>> {
     let read = |index, row: Row| {
         let id = row.fallback_id(index);
-        let task = config.resolve(row.body.parse().ok()?, &id).ok()?.task;
+        let task = config::resolve(config, row.body.parse().ok()?, &id).ok()?.task;
         let metadata = task.settings.metadata;
         let label = |key: &String| Some((key.clone(), results::label(look_up(&metadata, key)?)?));
         let labels: Labels = keys.iter().filter_map(label).collect();

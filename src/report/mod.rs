@@ -16,6 +16,7 @@ mod statistics;
 mod stored;
 mod summary;
 mod summary_files;
+pub mod summary_text;
 mod transcript;
 
 pub use comparison::Comparison;

@@ -3,6 +3,7 @@
 use super::format::{Table, cause, decimal};
 use super::junit;
 use super::summary::{RunInfo, Summary, Tally};
+use super::summary_text;
 use crate::base::files::{write_atomic, write_json};
 use crate::base::text;
 use crate::results::{EpisodeResult, Manifest, read_lines};
@@ -82,7 +83,7 @@ fn escape_markdown(cell: &str) -> String {
 }
 
 fn markdown(summary: &Summary, lists: [Table; 2]) -> String {
-    let facts = summary.facts().into_iter().map(|(name, value)| [name.into(), value]);
+    let facts = summary_text::facts(summary).into_iter().map(|(name, value)| [name.into(), value]);
     let facts = Table::new("Results", ["Measure", "Value"], facts);
     let line = |row: &Vec<String>| {
         format!(
@@ -98,6 +99,6 @@ fn markdown(summary: &Summary, lists: [Table; 2]) -> String {
         }
         format!("### {}\n\n{}{rule}|\n{body}", escape_markdown(&title), line(&rows[0]))
     };
-    let tables = [facts].into_iter().chain(lists).chain(summary.tables());
+    let tables = [facts].into_iter().chain(lists).chain(summary_text::tables(summary));
     tables.filter(Table::has_rows).map(section).collect::<Vec<_>>().join("\n")
 }

@@ -3,7 +3,7 @@
 use super::selection::Selection;
 use crate::base::outcome::Failure;
 use crate::base::{digest, digest_of_json, text, typed};
-use crate::config::{Config, RowError, TaskConfig};
+use crate::config::{self, Config, RowError, TaskConfig};
 use crate::dataset::{self, Location, Row};
 use crate::results::reward_rules::TaskProfile;
 use crate::runtime::Requirements;
@@ -80,7 +80,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let id = row.fallback_id(index);
     let (value, json) = row.body.parse_and_keep()?;
     let row_digest = digest_of_json(&value);
-    let resolved = config.resolve(value, &id)?;
+    let resolved = config::resolve(config, value, &id)?;
     let task = resolved.task;
     let requirements = Requirements::of(&task);
     let named_images = requirements.specs.iter().flatten().filter(|spec| spec.build.is_none());
@@ -244,8 +244,7 @@ impl Plan {
         self.spool.read_exact_at(&mut json, task.spooled.start)?;
         let row = serde_json::from_slice(&json).map_err(std::io::Error::from)?;
         drop(json);
-        let resolved = config
-            .resolve(row, &task.id)
+        let resolved = config::resolve(config, row, &task.id)
             .map_err(|error| Failure::Config(format!("task {}: {error}", task.id)));
         Ok(resolved?.task)
     }

@@ -1,6 +1,7 @@
 //! Builds the command that opens an interactive shell in a running sandbox.
 
-use super::handle::{Sandbox, SandboxError, unless_refused};
+use super::error::{SandboxError, unless_refused};
+use super::handle::Sandbox;
 use crate::guest::protocol::{Exec, ExecLimits};
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
 //! The runner's end of a guest's stream. It routes replies to their requests by id, and validates
 //! the size and shape of everything that the guest sends.
 
-use super::handle::SandboxError;
+use super::error::SandboxError;
 use super::process::ProcessState;
 use super::tunnel::{Connection, TunnelRouter};
 use crate::guest::protocol::{self, Cause, Hello, NO_REQUEST, Reply, Request, RequestId};

@@ -1,7 +1,8 @@
 //! Starts an image's services. The guest replaces the image's entrypoint, so a family must request
 //! this.
 
-use super::handle::{Sandbox, SandboxError};
+use super::error::SandboxError;
+use super::handle::Sandbox;
 use super::startup::{HealthCheck, Startup};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;

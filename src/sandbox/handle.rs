@@ -1,72 +1,28 @@
 //! A running sandbox, as agents and tasks use it.
 
 use super::channel::Channel;
+use super::error::{Result, SandboxError};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
 use super::startup::{HealthCheck, Startup};
 use super::tunnel::Connection;
 use super::{attach, entrypoint, transfer};
-use crate::base::outcome::{ErrorKind, Failure};
+use crate::base::outcome::Failure;
 use crate::files::{Destination, Selection, Sink, UploadSource};
 use crate::guest::protocol::{
-    ArchiveChunk, Cause, Exec, ExecLimits, GuestInfo, NO_REQUEST, Output, ProcessSpec, Reply,
-    Request, TamperReport,
+    ArchiveChunk, Exec, ExecLimits, GuestInfo, NO_REQUEST, Output, ProcessSpec, Reply, Request,
+    TamperReport,
 };
 use std::path::{Path, PathBuf};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
-
-/// Why a request to a sandbox failed.
-#[derive(Debug, thiserror::Error)]
-pub enum SandboxError {
-    /// The request failed, and the sandbox is still usable.
-    #[error("{message}")]
-    Refused {
-        /// The kind of failure.
-        cause: Cause,
-        /// The guest's description of the failure.
-        message: String,
-    },
-    /// The sandbox has died, or has violated the protocol.
-    #[error("the sandbox was lost: {0}")]
-    Lost(String),
-    /// A file operation on the runner's machine failed.
-    #[error(transparent)]
-    Storage(#[from] std::io::Error),
-}
-
-impl SandboxError {
-    pub(super) fn unexpected_reply() -> Self {
-        Self::Lost("the guest sent a reply that does not match the request".into())
-    }
-}
-
-impl From<SandboxError> for Failure {
-    fn from(error: SandboxError) -> Self {
-        match error {
-            SandboxError::Refused { .. } => Failure::of(ErrorKind::Sandbox, error),
-            SandboxError::Lost(_) => Failure::SandboxLost(error.to_string()),
-            SandboxError::Storage(error) => error.into(),
-        }
-    }
-}
-
-type Result<T, E = SandboxError> = std::result::Result<T, E>;
-
-/// Converts a refusal to `None`, for a request that is allowed to fail.
-pub fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(SandboxError::Refused { .. }) => Ok(None),
-        result => result.map(Some),
-    }
-}
 
 /// The result of [`Sandbox::read`].
 pub enum Found {
     /// A regular file's content.
     File(Vec<u8>),
     /// Two levels of a directory's entries, without hidden ones.
-    Folder(Vec<PathBuf>),
+    Dir(Vec<PathBuf>),
 }
 
 /// Two listings of files and links. A modified path is in both.
@@ -197,8 +153,8 @@ impl Sandbox {
     }
 
     /// Kills every process that was started in the sandbox.
-    pub async fn end_processes(&self) -> Result<()> {
-        self.call_unit(Request::EndProcesses).await
+    pub async fn kill_processes(&self) -> Result<()> {
+        self.call_unit(Request::KillProcesses).await
     }
 
     /// Starts the image's entrypoint, and waits until it has finished its setup.
@@ -221,7 +177,7 @@ impl Sandbox {
     pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
         match self.call(Request::Read { path: path.into(), limit }).await? {
             Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
-            Reply::Dir { entries } => Ok(Found::Folder(entries)),
+            Reply::Dir { entries } => Ok(Found::Dir(entries)),
             _ => Err(SandboxError::unexpected_reply()),
         }
     }
@@ -269,7 +225,7 @@ impl Sandbox {
 
     /// Records the state of the workspace, except for `.git`, as the baseline for
     /// [`changes`](Self::changes).
-    pub(crate) async fn survey(&self) -> Result<()> {
+    pub(crate) async fn record_baseline(&self) -> Result<()> {
         self.call_unit(Request::RecordBaseline { root: self.workspace().into() }).await
     }
 

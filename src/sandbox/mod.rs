@@ -7,6 +7,7 @@ mod channel;
 mod config;
 mod docker;
 mod entrypoint;
+mod error;
 pub(crate) mod guest_binary;
 mod handle;
 mod kubernetes;
@@ -27,9 +28,11 @@ mod tunnel;
 mod unsupported;
 
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
+pub use error::SandboxError;
+pub(crate) use error::unless_refused;
 pub use guest_binary::guest_for;
-pub(crate) use handle::{Changes, unless_refused};
-pub use handle::{Found, Sandbox, SandboxError};
+pub(crate) use handle::Changes;
+pub use handle::{Found, Sandbox};
 pub(crate) use pool::{BoundSpec, Lease, Pool};
 pub use process::{Process, ProcessInput, ProcessOutput};
 pub use provider::{

@@ -1,7 +1,7 @@
 //! Handles to a process in a sandbox, and to its standard streams.
 
 use super::channel::Channel;
-use super::handle::SandboxError;
+use super::error::SandboxError;
 use crate::guest::protocol::{
     OutputStream, ProcessControl, ProcessEvent, ProcessSpec, Reply, Request, RequestId,
     WINDOW_BYTES,

@@ -1,7 +1,8 @@
 //! Decides whether an image can run read-only, and what its writable directories start with.
 
 use super::config::{Mount, ReadOnly, Spec};
-use super::handle::{Sandbox, SandboxError};
+use super::error::SandboxError;
+use super::handle::Sandbox;
 use crate::base::{digest, state_dir};
 use crate::files::Selection;
 use crate::guest::protocol::{ArchiveChunk, Cause, WritableDir};

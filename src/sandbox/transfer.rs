@@ -1,7 +1,7 @@
 //! Uploads and downloads files in batches, which bounds memory use.
 
 use super::channel::Call;
-use super::handle::SandboxError;
+use super::error::SandboxError;
 use crate::files::{Entry, Files, Sink, UploadSource, read_tar};
 use crate::guest::protocol::{ArchiveChunk, BATCH_BYTES, Destination, Reply, Request, Selection};
 use std::fs::File;

@@ -6,7 +6,7 @@ use super::service::Service;
 use super::{slots, store};
 use crate::base::outcome::ErrorKind;
 use crate::base::{digest, digest_of_json, text};
-use crate::config::Resolved;
+use crate::config::{self, Resolved};
 use crate::model::Endpoint;
 use crate::runtime::Requirements;
 use anyhow::{Context, Result, anyhow};
@@ -86,7 +86,7 @@ fn check_row(
             let content = digest_of_json(row);
             // A row's number in one request would not tell it from the rows of the next.
             let Resolved { task, warnings, .. } =
-                service.config.resolve(row.clone(), &content[..12])?;
+                config::resolve(&service.config, row.clone(), &content[..12])?;
             (task, warnings, digest(format!("{}{content}", service.settings_digest)))
         }
     };

@@ -5,7 +5,7 @@ use super::slots::Slots;
 use super::store::Store;
 use crate::base::typed::Invalid;
 use crate::base::{digest, text};
-use crate::config::{Config, TaskConfig};
+use crate::config::{self, Config, TaskConfig};
 use crate::model::{Clients, Endpoint};
 use crate::runner::{Plan, PlannedTask, ToolCallMonitor};
 use crate::runtime::Runtime;
@@ -123,7 +123,7 @@ impl Service {
                 let (plan, planned) = self.planned(id)?;
                 plan.build(&self.config, planned)?
             }
-            _ => self.config.resolve(row.clone(), task_id)?.task,
+            _ => config::resolve(&self.config, row.clone(), task_id)?.task,
         };
         // A trainer pauses its engine, and its rollouts enter no leaderboard.
         task.settings.leaderboard_uses_wall_time = false;

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use unirun::Registries;
-use unirun::internals::{Config, Flags};
+use unirun::internals::{Config, Flags, resolve_row};
 
 fn nested(task: Value) -> Value {
     json!({"data_source": "x", "extra_info": {"tools_kwargs": {"task": with(json!({"name": "file_tasks"}), task)}}})
@@ -436,13 +436,15 @@ fn row_on_modal() -> Value {
 
 #[test]
 fn a_registered_provider_is_not_ignored_as_a_hosted_service() {
-    let resolved = config_with_modal_registered("modal").resolve(row_on_modal(), "0").unwrap();
+    let resolved =
+        resolve_row(&config_with_modal_registered("modal"), row_on_modal(), "0").unwrap();
     assert_eq!(resolved.task.settings.sandbox.provider.0, ["modal"]);
     assert_eq!(resolved.warnings, [""; 0]);
 }
 
 #[test]
 fn a_row_cannot_choose_a_registered_hosted_provider() {
-    let error = config_with_modal_registered("local").resolve(row_on_modal(), "0").err().unwrap();
+    let error =
+        resolve_row(&config_with_modal_registered("local"), row_on_modal(), "0").err().unwrap();
     assert_has!(error, "`sandbox.provider`: a row can't set this");
 }

@@ -4,7 +4,7 @@ use crate::support::*;
 use proptest::prelude::*;
 use proptest::sample::subsequence;
 use proptest::test_runner::{RngSeed, TestRunner};
-use unirun::internals::{Config, Flags};
+use unirun::internals::{Config, Flags, normalise_row};
 
 fn inspect(project: &Project, arguments: &[&str]) -> RunOutput {
     project.unirun(&[&["inspect-dataset", "--config", "config.yaml"], arguments].concat())
@@ -147,8 +147,8 @@ fn normalising_a_row_is_idempotent() {
         let row = Value::Object(
             chosen.iter().flat_map(|layer| layer.as_object().unwrap().clone()).collect(),
         );
-        let once = config.normalise(row).unwrap();
-        prop_assert_eq!(config.normalise(once.clone().into()).unwrap(), once);
+        let once = normalise_row(&config, row).unwrap();
+        prop_assert_eq!(normalise_row(&config, once.clone().into()).unwrap(), once);
         Ok(())
     };
     TestRunner::new(settings).run(&subsequence(layers, 0..=9), property).unwrap();

@@ -7,6 +7,7 @@
 use super::episode_view::EpisodeView;
 use super::format::{cause, episode_facts, escape_markup};
 use super::summary::Summary;
+use super::summary_text;
 use crate::base::files::write_atomic_with;
 use crate::results::{self, EpisodeResult, Manifest};
 use anyhow::Result;
@@ -83,9 +84,9 @@ fn overview(name: &str, manifest: &Manifest, summary: &Summary) -> Value {
         "settings": settings,
         "mean": summary.mean_reward,
         "interval": summary.mean_reward_interval,
-        "gap": summary.missing_episodes(),
-        "facts": summary.facts(),
-        "tables": summary.tables(),
+        "gap": summary_text::missing_episodes(summary),
+        "facts": summary_text::facts(summary),
+        "tables": summary_text::tables(summary),
     })
 }
 

@@ -116,7 +116,7 @@ impl Task for SweTask {
                 let files = git::run(sandbox, LIST_FILES, &[], &[]).await?;
                 initial.tree = Some(git::write_tree(sandbox, &files).await?);
             }
-            sandbox.survey().await
+            sandbox.record_baseline().await
         };
         read.await.map_err(failed("record the state of /testbed"))
     }
@@ -145,7 +145,7 @@ impl Task for SweTask {
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
         // No SWE task needs a service, and a leftover process could tamper with grading in place.
-        sandbox.end_processes().await?;
+        sandbox.kill_processes().await?;
         let initial = self.initial.lock().await;
         let mut notes = submission::collect(sandbox, &initial.ignored, limit, artifacts).await?;
         if let Some(tree) = &initial.tree {

@@ -197,7 +197,7 @@ fn ending_all_processes_ends_commands_and_handles(provider: Provider) {
         let mut process = spawn(sandbox, "echo early; echo $$ > pid; sleep 600").await;
         let end = async {
             wait_for_file(sandbox, "pid").await;
-            sandbox.end_processes().await.unwrap();
+            sandbox.kill_processes().await.unwrap();
         };
         let (output, ()) = tokio::join!(biased; sandbox.exec(command("sleep 600")), end);
         assert_eq!(output.unwrap().exit_code, 137);

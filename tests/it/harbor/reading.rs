@@ -4,13 +4,13 @@ use super::*;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use unirun::internals::{Config, Flags, TaskConfig};
+use unirun::internals::{Config, Flags, TaskConfig, resolve_row};
 
 fn resolve(config: &Path, dataset: &Path, index: usize) -> TaskConfig {
     let flags = Flags { config: config.into(), ..Flags::default() };
     let config = Config::load(&flags, unirun::Registries::default()).unwrap();
     let row = unirun::internals::open_dataset(dataset).unwrap().nth(index).unwrap().unwrap();
-    config.resolve(row.body.parse().unwrap(), "id").unwrap().task
+    resolve_row(&config, row.body.parse().unwrap(), "id").unwrap().task
 }
 
 impl Suite {

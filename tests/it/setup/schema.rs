@@ -9,7 +9,7 @@ use unirun::agent::{Agent, AgentContext, AgentEntry};
 use unirun::base::outcome::{AgentResult, Failure, StopReason};
 use unirun::base::typed::Invalid;
 use unirun::internals::parse_yaml;
-use unirun::internals::{Config, Flags};
+use unirun::internals::{Config, Flags, resolve_row};
 use unirun::sandbox::{Host, ProviderConfig, ProviderEntry};
 use unirun::task::{Family, Task, TaskSettings};
 
@@ -82,7 +82,8 @@ fn unirun_accepts(config: &Value) -> bool {
             json!({"prompt": "p", "grader": {"command": ["true"]}, "solution": {"command": "true"}})
         }
     };
-    Config::load(&flags, Registries::default()).is_ok_and(|config| config.resolve(row, "0").is_ok())
+    Config::load(&flags, Registries::default())
+        .is_ok_and(|config| resolve_row(&config, row, "0").is_ok())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::support::{Project, Value, json, with};
 use std::path::Path;
 use std::time::Duration;
 use unirun::internals::swe::Instance;
-use unirun::internals::{Config, Flags, Resolved};
+use unirun::internals::{Config, Flags, Resolved, resolve_row};
 
 fn load(config: &Path) -> Config {
     Config::load(&Flags { config: config.into(), ..Flags::default() }, Default::default()).unwrap()
@@ -14,7 +14,7 @@ fn load(config: &Path) -> Config {
 fn resolve(family: &str, row: Value) -> Result<Resolved, String> {
     let project = Project::empty();
     project.write("config.yaml", format!("name: {family}"));
-    load(&project.path("config.yaml")).resolve(row, "0").map_err(|error| error.to_string())
+    resolve_row(&load(&project.path("config.yaml")), row, "0").map_err(|error| error.to_string())
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn uni_agents_rows_resolve_as_they_are() {
     let config = load(&samples.join("tasks.yaml"));
     let resolve_all = |name: &str| -> Vec<_> {
         let rows = unirun::internals::open_dataset(&samples.join(name)).unwrap();
-        rows.map(|row| config.resolve(row.unwrap().body.parse().unwrap(), "")).collect()
+        rows.map(|row| resolve_row(&config, row.unwrap().body.parse().unwrap(), "")).collect()
     };
     let (lines, table) = (resolve_all("rows.jsonl"), resolve_all("mixed.parquet"));
     // The row's number, its turns, temperature and `top_p`, and how many warnings it gets.
