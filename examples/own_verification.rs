@@ -55,7 +55,7 @@ impl Task for Sort {
         let is_right = match sandbox.read(&sandbox.workspace().join("lines.txt"), 1 << 20).await {
             Ok(Found::File(content)) => content == self.sorted.as_bytes(),
             // A file that is missing or unreadable is wrong work. A lost sandbox is not.
-            Ok(Found::Dir(_)) | Err(SandboxError::Refused { .. }) => false,
+            Ok(Found::Folder(_)) | Err(SandboxError::Refused { .. }) => false,
             Err(error) => return Err(error.into()),
         };
         Ok(Grade::Scored(TaskResult::new(is_right.into())))

@@ -22,7 +22,7 @@ pub enum Found {
     /// A regular file's content.
     File(Vec<u8>),
     /// Two levels of a directory's entries, without hidden ones.
-    Dir(Vec<PathBuf>),
+    Folder(Vec<PathBuf>),
 }
 
 /// Two listings of files and links. A modified path is in both.
@@ -177,7 +177,7 @@ impl Sandbox {
     pub async fn read(&self, path: &Path, limit: u64) -> Result<Found> {
         match self.call(Request::Read { path: path.into(), limit }).await? {
             Reply::File { data } if data.len() as u64 <= limit => Ok(Found::File(data)),
-            Reply::Dir { entries } => Ok(Found::Dir(entries)),
+            Reply::Dir { entries } => Ok(Found::Folder(entries)),
             _ => Err(SandboxError::unexpected_reply()),
         }
     }

@@ -145,8 +145,8 @@ impl Editor {
 
         let content = match sandbox.read(path, MAX_FILE_BYTES).await? {
             Found::File(content) => content,
-            Found::Dir(entries) if command == "view" => return Ok(listing(shown, &entries)),
-            Found::Dir(_) => {
+            Found::Folder(entries) if command == "view" => return Ok(listing(shown, &entries)),
+            Found::Folder(_) => {
                 return Err(format!("{shown} is a directory, which can only be viewed.").into());
             }
         };

@@ -4,7 +4,7 @@ use super::{as_release_4, data, text};
 use crate::support::{Project, json};
 
 const IN_CI: [&str; 2] = ["django__django-16485", "pallets__flask-4992"];
-/// Run too if `UNIRUN_ALL_INSTANCES` is set.
+/// These also run if `UNIRUN_ALL_INSTANCES` is set.
 const OTHERS: [&str; 6] = [
     "django__django-16527",
     "django__django-16595",

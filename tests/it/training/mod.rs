@@ -26,7 +26,7 @@ fn with_ids(reply: Reply, prompt: &[u32], ids: &[u32]) -> Reply {
     Reply::status(200, with(body, json!({"prompt_token_ids": prompt, "usage": usage})))
 }
 
-/// Obeys for two turns, whose tokens join into one sequence.
+/// A scripted model with two turns, whose tokens join into one sequence.
 fn obey_with_ids(request: &Request) -> Reply {
     match request.turn() {
         0 => with_ids(request.obey(), &[1, 2], &[3, 4]),

@@ -22,7 +22,7 @@ pub struct Answer<'a> {
 }
 
 impl Service {
-    /// It keeps episodes under `out`, and logs to `serve.log`.
+    /// Starts the service, which stores episodes under `out`, and logs to `serve.log`.
     pub fn start(project: &Project, arguments: &[&str]) -> Self {
         let mut command = project.command(&["serve", "--config", "config.yaml", "--out", "out"]);
         command.args(["--listen", "127.0.0.1:0"]).args(arguments).env_remove("UNIRUN_TOKEN");
@@ -59,7 +59,7 @@ impl Service {
         self.post_with(&[("authorization", &format!("Bearer {}", self.token))], body)
     }
 
-    /// With the HTTP status under `code`.
+    /// Returns the health report, with the HTTP status under `code`.
     pub fn health(&self) -> Value {
         let answer = self.send(self.client.get(format!("{}/health", self.url())));
         let code = json!({"code": answer.response.status().as_u16()});
@@ -102,7 +102,7 @@ impl Answer<'_> {
         serde_json::from_slice(&line).unwrap()
     }
 
-    /// In the request's order.
+    /// All results, in the request's order.
     #[track_caller]
     pub fn results(self) -> Vec<Value> {
         let mut lines = json_lines(&self.has_status(200));
@@ -110,7 +110,7 @@ impl Answer<'_> {
         lines
     }
 
-    /// Returns the body.
+    /// Asserts the HTTP status, and returns the body.
     #[track_caller]
     pub fn has_status(self, status: u16) -> String {
         let (found, text) = (self.response.status(), self.text().unwrap());

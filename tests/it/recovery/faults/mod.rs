@@ -1,14 +1,13 @@
-//! Episodes whose rewards are known, while everything around them fails.
+//! Fault injection: episodes with known rewards run while the runner, sandboxes and model fail.
 //!
 //! `UNIRUN_FAULT_EPISODES` sets the size of each test, and `UNIRUN_FAULT_SEED` its tasks and faults.
 
-mod dice;
-mod ground;
+mod backend;
 mod server;
 
 use crate::support::*;
-use dice::Dice;
-use ground::Ground;
+use backend::Backend;
+use fastrand::Rng;
 use rustix::process::{Pid, Signal, kill_process};
 use server::Server;
 use std::collections::BTreeMap;
@@ -19,25 +18,25 @@ use std::time::Duration;
 #[test]
 #[ignore = "takes a minute"]
 fn on_native() {
-    survives(ground::Native, 400);
+    rewards_survive_faults(backend::Native, 400);
 }
 
 #[test]
 #[ignore = "needs root, for a Docker daemon of its own"]
 fn on_docker() {
-    survives(ground::Docker::start(), 240);
+    rewards_survive_faults(backend::Docker::start(), 240);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn on_kubernetes() {
-    survives(ground::Kubernetes(crate::kubernetes::Namespace::new()), 180);
+    rewards_survive_faults(backend::Kubernetes(crate::kubernetes::Namespace::new()), 180);
 }
 
-/// About how many strike the runner and the sandboxes in a large test. The model's come on top.
-const MOST_FAULTS: usize = 50;
+/// The approximate number of runner and sandbox faults in a large test. Model faults are extra.
+const MAX_FAULTS: usize = 50;
 
-/// Runs whatever part of a streamed script reaches it, and tries nothing again.
+/// An agent that runs as much of a streamed script as it receives, and never retries.
 const STREAMING_AGENT: &str = r#"
 import json, os, socket, sys
 body = json.dumps({"model": "m", "stream": True, "messages": [{"role": "user", "content": sys.stdin.read()}]})
@@ -55,20 +54,20 @@ enum Fault {
     InterruptRunner,
     ModelOutage,
     RemoveSandboxes,
-    /// With time to end, as in an eviction.
+    /// Deletes pods with a grace period, as an eviction does.
     DeletePods,
     RestartDaemon,
     KillDaemon,
 }
 
-fn setting(name: &str) -> Option<usize> {
+fn env_number(name: &str) -> Option<usize> {
     std::env::var(name).ok().map(|text| text.parse().expect(name))
 }
 
-/// A row, and its reward. A step that is lost or taken twice spoils the answer, and so does a
-/// grader that is cut short.
-fn known_task(id: usize, marker: &str, ground: &impl Ground, dice: &Dice) -> (Value, f64) {
-    let (digit, reward) = [(2, 1.0), (2, 1.0), (1, 0.5), (0, 0.0)][dice.below(4)];
+/// Returns a row and its expected reward. A lost or repeated step changes the reward, and so does
+/// an interrupted grader.
+fn known_task(id: usize, marker: &str, backend: &impl Backend, rng: &mut Rng) -> (Value, f64) {
+    let (digit, reward) = [(2, 1.0), (2, 1.0), (1, 0.5), (0, 0.0)][rng.usize(..4)];
     let steps = json!([
         format!("(setsid sleep {marker} &>/dev/null &); printf 4 >> answer; digit={digit}"),
         "sleep 0.1; printf $digit >> answer",
@@ -77,11 +76,11 @@ fn known_task(id: usize, marker: &str, ground: &impl Ground, dice: &Dice) -> (Va
     let by_code =
         with(grader("#!/bin/sh\nsleep 0.1\n[ $(cat answer) = 42 ]"), json!({"score": "exit_code"}));
     let mut row = task(&id.to_string(), steps);
-    let is_by_code = digit != 1 && dice.below(2) == 0;
+    let is_by_code = digit != 1 && rng.usize(..2) == 0;
     row["grader"] = if is_by_code { by_code } else { by_json };
-    let variation = match dice.below(20) {
+    let variation = match rng.usize(..20) {
         0 | 1 => json!({"grading": "in_place"}),
-        2 if ground.has_writable_sandboxes() => json!({"sandbox": {"read_only": false}}),
+        2 if backend.has_writable_sandboxes() => json!({"sandbox": {"read_only": false}}),
         3..7 => {
             json!({"agent": {"name": "command", "command": ["python3", "-ISc", STREAMING_AGENT]}})
         }
@@ -90,7 +89,7 @@ fn known_task(id: usize, marker: &str, ground: &impl Ground, dice: &Dice) -> (Va
     (with(row, variation), reward)
 }
 
-/// It ends with the test, even one that fails.
+/// A runner process that is killed on drop, so that a failed test does not leak it.
 struct Runner(Child);
 
 impl Drop for Runner {
@@ -99,33 +98,33 @@ impl Drop for Runner {
     }
 }
 
-struct Trial<G> {
+struct Trial<B> {
     project: Project,
-    ground: G,
+    backend: B,
     server: Server,
-    dice: Dice,
+    rng: Rng,
     /// The session of every episode that was seen to be scored.
     sessions: BTreeMap<String, String>,
     faults: BTreeMap<Fault, usize>,
-    /// How often the runner ended by itself with work left.
+    /// How many times the runner exited on its own with episodes left.
     gave_up: usize,
 }
 
-impl<G: Ground> Trial<G> {
+impl<B: Backend> Trial<B> {
     fn start_runner(&self) -> Runner {
         let mut command =
             self.project.run_command(None, &["--base-url", &self.server.url, "--model", "m"]);
         let log = File::options().create(true).append(true).open(self.project.path("log")).unwrap();
-        command.envs(self.ground.variables()).env("TMPDIR", self.project.path("tmp"));
+        command.envs(self.backend.runner_env()).env("TMPDIR", self.project.path("tmp"));
         Runner(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
     }
 
-    fn ended(&self) -> usize {
+    fn finished_episodes(&self) -> usize {
         let lines = fs::read(self.project.path("out/results.jsonl")).unwrap_or_default();
         memchr::memchr_iter(b'\n', &lines).count()
     }
 
-    fn note_sessions(&mut self) {
+    fn record_sessions(&mut self) {
         let note = |result: unirun::internals::EpisodeResult| {
             if result.error.is_none() {
                 let first =
@@ -137,42 +136,43 @@ impl<G: Ground> Trial<G> {
         unirun::internals::stored_results(&self.project.path("out"), note).unwrap();
     }
 
-    /// Has a fault strike after every few episodes, until the runner ends with success.
+    /// Injects a fault after every few episodes, until the runner exits successfully.
     fn run(&mut self, size: usize) {
-        let spacing = (size / MOST_FAULTS).max(20);
-        let (mut runner, mut deck, mut next_fault) = (self.start_runner(), Vec::new(), 10);
+        let spacing = (size / MAX_FAULTS).max(20);
+        let (mut runner, mut pending_faults, mut next_fault) =
+            (self.start_runner(), Vec::new(), 10);
         loop {
             std::thread::sleep(Duration::from_millis(50));
             if let Some(status) = runner.0.try_wait().unwrap() {
-                self.note_sessions();
+                self.record_sessions();
                 if status.success() {
                     return;
                 }
                 self.gave_up += usize::from(!matches!(status.code(), None | Some(130)));
                 assert!(self.gave_up < 10, "{}", self.log());
                 runner = self.start_runner();
-            } else if self.ended() >= next_fault {
-                next_fault = self.ended() + spacing / 2 + self.dice.below(spacing);
-                if deck.is_empty() {
-                    deck = [
+            } else if self.finished_episodes() >= next_fault {
+                next_fault = self.finished_episodes() + spacing / 2 + self.rng.usize(..spacing);
+                if pending_faults.is_empty() {
+                    pending_faults = [
                         &[
                             Fault::KillRunner,
                             Fault::KillRunner,
                             Fault::InterruptRunner,
                             Fault::ModelOutage,
                         ],
-                        G::FAULTS,
+                        B::FAULTS,
                     ]
                     .concat();
                 }
-                let fault = self.dice.draw(&mut deck).unwrap();
+                let fault = pending_faults.swap_remove(self.rng.usize(..pending_faults.len()));
                 *self.faults.entry(fault).or_default() += 1;
                 let signal = |signal| kill_process(Pid::from_child(&runner.0), signal).unwrap();
                 match fault {
                     Fault::KillRunner => signal(Signal::KILL),
                     Fault::InterruptRunner => signal(Signal::TERM),
                     Fault::ModelOutage => self.server.go_down_for(Duration::from_secs(2)),
-                    _ => self.ground.strike(fault, &self.dice),
+                    _ => self.backend.inject(fault, &mut self.rng),
                 }
             }
         }
@@ -198,20 +198,20 @@ impl<G: Ground> Trial<G> {
     }
 }
 
-fn survives<G: Ground>(ground: G, usual_size: usize) {
-    let (seed, marker) = (setting("UNIRUN_FAULT_SEED").unwrap_or(1), marker());
-    let (size, dice) =
-        (setting("UNIRUN_FAULT_EPISODES").unwrap_or(usual_size), Dice::new(seed, "tasks"));
+fn rewards_survive_faults<B: Backend>(backend: B, default_size: usize) {
+    let (seed, marker) = (env_number("UNIRUN_FAULT_SEED").unwrap_or(1), marker());
+    let size = env_number("UNIRUN_FAULT_EPISODES").unwrap_or(default_size);
+    let mut rng = Rng::with_seed(seed as u64);
     let (rows, rewards): (Vec<_>, Vec<_>) =
-        (0..size).map(|id| known_task(id, &marker, &ground, &dice)).unzip();
+        (0..size).map(|id| known_task(id, &marker, &backend, &mut rng)).unzip();
     let config = json!({"agent": {"model": {"request_timeout": 3, "max_retries": 2}}, "run": {"retries": null, "grading_concurrency": 8}});
-    let project = ground.project(config, &rows);
+    let project = backend.project(config, &rows);
     fs::create_dir(project.path("tmp")).unwrap();
     let mut trial = Trial {
         project,
-        ground,
-        server: Server::start(Dice::new(seed, "model")),
-        dice: Dice::new(seed, "faults"),
+        backend,
+        server: Server::start(rng.fork()),
+        rng,
         sessions: BTreeMap::new(),
         faults: BTreeMap::new(),
         gave_up: 0,
@@ -226,9 +226,9 @@ fn survives<G: Ground>(ground: G, usual_size: usize) {
     };
     let results = ran.results();
     let attempts: u64 = results.iter().filter_map(|it| it["earlier"]["attempts"].as_u64()).sum();
-    let (faults, of_model, gave_up) = (&trial.faults, trial.server.faults(), trial.gave_up);
+    let (faults, model_faults, gave_up) = (&trial.faults, trial.server.faults(), trial.gave_up);
     println!(
-        "{size} episodes, {attempts} lost attempts, gave up {gave_up} times\n{faults:?}\n{of_model:?}"
+        "{size} episodes, {attempts} lost attempts, gave up {gave_up} times\n{faults:?}\n{model_faults:?}"
     );
     assert_eq!((results.len(), trial.sessions.len()), (size, size));
     for (id, (result, reward)) in results.iter().zip(rewards).enumerate() {
@@ -242,14 +242,14 @@ fn survives<G: Ground>(ground: G, usual_size: usize) {
         assert_eq!(*result, ran.result(&id));
     }
     assert!(
-        G::FAULTS.iter().all(|fault| faults.contains_key(fault)) && of_model.len() == 7,
-        "too small"
+        B::FAULTS.iter().all(|fault| faults.contains_key(fault)) && model_faults.len() == 7,
+        "some kinds of fault never happened: raise UNIRUN_FAULT_EPISODES"
     );
 
     let mut left = String::new();
     let deadline = std::time::Instant::now() + Duration::from_secs(30);
     while std::time::Instant::now() < deadline {
-        left = trial.ground.leftovers()
+        left = trial.backend.leftovers()
             + &trial.processes().concat()
             + &"sleep ".repeat(sleepers(&marker));
         if left.is_empty() {

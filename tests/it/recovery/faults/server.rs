@@ -1,8 +1,8 @@
-//! An obedient model behind a server that stalls, cuts its replies short, and answers 429 and 500.
+//! A scripted model behind a server that stalls, truncates replies, and returns 429 and 500.
 
-use super::dice::Dice;
 use crate::support::model::Request;
 use crate::support::*;
+use fastrand::Rng;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -15,17 +15,21 @@ pub struct Server {
 }
 
 struct State {
-    dice: Dice,
+    rng: Mutex<Rng>,
     /// How long the latest outage lasts, and when its first request came.
     outage: Mutex<(Duration, Option<Instant>)>,
     faults: Mutex<BTreeMap<&'static str, usize>>,
 }
 
 impl Server {
-    pub fn start(dice: Dice) -> Self {
+    pub fn start(rng: Rng) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
-        let state = Arc::new(State { dice, outage: Mutex::default(), faults: Mutex::default() });
+        let state = Arc::new(State {
+            rng: Mutex::new(rng),
+            outage: Mutex::default(),
+            faults: Mutex::default(),
+        });
         let shared = state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -56,7 +60,7 @@ fn read_request(client: &TcpStream) -> io::Result<Request> {
     Ok(Request { path, text, body, headers, at: Instant::now(), number: 0 })
 }
 
-/// All the steps in the prompt as one script, a few characters to an event.
+/// Streams the prompt's steps as one script, a few characters per event.
 fn streamed(request: &Request) -> String {
     let steps: Vec<String> = serde_json::from_str(request.prompt()).unwrap();
     let event = |delta: Value, finish: Value| {
@@ -79,7 +83,8 @@ impl State {
     fn answer(&self, mut client: TcpStream) -> io::Result<()> {
         let request = read_request(&client)?;
         let is_stream = request.body["stream"] == true;
-        let fault = match self.dice.below(200) {
+        let mut rng = self.rng.lock().unwrap().fork();
+        let fault = match rng.usize(..200) {
             _ if self.is_down() => "503",
             0..3 => "429",
             3..6 => "500",
@@ -94,8 +99,8 @@ impl State {
             (None, true) => (200, "text/event-stream", streamed(&request)),
             (None, false) => (200, "application/json", request.obey().body),
         };
-        // With no length given, a cut looks like a proper end.
-        let length = match self.dice.below(2) {
+        // Without Content-Length, a truncated reply looks complete to the HTTP client.
+        let length = match rng.usize(..2) {
             0 => format!("content-length: {}\r\n", body.len()),
             _ => String::new(),
         };
@@ -103,7 +108,7 @@ impl State {
             "HTTP/1.1 {status} -\r\ncontent-type: {kind}\r\n{length}retry-after-ms: 100\r\nconnection: close\r\n\r\n"
         );
         let is_cut = matches!(fault, "stall" | "cut stream" | "cut reply");
-        let sent = if is_cut { self.dice.below(body.len()) } else { body.len() };
+        let sent = if is_cut { rng.usize(..body.len()) } else { body.len() };
         client.write_all((head + &body[..sent]).as_bytes())?;
         if fault == "stall" {
             client.read_to_end(&mut Vec::new())?;

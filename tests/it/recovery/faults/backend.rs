@@ -1,19 +1,18 @@
-//! Where the sandboxes are, and what can go wrong there.
+//! The providers under test, and the faults that can be injected into each.
 
 use super::super::daemon::PrivateDaemon;
 use super::Fault;
-use super::dice::Dice;
 use crate::kubernetes::Namespace;
 use crate::support::*;
+use fastrand::Rng;
 
-pub trait Ground {
-    /// Those that `strike` can bring about.
+pub trait Backend {
+    /// The faults that `inject` supports.
     const FAULTS: &[Fault] = &[];
 
     fn project(&self, config: Value, rows: &[Value]) -> Project;
 
-    /// For the runner.
-    fn variables(&self) -> Vec<(&'static str, String)> {
+    fn runner_env(&self) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 
@@ -21,9 +20,9 @@ pub trait Ground {
         true
     }
 
-    fn strike(&mut self, _: Fault, _: &Dice) {}
+    fn inject(&mut self, _: Fault, _: &mut Rng) {}
 
-    /// Empty if nothing is left.
+    /// Lists leaked containers, pods and other resources. Empty if there are none.
     fn leftovers(&mut self) -> String {
         String::new()
     }
@@ -31,8 +30,8 @@ pub trait Ground {
 
 pub struct Native;
 
-impl Ground for Native {
-    /// Each sandbox has a mount by which its processes can be told from those of other tests.
+impl Backend for Native {
+    /// Each sandbox has a mount that distinguishes its processes from those of other tests.
     fn project(&self, config: Value, rows: &[Value]) -> Project {
         let project = Project::new(Provider::Native, config, rows);
         project.write("mark/file", "");
@@ -58,7 +57,7 @@ impl Docker {
     }
 }
 
-impl Ground for Docker {
+impl Backend for Docker {
     const FAULTS: &[Fault] = &[
         Fault::RemoveSandboxes,
         Fault::RemoveSandboxes,
@@ -71,18 +70,17 @@ impl Ground for Docker {
         Project::new(Provider::Docker, config, rows)
     }
 
-    fn variables(&self) -> Vec<(&'static str, String)> {
+    fn runner_env(&self) -> Vec<(&'static str, String)> {
         vec![("DOCKER_HOST", self.0.host())]
     }
 
-    fn strike(&mut self, fault: Fault, dice: &Dice) {
+    fn inject(&mut self, fault: Fault, rng: &mut Rng) {
         match fault {
             Fault::RestartDaemon => self.0.restart("TERM"),
             Fault::KillDaemon => self.0.restart("KILL"),
             _ => {
                 let listed = self.0.client(&["ps", "--all", "--quiet"]).unwrap();
-                let mut ids = listed.lines().collect();
-                let chosen = (0..3).filter_map(|_| dice.draw(&mut ids));
+                let chosen = rng.choose_multiple(listed.lines(), 3);
                 self.0.client(&["rm", "--force"].into_iter().chain(chosen).collect::<Vec<_>>());
             }
         }
@@ -95,18 +93,17 @@ impl Ground for Docker {
 
 pub struct Kubernetes(pub Namespace);
 
-impl Ground for Kubernetes {
+impl Backend for Kubernetes {
     const FAULTS: &[Fault] = &[Fault::RemoveSandboxes, Fault::DeletePods, Fault::DeletePods];
 
     fn project(&self, config: Value, rows: &[Value]) -> Project {
-        let place = json!({"sandbox": {"sandbox_kwargs": {"namespace": self.0.0}}});
-        Project::new(Provider::Kubernetes, with(config, place), rows)
+        let namespace = json!({"sandbox": {"sandbox_kwargs": {"namespace": self.0.0}}});
+        Project::new(Provider::Kubernetes, with(config, namespace), rows)
     }
 
-    fn strike(&mut self, fault: Fault, dice: &Dice) {
+    fn inject(&mut self, fault: Fault, rng: &mut Rng) {
         let listed = self.0.kubectl(&["get", "pods", "--output=name"]);
-        let mut names = listed.lines().collect();
-        for name in (0..3).filter_map(|_| dice.draw(&mut names)) {
+        for name in rng.choose_multiple(listed.lines(), 3) {
             let how = if fault == Fault::DeletePods { "--grace-period=2" } else { "--force" };
             self.0.kubectl(&["delete", name, how, "--wait=false", "--ignore-not-found"]);
         }
