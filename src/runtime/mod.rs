@@ -169,8 +169,8 @@ impl Runtime {
         in_use.push(provider.clone());
         if provider.can_leave_orphans() {
             let _ = self.orphan_risk.set(());
-            self.orphan_removals.lock().unwrap().spawn(remove_orphans(provider.clone()));
         }
+        self.orphan_removals.lock().unwrap().spawn(remove_orphans(provider.clone()));
         true
     }
 

@@ -163,7 +163,8 @@ pub trait Provider: Send + Sync {
         BTreeMap::new()
     }
 
-    /// Whether a killed runner can leave sandboxes for `remove_orphans` to remove.
+    /// Whether a killed runner's sandboxes would otherwise stay forever. If so, a second process
+    /// calls `remove_orphans` when the runner dies. Every run also calls it at startup.
     fn can_leave_orphans(&self) -> bool {
         false
     }

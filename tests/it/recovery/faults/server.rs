@@ -62,7 +62,8 @@ fn read_request(client: &TcpStream) -> io::Result<Request> {
 
 /// Streams the prompt's steps as one script, a few characters per event.
 fn streamed(request: &Request) -> String {
-    let steps: Vec<String> = serde_json::from_str(request.prompt()).unwrap();
+    // The runner's own control requests have no steps.
+    let steps: Vec<String> = serde_json::from_str(request.prompt()).unwrap_or_default();
     let event = |delta: Value, finish: Value| {
         format!(
             "data: {}\n\n",
