@@ -9,8 +9,11 @@ use super::response::{Attribution, Response};
 use super::session::ModelSession;
 use serde_json::Value;
 
-/// To blame the request, the control must succeed and the request then fail this many times.
-const ROUNDS: usize = 2;
+/// To blame the request, the control must succeed and the request then fail this many times. A
+/// server that fails at random does that with a probability of at most 0.25 per round.
+const ROUNDS: usize = 6;
+/// Fewer rounds are enough for a 4xx status, which an unreliable server rarely returns.
+const CLIENT_ERROR_ROUNDS: usize = 2;
 /// Larger than the variation in one prompt's token count between the servers behind a gateway.
 const PROBE_TOKENS: usize = 1000;
 
@@ -44,12 +47,19 @@ pub async fn diagnose(session: &ModelSession<'_>, call: &Call, failed: &Attempt)
 
 pub async fn compare_with_control(session: &ModelSession<'_>, call: &Call) -> Diagnosis {
     let Some(control) = control_for(session, call) else { return Diagnosis::Inconclusive };
+    let mut client_errors = 0;
     for _ in 0..ROUNDS {
         if let Err(failed) = probe(session, &control).await {
             return Diagnosis::ControlFailed(session.classify(&control, &failed));
         }
-        if !fails_again(session, call).await {
+        let Some(status) = failure_status(session, call).await else {
             return Diagnosis::Inconclusive;
+        };
+        if (400..500).contains(&status) {
+            client_errors += 1;
+        }
+        if client_errors == CLIENT_ERROR_ROUNDS {
+            break;
         }
     }
     if call.is_from_program {
@@ -57,15 +67,17 @@ pub async fn compare_with_control(session: &ModelSession<'_>, call: &Call) -> Di
     }
     let missing_bytes = call.body.len().saturating_sub(control.body.len());
     match ParsedRequest::of(call).with_neutral_last_turn(missing_bytes) {
-        Some(same_length) if fails_again(session, &same_length).await => {
+        Some(same_length) if failure_status(session, &same_length).await.is_some() => {
             Diagnosis::Agent(Attribution::ContextFull)
         }
         _ => Diagnosis::Agent(Attribution::BadRequest),
     }
 }
 
-async fn fails_again(session: &ModelSession<'_>, call: &Call) -> bool {
-    probe(session, call).await.is_err_and(|failed| !failed.is_capacity_error(call))
+/// Sends the request again, and returns the HTTP status if it fails for a reason other than load.
+async fn failure_status(session: &ModelSession<'_>, call: &Call) -> Option<u16> {
+    let failed = probe(session, call).await.err()?;
+    (!failed.is_capacity_error(call)).then_some(failed.response.status)
 }
 
 /// Builds the control request. A program controls its whole request. With `react`, the agent

@@ -75,6 +75,16 @@ fn an_outage_that_ends_before_the_control_is_not_blamed_on_the_program() {
 }
 
 #[test]
+fn a_server_that_fails_intermittently_is_not_blamed_on_the_program() {
+    // The request and its retry fail. Then four controls succeed, each followed by a failure.
+    let model = Model::new(|it| match it.number {
+        1 | 2 | 4 | 6 | 8 | 10 => Reply::status(500, ""),
+        _ => hello(it),
+    });
+    assert_ends(&run(program("t", POISON), &model).0, "t", json!("model"), Value::Null);
+}
+
+#[test]
 fn a_400_for_every_request_is_an_error_in_any_wording() {
     let model = Model::new(|request| match request.number {
         0 => hello(request),
