@@ -68,7 +68,7 @@ impl Janitor {
 
 impl Listener for Janitor {
     fn on_event(&mut self, event: &Event<'_>) -> io::Result<()> {
-        if let Event::Planned { can_leave_orphans: true, .. } = event {
+        if let Event::Planned { needs_janitor: true, .. } = event {
             *self = Self::start();
         }
         Ok(())

@@ -31,6 +31,8 @@ pub const WINDOW_BYTES: usize = 256 << 10;
 pub const HOSTNAME: &str = "sandbox";
 /// The hosts file of a sandbox with no network.
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
+/// The `/etc/resolv.conf` of an isolated sandbox. With a network, the guest answers at this address.
+pub const RESOLV_CONF: &str = "nameserver 198.18.0.1\n";
 /// A file on the node that every container of a pod can write, even a read-only one.
 pub const TERMINATION_LOG: &str = "/dev/termination-log";
 /// The environment variable that selects the guest's role in a pod.

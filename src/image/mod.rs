@@ -5,6 +5,8 @@ mod dockerfile;
 mod map;
 mod pull_policy;
 mod reference;
+#[cfg(target_os = "linux")]
+pub mod store;
 
 pub use dockerfile::{Build, Dockerfile};
 pub use map::{ImageRule, map_image};

@@ -7,7 +7,7 @@ pub enum Event<'a> {
     /// The first episode is about to start.
     Planned {
         episodes: usize,
-        can_leave_orphans: bool,
+        needs_janitor: bool,
     },
     /// A result from before the run was resumed.
     Kept(&'a EpisodeResult),

@@ -171,7 +171,7 @@ impl ActiveRun {
             }
             Ok(())
         };
-        emit(Event::Planned { episodes, can_leave_orphans: self.runtime.can_leave_orphans() })?;
+        emit(Event::Planned { episodes, needs_janitor: self.runtime.needs_janitor() })?;
         self.runtime.pool.set_expected(episodes);
         let dispatched = dispatch(self, &mut emit).await;
         cancel.run_until_cancelled(self.runtime.wait_for_orphan_removal()).await;

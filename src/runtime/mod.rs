@@ -167,7 +167,7 @@ impl Runtime {
             return false;
         }
         in_use.push(provider.clone());
-        if provider.can_leave_orphans() {
+        if provider.needs_janitor() {
             let _ = self.orphan_risk.set(());
         }
         self.orphan_removals.lock().unwrap().spawn(remove_orphans(provider.clone()));
@@ -191,11 +191,11 @@ impl Runtime {
         in_use.iter().flat_map(|provider| provider.image_digests()).collect()
     }
 
-    pub fn can_leave_orphans(&self) -> bool {
+    pub fn needs_janitor(&self) -> bool {
         self.orphan_risk.initialized()
     }
 
-    /// Returns once `can_leave_orphans` is true.
+    /// Returns once `needs_janitor` is true.
     pub async fn wait_for_orphan_risk(&self) {
         self.orphan_risk.wait().await;
     }

@@ -1,6 +1,7 @@
 //! The `sandbox` block of a config, and the [`Spec`] that it resolves to.
 
 use super::provider::ProviderEntry;
+use super::snapshot::Snapshot;
 use crate::base::registry::Registry;
 use crate::base::typed::{AtLeast, Count, Invalid, Mapping, OneOrMany, Seconds, Variables};
 use crate::image::{Build, Dockerfile, ImageRule, is_valid_reference, map_image};
@@ -134,6 +135,10 @@ pub struct Spec {
     pub image: String,
     /// How to build `image`, if it is built rather than pulled.
     pub build: Option<Arc<Build>>,
+    /// A snapshot of the image to start from.
+    pub snapshot: Option<Snapshot>,
+    /// The config or the row names the image. If not, `native` runs the host's programs.
+    pub image_is_named: bool,
     /// The task can't run on a provider without images.
     pub image_is_required: bool,
     /// Where commands start. A relative path is resolved against the image's working directory.
@@ -240,8 +245,10 @@ impl SandboxConfig {
         let named = || map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE));
         Spec {
             image: build.as_ref().map_or_else(named, |build| build.name()),
+            image_is_named: self.has_image() || self.image_is_required,
             image_is_required: self.image_is_required || build.is_some(),
             build,
+            snapshot: None,
             workspace: self.workdir.as_deref().unwrap_or(workspace).into(),
             user: self.user.clone(),
             runs_entrypoint: self.runs_entrypoint,

@@ -4,6 +4,7 @@ use super::channel::Channel;
 use super::error::{Result, SandboxError};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
+use super::snapshot::Snapshot;
 use super::startup::{HealthCheck, Startup};
 use super::tunnel::Connection;
 use super::{attach, entrypoint, transfer};
@@ -308,6 +309,12 @@ impl Sandbox {
             tracing::debug!("a sandbox can't be reused: {error}");
         }
         result.is_ok()
+    }
+
+    /// Kills every process, and saves the file system. The sandbox can then only be stopped.
+    pub(super) async fn save_snapshot(&mut self, key: &str) -> anyhow::Result<Snapshot> {
+        self.kill_processes().await?;
+        self.instance.save_snapshot(key).await
     }
 
     pub(super) fn is_alive(&self) -> bool {

@@ -21,6 +21,7 @@ mod process;
 mod provider;
 pub(crate) mod provider_set;
 mod read_only;
+mod snapshot;
 mod startup;
 mod transfer;
 mod tunnel;
@@ -40,6 +41,7 @@ pub use provider::{
     Started,
 };
 pub(crate) use provider_set::Providers;
+pub use snapshot::Snapshot;
 pub use startup::{HealthCheck, Startup};
 pub use tunnel::Connection;
 

@@ -3,6 +3,7 @@
 use super::config::Spec;
 use super::handle::Sandbox;
 use super::provider::Provider;
+use super::snapshot::Snapshot;
 use crate::base::outcome::{ErrorKind, Failure};
 use anyhow::Context;
 use std::ops::Deref;
@@ -33,6 +34,14 @@ impl PartialEq for BoundSpec {
 pub struct Lease {
     bound: BoundSpec,
     held: Option<(Sandbox, OwnedSemaphorePermit)>,
+}
+
+impl Lease {
+    /// Saves the sandbox's file system under `key`, and stops the sandbox.
+    pub async fn into_snapshot(mut self, key: &str) -> anyhow::Result<Snapshot> {
+        let (sandbox, _) = self.held.as_mut().expect("a lease is empty only while it is dropped");
+        sandbox.save_snapshot(key).await
+    }
 }
 
 impl Deref for Lease {

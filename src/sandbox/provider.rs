@@ -1,6 +1,7 @@
 //! The traits that a sandbox provider implements.
 
 use super::config::Spec;
+use super::snapshot::Snapshot;
 use super::startup::Startup;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::guest::protocol::{PolledLimits, Setup, WritableDir};
@@ -153,6 +154,18 @@ pub trait Provider: Send + Sync {
     /// Starts the guest. A failed start must leave nothing behind, and is retried.
     async fn start(&self, spec: &Spec) -> Result<Started>;
 
+    /// Whether sandboxes for `spec` can be saved with [`Instance::save_snapshot`], and started from
+    /// [`Spec::snapshot`].
+    fn supports_snapshots(&self, _spec: &Spec) -> bool {
+        false
+    }
+
+    /// The snapshot that was saved under `key` from a sandbox of the same image as `spec`'s, by
+    /// this run or an earlier one. Images are compared by digest.
+    async fn find_snapshot(&self, _spec: &Spec, _key: &str) -> Result<Option<Snapshot>> {
+        Ok(None)
+    }
+
     /// The current digest of an image, if it can be found without pulling.
     async fn find_image(&self, _name: &str) -> Option<String> {
         None
@@ -165,7 +178,7 @@ pub trait Provider: Send + Sync {
 
     /// Whether a killed runner's sandboxes would otherwise stay forever. If so, a second process
     /// calls `remove_orphans` when the runner dies. Every run also calls it at startup.
-    fn can_leave_orphans(&self) -> bool {
+    fn needs_janitor(&self) -> bool {
         false
     }
 
@@ -261,6 +274,12 @@ pub trait Instance: Send + Sync {
     /// interactively and as the agent's user.
     fn attach_argv(&self) -> Option<Vec<String>> {
         None
+    }
+
+    /// Saves the file system under `key`. Only the guest is still running, and the sandbox is not
+    /// used afterwards, so this may end it. [`stop`](Self::stop) is still called.
+    async fn save_snapshot(&mut self, _key: &str) -> Result<Snapshot> {
+        anyhow::bail!("this provider does not support snapshots")
     }
 
     /// Called after the stream is closed, which makes the guest exit. Returns when the instance

@@ -200,7 +200,7 @@ impl Provider for DockerProvider {
         self.images.digests()
     }
 
-    fn can_leave_orphans(&self) -> bool {
+    fn needs_janitor(&self) -> bool {
         true
     }
 
