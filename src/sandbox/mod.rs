@@ -10,6 +10,7 @@ mod entrypoint;
 mod error;
 pub(crate) mod guest_binary;
 mod handle;
+mod images;
 mod kubernetes;
 #[cfg(target_os = "linux")]
 mod local;

@@ -98,7 +98,7 @@ impl Instance for Container {
     }
 
     fn startup(&self) -> Startup {
-        self.image.startup.clone()
+        self.image.metadata.startup.clone()
     }
 
     fn attach_argv(&self) -> Option<Vec<String>> {

@@ -8,22 +8,19 @@ use super::pull::{self, Puller};
 use crate::base::{cores, digest};
 use crate::image::{Build, PullPolicy, registry_of};
 use crate::sandbox::config::Spec;
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::sandbox::images::{ImageSource, ResolvedImages};
+use anyhow::{Context, Result, ensure};
+use async_trait::async_trait;
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{ImageInspect, ImageSummary};
 use bollard::query_parameters::{InspectImageOptions, ListImagesOptions, RemoveImageOptions};
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
 use tokio::sync::{OnceCell, Semaphore};
 
-/// How long a failed pull or build is cached before it is retried.
-const FAILURE_CACHE_TTL: Duration = Duration::from_secs(60);
 const REGISTRY_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The cached image or failure. An image is in use while anything besides its slot holds it.
-type Slot = tokio::sync::Mutex<Option<Result<Arc<Image>, (String, Instant)>>>;
 
 pub struct ImageCache {
     docker: Docker,
@@ -36,11 +33,8 @@ pub struct ImageCache {
     daemon: Arc<Daemon>,
     /// The daemon's name. Set once this run has pulled or built an image.
     daemon_name: OnceCell<String>,
-    /// The run's images that no episode has used yet. They are not evicted.
-    pending: Mutex<HashSet<String>>,
     evicting: tokio::sync::Mutex<()>,
-    slots: Mutex<HashMap<String, Arc<Slot>>>,
-    digests: Mutex<BTreeMap<String, String>>,
+    pub resolved: ResolvedImages<Image>,
 }
 
 pub fn is_not_found(error: &Error) -> bool {
@@ -61,10 +55,8 @@ impl ImageCache {
             owned: OwnedImages::open(),
             daemon,
             daemon_name: OnceCell::new(),
-            pending: Mutex::default(),
             evicting: tokio::sync::Mutex::default(),
-            slots: Mutex::default(),
-            digests: Mutex::default(),
+            resolved: ResolvedImages::new(|image| &image.id),
             docker,
             policy,
             platform,
@@ -72,25 +64,16 @@ impl ImageCache {
         }
     }
 
-    pub fn digests(&self) -> BTreeMap<String, String> {
-        self.digests.lock().unwrap().clone()
-    }
-
     /// Registers the run's images, and rejects those for another architecture. Registry requests
     /// count against rate limits, so only the first missing image of each registry is checked.
     pub async fn prefetch_images(&self, specs: &[Spec]) -> Result<()> {
-        self.pending.lock().unwrap().extend(specs.iter().map(|spec| spec.image.clone()));
-        let mut seen = HashSet::new();
         let mut queried = HashSet::new();
-        let names = specs.iter().flat_map(|spec| {
-            spec.build.as_ref().map_or(std::slice::from_ref(&spec.image), |build| &build.bases)
-        });
-        for name in names.filter(|name| seen.insert(*name)) {
+        for name in self.resolved.expect(specs) {
             let context = || format!("can't run the image {name}");
             match self.inspect(name).await {
                 Ok(Some(found)) if self.policy != PullPolicy::Always => {
                     let image = Image::read(name, found, &self.platform).with_context(context)?;
-                    self.slot(name).lock().await.get_or_insert(Ok(Arc::new(image)));
+                    self.resolved.insert(name, Arc::new(image)).await;
                 }
                 Ok(_) if self.policy != PullPolicy::Never && queried.insert(registry_of(name)) => {
                     let credentials = pull::credentials_for(name).await;
@@ -117,42 +100,12 @@ impl ImageCache {
         }
     }
 
-    pub fn mark_used(&self, name: &str) {
-        self.pending.lock().unwrap().remove(name);
-    }
-
-    /// Drops the cache entry of an image that another process has removed.
-    pub async fn forget(&self, name: &str) {
-        *self.slot(name).lock().await = None;
-    }
-
-    fn slot(&self, name: &str) -> Arc<Slot> {
-        self.slots.lock().unwrap().entry(name.into()).or_default().clone()
-    }
-
     async fn get_or_init(
         &self,
         name: &str,
         fetch: impl Future<Output = Result<Image>>,
     ) -> Result<Arc<Image>> {
-        let slot = self.slot(name);
-        let mut slot = slot.lock().await;
-        slot.take_if(|known| known.as_ref().is_err_and(|(_, at)| at.elapsed() > FAILURE_CACHE_TTL));
-        let known = match &*slot {
-            Some(known) => known,
-            None => {
-                let image = Box::pin(fetch).await.map(Arc::new);
-                slot.insert(image.map_err(|error| (format!("{error:#}"), Instant::now())))
-            }
-        };
-        let image =
-            known.clone().map_err(|(reason, _)| anyhow!("can't get the image {name}: {reason}"))?;
-        // An image is resolved again after it is evicted, or replaced in the containerd store.
-        let mut digests = self.digests.lock().unwrap();
-        let is_same =
-            name.starts_with(Build::PREFIX) || digests.get(name).is_none_or(|id| *id == image.id);
-        ensure!(is_same, "the image {name} has changed since this process first used it");
-        digests.insert(name.into(), image.id.clone());
+        let image = self.resolved.get_or_init(name, async { fetch.await.map(Arc::new) }).await?;
         self.owned.touch(&image.tag);
         Ok(image)
     }
@@ -204,7 +157,7 @@ impl ImageCache {
         }
         // The tag covers the base images and the builder, so that changing either rebuilds.
         let uses_buildkit =
-            build.needs_buildkit(bases.iter().any(|base| !base.startup.user.is_empty()));
+            build.needs_buildkit(bases.iter().any(|base| !base.metadata.startup.user.is_empty()));
         let ids: String = bases
             .iter()
             .map(|base| base.id.as_str())
@@ -251,12 +204,6 @@ impl ImageCache {
         Image::read(tag, found, &self.platform)
     }
 
-    /// Evicts images that exceed the budget, and returns whether the budget is met. A run that has
-    /// not pulled or built an image evicts nothing.
-    pub async fn enforce_budget(&self) -> bool {
-        !self.daemon_name.initialized() || self.evict(None).await
-    }
-
     async fn evict(&self, except: Option<&str>) -> bool {
         let _guard = self.evicting.lock().await;
         let mut records = self.owned.records();
@@ -282,13 +229,7 @@ impl ImageCache {
         let is_build = |(name, _): &(&str, &str)| name.starts_with(Build::PREFIX);
         let name =
             record.name.rsplit_once('-').filter(is_build).map_or(&*record.name, |(name, _)| name);
-        let slot = self.slot(name);
-        // A locked slot means that the image is being fetched.
-        let Ok(mut slot) = slot.try_lock() else { return false };
-        let is_in_use = slot.iter().flatten().any(|image| Arc::strong_count(image) > 1);
-        if is_in_use || self.pending.lock().unwrap().contains(name) {
-            return false;
-        }
+        let Some(mut slot) = self.resolved.lock_unused(name) else { return false };
         match self.inspect(&record.name).await {
             Ok(Some(found)) if found.id.as_ref() == Some(&record.id) => {}
             found => return found.is_ok(),
@@ -301,5 +242,16 @@ impl ImageCache {
             *slot = None;
         }
         is_removed
+    }
+}
+
+#[async_trait]
+impl ImageSource for ImageCache {
+    async fn prefetch(&self, spec: &Spec) {
+        let _ = self.get(spec).await;
+    }
+
+    async fn enforce_budget(&self) -> bool {
+        !self.daemon_name.initialized() || self.evict(None).await
     }
 }

@@ -10,12 +10,12 @@ mod network;
 mod oom;
 mod owned_images;
 mod owner;
-mod prefetcher;
 mod pull;
 mod settings;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
+use super::images::{ImageSource, Prefetcher};
 use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
 use super::read_only::{self, ImageProbeCache, Writable};
 use crate::base::typed::AtLeast;
@@ -29,11 +29,10 @@ use image::{Image, Platform};
 use image_cache::ImageCache;
 use oom::OomLog;
 use owner::Owner;
-use prefetcher::Prefetcher;
 use serde::Deserialize;
 use settings::ContainerSettings;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::OnceCell;
 
@@ -79,7 +78,7 @@ impl ProviderConfig for DockerConfig {
                 platform,
                 budget,
             )),
-            prefetcher: Mutex::default(),
+            prefetcher: Prefetcher::default(),
             guest,
             oom: OomLog::follow(docker.clone(), &owner),
             network: OnceCell::new(),
@@ -95,7 +94,7 @@ struct DockerProvider {
     docker: Docker,
     owner: Owner,
     images: Arc<ImageCache>,
-    prefetcher: Mutex<Option<Prefetcher>>,
+    prefetcher: Prefetcher,
     guest: GuestVolume,
     oom: OomLog,
     network: OnceCell<String>,
@@ -129,7 +128,7 @@ impl DockerProvider {
             self.guest.invalidate().await;
             // Another run may have evicted the image.
             if error.downcast_ref().is_some_and(image_cache::is_not_found) {
-                self.images.forget(&spec.image).await;
+                self.images.resolved.forget(&spec.image).await;
             }
         }
         started
@@ -139,7 +138,7 @@ impl DockerProvider {
         if spec.read_only == ReadOnly::No {
             return Ok(None);
         }
-        if image.has_volumes {
+        if image.metadata.has_volumes {
             return read_only::fall_back_to_writable(spec, "the image declares volumes");
         }
         let run_probe = async {
@@ -170,24 +169,20 @@ impl Provider for DockerProvider {
 
     async fn prefetch_images(&self, specs: Vec<Spec>) -> Result<()> {
         self.images.prefetch_images(&specs).await?;
-        if specs.len() > 1 {
-            *self.prefetcher.lock().unwrap() = Some(Prefetcher::start(self.images.clone(), specs));
-        }
+        self.prefetcher.start(self.images.clone(), specs);
         Ok(())
     }
 
     async fn prepare(&self, spec: &Spec) -> Result<()> {
         let image = self.images.get(spec).await;
         // Prefetch only now, so that later images take no bandwidth from one that is needed.
-        if let Some(prefetcher) = &*self.prefetcher.lock().unwrap() {
-            prefetcher.mark_reached(&spec.image);
-        }
+        self.prefetcher.mark_reached(&spec.image);
         self.writable(spec, &image?).await.map(drop)
     }
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         let image = self.images.get(spec).await?;
-        self.images.mark_used(&spec.image);
+        self.images.resolved.mark_used(&spec.image);
         let writable = self.writable(spec, &image).await?;
         self.launch(spec, &image, writable.as_deref()).await
     }
@@ -197,7 +192,7 @@ impl Provider for DockerProvider {
     }
 
     fn image_digests(&self) -> BTreeMap<String, String> {
-        self.images.digests()
+        self.images.resolved.digests()
     }
 
     fn needs_janitor(&self) -> bool {
@@ -209,7 +204,7 @@ impl Provider for DockerProvider {
     }
 
     async fn close(&self) {
-        self.prefetcher.lock().unwrap().take();
+        self.prefetcher.stop();
         if let Err(error) = self.owner.remove_own(&self.docker).await {
             tracing::warn!(
                 "some containers may remain; run `unirun clean` to remove them: {error:#}"

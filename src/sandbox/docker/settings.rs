@@ -5,7 +5,6 @@ use super::image::Image;
 use super::owner::Owner;
 use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
 use crate::sandbox::config::{Spec, tmpfs_options};
-use crate::sandbox::provider::DEFAULT_PATH;
 use crate::sandbox::read_only::Writable;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
@@ -98,25 +97,6 @@ impl ContainerSettings<'_> {
     }
 
     pub fn setup(&self) -> Setup {
-        let mut env = vec![("PATH".into(), DEFAULT_PATH.into())];
-        env.extend(self.image.env.clone());
-        env.extend(
-            self.writable.map(|writable| ("HOME".into(), writable.home.display().to_string())),
-        );
-        env.extend(self.spec.env.0.clone());
-        Setup {
-            user: self.spec.user.as_ref().unwrap_or(&self.image.startup.user).clone(),
-            env,
-            workspace: self.image.startup.workdir.join(&self.spec.workspace).components().collect(),
-            places: self.writable.map(|writable| writable.places.clone()).unwrap_or_default(),
-            polled: PolledLimits {
-                // Few storage drivers have quotas.
-                storage: self
-                    .writable
-                    .is_none()
-                    .then(|| ("/".into(), self.spec.limits.storage_bytes)),
-                ..self.polled.clone()
-            },
-        }
+        self.image.metadata.setup(self.spec, self.writable, self.polled.clone())
     }
 }
