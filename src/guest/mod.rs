@@ -31,6 +31,7 @@ mod streams;
 mod supervisor;
 pub(crate) mod sys;
 mod transport;
+mod tree;
 mod tunnel;
 mod user;
 pub mod wire;

@@ -117,6 +117,8 @@ wire_enum! {
         Sample,
         /// Notification whose only effect is to end a suspension that `Sample` caused.
         Resume,
+        /// Reads or edits files as the guest's own user, for an image build.
+        Tree { request: TreeRequest },
     }
 }
 
@@ -140,6 +142,7 @@ wire_enum! {
         Busy,
         /// Notification from the process that was spawned with this id.
         Process { event: ProcessEvent },
+        Statuses { statuses: Vec<FileStatus> },
     }
 }
 
@@ -426,6 +429,56 @@ wire_enum! {
         /// Followed by `Data` chunks of `size` bytes in total. `modified` is in Unix seconds.
         File { path: PathBuf, mode: u32, size: u64, modified: Option<i64> },
         Data { bytes: Vec<u8> },
+    }
+}
+
+wire_enum! {
+    /// A file operation of an image build.
+    TreeRequest {
+        /// The reply is `Statuses`, with one entry. A link is not followed.
+        Status { path: PathBuf },
+        /// The reply is `Statuses`, with some of the entries after the first `skip`. It is empty
+        /// once none are left.
+        List { dir: PathBuf, skip: u64 },
+        /// The reply is `File`, with up to `BATCH_BYTES` of the content.
+        ReadAt { path: PathBuf, offset: u64 },
+        /// Applies the edits in order, until one fails.
+        Edit { edits: Vec<(PathBuf, FileEdit)> },
+    }
+}
+
+wire_struct! {
+    /// The metadata of a directory entry.
+    FileStatus {
+        name: PathBuf,
+        /// The type and the permissions, as in `st_mode`.
+        mode: u32,
+        /// The user and the group.
+        owner: (u32, u32),
+        /// The time since 1970.
+        modified: Duration,
+        size: u64,
+        link_target: PathBuf,
+        /// The device and the inode, if the file has several hard links.
+        inode: Option<(u64, u64)>,
+    }
+}
+
+wire_enum! {
+    /// A change to one path. A new file or link replaces a file or link, but not a directory.
+    FileEdit {
+        /// Keeps an existing directory. Unless it `replaces` other files, it also accepts a link to
+        /// a directory.
+        MakeDir { replaces: bool },
+        MakeParents,
+        CreateFile { bytes: Vec<u8> },
+        Append { bytes: Vec<u8> },
+        Symlink { target: PathBuf },
+        HardLink { original: PathBuf },
+        /// A link only gets the owner.
+        SetMetadata { owner: (u32, u32), mode: u32, modified: Duration },
+        /// Removes whatever is there, with its contents.
+        Remove,
     }
 }
 

@@ -161,6 +161,7 @@ impl Server {
             Request::Changes => {
                 return self.baseline.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
             }
+            Request::Tree { request } => return super::tree::handle(request),
             Request::KillProcesses => self.supervisor.end_all(),
             Request::Reset => self.reset()?,
             Request::Freeze => {
