@@ -22,7 +22,7 @@ pub struct AgentContext<'a> {
     pub sandbox: Option<&'a Sandbox>,
     /// The workspace path as the task names it.
     pub workspace: &'a Path,
-    /// Whether the sandbox has network access.
+    /// Whether the sandbox may reach every public host. False under an allow-list.
     pub has_network: bool,
     /// Whether the provider applied [`Agent::mounts`]. If not, the files are at their host paths.
     pub supports_mounts: bool,

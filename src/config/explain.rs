@@ -75,7 +75,7 @@ pub fn explain(
     if let Some([spec, _]) = task.specs() {
         implied["sandbox.provider"] = settings.sandbox.providers().into();
         implied["sandbox.image"] = spec.image.as_str().into();
-        implied["sandbox.network"] = spec.network.into();
+        implied["sandbox.network"] = json!(spec.network);
         if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
             rewrite("sandbox.image", spec.image.into(), "image_map");
         }

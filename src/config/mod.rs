@@ -6,6 +6,7 @@ mod defaults;
 mod explain;
 mod file;
 mod hosted;
+mod network;
 mod options;
 mod origin;
 mod policy;

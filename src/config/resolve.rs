@@ -3,7 +3,7 @@
 use super::blocks::{AgentSetup, read_sandbox};
 use super::defaults::{Defaults, ParsedDefaults};
 use super::file::Config;
-use super::{Registries, aliases, policy, row, template};
+use super::{Registries, aliases, network, policy, row, template};
 
 use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, find_key, remove_key};
@@ -76,11 +76,13 @@ impl TaskConfig {
         let for_agent = || self.agent.agent.needs_sandbox().then(Workspace::default);
         let Workspace { path, read_only } = self.task.workspace().or_else(for_agent)?;
         let sandbox = &self.settings.sandbox;
-        let network = sandbox.network.unwrap_or(false);
-        let grading_network =
-            self.settings.grading_network.filter(|_| self.settings.grading() == GradingMode::Clean);
+        let network = sandbox.network.clone().unwrap_or_default();
+        let grading_network = match (&self.settings.grading_network, self.settings.grading()) {
+            (Some(own), GradingMode::Clean) => own.clone(),
+            _ => network.clone(),
+        };
         let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
-        let mut specs = [(sandbox, network), (for_grading, grading_network.unwrap_or(network))]
+        let mut specs = [(sandbox, network), (for_grading, grading_network)]
             .map(|(sandbox, network)| sandbox.spec(&path, read_only, network));
         // The grading sandbox also gets the agent's mounts, if that lets it reuse the agent's
         // sandbox.
@@ -306,12 +308,15 @@ fn build(
             format!("the task has no solution, and the `{}` agent needs one", agent.name),
         ));
     }
-    if config.data.no_network
-        && (settings.sandbox.network == Some(true) || settings.grading_network == Some(true))
-    {
-        warnings.push("the task asks for a network, and gets none under --no-network".into());
-        Arc::make_mut(&mut settings.sandbox).network = Some(false);
-        settings.grading_network = Some(false);
+    if config.data.no_network {
+        network::disable(&mut settings, warnings);
+    } else {
+        network::restrict_to_allow_lists(
+            &mut settings,
+            &parsed.sandbox,
+            &defaults.values,
+            warnings,
+        )?;
     }
     let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
     let uses_model = agent.agent.uses_model()

@@ -16,7 +16,7 @@ use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
 use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopReason, TaskResult};
 use crate::model::{Budget, ModelSession, trace};
 use crate::runtime::Runtime;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Network, Sandbox};
 use crate::task::Task;
 use async_trait::async_trait;
 use context::{EpisodeContext, Submission};
@@ -122,7 +122,7 @@ impl Episode {
             prompt: &config.settings.prompt.0,
             sandbox,
             workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
-            has_network: bound.is_some_and(|bound| bound.spec.network),
+            has_network: bound.is_some_and(|bound| bound.spec.network == Network::Public),
             supports_mounts: bound.is_some_and(|bound| bound.provider.supports_mounts()),
             model: model.as_ref(),
             budget: &budget,

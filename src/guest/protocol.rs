@@ -7,6 +7,7 @@
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
+use std::net::Ipv4Addr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -31,7 +32,9 @@ pub const WINDOW_BYTES: usize = 256 << 10;
 pub const HOSTNAME: &str = "sandbox";
 /// The hosts file of a sandbox with no network.
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
-/// The `/etc/resolv.conf` of an isolated sandbox. With a network, the guest answers at this address.
+/// The name server of a sandbox whose connections the runner relays.
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The `/etc/resolv.conf` of an isolated sandbox. It names `NAME_SERVER`.
 pub const RESOLV_CONF: &str = "nameserver 198.18.0.1\n";
 /// A file on the node that every container of a pod can write, even a read-only one.
 pub const TERMINATION_LOG: &str = "/dev/termination-log";

@@ -115,7 +115,9 @@ impl Runtime {
         else {
             return Ok(None);
         };
-        let most_demanding = if grading_spec.network { grading_spec } else { agent_spec };
+        let grading_needs_more = grading_spec.network.is_allow_list()
+            || (grading_spec.network.is_enabled() && !agent_spec.network.is_allow_list());
+        let most_demanding = if grading_needs_more { grading_spec } else { agent_spec };
         // Held until the binding is stored, so that two tasks can't choose differently.
         let mut selector = self.selector.lock().await;
         let bound_name = self.bindings.lock().unwrap().get(&key).cloned();

@@ -32,7 +32,7 @@ impl Requirements {
         let [agent, grading] = self.specs.as_ref()?;
         let features = provider_keys::Features {
             own_image: agent.image_is_required,
-            network: agent.network || grading.network,
+            network: agent.network.is_enabled() || grading.network.is_enabled(),
             writable: agent.read_only == ReadOnly::No,
         };
         Some(provider_keys::key(&self.family, features))

@@ -1,5 +1,6 @@
 //! The `sandbox` block of a config, and the [`Spec`] that it resolves to.
 
+use super::network::{AddressRange, Network, NetworkRules};
 use super::provider::ProviderEntry;
 use super::snapshot::Snapshot;
 use crate::base::registry::Registry;
@@ -23,8 +24,10 @@ pub struct SandboxConfig {
     pub build_network: Option<bool>,
     /// The time limit of a Dockerfile build.
     pub build_timeout: Option<Seconds>,
-    /// Whether the sandbox has network access.
-    pub network: Option<bool>,
+    /// What the sandbox may connect to: `false`, `true` or `{allow: [HOST, ...]}`.
+    pub network: Option<Network>,
+    /// Private addresses or CIDR ranges that a sandbox with a network may reach.
+    pub allow_private: Vec<AddressRange>,
     /// Only the workspace, /tmp and the home directory are writable.
     pub read_only: Option<bool>,
     /// Whether a sandbox that was reset may serve another episode.
@@ -147,8 +150,10 @@ pub struct Spec {
     pub user: Option<String>,
     /// The task will start the image's entrypoint.
     pub runs_entrypoint: bool,
-    /// Whether the sandbox has network access.
-    pub network: bool,
+    /// What the sandbox may connect to.
+    pub network: Network,
+    /// The private addresses that `network` does not exclude.
+    pub allow_private: Vec<AddressRange>,
     /// Whether the root file system is read-only.
     pub read_only: ReadOnly,
     /// Whether the sandbox may serve another episode after a reset.
@@ -240,7 +245,10 @@ impl SandboxConfig {
     }
 
     /// Resolves the config to a spec, with defaults. `read_only` is the task family's default.
-    pub fn spec(&self, workspace: &Path, read_only: ReadOnly, network: bool) -> Spec {
+    pub fn spec(&self, workspace: &Path, read_only: ReadOnly, network: impl Into<Network>) -> Spec {
+        let network = network.into();
+        // Over the host's programs the root can only be read-only.
+        let can_be_writable = self.has_image() || self.provider.0 != ["native"];
         let build = self.build();
         let named = || map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE));
         Spec {
@@ -252,13 +260,14 @@ impl SandboxConfig {
             workspace: self.workdir.as_deref().unwrap_or(workspace).into(),
             user: self.user.clone(),
             runs_entrypoint: self.runs_entrypoint,
-            network,
             read_only: match self.read_only {
                 Some(true) => ReadOnly::Yes,
                 Some(false) => ReadOnly::No,
-                None if network => ReadOnly::No,
+                None if network.is_enabled() && can_be_writable => ReadOnly::No,
                 None => read_only,
             },
+            network,
+            allow_private: self.allow_private.clone(),
             reuse: self.reuse.unwrap_or(true),
             limits: Limits {
                 cpu_thousandths: (self.cpus.unwrap_or(2.0) * 1000.0) as u64,
@@ -276,7 +285,15 @@ impl SandboxConfig {
 impl Spec {
     /// Whether a sandbox could be reset and used for another episode.
     pub fn may_be_reused(&self) -> bool {
-        self.reuse && self.read_only != ReadOnly::No
+        self.reuse && self.read_only != ReadOnly::No && !self.network.is_enabled()
+    }
+
+    /// The rules by which the runner relays the sandbox's connections; `None` without a network.
+    pub(crate) fn network_rules(&self) -> Option<NetworkRules> {
+        self.network.is_enabled().then(|| NetworkRules {
+            network: self.network.clone(),
+            allow_private: self.allow_private.clone(),
+        })
     }
 
     /// The writable directories of a read-only sandbox, with their sizes. They are tmpfs mounts, so

@@ -69,6 +69,10 @@ impl Provider for Local {
         let in_place =
             spec.mounts.iter().all(|mount| mount.is_for_agent || mount.target() == mount.source);
         ensure!(in_place, "the local provider can't mount a path at a different `target`");
+        ensure!(
+            !spec.network.is_allow_list(),
+            "the local provider can't enforce an allow-list (`sandbox.network`, `grading_network`)"
+        );
         Ok(())
     }
 
@@ -113,6 +117,7 @@ impl Provider for Local {
             from_guest: Box::pin(guest.stdout.take().context("no stdout")?),
             to_guest: Box::pin(guest.stdin.take().context("no stdin")?),
             setup,
+            network: None,
             temp_dir,
             instance: Box::new(LocalInstance {
                 stderr: Mutex::new(guest.stderr.take().context("no stderr")?),

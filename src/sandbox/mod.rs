@@ -16,6 +16,7 @@ mod kubernetes;
 mod local;
 #[cfg(target_os = "linux")]
 mod native;
+mod network;
 mod owner_id;
 pub(crate) mod pool;
 mod process;
@@ -35,6 +36,7 @@ pub(crate) use error::unless_refused;
 pub use guest_binary::guest_for;
 pub(crate) use handle::Changes;
 pub use handle::{Found, Sandbox};
+pub use network::{AddressRange, HostPattern, Network};
 pub(crate) use pool::{BoundSpec, Lease, Pool};
 pub use process::{Process, ProcessInput, ProcessOutput};
 pub use provider::{

@@ -230,7 +230,15 @@ async fn start<T>(
                 Err(error) => return Some(Err(error)),
             },
         };
-        let attempt = async { Sandbox::connect(bound.provider.start(&bound.spec).await?).await };
+        let attempt = async {
+            let mut started = bound.provider.start(&bound.spec).await?;
+            if bound.spec.network.is_allow_list() && started.network.is_none() {
+                drop((started.from_guest, started.to_guest));
+                started.instance.stop().await;
+                anyhow::bail!("the provider can't enforce an allow-list (`sandbox.network`)");
+            }
+            Sandbox::connect(started).await
+        };
         let result = tokio::select! {
             result = attempt => result,
             () = caller.closed(), if bound.provider.start_may_queue() => return None,

@@ -1,6 +1,7 @@
 //! The traits that a sandbox provider implements.
 
 use super::config::Spec;
+use super::network::NetworkRules;
 use super::snapshot::Snapshot;
 use super::startup::Startup;
 use crate::base::typed::{self, Invalid, Mapping};
@@ -219,6 +220,8 @@ pub struct Started {
     pub(super) from_guest: Pin<Box<dyn AsyncRead + Send>>,
     pub(super) to_guest: Pin<Box<dyn AsyncWrite + Send>>,
     pub(super) setup: Setup,
+    /// Present if the runner relays the sandbox's connections. See [`Started::with_network`].
+    pub(super) network: Option<NetworkRules>,
     /// The sandbox's own `/tmp`.
     pub(super) temp_dir: PathBuf,
     pub(super) instance: Box<dyn Instance>,
@@ -253,9 +256,18 @@ impl Started {
             from_guest: Box::pin(from_guest),
             to_guest: Box::pin(to_guest),
             setup,
+            network: None,
             temp_dir: options.temp_dir,
             instance: Box::new(instance),
         }
+    }
+
+    /// Makes the runner provide the network that `spec` asks for. The guest must be in a network
+    /// namespace of its own with only loopback, and have `CAP_NET_ADMIN` there, which it drops.
+    /// The sandbox's `/etc/resolv.conf` must be empty and writable, or name a server that is not on
+    /// loopback. A provider that does not call this can't run sandboxes with an allow-list.
+    pub fn with_network(self, spec: &Spec) -> Self {
+        Self { network: spec.network_rules(), ..self }
     }
 }
 

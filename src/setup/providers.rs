@@ -73,7 +73,7 @@ async fn start_sandbox(
     sandbox: &SandboxConfig,
 ) -> Result<Finding> {
     let Workspace { path, read_only } = Workspace::default();
-    let spec = sandbox.spec(&path, read_only, sandbox.network.unwrap_or(false));
+    let spec = sandbox.spec(&path, read_only, sandbox.network.clone().unwrap_or_default());
     let bound = providers.try_one(name, &sandbox.sandbox_kwargs, &spec, pool, false).await?;
     let mut started = String::from("a sandbox starts");
     if bound.provider.runs_images() {

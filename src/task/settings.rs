@@ -4,7 +4,7 @@ use super::components::Components;
 use super::grading::GradingMode;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
-use crate::sandbox::SandboxConfig;
+use crate::sandbox::{Network, SandboxConfig};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -31,8 +31,8 @@ pub struct TaskSettings {
     pub require_agent_success: Option<bool>,
     /// Whether to grade in a new sandbox or in the agent's own.
     pub grading: Option<GradingMode>,
-    /// Whether the sandbox for clean grading has network access.
-    pub grading_network: Option<bool>,
+    /// What the sandbox for clean grading may connect to, as in `sandbox.network`.
+    pub grading_network: Option<Network>,
     /// The maximum size of a submission, in megabytes.
     pub max_submission_mb: Option<Count>,
     /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.

@@ -5,13 +5,12 @@ use crate::sandbox::config::Spec;
 use crate::sandbox::provider::Capacity;
 use bollard::Docker;
 use bollard::models::SystemInfo;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 pub struct Daemon {
     docker: Docker,
     info: OnceCell<SystemInfo>,
-    warning: Once,
 }
 
 /// The limits that a daemon accepts but ignores, because it is rootless or lacks a controller.
@@ -29,7 +28,7 @@ fn dropped_limits(info: &SystemInfo, spec: &Spec) -> PolledLimits {
 impl Daemon {
     /// Requests the daemon's information in the background, because the response is slow.
     pub fn new(docker: Docker) -> Arc<Self> {
-        let daemon = Arc::new(Self { docker, info: OnceCell::new(), warning: Once::new() });
+        let daemon = Arc::new(Self { docker, info: OnceCell::new() });
         let background = daemon.clone();
         tokio::spawn(async move { background.info().await.map(drop) });
         daemon
@@ -55,13 +54,6 @@ impl Daemon {
     /// The limits that the guest must enforce because the daemon does not.
     pub async fn limits_to_poll(&self, spec: &Spec) -> anyhow::Result<PolledLimits> {
         let info = self.info().await?;
-        if spec.network && info.operating_system.as_deref() == Some("Docker Desktop") {
-            self.warning.call_once(|| {
-                tracing::warn!(
-                    "on Docker Desktop, sandboxes with a network can reach this machine's loopback"
-                )
-            });
-        }
         Ok(dropped_limits(info, spec))
     }
 }

@@ -109,7 +109,7 @@ impl DockerProvider {
         image: &Arc<Image>,
         writable: Option<&Writable>,
     ) -> Result<Started> {
-        let network = if spec.network {
+        let network = if spec.network.is_enabled() {
             Some(self.network.get_or_try_init(|| network::shared(&self.docker)).await?)
         } else {
             None

@@ -30,7 +30,7 @@ use options::Isolation;
 use owner_job::OwnerJob;
 use pod::PodGuard;
 use serde_json::{Value, json};
-use settings::{ARCHITECTURE_LABEL, PodSettings};
+use settings::{ARCHITECTURE_LABEL, PodSettings, has_pod_network};
 use status::Placement;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -94,7 +94,7 @@ struct Kubernetes {
     overrides: Mutex<HashMap<(String, PathBuf), ImageDefaults>>,
     image_probes: ImageProbeCache,
     has_entrypoint: Mutex<HashMap<String, Arc<OnceCell<bool>>>>,
-    /// Indexed by whether the sandbox has network access.
+    /// Indexed by `has_pod_network`.
     enforces_policy: [OnceCell<bool>; 2],
     has_verified_policy: [AtomicBool; 2],
     digests: Mutex<BTreeMap<String, String>>,
@@ -166,7 +166,7 @@ impl Kubernetes {
     }
 
     fn relies_on_policy(&self, spec: &Spec) -> bool {
-        if spec.network {
+        if has_pod_network(spec) {
             !self.options.unconfined_network
         } else {
             self.options.isolation == Isolation::Policy
@@ -210,6 +210,7 @@ impl Kubernetes {
                 from_guest: Box::pin(from_guest),
                 to_guest: Box::pin(to_guest),
                 setup: settings.setup(origin),
+                network: spec.network_rules().filter(|_| !has_pod_network(spec)),
                 temp_dir: "/tmp".into(),
                 instance: Box::new(guard),
             };
@@ -240,6 +241,11 @@ impl Provider for Kubernetes {
             spec.user.is_none() || self.options.run_as_user.is_none(),
             "the task sets its own user, which conflicts with `sandbox.sandbox_kwargs.run_as_user`"
         );
+        ensure!(
+            !spec.network.is_allow_list() || self.options.isolation == Isolation::Namespace,
+            "an allow-list needs a network namespace in the pod, so it conflicts with \
+             `sandbox.sandbox_kwargs.isolation: policy`"
+        );
         Ok(())
     }
 
@@ -251,13 +257,13 @@ impl Provider for Kubernetes {
         if !self.relies_on_policy(spec) {
             return Ok(());
         }
-        let was_verified =
-            self.has_verified_policy[usize::from(spec.network)].swap(true, Ordering::Relaxed);
+        let was_verified = self.has_verified_policy[usize::from(has_pod_network(spec))]
+            .swap(true, Ordering::Relaxed);
         if was_verified {
             return Ok(());
         }
         match probes::is_policy_enforced(self, spec).await {
-            Ok(false) => Err(policy::not_enforced(spec.network)),
+            Ok(false) => Err(policy::not_enforced(has_pod_network(spec))),
             // A probe may fail because of its image. The episodes report that error.
             Ok(true) | Err(_) => Ok(()),
         }
@@ -265,7 +271,7 @@ impl Provider for Kubernetes {
 
     async fn start(&self, spec: &Spec) -> Result<Started> {
         if self.relies_on_policy(spec) && !probes::is_policy_enforced(self, spec).await? {
-            return Err(policy::not_enforced(spec.network));
+            return Err(policy::not_enforced(has_pod_network(spec)));
         }
         let writable = probes::writable(self, spec).await?;
         let entrypoint =

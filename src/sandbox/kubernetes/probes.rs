@@ -1,10 +1,12 @@
 //! Probe pods, which discover facts about an image or a cluster that no API reports.
 
+use super::settings::has_pod_network;
 use super::status::{self, Placement};
 use super::{Kubernetes, policy, relay};
 use crate::guest::protocol::{Exec, ExecLimits};
 use crate::sandbox::config::{ReadOnly, Spec};
 use crate::sandbox::handle::Sandbox;
+use crate::sandbox::network::Network;
 use crate::sandbox::read_only::{self, Writable};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
@@ -64,7 +66,7 @@ pub async fn entrypoint(provider: &Kubernetes, spec: &Spec) -> Result<Vec<String
 /// one of the operator's could allow either direction.
 pub async fn is_policy_enforced(provider: &Kubernetes, spec: &Spec) -> Result<bool> {
     let run_probe = async || {
-        let mut open = Spec { network: true, ..spec.clone() };
+        let mut open = Spec { network: Network::Public, ..spec.clone() };
         open.labels.0.push((policy::OPEN_LABEL.into(), "true".into()));
         let (open, closed) =
             tokio::try_join!(start_probe(provider, &open), start_probe(provider, spec))?;
@@ -76,7 +78,10 @@ pub async fn is_policy_enforced(provider: &Kubernetes, spec: &Spec) -> Result<bo
         }
         anyhow::Ok(true)
     };
-    provider.enforces_policy[usize::from(spec.network)].get_or_try_init(run_probe).await.copied()
+    provider.enforces_policy[usize::from(has_pod_network(spec))]
+        .get_or_try_init(run_probe)
+        .await
+        .copied()
 }
 
 /// Whether the image declares volumes. They stay writable in a read-only pod, and are not reset.

@@ -5,15 +5,17 @@ use super::policy::NETWORK_LABEL;
 use super::status::SANDBOX;
 use super::{relay, resources};
 use crate::guest::protocol::{
-    HOSTNAME, HOSTS, ImageDefaults, PolledLimits, Setup, TERMINATION_LOG,
+    HOSTNAME, HOSTS, ImageDefaults, NAME_SERVER, PolledLimits, Setup, TERMINATION_LOG,
 };
 use crate::image::PullPolicy;
 use crate::sandbox::config::Spec;
+use crate::sandbox::network::Network;
 use crate::sandbox::provider::DEFAULT_PATH;
 use crate::sandbox::read_only::Writable;
 use crate::sandbox::startup::Startup;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
@@ -27,6 +29,12 @@ pub struct PodSettings<'a> {
     pub writable: Option<&'a Writable>,
     /// The image's defaults, if an earlier pod showed that it needs overrides.
     pub overrides: Option<&'a ImageDefaults>,
+}
+
+/// Whether the sandbox uses its pod's network, so that downloads don't pass through the API server.
+/// An allow-list is enforced by the runner instead.
+pub fn has_pod_network(spec: &Spec) -> bool {
+    spec.network == Network::Public
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -45,7 +53,7 @@ impl PodSettings<'_> {
     }
 
     fn leaves_network(&self) -> bool {
-        !self.spec.network && self.options.isolation == Isolation::Namespace
+        !has_pod_network(self.spec) && self.options.isolation == Isolation::Namespace
     }
 
     fn workspace(&self, origin: &ImageDefaults) -> PathBuf {
@@ -75,7 +83,7 @@ impl PodSettings<'_> {
                 metadata[kind][key] = value.as_str().into();
             }
         }
-        metadata["labels"][NETWORK_LABEL] = self.spec.network.to_string().into();
+        metadata["labels"][NETWORK_LABEL] = has_pod_network(self.spec).to_string().into();
         metadata
     }
 
@@ -114,10 +122,12 @@ impl PodSettings<'_> {
             "priorityClassName": options.priority_class,
             "serviceAccountName": options.service_account,
         });
-        if !self.spec.network {
-            // Make DNS lookups fail immediately. With a policy alone they would time out.
+        if !has_pod_network(self.spec) {
+            // With no network, lookups fail at once. With a policy alone they would time out.
+            let server =
+                if self.spec.network.is_enabled() { NAME_SERVER } else { Ipv4Addr::LOCALHOST };
             pod["dnsPolicy"] = "None".into();
-            pod["dnsConfig"] = json!({"nameservers": ["127.0.0.1"]});
+            pod["dnsConfig"] = json!({"nameservers": [server]});
         }
         pod
     }

@@ -97,10 +97,6 @@ impl Provider for Native {
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
         ensure!(
-            !spec.network,
-            "the native provider does not support networking (`sandbox.network`)"
-        );
-        ensure!(
             spec.read_only != ReadOnly::No,
             "the native provider does not support a writable root (`sandbox.read_only`)"
         );
@@ -144,6 +140,7 @@ impl Provider for Native {
             from_guest: Box::pin(from_guest),
             to_guest: Box::pin(to_guest),
             setup,
+            network: spec.network_rules(),
             temp_dir: "/tmp".into(),
             instance: Box::new(NativeInstance {
                 guest: launched.pid,

@@ -158,13 +158,13 @@ fn set_sandboxes(
         .map_err(|invalid| invalid.under("verifier"))?;
 
     let (mut sandbox, environment) = configure("environment", &manifest.environment, agent_source)?;
-    let baseline = sandbox.network;
-    sandbox.network = agent_network.or(baseline);
+    let baseline = sandbox.network.take();
+    sandbox.network = agent_network.or(baseline.clone());
     sandbox.user = agent.user.clone().map(|user| user.0);
     settings.sandbox = Arc::new(sandbox);
 
     let Some(source) = verifier_source else {
-        if verifier_network.or(baseline) != settings.sandbox.network {
+        if verifier_network.clone().or(baseline) != settings.sandbox.network {
             let table = if verifier_network.is_some() { "verifier" } else { "agent" };
             let feature = "changes of network between the agent and a shared verifier";
             return Err(unsupported("network_mode", feature).under(table));
@@ -179,7 +179,8 @@ fn set_sandboxes(
     sandbox.user = verifier.user.clone().map(|user| user.0);
     let table = verifier.environment.as_ref().unwrap_or(&manifest.environment);
     let own_network = verifier_network.or(table.network()?);
-    settings.grading_network = own_network.or(settings.grading_network).or(sandbox.network);
+    settings.grading_network =
+        own_network.or(settings.grading_network.take()).or(sandbox.network.clone());
     settings.grading_sandbox = Some(Arc::new(sandbox));
     Ok((environment, Some(separate)))
 }

@@ -73,7 +73,7 @@ pub fn configure(
         image_is_required: true,
         runs_entrypoint: !options.skip_entrypoint,
         workdir: table.workdir.clone().map(Into::into),
-        network: table.network()?.or(defaults.network).or(Some(true)),
+        network: table.network()?.or(defaults.network.clone()).or(Some(true.into())),
         cpus: options.override_cpus.or(table.cpus).or(defaults.cpus),
         memory_mb: options.override_memory_mb.or(table.memory_mb()?).or(defaults.memory_mb),
         storage_mb: table.storage_mb()?.or(defaults.storage_mb),

@@ -1,6 +1,7 @@
 //! Parses `task.toml`, and rejects unsupported features, since ignoring one would change scores.
 
 use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
+use crate::sandbox::Network;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -134,12 +135,12 @@ pub fn check_service(service: Option<&str>) -> Result<(), Invalid> {
     }
 }
 
-/// Returns whether the network is enabled, or `None` if the table does not say.
-pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<bool>, Invalid> {
+/// Returns the network, or `None` if the table does not say.
+pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<Network>, Invalid> {
     match mode {
         Some(NetworkMode::Allowlist) => Err(unsupported("network_mode", "network allow-lists")),
         _ if !hosts.is_empty() => Err(unsupported("allowed_hosts", "network allow-lists")),
-        mode => Ok(mode.map(|mode| mode == NetworkMode::Public)),
+        mode => Ok(mode.map(|mode| Network::from(mode == NetworkMode::Public))),
     }
 }
 
@@ -208,8 +209,9 @@ impl EnvironmentTable {
         Ok(())
     }
 
-    pub fn network(&self) -> Result<Option<bool>, Invalid> {
-        Ok(network(self.network_mode, &self.allowed_hosts)?.or(self.allow_internet))
+    pub fn network(&self) -> Result<Option<Network>, Invalid> {
+        Ok(network(self.network_mode, &self.allowed_hosts)?
+            .or(self.allow_internet.map(Network::from)))
     }
 
     pub fn memory_mb(&self) -> Result<Option<AtLeast<32>>, Invalid> {

@@ -68,7 +68,7 @@ impl<F: Variant> Family for SweConfig<F> {
         settings.max_turns.get_or_insert(AtLeast(50));
         settings.verify_timeout.get_or_insert(Seconds::new(1800));
         settings.require_agent_success.get_or_insert(false);
-        settings.grading_network.get_or_insert(true);
+        settings.grading_network.get_or_insert(true.into());
         if settings.prompt.0.is_empty() && !instance.problem_statement.trim().is_empty() {
             settings.prompt = Prompt::from_text(instance.problem_statement.clone());
         }

@@ -129,7 +129,7 @@ fn a_tasks_own_settings_override_the_defaults() {
     assert_eq!(task.settings.verify_timeout(), Duration::from_secs(14));
     assert!(task.settings.max_turns() >= 1_000_000 && !task.settings.require_agent_success());
     let [spec, _] = task.specs().unwrap();
-    assert_eq!((&*spec.image, spec.network), ("a/b:1", false));
+    assert_eq!((&*spec.image, spec.network.is_enabled()), ("a/b:1", false));
     assert_eq!((spec.limits.cpu_thousandths, spec.limits.memory_bytes), (500, 2 << 30));
 }
 

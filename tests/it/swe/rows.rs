@@ -27,7 +27,10 @@ fn a_row_gets_the_benchmarks_defaults() {
     ] {
         let task = resolve(family, with(row.clone(), change)).unwrap().task;
         let [agent, grader] = task.specs().unwrap();
-        assert_eq!((&*agent.image, agent.network, grader.network), (image, false, true));
+        assert_eq!(
+            (&*agent.image, agent.network.is_enabled(), grader.network.is_enabled()),
+            (image, false, true)
+        );
         assert_eq!(task.settings.verify_timeout(), Duration::from_secs(1800));
     }
 }
