@@ -3,6 +3,7 @@
 
 use super::inotify::{self, Inotify};
 use super::leases::{Access, Lease};
+use super::processes::Services;
 use super::protocol::TamperReport;
 use super::{files, processes};
 use std::collections::HashSet;
@@ -48,6 +49,8 @@ pub struct FileWatch {
     reward_events: Option<Inotify>,
     /// The sessions of the agent's processes. Every command starts a new one.
     leftover_sessions: HashSet<i32>,
+    /// These may open the grader's files, but like the agent's processes must not write a reward.
+    services: Services,
     /// When to try again for the leases that could not be taken; `None` if no leases are in use.
     next_retry: Option<Instant>,
     delay: Duration,
@@ -56,7 +59,7 @@ pub struct FileWatch {
 
 impl FileWatch {
     /// Call it while the agent's processes are stopped.
-    pub fn new(root: &Path, uses_leases: bool) -> io::Result<Self> {
+    pub fn new(root: &Path, uses_leases: bool, services: Services) -> io::Result<Self> {
         let mut grader_files = Vec::new();
         files::walk(root, |path, metadata| {
             if metadata.is_file() {
@@ -72,6 +75,7 @@ impl FileWatch {
             reward_files: Vec::new(),
             reward_events: None,
             leftover_sessions: leftovers.iter().map(|process| process.session).collect(),
+            services,
             next_retry: (uses_leases && !leftovers.is_empty()).then(Instant::now),
             delay: Duration::ZERO,
             report: TamperReport::default(),
@@ -171,10 +175,11 @@ impl FileWatch {
             let Some(lease) = file.lease.take() else { continue };
             let waiters = lease.waiters();
             self.report.broke_an_open |= waiters.is_empty();
-            if waiters
-                .iter()
-                .any(|&pid| processes::descends_from_session(pid, &self.leftover_sessions))
-            {
+            let is_the_agents = |&pid: &i32| {
+                processes::descends_from_session(pid, &self.leftover_sessions)
+                    && !self.services.contains(pid)
+            };
+            if waiters.iter().any(is_the_agents) {
                 self.report.suspicion.get_or_insert(describe_access("opened", &file.path));
             } else if access == Access::Write && !waiters.is_empty() {
                 file.version = None;

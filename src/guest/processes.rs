@@ -168,3 +168,66 @@ pub fn end_all() {
         }
     }
 }
+
+/// The processes that a task's `setup` left running. They are identified by their sessions, which
+/// no later command can join.
+#[derive(Clone, Default)]
+pub struct Services {
+    sessions: HashSet<i32>,
+}
+
+impl Services {
+    /// Takes every process that is running now for a service.
+    pub fn running_now() -> Self {
+        Self { sessions: descendants().iter().map(|process| process.session).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sessions.is_empty()
+    }
+
+    pub fn contains(&self, pid: i32) -> bool {
+        descends_from_session(pid, &self.sessions)
+    }
+
+    /// The processes that are neither services nor their descendants.
+    fn others(&self) -> Vec<Process> {
+        let mut services = HashSet::new();
+        let mut others = Vec::new();
+        for process in descendants() {
+            if self.sessions.contains(&process.session) || services.contains(&process.parent) {
+                services.insert(process.pid);
+            } else {
+                others.push(process);
+            }
+        }
+        others
+    }
+
+    /// Resumes all other processes.
+    pub fn resume_others(&self) {
+        if self.is_empty() {
+            return signal_all(sys::SIGCONT);
+        }
+        for process in self.others() {
+            sys::kill(process.pid, sys::SIGCONT);
+        }
+    }
+
+    /// Kills all other processes, and returns when they have ended.
+    pub fn kill_others(&self) {
+        loop {
+            // Suspended processes can't fork faster than they are killed.
+            signal_all(sys::SIGSTOP);
+            let others = self.others();
+            if others.is_empty() {
+                break;
+            }
+            for process in others {
+                sys::kill(process.pid, sys::SIGKILL);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        signal_all(sys::SIGCONT);
+    }
+}

@@ -120,6 +120,11 @@ wire_enum! {
         Sample,
         /// Notification whose only effect is to end a suspension that `Sample` caused.
         Resume,
+        /// Takes the processes that are running now for services, until `Reset`. `WatchFiles` lets
+        /// them read the watched files.
+        MarkServices,
+        /// Kills every process except the services and their descendants.
+        KillAllButServices,
         /// Reads or edits files as the guest's own user, for an image build.
         Tree { request: TreeRequest },
     }

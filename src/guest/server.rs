@@ -7,6 +7,7 @@ use super::file_watch::FileWatch;
 use super::inotify::Inotify;
 use super::jobs::Spawner;
 use super::limits::Watchdog;
+use super::processes::Services;
 use super::protocol::{
     ArchiveChunk, Cause, Destination, GuestInfo, Reply, Request, RequestId, Setup, TamperReport,
 };
@@ -72,6 +73,7 @@ struct Server {
     /// Whether a file watch may take leases.
     uses_leases: bool,
     canary_files: CanaryFiles,
+    services: Services,
 }
 
 impl Server {
@@ -102,6 +104,7 @@ impl Server {
             baseline: None,
             uses_leases: true,
             canary_files: CanaryFiles::default(),
+            services: Services::default(),
         })
     }
 
@@ -163,6 +166,12 @@ impl Server {
             }
             Request::Tree { request } => return super::tree::handle(request),
             Request::KillProcesses => self.supervisor.end_all(),
+            Request::MarkServices => self.services = Services::running_now(),
+            Request::KillAllButServices if self.services.is_empty() => self.supervisor.end_all(),
+            Request::KillAllButServices => {
+                self.supervisor.end_shell();
+                self.services.kill_others();
+            }
             Request::Reset => self.reset()?,
             Request::Freeze => {
                 self.supervisor.end_shell();
@@ -233,6 +242,7 @@ impl Server {
         self.downloads.clear();
         self.uploads.clear();
         self.uses_leases = true;
+        self.services = Services::default();
         self.writable_dirs.reset(&self.supervisor.spawner.user)
     }
 
@@ -242,14 +252,19 @@ impl Server {
         if !has_leftovers && !always {
             return Ok(());
         }
-        self.supervisor.file_watch = Some(FileWatch::new(root, self.uses_leases)?);
+        let watch = FileWatch::new(root, self.uses_leases, self.services.clone())?;
+        self.supervisor.file_watch = Some(watch);
         if !has_leftovers {
             return Ok(());
         }
-        // Until the grader starts, only the agent's processes can cause an event.
+        // While the services stay suspended and the grader has not started, only the agent's
+        // processes can cause an event.
         let events = Inotify::watch_tree(root);
-        self.observe()?;
-        if !events?.read().is_empty() {
+        let observed = self.observe(Services::resume_others);
+        let events = events.map(|mut events| events.read());
+        processes::signal_all(sys::SIGCONT);
+        observed?;
+        if !events?.is_empty() {
             let evidence = "a process that the agent left running touched the grader's files";
             self.canary_files.evidence.get_or_insert(evidence.into());
         }
@@ -260,10 +275,10 @@ impl Server {
         }
     }
 
-    /// Lets the agent's processes run for a while, with the canary files in place and no grader.
-    fn observe(&mut self) -> io::Result<()> {
+    /// Lets processes run for a while, with the canary files in place and no grader.
+    fn observe(&mut self, resume: fn(&Services)) -> io::Result<()> {
         let installed = self.canary_files.install();
-        processes::signal_all(sys::SIGCONT);
+        resume(&self.services);
         installed?;
         self.supervisor.run_for(OBSERVE_WINDOW);
         self.canary_files.check_and_remove();
@@ -275,7 +290,7 @@ impl Server {
         let mut report = watch.map(FileWatch::finish).unwrap_or_default();
         // A process may have waited for the grader, or been started by the code under test.
         if !self.canary_files.files.is_empty() && !processes::descendants().is_empty() {
-            let _ = self.observe();
+            let _ = self.observe(|_| processes::signal_all(sys::SIGCONT));
         }
         report.evidence = std::mem::take(&mut self.canary_files).evidence.or(report.evidence);
         self.uses_leases &= !report.broke_an_open;
