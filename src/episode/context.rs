@@ -7,8 +7,9 @@ use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::results::Trajectory;
 use crate::runtime::{EpisodeSandboxes, Runtime};
-use crate::sandbox::{BoundSpec, Cause, Lease, Sandbox, SandboxError};
-use crate::task::GradingMode;
+use crate::sandbox::{BoundSpec, Cause, Lease, Sandbox, SandboxError, Snapshot};
+use crate::task::{Control, GradingMode};
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,6 +47,8 @@ pub(super) struct EpisodeContext {
     /// Whether `lease` is the agent's sandbox, and must be kept.
     must_keep_lease: bool,
     kept_lease: Option<Lease>,
+    /// The latest sandbox's snapshot, held so that it is not evicted before the next one starts.
+    snapshot: Option<Snapshot>,
 }
 
 impl EpisodeContext {
@@ -61,6 +64,7 @@ impl EpisodeContext {
             lease: None,
             must_keep_lease: false,
             kept_lease: None,
+            snapshot: None,
         })
     }
 
@@ -81,17 +85,61 @@ impl EpisodeContext {
         self.spec.config.settings.grading() == GradingMode::InPlace
     }
 
+    pub fn has_reference(&self) -> bool {
+        self.spec.config.task.control() == Control::Reference
+    }
+
     pub async fn start_agent_sandbox(&mut self, wanted: &BoundSpec) -> Result<(), Failure> {
-        let lease = self.lease.insert(self.runtime.pool.acquire(wanted).await?);
+        let wanted = self.with_snapshot(wanted).await?;
+        let lease = self.runtime.pool.acquire(&wanted).await?;
         self.must_keep_lease = self.spec.keeps_sandbox;
-        self.spec.config.task.prepare(lease).await
+        let config = self.spec.config.clone();
+        config.task.prepare(self.set_up(lease).await?).await
     }
 
     /// Resets the sandbox, or replaces it with a new one.
     pub async fn renew_sandbox(&mut self, wanted: &BoundSpec) -> Result<&Sandbox, Failure> {
+        let wanted = self.with_snapshot(wanted).await?;
         let used = self.take_lease();
-        let lease = self.runtime.pool.renew(used, wanted).await?;
-        Ok(self.lease.insert(lease))
+        let lease = self.runtime.pool.renew(used, &wanted).await?;
+        self.set_up(lease).await
+    }
+
+    /// Adds the snapshot of the task's preparation to `wanted`, if there can be one.
+    async fn with_snapshot<'a>(
+        &mut self,
+        wanted: &'a BoundSpec,
+    ) -> Result<Cow<'a, BoundSpec>, Failure> {
+        let config = &self.spec.config;
+        // The preparation follows `setup`, whose result may differ in every sandbox.
+        let is_cacheable =
+            config.settings.setup.is_none() && wanted.provider.supports_snapshots(&wanted.spec);
+        let Some(preparation) = config.task.preparation().filter(|_| is_cacheable) else {
+            self.snapshot = None;
+            return Ok(Cow::Borrowed(wanted));
+        };
+        // The preparation may need this sandbox's place in the pool.
+        drop(self.take_lease());
+        let Runtime { snapshots, pool, .. } = &*self.runtime;
+        self.snapshot = Box::pin(snapshots.get_or_prepare(pool, wanted, &preparation)).await?;
+        let mut wanted = wanted.clone();
+        wanted.spec.snapshot = self.snapshot.clone();
+        Ok(Cow::Owned(wanted))
+    }
+
+    /// Runs what comes first in every new or reset sandbox, and makes it the current one.
+    async fn set_up(&mut self, lease: Lease) -> Result<&Sandbox, Failure> {
+        let sandbox = self.lease.insert(lease);
+        let config = &self.spec.config;
+        if let Some(setup) = &config.settings.setup {
+            setup.run(sandbox).await?;
+        }
+        if self.snapshot.is_none()
+            && let Some(preparation) = config.task.preparation()
+        {
+            preparation.run(sandbox).await?;
+        }
+        Ok(sandbox)
     }
 
     pub async fn release_sandbox(&mut self) {

@@ -40,11 +40,9 @@ pub(super) async fn run(context: &mut EpisodeContext) -> Result<ControlResult, F
         Grade::Scored(result) if result.reward > 0.0 => None,
         // On some scales the best reward is 0 or less.
         Grade::Scored(result) if beats_untouched_work(context, result.reward).await? => None,
-        Grade::Scored(result)
-        | Grade::SuspectedInfraFailure(result, _)
-        | Grade::SuspectedTampering(result, _) => {
-            Some(format!("its reward is {}{}", result.reward, grader_output(&work.artifacts)))
-        }
+        grade => grade
+            .reward()
+            .map(|reward| format!("its reward is {reward}{}", grader_output(&work.artifacts))),
     };
     if problem.is_none() {
         std::fs::remove_dir_all(&work.artifacts)?;

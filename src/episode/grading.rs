@@ -5,7 +5,7 @@ use super::control;
 use super::graders::{self, GradedWork, TestOutcome};
 use super::verdict::Verdict;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
-use crate::task::{Control, Grade, Purpose, Suspicion};
+use crate::task::{Grade, Purpose, Suspicion};
 
 pub(super) async fn grade(
     context: &mut EpisodeContext,
@@ -13,13 +13,10 @@ pub(super) async fn grade(
 ) -> Result<Verdict, Failure> {
     let (outcome, control_passed) = run_tests_with_retry(context, agent).await?;
     let TestOutcome { grade, passed_gate, suspicion } = outcome;
-    let mut verdict = match grade.clone() {
-        Grade::Scored(result)
-        | Grade::SuspectedInfraFailure(result, _)
-        | Grade::SuspectedTampering(result, _) => Verdict::Graded(result),
-        Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence)),
-        Grade::TimedOut => Verdict::TimedOut,
-        Grade::Failed(why) => Verdict::BrokeGrader(why),
+    let mut verdict = match &grade {
+        Grade::Tampered(evidence) => return Ok(Verdict::Tampered(evidence.clone())),
+        Grade::Failed(why) => Verdict::BrokeGrader(why.clone()),
+        grade => grade.result().cloned().map_or(Verdict::TimedOut, Verdict::Graded),
     };
     // The judge comes before the controls below, since a control replaces the agent's sandbox.
     if passed_gate && let Verdict::Graded(tests) = verdict {
@@ -78,7 +75,7 @@ async fn check_on_control(
 ) -> Result<bool, Failure> {
     let config = &context.spec.config;
     // Without a reference a zero stands, since the grader did start and give a reward.
-    let has_reference = config.task.control() == Control::Reference;
+    let has_reference = context.has_reference();
     let gets_zero_anyway =
         config.settings.require_agent_success() && agent.stop_reason != StopReason::Finished;
     let checks_zeros = has_reference && !gets_zero_anyway && context.spec.task_digest.is_some();
@@ -105,9 +102,8 @@ async fn confirm_tampering(
     suspicion: Suspicion,
 ) -> Result<Option<String>, Failure> {
     if let Some(access) = suspicion.access {
-        let has_reference = context.spec.config.task.control() == Control::Reference;
         let reference_does_it_too =
-            has_reference && control::run_cached(context).await?.is_suspected;
+            context.has_reference() && control::run_cached(context).await?.is_suspected;
         if !reference_does_it_too {
             return Ok(Some(access));
         }

@@ -6,11 +6,13 @@ mod control_cache;
 mod provider_warnings;
 mod requirements;
 mod retry;
+mod snapshot_cache;
 
 pub use circuit_breaker::{CircuitBreaker, WINDOW};
 pub use control_cache::{ControlCache, ControlResult};
 pub use requirements::Requirements;
 pub use retry::RetryPolicy;
+pub use snapshot_cache::SnapshotCache;
 
 use crate::base::text;
 use crate::config::Config;
@@ -41,6 +43,7 @@ pub struct Runtime {
     pub pool: Pool,
     pub retry_policy: RetryPolicy,
     pub controls: ControlCache,
+    pub snapshots: SnapshotCache,
     episode_slots: Arc<Semaphore>,
     grading_slots: Semaphore,
     selector: tokio::sync::Mutex<ProviderSelector>,
@@ -77,6 +80,7 @@ impl Runtime {
             pool,
             retry_policy: RetryPolicy::new(&config.run),
             controls: ControlCache::default(),
+            snapshots: SnapshotCache::default(),
             episode_slots: Arc::new(Semaphore::new(config.pool.concurrency())),
             grading_slots: Semaphore::new(config.pool.grading_concurrency()),
             selector: tokio::sync::Mutex::new(ProviderSelector { providers, failed_at: None }),

@@ -161,8 +161,14 @@ pub trait Provider: Send + Sync {
         false
     }
 
+    /// Roughly how long saving a snapshot takes. A quicker preparation is repeated instead.
+    fn snapshot_cost(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// The snapshot that was saved under `key` from a sandbox of the same image as `spec`'s, by
-    /// this run or an earlier one. Images are compared by digest.
+    /// this run or an earlier one. Images are compared by digest. After an error, each sandbox is
+    /// prepared separately.
     async fn find_snapshot(&self, _spec: &Spec, _key: &str) -> Result<Option<Snapshot>> {
         Ok(None)
     }

@@ -79,14 +79,19 @@ pub enum Grade {
 }
 
 impl Grade {
-    /// Returns the grader's reward, if it produced one.
-    pub fn reward(&self) -> Option<f64> {
+    /// Returns the grader's result, if it produced one.
+    pub fn result(&self) -> Option<&TaskResult> {
         match self {
             Self::Scored(result)
             | Self::SuspectedInfraFailure(result, _)
-            | Self::SuspectedTampering(result, _) => Some(result.reward),
+            | Self::SuspectedTampering(result, _) => Some(result),
             Self::TimedOut | Self::Tampered(_) | Self::Failed(_) => None,
         }
+    }
+
+    /// Returns the grader's reward, if it produced one.
+    pub fn reward(&self) -> Option<f64> {
+        self.result().map(|result| result.reward)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The official settings of public benchmarks, which reports compare a run with.
 
+use super::preparation::Setup;
 use super::settings::TaskSettings;
 use crate::base::text;
 use crate::base::typed::Mapping;
@@ -100,6 +101,7 @@ impl Benchmark {
             "timeout_includes_model": settings.timeout_includes_model(),
             "require_agent_success": settings.require_agent_success(),
             "max_turns": settings.turn_cap(),
+            "setup": settings.setup.as_ref().map(Setup::text),
             "sandbox": {
                 "cpus": limits.cpu_thousandths as f64 / 1e3,
                 "memory_mb": limits.memory_bytes >> 20,

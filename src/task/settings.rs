@@ -2,6 +2,7 @@
 
 use super::components::Components;
 use super::grading::GradingMode;
+use super::preparation::Setup;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Network, SandboxConfig};
@@ -35,6 +36,8 @@ pub struct TaskSettings {
     pub grading_network: Option<Network>,
     /// The maximum size of a submission, in megabytes.
     pub max_submission_mb: Option<Count>,
+    /// Shell text that runs first in each new sandbox, the grader's too.
+    pub(crate) setup: Option<Setup>,
     /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.
     #[serde(skip)]
     pub(crate) leaderboard_uses_wall_time: bool,

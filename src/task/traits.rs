@@ -4,6 +4,7 @@
 use super::grader::Grader;
 use super::grading::{Grade, Grading};
 use super::info::{self, FamilyInfo};
+use super::preparation::Preparation;
 use super::script::Check;
 use super::settings::TaskSettings;
 use super::submission;
@@ -111,6 +112,15 @@ pub trait Task: Send + Sync {
     fn files(&self) -> &Files {
         static NONE: Files = Files::new();
         &NONE
+    }
+
+    /// A slow command that every new sandbox needs, the grader's too, before
+    /// [`prepare`](Self::prepare) or [`restore`](Self::restore).
+    ///
+    /// Where the provider has snapshots it runs only once, with no network, and the sandboxes start
+    /// from the files that it left. The agent sees those files, so they must hold no secret.
+    fn preparation(&self) -> Option<Preparation> {
+        None
     }
 
     /// Prepares a new sandbox for the agent. By default, uploads [`files`](Self::files).

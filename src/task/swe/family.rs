@@ -36,8 +36,6 @@ impl Variant for Rebench {
 #[serde(deny_unknown_fields)]
 #[schemars(bound = "")]
 pub struct SweConfig<F> {
-    /// A shell script that runs first in every new sandbox, both the agent's and the grader's.
-    setup: Option<String>,
     /// Excludes the agent's changes to `conftest.py` and similar files from its submission.
     drop_suspicious_files: Option<bool>,
     #[serde(skip)]
@@ -45,8 +43,6 @@ pub struct SweConfig<F> {
 }
 
 impl<F: Variant> Family for SweConfig<F> {
-    const OPERATOR_KEYS: &[&str] = &["setup"];
-
     fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let instance = Instance::read(F::FAMILY, &settings.metadata)
             .map_err(|invalid| invalid.under("metadata"))?;
@@ -81,7 +77,6 @@ impl<F: Variant> Family for SweConfig<F> {
         }
         Ok(Box::new(SweTask::new(
             instance,
-            self.setup,
             self.drop_suspicious_files.unwrap_or(is_clean),
             settings.grading(),
         )))

@@ -4,6 +4,7 @@
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
 use crate::sandbox::{Cause, Exec, ExecLimits, Sandbox, SandboxError};
+use crate::task::Preparation;
 use std::time::Duration;
 
 /// The maximum output that one guest reply can carry on each of the two streams.
@@ -20,6 +21,11 @@ trap 'truncate -s -9 .git/info/attributes' EXIT
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
+fn argv(script: &str, arguments: &[&str]) -> Vec<String> {
+    let script = format!("{PREAMBLE}{script}");
+    ["bash", "-c", &script, "bash"].iter().chain(arguments).map(|word| word.to_string()).collect()
+}
+
 /// Runs a script in the repository and returns its output, or `Refused` if the script fails.
 pub async fn run(
     sandbox: &Sandbox,
@@ -27,18 +33,8 @@ pub async fn run(
     arguments: &[&str],
     stdin: &[u8],
 ) -> Result<Vec<u8>> {
-    bash(sandbox, &format!("{PREAMBLE}{script}"), arguments, stdin).await
-}
-
-pub async fn bash(
-    sandbox: &Sandbox,
-    script: &str,
-    arguments: &[&str],
-    stdin: &[u8],
-) -> Result<Vec<u8>> {
-    let argv = ["bash", "-c", script, "bash"].into_iter().chain(arguments.iter().copied());
     let exec = Exec {
-        argv: argv.map(String::from).collect(),
+        argv: argv(script, arguments),
         stdin: stdin.into(),
         bounds: ExecLimits { timeout: STEP_TIMEOUT, output_bytes: OUTPUT_BYTES },
         ..Exec::default()
@@ -65,8 +61,11 @@ pub fn failed(step: &str) -> impl Fn(SandboxError) -> Failure {
     }
 }
 
-pub async fn scrub(sandbox: &Sandbox, base_commit: &str) -> Result<()> {
-    run(sandbox, include_str!("scrub.sh"), &[base_commit], &[]).await.map(drop)
+pub fn scrub(base_commit: &str) -> Preparation {
+    Preparation {
+        action: "remove the newer history of /testbed",
+        argv: argv(include_str!("scrub.sh"), &[base_commit]),
+    }
 }
 
 /// Applies a patch. The inner error says why it does not apply; the tree is then unchanged.

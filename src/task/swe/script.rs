@@ -126,13 +126,14 @@ pub fn instrument(script: &str, tag: &str) -> String {
     lines.collect::<Vec<_>>().join("\n") + "\nexit $TESTS_EXIT_CODE\n"
 }
 
-/// Adapts the script for a sandbox in which it has already run: skips the install commands, and
-/// runs `before_tests` just before the tests.
+/// Adapts the script for a sandbox in which it has already run: skips the install commands and
+/// those that only print the repository's state, and runs `before_tests` just before the tests.
 pub fn for_second_run(script: &str, before_tests: &str) -> String {
     let install = regex!(r"^(?:(?:python3? -m )?pip3? install|python3? setup\.py)[^;&|\\]*$");
+    let prints_state = regex!(r"^git (?:status|show|-c core\.fileMode=false diff \w+)$");
     let lines = classify(script).into_iter().map(|(line, kind)| match kind {
         Line::Command if line.contains(START) => format!("{before_tests}\n{line}\n"),
-        Line::Command if install.is_match(line) => ":\n".into(),
+        Line::Command if install.is_match(line) || prints_state.is_match(line) => ":\n".into(),
         _ => format!("{line}\n"),
     });
     lines.collect()
@@ -172,8 +173,8 @@ mod tests {
     #[test]
     fn a_second_run_skips_the_install_and_keeps_the_patch() {
         let patch = "git apply - <<'E'\npip install x\nE";
-        let script = format!("python -m pip install -e .\n{patch}\n: '{START}'\n");
-        assert_eq!(for_second_run(&script, "cp"), format!(":\n{patch}\ncp\n: '{START}'\n"));
+        let script = format!("git status\npython -m pip install -e .\n{patch}\n: '{START}'\n");
+        assert_eq!(for_second_run(&script, "cp"), format!(":\n:\n{patch}\ncp\n: '{START}'\n"));
     }
 
     #[test]

@@ -40,3 +40,6 @@ if ! is_clean; then
     git prune --expire=now
     is_clean || { echo "unreachable objects remain after pruning" >&2; exit 1; }
 fi
+
+# The image's index has the inode numbers of its build, so each `git status` would read every file.
+git update-index -q --refresh >/dev/null || true

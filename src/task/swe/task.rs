@@ -10,7 +10,7 @@ use crate::base::typed::Mapping;
 use crate::files::{Destination, Selection, TarSink, UploadSource};
 use crate::guest::protocol::join_paths;
 use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
-use crate::task::{Grade, Grading, GradingMode, Purpose, Task, Workspace};
+use crate::task::{Grade, Grading, GradingMode, Preparation, Purpose, Task, Workspace};
 use async_trait::async_trait;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,6 @@ const LIST_FILES: &str = "git ls-files -z -co --exclude-standard";
 
 pub struct SweTask {
     instance: Instance,
-    setup: Option<String>,
     drops_hooks: bool,
     mode: GradingMode,
     initial: Mutex<InitialState>,
@@ -39,27 +38,17 @@ struct InitialState {
 }
 
 impl SweTask {
-    pub fn new(
-        instance: Instance,
-        setup: Option<String>,
-        drops_hooks: bool,
-        mode: GradingMode,
-    ) -> Self {
-        Self { instance, setup, drops_hooks, mode, initial: Mutex::default() }
+    pub fn new(instance: Instance, drops_hooks: bool, mode: GradingMode) -> Self {
+        Self { instance, drops_hooks, mode, initial: Mutex::default() }
     }
 
-    async fn set_up(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        if let Some(setup) = &self.setup {
-            git::bash(sandbox, setup, &[], &[]).await.map_err(failed("run `setup`"))?;
-        }
+    async fn save_tests(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         let tests = NamedTempFile::new()?;
         let listing = join_paths(self.instance.test_files.iter().map(Path::new));
         let selection = Selection::listed(sandbox.workspace(), listing, u64::MAX);
         sandbox.download(selection, TarSink::new(tests.path())).await?;
         self.initial.lock().await.tests = Some(tests);
-        // Scrub the grader's sandbox too, or submitted code could read the fix from git.
-        let scrubbed = git::scrub(sandbox, &self.instance.base_commit).await;
-        scrubbed.map_err(failed("remove the newer history of /testbed"))
+        Ok(())
     }
 
     /// Returns evidence if the submission makes tests pass whatever they check.
@@ -106,8 +95,13 @@ impl Task for SweTask {
         Some(Workspace { path: "/testbed".into(), read_only: ReadOnly::No })
     }
 
+    // The grader's sandbox needs this too, or submitted code could read the fix from git.
+    fn preparation(&self) -> Option<Preparation> {
+        Some(git::scrub(&self.instance.base_commit))
+    }
+
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        self.set_up(sandbox).await?;
+        self.save_tests(sandbox).await?;
         let read = async {
             let mut initial = self.initial.lock().await;
             let fixed = patch::paths(&self.instance.patch);
@@ -144,7 +138,7 @@ impl Task for SweTask {
         limit: u64,
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
-        // No SWE task needs a service, and a leftover process could tamper with grading in place.
+        // A leftover process could tamper with grading in place.
         sandbox.kill_processes().await?;
         let initial = self.initial.lock().await;
         let mut notes = submission::collect(sandbox, &initial.ignored, limit, artifacts).await?;
@@ -160,7 +154,7 @@ impl Task for SweTask {
     }
 
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {
-        self.set_up(sandbox).await?;
+        self.save_tests(sandbox).await?;
         submission::restore(sandbox, artifacts).await.map_err(failed("transfer the submission"))
     }
 
