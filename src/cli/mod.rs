@@ -6,6 +6,8 @@ mod completions;
 mod doctor;
 mod export;
 mod hold;
+#[cfg(target_os = "linux")]
+mod images;
 mod init;
 mod inspect;
 mod install_agent;
@@ -65,6 +67,8 @@ enum Command {
     Schema(schema::SchemaArgs),
     Completions(completions::CompletionsArgs),
     InstallAgent(install_agent::InstallAgentArgs),
+    #[cfg(target_os = "linux")]
+    Images(images::ImagesArgs),
     Clean(clean::CleanArgs),
 }
 
@@ -166,6 +170,8 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Schema(args) => schema::schema(args, registries),
                 Command::Completions(args) => completions::completions(args),
                 Command::InstallAgent(args) => install_agent::install_agent(args),
+                #[cfg(target_os = "linux")]
+                Command::Images(args) => images::images(args, registries).await,
                 Command::Clean(args) => clean::clean(args, registries).await,
             }
         });

@@ -24,9 +24,31 @@ pub fn registry_of(image: &str) -> &str {
     }
 }
 
+/// The one spelling of a reference: `debian:latest` for `docker.io/library/debian`.
+pub fn canonical_name(image: &str) -> String {
+    let (name, tag) = split_tag(image);
+    let on_hub = ["docker.io/", "index.docker.io/"].iter().find_map(|hub| name.strip_prefix(hub));
+    let name = on_hub.filter(|name| registry_of(name) == DOCKER_HUB).unwrap_or(name);
+    let name = name.strip_prefix("library/").filter(|name| !name.contains('/')).unwrap_or(name);
+    // A tag next to a digest has no effect.
+    let tag = tag.find('@').map_or(tag, |at| &tag[at..]);
+    format!("{name}{}", if tag.is_empty() { ":latest" } else { tag })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn spellings_of_one_image_have_the_same_canonical_name() {
+        for image in ["debian", "debian:latest", "library/debian", "docker.io/library/debian"] {
+            assert_eq!(canonical_name(image), "debian:latest");
+        }
+        assert_eq!(
+            canonical_name("host:5000/library/a:1@sha256:00"),
+            "host:5000/library/a@sha256:00"
+        );
+    }
 
     #[test]
     fn the_default_registry_is_docker_hub() {

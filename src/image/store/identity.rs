@@ -3,14 +3,14 @@
 //! Files in the store belong to the mapped ids, so each identity has its own part of the store.
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, getegid, geteuid};
+use rustix::process::{Gid, Pid, Uid, getegid, geteuid};
 use rustix::thread::{self, CapabilitySet, LinkNameSpaceType, UnshareFlags};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 /// The host ids that a root runner gives to sandboxes. No account has an id this high, and the
 /// range is large enough for the owners in any ordinary tar archive.
@@ -42,7 +42,7 @@ impl Identity {
                 return Identity::Root;
             }
             let works = |identity: &Identity| {
-                let created = identity.create_namespace();
+                let created = identity.namespace();
                 created.inspect_err(|error| tracing::debug!("no uid range: {error:#}")).is_ok()
             };
             Identity::subordinate().filter(works).unwrap_or(Identity::SingleUid)
@@ -65,6 +65,23 @@ impl Identity {
             Self::Subordinate { .. } => "subuid",
             Self::SingleUid => "single_uid",
         }
+    }
+
+    /// Differs between identities whose files have different owners on the host.
+    pub(super) fn key(self) -> String {
+        let (name, (uid, gid)) = (self.name(), self.root_ids());
+        match self {
+            Self::Root => name.into(),
+            Self::Subordinate { uids, gids } => {
+                format!("{name}-{uid}-{gid}-{}-{}", uids.first, gids.first)
+            }
+            Self::SingleUid => format!("{name}-{uid}-{gid}"),
+        }
+    }
+
+    /// The host uid and gid of the image's root.
+    pub fn root_ids(self) -> (u32, u32) {
+        self.host_ids(0, 0).expect("every identity maps root")
     }
 
     /// The host uid and gid of an image's uid and gid, or `None` if either is not mapped.
@@ -107,17 +124,36 @@ impl Identity {
     /// A command for a program of the host that can read, change and remove every file in the
     /// store. Unless the runner is root, it runs in a user namespace, and sees the image's ids.
     pub fn privileged_command(self, program: &str) -> Result<Command> {
-        let mut command = Command::new(program);
-        if self != Self::Root {
-            let namespace = Arc::new(self.create_namespace()?);
-            let enter = move || {
-                let kind = Some(LinkNameSpaceType::User);
-                Ok(thread::move_into_link_name_space(namespace.as_fd(), kind)?)
-            };
-            // SAFETY: `enter` makes one system call.
-            unsafe { command.pre_exec(enter) };
+        if self == Self::Root {
+            return Ok(Command::new(program));
         }
+        self.command_as_image_root(program)
+    }
+
+    /// A command for a program of the host that runs as root of the user namespace.
+    pub(super) fn command_as_image_root(self, program: &str) -> Result<Command> {
+        let namespace = self.namespace()?;
+        let enter = move || {
+            thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::User))?;
+            thread::set_thread_gid(Gid::ROOT)?;
+            Ok(thread::set_thread_uid(Uid::ROOT)?)
+        };
+        let mut command = Command::new(program);
+        // SAFETY: `enter` only makes system calls.
+        unsafe { command.pre_exec(enter) };
         Ok(command)
+    }
+
+    /// A user namespace with this identity's maps, which all commands share.
+    pub(super) fn namespace(self) -> Result<Arc<File>> {
+        static CREATED: Mutex<Option<(Identity, Arc<File>)>> = Mutex::new(None);
+        let mut created = CREATED.lock().unwrap();
+        if let Some((_, namespace)) = created.as_ref().filter(|(identity, _)| *identity == self) {
+            return Ok(namespace.clone());
+        }
+        let namespace = Arc::new(self.create_namespace()?);
+        *created = Some((self, namespace.clone()));
+        Ok(namespace)
     }
 
     /// Only a process can create a user namespace, so `cat` holds one until it has been opened.
