@@ -31,6 +31,13 @@ pub mod swe {
     pub use crate::task::swe::{BENCH, Instance, parsers};
 }
 
+/// Plans a Dockerfile on base images with empty configs, and returns each step's location.
+pub fn plan_dockerfile(dockerfile: &Dockerfile) -> anyhow::Result<Vec<String>> {
+    let build = dockerfile.build(&[], true, std::time::Duration::MAX);
+    let plan = crate::image::plan::plan(&build, &vec![&Default::default(); build.bases.len()])?;
+    Ok(plan.into_values().flat_map(|stage| stage.steps).map(|step| step.location).collect())
+}
+
 pub fn command() -> clap::Command {
     crate::cli::command()
 }

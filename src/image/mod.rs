@@ -8,7 +8,7 @@ mod reference;
 #[cfg(target_os = "linux")]
 pub mod store;
 
-pub use dockerfile::{Build, Dockerfile};
+pub use dockerfile::{Build, Dockerfile, IgnoreRules, plan};
 pub use map::{ImageRule, map_image};
 pub use pull_policy::PullPolicy;
 pub use reference::{is_valid_reference, registry_of, split_tag};

@@ -5,6 +5,7 @@ use std::path::{Component, Path};
 use unirun::internals::Api;
 use unirun::internals::Dockerfile;
 use unirun::internals::normalize_path;
+use unirun::internals::plan_dockerfile;
 use unirun::internals::protocol::{Reply, Request, RequestId};
 use unirun::internals::protocol::{decode, encode};
 use unirun::internals::swe::Rules;
@@ -19,7 +20,7 @@ pub fn check(target: &str, bytes: &[u8]) {
         "test_log" => test_log(bytes.first().map_or(0, |first| *first as usize), &text()),
         "path" => path(&text()),
         "patch" => patch(&text()),
-        "dockerfile" => drop(Dockerfile::new(&text(), &Files::new())),
+        "dockerfile" => dockerfile(&text()),
         _ => panic!("unknown fuzz target `{target}`"),
     }
 }
@@ -53,6 +54,14 @@ fn test_log(choice: usize, log: &str) {
     };
     let log = format!(">>>>> Start Test Output\n{log}\n>>>>> End Test Output");
     assert!(!rules.report(&rules.read(&log, "", 0).unwrap_or_default()).is_resolved());
+}
+
+/// Planning succeeds or fails, and its steps have names that are safe to print.
+fn dockerfile(text: &str) {
+    let planned = Dockerfile::new(text, &Files::new()).and_then(|it| plan_dockerfile(&it));
+    for location in planned.unwrap_or_default() {
+        assert!(location.starts_with("line ") && !location.contains(['\x1b', '\n']));
+    }
 }
 
 fn stays_inside(path: &str) -> bool {

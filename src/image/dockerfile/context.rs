@@ -66,10 +66,23 @@ impl BuildContext {
         Some(Self { digest: digest.into(), range })
     }
 
-    pub fn with_dockerfile(&self, text: &str, for_buildkit: bool) -> Result<Vec<u8>> {
+    fn stored_files(&self) -> Result<Files> {
         let mut archive = vec![0; (self.range.end - self.range.start) as usize];
         SPOOL.lock().unwrap().file()?.read_exact_at(&mut archive, self.range.start)?;
-        let mut all = files::from_tar(&archive)?;
+        files::from_tar(&archive)
+    }
+
+    /// The files that a build may copy.
+    pub fn files(&self) -> Result<Files> {
+        let mut files = self.stored_files()?;
+        if rules_in(files.get(IGNORE_FILE))?.ignores(IGNORE_FILE.as_ref()) {
+            files.remove(IGNORE_FILE);
+        }
+        Ok(files)
+    }
+
+    pub fn with_dockerfile(&self, text: &str, for_buildkit: bool) -> Result<Vec<u8>> {
+        let mut all = self.stored_files()?;
         // BuildKit does not apply ignore rules to an archive.
         if for_buildkit {
             let rules = rules_in(all.get(IGNORE_FILE))?;

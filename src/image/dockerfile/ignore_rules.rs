@@ -28,14 +28,19 @@ impl IgnoreRules {
     pub fn read(content: &[u8]) -> Result<Self> {
         let text = crate::base::text::normalize_newlines(&String::from_utf8_lossy(content));
         let lines = text.lines().filter(|line| !line.starts_with('#') && !line.trim().is_empty());
+        Self::new(lines).context(".dockerignore")
+    }
+
+    /// `COPY --exclude` and `--parents` take the same patterns.
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Result<Self> {
         let rule = |line: &str| {
             let exception = line.trim().strip_prefix('!');
             let glob = GlobBuilder::new(&as_glob(exception.unwrap_or(line)))
                 .literal_separator(true)
                 .build();
-            Ok((exception.is_none(), glob.context(".dockerignore")?.compile_matcher()))
+            Ok((exception.is_none(), glob?.compile_matcher()))
         };
-        lines.map(rule).collect::<Result<_>>().map(Self)
+        patterns.into_iter().map(rule).collect::<Result<_>>().map(Self)
     }
 
     pub fn has_exceptions(&self) -> bool {

@@ -3,7 +3,11 @@
 mod context;
 mod copied;
 mod ignore_rules;
+mod parser;
+pub mod plan;
 mod syntax;
+mod variables;
+mod words;
 
 use super::map::{ImageRule, map_image};
 use crate::base::digest;
@@ -11,6 +15,7 @@ use crate::base::typed::{self, Invalid, Mapping};
 use crate::files::Files;
 use anyhow::{Context, Result};
 use context::BuildContext;
+pub use ignore_rules::IgnoreRules;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
@@ -34,6 +39,7 @@ pub struct Build {
     pub bases: Vec<String>,
     /// The Dockerfile may `ADD` a URL, which the daemon fetches even if the build has no network.
     pub adds_url: bool,
+    copies_files: bool,
     needs_buildkit: bool,
     has_workdir: bool,
     /// Whether the build has network access.
@@ -80,11 +86,13 @@ impl Dockerfile {
 
     pub(crate) fn build(&self, rules: &[ImageRule], network: bool, timeout: Duration) -> Build {
         let (text, bases) = self.parsed.with_images(|image| map_image(rules, image));
-        let ParsedDockerfile { adds_url, needs_buildkit, has_workdir, .. } = self.parsed;
+        let ParsedDockerfile { adds_url, copies_files, needs_buildkit, has_workdir, .. } =
+            self.parsed;
         Build {
             text,
             bases,
             adds_url,
+            copies_files,
             needs_buildkit,
             has_workdir,
             context: self.context.clone(),
@@ -145,6 +153,11 @@ impl Build {
     /// Whether the classic builder would fail, or produce a different image from `docker build`.
     pub fn needs_buildkit(&self, base_has_user: bool) -> bool {
         self.needs_buildkit || self.has_workdir && base_has_user
+    }
+
+    /// The files that the build may copy.
+    pub(crate) fn context(&self) -> BuildContext {
+        self.context.clone()
     }
 
     /// The context and the Dockerfile, as a tar archive.

@@ -1,33 +1,14 @@
 //! Scans a Dockerfile for the images that it uses, so that they are mapped and pulled like others.
 
+use super::parser::{self, Instruction};
+use super::variables::Variables;
+use crate::base::text::regex;
 use crate::image::is_valid_reference;
-use anyhow::{Result, ensure};
-use regex::{Captures, Match, Regex};
-use std::collections::HashMap;
+use anyhow::{Context, Result, ensure};
+use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::LazyLock;
 
-const CLASSIC_FLAGS: [&str; 3] = ["--from=", "--chown=", "--platform="];
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is a valid constant")
-}
-
-/// An instruction and its arguments, including continuation lines and comments between them.
-static INSTRUCTION: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?m)^[ \t]*([A-Za-z]+)((?:[^\n]*\\[ \t\r]*\n(?:[ \t\r]*(?:#[^\n]*)?\n)*)*[^\n]*)")
-});
-static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"[^\s\\]+"));
-static SYNTAX_LINE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"(?im)^[ \t]*#[ \t]*syntax[ \t]*=.*"));
-static SOURCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"[-=,]from=([^,]+)"));
-static HEREDOC: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"\s\d?<<-?[ \t]*["']?([A-Za-z_]\w*)["']?"#));
-/// The classic builder leaves these empty.
-static PLATFORM_VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern("(TARGET|BUILD)(ARCH|OS|PLATFORM|VARIANT)"));
-static VARIABLE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"\$(?:(\w+)|\{(\w+)(?::-([^}]*))?\})"));
+const CLASSIC_FLAGS: [&str; 3] = ["from", "chown", "platform"];
 
 #[derive(Debug, Clone, Default)]
 pub struct ParsedDockerfile {
@@ -42,97 +23,134 @@ pub struct ParsedDockerfile {
     pub has_workdir: bool,
 }
 
-/// Splits arguments into words, each with its byte range in the file.
-fn words_of(arguments: Match<'_>) -> Vec<(Range<usize>, &str)> {
-    let start = arguments.start();
-    let words = WORD.find_iter(arguments.as_str());
-    words.map(|word| (start + word.start()..start + word.end(), word.as_str())).collect()
+/// Undoes what Windows editors add, and drops `# syntax=`: the daemon would pull that frontend
+/// without credentials or `image_map`. Every instruction stays on its line.
+fn normalize(text: &str) -> String {
+    let text = text.trim_start_matches('\u{feff}');
+    let has_crlf = text.split('\n').next().is_some_and(|first| first.ends_with('\r'));
+    let text = if has_crlf { text.replace("\r\n", "\n") } else { text.into() };
+
+    let is_syntax = |line: &str| parser::directive(line).is_some_and(|(name, _)| name == "syntax");
+    let mut lines: Vec<_> = text.split('\n').collect();
+    // A comment ends the directives, so the others move ahead of the one that becomes a comment.
+    let directives = lines.iter().map_while(|line| parser::directive(line)).count();
+    lines[..directives].sort_by_key(|line| is_syntax(line));
+    for line in lines.iter_mut().take_while(|line| parser::is_blank_or_comment(line)) {
+        if is_syntax(line) {
+            *line = "#";
+        }
+    }
+    lines.join("\n")
 }
 
-/// The byte range of the stage or image in `--from=NAME` or `--mount=from=NAME,...`.
-fn source_in((range, flag): &(Range<usize>, &str)) -> Option<Range<usize>> {
-    let name = SOURCE.captures(flag)?.get(1)?;
-    Some(range.start + name.start()..range.start + name.end())
+struct Scanner {
+    found: ParsedDockerfile,
+    escape: char,
+    /// The arguments before the first `FROM`.
+    globals: Variables,
+    /// The last value that the Dockerfile itself gave to each variable, in any stage.
+    variables: Variables,
+    stages: HashSet<String>,
+    has_from: bool,
+    has_user: bool,
+}
+
+impl Scanner {
+    fn scan(&mut self, instruction: &Instruction) -> Result<()> {
+        let flags = instruction.flag_values(self.escape);
+        let has_new_flag = instruction.keyword != "HEALTHCHECK"
+            && flags.iter().any(|(name, _)| !CLASSIC_FLAGS.contains(&name.as_str()));
+        self.found.needs_buildkit |= has_new_flag || !instruction.heredocs.is_empty();
+
+        for flag in &instruction.flags {
+            // The stage or image in `--from=NAME` or `--mount=from=NAME,...`.
+            let source =
+                regex!(r#"[-=,"']from=["']?([^,"']+)"#).captures(&instruction.text[flag.clone()]);
+            if let Some(name) = source.and_then(|found| found.get(1)) {
+                self.add_image(instruction, flag.start + name.start()..flag.start + name.end())?;
+            }
+        }
+        match instruction.keyword.as_str() {
+            "ARG" | "ENV" => self.set_variables(instruction),
+            "FROM" => {
+                self.has_from = true;
+                let mut words = instruction.words(self.escape);
+                self.add_image(instruction, words.next().context("the image is missing")?.range)?;
+                self.stages.extend(words.nth(1).map(|name| name.text.to_lowercase()));
+            }
+            "COPY" | "ADD" if flags.iter().all(|(name, _)| name != "from") => {
+                self.add_sources(instruction);
+            }
+            "USER" => self.has_user = true,
+            // The classic builder creates the directory as root, and BuildKit as the user.
+            "WORKDIR" => {
+                self.found.has_workdir = true;
+                self.found.needs_buildkit |= self.has_user;
+            }
+            "RUN" => self.found.copies_files |= !flags.is_empty(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Skips what is malformed, which the build will report.
+    fn set_variables(&mut self, instruction: &Instruction) {
+        for (name, word) in instruction.assignments(self.escape).unwrap_or_default() {
+            if let Some(Ok(value)) = word.map(|word| self.variables.expand(word, self.escape)) {
+                let _ = self.variables.set(name, &value);
+                if !self.has_from {
+                    let _ = self.globals.set(name, &value);
+                }
+            }
+        }
+    }
+
+    /// Records the word at `range` of the instruction, unless it names a stage.
+    fn add_image(&mut self, instruction: &Instruction, range: Range<usize>) -> Result<()> {
+        let word = &instruction.text[range.clone()];
+        let name = self.globals.expand(word, self.escape)?;
+        if !self.stages.contains(&name.to_lowercase()) && name.parse::<u32>().is_err() {
+            ensure!(is_valid_reference(&name), "{word:?} is not a valid image reference");
+            self.found.images.push((instruction.range_in_file(range), name));
+        }
+        Ok(())
+    }
+
+    fn add_sources(&mut self, instruction: &Instruction) {
+        self.found.copies_files = true;
+        let mut sources = instruction.list();
+        // The last is the destination.
+        sources.pop();
+        for source in sources {
+            // A variable may hold a URL too.
+            self.found.adds_url |= instruction.keyword == "ADD" && source.contains([':', '$']);
+            let expanded = self.variables.expand(&source, self.escape).ok();
+            self.found.sources.push(expanded.filter(|path| !path.is_empty()).unwrap_or(source));
+        }
+    }
 }
 
 impl ParsedDockerfile {
     pub fn read(text: &str) -> Result<Self> {
-        // Drop `# syntax=`: the daemon would pull that frontend without credentials or `image_map`.
-        let text = &*SYNTAX_LINE.replace_all(text.trim_start_matches('\u{feff}'), "#");
-        let needs_buildkit = PLATFORM_VARIABLE.is_match(text);
-        let mut parsed = Self { text: text.into(), needs_buildkit, ..Self::default() };
-        let mut variables = HashMap::new();
-        let mut stages = vec!["scratch".to_string()];
-        let mut at = 0;
-        let mut has_from = false;
-        let mut has_user = false;
-        while let Some(found) = INSTRUCTION.captures_at(text, at) {
-            let arguments = found.get(2).expect("the group always matches");
-            at = after_heredocs(text, arguments.end(), arguments.as_str());
-            let words = words_of(arguments);
-            let (flags, operands) =
-                words.split_at(words.iter().take_while(|(_, word)| word.starts_with("--")).count());
-            let is_classic =
-                |(_, flag): &(_, &str)| CLASSIC_FLAGS.iter().any(|prefix| flag.starts_with(prefix));
-            parsed.needs_buildkit |= at > arguments.end()
-                || !found[1].eq_ignore_ascii_case("HEALTHCHECK") && !flags.iter().all(is_classic);
-
-            let mut named: Vec<_> = flags.iter().filter_map(source_in).collect();
-            if named.is_empty()
-                && ["COPY", "ADD"].iter().any(|word| found[1].eq_ignore_ascii_case(word))
-            {
-                let words = operands.iter().flat_map(|(_, word)| word.split(['[', ']', '"', ',']));
-                let mut words: Vec<_> =
-                    words.filter(|word| !word.is_empty()).map(String::from).collect();
-                // The last is the destination.
-                words.pop();
-                parsed.sources.extend(words);
-            }
-            let mut stage = None;
-            match found[1].to_uppercase().as_str() {
-                "ARG" if !has_from => {
-                    for (name, value) in
-                        operands.iter().filter_map(|(_, word)| word.split_once('='))
-                    {
-                        variables.insert(name, expand(value, &variables));
-                    }
-                }
-                "FROM" => {
-                    has_from = true;
-                    named.extend(operands.first().map(|(range, _)| range.clone()));
-                    stage = operands.get(2).map(|(_, name)| name.to_lowercase());
-                }
-                "COPY" => parsed.copies_files |= named.is_empty(),
-                "ADD" => {
-                    parsed.copies_files = true;
-                    // A variable may hold a URL too.
-                    parsed.adds_url |=
-                        operands.iter().rev().skip(1).any(|(_, word)| word.contains([':', '$']));
-                }
-                "USER" => has_user = true,
-                // The classic builder creates the directory as root, and BuildKit as the user.
-                "WORKDIR" => {
-                    parsed.has_workdir = true;
-                    parsed.needs_buildkit |= has_user;
-                }
-                "RUN" => parsed.copies_files |= !flags.is_empty(),
-                _ => {}
-            }
-            for range in named {
-                let name = expand(&text[range.clone()], &variables);
-                if !stages.contains(&name.to_lowercase()) && name.parse::<u32>().is_err() {
-                    ensure!(
-                        is_valid_reference(&name),
-                        "`{}` is not a valid image reference",
-                        &text[range]
-                    );
-                    parsed.images.push((range, name));
-                }
-            }
-            stages.extend(stage);
+        let text = normalize(text);
+        let instructions = parser::parse(&text);
+        // The classic builder leaves these variables empty.
+        let needs_buildkit = regex!("(TARGET|BUILD)(ARCH|OS|PLATFORM|VARIANT)").is_match(&text);
+        let mut scanner = Scanner {
+            found: Self { text, needs_buildkit, ..Self::default() },
+            escape: instructions.escape,
+            globals: Variables::for_platform(),
+            variables: Variables::for_platform(),
+            stages: HashSet::from(["scratch".into()]),
+            has_from: false,
+            has_user: false,
+        };
+        for instruction in &instructions.list {
+            let scanned = scanner.scan(&instruction.without_onbuild(instructions.escape));
+            scanned.with_context(|| instruction.location())?;
         }
-        ensure!(has_from, "the Dockerfile has no FROM line");
-        Ok(parsed)
+        ensure!(scanner.has_from, "the Dockerfile has no FROM line");
+        Ok(scanner.found)
     }
 
     /// Renames each image, and returns the new text and the new names.
@@ -144,27 +162,6 @@ impl ParsedDockerfile {
         }
         (text, names)
     }
-}
-
-fn expand(word: &str, variables: &HashMap<&str, String>) -> String {
-    let value = |found: &Captures| {
-        let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
-        let set = variables.get(name).map(String::as_str).filter(|value| !value.is_empty());
-        set.or(found.get(3).map(|fallback| fallback.as_str())).unwrap_or_default().to_string()
-    };
-    VARIABLE.replace_all(word.trim_matches(['"', '\'']), value).into()
-}
-
-/// Skips here-documents, whose lines can look like instructions, as Python's `from` does.
-fn after_heredocs(text: &str, mut at: usize, arguments: &str) -> usize {
-    for found in HEREDOC.captures_iter(arguments) {
-        let mut end = at;
-        let mut lines = text[at..].split_inclusive('\n').inspect(|line| end += line.len());
-        if lines.any(|line| line.trim() == &found[1]) {
-            at = end;
-        }
-    }
-    at
 }
 
 #[cfg(test)]
@@ -189,6 +186,29 @@ mod tests {
         );
         assert!(!parsed.copies_files && !parsed.adds_url);
         assert!(parsed.needs_buildkit);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let text = "FROM a\nRUN <<E\nls \\\n  b\nE\n";
+        assert_eq!(parse(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).text, text);
+    }
+
+    #[test]
+    fn the_syntax_directive_is_dropped_and_the_others_still_count() {
+        let parsed = parse("# syntax=a/b\n# escape=`\nFROM `\n a\nCOPY <<E /a\n# syntax=c\nE");
+        assert_eq!(parsed.text, "# escape=`\n#\nFROM `\n a\nCOPY <<E /a\n# syntax=c\nE");
+    }
+
+    #[test]
+    fn a_stage_that_is_chosen_by_architecture_is_not_an_image() {
+        let parsed = parse("FROM a AS on-amd64\nFROM a AS on-arm64\nFROM on-$TARGETARCH");
+        assert_eq!(parsed.with_images(str::to_string).1, ["a", "a"]);
+    }
+
+    #[test]
+    fn variables_in_sources_are_expanded() {
+        assert_eq!(parse("FROM a\nARG D=data\nCOPY $D/x [y] /").sources, ["data/x", "[y]"]);
     }
 
     #[test]
