@@ -7,7 +7,7 @@ use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::results::Trajectory;
 use crate::runtime::{EpisodeSandboxes, Runtime};
-use crate::sandbox::{BoundSpec, Cause, Lease, Sandbox, SandboxError, Snapshot};
+use crate::sandbox::{BoundSpec, Cause, Lease, NetworkLog, Sandbox, SandboxError, Snapshot};
 use crate::task::{Control, GradingMode};
 use std::borrow::Cow;
 use std::io;
@@ -47,6 +47,10 @@ pub(super) struct EpisodeContext {
     /// Whether `lease` is the agent's sandbox, and must be kept.
     must_keep_lease: bool,
     kept_lease: Option<Lease>,
+    /// What a sandbox had tried to reach when it was lost.
+    lost_network_log: NetworkLog,
+    /// What the sandboxes tried to reach while they graded the submission.
+    pub grader_network_log: NetworkLog,
     /// The latest sandbox's snapshot, held so that it is not evicted before the next one starts.
     snapshot: Option<Snapshot>,
 }
@@ -64,6 +68,8 @@ impl EpisodeContext {
             lease: None,
             must_keep_lease: false,
             kept_lease: None,
+            lost_network_log: NetworkLog::default(),
+            grader_network_log: NetworkLog::default(),
             snapshot: None,
         })
     }
@@ -157,9 +163,18 @@ impl EpisodeContext {
         self.lease.take()
     }
 
+    /// The hosts that the sandbox has tried to reach since the last call.
+    pub fn take_network_log(&mut self) -> NetworkLog {
+        match self.sandbox() {
+            Some(sandbox) => sandbox.take_network_log(),
+            None => std::mem::take(&mut self.lost_network_log),
+        }
+    }
+
     /// Drops a lost sandbox. `Ok` is evidence that what ran in the sandbox brought it down.
     pub async fn diagnose_loss(&mut self, mut loss: String) -> Result<String, Failure> {
         let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
+        self.lost_network_log = lease.take_network_log();
         let exit = lease.exit_info().await;
         if !exit.stderr.is_empty() {
             loss = format!("{loss} ({})", exit.stderr);

@@ -43,6 +43,15 @@ pub(super) async fn run_tests(
         Err(Failure::SandboxLost(loss)) => Grade::Failed(context.diagnose_loss(loss).await?).into(),
         outcome => outcome?,
     };
+    let network_log = context.take_network_log();
+    if !network_log.is_empty() {
+        context
+            .log
+            .note(format_args!("the grader's network: {}", serde_json::json!(network_log)))?;
+    }
+    if work.purpose == Purpose::Submission {
+        context.grader_network_log.merge(network_log);
+    }
     if let Grade::Scored(result) = &outcome.grade
         && !(result.reward.is_finite() && result.accuracy.is_finite())
     {

@@ -7,6 +7,7 @@ mod context;
 mod control;
 mod graders;
 mod grading;
+mod network;
 mod verdict;
 
 pub use context::EpisodeSpec;
@@ -16,7 +17,7 @@ use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
 use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopReason, TaskResult};
 use crate::model::{Budget, ModelSession, trace};
 use crate::runtime::Runtime;
-use crate::sandbox::{Network, Sandbox};
+use crate::sandbox::{Network, NetworkLog, Sandbox};
 use crate::task::Task;
 use async_trait::async_trait;
 use context::{EpisodeContext, Submission};
@@ -34,6 +35,7 @@ pub struct Episode {
     agent_phase: AgentPhase,
     /// Why the episode scores 0 without grading, if the agent left nothing that can be graded.
     forfeit: Option<String>,
+    agent_network_log: NetworkLog,
     seconds: PhaseTimes,
 }
 
@@ -51,6 +53,7 @@ impl Episode {
             slot: None,
             agent_phase: AgentPhase::default(),
             forfeit: None,
+            agent_network_log: NetworkLog::default(),
             seconds: PhaseTimes::default(),
         })
     }
@@ -155,9 +158,17 @@ impl Episode {
 
     /// Stores the agent's work in the episode's directory.
     pub async fn collect(&mut self) -> Result<(), Failure> {
-        if self.forfeit.is_some() {
-            return Ok(());
+        if self.forfeit.is_none() {
+            self.store_submission().await?;
         }
+        self.agent_network_log = self.context.take_network_log();
+        if let Some(notes) = &mut self.agent_phase.submission {
+            network::add_to_info(notes, &self.agent_network_log, &NetworkLog::default());
+        }
+        Ok(())
+    }
+
+    async fn store_submission(&mut self) -> Result<(), Failure> {
         let context = &self.context;
         let agent = self.agent_result();
         match context.store_submission(&agent, &context.spec.dir, &context.artifacts).await {
@@ -190,7 +201,10 @@ impl Episode {
         };
         self.seconds.grading = seconds(started.elapsed());
         let require_agent_success = self.context.spec.config.settings.require_agent_success();
-        Ok(verdict::decide(verdict?, &self.agent_phase, require_agent_success))
+        let mut result = verdict::decide(verdict?, &self.agent_phase, require_agent_success);
+        let grader_log = &self.context.grader_network_log;
+        network::add_to_info(&mut result.info, &self.agent_network_log, grader_log);
+        Ok(result)
     }
 
     /// Decides between a reward and an error, and returns the sandbox and the slot. `result` is

@@ -4,13 +4,14 @@ use crate::base::episode_outcome::AgentPhase;
 use crate::base::outcome::{StopReason, TaskResult};
 
 /// Keys of `info` that only the runner sets. A grader's keys of these names get a prefix.
-const RESERVED_KEYS: [&str; 6] = [
+const RESERVED_KEYS: [&str; 7] = [
     "verify_timed_out",
     "grader_crashed",
     "tampered",
     "forfeited",
     "grader_reward",
     "suspicious_files",
+    super::network::INFO_KEY,
 ];
 
 /// Every way of being scored. Anything else is an error.

@@ -7,13 +7,13 @@
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -28,6 +28,16 @@ pub const STARTUP_VARIABLE: &str = "UNIRUN_SHELL_STARTUP";
 pub const BATCH_BYTES: usize = 1 << 20;
 /// How many bytes of a spawned process's stream may be sent and not yet acknowledged.
 pub const WINDOW_BYTES: usize = 256 << 10;
+/// The same for each direction of a relayed connection.
+pub const CONNECTION_WINDOW_BYTES: usize = 512 << 10;
+/// The most bytes of a connection in one message.
+pub const DATA_BYTES: usize = 128 << 10;
+/// The most connections that the guest relays at once, to its port and again to the network. Further
+/// ones wait in the kernel's queue.
+pub const MAX_CONNECTIONS: usize = 256;
+pub const DNS_PORT: u16 = 53;
+/// The longest DNS query that is relayed.
+pub const MAX_DNS_BYTES: usize = 1024;
 /// The hostname of every isolated sandbox.
 pub const HOSTNAME: &str = "sandbox";
 /// The hosts file of a sandbox with no network.
@@ -63,8 +73,9 @@ impl Hello {
 wire_enum! {
     /// A message to the guest. The reply is `Done` unless another is named, or `Refused`.
     Request {
-        /// The first request. The reply is `Ready`.
-        Init { setup: Setup },
+        /// The first request. The reply is `Ready`. With `relays_network`, the guest redirects all
+        /// outgoing traffic to itself, and sends it to the runner as `Tunnel`.
+        Init { setup: Setup, relays_network: bool },
         /// Runs a program until it exits. The reply is `Finished`.
         Exec { exec: Exec },
         /// Starts a program and leaves it running. The reply is `Finished`, once the program has
@@ -112,7 +123,7 @@ wire_enum! {
         /// Listens on a loopback port until `CloseTunnel` or `Reset`. The reply is `Listening`.
         OpenTunnel,
         CloseTunnel,
-        /// Notification for a connection to the tunnel.
+        /// Notification with traffic for the sandbox.
         Tunnel { traffic: TunnelEvent },
         /// Notification that causes a `Busy` if a process is using the CPU or the disk. If no
         /// command is running, all processes are then suspended until the next request other than
@@ -144,7 +155,7 @@ wire_enum! {
         /// The request failed, and the guest is still usable.
         Refused { cause: Cause, message: String },
         Listening { port: u32 },
-        /// Notification from a connection to the tunnel.
+        /// Notification with traffic from the sandbox.
         Tunnel { traffic: TunnelEvent },
         /// Notification that a `Sample` found a busy process.
         Busy,
@@ -276,11 +287,28 @@ impl Destination {
 }
 
 wire_enum! {
-    /// An event on a connection to the tunnel's port.
+    /// Traffic that the guest relays.
     TunnelEvent {
-        Open { id: u32 },
-        Data { id: u32, bytes: Vec<u8> },
-        Close { id: u32 },
+        /// From the guest only. With no `destination`, the client connected to the tunnel's port.
+        Open { id: u64, destination: Option<SocketAddrV4> },
+        Connection { id: u64, event: ConnectionEvent },
+        /// A DNS query over UDP, or the response to one.
+        Dns { client: SocketAddrV4, message: Vec<u8> },
+    }
+}
+
+wire_enum! {
+    /// What one end of a relayed connection tells the other.
+    ConnectionEvent {
+        Data { bytes: Vec<u8> },
+        /// Acknowledges `Data`, so that the other end may send as much again.
+        Ack { count: u32 },
+        /// This end sends no more, and still reads.
+        Finish,
+        /// This end sends no more and reads no more. What it has sent is still delivered.
+        Close,
+        /// The connection has failed.
+        Reset,
     }
 }
 

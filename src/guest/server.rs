@@ -11,6 +11,7 @@ use super::processes::Services;
 use super::protocol::{
     ArchiveChunk, Cause, Destination, GuestInfo, Reply, Request, RequestId, Setup, TamperReport,
 };
+use super::redirect::Redirect;
 use super::supervisor::Supervisor;
 use super::transport::Transport;
 use super::tunnel::Tunnel;
@@ -30,10 +31,10 @@ pub fn serve() -> io::Result<()> {
     sys::start_clean()?;
     let mut transport = Transport::open()?;
     transport.handshake()?;
-    let (id, Request::Init { setup }) = transport.receive()? else {
+    let (id, Request::Init { setup, relays_network }) = transport.receive()? else {
         return Err(io::Error::other("the first request was not Init"));
     };
-    let mut server = match Server::new(setup, Transport::open()?) {
+    let mut server = match Server::new(setup, relays_network, Transport::open()?) {
         Ok(server) => server,
         Err(error) => {
             transport.send(id, refusal(&error));
@@ -77,7 +78,8 @@ struct Server {
 }
 
 impl Server {
-    fn new(setup: Setup, transport: Transport) -> io::Result<Self> {
+    fn new(setup: Setup, relays_network: bool, transport: Transport) -> io::Result<Self> {
+        let tunnel = Tunnel::new(relays_network.then(Redirect::install).transpose()?);
         let oom_score = "/proc/self/oom_score_adj";
         let oom_score =
             File::options().write(true).open(oom_score).ok().zip(fs::read(oom_score).ok());
@@ -97,7 +99,7 @@ impl Server {
         }
         let watchdog = Watchdog::new(setup.polled, memory_dirs);
         Ok(Self {
-            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, transport)?,
+            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, transport, tunnel)?,
             writable_dirs,
             downloads: HashMap::new(),
             uploads: HashMap::new(),
@@ -183,10 +185,9 @@ impl Server {
             }
             Request::FinishWatch => return Ok(Reply::Tampered { report: self.finish_watch() }),
             Request::OpenTunnel => {
-                let port = self.supervisor.tunnel.insert(Tunnel::open()?).port()?.into();
-                return Ok(Reply::Listening { port });
+                return Ok(Reply::Listening { port: self.supervisor.open_tunnel()?.into() });
             }
-            Request::CloseTunnel => self.supervisor.tunnel = None,
+            Request::CloseTunnel => self.supervisor.close_tunnel(),
             Request::Init { .. }
             | Request::Exec { .. }
             | Request::Shell { .. }

@@ -44,7 +44,7 @@ pub struct Supervisor {
     workspace: PathBuf,
     watchdog: Watchdog,
     transport: Transport,
-    pub tunnel: Option<Tunnel>,
+    tunnel: Tunnel,
     pub file_watch: Option<FileWatch>,
     /// Requests that have arrived and not started. Nothing is read after an error.
     requests: VecDeque<io::Result<(RequestId, Request)>>,
@@ -63,6 +63,7 @@ impl Supervisor {
         workspace: PathBuf,
         watchdog: Watchdog,
         transport: Transport,
+        tunnel: Tunnel,
     ) -> io::Result<Self> {
         Ok(Self {
             shell_program: shell::find(spawner.variable("PATH").unwrap_or_default()),
@@ -70,7 +71,7 @@ impl Supervisor {
             workspace,
             watchdog,
             transport,
-            tunnel: None,
+            tunnel,
             file_watch: None,
             requests: VecDeque::new(),
             child_signals: sys::child_signals()?,
@@ -126,7 +127,7 @@ impl Supervisor {
     fn due(&self) -> Option<Instant> {
         let timers = [
             self.watchdog.due(),
-            self.tunnel.as_ref().and_then(Tunnel::due),
+            self.tunnel.due(),
             self.file_watch.as_ref().and_then(FileWatch::due),
         ];
         timers.into_iter().flatten().chain(self.commands().map(RunningCommand::due)).min()
@@ -140,7 +141,7 @@ impl Supervisor {
         let mut fds = vec![readable(requests), readable(self.child_signals.as_raw_fd())];
         fds.extend(self.jobs.iter().flat_map(Job::poll_fds));
         let tunnel_start = fds.len();
-        fds.extend(self.tunnel.iter().flat_map(Tunnel::poll_fds));
+        fds.extend(self.tunnel.poll_fds());
         let wake = until.into_iter().chain(self.due()).min();
         sys::poll(&mut fds, wake.map(|at| at.saturating_duration_since(Instant::now())));
 
@@ -154,11 +155,7 @@ impl Supervisor {
         if let Some(watch) = &mut self.file_watch {
             watch.poll(was_signalled);
         }
-        if let Some(tunnel) = &mut self.tunnel {
-            tunnel.pump(&fds[tunnel_start..], |traffic| {
-                self.transport.send(NO_REQUEST, Reply::Tunnel { traffic });
-            });
-        }
+        self.tunnel.pump(&fds[tunnel_start..], &mut self.transport);
         if fds[0].returned != 0 {
             self.receive();
         }
@@ -172,9 +169,7 @@ impl Supervisor {
     fn receive(&mut self) {
         match self.transport.receive() {
             Ok((_, Request::Tunnel { traffic })) => {
-                if let Some(tunnel) = &mut self.tunnel {
-                    tunnel.deliver(traffic);
-                }
+                self.tunnel.deliver(traffic, &mut self.transport);
             }
             Ok((_, Request::Sample)) => self.sample(),
             Ok((id, Request::Process { control: control @ ProcessControl::OutputRead { .. } })) => {
@@ -459,13 +454,22 @@ impl Supervisor {
         self.shell_cwd = None;
     }
 
+    /// Returns the tunnel's port.
+    pub fn open_tunnel(&mut self) -> io::Result<u16> {
+        self.tunnel.open_port(&mut self.transport)
+    }
+
+    pub fn close_tunnel(&mut self) {
+        self.tunnel.close_port(&mut self.transport);
+    }
+
     /// Kills every process, and closes the process handles, the tunnel and the file watch.
     pub fn reset(&mut self) {
         self.end_all();
         for streams in self.jobs.drain(..).filter_map(|job| job.streams) {
             streams.close(&mut self.transport);
         }
-        self.tunnel = None;
+        self.close_tunnel();
         self.file_watch = None;
     }
 }

@@ -1,146 +1,141 @@
-//! A loopback port whose connections are forwarded to the runner.
+//! The traffic that the guest relays to the runner: connections to a loopback port, and in a
+//! sandbox with a network, all outgoing connections and DNS queries.
 
-use super::protocol::TunnelEvent;
+use super::connection::Connection;
+use super::protocol::{
+    ConnectionEvent, DATA_BYTES, MAX_CONNECTIONS, MAX_DNS_BYTES, NO_REQUEST, Reply, TunnelEvent,
+};
+use super::redirect::Redirect;
 use super::sys::{self, PollFd};
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
+use super::transport::Transport;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::AsRawFd;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-/// Further connections wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 256;
-const READ_BYTES: usize = 256 << 10;
-/// The side that closes first leaves an entry in TIME_WAIT, and a sandbox with one can't be reused.
-/// So the client gets this long to close first, and is then answered with a reset, which leaves
-/// none.
-const CLOSE_DELAY: Duration = Duration::from_millis(100);
-
-struct Connection {
-    id: u32,
-    socket: TcpStream,
-    unsent: Vec<u8>,
-    sent: usize,
-    /// The runner has no more to send.
-    is_closing: bool,
-    shut_at: Option<Instant>,
-}
-
+#[derive(Default)]
 pub struct Tunnel {
-    listener: TcpListener,
+    port: Option<TcpListener>,
+    redirect: Option<Redirect>,
     connections: Vec<Connection>,
-    next_id: u32,
+    last_id: u64,
+    /// Allocated with the first connection.
     buffer: Vec<u8>,
 }
 
-impl Connection {
-    fn is_writing(&self) -> bool {
-        self.sent < self.unsent.len()
-    }
+fn send(transport: &mut Transport, traffic: TunnelEvent) {
+    transport.send(NO_REQUEST, Reply::Tunnel { traffic });
+}
 
-    /// Returns whether the connection is still open.
-    fn write_some(&mut self) -> bool {
-        if self.is_writing() {
-            match self.socket.write(&self.unsent[self.sent..]) {
-                Ok(count) => self.sent += count,
-                Err(error) => return error.kind() == ErrorKind::WouldBlock,
-            }
-        }
-        if !self.is_writing() {
-            self.unsent = Vec::new();
-            self.sent = 0;
-            self.shut_at = self.is_closing.then(|| Instant::now() + CLOSE_DELAY);
-        }
-        true
-    }
+fn sender(transport: &mut Transport, id: u64) -> impl FnMut(ConnectionEvent) {
+    move |event| send(transport, TunnelEvent::Connection { id, event })
 }
 
 impl Tunnel {
-    pub fn open() -> io::Result<Self> {
+    pub fn new(redirect: Option<Redirect>) -> Self {
+        Self { redirect, ..Self::default() }
+    }
+
+    /// Listens on a new loopback port, and returns its number.
+    pub fn open_port(&mut self, transport: &mut Transport) -> io::Result<u16> {
+        self.close_port(transport);
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         listener.set_nonblocking(true)?;
-        Ok(Self { listener, connections: Vec::new(), next_id: 0, buffer: vec![0; READ_BYTES] })
+        Ok(self.port.insert(listener).local_addr()?.port())
     }
 
-    pub fn port(&self) -> io::Result<u16> {
-        Ok(self.listener.local_addr()?.port())
+    /// Closes the port and the connections to it.
+    pub fn close_port(&mut self, transport: &mut Transport) {
+        self.port = None;
+        for connection in self.connections.extract_if(.., |it| !it.is_redirected) {
+            sender(transport, connection.id)(ConnectionEvent::Reset);
+        }
     }
 
-    /// A client that does not read is not read from, so its responses do not accumulate.
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd> {
-        let has_room = self.connections.len() < MAX_CONNECTIONS;
-        let listener = (if has_room { self.listener.as_raw_fd() } else { -1 }, sys::POLLIN);
-        let sockets = self.connections.iter().map(|connection| {
-            let events = if connection.is_writing() { sys::POLLOUT } else { sys::POLLIN };
-            (connection.socket.as_raw_fd(), events)
-        });
-        sockets.chain([listener]).map(|(fd, events)| PollFd { fd, events, returned: 0 })
+        // Each listener has its own limit, so that downloads can't block the model's port.
+        let redirected = self.connections.iter().filter(|it| it.is_redirected).count();
+        let to_port = self.connections.len() - redirected;
+        let redirect = self.redirect.as_ref();
+        let sockets = [
+            self.port.as_ref().filter(|_| to_port < MAX_CONNECTIONS).map(AsRawFd::as_raw_fd),
+            redirect.filter(|_| redirected < MAX_CONNECTIONS).map(|it| it.tcp.as_raw_fd()),
+            redirect.map(|it| it.dns.as_raw_fd()),
+        ];
+        let readable =
+            |fd: Option<_>| PollFd { fd: fd.unwrap_or(-1), events: sys::POLLIN, returned: 0 };
+        sockets.map(readable).into_iter().chain(self.connections.iter().map(Connection::poll_fd))
     }
 
     pub fn due(&self) -> Option<Instant> {
-        self.connections.iter().filter_map(|connection| connection.shut_at).min()
+        self.connections.iter().filter_map(Connection::due).min()
     }
 
-    /// Handles the sockets that are ready, and passes traffic for the runner to `send`. `polled` is
-    /// the result of polling `poll_fds`.
-    pub fn pump(&mut self, polled: &[PollFd], mut send: impl FnMut(TunnelEvent)) {
-        let mut ready = polled.iter().map(|fd| fd.returned != 0);
-        self.connections.retain_mut(|connection| {
-            let id = connection.id;
-            if connection.shut_at.is_some_and(|time| time <= Instant::now()) {
-                connection.shut_at = None;
-                let _ = connection.socket.shutdown(Shutdown::Write);
-            }
-            let is_open = match ready.next() {
-                Some(true) if connection.is_writing() => connection.write_some(),
-                Some(true) => match connection.socket.read(&mut self.buffer) {
-                    Ok(0) => false,
-                    Ok(count) => {
-                        send(TunnelEvent::Data { id, bytes: self.buffer[..count].into() });
-                        true
-                    }
-                    Err(error) => error.kind() == ErrorKind::WouldBlock,
-                },
-                _ => true,
-            };
-            if !is_open {
-                send(TunnelEvent::Close { id });
-            }
-            is_open
-        });
-        if ready.next() == Some(true)
-            && let Ok(id) = self.accept()
+    /// Handles the sockets that are ready. `polled` is the result of polling `poll_fds`.
+    pub fn pump(&mut self, polled: &[PollFd], transport: &mut Transport) {
+        let [port, redirected, dns, connections @ ..] = polled else { return };
+        for (connection, polled) in self.connections.iter_mut().zip(connections) {
+            connection.pump(polled, &mut self.buffer, sender(transport, connection.id));
+        }
+        self.connections.retain(|connection| !connection.has_ended());
+        // A client that gave up before it was accepted is no error of the guest's.
+        if port.returned != 0 {
+            let _ = self.accept(false, transport);
+        }
+        if redirected.returned != 0 {
+            let _ = self.accept(true, transport);
+        }
+        if dns.returned != 0 {
+            self.forward_dns_query(transport);
+        }
+    }
+
+    fn accept(&mut self, is_redirected: bool, transport: &mut Transport) -> io::Result<()> {
+        let listener = if is_redirected {
+            self.redirect.as_ref().map(|it| &it.tcp)
+        } else {
+            self.port.as_ref()
+        };
+        let (socket, _) = listener.ok_or(io::ErrorKind::NotFound)?.accept()?;
+        let destination = is_redirected.then(|| sys::original_destination(&socket)).transpose()?;
+        // The client connected to the listener itself.
+        if destination.is_some_and(|it| it.ip().is_loopback()) {
+            return Ok(());
+        }
+        self.last_id += 1;
+        self.connections.push(Connection::new(self.last_id, socket, is_redirected)?);
+        self.buffer.resize(DATA_BYTES, 0);
+        send(transport, TunnelEvent::Open { id: self.last_id, destination });
+        Ok(())
+    }
+
+    fn forward_dns_query(&self, transport: &mut Transport) {
+        let mut message = [0; MAX_DNS_BYTES];
+        if let Some(redirect) = &self.redirect
+            && let Ok((length, SocketAddr::V4(client))) = redirect.dns.recv_from(&mut message)
         {
-            send(TunnelEvent::Open { id });
+            send(transport, TunnelEvent::Dns { client, message: message[..length].into() });
         }
     }
 
-    fn accept(&mut self) -> io::Result<u32> {
-        let (socket, _) = self.listener.accept()?;
-        socket.set_nonblocking(true)?;
-        socket.set_nodelay(true)?;
-        sys::reset_on_close(&socket)?;
-        self.next_id = self.next_id.wrapping_add(1);
-        let id = self.next_id;
-        self.connections.push(Connection {
-            id,
-            socket,
-            unsent: Vec::new(),
-            sent: 0,
-            is_closing: false,
-            shut_at: None,
-        });
-        Ok(id)
-    }
-
-    /// Delivers the runner's traffic. A connection that is broken is dropped at the next poll.
-    pub fn deliver(&mut self, traffic: TunnelEvent) {
-        let (TunnelEvent::Open { id } | TunnelEvent::Data { id, .. } | TunnelEvent::Close { id }) =
-            traffic;
-        let Some(connection) = self.connections.iter_mut().find(|it| it.id == id) else { return };
+    /// Delivers the runner's traffic.
+    pub fn deliver(&mut self, traffic: TunnelEvent, transport: &mut Transport) {
         match traffic {
-            TunnelEvent::Data { bytes, .. } => connection.unsent.extend(bytes),
-            _ => connection.is_closing = true,
+            TunnelEvent::Connection { id, event } => {
+                let Some(index) = self.connections.iter().position(|it| it.id == id) else {
+                    return;
+                };
+                self.connections[index].deliver(event, sender(transport, id));
+                if self.connections[index].has_ended() {
+                    self.connections.remove(index);
+                }
+            }
+            TunnelEvent::Dns { client, message } => {
+                if let Some(redirect) = &self.redirect {
+                    let _ = redirect.dns.send_to(&message, client);
+                }
+            }
+            TunnelEvent::Open { .. } => {}
         }
-        connection.write_some();
     }
 }

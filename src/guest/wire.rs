@@ -1,6 +1,7 @@
 //! The byte encoding of the protocol: a frame is a little-endian `u32` length and one value.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -44,7 +45,7 @@ macro_rules! integers {
         }
     )*};
 }
-integers!(u32, i32, u64, i64);
+integers!(u16, u32, i32, u64, i64);
 
 impl Wire for bool {
     fn put(&self, out: &mut Vec<u8>) {
@@ -95,6 +96,16 @@ impl Wire for Duration {
     }
     fn take(input: &mut &[u8]) -> Option<Self> {
         u64::take(input).map(Duration::from_nanos)
+    }
+}
+
+impl Wire for SocketAddrV4 {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.ip().to_bits(), self.port()).put(out);
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        let (address, port) = Wire::take(input)?;
+        Some(Self::new(Ipv4Addr::from_bits(address), port))
     }
 }
 

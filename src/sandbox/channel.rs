@@ -1,9 +1,11 @@
 //! The runner's end of a guest's stream. It routes replies to their requests by id, and validates
 //! the size and shape of everything that the guest sends.
 
+use super::connection::Connection;
 use super::error::SandboxError;
+use super::outbox::Outbox;
 use super::process::ProcessState;
-use super::tunnel::{Connection, TunnelRouter};
+use super::tunnel::{NetworkTraffic, TunnelRouter};
 use crate::guest::protocol::{self, Cause, Hello, NO_REQUEST, Reply, Request, RequestId};
 use crate::guest::wire;
 use futures_util::StreamExt;
@@ -12,7 +14,7 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::codec::LengthDelimitedCodec;
 use tokio_util::sync::CancellationToken;
@@ -22,24 +24,13 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const CLOSED: &str = "the guest's stream closed";
 const UNSOLICITED: &str = "the guest sent an unsolicited message";
 
-/// Queues frames for the guest.
-#[derive(Clone)]
-pub(super) struct Outbox(mpsc::UnboundedSender<Vec<u8>>);
-
-impl Outbox {
-    /// Sends a request that gets no reply. Returns false if the stream has closed.
-    pub fn notify(&self, id: RequestId, request: Request) -> bool {
-        self.0.send(wire::encode(&(id, request))).is_ok()
-    }
-}
-
 /// The state that callers share with the task that reads the stream.
 struct Router {
     last_id: RequestId,
     /// An entry stays until its reply arrives, even if the caller has stopped waiting.
     pending: HashMap<RequestId, oneshot::Sender<Reply>>,
     processes: HashMap<RequestId, Arc<ProcessState>>,
-    tunnel: Option<TunnelRouter>,
+    tunnel: TunnelRouter,
     busy_samples: u32,
     last_reply: Instant,
     /// Why the channel closed. A closed channel never reopens.
@@ -50,7 +41,7 @@ impl Router {
     /// Fails if the message violates the protocol.
     fn route(&mut self, id: RequestId, reply: Reply) -> Result<(), &'static str> {
         match reply {
-            Reply::Tunnel { traffic } => self.tunnel.as_mut().ok_or(UNSOLICITED)?.route(traffic),
+            Reply::Tunnel { traffic } => self.tunnel.route(traffic)?,
             Reply::Busy => self.busy_samples = self.busy_samples.saturating_add(1),
             Reply::Process { event } => match self.processes.get(&id) {
                 Some(process) => process.handle(event)?,
@@ -83,20 +74,20 @@ impl Channel {
         from_guest: Pin<Box<dyn AsyncRead + Send>>,
         to_guest: Pin<Box<dyn AsyncWrite + Send>>,
     ) -> Self {
-        let (sender, frames) = mpsc::unbounded_channel();
-        let _ = sender.send(wire::encode(&Hello::CURRENT));
+        let (outbox, writer) = Outbox::new();
+        outbox.send_frame(wire::encode(&Hello::CURRENT));
         let router = Router {
             last_id: NO_REQUEST,
             pending: HashMap::new(),
             processes: HashMap::new(),
-            tunnel: None,
+            tunnel: TunnelRouter::new(outbox.clone()),
             busy_samples: 0,
             last_reply: Instant::now(),
             close_reason: None,
         };
         let channel = Self {
             router: Arc::new(Mutex::new(router)),
-            outbox: Outbox(sender),
+            outbox,
             closed: CancellationToken::new(),
             reply_timeout: TIMEOUT,
         };
@@ -107,7 +98,7 @@ impl Channel {
                 biased;
                 () = driver.closed.cancelled() => {}
                 Err(reason) = driver.read_frames(from_guest) => driver.close_with(reason),
-                () = write_frames(frames, to_guest) => driver.close(),
+                () = writer.run(to_guest) => driver.close(),
             }
         });
         channel
@@ -147,7 +138,7 @@ impl Channel {
 
     /// Sends a request that gets no reply.
     pub fn notify(&self, id: RequestId, request: Request) {
-        self.outbox.notify(id, request);
+        self.outbox.send_frame(wire::encode(&(id, request)));
     }
 
     /// Routes the events with this id to `process`.
@@ -161,9 +152,12 @@ impl Channel {
 
     /// Receives the connections that are made to the tunnel from now on.
     pub fn connections(&self) -> mpsc::UnboundedReceiver<Connection> {
-        let (tunnel, connections) = TunnelRouter::new(self.outbox.clone());
-        self.router().tunnel = Some(tunnel);
-        connections
+        self.router().tunnel.port_connections()
+    }
+
+    /// Receives the sandbox's outgoing traffic. Until this is called, any is a protocol violation.
+    pub fn network_traffic(&self) -> NetworkTraffic {
+        self.router().tunnel.network_traffic()
     }
 
     pub fn take_busy_samples(&self) -> u32 {
@@ -189,6 +183,7 @@ impl Channel {
         let mut router = self.router();
         let reason = router.close_reason.get_or_insert(reason).clone();
         router.pending.clear();
+        router.tunnel.close();
         for (_, process) in router.processes.drain() {
             process.fail(&reason);
         }
@@ -222,18 +217,6 @@ fn check_handshake(frame: &[u8]) -> Result<(), String> {
             protocol::VERSION
         )),
         None => Err("the guest did not send a protocol handshake".into()),
-    }
-}
-
-/// Returns when the stream has closed.
-async fn write_frames(
-    mut frames: mpsc::UnboundedReceiver<Vec<u8>>,
-    mut to_guest: Pin<Box<dyn AsyncWrite + Send>>,
-) {
-    while let Some(frame) = frames.recv().await {
-        if to_guest.write_all(&frame).await.is_err() || to_guest.flush().await.is_err() {
-            return;
-        }
     }
 }
 
@@ -293,7 +276,7 @@ impl Call<'_> {
         }
         let (sender, receiver) = oneshot::channel();
         router.pending.insert(self.id, sender);
-        let _ = self.channel.outbox.0.send(frame);
+        self.channel.outbox.send_frame(frame);
         self.cancels_on_drop = true;
         Ok(receiver)
     }
@@ -317,7 +300,7 @@ mod tests {
     use super::super::process::Process;
     use super::*;
     use crate::guest::protocol::{OutputStream, ProcessEvent, ProcessSpec, WINDOW_BYTES};
-    use tokio::io::DuplexStream;
+    use tokio::io::{AsyncWriteExt, DuplexStream};
 
     /// A channel whose guest sends these bytes, and the guest's end, which keeps the stream open.
     async fn channel_receiving(bytes: &[u8]) -> (Channel, DuplexStream) {

@@ -1,12 +1,13 @@
 //! A running sandbox, as agents and tasks use it.
 
 use super::channel::Channel;
+use super::connection::Connection;
 use super::error::{Result, SandboxError};
+use super::network::{NetworkLog, Relay};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
 use super::snapshot::Snapshot;
 use super::startup::{HealthCheck, Startup};
-use super::tunnel::Connection;
 use super::{attach, entrypoint, transfer};
 use crate::base::outcome::Failure;
 use crate::files::{Destination, Selection, Sink, UploadSource};
@@ -45,6 +46,8 @@ pub struct Sandbox {
     workspace: PathBuf,
     temp_dir: PathBuf,
     resettable: bool,
+    /// Present if the sandbox has a network that the runner provides.
+    relay: Option<Relay>,
     info: GuestInfo,
     startup: Startup,
 }
@@ -52,17 +55,22 @@ pub struct Sandbox {
 impl Sandbox {
     pub(super) async fn connect(started: Started) -> anyhow::Result<Self> {
         let Started { setup, .. } = started;
+        let channel = Channel::open(started.from_guest, started.to_guest);
+        let relay = started.network.map(|rules| Relay::start(rules, channel.network_traffic()));
+        let relays_network = relay.is_some();
         let mut sandbox = Self {
-            channel: Channel::open(started.from_guest, started.to_guest),
+            channel,
+            relay,
             startup: started.instance.startup(),
             instance: started.instance,
             shell_lock: Mutex::new(()),
             workspace: setup.workspace.clone(),
             temp_dir: started.temp_dir,
-            resettable: !setup.places.is_empty(),
+            // The kernel's table of connections can't be cleared, and the next episode could read it.
+            resettable: !setup.places.is_empty() && !relays_network,
             info: GuestInfo::default(),
         };
-        let reason = match sandbox.call(Request::Init { setup }).await {
+        let reason = match sandbox.call(Request::Init { setup, relays_network }).await {
             Ok(Reply::Ready { info }) => {
                 sandbox.info = info;
                 return Ok(sandbox);
@@ -250,6 +258,11 @@ impl Sandbox {
     /// Closes the tunnel's port and its connections.
     pub async fn close_tunnel(&self) -> Result<()> {
         self.call_unit(Request::CloseTunnel).await
+    }
+
+    /// The hosts that the sandbox has tried to reach since the last call.
+    pub(crate) fn take_network_log(&self) -> NetworkLog {
+        self.relay.as_ref().map(Relay::take_log).unwrap_or_default()
     }
 
     /// Checks whether any process is busy now. If one is and no command is running, all processes

@@ -5,6 +5,7 @@ mod attach;
 mod cgroup;
 mod channel;
 mod config;
+mod connection;
 mod docker;
 mod entrypoint;
 mod error;
@@ -16,7 +17,8 @@ mod kubernetes;
 mod local;
 #[cfg(target_os = "linux")]
 mod native;
-mod network;
+pub(crate) mod network;
+mod outbox;
 mod owner_id;
 pub(crate) mod pool;
 mod process;
@@ -31,11 +33,13 @@ mod tunnel;
 mod unsupported;
 
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
+pub use connection::Connection;
 pub use error::SandboxError;
 pub(crate) use error::unless_refused;
 pub use guest_binary::guest_for;
 pub(crate) use handle::Changes;
 pub use handle::{Found, Sandbox};
+pub(crate) use network::NetworkLog;
 pub use network::{AddressRange, HostPattern, Network};
 pub(crate) use pool::{BoundSpec, Lease, Pool};
 pub use process::{Process, ProcessInput, ProcessOutput};
@@ -46,7 +50,6 @@ pub use provider::{
 pub(crate) use provider_set::Providers;
 pub use snapshot::Snapshot;
 pub use startup::{HealthCheck, Startup};
-pub use tunnel::Connection;
 
 pub use crate::files::{Entry, Files};
 pub(crate) use crate::guest::protocol::{ArchiveChunk, TamperReport};

@@ -1,133 +1,206 @@
-//! The runner's end of the connections to a sandbox's tunnelled port.
+//! Routes the connections and the DNS queries that a guest relays.
 
-use super::channel::Outbox;
-use crate::guest::protocol::{NO_REQUEST, Request, TunnelEvent};
+use super::connection::{Connection, Inbox};
+use super::outbox::Outbox;
+use crate::guest::protocol::{self, ConnectionEvent, MAX_DNS_BYTES, TunnelEvent};
 use std::collections::HashMap;
-use std::io::{self, Cursor};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, ready};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use std::net::SocketAddrV4;
+use tokio::sync::mpsc;
 
-/// The limit on a sandbox's unread bytes. A connection that exceeds it is closed.
-const MAX_UNREAD_BYTES: usize = 128 << 20;
-/// What a chunk or a connection counts for, in addition to its bytes.
-const OVERHEAD_BYTES: usize = 256;
-const MAX_CONNECTIONS: usize = 1024;
-const MAX_WRITE_BYTES: usize = 1 << 20;
+/// The limit for the tunnel's port, and for the network. It is above the guest's, because the
+/// runner's end of a connection can outlive the client's.
+const MAX_CONNECTIONS: usize = 2 * protocol::MAX_CONNECTIONS;
+/// Further queries are dropped, and their clients ask again.
+const MAX_QUEUED_QUERIES: usize = 256;
+const UNSOLICITED: &str = "the guest relayed traffic that was not asked for";
 
-type Chunk = (Cursor<Vec<u8>>, OwnedSemaphorePermit);
+/// A DNS query that came over UDP, and the address of its client.
+pub(super) type DnsQuery = (Vec<u8>, SocketAddrV4);
 
-/// A connection that a process in the sandbox made to the tunnel.
-pub struct Connection {
-    id: u32,
-    incoming: mpsc::UnboundedReceiver<Chunk>,
-    current: Option<Chunk>,
-    to_guest: Outbox,
-    _permit: OwnedSemaphorePermit,
+/// The outgoing traffic of a sandbox with a network.
+pub(super) struct NetworkTraffic {
+    /// Each with the address that its client connected to.
+    pub connections: mpsc::UnboundedReceiver<(Connection, SocketAddrV4)>,
+    pub queries: mpsc::Receiver<DnsQuery>,
+    pub outbox: Outbox,
 }
 
-/// Routes the guest's tunnel traffic to its connection.
 pub(super) struct TunnelRouter {
-    accepted: mpsc::UnboundedSender<Connection>,
-    open: HashMap<u32, mpsc::UnboundedSender<Chunk>>,
-    capacity: Arc<Semaphore>,
-    to_guest: Outbox,
+    outbox: Outbox,
+    to_port: Option<mpsc::UnboundedSender<Connection>>,
+    to_network: Option<mpsc::UnboundedSender<(Connection, SocketAddrV4)>>,
+    queries: Option<mpsc::Sender<DnsQuery>>,
+    port_inboxes: HashMap<u64, Inbox>,
+    network_inboxes: HashMap<u64, Inbox>,
 }
 
 impl TunnelRouter {
-    pub fn new(to_guest: Outbox) -> (Self, mpsc::UnboundedReceiver<Connection>) {
-        let (accepted, connections) = mpsc::unbounded_channel();
-        let capacity = Arc::new(Semaphore::new(MAX_UNREAD_BYTES));
-        (Self { accepted, open: HashMap::new(), capacity, to_guest }, connections)
+    pub fn new(outbox: Outbox) -> Self {
+        Self {
+            outbox,
+            to_port: None,
+            to_network: None,
+            queries: None,
+            port_inboxes: HashMap::new(),
+            network_inboxes: HashMap::new(),
+        }
     }
 
-    pub fn route(&mut self, traffic: TunnelEvent) {
-        let reserve = |bytes: usize| {
-            let count = u32::try_from(bytes + OVERHEAD_BYTES).ok()?;
-            self.capacity.clone().try_acquire_many_owned(count).ok()
-        };
+    /// Receives the connections that are made to the tunnel's port from now on.
+    pub fn port_connections(&mut self) -> mpsc::UnboundedReceiver<Connection> {
+        let (sender, connections) = mpsc::unbounded_channel();
+        self.to_port = Some(sender);
+        connections
+    }
+
+    pub fn network_traffic(&mut self) -> NetworkTraffic {
+        let (connection_sender, connections) = mpsc::unbounded_channel();
+        let (query_sender, queries) = mpsc::channel(MAX_QUEUED_QUERIES);
+        self.to_network = Some(connection_sender);
+        self.queries = Some(query_sender);
+        NetworkTraffic { connections, queries, outbox: self.outbox.clone() }
+    }
+
+    /// Fails if the traffic violates the protocol.
+    pub fn route(&mut self, traffic: TunnelEvent) -> Result<(), &'static str> {
+        if self.outbox.is_full() {
+            self.reset_connections();
+            return Ok(());
+        }
         match traffic {
-            TunnelEvent::Open { id } => {
-                if self.open.len() >= MAX_CONNECTIONS {
-                    return;
-                }
-                let Some(permit) = reserve(0) else { return };
-                let (sender, incoming) = mpsc::unbounded_channel();
-                self.open.insert(id, sender);
-                let to_guest = self.to_guest.clone();
-                let _ = self.accepted.send(Connection {
-                    id,
-                    incoming,
-                    current: None,
-                    to_guest,
-                    _permit: permit,
-                });
-            }
-            TunnelEvent::Data { id, bytes } => {
-                if let Some(connection) = self.open.get(&id)
-                    && let Some(permit) = reserve(bytes.len())
-                {
-                    let _ = connection.send((Cursor::new(bytes), permit));
-                } else {
-                    self.open.remove(&id);
+            TunnelEvent::Open { id, destination: None } => {
+                let accepted = self.to_port.as_ref().ok_or(UNSOLICITED)?;
+                if let Some(connection) = open(id, &mut self.port_inboxes, &self.outbox)? {
+                    let _ = accepted.send(connection);
                 }
             }
-            TunnelEvent::Close { id } => {
-                self.open.remove(&id);
+            TunnelEvent::Open { id, destination: Some(destination) } => {
+                let accepted = self.to_network.as_ref().ok_or(UNSOLICITED)?;
+                if let Some(connection) = open(id, &mut self.network_inboxes, &self.outbox)? {
+                    let _ = accepted.send((connection, destination));
+                }
+            }
+            TunnelEvent::Connection { id, event } => {
+                if let Some(inbox) = self.port_inboxes.get(&id).or(self.network_inboxes.get(&id)) {
+                    inbox.deliver(event)?;
+                }
+            }
+            TunnelEvent::Dns { client, message } => {
+                let queries = self.queries.as_ref().ok_or(UNSOLICITED)?;
+                if message.len() > MAX_DNS_BYTES {
+                    return Err("the guest relayed a DNS query that is too long");
+                }
+                let _ = queries.try_send((message, client));
             }
         }
+        Ok(())
     }
-}
 
-impl Connection {
-    fn send(&self, traffic: TunnelEvent) -> io::Result<()> {
-        let was_sent = self.to_guest.notify(NO_REQUEST, Request::Tunnel { traffic });
-        if was_sent { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    /// Resets every connection, and ends the streams of new ones.
+    pub fn close(&mut self) {
+        self.reset_connections();
+        *self = Self::new(self.outbox.clone());
     }
-}
 
-impl AsyncRead for Connection {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        if self.current.is_none() {
-            self.current = ready!(self.incoming.poll_recv(context));
+    fn reset_connections(&mut self) {
+        for (_, inbox) in self.port_inboxes.drain().chain(self.network_inboxes.drain()) {
+            let _ = inbox.deliver(ConnectionEvent::Reset);
         }
-        let Some((bytes, _)) = &mut self.current else { return Poll::Ready(Ok(())) };
-        let read = Pin::new(&mut *bytes).poll_read(context, buffer);
-        if bytes.position() == bytes.get_ref().len() as u64 {
-            self.current = None;
+    }
+}
+
+/// Adds a connection to `inboxes`, or resets it if they are full.
+fn open(
+    id: u64,
+    inboxes: &mut HashMap<u64, Inbox>,
+    outbox: &Outbox,
+) -> Result<Option<Connection>, &'static str> {
+    inboxes.retain(|_, inbox| inbox.is_open());
+    if inboxes.contains_key(&id) {
+        return Err("the guest opened two connections with one id");
+    }
+    let (connection, inbox) = Connection::new(id, outbox.clone());
+    if inboxes.len() >= MAX_CONNECTIONS {
+        connection.reset();
+        return Ok(None);
+    }
+    inboxes.insert(id, inbox);
+    Ok(Some(connection))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::guest::protocol::CONNECTION_WINDOW_BYTES;
+    use futures_util::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    const OPEN: TunnelEvent = TunnelEvent::Open { id: 1, destination: None };
+
+    fn router() -> TunnelRouter {
+        TunnelRouter::new(Outbox::new().0)
+    }
+
+    fn router_with_connection() -> (TunnelRouter, Connection) {
+        let mut router = router();
+        let mut connections = router.port_connections();
+        router.route(OPEN).unwrap();
+        (router, connections.try_recv().unwrap())
+    }
+
+    fn event(event: ConnectionEvent) -> TunnelEvent {
+        TunnelEvent::Connection { id: 1, event }
+    }
+
+    #[test]
+    fn a_sandbox_without_a_network_cannot_ask_for_a_connection() {
+        let destination = Some("203.0.113.1:80".parse().unwrap());
+        assert_eq!(router().route(TunnelEvent::Open { id: 1, destination }), Err(UNSOLICITED));
+    }
+
+    #[test]
+    fn data_beyond_the_window_is_rejected() {
+        let (mut router, _connection) = router_with_connection();
+        let data = |count| event(ConnectionEvent::Data { bytes: vec![0; count] });
+        router.route(data(CONNECTION_WINDOW_BYTES)).unwrap();
+        assert!(router.route(data(1)).unwrap_err().contains("window"));
+    }
+
+    #[test]
+    fn an_acknowledgement_of_unsent_bytes_is_rejected() {
+        let (mut router, _connection) = router_with_connection();
+        assert!(router.route(event(ConnectionEvent::Ack { count: 1 })).is_err());
+    }
+
+    #[test]
+    fn a_repeated_id_is_rejected() {
+        let (mut router, _connection) = router_with_connection();
+        assert!(router.route(OPEN).unwrap_err().contains("one id"));
+    }
+
+    #[test]
+    fn connections_are_bounded() {
+        let mut router = router();
+        let connections = router.port_connections();
+        for id in 0..3 * MAX_CONNECTIONS as u64 {
+            router.route(TunnelEvent::Open { id, destination: None }).unwrap();
         }
-        read
-    }
-}
-
-impl AsyncWrite for Connection {
-    fn poll_write(
-        self: Pin<&mut Self>,
-        _: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let bytes = &bytes[..bytes.len().min(MAX_WRITE_BYTES)];
-        let sent = self.send(TunnelEvent::Data { id: self.id, bytes: bytes.into() });
-        Poll::Ready(sent.map(|()| bytes.len()))
+        assert_eq!(connections.len(), MAX_CONNECTIONS);
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    #[tokio::test]
+    async fn writing_waits_for_an_acknowledgement() {
+        let (mut router, mut connection) = router_with_connection();
+        connection.write_all(&vec![0; CONNECTION_WINDOW_BYTES]).await.unwrap();
+        assert!(connection.write(b"more").now_or_never().is_none());
+        router.route(event(ConnectionEvent::Ack { count: 3 })).unwrap();
+        assert_eq!(connection.write(b"more").await.unwrap(), 3);
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        let _ = self.send(TunnelEvent::Close { id: self.id });
+    #[tokio::test]
+    async fn closing_the_stream_fails_a_read() {
+        let (mut router, mut connection) = router_with_connection();
+        router.close();
+        assert!(connection.read_u8().await.is_err());
     }
 }

@@ -158,7 +158,7 @@ fn writable_sandboxes_are_new_for_each_agent_and_each_grader() {
 
 #[test]
 #[ignore = "needs Docker"]
-fn concurrent_starts_are_limited_and_retried_and_share_one_network() {
+fn concurrent_starts_are_limited_and_retried_and_need_no_docker_network() {
     let config = json!({"sandbox": {"network": true}, "grading": "in_place", "run": {"concurrency": 64, "start_concurrency": 3}});
     let project = Project::new(Provider::Docker, config, &solving_tasks(64));
     let [starts, at_once] = [0, 0].map(AtomicUsize::new);
@@ -176,57 +176,15 @@ fn concurrent_starts_are_limited_and_retried_and_share_one_network() {
     assert_eq!(ran.exits(0).rewards(), [Some(1.0); 64]);
     assert!(max_concurrent.load(SeqCst) <= 3);
     assert!(count(&requests, "/start") >= 66);
-    assert!(count(&requests, "/networks/create") <= 1);
+    assert_eq!(count(&requests, "/networks"), 0);
     assert!(project.containers().is_empty());
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn sandboxes_with_a_network_do_not_reach_each_other() {
-    let address = Arc::new(Mutex::new(None));
-    let probed = Arc::new(AtomicUsize::new(0));
-    let shell =
-        |command: &str| Reply::call("shell", &json!({"command": command}).to_string()).after(0.1);
-    let connect = |address: &str| {
-        format!(
-            "timeout 2 bash -c 'echo > /dev/tcp/{address}/8000' 2>/dev/null && echo reached || echo blocked"
-        )
-    };
-    let model = Model::new(move |request| {
-        let last_line =
-            request.messages().last().unwrap()["content"].as_str().unwrap().lines().last().unwrap();
-        let mut address = address.lock().unwrap();
-        match (request.prompt(), request.turn(), address.as_deref()) {
-            ("server", 0, _) => shell(
-                "python3 -m http.server 8000 >/dev/null 2>&1 & until (echo > /dev/tcp/localhost/8000) 2>/dev/null; do sleep 0.1; done; hostname -i",
-            ),
-            ("server", 1, _) => shell(&connect(address.insert(last_line.to_string()))),
-            ("client", _, Some(address))
-                if probed.compare_exchange(0, 1, SeqCst, SeqCst).is_ok() =>
-            {
-                shell(&connect(address))
-            }
-            ("client", _, Some(_)) => {
-                probed.store(2, SeqCst);
-                Reply::text("done")
-            }
-            _ if probed.load(SeqCst) == 2 => Reply::text("done"),
-            _ => shell("true"),
-        }
-    });
-    let rows = ["server", "client"]
-        .map(|id| with(task(id, json!([])), json!({"prompt": id, "sandbox": {"network": true}})));
-    let project = Project::new(Provider::Docker, json!({"max_turns": 1000}), &rows);
-    let ran = project.run_with(&model, &[]).exits(0);
-    assert_eq!(ran.observations("server")[1], printed("reached"));
-    assert_eq!(ran.observations("client").last(), Some(&printed("blocked")));
 }
 
 #[test]
 #[ignore = "needs Docker"]
 fn the_no_network_flag_overrides_a_task_that_asks_for_a_network() {
     let row = with(
-        task("t", json!(["grep -c eth /proc/net/dev"])),
+        task("t", json!(["grep -c ^lo /proc/net/route"])),
         json!({"sandbox": {"network": true}}),
     );
     let project = Project::new(Provider::Docker, json!({}), &[row]);

@@ -4,9 +4,11 @@
 use std::ffi::{c_int, c_long, c_ulong};
 use std::os::fd::RawFd;
 
+pub const AF_NETLINK: c_int = 16;
 pub const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 pub const CAP_LEASE: u32 = 28;
 pub const CAP_MKNOD: u32 = 27;
+pub const CAP_NET_ADMIN: u32 = 12;
 pub const CAP_NET_BIND_SERVICE: c_ulong = 10;
 pub const CLOCK_BOOTTIME: c_int = 7;
 pub const CLONE_NEWNET: c_int = 0x4000_0000;
@@ -35,6 +37,7 @@ pub const PR_CAPBSET_READ: c_int = 23;
 pub const PR_CAP_AMBIENT: c_int = 47;
 pub const PR_CAP_AMBIENT_CLEAR_ALL: c_ulong = 4;
 pub const PR_CAP_AMBIENT_RAISE: c_ulong = 2;
+pub const PR_GET_NO_NEW_PRIVS: c_int = 39;
 pub const PR_SET_CHILD_SUBREAPER: c_int = 36;
 pub const PR_SET_DUMPABLE: c_int = 4;
 pub const PR_SET_KEEPCAPS: c_int = 8;
@@ -55,11 +58,18 @@ pub const SIGTERM: c_int = 15;
 pub const SIG_DFL: usize = 0;
 pub const SIG_SETMASK: c_int = 2;
 pub const SIOCSIFFLAGS: c_ulong = 0x8914;
+pub const SOCK_RAW: c_int = 3;
+pub const SOL_IP: c_int = 0;
 pub const SOL_SOCKET: c_int = 1;
+pub const SOL_TCP: c_int = 6;
+pub const SO_KEEPALIVE: c_int = 9;
 pub const SO_LINGER: c_int = 13;
+pub const SO_ORIGINAL_DST: c_int = 80;
 pub const SYS_CLOSE_RANGE: c_long = 436;
 pub const SYS_IOPRIO_GET: c_long = if cfg!(target_arch = "x86_64") { 252 } else { 31 };
 pub const SYS_SCHED_GETAFFINITY: c_long = if cfg!(target_arch = "x86_64") { 204 } else { 123 };
+pub const TCP_KEEPIDLE: c_int = 4;
+pub const TCP_KEEPINTVL: c_int = 5;
 pub const WALL: c_int = 0x4000_0000;
 pub const WNOHANG: c_int = 1;
 
@@ -133,6 +143,10 @@ mod tests {
             SIGHUP, SIGINT, SIGIO, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIG_DFL, SIG_SETMASK,
             SIOCSIFFLAGS, SOL_SOCKET, SO_LINGER, WNOHANG,
         }
+        assert_matches_libc! {
+            AF_NETLINK, PR_GET_NO_NEW_PRIVS, SOCK_RAW, SOL_IP, SOL_TCP, SO_KEEPALIVE,
+            SO_ORIGINAL_DST, TCP_KEEPIDLE, TCP_KEEPINTVL,
+        }
         assert_matches_libc!(WALL = __WALL, SC_PAGESIZE = _SC_PAGESIZE);
     }
 
@@ -150,6 +164,7 @@ mod tests {
     fn capability_numbers_match_rustix() {
         assert_eq!(1 << CAP_LEASE, CapabilitySet::LEASE.bits());
         assert_eq!(1 << CAP_MKNOD, CapabilitySet::MKNOD.bits());
+        assert_eq!(1 << CAP_NET_ADMIN, CapabilitySet::NET_ADMIN.bits());
         assert_eq!(1 << CAP_NET_BIND_SERVICE, CapabilitySet::NET_BIND_SERVICE.bits());
     }
 

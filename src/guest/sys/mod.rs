@@ -1,8 +1,10 @@
 //! The Linux system calls that the standard library lacks.
 
 mod abi;
+mod socket;
 
 pub use abi::*;
+pub use socket::*;
 
 use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
 use std::fs::File;
@@ -52,13 +54,6 @@ mod c {
         pub fn shmctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn msgctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn semctl(id: c_int, number: c_int, command: c_int, ...) -> c_int;
-        pub fn setsockopt(
-            fd: c_int,
-            level: c_int,
-            name: c_int,
-            value: *const Linger,
-            size: u32,
-        ) -> c_int;
         pub fn prctl(option: c_int, ...) -> c_int;
         pub fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
         pub fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
@@ -138,14 +133,30 @@ pub fn drop_bounding_capability(capability: u32) -> io::Result<()> {
     prctl(PR_CAPBSET_DROP, capability.into()).map(drop)
 }
 
+/// Gives up a capability, so that neither the guest nor any program that it starts can use it.
+pub fn drop_capability(capability: u32) -> io::Result<()> {
+    // Changing the bounding set needs CAP_SETPCAP. With `no_new_privs`, that set does not matter.
+    if let Err(error) = drop_bounding_capability(capability)
+        && prctl(PR_GET_NO_NEW_PRIVS, 0)? == 0
+    {
+        return Err(error);
+    }
+    // This also removes it from the ambient set.
+    change_capabilities(|sets| *sets = sets.map(|set| set & !(1 << capability)))
+}
+
 /// Lets processes that call `become_user` listen on ports below 1024.
 pub fn inherit_low_port_capability() -> io::Result<()> {
-    const INHERITABLE: usize = 2;
+    change_capabilities(|[_, _, inheritable]| *inheritable |= 1 << CAP_NET_BIND_SERVICE)
+}
+
+/// Changes the first 32 capabilities in the effective, permitted and inheritable sets.
+fn change_capabilities(change: impl FnOnce(&mut [u32; 3])) -> io::Result<()> {
     let mut header = [CAPABILITY_VERSION_3, 0];
     let mut sets = [[0; 3]; 2];
     // SAFETY: the arrays have the layouts of this version's header and data.
     checked(unsafe { c::capget(&mut header, &mut sets) })?;
-    sets[0][INHERITABLE] |= 1 << CAP_NET_BIND_SERVICE;
+    change(&mut sets[0]);
     // SAFETY: as above.
     checked(unsafe { c::capset(&mut header, &sets) }).map(drop)
 }
@@ -271,14 +282,6 @@ pub fn take_write_lease(file: &File) -> io::Result<()> {
 pub fn lease_kind(file: &File) -> c_int {
     // SAFETY: the command takes no argument.
     unsafe { c::fcntl(file.as_raw_fd(), F_GETLEASE) }
-}
-
-/// Makes closing the socket send a reset.
-pub fn reset_on_close(socket: &impl AsRawFd) -> io::Result<()> {
-    let size = size_of::<Linger>() as u32;
-    // SAFETY: the array has the layout and the size of `linger`.
-    checked(unsafe { c::setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], size) })
-        .map(drop)
 }
 
 fn ioctl_integer(file: &File, request: c_ulong) -> u64 {

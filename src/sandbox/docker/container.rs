@@ -64,7 +64,7 @@ pub async fn start(
         from_guest: Box::pin(StreamReader::new(stdout)),
         to_guest: attached.input,
         setup,
-        network: None,
+        network: settings.spec.network_rules(),
         temp_dir: "/tmp".into(),
         instance: Box::new(Container {
             docker: docker.clone(),

@@ -4,7 +4,7 @@ use super::image::Image;
 use super::image_cache::is_not_found;
 use super::owner::{self, Owner};
 use crate::files::{self, Entry};
-use crate::guest::protocol::HOSTS;
+use crate::guest::protocol::{HOSTS, RESOLV_CONF};
 use anyhow::{Context, Result};
 use bollard::Docker;
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, VolumeCreateRequest};
@@ -32,9 +32,10 @@ impl InstalledGuest {
         }
     }
 
-    /// A hosts file, on the daemon's machine, for containers whose guest can't write one.
-    pub fn hosts_file(&self) -> String {
-        format!("{}/hosts", self.mountpoint)
+    /// The path of `hosts` or `resolv.conf` on the daemon's machine, for containers whose guest
+    /// can't write them.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.mountpoint)
     }
 }
 
@@ -110,16 +111,17 @@ impl GuestVolume {
     }
 
     async fn fill(&self, helper: &str) -> Result<()> {
-        // `hosts` is written last. If it is complete, so is the guest, which may be running.
-        let last_file = ContainerArchiveInfoOptions { path: format!("{DIR}/hosts") };
+        // `resolv.conf` is written last. If it is complete, so is the guest, which may be running.
+        let last_file = ContainerArchiveInfoOptions { path: format!("{DIR}/resolv.conf") };
         let found = self.docker.get_container_archive_info(helper, Some(last_file)).await;
-        if found.is_ok_and(|file| file.size as usize == HOSTS.len()) {
+        if found.is_ok_and(|file| file.size as usize == RESOLV_CONF.len()) {
             return Ok(());
         }
         let file = |content: &[u8], mode| Entry::File { content: content.into(), mode };
         let in_order = [
             ("guest".into(), file(self.program, 0o555)),
             ("hosts".into(), file(HOSTS.as_bytes(), 0o444)),
+            ("resolv.conf".into(), file(RESOLV_CONF.as_bytes(), 0o444)),
         ];
         let archive = files::to_tar(&in_order.into(), 0)?;
         let options = UploadToContainerOptions { path: DIR.into(), ..Default::default() };

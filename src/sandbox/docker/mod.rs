@@ -34,7 +34,6 @@ use settings::ContainerSettings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::OnceCell;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const IMAGE_BUDGET_MB: u32 = 50 << 10;
@@ -81,7 +80,6 @@ impl ProviderConfig for DockerConfig {
             prefetcher: Prefetcher::default(),
             guest,
             oom: OomLog::follow(docker.clone(), &owner),
-            network: OnceCell::new(),
             image_probes: ImageProbeCache::persistent(),
             daemon,
             docker,
@@ -97,7 +95,6 @@ struct DockerProvider {
     prefetcher: Prefetcher,
     guest: GuestVolume,
     oom: OomLog,
-    network: OnceCell<String>,
     image_probes: ImageProbeCache,
     daemon: Arc<Daemon>,
 }
@@ -109,16 +106,10 @@ impl DockerProvider {
         image: &Arc<Image>,
         writable: Option<&Writable>,
     ) -> Result<Started> {
-        let network = if spec.network.is_enabled() {
-            Some(self.network.get_or_try_init(|| network::shared(&self.docker)).await?)
-        } else {
-            None
-        };
         let settings = ContainerSettings {
             spec,
             image,
             writable,
-            network: network.map(String::as_str),
             guest: &*self.guest.installed(image, &self.owner).await?,
             owner: &self.owner,
             polled: self.daemon.limits_to_poll(spec).await?,

@@ -1,5 +1,4 @@
-//! The Docker network that all sandboxes with network access share. One network per sandbox would
-//! exhaust the daemon's address pools.
+//! The Docker network that all builds share, on which they can't reach each other.
 
 use anyhow::{Context, Result, ensure};
 use bollard::Docker;
@@ -32,18 +31,18 @@ pub async fn shared(docker: &Docker) -> Result<String> {
         found = find(docker, NAME).await?;
         if found.is_none() {
             created.context(
-                "can't create the sandbox network (if br_netfilter is missing, load that module \
+                "can't create the build network (if br_netfilter is missing, load that module \
                  rather than ignoring the error)",
             )?;
         }
     }
-    let network = found.context("the sandbox network was removed")?;
+    let network = found.context("the build network was removed")?;
     let peers = network.options.as_ref().and_then(|options| options.get(ICC_OPTION));
     ensure!(
         peers.is_some_and(|allowed| allowed == "false"),
         "the Docker network `{NAME}` lets containers reach each other; remove it"
     );
-    network.id.context("the sandbox network has no id")
+    network.id.context("the build network has no id")
 }
 
 async fn find(docker: &Docker, name: &str) -> Result<Option<Network>> {

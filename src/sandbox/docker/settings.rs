@@ -18,7 +18,6 @@ pub struct ContainerSettings<'a> {
     pub image: &'a Arc<Image>,
     /// Present if the container is read-only.
     pub writable: Option<&'a Writable>,
-    pub network: Option<&'a str>,
     pub guest: &'a InstalledGuest,
     pub owner: &'a Owner,
     pub polled: PolledLimits,
@@ -49,8 +48,8 @@ impl ContainerSettings<'_> {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            // This starts twice as fast as the `none` network.
-            network_disabled: Some(self.network.is_none()),
+            // This starts twice as fast as the `none` network. The runner relays any connections.
+            network_disabled: Some(true),
             healthcheck: Some(HealthConfig {
                 test: Some(vec!["NONE".into()]),
                 ..Default::default()
@@ -67,8 +66,20 @@ impl ContainerSettings<'_> {
         mounts.extend(self.spec.mounts.iter().map(|mount| {
             read_only_bind(mount.source.display().to_string(), mount.target().display().to_string())
         }));
-        if self.writable.is_some() && self.network.is_none() {
-            mounts.push(read_only_bind(self.guest.hosts_file(), "/etc/hosts".into()));
+        // A harmless capability that only the guest keeps, so that commands can't renice it.
+        let mut capabilities = vec!["LEASE".into()];
+        if self.writable.is_some() {
+            mounts.push(read_only_bind(self.guest.file("hosts"), "/etc/hosts".into()));
+        }
+        if self.spec.network.is_enabled() {
+            // The guest drops it before it runs any command.
+            capabilities.push("NET_ADMIN".into());
+            if self.writable.is_some() {
+                mounts.push(read_only_bind(
+                    self.guest.file("resolv.conf"),
+                    "/etc/resolv.conf".into(),
+                ));
+            }
         }
         let tmpfs = self.writable.map(|writable| {
             let dirs = self.spec.writable_dirs(&writable.home).into_iter();
@@ -79,10 +90,9 @@ impl ContainerSettings<'_> {
             auto_remove: Some(true),
             init: Some(false),
             ipc_mode: Some("private".into()),
-            network_mode: Some(self.network.unwrap_or("none").into()),
+            network_mode: Some("none".into()),
             log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
-            // A harmless capability that only the guest keeps, so that commands can't renice it.
-            cap_add: Some(vec!["LEASE".into()]),
+            cap_add: Some(capabilities),
             readonly_rootfs: Some(self.writable.is_some()),
             mounts: Some(mounts),
             tmpfs,

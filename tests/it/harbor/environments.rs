@@ -148,15 +148,18 @@ fn a_task_gets_only_the_listed_host_variables() {
 #[test]
 #[ignore = "needs Docker"]
 fn a_task_has_a_network_by_default() {
-    let (seen, _) = run_online("", "grep -c eth /proc/net/dev", &[]);
+    let (seen, _) = run_online("", "grep -c ^lo /proc/net/route", &[]);
     assert_eq!(seen, printed("1"));
 }
 
 #[test]
 #[ignore = "needs Docker"]
 fn a_task_can_disable_its_network() {
-    let (seen, _) =
-        run_online("[environment]\nnetwork_mode = 'no-network'", "grep -c eth /proc/net/dev", &[]);
+    let (seen, _) = run_online(
+        "[environment]\nnetwork_mode = 'no-network'",
+        "grep -c ^lo /proc/net/route",
+        &[],
+    );
     assert_has!(seen, "[stdout]\n0");
 }
 

@@ -78,7 +78,7 @@ fn a_verifier_may_have_its_own_image_user_and_network() {
     let toml = "artifacts = ['/app/answer']\n[environment]\nworkdir = '/app'\nallow_internet = false\n\
         [verifier]\nuser = 'nobody'\n[verifier.environment]\nnetwork_mode = 'public'";
     let image = format!("FROM {IMAGE}\nCOPY test.sh /tests/\nENV WHERE=verifier\nWORKDIR /app");
-    let script = format!("echo $WHERE $(id -un) $(grep -c eth /proc/net/dev)\n{CHECK}");
+    let script = format!("echo $WHERE $(id -un) $(grep -c ^lo /proc/net/route)\n{CHECK}");
     let files = [("tests/Dockerfile", &*image), ("tests/test.sh", &script)];
     let suite = Suite::new(json!({"sandbox": {"build_network": false}}));
     suite.add("right", toml, &["echo 42$WHERE > answer"], &files).add("wrong", toml, &[], &files);

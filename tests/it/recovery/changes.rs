@@ -104,7 +104,8 @@ fn a_change_in_a_large_agent_directory_is_noticed_except_in_tool_caches() {
 fn a_run_that_cannot_start_moves_no_result() {
     let project = Project::local(&[solving("t")]);
     let kept = project.run(&[]).exits(0).result("t");
-    let unusable = ["--set", "sandbox.provider=native", "--set", "sandbox.network=true"];
+    let unusable =
+        ["--set", "sandbox.provider=local", "--set", "sandbox.network={allow: [a.test]}"];
     project.run(&[&unusable[..], &["--rerun-changed"]].concat()).exits(2);
     assert_eq!(project.run(&[]).exits(0).result("t"), kept);
 }
