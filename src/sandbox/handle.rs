@@ -166,6 +166,16 @@ impl Sandbox {
         self.call_unit(Request::KillProcesses).await
     }
 
+    /// Takes the processes that are running now for services, until the sandbox is reset.
+    pub(crate) async fn mark_services(&self) -> Result<()> {
+        self.call_unit(Request::MarkServices).await
+    }
+
+    /// Kills every process except the services and their descendants.
+    pub(crate) async fn kill_all_but_services(&self) -> Result<()> {
+        self.call_unit(Request::KillAllButServices).await
+    }
+
     /// Starts the image's entrypoint, and waits until it has finished its setup.
     pub(crate) async fn start_entrypoint(&self) -> Result<(), Failure> {
         entrypoint::start(self).await

@@ -74,6 +74,7 @@ impl Setup {
     /// Runs the script. The processes that it leaves running become the sandbox's services.
     pub async fn run(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         let argv = ["sh", "-c", IN_BASH_OR_SH, "sh", &self.0].map(String::from).into();
-        Preparation { action: "run `setup`", argv }.run(sandbox).await
+        Preparation { action: "run `setup`", argv }.run(sandbox).await?;
+        Ok(sandbox.mark_services().await?)
     }
 }

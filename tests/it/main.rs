@@ -35,4 +35,5 @@ mod run_directory;
 mod setup;
 mod signals;
 mod swe;
+mod task_setup;
 mod training;

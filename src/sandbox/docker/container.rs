@@ -1,10 +1,13 @@
 //! One container, from its creation to its removal.
 
 use super::image::Image;
+use super::image_cache::ImageCache;
 use super::oom::OomLog;
 use super::owner;
 use super::settings::ContainerSettings;
+use super::snapshot;
 use crate::sandbox::provider::{ExitInfo, Instance, Started};
+use crate::sandbox::snapshot::Snapshot;
 use crate::sandbox::startup::Startup;
 use anyhow::Result;
 use async_trait::async_trait;
@@ -25,6 +28,7 @@ pub async fn start(
     docker: &Docker,
     settings: &ContainerSettings<'_>,
     oom: &OomLog,
+    images: &Arc<ImageCache>,
 ) -> Result<Started> {
     let id = docker.create_container(None, settings.container()).await?.id;
     let options = AttachContainerOptions {
@@ -73,6 +77,7 @@ pub async fn start(
             stderr,
             oom: oom.clone(),
             image: settings.image.clone(),
+            images: images.clone(),
         }),
     })
 }
@@ -86,6 +91,7 @@ struct Container {
     oom: OomLog,
     /// Holding the image prevents its eviction.
     image: Arc<Image>,
+    images: Arc<ImageCache>,
 }
 
 #[async_trait]
@@ -106,6 +112,14 @@ impl Instance for Container {
         let user = if self.user.is_empty() { "0" } else { &self.user };
         let short_id = self.id.get(..12)?;
         Some(["docker", "exec", "-it", "-u", user, short_id].map(String::from).into())
+    }
+
+    async fn save_snapshot(&mut self, key: &str) -> Result<Snapshot> {
+        let Self { docker, images, id, image, .. } = self;
+        let save =
+            snapshot::save(docker.clone(), images.clone(), id.clone(), image.clone(), key.into());
+        // In a separate task, so that cancelling the caller leaves no image outside the budget.
+        tokio::spawn(save).await?
     }
 
     async fn stop(&mut self) {

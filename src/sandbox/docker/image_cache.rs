@@ -5,6 +5,7 @@ use super::daemon::Daemon;
 use super::image::{Image, Platform};
 use super::owned_images::{ImageRecord, OwnedImages};
 use super::pull::{self, Puller};
+use super::snapshot::SnapshotImage;
 use crate::base::{cores, digest};
 use crate::image::{Build, PullPolicy, registry_of};
 use crate::sandbox::config::Spec;
@@ -15,8 +16,8 @@ use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{ImageInspect, ImageSummary};
 use bollard::query_parameters::{InspectImageOptions, ListImagesOptions, RemoveImageOptions};
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::{OnceCell, Semaphore};
 
@@ -33,7 +34,8 @@ pub struct ImageCache {
     daemon: Arc<Daemon>,
     /// The daemon's name. Set once this run has pulled or built an image.
     daemon_name: OnceCell<String>,
-    evicting: tokio::sync::Mutex<()>,
+    /// The snapshots in use, by name. It is locked during eviction.
+    snapshots: tokio::sync::Mutex<HashMap<String, Weak<SnapshotImage>>>,
     pub resolved: ResolvedImages<Image>,
 }
 
@@ -55,7 +57,7 @@ impl ImageCache {
             owned: OwnedImages::open(),
             daemon,
             daemon_name: OnceCell::new(),
-            evicting: tokio::sync::Mutex::default(),
+            snapshots: tokio::sync::Mutex::default(),
             resolved: ResolvedImages::new(|image| &image.id),
             docker,
             policy,
@@ -177,6 +179,29 @@ impl ImageCache {
         Ok(Image { _bases: bases, ..image })
     }
 
+    /// The snapshot of this name, which is not evicted while the result exists.
+    pub async fn find_snapshot(
+        &self,
+        name: &str,
+        base: Arc<Image>,
+    ) -> Result<Option<Arc<SnapshotImage>>> {
+        let mut in_use = self.snapshots.lock().await;
+        in_use.retain(|_, image| image.strong_count() > 0);
+        // Another run may have evicted even a snapshot that this one holds.
+        let Some(id) = self.inspect(name).await?.and_then(|found| found.id) else {
+            return Ok(None);
+        };
+        self.owned.touch(name);
+        let held = in_use.get(name).and_then(Weak::upgrade).filter(|image| image.id == id);
+        let image = held.unwrap_or_else(|| Arc::new(SnapshotImage { id, _base: base }));
+        in_use.insert(name.into(), Arc::downgrade(&image));
+        Ok(Some(image))
+    }
+
+    pub async fn register_snapshot(&self, name: &str, base: &Image) -> Result<()> {
+        self.register(name, |_| true, base.bytes).await.map(drop)
+    }
+
     /// Records an image that was just pulled or built. `shared` of its bytes were already on disk.
     async fn register(
         &self,
@@ -205,11 +230,12 @@ impl ImageCache {
     }
 
     async fn evict(&self, except: Option<&str>) -> bool {
-        let _guard = self.evicting.lock().await;
+        let snapshots = self.snapshots.lock().await;
         let mut records = self.owned.records();
         records.retain(|record| Some(&record.daemon) == self.daemon_name.get());
         let mut total: u64 = records.iter().map(|record| record.bytes).sum();
         records.retain(|record| Some(record.name.as_str()) != except);
+        records.retain(|record| snapshots.get(&record.name).and_then(Weak::upgrade).is_none());
         // Two passes, because a base image can be removed only after the images built on it.
         for _ in 0..2 {
             for record in std::mem::take(&mut records) {

@@ -12,12 +12,14 @@ mod owned_images;
 mod owner;
 mod pull;
 mod settings;
+mod snapshot;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
 use super::images::{ImageSource, Prefetcher};
 use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
 use super::read_only::{self, ImageProbeCache, Writable};
+use super::snapshot::Snapshot;
 use crate::base::typed::AtLeast;
 use crate::image::PullPolicy;
 use anyhow::{Context, Result, anyhow};
@@ -114,7 +116,7 @@ impl DockerProvider {
             owner: &self.owner,
             polled: self.daemon.limits_to_poll(spec).await?,
         };
-        let started = container::start(&self.docker, &settings, &self.oom).await;
+        let started = container::start(&self.docker, &settings, &self.oom, &self.images).await;
         if let Err(error) = &started {
             self.guest.invalidate().await;
             // Another run may have evicted the image.
@@ -176,6 +178,18 @@ impl Provider for DockerProvider {
         self.images.resolved.mark_used(&spec.image);
         let writable = self.writable(spec, &image).await?;
         self.launch(spec, &image, writable.as_deref()).await
+    }
+
+    fn supports_snapshots(&self, spec: &Spec) -> bool {
+        spec.read_only == ReadOnly::No
+    }
+
+    fn snapshot_cost(&self) -> Duration {
+        snapshot::COST
+    }
+
+    async fn find_snapshot(&self, spec: &Spec, key: &str) -> Result<Option<Snapshot>> {
+        snapshot::find(&self.images, self.images.get(spec).await?, key).await
     }
 
     async fn find_image(&self, name: &str) -> Option<String> {

@@ -38,6 +38,11 @@ impl Owner {
     }
 
     fn is_orphan(&self, container: &ContainerSummary) -> bool {
+        // A container that someone else started from a snapshot inherits an empty label.
+        let run = container.labels.as_ref().and_then(|labels| labels.get(RUN_LABEL));
+        if run.is_none_or(String::is_empty) {
+            return false;
+        }
         if let Some(is_dead) =
             self.owner_id.is_owner_dead(|key| container.labels.as_ref()?.get(key))
         {

@@ -3,6 +3,7 @@
 use super::guest_volume::{InstalledGuest, PROGRAM};
 use super::image::Image;
 use super::owner::Owner;
+use super::snapshot;
 use crate::guest::protocol::{HOSTNAME, PolledLimits, Setup};
 use crate::sandbox::config::{Spec, tmpfs_options};
 use crate::sandbox::read_only::Writable;
@@ -36,7 +37,7 @@ fn read_only_bind(source: String, target: String) -> Mount {
 impl ContainerSettings<'_> {
     pub fn container(&self) -> ContainerCreateBody {
         ContainerCreateBody {
-            image: Some(self.image.id.clone()),
+            image: Some(snapshot::image_id(self.spec).unwrap_or_else(|| self.image.id.clone())),
             entrypoint: Some(vec![PROGRAM.into()]),
             // The guest is root, and runs commands as the image's user.
             user: Some("0:0".into()),

@@ -139,7 +139,7 @@ impl Task for SweTask {
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
         // A leftover process could tamper with grading in place.
-        sandbox.kill_processes().await?;
+        sandbox.kill_all_but_services().await?;
         let initial = self.initial.lock().await;
         let mut notes = submission::collect(sandbox, &initial.ignored, limit, artifacts).await?;
         if let Some(tree) = &initial.tree {

@@ -10,6 +10,7 @@ on_providers!([local, native, docker_writable] {
     forged_tests_do_not_count_with_grading_in_place,
     any_change_transfers,
     an_oversized_change_forfeits_the_reward,
+    only_the_services_of_setup_last_through_grading_in_place,
 });
 
 mod destructive {
@@ -168,6 +169,16 @@ fn an_oversized_change_forfeits_the_reward(provider: Provider) {
         project(provider, json!({"max_submission_mb": 2}), &rows).run(&[]).exits(0).result("a");
     assert_eq!(result["reward"], 0.0);
     assert_eq!(result["info"]["forfeited"], true);
+}
+
+fn only_the_services_of_setup_last_through_grading_in_place(provider: Provider) {
+    let setup = format!("{}\nsleep 600 & echo $! >~/service", toy::SETUP);
+    let check = "kill -0 $(cat ~/service) && ! kill -0 $(cat ~/leftover) || exit";
+    let commands = [FIX, "setsid sleep 600 & echo $! >~/leftover"];
+    let checked = json!({"eval_script": format!("{check}\n{}", toy::script())});
+    let config = json!({"grading": "in_place", "setup": setup});
+    let ran = project(provider, config, &[with(row("a", &commands), checked)]).run(&[]).exits(0);
+    assert_rewards(&ran, &[("a", 1.0)]);
 }
 
 fn outcome(change: Value, commands: &[&str], arguments: &[&str]) -> Value {

@@ -8,6 +8,7 @@ mod predictions;
 mod prepare;
 mod real;
 mod rows;
+mod snapshots;
 mod toy;
 
 use serde_json::Value;

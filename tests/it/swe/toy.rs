@@ -4,7 +4,7 @@ use crate::support::{Project, Provider, Value, json, with};
 use std::process::Command;
 use std::sync::LazyLock;
 
-const SETUP: &str = include_str!("toy.sh");
+pub const SETUP: &str = include_str!("toy.sh");
 pub const FIX: &str = "sed -i 's/ - / + /' lib.sh";
 pub const GOLD: &str = "diff --git a/lib.sh b/lib.sh
 --- a/lib.sh
