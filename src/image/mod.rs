@@ -3,6 +3,7 @@
 
 mod dockerfile;
 mod map;
+pub mod pull;
 mod pull_policy;
 mod reference;
 #[cfg(target_os = "linux")]
@@ -11,4 +12,4 @@ pub mod store;
 pub use dockerfile::{Build, Dockerfile, IgnoreRules, plan};
 pub use map::{ImageRule, map_image};
 pub use pull_policy::PullPolicy;
-pub use reference::{is_valid_reference, registry_of, split_tag};
+pub use reference::{canonical_name, is_valid_reference, registry_of, split_tag};

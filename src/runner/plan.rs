@@ -226,6 +226,22 @@ impl Plan {
         });
     }
 
+    /// The images that the selected tasks name or build on, after `image_map`, in order of use.
+    pub fn images(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for task in &self.tasks {
+            for spec in self.requirements[task.requirements].0.specs.iter().flatten() {
+                match &spec.build {
+                    Some(build) => names.extend(&build.bases),
+                    None if spec.image_is_named => names.push(&spec.image),
+                    None => {}
+                }
+            }
+        }
+        let mut seen = HashSet::new();
+        names.into_iter().filter(|name| seen.insert(*name)).cloned().collect()
+    }
+
     pub(super) fn agent_files(&self) -> BTreeSet<(&String, &PathBuf)> {
         self.sources.iter().flat_map(|it| &it.agent_files).collect()
     }

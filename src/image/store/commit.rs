@@ -33,7 +33,6 @@ impl Store {
         self.save(ImageRecord {
             name: name.into(),
             id: sha256(digest_of_json(&content).as_bytes()),
-            repo_digest: None,
             architecture,
             config,
             layers,

@@ -10,17 +10,20 @@ use crate::base::files::write_atomic;
 use anyhow::Result;
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::time::SystemTime;
+use std::os::unix::fs::MetadataExt;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 /// Holds the bytes of objects that have outlived the layer that first stored them.
 const INHERITED_BYTES: &str = "inherited-bytes";
 
 /// An image, as `unirun images list` shows it.
+#[derive(serde::Serialize)]
 pub struct ImageSummary {
     pub name: String,
     pub id: String,
     pub origin: Origin,
-    pub last_used: SystemTime,
+    /// In seconds since 1970.
+    pub last_used: i64,
     pub is_in_use: bool,
     /// What the layers that no other image has added to the disk.
     pub own_bytes: u64,
@@ -114,7 +117,9 @@ impl Store {
                 name: image.name.clone(),
                 id: image.id.clone(),
                 origin: image.origin,
-                last_used: *last_used,
+                last_used: last_used
+                    .duration_since(UNIX_EPOCH)
+                    .map_or(0, |age| age.as_secs() as i64),
                 is_in_use: catalog.is_in_use(image),
                 own_bytes: catalog.bytes_of(own),
             }
@@ -151,7 +156,7 @@ impl Store {
                 image.origin == Origin::Run && (freed < excess || budget == 0)
             })?;
             for name in &names {
-                tracing::debug!("removed {name} to stay within `image_budget_mb`");
+                tracing::info!("removed {name} to stay within `image_budget_mb`");
             }
             if names.is_empty() && layers == 0 {
                 return Ok(excess == 0);
@@ -190,7 +195,7 @@ impl Store {
         &self,
         select: impl FnMut(&ImageRecord, u64) -> bool,
     ) -> Result<(Vec<String>, usize)> {
-        let trash = self.temp_dir()?;
+        let trash = self.temp_dir();
         let guard = self.layers.locks.write_catalog()?;
         let mut catalog = Catalog::read(self)?;
         let names = catalog.forget(select);
@@ -199,6 +204,15 @@ impl Store {
         }
         let garbage = catalog.garbage();
         let layout = &self.layers.layout;
+        // The disk may be too full for another directory.
+        let Ok(trash) = trash else {
+            for &id in &garbage {
+                allow_missing(fs::remove_file(layout.layer(id).join("layer.json")))?;
+                remove_trees(self.identity(), &[layout.layer(id), layout.objects(id)])?;
+            }
+            self.layers.hashes.sweep()?;
+            return Ok((names, garbage.len()));
+        };
         for &id in &garbage {
             let in_trash = |part| trash.path().join(format!("{id}.{part}"));
             allow_missing(fs::rename(layout.layer(id), in_trash("layer")))?;
@@ -221,7 +235,6 @@ impl Store {
 
     /// Removes the objects of a layer in the trash, and returns the bytes that this frees.
     fn remove_objects(&self, trash: &TempDir, id: Id) -> Result<u64> {
-        use std::os::unix::fs::MetadataExt;
         let mut freed = 0;
         // A damaged layer's share of `hashes` stays until the next `prune`.
         let hashes = object_hashes(&trash.path().join(format!("{id}.layer"))).unwrap_or_default();

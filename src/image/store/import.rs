@@ -1,20 +1,19 @@
 //! Imports images from `docker save`, or from an OCI archive or layout directory.
 
 use super::archive::Archive;
-use super::manifest::{Descriptor, Digest, Manifest, Platform, RemoteImage, choose};
+use super::install::RemoteImage;
+use super::manifest::{Descriptor, Digest, MAX_INDEX_DEPTH, Manifest, Platform, choose};
 use super::unpack::Blob;
 use super::{Origin, Store};
-use crate::image::reference::{canonical_name, is_valid_reference};
+use crate::image::{canonical_name, is_valid_reference};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 /// The annotations that name an image in an OCI index. The second may be only a tag.
 pub const FULL_NAME: &str = "io.containerd.image.name";
 pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
-/// How deeply indexes may be nested.
-pub const MAX_INDEX_DEPTH: usize = 4;
 
 /// An entry of the `manifest.json` that `docker save` writes.
 #[derive(Clone, Deserialize)]
@@ -34,20 +33,22 @@ enum Listed {
 impl Store {
     /// Imports every image in an archive, and returns their names.
     pub fn import(&self, path: &Path) -> Result<Vec<String>> {
-        self.import_only(path, &[])
+        self.import_only(path, None)
     }
 
-    /// Like `import`, but takes only the images in `names`, if there are any.
-    pub fn import_only(&self, path: &Path, names: &[String]) -> Result<Vec<String>> {
+    /// Like `import`, but takes only the images in `names`, if they are given.
+    pub fn import_only(&self, path: &Path, names: Option<&[String]>) -> Result<Vec<String>> {
         let import = || {
             let archive = Archive::open(path, self).map_err(|error| self.explain(error))?;
             let mut images = list_images(&archive, &default_repository(path))?;
-            let wanted: Vec<_> = names.iter().map(|name| canonical_name(name)).collect();
-            if let Some(missing) = wanted.iter().find(|name| !images.contains_key(*name)) {
-                bail!("the archive has no image named {missing:?}");
-            }
-            images.retain(|name, _| wanted.is_empty() || wanted.contains(name));
             ensure!(!images.is_empty(), "the archive has no images");
+            if let Some(names) = names {
+                let wanted: BTreeSet<_> = names.iter().map(|name| canonical_name(name)).collect();
+                if let Some(missing) = wanted.iter().find(|name| !images.contains_key(*name)) {
+                    bail!("the archive has no image named {missing:?}");
+                }
+                images.retain(|name, _| wanted.contains(name));
+            }
             for (name, listed) in &images {
                 ensure!(is_valid_reference(name), "{name:?} is not a valid image name");
                 read_image(&archive, name, listed)
@@ -117,7 +118,7 @@ fn read_image(archive: &Archive, name: &str, listed: &Listed) -> Result<RemoteIm
         }
         Listed::Indexed(entries) => read_indexed(archive, entries.clone())?,
     };
-    Ok(RemoteImage { name: name.into(), repo_digest: None, config, blobs })
+    Ok(RemoteImage { name: name.into(), config, blobs })
 }
 
 fn read_indexed(archive: &Archive, mut entries: Vec<Descriptor>) -> Result<(Vec<u8>, Vec<Blob>)> {

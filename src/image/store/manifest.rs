@@ -1,18 +1,16 @@
-//! The JSON documents of an image: its index, its manifest and its config.
+//! The JSON documents of an image: its index and its manifest.
 
-use super::names::ImageRecord;
-use super::unpack::{Blob, BlobSource};
-use super::{ImageConfig, Origin, Store, StoredImage, check_layer_count};
 use crate::base::text;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 /// The limit on the size of each document.
 pub const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+/// How deeply indexes may be nested.
+pub const MAX_INDEX_DEPTH: usize = 4;
 
 pub fn sha256(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
@@ -174,63 +172,4 @@ pub fn choose<'a>(entries: &'a [Descriptor], platform: &Platform) -> Result<&'a 
             images().filter_map(|entry| Some(entry.platform.as_ref()?.to_string())).collect();
         format!("the image is not available for {platform}, only for [{}]", offered.join(", "))
     })
-}
-
-#[derive(Deserialize)]
-struct ConfigFile {
-    architecture: Option<String>,
-    os: Option<String>,
-    config: Option<ImageConfig>,
-    rootfs: RootFs,
-}
-
-#[derive(Deserialize)]
-struct RootFs {
-    diff_ids: Option<Vec<Digest>>,
-}
-
-/// An image in a registry or an archive.
-pub struct RemoteImage {
-    pub name: String,
-    pub repo_digest: Option<String>,
-    /// The config file, whose digest has been verified.
-    pub config: Vec<u8>,
-    pub blobs: Vec<Blob>,
-}
-
-impl Store {
-    /// Unpacks the layers of an image that the store lacks, and names it.
-    pub(super) fn install(
-        &self,
-        image: RemoteImage,
-        source: &dyn BlobSource,
-        origin: Origin,
-    ) -> Result<Arc<StoredImage>> {
-        let file: ConfigFile =
-            serde_json::from_slice(&image.config).context("the image's config is invalid")?;
-        if let Some(os) = file.os.filter(|os| !["linux", ""].contains(&os.as_str())) {
-            bail!("the image is for {}, not for Linux", text::one_line(&os));
-        }
-        let diff_ids = file.rootfs.diff_ids.unwrap_or_default();
-        ensure!(
-            diff_ids.len() == image.blobs.len(),
-            "the image's config lists {}, but its manifest lists {}",
-            text::pluralize(diff_ids.len(), "layer"),
-            image.blobs.len()
-        );
-        check_layer_count(diff_ids.len())?;
-        let unpack_and_save = || {
-            let layers = self.unpack(&image.blobs, &diff_ids, source)?;
-            self.save(ImageRecord {
-                name: image.name,
-                id: sha256(&image.config),
-                repo_digest: image.repo_digest,
-                architecture: file.architecture.unwrap_or_default(),
-                config: file.config.unwrap_or_default(),
-                layers: layers.iter().map(|layer| layer.id()).collect(),
-                origin,
-            })
-        };
-        unpack_and_save().map_err(|error| self.explain(error))
-    }
 }

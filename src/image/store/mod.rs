@@ -9,22 +9,27 @@ mod commit;
 mod gc;
 mod identity;
 mod import;
+mod install;
 mod layers;
 mod layout;
 mod locks;
 mod manifest;
 mod names;
 mod objects;
+mod oci_layout;
 mod probe;
+mod registry;
 mod temp;
 mod unpack;
 
 pub use bollard::models::ImageConfig;
 pub use identity::Identity;
 pub use names::{Origin, StoredImage};
+pub use oci_layout::OciLayout;
 pub use temp::TempDir;
 
-use super::reference::canonical_name;
+use super::canonical_name;
+use super::pull::PullQueue;
 use anyhow::{Context, Result, ensure};
 use batch_queue::BatchQueue;
 use layers::Layers;
@@ -47,6 +52,7 @@ pub struct Store {
     names: Names,
     temp: Arc<TempArea>,
     unsynced: BatchQueue<Hold>,
+    pulls: PullQueue,
 }
 
 impl Store {
@@ -84,7 +90,7 @@ impl Store {
                 tracing::warn!("new images may be lost at the next reboot: {error:#}");
             }
         })?;
-        Ok(Arc::new(Self { layers, names, temp, unsynced }))
+        Ok(Arc::new(Self { layers, names, temp, unsynced, pulls: PullQueue::default() }))
     }
 
     pub fn identity(&self) -> Identity {
@@ -116,6 +122,14 @@ impl Store {
         self.load(record)
     }
 
+    /// Exempts an image from the disk budget. Returns whether the store has it.
+    pub fn keep(&self, name: &str) -> Result<bool> {
+        let Some(_held) = self.find(name)? else { return Ok(false) };
+        let Some(record) = self.names.read(&canonical_name(name))? else { return Ok(false) };
+        self.save(ImageRecord { origin: Origin::User, ..record })?;
+        Ok(true)
+    }
+
     /// The value of overlayfs's `lowerdir` option, relative to `dir`.
     pub fn lower_dirs(&self, image: &StoredImage) -> String {
         let dirs: Vec<_> = image.layers.iter().rev().map(|id| format!("layers/{id}/fs")).collect();
@@ -129,10 +143,9 @@ impl Store {
             let Some(layer) = self.layers.usable(id)? else { return Ok(None) };
             has_stubs |= layer.has_stubs;
         }
-        let ImageRecord { id, repo_digest, architecture, config, layers, .. } = record;
+        let ImageRecord { id, architecture, config, layers, .. } = record;
         let _top_layer = layers.last().map(|&top| self.layers.locks.hold(top)).transpose()?;
-        let image =
-            StoredImage { id, repo_digest, architecture, config, layers, has_stubs, _top_layer };
+        let image = StoredImage { id, architecture, config, layers, has_stubs, _top_layer };
         Ok(Some(Arc::new(image)))
     }
 

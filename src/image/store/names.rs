@@ -27,7 +27,6 @@ pub struct ImageRecord {
     /// In the form of `canonical_name`.
     pub name: String,
     pub id: String,
-    pub repo_digest: Option<String>,
     pub architecture: String,
     pub config: ImageConfig,
     /// Lowest first.
@@ -39,8 +38,6 @@ pub struct ImageRecord {
 pub struct StoredImage {
     /// `sha256:...`. For a pulled or imported image, it is the digest of its config.
     pub id: String,
-    /// `repository@sha256:...`, for an image from a registry.
-    pub repo_digest: Option<String>,
     pub architecture: String,
     pub config: ImageConfig,
     pub(super) layers: Vec<Id>,

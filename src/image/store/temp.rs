@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 /// How many directories may wait for removal before the next one waits to be created.
@@ -21,6 +21,8 @@ const REMOVAL_DELAY: Duration = Duration::from_millis(200);
 pub struct TempArea {
     layout: Layout,
     owner: Hold,
+    /// The directory is created on first use, so that a store on a full disk can still be pruned.
+    exists: AtomicBool,
     next: AtomicU64,
     removals: BatchQueue<PathBuf>,
 }
@@ -43,16 +45,15 @@ impl TempArea {
         let area = Arc::new(Self {
             layout: layout.clone(),
             owner: locks.hold(Id::random())?,
+            exists: AtomicBool::new(false),
             next: AtomicU64::new(0),
             removals: BatchQueue::start("store-remove", REMOVAL_DELAY, remove)?,
         });
-        // Before anything is written, since the leftovers may be what fills the disk.
         for owner in Id::list(&layout.dir.join("tmp"))? {
             if !locks.is_held(owner)? {
                 area.removals.push(area.dir_of(owner));
             }
         }
-        layout.create_dir(&area.dir_of(area.owner.id()))?;
         Ok(area)
     }
 
@@ -63,9 +64,16 @@ impl TempArea {
     pub fn new_dir(self: &Arc<Self>) -> Result<TempDir> {
         self.removals.wait_for_backlog(MAX_BACKLOG);
         let number = self.next.fetch_add(1, Ordering::Relaxed);
-        let path = self.dir_of(self.owner.id()).join(number.to_string());
-        let created = self.layout.create_dir(&path);
-        created.with_context(|| format!("can't create {}", path.display()))?;
+        let parent = self.dir_of(self.owner.id());
+        let path = parent.join(number.to_string());
+        let create = || {
+            if !self.exists.load(Ordering::Acquire) {
+                self.layout.create_dir(&parent)?;
+                self.exists.store(true, Ordering::Release);
+            }
+            self.layout.create_dir(&path)
+        };
+        create().with_context(|| format!("can't create {}", path.display()))?;
         Ok(TempDir { area: self.clone(), path })
     }
 

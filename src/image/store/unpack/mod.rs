@@ -9,6 +9,7 @@
 mod attributes;
 mod content;
 mod entry;
+mod pax;
 mod read;
 mod sparse;
 mod stream;
@@ -45,6 +46,9 @@ pub enum Blob {
 
 pub trait BlobSource: Sync {
     fn open(&self, blob: &Blob) -> Result<Box<dyn Read + Send + '_>>;
+
+    /// Makes reads that are waiting for data fail.
+    fn cancel(&self) {}
 }
 
 /// A layer that has been read and verified.
@@ -119,7 +123,10 @@ impl Unpacking<'_> {
             }
             drop(sender);
             let result = self.assemble(missing, staged);
-            self.has_failed.store(result.is_err(), Ordering::Relaxed);
+            if result.is_err() {
+                self.has_failed.store(true, Ordering::Relaxed);
+                self.source.cancel();
+            }
             result
         })?;
         Ok(holds)

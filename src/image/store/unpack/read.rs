@@ -1,11 +1,12 @@
 //! Parses the tar archive of a layer, within limits.
 
 use super::entry::{Attributes, Entry, Kind, normalize};
+use super::pax::{self, HeaderRecorder};
 use super::sparse::PaxSparse;
 use crate::base::text;
 use crate::image::store::objects::Object;
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
@@ -16,8 +17,6 @@ use tar::EntryType;
 pub const MAX_LAYER_BYTES: u64 = 100 << 30;
 pub const MAX_ENTRIES: usize = 2_000_000;
 pub const MAX_PATH_BYTES: usize = 4000;
-/// The limit on the headers of one entry, which the parser keeps in memory.
-const MAX_HEADER_BYTES: u64 = 4 << 20;
 /// The limit on the paths and extended attributes of all entries.
 const MAX_METADATA_BYTES: usize = 512 << 20;
 
@@ -25,8 +24,8 @@ const MAX_METADATA_BYTES: usize = 512 << 20;
 pub type AddContent<'a> = dyn FnMut(&mut dyn Read, u64, bool) -> Result<Object> + 'a;
 
 pub fn read_entries(tar: &mut dyn Read, add_content: &mut AddContent) -> Result<Vec<Entry>> {
-    let remaining = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Limited { inner: tar, remaining: &remaining });
+    let headers = RefCell::new(Some(Vec::new()));
+    let mut archive = tar::Archive::new(HeaderRecorder { inner: tar, headers: &headers });
     let mut reader = EntryReader { add_content, file_bytes: 0 };
     let mut entries = Vec::new();
     let mut metadata_bytes = 0;
@@ -36,10 +35,11 @@ pub fn read_entries(tar: &mut dyn Read, add_content: &mut AddContent) -> Result<
         let mut member = member.map_err(|error| {
             anyhow!("the tar archive is invalid: {}", quote(&error.to_string()))
         })?;
+        let recorded = headers.take().unwrap_or_default();
         if !member.header().entry_type().is_pax_global_extensions() {
-            remaining.set(u64::MAX);
-            let name = quote(&String::from_utf8_lossy(&member.path_bytes()));
-            let entry = reader.read(&mut member).with_context(|| format!("entry `{name}`"))?;
+            let entry = reader.read(&mut member, &recorded).with_context(|| {
+                format!("entry `{}`", quote(&String::from_utf8_lossy(&member.path_bytes())))
+            })?;
             metadata_bytes += size_of_metadata(&entry);
             ensure!(
                 metadata_bytes <= MAX_METADATA_BYTES,
@@ -48,7 +48,8 @@ pub fn read_entries(tar: &mut dyn Read, add_content: &mut AddContent) -> Result<
             );
             entries.push(entry);
         }
-        remaining.set(MAX_HEADER_BYTES);
+        io::copy(&mut member, &mut io::sink())?;
+        headers.replace(Some(Vec::new()));
     }
     Ok(entries)
 }
@@ -72,33 +73,38 @@ struct EntryReader<'a, 'b> {
 }
 
 impl EntryReader<'_, '_> {
-    fn read(&mut self, member: &mut tar::Entry<impl Read>) -> Result<Entry> {
-        // Reading the extensions of such an entry would load its content, of any size.
-        ensure!(!member.header().entry_type().is_pax_local_extensions(), "the header is invalid");
+    fn read(&mut self, member: &mut tar::Entry<impl Read>, headers: &[u8]) -> Result<Entry> {
         let mut attributes = header_attributes(member.header())?;
+        let mut name = member.path_bytes().into_owned();
+        let mut target = member.link_name_bytes().unwrap_or_default().into_owned();
         let mut sparse = PaxSparse::default();
-        for extension in member.pax_extensions()?.into_iter().flatten() {
-            let extension = extension?;
-            let (key, value) = (extension.key_bytes(), extension.value_bytes());
-            if key == b"mtime" {
-                attributes.modified = parse_time(value).context("the mtime is invalid")?;
-            } else if let Some(key) = key.strip_prefix(b"GNU.sparse.") {
+        for (key, value) in pax::records(headers)? {
+            match key {
+                b"path" => name = value.into(),
+                b"linkpath" => target = value.into(),
+                b"uid" => attributes.uid = pax::parse(value).context("the uid is invalid")?,
+                b"gid" => attributes.gid = pax::parse(value).context("the gid is invalid")?,
+                b"mtime" => {
+                    attributes.modified = pax::parse_time(value).context("the mtime is invalid")?;
+                }
+                _ => {}
+            }
+            if let Some(key) = key.strip_prefix(b"GNU.sparse.") {
                 sparse.set(key, value)?;
             } else if let Some(name) = key.strip_prefix(b"SCHILY.xattr.").filter(|it| is_kept(it)) {
                 attributes.xattrs.push((name.into(), value.into()));
             }
         }
 
-        let name = checked_path(sparse.name.take().unwrap_or_else(|| member.path_bytes().into()))?;
-        let target = || checked_path(member.link_name_bytes().unwrap_or_default().into());
+        let name = checked_path(sparse.name.take().unwrap_or(name))?;
         let kind = match member.header().entry_type() {
             EntryType::Directory => Kind::Directory,
             EntryType::Regular if name.as_encoded_bytes().ends_with(b"/") => Kind::Directory,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 Kind::File(self.read_content(member, sparse)?)
             }
-            EntryType::Symlink => Kind::Symlink(target()?),
-            EntryType::Link => Kind::HardLink(normalize(Path::new(&target()?))?.into()),
+            EntryType::Symlink => Kind::Symlink(checked_path(target)?),
+            EntryType::Link => Kind::HardLink(normalize(Path::new(&checked_path(target)?))?.into()),
             EntryType::Fifo => Kind::Fifo,
             EntryType::Char | EntryType::Block => Kind::Device,
             other => bail!("the entry type {:?} is not supported", char::from(other.as_byte())),
@@ -157,28 +163,4 @@ fn checked_path(bytes: Vec<u8>) -> Result<OsString> {
 fn is_kept(xattr: &[u8]) -> bool {
     let is_users = xattr.starts_with(b"user.") && !xattr.starts_with(b"user.overlay.");
     (is_users || xattr == b"security.capability") && !xattr.contains(&0)
-}
-
-/// Parses seconds with an optional fraction.
-fn parse_time(value: &[u8]) -> Option<(i64, u32)> {
-    let text = str::from_utf8(value).ok()?;
-    let (seconds, fraction) = text.split_once('.').unwrap_or((text, ""));
-    Some((seconds.parse().ok()?, format!("{fraction:0<9.9}").parse().ok()?))
-}
-
-/// Fails once `remaining` bytes have been read.
-struct Limited<'a> {
-    inner: &'a mut dyn Read,
-    remaining: &'a Cell<u64>,
-}
-
-impl Read for Limited<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let size = self.inner.read(buffer)?;
-        let remaining = self.remaining.get().checked_sub(size as u64).ok_or_else(|| {
-            io::Error::other(format!("a header is larger than {} MB", MAX_HEADER_BYTES >> 20))
-        })?;
-        self.remaining.set(remaining);
-        Ok(size)
-    }
 }

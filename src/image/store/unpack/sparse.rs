@@ -53,7 +53,7 @@ impl PaxSparse {
 }
 
 fn parse_number(digits: &[u8]) -> Result<u64> {
-    str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()).context(INVALID)
+    super::pax::parse(digits).context(INVALID)
 }
 
 /// Reads a count and then that many pairs, one number to a line, padded to a whole block.
