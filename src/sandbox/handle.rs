@@ -86,7 +86,7 @@ impl Sandbox {
         anyhow::bail!(reason)
     }
 
-    async fn call(&self, request: Request) -> Result<Reply> {
+    pub(super) async fn call(&self, request: Request) -> Result<Reply> {
         let mut call = self.channel.begin_call();
         let reply = call.send(request).await?;
         call.finish();

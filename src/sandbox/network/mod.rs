@@ -5,6 +5,7 @@
 //! runner knows which name it meant, whatever the protocol.
 
 mod addresses;
+mod client;
 mod config;
 pub mod dns;
 mod log;
@@ -13,6 +14,7 @@ mod relay;
 mod resolver;
 pub mod tls;
 
+pub(super) use client::client_for;
 pub use config::{AddressRange, HostPattern, Network};
 pub(crate) use log::NetworkLog;
 pub(super) use relay::Relay;

@@ -20,6 +20,14 @@ impl Proxy {
         MATCHER.intercept(&format!("https://{host}/").parse().ok()?).map(Self)
     }
 
+    pub fn for_reqwest(&self) -> Result<reqwest::Proxy> {
+        let proxy = reqwest::Proxy::all(self.0.uri().to_string())?;
+        Ok(match self.0.basic_auth() {
+            Some(credentials) => proxy.custom_http_auth(credentials.clone()),
+            None => proxy,
+        })
+    }
+
     /// Opens a connection to the host. The first failure is also reported to the operator.
     pub async fn connect(&self, host: &str, port: u16) -> Result<TcpStream> {
         static WARNING: Once = Once::new();
