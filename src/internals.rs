@@ -17,6 +17,7 @@ pub use crate::model::transcript::read as read_transcript;
 pub use crate::results::{EpisodeResult, RunDir, copy_dir, episode_dir, stored_results};
 #[cfg(target_os = "linux")]
 pub use crate::sandbox::guest_binary::GUEST;
+pub use crate::sandbox::network::{dns, http::ProxyRequest, tls};
 pub use crate::sandbox::pool::Pool;
 pub use crate::sandbox::provider_set::Providers;
 pub use crate::task::file_set::normalize_path;

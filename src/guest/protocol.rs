@@ -35,6 +35,8 @@ pub const DATA_BYTES: usize = 128 << 10;
 /// The most connections that the guest relays at once, to its port and again to the network. Further
 /// ones wait in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 256;
+/// The destination of a client that uses the guest as an HTTP proxy. See `GuestInfo`.
+pub const PROXY_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 pub const DNS_PORT: u16 = 53;
 /// The longest DNS query that is relayed.
 pub const MAX_DNS_BYTES: usize = 1024;
@@ -393,6 +395,8 @@ wire_struct! {
     GuestInfo {
         home: PathBuf,
         has_shell: bool,
+        /// Why the network's traffic can't be redirected. Commands then get proxy variables.
+        redirect_failure: Option<String>,
     }
 }
 

@@ -13,11 +13,11 @@
 //! The guest's own ports are ephemeral, so a task's server can listen on 53, 80 or 443.
 
 use super::netlink::{self, attribute, nested_attribute, text_attribute};
-use super::protocol::{DNS_PORT, RESOLV_CONF};
+use super::protocol::{DNS_PORT, HOSTNAME, PROXY_DESTINATION, RESOLV_CONF};
 use super::sys;
 use std::fs;
 use std::io;
-use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream, UdpSocket};
 
 /// Resolvers ask for no IPv4 address unless the machine has one besides 127.0.0.1.
 const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
@@ -93,13 +93,16 @@ const DESTINATION_PORT: Field = (2, 2);
 pub struct Redirect {
     pub tcp: TcpListener,
     pub dns: UdpSocket,
+    /// Why the rules could not be installed. Clients must then use `tcp` as an HTTP proxy.
+    pub failure: Option<String>,
 }
 
 impl Redirect {
     /// Installs the rules, and gives up the capability to change them.
     pub fn install() -> io::Result<Self> {
         // A provider that has not isolated the guest must not cost the host its network.
-        if fs::read_to_string("/proc/net/route")?.lines().count() > 1 {
+        if fs::read_to_string("/proc/net/route")?.lines().skip(1).any(|it| !it.starts_with("lo\t"))
+        {
             return Err(io::Error::other("the guest is not in a network namespace of its own"));
         }
         let tcp = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -107,20 +110,43 @@ impl Redirect {
         tcp.set_nonblocking(true)?;
         dns.set_nonblocking(true)?;
         let rules = rules(tcp.local_addr()?.port(), dns.local_addr()?.port());
-        let installed = netlink::send(NETLINK_ROUTE, &address_and_route())
-            .and_then(|()| netlink::send(NETLINK_NETFILTER, &rules));
-        if let Err(error) = installed {
-            return Err(io::Error::other(format!(
-                "the sandbox's network can't be set up: {error}; it needs a kernel with nftables \
-                 (the modules nf_tables, nft_chain_nat and nft_redir), which gVisor lacks"
-            )));
-        }
+        let installed = netlink::send(NETLINK_NETFILTER, &rules)
+            .and_then(|()| netlink::send(NETLINK_ROUTE, &address_and_route()));
         sys::drop_capability(sys::CAP_NET_ADMIN)?;
         // Docker leaves it empty. The other providers write it themselves.
         if fs::read("/etc/resolv.conf").is_ok_and(|content| content != RESOLV_CONF.as_bytes()) {
             let _ = fs::write("/etc/resolv.conf", RESOLV_CONF);
         }
-        Ok(Self { tcp, dns })
+        Ok(Self { tcp, dns, failure: installed.err().map(|error| error.to_string()) })
+    }
+
+    /// The environment variables that make clients use the proxy. Empty if the rules work.
+    pub fn proxy_variables(&self) -> io::Result<Vec<(String, String)>> {
+        if self.failure.is_none() {
+            return Ok(Vec::new());
+        }
+        let url = format!("http://{}", self.tcp.local_addr()?);
+        let own_hosts = format!("localhost,127.0.0.1,::1,{HOSTNAME}");
+        let mut variables = Vec::new();
+        for (name, value) in [("http_proxy", &url), ("https_proxy", &url), ("no_proxy", &own_hosts)]
+        {
+            variables.push((name.into(), value.clone()));
+            variables.push((name.to_uppercase(), value.clone()));
+        }
+        Ok(variables)
+    }
+
+    /// Accepts a connection, and finds its destination.
+    pub fn accept(&self) -> io::Result<(TcpStream, SocketAddrV4)> {
+        let (socket, _) = self.tcp.accept()?;
+        if self.failure.is_some() {
+            return Ok((socket, PROXY_DESTINATION));
+        }
+        let destination = sys::original_destination(&socket)?;
+        if destination.ip().is_loopback() {
+            return Err(io::Error::other("the client connected to the listener itself"));
+        }
+        Ok((socket, destination))
     }
 }
 

@@ -74,12 +74,18 @@ struct Server {
     /// Whether a file watch may take leases.
     uses_leases: bool,
     canary_files: CanaryFiles,
+    redirect_failure: Option<String>,
     services: Services,
 }
 
 impl Server {
-    fn new(setup: Setup, relays_network: bool, transport: Transport) -> io::Result<Self> {
-        let tunnel = Tunnel::new(relays_network.then(Redirect::install).transpose()?);
+    fn new(mut setup: Setup, relays_network: bool, transport: Transport) -> io::Result<Self> {
+        let redirect = relays_network.then(Redirect::install).transpose()?;
+        let redirect_failure = redirect.as_ref().and_then(|it| it.failure.clone());
+        if let Some(redirect) = &redirect {
+            setup.env.extend(redirect.proxy_variables()?);
+        }
+        let tunnel = Tunnel::new(redirect);
         let oom_score = "/proc/self/oom_score_adj";
         let oom_score =
             File::options().write(true).open(oom_score).ok().zip(fs::read(oom_score).ok());
@@ -106,6 +112,7 @@ impl Server {
             baseline: None,
             uses_leases: true,
             canary_files: CanaryFiles::default(),
+            redirect_failure,
             services: Services::default(),
         })
     }
@@ -115,6 +122,7 @@ impl Server {
         GuestInfo {
             home: spawner.variable("HOME").map_or(spawner.user.home.clone(), Into::into),
             has_shell: self.supervisor.shell_program.is_some(),
+            redirect_failure: self.redirect_failure.clone(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::redirect::Redirect;
 use super::sys::{self, PollFd};
 use super::transport::Transport;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::time::Instant;
 
@@ -79,34 +79,33 @@ impl Tunnel {
         }
         self.connections.retain(|connection| !connection.has_ended());
         // A client that gave up before it was accepted is no error of the guest's.
-        if port.returned != 0 {
-            let _ = self.accept(false, transport);
+        if port.returned != 0
+            && let Some(Ok((socket, _))) = self.port.as_ref().map(TcpListener::accept)
+        {
+            self.add_connection(socket, None, transport);
         }
-        if redirected.returned != 0 {
-            let _ = self.accept(true, transport);
+        if redirected.returned != 0
+            && let Some(Ok((socket, destination))) = self.redirect.as_ref().map(Redirect::accept)
+        {
+            self.add_connection(socket, Some(destination), transport);
         }
         if dns.returned != 0 {
             self.forward_dns_query(transport);
         }
     }
 
-    fn accept(&mut self, is_redirected: bool, transport: &mut Transport) -> io::Result<()> {
-        let listener = if is_redirected {
-            self.redirect.as_ref().map(|it| &it.tcp)
-        } else {
-            self.port.as_ref()
-        };
-        let (socket, _) = listener.ok_or(io::ErrorKind::NotFound)?.accept()?;
-        let destination = is_redirected.then(|| sys::original_destination(&socket)).transpose()?;
-        // The client connected to the listener itself.
-        if destination.is_some_and(|it| it.ip().is_loopback()) {
-            return Ok(());
-        }
+    fn add_connection(
+        &mut self,
+        socket: TcpStream,
+        destination: Option<SocketAddrV4>,
+        transport: &mut Transport,
+    ) {
         self.last_id += 1;
-        self.connections.push(Connection::new(self.last_id, socket, is_redirected)?);
-        self.buffer.resize(DATA_BYTES, 0);
-        send(transport, TunnelEvent::Open { id: self.last_id, destination });
-        Ok(())
+        if let Ok(connection) = Connection::new(self.last_id, socket, destination.is_some()) {
+            self.connections.push(connection);
+            self.buffer.resize(DATA_BYTES, 0);
+            send(transport, TunnelEvent::Open { id: self.last_id, destination });
+        }
     }
 
     fn forward_dns_query(&self, transport: &mut Transport) {

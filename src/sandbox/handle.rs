@@ -3,7 +3,7 @@
 use super::channel::Channel;
 use super::connection::Connection;
 use super::error::{Result, SandboxError};
-use super::network::{NetworkLog, Relay};
+use super::network::{self, NetworkLog, Relay};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
 use super::snapshot::Snapshot;
@@ -72,6 +72,9 @@ impl Sandbox {
         };
         let reason = match sandbox.call(Request::Init { setup, relays_network }).await {
             Ok(Reply::Ready { info }) => {
+                if let Some(failure) = &info.redirect_failure {
+                    network::warn_of_proxy_fallback(failure);
+                }
                 sandbox.info = info;
                 return Ok(sandbox);
             }

@@ -10,12 +10,16 @@ use unirun::internals::protocol::{Reply, Request, RequestId};
 use unirun::internals::protocol::{decode, encode};
 use unirun::internals::swe::Rules;
 use unirun::internals::swe::{BENCH, Instance, parsers};
+use unirun::internals::{ProxyRequest, dns, tls};
 use unirun::sandbox::Files;
 
 pub fn check(target: &str, bytes: &[u8]) {
     let text = || String::from_utf8_lossy(bytes);
     match target {
         "frame" => frame(bytes),
+        "dns" => dns_query(bytes),
+        "tls" => tls_hello(bytes),
+        "proxy_request" => proxy_request(&text()),
         "stream" => stream(bytes),
         "test_log" => test_log(bytes.first().map_or(0, |first| *first as usize), &text()),
         "path" => path(&text()),
@@ -30,6 +34,32 @@ fn frame(bytes: &[u8]) {
     let reply = decode::<(RequestId, Reply)>(bytes).map(|it| encode(&it));
     let request = decode::<(RequestId, Request)>(bytes).map(|it| encode(&it));
     assert!([reply, request].iter().flatten().all(|frame| frame[4..] == *bytes));
+}
+
+/// A name is plain text, and a response fits in a datagram and is no query itself.
+fn dns_query(bytes: &[u8]) {
+    let Some(query) = dns::Query::parse(bytes) else { return };
+    let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_');
+    assert!(query.name.iter().all(|name| name.len() <= 253 && name.bytes().all(is_plain)));
+    let response = query.response(dns::Answer::Address([198, 18, 1, 0].into()));
+    assert!(response.len() <= 512 && response[..2] == bytes[..2]);
+    assert!(dns::Query::parse(&response).is_none());
+}
+
+/// How the bytes are split into packets does not change the verdict.
+fn tls_hello(bytes: &[u8]) {
+    let whole = tls::inspect(bytes);
+    for length in [1, 5, bytes.len() / 2, bytes.len().saturating_sub(1)] {
+        let early = tls::inspect(&bytes[..length.min(bytes.len())]);
+        assert!(early == tls::FirstBytes::Incomplete || early == whole);
+    }
+}
+
+/// The server gets exactly one head.
+fn proxy_request(head: &str) {
+    if let Some(forwarded) = ProxyRequest::parse(head).and_then(|request| request.forwarded) {
+        assert_eq!(forwarded.find("\r\n\r\n"), Some(forwarded.len() - 4));
+    }
 }
 
 /// The response that is assembled from a stream parses as the same reply.

@@ -134,6 +134,7 @@ impl Kubernetes {
         spec: Value,
     ) -> Result<(PodGuard, Placement)> {
         let owner_job = self.owner_job(&spec).await?;
+        owner_job.open_private_ranges(&self.cluster, settings.spec).await?;
         let metadata = settings.metadata(owner_job.dependent_metadata(&pod::random_name()));
         let manifest: Box<_> = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))?;
         let storage_bytes = resources::storage_bytes(&self.options, settings.spec.limits);

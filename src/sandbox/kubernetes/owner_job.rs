@@ -3,6 +3,7 @@
 
 use super::cluster::{Cluster, api_status, with_timeout};
 use super::{pod, policy};
+use crate::sandbox::Spec;
 use crate::sandbox::owner_id::OwnerId;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
@@ -24,6 +25,8 @@ pub struct OwnerJob {
     uid: String,
     deadline: Arc<Deadline>,
     renewer: AbortOnDropHandle<()>,
+    /// The digests of the `allow_private` lists that have a policy.
+    opened_ranges: tokio::sync::Mutex<Vec<String>>,
 }
 
 struct Deadline {
@@ -100,7 +103,13 @@ impl OwnerJob {
                 tokio::time::sleep(timeout / RENEWALS_PER_TIMEOUT).await;
             }
         }));
-        let owner_job = Self { name, uid: job.uid().unwrap_or_default(), deadline, renewer };
+        let owner_job = Self {
+            name,
+            uid: job.uid().unwrap_or_default(),
+            deadline,
+            renewer,
+            opened_ranges: Default::default(),
+        };
         if let Err(error) = owner_job.create_policies(cluster).await {
             let _ = remove(cluster, &owner_job.name).await;
             return Err(error);
@@ -110,11 +119,30 @@ impl OwnerJob {
 
     async fn create_policies(&self, cluster: &Cluster) -> Result<()> {
         for (suffix, spec) in policy::specs(&json!({RUN_LABEL: self.name})) {
-            let policy = json!({"metadata": self.dependent_metadata(suffix), "spec": spec});
-            with_timeout(
-                cluster.policies.create(&Default::default(), &serde_json::from_value(policy)?),
-            )
-            .await?;
+            self.create_policy(cluster, suffix, spec).await?;
+        }
+        Ok(())
+    }
+
+    async fn create_policy(&self, cluster: &Cluster, suffix: &str, spec: Value) -> Result<()> {
+        let policy = json!({"metadata": self.dependent_metadata(suffix), "spec": spec});
+        let policy = serde_json::from_value(policy)?;
+        match with_timeout(cluster.policies.create(&Default::default(), &policy)).await {
+            // The client retries a request whose response was lost.
+            Err(error) if api_status(&error).is_some_and(|it| it.is_already_exists()) => Ok(()),
+            created => created.map(drop),
+        }
+    }
+
+    /// Creates the policy for the spec's `allow_private`, unless it needs none or has one.
+    pub async fn open_private_ranges(&self, cluster: &Cluster, spec: &Spec) -> Result<()> {
+        let Some(digest) = policy::private_label(spec) else { return Ok(()) };
+        let mut opened = self.opened_ranges.lock().await;
+        if !opened.contains(&digest) {
+            let labels = json!({RUN_LABEL: self.name, policy::PRIVATE_LABEL: digest});
+            let policy = policy::private_spec(&labels, &spec.allow_private);
+            self.create_policy(cluster, &format!("private-{digest}"), policy).await?;
+            opened.push(digest);
         }
         Ok(())
     }

@@ -1,8 +1,10 @@
 //! A run's NetworkPolicies, and the probe that checks that the cluster enforces them.
 
 use super::relay::PROGRAM;
+use super::settings::has_pod_network;
 use crate::guest::protocol::{Exec, ExecLimits, ROLE_VARIABLE};
 use crate::sandbox::handle::Sandbox;
+use crate::sandbox::{AddressRange, Spec};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use std::net::{IpAddr, SocketAddr};
@@ -10,6 +12,8 @@ use std::time::Duration;
 
 /// The label that says whether a pod has network access: `true` or `false`.
 pub const NETWORK_LABEL: &str = "unirun.network";
+/// Selects the policy that opens a pod's `allow_private`. Its value is a digest of those ranges.
+pub const PRIVATE_LABEL: &str = "unirun.private";
 /// Marks the unrestricted pod that the probe connects to and from.
 pub const OPEN_LABEL: &str = "unirun.open";
 /// The ranges of pods, nodes and cloud metadata services. IPv6 is blocked entirely, because
@@ -49,6 +53,22 @@ pub fn specs(labels: &Value) -> [(&'static str, Value); 3] {
         ("online", spec(NETWORK_LABEL, "true", Value::Null, outside)),
         ("open", spec(OPEN_LABEL, "true", json!([{}]), json!([{}]))),
     ]
+}
+
+/// The value of `PRIVATE_LABEL` for a sandbox, if it needs a policy for `allow_private`.
+pub fn private_label(spec: &Spec) -> Option<String> {
+    if !has_pod_network(spec) || spec.allow_private.is_empty() {
+        return None;
+    }
+    let ranges: Vec<_> = spec.allow_private.iter().map(AddressRange::to_cidr).collect();
+    Some(crate::base::digest(ranges.join(" ").as_bytes())[..12].into())
+}
+
+/// The spec of a policy that lets the pods with `labels` connect to these ranges as well.
+pub fn private_spec(labels: &Value, ranges: &[AddressRange]) -> Value {
+    let blocks: Vec<_> =
+        ranges.iter().map(|it| json!({"ipBlock": {"cidr": it.to_cidr()}})).collect();
+    json!({"podSelector": {"matchLabels": labels}, "policyTypes": ["Egress"], "egress": [{"to": blocks}]})
 }
 
 pub fn not_enforced(has_network: bool) -> anyhow::Error {

@@ -66,6 +66,8 @@ pub async fn entrypoint(provider: &Kubernetes, spec: &Spec) -> Result<Vec<String
 /// one of the operator's could allow either direction.
 pub async fn is_policy_enforced(provider: &Kubernetes, spec: &Spec) -> Result<bool> {
     let run_probe = async || {
+        // `allow_private` may include the other pod.
+        let spec = &Spec { allow_private: Vec::new(), ..spec.clone() };
         let mut open = Spec { network: Network::Public, ..spec.clone() };
         open.labels.0.push((policy::OPEN_LABEL.into(), "true".into()));
         let (open, closed) =

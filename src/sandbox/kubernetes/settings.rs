@@ -1,7 +1,7 @@
 //! Translates a spec into a pod's manifest and its guest's setup.
 
 use super::options::{Isolation, KubernetesConfig};
-use super::policy::NETWORK_LABEL;
+use super::policy::{self, NETWORK_LABEL, PRIVATE_LABEL};
 use super::status::SANDBOX;
 use super::{relay, resources};
 use crate::guest::protocol::{
@@ -84,6 +84,9 @@ impl PodSettings<'_> {
             }
         }
         metadata["labels"][NETWORK_LABEL] = has_pod_network(self.spec).to_string().into();
+        if let Some(digest) = policy::private_label(self.spec) {
+            metadata["labels"][PRIVATE_LABEL] = digest.into();
+        }
         metadata
     }
 

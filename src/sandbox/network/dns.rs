@@ -39,6 +39,7 @@ pub enum Answer {
     Address(Ipv4Addr),
     /// The name has no record of this type.
     NoRecord,
+    /// The name does not exist, or is refused.
     NoSuchName,
 }
 

@@ -8,6 +8,8 @@ mod addresses;
 mod client;
 mod config;
 pub mod dns;
+mod forward;
+pub mod http;
 mod log;
 mod proxy;
 mod relay;
@@ -19,9 +21,23 @@ pub use config::{AddressRange, HostPattern, Network};
 pub(crate) use log::NetworkLog;
 pub(super) use relay::Relay;
 
+use crate::base::text;
+use std::sync::Once;
+
 /// What the runner lets one sandbox reach.
 #[derive(Debug, Clone)]
 pub(crate) struct NetworkRules {
     pub network: Network,
     pub allow_private: Vec<AddressRange>,
+}
+
+pub(super) fn warn_of_proxy_fallback(failure: &str) {
+    static WARNING: Once = Once::new();
+    WARNING.call_once(|| {
+        tracing::warn!(
+            "sandboxes can't use nftables ({}), so only programs that follow `http_proxy` and \
+             `https_proxy` have a network; the kernel needs nf_tables, nft_chain_nat and nft_redir",
+            text::one_line(&text::excerpt(failure, 200))
+        );
+    });
 }

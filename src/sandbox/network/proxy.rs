@@ -1,13 +1,12 @@
 //! Connects through the runner's own `HTTPS_PROXY`.
 
+use super::http;
 use crate::base::text;
 use anyhow::{Context, Result, bail, ensure};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use std::sync::{LazyLock, Once};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-
-const MAX_RESPONSE_BYTES: usize = 16 << 10;
 
 /// An HTTP proxy that accepts `CONNECT`.
 #[derive(Clone)]
@@ -53,14 +52,7 @@ impl Proxy {
             request += &format!("Proxy-Authorization: {}\r\n", credentials.to_str()?);
         }
         stream.write_all(format!("{request}\r\n").as_bytes()).await?;
-
-        // One byte at a time, since the server's own first bytes may follow at once.
-        let mut response = Vec::new();
-        while !response.ends_with(b"\r\n\r\n") {
-            ensure!(response.len() < MAX_RESPONSE_BYTES, "the proxy's response is too long");
-            response.push(stream.read_u8().await.context("the proxy closed the connection")?);
-        }
-        let response = String::from_utf8_lossy(&response);
+        let response = http::read_head(&mut stream).await.context("the proxy did not respond")?;
         let status_line = response.lines().next().unwrap_or_default();
         if !status_line.split(' ').nth(1).is_some_and(|status| status.starts_with('2')) {
             bail!("the proxy answered {:?}", text::excerpt(status_line, 200));

@@ -14,6 +14,7 @@ const SERVER_NAME_EXTENSION: [u8; 2] = [0, 0];
 pub enum FirstBytes {
     /// More bytes are needed to tell.
     Incomplete,
+    /// It is another protocol.
     NotTls,
     /// It starts like TLS, but is no valid ClientHello.
     Malformed,
@@ -21,6 +22,7 @@ pub enum FirstBytes {
     Hello(Vec<String>),
 }
 
+/// Classifies the bytes that a client has sent so far.
 pub fn inspect(bytes: &[u8]) -> FirstBytes {
     if bytes.first().is_some_and(|first| !RECORD_TYPES.contains(first)) {
         return FirstBytes::NotTls;

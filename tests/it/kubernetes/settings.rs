@@ -163,3 +163,19 @@ fn a_held_pod_can_be_entered_with_the_printed_command() {
     project.ran(runner.wait_with_output().unwrap()).exits(0);
     assert!(project.pods().is_empty());
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn allow_private_becomes_a_policy_that_selects_the_pod() {
+    let namespace = Namespace::new();
+    let sandbox = json!({"network": true, "allow_private": ["10.9.0.1", "192.168.4.0/24"]});
+    let paused = Paused::start(&namespace, sandbox, json!({"unconfined_network": true}));
+    let digest = &paused.pod["metadata"]["labels"]["unirun.private"];
+    let mut policies = namespace.objects("networkpolicies");
+    policies.retain(|it| {
+        it["spec"]["podSelector"]["matchLabels"].get("unirun.private") == Some(digest)
+    });
+    paused.release(&namespace).1.exits(0);
+    let blocks = ["10.9.0.1/32", "192.168.4.0/24"].map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
+    assert_eq!(policies[0]["spec"]["egress"], json!([{"to": blocks}]));
+}

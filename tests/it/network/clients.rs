@@ -56,6 +56,28 @@ fn a_pod_without_root_has_a_network() {
     assert_eq!(online.output(), "hello");
 }
 
+#[test]
+#[ignore = "needs root"]
+fn without_nftables_clients_get_a_proxy_with_the_same_rules() {
+    let urls = [
+        "allowed.test",
+        "https://files.cdn.test",
+        "https://other.test",
+        "mirror.test",
+        "203.0.113.10",
+    ];
+    let script = format!("{}\ncurl -s --noproxy '*' allowed.test || echo failed", fetch(&urls));
+    let sandbox = allow(&["allowed.test", "*.cdn.test", "mirror.test"]);
+    let project = project_running(Provider::Native, sandbox, &script);
+    let online = Online::run_project(project, &[("WITHOUT_NFTABLES", "1")]);
+    assert_eq!(online.output(), "hello\nhello\nfailed\nfailed\nfailed\nfailed");
+    assert_eq!(
+        online.network_info()["refused"],
+        json!(["203.0.113.10", "mirror.test", "other.test"])
+    );
+    assert_has!(online.ran.stderr, "sandboxes can't use nftables");
+}
+
 on_providers!([docker_writable, kubernetes_writable] {
     curl_git_and_python_reach_listed_hosts_and_no_others,
     pip_and_apt_install_from_a_listed_mirror,

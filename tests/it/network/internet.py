@@ -5,6 +5,7 @@ and a proxy, and no route to anywhere else. What they were asked is written to i
 """
 
 import ctypes
+import errno
 import functools
 import http.server
 import json
@@ -12,6 +13,7 @@ import os
 import socket
 import socketserver
 import ssl
+import struct
 import subprocess
 import sys
 import threading
@@ -20,6 +22,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CLONE_NEWNET = 0x40000000
+PR_SET_SECCOMP = 22
+SECCOMP_MODE_FILTER = 2
 PUBLIC = "203.0.113.10"
 OWN = "198.51.100.7"
 ADDRESSES = {
@@ -138,6 +142,18 @@ def isolate():
     subprocess.run(["mount", "--bind", "resolv.conf", "/etc/resolv.conf"], check=True)
 
 
+def deny_nftables():
+    """Makes socket(AF_NETLINK, _, NETLINK_NETFILTER) fail for children, as it does in gVisor."""
+    load, equals, finish = 0x20, 0x15, 0x06
+    call = {"x86_64": 41, "aarch64": 198}[os.uname().machine]
+    steps = [(load, 0, 0, 0), (equals, 0, 5, call), (load, 0, 0, 16), (equals, 0, 3, 16)]
+    steps += [(load, 0, 0, 32), (equals, 0, 1, 12)]
+    steps += [(finish, 0, 0, 0x50000 | errno.EPROTONOSUPPORT), (finish, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    assert ctypes.CDLL(None).prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, program) == 0
+
+
 def main():
     # This thread stays in the original network, to reach the test cluster.
     outside = ThreadPoolExecutor(1)
@@ -161,6 +177,8 @@ def main():
     for server in servers:
         threading.Thread(target=server.serve_forever, daemon=True).start()
 
+    if os.environ.get("WITHOUT_NFTABLES"):
+        deny_nftables()
     code = subprocess.call(sys.argv[1:])
     Path("internet.json").write_text(json.dumps(seen))
     sys.exit(code)
