@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -17,23 +18,51 @@ from workloads import WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 SANDBOXES: dict[str, dict[str, object]] = {
+    "`native`, a fresh writable image each": {"provider": "native", "read_only": False},
+    "`native`, the host's programs": {"provider": "native"},
     "`docker`, default settings": {"provider": "docker"},
-    "`docker`, a fresh container each": {"provider": "docker", "reuse": False},
-    "`native`": {"provider": "native"},
+    "`docker`, a fresh writable container each": {"provider": "docker", "read_only": False},
 }
+DAEMONLESS = {
+    "mini-swe-agent on Apptainer": "apptainer",
+    "mini-swe-agent on bubblewrap": "bubblewrap",
+}
+
+
+def prepare_images(args: argparse.Namespace, scratch: Path) -> None:
+    """Copy the image from Docker to a new store for `native`, and to a file for Apptainer."""
+    archive = scratch / "image.tar"
+    os.environ["UNIRUN_IMAGE_STORE"] = str(scratch / "store")
+    os.environ["BENCH_SIF"] = str(scratch / "image.sif")
+    commands = [
+        ["docker", "save", "--output", archive, args.image],
+        [args.unirun, "images", "import", archive],
+    ]
+    if "apptainer" in args.daemonless:
+        commands.append(["apptainer", "build", scratch / "image.sif", f"docker-archive:{archive}"])
+    for command in commands:
+        subprocess.run(command, stdout=sys.stderr, check=True)
+    os.sync()
 
 
 def measure(runner: str, workload: str, args: argparse.Namespace) -> dict[str, float]:
     command = [sys.executable, str(HERE / "run_peer.py"), "--image", args.image]
     env = dict(os.environ)
-    if runner in DRIVERS:
-        command += [runner, workload, "--python", str(args.venvs / runner / "bin/python")]
-    else:
+    if runner in SANDBOXES:
         command += [str(HERE / "drivers" / "run_unirun.py"), workload]
         env |= {"UNIRUN": str(args.unirun), "UNIRUN_SANDBOX": json.dumps(SANDBOXES[runner])}
+    else:
+        peer = "mini-swe-agent" if runner in DAEMONLESS else runner
+        command += [peer, workload, "--python", str(args.venvs / peer / "bin/python")]
+        env["BENCH_ENVIRONMENT"] = DAEMONLESS.get(runner, "docker")
     line = subprocess.check_output(command, env=env, text=True)
     print(runner, line, end="", file=sys.stderr)
     return dict(json.loads(line))
+
+
+def is_skipped(runner: str, workload: str) -> bool:
+    """Apptainer copies the image for each episode, and 128 copies at once need about 40 GB."""
+    return DAEMONLESS.get(runner) == "apptainer" and workload == "wide"
 
 
 def overhead(workload: str, wall_s: float) -> float:
@@ -48,6 +77,7 @@ def main() -> None:
         "--venvs", type=Path, default=HERE / ".venvs", help="holds each peer's venv"
     )
     parser.add_argument("--peers", nargs="+", choices=DRIVERS, default=list(DRIVERS))
+    parser.add_argument("--daemonless", nargs="*", choices=DAEMONLESS.values(), default=[])
     parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
     parser.add_argument("--image", default="bench-base:latest")
     parser.add_argument("--rounds", type=int, default=3)
@@ -55,11 +85,15 @@ def main() -> None:
     args = parser.parse_args()
     args.unirun = args.unirun.resolve()
 
-    runners = [*args.peers, *SANDBOXES]
+    daemonless = [name for name, kind in DAEMONLESS.items() if kind in args.daemonless]
+    runners = [*args.peers, *daemonless, *SANDBOXES]
     runs: dict[tuple[str, str], list[dict[str, float]]] = defaultdict(list)
-    for workload in args.workloads * args.rounds:
-        for runner in runners:
-            runs[runner, workload].append(measure(runner, workload, args))
+    with tempfile.TemporaryDirectory() as scratch:
+        prepare_images(args, Path(scratch))
+        for workload in args.workloads * args.rounds:
+            for runner in runners:
+                if not is_skipped(runner, workload):
+                    runs[runner, workload].append(measure(runner, workload, args))
 
     def wall_s(runner: str, workload: str) -> float:
         return statistics.median(run["wall_s"] for run in runs[runner, workload])
@@ -69,10 +103,13 @@ def main() -> None:
     for runner in runners:
         cells = []
         for workload in args.workloads:
+            if is_skipped(runner, workload):
+                cells.append("")
+                continue
             own = wall_s(runner, workload)
             fastest_peer = min(wall_s(peer, workload) for peer in args.peers)
             ratio = overhead(workload, fastest_peer) / overhead(workload, own)
-            cells.append(f"{own:.2f} s" + ("" if runner in DRIVERS else f" (**{ratio:.1f}x**)"))
+            cells.append(f"{own:.2f} s" + (f" (**{ratio:.1f}x**)" if runner in SANDBOXES else ""))
         peak = max(run["rss_mb"] for workload in args.workloads for run in runs[runner, workload])
         print(f"| {runner} |", " | ".join(cells), f"| {peak} |")
 

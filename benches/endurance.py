@@ -2,7 +2,9 @@
 """Runs many episodes on `native`, and reports the runner's memory and descriptors over time.
 
 `wide` runs 2,000 concurrent episodes against a slow model. `long` runs 100,000, eight at a time.
-`fresh` is `long` with a new sandbox for each episode.
+`fresh` is `long` with a new sandbox for each episode. With `--image`, which must be in the image
+store, each sandbox is a writable copy of it. "Machine MB" is the drop in the machine's available
+memory, so it includes the sandboxes' processes and what the kernel uses for them.
 """
 
 from __future__ import annotations
@@ -35,6 +37,12 @@ class Sample:
     resident_mb: float
     descriptors: int
     sandboxes: int
+    available_mb: float
+
+
+def available_mb() -> float:
+    lines = Path("/proc/meminfo").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("MemAvailable")) / 1024
 
 
 def sample(pid: int, ended: int) -> Sample:
@@ -46,6 +54,7 @@ def sample(pid: int, ended: int) -> Sample:
         resident_mb=pages * os.sysconf("SC_PAGE_SIZE") / 2**20,
         descriptors=len(os.listdir(process / "fd")),
         sandboxes=sum(map(len, children)),
+        available_mb=available_mb(),
     )
 
 
@@ -64,19 +73,22 @@ def watch(runner: subprocess.Popen[bytes], results: Path) -> list[Sample]:
     return samples
 
 
-def run(name: str, workload: Workload, unirun: Path, base_url: str, directory: Path) -> bool:
+def run(
+    name: str, workload: Workload, args: argparse.Namespace, base_url: str, directory: Path
+) -> bool:
+    image = {"image": args.image} if args.image else {}
     config = {
-        "sandbox": {"provider": "native", "reuse": name != "fresh"},
+        "sandbox": {"provider": "native", "reuse": name != "fresh", **image},
         "grader": {"command": ["sh", "-c", GRADE_COMMAND], "score": "exit_code"},
     }
     (directory / "config.yaml").write_text(json.dumps(config))
     (directory / "rows.jsonl").write_text(f"{json.dumps({'prompt': PROMPT})}\n" * workload.episodes)
     command = [
-        *(str(unirun), "run", "--config", "config.yaml", "--dataset", "rows.jsonl"),
+        *(str(args.unirun.resolve()), "run", "--config", "config.yaml", "--dataset", "rows.jsonl"),
         *("--base-url", base_url, "--model", workload.model, "--out", "run"),
         *("--concurrency", str(workload.concurrency), "--retries", "0"),
     ]
-    began = time.monotonic()
+    began, available_at_start = time.monotonic(), available_mb()
     with subprocess.Popen(command, cwd=directory, stdout=subprocess.DEVNULL) as runner:
         samples = watch(runner, directory / "run/results.jsonl")
     seconds = time.monotonic() - began
@@ -84,7 +96,8 @@ def run(name: str, workload: Workload, unirun: Path, base_url: str, directory: P
         right = sum(json.loads(line).get("reward") == 1 for line in lines)
 
     print(f"\n{name}: {right} of {workload.episodes} right, in {seconds:.1f} s\n")
-    print("| Episodes ended | Peak MB | Peak descriptors | Peak sandboxes |\n|---|---|---|---|")
+    print("| Episodes ended | Peak MB | Peak descriptors | Peak sandboxes | Machine MB |")
+    print("|---" * 5 + "|")
     step = -(-workload.episodes // STRETCHES)
     for start in range(0, workload.episodes, step):
         end = min(start + step, workload.episodes)
@@ -92,7 +105,8 @@ def run(name: str, workload: Workload, unirun: Path, base_url: str, directory: P
             print(
                 f"| {start} to {end} | {max(it.resident_mb for it in stretch):.0f} "
                 f"| {max(it.descriptors for it in stretch)} "
-                f"| {max(it.sandboxes for it in stretch)} |"
+                f"| {max(it.sandboxes for it in stretch)} "
+                f"| {available_at_start - min(it.available_mb for it in stretch):.0f} |"
             )
     return right == workload.episodes
 
@@ -103,6 +117,7 @@ def main() -> None:
     )
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=["wide", "long"])
     parser.add_argument("--episodes", type=int, help="override each run's episode count")
+    parser.add_argument("--image", help="run in this image, and not on the host's programs")
     parser.add_argument("--unirun", type=Path, default=HERE.parent / "target/release/unirun")
     args = parser.parse_args()
 
@@ -113,7 +128,7 @@ def main() -> None:
         for name in args.runs:
             workload = replace(RUNS[name], episodes=args.episodes or RUNS[name].episodes)
             with tempfile.TemporaryDirectory() as directory:
-                if not run(name, workload, args.unirun.resolve(), base_url, Path(directory)):
+                if not run(name, workload, args, base_url, Path(directory)):
                     sys.exit("some episodes had an incorrect result")
     finally:
         model.terminate()

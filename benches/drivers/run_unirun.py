@@ -12,7 +12,7 @@ from workloads import GRADE_COMMAND, PROMPT, DriverArgs
 def main() -> None:
     args = DriverArgs.parse()
     sandbox = json.loads(os.environ["UNIRUN_SANDBOX"])
-    if sandbox["provider"] == "docker":
+    if sandbox["provider"] == "docker" or sandbox.get("read_only") is False:
         key, value = args.label.split("=")
         sandbox |= {"image": args.image, "labels": {key: value}}
     row = {

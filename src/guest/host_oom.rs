@@ -16,11 +16,16 @@ pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
+/// Cgroup v1 records only the peak use, which stops a little short of the limit.
+pub fn is_near_limit(peak: u64, limit: u64) -> bool {
+    peak >= limit / 16 * 15
+}
+
 fn shows_limit_reached(files: &[String]) -> Option<bool> {
     let number = |text: &String| text.trim().parse::<u64>().ok();
     match files {
         [events] => Some(count(events, "oom")? > 0),
-        [_, peak, limit] => Some(number(peak)? >= number(limit)? / 16 * 15),
+        [_, peak, limit] => Some(is_near_limit(number(peak)?, number(limit)?)),
         _ => None,
     }
 }

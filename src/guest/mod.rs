@@ -5,6 +5,7 @@
 //! thread, so that a sandbox at its process limit can't stall it.
 
 mod archive;
+pub(crate) mod attach;
 mod canary_files;
 mod capture;
 mod changes;
@@ -12,7 +13,7 @@ mod command;
 mod connection;
 mod file_watch;
 mod files;
-mod host_oom;
+pub(crate) mod host_oom;
 mod inotify;
 mod jobs;
 mod leases;
@@ -44,7 +45,7 @@ use std::process::ExitCode;
 
 /// Serves the stream until it closes. The first argument, if any, is a directory to remove on exit.
 pub fn main() -> ExitCode {
-    if let Some(exit) = pod::run_pod_role() {
+    if let Some(exit) = attach::run_attach_role().or_else(pod::run_pod_role) {
         return exit;
     }
     let served = server::serve();

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// With less free space than this on a shared disk, writes are assumed to fail.
 const FULL_DISK_BYTES: u64 = 16 << 20;
@@ -15,6 +15,10 @@ const FULL_DISK_BYTES: u64 = 16 << 20;
 const DISK_RESERVE_BYTES: u64 = 2 << 30;
 /// Files smaller than this are never truncated: they hold an agent's work, and use little space.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
+
+/// How far a file's times can lag behind the clock. A longer margin would count the files of an
+/// image or a snapshot that was made just before the sandbox started.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// `PATH_MAX`, less room for the longest file name.
 const MAX_COUNTED_PATH_BYTES: usize = 3800;
@@ -24,19 +28,20 @@ const MAX_COUNTED_PATH_BYTES: usize = 3800;
 pub struct Storage {
     root: PathBuf,
     pub limit: u64,
-    since: i64,
+    /// Files changed from this time on are the sandbox's own, in seconds and nanoseconds.
+    since: (i64, i64),
     written: u64,
     disk_low_mark: u64,
 }
 
 impl Storage {
     pub fn new(root: PathBuf, limit: u64) -> Self {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        let now = (SystemTime::now() - CLOCK_TICK).duration_since(UNIX_EPOCH).unwrap_or_default();
         Self {
             disk_low_mark: sys::disk_space(&root).map_or(0, |space| space.used),
             root,
             limit,
-            since: now.as_secs() as i64 - 1,
+            since: (now.as_secs() as i64, now.subsec_nanos().into()),
             written: 0,
         }
     }
@@ -85,7 +90,7 @@ impl Storage {
         let log = fs::metadata(TERMINATION_LOG).ok().filter(|_| processes::is_init());
         let mut changed = Vec::from_iter(log.map(|log| (TERMINATION_LOG.into(), log)));
         let _ = files::walk(&self.root, |path, metadata| {
-            if metadata.ctime() >= self.since {
+            if (metadata.ctime(), metadata.ctime_nsec()) >= self.since {
                 changed.push((path.into(), metadata.clone()));
             }
             // A directory that can't be opened would end the scan.
@@ -100,7 +105,7 @@ impl Storage {
     fn has_written(&self, path: &Path, file: &Metadata) -> bool {
         let device = |dir: &Path| fs::metadata(dir).ok().map(|it| it.dev());
         file.is_file()
-            && file.mtime() >= self.since
+            && (file.mtime(), file.mtime_nsec()) >= self.since
             && (file.nlink() == 1 || processes::is_init())
             && (path == TERMINATION_LOG || path.parent().and_then(device) == device(&self.root))
     }

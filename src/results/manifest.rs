@@ -40,6 +40,9 @@ pub struct Manifest {
     /// The provider for each sort of sandbox.
     #[serde(deserialize_with = "super::provider_keys::deserialize")]
     pub providers: BTreeMap<String, String>,
+    /// How those providers ran on the latest machine, such as what enforced the limits.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub provider_details: BTreeMap<String, String>,
     pub image_digests: BTreeMap<String, String>,
     /// The new digest of each image that stopped a resumed run because it had changed.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]

@@ -137,6 +137,7 @@ impl ActiveRun {
         let tasks = tasks.iter().map(|&task| &self.plan.tasks[task]);
         self.resources.bind_sandboxes(&self.runtime, &self.plan, tasks).await?;
         manifest.providers = self.runtime.provider_bindings();
+        manifest.provider_details = self.runtime.provider_details();
         Ok(())
     }
 

@@ -49,6 +49,7 @@ pub struct Runtime {
     selector: tokio::sync::Mutex<ProviderSelector>,
     /// The name of the provider for each `Requirements::provider_key`. The first choice is final.
     bindings: Mutex<BTreeMap<String, String>>,
+    provider_details: Mutex<BTreeMap<String, String>>,
     providers_in_use: Mutex<Vec<Arc<dyn Provider>>>,
     /// Set once a provider is in use whose sandboxes can outlive a killed runner.
     orphan_risk: SetOnce<()>,
@@ -85,6 +86,7 @@ impl Runtime {
             grading_slots: Semaphore::new(config.pool.grading_concurrency()),
             selector: tokio::sync::Mutex::new(ProviderSelector { providers, failed_at: None }),
             bindings: Mutex::default(),
+            provider_details: Mutex::default(),
             providers_in_use: Mutex::default(),
             orphan_risk: SetOnce::new(),
             orphan_removals: Mutex::default(),
@@ -101,6 +103,10 @@ impl Runtime {
 
     pub fn provider_bindings(&self) -> BTreeMap<String, String> {
         self.bindings.lock().unwrap().clone()
+    }
+
+    pub fn provider_details(&self) -> BTreeMap<String, String> {
+        self.provider_details.lock().unwrap().clone()
     }
 
     /// Makes a resumed run use the providers that it started on.
@@ -136,6 +142,7 @@ impl Runtime {
         };
         self.bindings.lock().unwrap().insert(key, chosen.provider_name.clone());
         drop(selector);
+        self.provider_details.lock().unwrap().extend(chosen.provider.describe(&chosen.spec));
 
         if self.start_using(&chosen.provider) {
             provider_warnings::log_provider(&chosen, sandbox);

@@ -6,12 +6,15 @@ use std::sync::Once;
 pub(super) fn log_provider(chosen: &BoundSpec, sandbox: &SandboxConfig) {
     let note = if !chosen.provider.is_isolated() {
         " (no isolation)"
-    } else if sandbox.image.is_some() && !chosen.provider.runs_images() {
+    } else if sandbox.image.is_some() && !chosen.provider.uses_image(&chosen.spec) {
         " (the host's programs, not `sandbox.image`)"
     } else {
         ""
     };
-    tracing::info!("sandbox provider: {}{note}", chosen.provider_name);
+    let details = chosen.provider.describe(&chosen.spec);
+    let details: String =
+        details.iter().map(|(name, value)| format!(", {name}: {value}")).collect();
+    tracing::info!("sandbox provider: {}{note}{details}", chosen.provider_name);
 }
 
 /// Warns once if the task or the config asks for more than the provider's machine has.

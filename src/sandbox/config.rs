@@ -168,6 +168,8 @@ pub struct Spec {
     pub mounts: Vec<Mount>,
 }
 
+/// The default providers for a config or a task that names an image.
+pub(super) const IMAGE_PROVIDERS: [&str; 2] = ["docker", "native"];
 const DEFAULT_IMAGE: &str = "python:3.12-slim";
 const BUILD_TIMEOUT: Seconds = Seconds::new(1800);
 
@@ -238,7 +240,7 @@ impl SandboxConfig {
     /// The providers to try, in order.
     pub fn providers(&self) -> Vec<String> {
         match (self.provider.0.as_slice(), self.has_image()) {
-            ([], true) => vec!["docker".into()],
+            ([], true) => IMAGE_PROVIDERS.map(String::from).into(),
             ([], false) => vec!["native".into(), "docker".into()],
             (named, _) => named.to_vec(),
         }

@@ -108,6 +108,17 @@ pub trait Provider: Send + Sync {
     /// Whether sandboxes run container images. If not, they run the host's programs.
     fn runs_images(&self) -> bool;
 
+    /// Whether the sandbox for `spec` runs its image, for a provider that can do without one.
+    fn uses_image(&self, _spec: &Spec) -> bool {
+        self.runs_images()
+    }
+
+    /// Facts about how sandboxes for `spec` run on this machine. They are printed, and stored with
+    /// the run.
+    fn describe(&self, _spec: &Spec) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
+
     /// Whether sandboxes are isolated from the host. If not, unirun says so when it selects the
     /// provider, and `verify-grader` skips the probes that could damage the host.
     fn is_isolated(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The providers that a run has opened, and the selection of the first one that works.
 
-use super::config::Spec;
+use super::config::{IMAGE_PROVIDERS, Spec};
 use super::pool::{BoundSpec, Pool};
 use super::provider::{Host, Provider, ProviderEntry};
 use crate::base::outcome::Failure;
@@ -39,8 +39,11 @@ impl Providers {
     ) -> Result<BoundSpec> {
         self.reject_exposed_paths(spec)?;
         let mut reasons = String::new();
+        // Both of these would fail to pull an image that does not exist, so neither is tried out.
+        let may_try_out = names != IMAGE_PROVIDERS;
         for (index, name) in names.iter().enumerate() {
-            match self.try_one(name, options, spec, pool, index + 1 < names.len()).await {
+            let has_fallback = may_try_out && index + 1 < names.len();
+            match self.try_one(name, options, spec, pool, has_fallback).await {
                 Ok(bound) => return Ok(bound),
                 Err(reason) => {
                     tracing::debug!("skipping the `{name}` provider: {reason:#}");
@@ -89,7 +92,7 @@ impl Providers {
         let opened = self.open(name, options).await?;
         let provider = opened.provider.clone().map_err(|reason| anyhow!(reason))?;
         ensure!(
-            provider.runs_images() || !spec.image_is_required,
+            provider.uses_image(spec) || !spec.image_is_required,
             "this provider runs the host's programs, but the task requires the image {}",
             spec.image
         );
@@ -98,7 +101,7 @@ impl Providers {
         let bound = BoundSpec { provider_name: name.into(), provider, spec: spec.clone() };
         // A task's missing image is an error of that task, and must not disqualify the provider.
         let needs_test_start =
-            !bound.provider.runs_images() || (has_fallback && !spec.image_is_required);
+            !bound.provider.uses_image(spec) || (has_fallback && !spec.image_is_required);
         if needs_test_start && !opened.has_started_one {
             match pool.warm(&bound).await {
                 Ok(()) => opened.has_started_one = true,

@@ -76,7 +76,7 @@ async fn start_sandbox(
     let spec = sandbox.spec(&path, read_only, sandbox.network.clone().unwrap_or_default());
     let bound = providers.try_one(name, &sandbox.sandbox_kwargs, &spec, pool, false).await?;
     let mut started = String::from("a sandbox starts");
-    if bound.provider.runs_images() {
+    if bound.provider.uses_image(&spec) {
         // Don't download the default image: the tasks may never need it.
         if !sandbox.has_image() {
             let found = "the provider responds; set `sandbox.image` to also start a sandbox";

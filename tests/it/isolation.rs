@@ -3,7 +3,7 @@
 use crate::support::project::printed;
 use crate::support::*;
 
-on_providers!([native, docker, docker_writable] {
+on_providers!([native, native_image, docker, docker_writable] {
     killing_every_process_ends_only_the_shell,
     a_fork_bomb_only_times_out_its_command,
     the_guest_and_its_stream_are_inaccessible,

@@ -25,6 +25,7 @@ mod isolation;
 mod judge;
 mod kubernetes;
 mod model;
+mod native;
 mod network;
 mod outcomes;
 mod protocol;

@@ -7,7 +7,7 @@ use std::process::Child;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-on_providers!([local, native, docker] {
+on_providers!([local, native, native_image, docker] {
     ctrl_c_leaves_no_sandbox,
     a_second_ctrl_c_leaves_no_sandbox,
     sigterm_leaves_no_sandbox,

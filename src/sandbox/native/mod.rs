@@ -1,47 +1,35 @@
-//! The `native` provider: Linux namespaces over the host's programs, with no daemon, image or root.
+//! The `native` provider: Linux namespaces over an image or the host's programs, with no daemon
+//! and no need for root.
 
+mod child;
+mod image_cache;
+mod instance;
 mod launch;
+mod launcher;
 mod layout;
+mod writable_root;
 
 use super::config::{ReadOnly, Spec};
-use super::guest_binary;
-use super::provider::{
-    Capacity, DEFAULT_PATH, ExitInfo, Host, Instance, Provider, ProviderConfig, Started,
-};
-use crate::guest::protocol::{PolledLimits, Setup, WritableDir};
-use crate::guest::seccomp;
-use crate::guest::sys::Instruction;
+use super::handle::Sandbox;
+use super::images::{ImageOptions, ImageSource, Prefetcher};
+use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
+use super::read_only::{self, ImageProbeCache, Writable};
+use super::snapshot::Snapshot;
+use crate::image::store::{Identity, Store, StoredImage};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use launch::Launch;
-use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::CpuSet;
+use image_cache::ImageCache;
+use launcher::Launcher;
 use serde::Deserialize;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
-use tokio::net::UnixStream;
-use tokio::sync::Mutex;
-
-const STOP_TIMEOUT: Duration = Duration::from_secs(30);
-/// System calls that are denied in addition to those denied in a pod.
-const ALSO_DENIED: [libc::c_long; 7] = [
-    // New mounts.
-    libc::SYS_mount,
-    libc::SYS_fsopen,
-    libc::SYS_open_tree,
-    libc::SYS_open_by_handle_at,
-    // Calls that would bypass the memory and CPU limits.
-    libc::SYS_memfd_create,
-    libc::SYS_memfd_secret,
-    libc::SYS_sched_setaffinity,
-];
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+use writable_root::WritableRoot;
 
 #[derive(Deserialize, schemars::JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NativeConfig {}
+#[serde(transparent)]
+pub struct NativeConfig(ImageOptions);
 
 #[async_trait]
 impl ProviderConfig for NativeConfig {
@@ -51,44 +39,91 @@ impl ProviderConfig for NativeConfig {
              (see the sysctls user.max_user_namespaces and \
              kernel.apparmor_restrict_unprivileged_userns)",
         )?;
-        let allowed = rustix::thread::sched_getaffinity(None)?;
+        let store = Store::location().ok().and_then(|path| path.canonicalize().ok());
+        let hidden = host.hidden.iter().cloned().chain(std::env::home_dir()).chain(store).collect();
         Ok(Arc::new(Native {
-            guest: Arc::new(guest_binary::in_memory()?),
-            filter: seccomp::filter(&ALSO_DENIED.map(|call| call as u32)).into(),
-            hidden: host.hidden.iter().cloned().chain(std::env::home_dir()).collect(),
-            cpus: (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect(),
-            next_cpu: AtomicUsize::new(0),
-            oom_counter: super::cgroup::oom_counter(),
+            launcher: Arc::new(spawn_blocking(|| Launcher::new(hidden)).await??),
+            options: self.0.clone(),
+            images: OnceCell::new(),
+            prefetcher: Prefetcher::default(),
+            image_probes: ImageProbeCache::persistent(),
         }))
     }
 }
 
 struct Native {
-    guest: Arc<File>,
-    filter: Arc<[Instruction]>,
-    hidden: Vec<PathBuf>,
-    cpus: Vec<usize>,
-    next_cpu: AtomicUsize,
-    oom_counter: Option<PathBuf>,
+    launcher: Arc<Launcher>,
+    options: ImageOptions,
+    /// Opened on first use, so that a run with no image creates no store.
+    images: OnceCell<Arc<ImageCache>>,
+    prefetcher: Prefetcher,
+    image_probes: ImageProbeCache,
 }
 
 impl Native {
-    /// Assigns cores round-robin. Without cgroups, affinity is the only way to limit CPU time.
-    fn next_cpus(&self, spec: &Spec) -> CpuSet {
-        let count = (spec.limits.cpu_thousandths.div_ceil(1000) as usize).min(self.cpus.len());
-        let first = self.next_cpu.fetch_add(count, Ordering::Relaxed);
-        let mut set = CpuSet::new();
-        for index in first..first + count {
-            set.set(self.cpus[index % self.cpus.len()]);
+    async fn images(&self) -> Result<&Arc<ImageCache>> {
+        let open =
+            || async { ImageCache::open(&self.options, self.launcher.clone()).await.map(Arc::new) };
+        self.images.get_or_try_init(open).await
+    }
+
+    async fn image_or_snapshot(&self, spec: &Spec) -> Result<Arc<StoredImage>> {
+        match &spec.snapshot {
+            Some(snapshot) => snapshot.image().context("another provider made the snapshot"),
+            None => self.images().await?.get(spec).await,
         }
-        set
+    }
+
+    async fn launch(
+        &self,
+        spec: &Spec,
+        image: &Arc<StoredImage>,
+        writable: Option<&Writable>,
+    ) -> Result<Started> {
+        let store = self.images().await?.store.clone();
+        let root = spawn_blocking(move || WritableRoot::create(&store)).await??;
+        self.launcher.start_image_with(spec, image, &root, writable).await
+    }
+
+    /// A fresh root is as cheap as a reset, so an image is read-only only if the config says so.
+    async fn writable(
+        &self,
+        spec: &Spec,
+        image: &Arc<StoredImage>,
+    ) -> Result<Option<Arc<Writable>>> {
+        if spec.read_only != ReadOnly::Yes {
+            return Ok(None);
+        }
+        let run_probe = async {
+            let mut probe = Sandbox::connect(self.launch(spec, image, None).await?).await?;
+            let writable = read_only::probe_image(&probe, spec).await;
+            probe.stop().await;
+            writable
+        };
+        self.image_probes.get_or_init(&image.id, spec, run_probe).await
     }
 }
 
 #[async_trait]
 impl Provider for Native {
     fn runs_images(&self) -> bool {
-        false
+        true
+    }
+
+    fn uses_image(&self, spec: &Spec) -> bool {
+        spec.image_is_named
+    }
+
+    fn describe(&self, spec: &Spec) -> BTreeMap<String, String> {
+        let limits = match &self.launcher.cgroups {
+            Some(cgroups) => format!("cgroup v{}", cgroups.version()),
+            None => "polled".into(),
+        };
+        let mut details = BTreeMap::from([("limits".into(), limits)]);
+        if spec.image_is_named {
+            details.insert("identity".into(), Identity::detect().name().into());
+        }
+        details
     }
 
     async fn capacity(&self) -> Option<Capacity> {
@@ -96,86 +131,91 @@ impl Provider for Native {
     }
 
     fn accepts(&self, spec: &Spec) -> Result<()> {
+        if spec.image_is_named {
+            return launcher::check_user(Identity::detect(), spec.user.as_deref().unwrap_or(""));
+        }
         ensure!(
             spec.read_only != ReadOnly::No,
-            "the native provider does not support a writable root (`sandbox.read_only`)"
+            "the native provider needs `sandbox.image` for a writable root (`sandbox.read_only`)"
         );
         Ok(())
     }
 
+    async fn verify_isolation(&self, spec: &Spec) -> Result<()> {
+        if spec.image_is_named {
+            self.images().await?;
+        }
+        Ok(())
+    }
+
+    async fn prefetch_images(&self, mut specs: Vec<Spec>) -> Result<()> {
+        specs.retain(|spec| spec.image_is_named);
+        if !specs.is_empty() {
+            let images = self.images().await?;
+            images.expect(&specs).await?;
+            self.prefetcher.start(images.clone(), specs);
+        }
+        Ok(())
+    }
+
+    async fn prepare(&self, spec: &Spec) -> Result<()> {
+        if !spec.image_is_named {
+            return Ok(());
+        }
+        let image = self.image_or_snapshot(spec).await;
+        // Prefetch only now, so that later images take no bandwidth from one that is needed.
+        self.prefetcher.mark_reached(&spec.image);
+        self.writable(spec, &image?).await.map(drop)
+    }
+
     async fn start(&self, spec: &Spec) -> Result<Started> {
-        let launch = Launch {
-            layout: layout::plan(spec, &self.hidden, self.oom_counter.as_deref())?,
-            guest: self.guest.clone(),
-            filter: self.filter.clone(),
-            cpus: self.next_cpus(spec),
-            processes: spec.limits.processes,
-        };
-        let launched = tokio::task::spawn_blocking(move || launch.run()).await??;
-        let (from_guest, to_guest) = UnixStream::from_std(launched.stream)?.into_split();
-
-        let mut env = vec![
-            ("PATH".into(), DEFAULT_PATH.into()),
-            ("USER".into(), layout::USER.into()),
-            ("LANG".into(), "C.UTF-8".into()),
-        ];
-        env.extend(spec.env.0.clone());
-        let place = |(path, _): (PathBuf, u64)| WritableDir {
-            shared: path == Path::new("/tmp"),
-            path,
-            seed: Vec::new(),
-        };
-        let setup = Setup {
-            user: String::new(),
-            env,
-            workspace: spec.workspace.clone(),
-            places: spec.writable_dirs(layout::HOME.as_ref()).into_iter().map(place).collect(),
-            polled: PolledLimits {
-                memory_bytes: Some(spec.limits.memory_bytes),
-                oom_counter: self.oom_counter.as_ref().map(|_| layout::OOM_COUNTER.into()),
-                ..PolledLimits::default()
-            },
-        };
-        Ok(Started {
-            from_guest: Box::pin(from_guest),
-            to_guest: Box::pin(to_guest),
-            setup,
-            network: spec.network_rules(),
-            temp_dir: "/tmp".into(),
-            instance: Box::new(NativeInstance {
-                guest: launched.pid,
-                stderr: Mutex::new(UnixStream::from_std(launched.stderr)?),
-            }),
-        })
-    }
-}
-
-struct NativeInstance {
-    guest: Pid,
-    stderr: Mutex<UnixStream>,
-}
-
-#[async_trait]
-impl Instance for NativeInstance {
-    async fn exit_info(&self, _: Instant) -> ExitInfo {
-        ExitInfo::from_stderr(&mut *self.stderr.lock().await).await
+        if !spec.image_is_named {
+            return self.launcher.start_on_host(spec).await;
+        }
+        let image = self.image_or_snapshot(spec).await?;
+        self.images().await?.resolved.mark_used(&spec.image);
+        let writable = self.writable(spec, &image).await?;
+        self.launch(spec, &image, writable.as_deref()).await
     }
 
-    fn attach_argv(&self) -> Option<Vec<String>> {
-        let user = if rustix::process::geteuid().is_root() {
-            format!("-S {0} -G {0}", layout::ID)
-        } else {
-            "--preserve-credentials".into()
-        };
-        let line = format!("env -i nsenter -t {} -U -m -p -i -n -u {user}", self.guest);
-        Some(line.split(' ').map(String::from).collect())
+    fn supports_snapshots(&self, spec: &Spec) -> bool {
+        spec.image_is_named && spec.read_only != ReadOnly::Yes
     }
 
-    /// Killing the first process makes the kernel remove all other processes and mounts.
-    async fn stop(&mut self) {
-        let guest = self.guest;
-        let _ = rustix::process::kill_process(guest, Signal::KILL);
-        let reap = move || rustix::process::waitpid(Some(guest), WaitOptions::empty());
-        let _ = tokio::time::timeout(STOP_TIMEOUT, tokio::task::spawn_blocking(reap)).await;
+    async fn find_snapshot(&self, spec: &Spec, key: &str) -> Result<Option<Snapshot>> {
+        let images = self.images().await?;
+        let (store, image) = (images.store.clone(), self.image_or_snapshot(spec).await?);
+        let (base, key) = (image.clone(), key.to_string());
+        let found = spawn_blocking(move || instance::find_snapshot(&store, &base, &key)).await??;
+        if found.is_none() {
+            images.mark_added().await;
+        }
+        Ok(found)
+    }
+
+    async fn find_image(&self, name: &str) -> Option<String> {
+        Some(self.images().await.ok()?.find(name).await.ok()??.id.clone())
+    }
+
+    fn image_digests(&self) -> BTreeMap<String, String> {
+        self.images.get().map(|images| images.resolved.digests()).unwrap_or_default()
+    }
+
+    /// A dead runner's sandboxes end by themselves, and leave only empty cgroups.
+    async fn remove_orphans(&self) -> Result<usize> {
+        if let Some(cgroups) = self.launcher.cgroups.clone() {
+            spawn_blocking(move || cgroups.remove_orphans()).await?;
+        }
+        Ok(0)
+    }
+
+    async fn close(&self) {
+        self.prefetcher.stop();
+        self.launcher.close();
+        if let Some(images) = self.images.get() {
+            images.enforce_budget().await;
+            let store = images.store.clone();
+            let _ = spawn_blocking(move || store.flush()).await;
+        }
     }
 }

@@ -4,7 +4,7 @@ use super::wire::Said;
 use super::*;
 use crate::support::project::KEY;
 
-on_providers!([local, native, docker, docker_writable] {
+on_providers!([local, native, native_image, docker, docker_writable] {
     only_the_agent_reaches_the_model_and_never_sees_the_key,
     the_agents_files_are_mounted_and_its_logs_are_saved,
 });

@@ -5,7 +5,7 @@ mod requests;
 use crate::support::project::{KEY, printed};
 use crate::support::*;
 
-on_providers!([local, native, docker, docker_writable, kubernetes, kubernetes_writable] {
+on_providers!([local, native, native_image, docker, docker_writable, kubernetes, kubernetes_writable] {
     rewards_and_grader_errors_are_recorded,
     the_shell_keeps_its_state,
     a_failing_command_does_not_end_the_shell,

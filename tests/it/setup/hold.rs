@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
-on_providers!([local, native, docker, docker_writable] {
+on_providers!([local, native, native_image, docker, docker_writable] {
     the_printed_command_enters_the_sandbox_as_the_agent_left_it,
     a_server_of_a_task_graded_in_place_lasts_until_ctrl_c,
 });

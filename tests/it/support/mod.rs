@@ -80,6 +80,9 @@ macro_rules! on_providers {
     ([$($provider:ident),+] $tests:tt) => { $(on_providers!(@module $provider $tests);)+ };
     (@module local $tests:tt) => { on_providers!(@tests local Local [] $tests); };
     (@module native $tests:tt) => { on_providers!(@tests native Native [] $tests); };
+    (@module native_image $tests:tt) => {
+        on_providers!(@tests native_image NativeImage [ignore = "needs the test images"] $tests);
+    };
     (@module docker $tests:tt) => { on_providers!(@tests docker Docker [ignore = "needs Docker"] $tests); };
     (@module docker_writable $tests:tt) => {
         on_providers!(@tests docker_writable DockerWritable [ignore = "needs Docker"] $tests);

@@ -10,16 +10,21 @@ pub const KEY: &str = "sk-the-operators-secret";
 
 pub struct Project {
     dir: tempfile::TempDir,
+    pub image_store: PathBuf,
 }
 
 impl Project {
     pub fn empty() -> Self {
-        Self { dir: tempfile::tempdir().unwrap() }
+        let dir = tempfile::tempdir().unwrap();
+        Self { image_store: dir.path().join("image-store"), dir }
     }
 
     /// Writes `config.yaml`, with `config` merged over the provider's settings, and `rows.jsonl`.
     pub fn new(provider: Provider, config: Value, rows: &[Value]) -> Self {
-        let project = Self::empty();
+        let mut project = Self::empty();
+        if provider == Provider::NativeImage {
+            project.image_store = super::providers::image_store();
+        }
         let mut sandbox = provider.sandbox();
         sandbox["labels"] = json!({"unirun-test": project.path("").display().to_string()});
         let base = json!({"sandbox": sandbox, "run": {"dataset": "rows.jsonl", "attempt_dir": "attempts", "retries": 0}});
@@ -63,14 +68,13 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        // CI copies the binary to where an ordinary user can run it.
-        let binary = std::env::var_os("UNIRUN").unwrap_or(env!("CARGO_BIN_EXE_unirun").into());
-        let mut command = Command::new(binary);
+        let mut command = Command::new(super::providers::binary());
         command
             .args(arguments)
             .current_dir(self.path(""))
             .env("OPENAI_API_KEY", KEY)
             .env("XDG_STATE_HOME", self.path("state"))
+            .env("UNIRUN_IMAGE_STORE", &self.image_store)
             .env_remove("OPENAI_BASE_URL");
         // Never use the developer's own cluster.
         command

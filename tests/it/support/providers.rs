@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
-use std::path::PathBuf;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Once};
 
 /// Debian with bash and Python. `.ci/setup/images` builds it and the other test images.
 pub const IMAGE: &str = "unirun-test:base";
@@ -10,6 +11,7 @@ pub const IMAGE: &str = "unirun-test:base";
 pub enum Provider {
     Local,
     Native,
+    NativeImage,
     Docker,
     DockerWritable,
     Kubernetes,
@@ -27,6 +29,7 @@ impl Provider {
         match self {
             Provider::Local => json!({"provider": "local"}),
             Provider::Native => json!({"provider": "native"}),
+            Provider::NativeImage => super::with(docker, json!({"provider": "native"})),
             Provider::Docker => docker,
             Provider::DockerWritable => super::with(docker, json!({"read_only": false})),
             Provider::Kubernetes => kubernetes,
@@ -41,11 +44,16 @@ impl Provider {
             probe.is_ok_and(|output| output.status.success())
         });
         assert!(
-            self != Provider::Native || *HAS_USER_NAMESPACES,
+            !matches!(self, Provider::Native | Provider::NativeImage) || *HAS_USER_NAMESPACES,
             "this test needs user namespaces, but `unshare -Urmpf --mount-proc true` failed; \
              check the sysctls user.max_user_namespaces and \
              kernel.apparmor_restrict_unprivileged_userns"
         );
+        if self == Provider::NativeImage {
+            static IMPORT: Once = Once::new();
+            let names = ["base", "user", "shipped", "volume", "busybox"];
+            IMPORT.call_once(|| import_from_docker(&names.map(|tag| format!("unirun-test:{tag}"))));
+        }
     }
 
     /// Wraps a command so that it runs only if its PID and mount namespaces are not the host's.
@@ -63,6 +71,44 @@ impl Provider {
     }
 }
 
+fn tools() -> PathBuf {
+    std::env::var_os("UNIRUN_TOOLS").unwrap_or("/nonexistent".into()).into()
+}
+
+/// The binary under test. CI copies it to where an ordinary user can run it.
+pub fn binary() -> PathBuf {
+    std::env::var_os("UNIRUN").unwrap_or(env!("CARGO_BIN_EXE_unirun").into()).into()
+}
+
+/// The image store of `Provider::NativeImage`, which all tests share.
+pub fn image_store() -> PathBuf {
+    tools().join("image-store")
+}
+
+/// Copies images from Docker to `image_store`, unless an earlier test has. An account that can't
+/// use Docker gets them from the archive that `UNIRUN_TEST_IMAGES` names.
+pub fn import_from_docker(names: &[impl AsRef<str>]) {
+    let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+    let import = |archive: &Path| {
+        let mut command = Command::new(binary());
+        command.args(["images", "import"]).arg(archive).env("UNIRUN_IMAGE_STORE", image_store());
+        output_of(&mut command);
+    };
+    if let Some(archive) = std::env::var_os("UNIRUN_TEST_IMAGES") {
+        return import(archive.as_ref());
+    }
+    let ids = docker(&[&["image", "inspect", "--format", "{{.Id}}"], &names[..]].concat());
+    let lock = File::create(tools().join("image-store.lock")).unwrap();
+    lock.lock().unwrap();
+    let done = image_store().join(format!("imported-{}", unirun::internals::digest(ids)));
+    if !done.exists() {
+        let archive = tempfile::NamedTempFile::new().unwrap();
+        docker(&[&["save", "--output", archive.path().to_str().unwrap()], &names[..]].concat());
+        import(archive.path());
+        File::create(done).unwrap();
+    }
+}
+
 /// Runs the Docker client, and returns what it prints.
 pub fn docker(arguments: &[&str]) -> String {
     output_of(Command::new("docker").args(arguments))
@@ -70,7 +116,7 @@ pub fn docker(arguments: &[&str]) -> String {
 
 /// Where `.ci/setup/50-cluster` keeps the test cluster.
 pub fn cluster() -> PathBuf {
-    PathBuf::from(std::env::var_os("UNIRUN_TOOLS").unwrap_or("/nonexistent".into())).join("cluster")
+    tools().join("cluster")
 }
 
 pub fn kubeconfig() -> PathBuf {

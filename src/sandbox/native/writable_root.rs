@@ -1,0 +1,103 @@
+//! The directories that hold what one sandbox of an image writes.
+
+use crate::guest::protocol::{HOSTNAME, HOSTS, RESOLV_CONF};
+use crate::image::store::{Identity, Store, StoredImage, TempDir};
+use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
+use std::fs::{self, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, lchown, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// With one uid, apt can't switch to its own user, and checks that it has.
+const APT_AS_ROOT: &str = "APT::Sandbox::User \"root\";\n";
+
+/// An overlay's upper and work directories. They are deleted in the background when this is dropped.
+pub struct WritableRoot {
+    pub store: Arc<Store>,
+    dir: TempDir,
+}
+
+impl WritableRoot {
+    pub fn create(store: &Arc<Store>) -> Result<Arc<Self>> {
+        let dir = store.temp_dir()?;
+        for name in ["upper", "work"] {
+            create_dir(store, &dir.path().join(name))?;
+        }
+        Ok(Arc::new(Self { store: store.clone(), dir }))
+    }
+
+    pub fn upper(&self) -> PathBuf {
+        self.dir.path().join("upper")
+    }
+
+    /// The overlay's mount point and options, relative to the store's directory. `volatile` skips
+    /// every sync, since nothing here has to survive a crash.
+    pub(super) fn overlay(&self, image: &StoredImage, top: &TopLayer) -> (&Path, String) {
+        let dir = self.dir.relative();
+        let mut lower = top.dir.relative().display().to_string();
+        let of_image = self.store.lower_dirs(image);
+        if !of_image.is_empty() {
+            lower = format!("{lower}:{of_image}");
+        }
+        let path = dir.display();
+        (
+            dir,
+            format!(
+                "lowerdir={lower},upperdir={path}/upper,workdir={path}/work,userxattr,volatile"
+            ),
+        )
+    }
+}
+
+/// The layer above every image, with the mount points and the files that a runtime provides.
+pub struct TopLayer {
+    dir: TempDir,
+    /// The store's directory, for `Launch::store_dir`.
+    pub store_dir: Arc<OwnedFd>,
+}
+
+impl TopLayer {
+    pub fn create(store: &Store) -> Result<Self> {
+        let dir = store.temp_dir()?;
+        let mut dirs = vec!["dev", "proc", "sys", "etc"];
+        let hostname = format!("{HOSTNAME}\n");
+        let mut files = vec![
+            ("etc/hosts", HOSTS),
+            ("etc/resolv.conf", RESOLV_CONF),
+            ("etc/hostname", &hostname),
+        ];
+        if store.identity() == Identity::SingleUid {
+            dirs.extend(["etc/apt", "etc/apt/apt.conf.d"]);
+            files.push(("etc/apt/apt.conf.d/99-unirun-single-uid", APT_AS_ROOT));
+        }
+        for name in dirs {
+            create_dir(store, &dir.path().join(name))?;
+        }
+        for (name, text) in files {
+            let path = dir.path().join(name);
+            fs::write(&path, text)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o644))?;
+            give_to_root(store, &path)?;
+        }
+        let mtab = dir.path().join("etc/mtab");
+        symlink("/proc/mounts", &mtab)?;
+        give_to_root(store, &mtab)?;
+
+        let opened = rustix::fs::open(store.dir(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        Ok(Self { dir, store_dir: Arc::new(rustix::io::fcntl_dupfd_cloexec(opened, 10)?) })
+    }
+}
+
+/// The mode is set explicitly, since the sandbox sees it, and the runner's umask may be anything.
+fn create_dir(store: &Store, path: &Path) -> Result<()> {
+    fs::create_dir(path).with_context(|| format!("can't create {}", path.display()))?;
+    give_to_root(store, path)?;
+    Ok(fs::set_permissions(path, Permissions::from_mode(0o755))?)
+}
+
+fn give_to_root(store: &Store, path: &Path) -> Result<()> {
+    let (uid, gid) = store.identity().host_ids(0, 0).context("root is not mapped")?;
+    Ok(lchown(path, Some(uid), Some(gid))?)
+}
