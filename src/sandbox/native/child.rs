@@ -4,7 +4,7 @@
 //! system calls: it must not allocate, lock or panic.
 
 use super::launch::{Launch, Users};
-use super::layout::{ID, Node};
+use super::layout::{ID, Layout, Node};
 use crate::guest::attach::ROOT_CAPABILITIES;
 use crate::guest::protocol::HOSTNAME;
 use crate::guest::sys;
@@ -72,11 +72,10 @@ fn become_guest<'a>(
     if rustix::io::read(rustix::stdio::stdin(), &mut [0]) != Ok(1) {
         return Err(failed_at("waiting for the runner")(Errno::PIPE));
     }
-    // The sandbox's users can't search the directories above the store.
-    if let Some(store) = &launch.store_dir {
+    if let Some(store) = &launch.layout.root_fd
+        && launch.layout.starts_in_root_fd
+    {
         process::fchdir(store).map_err(failed_at("entering the image store"))?;
-        // SAFETY: the child does not use the descriptor again.
-        unsafe { rustix::io::close(store.as_raw_fd()) };
     }
     // SAFETY: neither namespace affects the descriptor table.
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWCGROUP) }
@@ -95,8 +94,8 @@ fn become_guest<'a>(
     let _ = write_file(c"/proc/sys/net/ipv4/ip_unprivileged_port_start", b"0");
 
     for (path, node) in &launch.layout.nodes {
-        create_node(path, node, sources).map_err(|errno| match node {
-            Node::Root { .. } => failed_at("mounting the root")(errno),
+        create_node(&launch.layout, path, node, sources).map_err(|errno| match node {
+            Node::Root { .. } | Node::MountedRoot => failed_at("mounting the root")(errno),
             _ => ChildError { step: "creating /", path, errno },
         })?;
     }
@@ -123,7 +122,7 @@ fn close_other_fds(launch: &Launch, stream: &UnixStream, stderr: &UnixStream) ->
     rustix::stdio::dup2_stderr(stderr)?;
     // SAFETY: as above.
     checked(unsafe { libc::dup2(launch.guest.as_raw_fd(), GUEST_FD) })?;
-    match launch.store_dir.as_ref().map(|dir| dir.as_raw_fd()) {
+    match launch.layout.root_fd.as_ref().map(|dir| dir.as_raw_fd()) {
         Some(kept) => close(GUEST_FD + 1, kept - 1).and_then(|()| close(kept + 1, i32::MAX)),
         None => close(GUEST_FD + 1, i32::MAX),
     }
@@ -210,8 +209,13 @@ fn read_only_view(path: &CStr) -> Result<OwnedFd, Errno> {
     Ok(view)
 }
 
-fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Errno> {
-    let attach = |view: OwnedFd| {
+fn create_node(
+    layout: &Layout,
+    path: &CStr,
+    node: &Node,
+    sources: &mut Vec<OwnedFd>,
+) -> Result<(), Errno> {
+    let attach = |view: &OwnedFd| {
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
         mount::move_mount(view, c"", CWD, path, flags)
     };
@@ -220,7 +224,16 @@ fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(
             mount::mount(*kind, path, *kind, *flags, options.as_c_str())?;
             process::chdir(path)
         }
+        Node::MountedRoot => {
+            let root = layout.root_fd.as_ref().ok_or(Errno::BADF)?;
+            attach(root).and_then(|()| process::fchdir(root))
+        }
         Node::Pivot => {
+            // A link in the image could otherwise reach it through `/proc/self/fd`.
+            if let Some(fd) = &layout.root_fd {
+                // SAFETY: the child does not use the descriptor again.
+                unsafe { rustix::io::close(fd.as_raw_fd()) };
+            }
             process::pivot_root(c".", c".")?;
             mount::unmount(c".", UnmountFlags::DETACH)?;
             process::chdir(c"/")
@@ -242,7 +255,7 @@ fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(
             }
         }
         Node::Link(target) => rustix::fs::symlink(target.as_c_str(), path),
-        Node::Bind(_) => attach(sources.pop().ok_or(Errno::BADF)?),
+        Node::Bind(_) => attach(&sources.pop().ok_or(Errno::BADF)?),
         Node::Mount { kind, options } => {
             mount::mount(*kind, path, *kind, MountFlags::NOSUID, options.as_c_str())
         }
@@ -256,13 +269,13 @@ fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(
         }
         Node::ReadOnly => match read_only_view(path) {
             Err(Errno::NOENT) => Ok(()),
-            view => attach(view?),
+            view => attach(&view?),
         },
         Node::Mask { is_dir } => {
             let masked = if *is_dir {
                 mount::mount(c"hidden", path, c"tmpfs", MountFlags::RDONLY, c"mode=755")
             } else {
-                read_only_view(c"dev/null").and_then(attach)
+                read_only_view(c"dev/null").and_then(|null| attach(&null))
             };
             match masked {
                 // A path that the child can't access is already hidden from the agent.

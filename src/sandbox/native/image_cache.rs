@@ -88,7 +88,9 @@ impl ImageCache {
                     "the image is not in the store, and `pull_policy` is `never`; add it with \
                      `unirun images pull` or `unirun images import`"
                 );
-                bail!("the image is not in the store; add it with `unirun images import`")
+                let image = self.store.pull(name, self.platform.named.as_deref()).await?;
+                self.mark_added().await;
+                image
             }
         };
         self.platform.check([&image.architecture])?;

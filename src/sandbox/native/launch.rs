@@ -11,7 +11,7 @@ use rustix::thread::CpuSet;
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -33,8 +33,6 @@ pub enum Users {
 /// Everything that the child needs, prepared so that it does not have to allocate.
 pub struct Launch {
     pub layout: Layout,
-    /// The directory that the root's path and options are relative to. Its descriptor is above 9.
-    pub store_dir: Option<Arc<OwnedFd>>,
     pub users: Users,
     pub guest: Arc<File>,
     pub filter: Vec<Instruction>,

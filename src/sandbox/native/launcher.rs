@@ -16,7 +16,6 @@ use crate::sandbox::read_only::Writable;
 use anyhow::{Result, ensure};
 use rustix::thread::CpuSet;
 use std::fs::File;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -36,7 +35,6 @@ pub struct Launcher {
 /// What differs between a sandbox of the host's programs and one of an image.
 struct Contents {
     layout: Layout,
-    store_dir: Option<Arc<OwnedFd>>,
     users: Users,
     setup: Setup,
     image: Option<MountedImage>,
@@ -92,8 +90,7 @@ impl Launcher {
             polled: self.limits_to_poll(spec, users),
         };
         let layout = Layout::of_host(spec, &self.hidden, self.accounting(cgroup.as_ref()))?;
-        self.start(spec, Contents { layout, store_dir: None, users, setup, image: None }, cgroup)
-            .await
+        self.start(spec, Contents { layout, users, setup, image: None }, cgroup).await
     }
 
     /// Starts a sandbox whose writes go to `root`.
@@ -124,7 +121,7 @@ impl Launcher {
         let cgroup = self.acquire_cgroup(spec)?;
         let home = writable.map(|writable| writable.home.as_path());
         let accounting = self.accounting(cgroup.as_ref());
-        let mut layout = Layout::of_image(spec, root.overlay(image, &top), home, accounting)?;
+        let mut layout = Layout::of_image(spec, root.overlay(image, &top)?, home, accounting)?;
         if identity.host_ids(0, 0).is_some_and(|(uid, _)| uid == 0) {
             layout.protect_proc_from_host_root()?;
         }
@@ -134,8 +131,7 @@ impl Launcher {
             startup: metadata.startup,
             user: setup.user.clone(),
         });
-        let store_dir = Some(top.store_dir.clone());
-        self.start(spec, Contents { layout, store_dir, users, setup, image }, cgroup).await
+        self.start(spec, Contents { layout, users, setup, image }, cgroup).await
     }
 
     async fn start(
@@ -144,7 +140,7 @@ impl Launcher {
         contents: Contents,
         cgroup: Option<Cgroup>,
     ) -> Result<Started> {
-        let Contents { layout, store_dir, users, setup, image } = contents;
+        let Contents { layout, users, setup, image } = contents;
         let cpus = (!self.has_cpu_quota()).then(|| self.next_cpus(spec));
         let mut rules = seccomp::NO_MOUNTS.to_vec();
         if cgroup.is_none() {
@@ -158,7 +154,6 @@ impl Launcher {
         }
         let mut launch = Launch {
             layout,
-            store_dir,
             users,
             guest: self.guest.clone(),
             filter: seccomp::filter(&rules),

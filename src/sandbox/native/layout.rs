@@ -1,5 +1,6 @@
 //! The layout of a native sandbox's file system.
 
+use super::writable_root::Overlay;
 use crate::guest::protocol::{HOSTS, RESOLV_CONF};
 use crate::image::store::Store;
 use crate::sandbox::cgroup::Hierarchy;
@@ -9,6 +10,7 @@ use rustix::mount::MountFlags;
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
 use std::fs;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -46,6 +48,8 @@ pub enum Node {
         flags: MountFlags,
         options: CString,
     },
+    /// Attaches `Layout::root_fd` as the new root, at a path outside it.
+    MountedRoot,
     /// Detaches the host's files. From here on, a link in an image can't lead to them.
     Pivot,
     ReadOnlyRoot {
@@ -79,7 +83,16 @@ pub enum Accounting<'a> {
 #[derive(Default)]
 pub struct Layout {
     pub nodes: Vec<(CString, Node)>,
+    /// The one descriptor that the child keeps: its root, or the image store's directory.
+    pub root_fd: Option<OwnedFd>,
+    /// The sandbox's users can't search the directories above the store, so the child starts there.
+    pub starts_in_root_fd: bool,
     dirs: HashSet<PathBuf>,
+}
+
+/// The child replaces its lowest descriptors.
+fn above_standard_fds(fd: &OwnedFd) -> Result<OwnedFd> {
+    Ok(rustix::io::fcntl_dupfd_cloexec(fd, 10)?)
 }
 
 pub fn c_string(path: impl AsRef<Path>) -> Result<CString> {
@@ -167,17 +180,27 @@ impl Layout {
         Ok(layout)
     }
 
-    /// An overlay at `mount_point`. With a `read_only_home`, only the writable directories are.
+    /// An image. With a `read_only_home`, only the writable directories are.
     pub fn of_image(
         spec: &Spec,
-        (mount_point, options): (&Path, String),
+        overlay: Overlay,
         read_only_home: Option<&Path>,
         accounting: Accounting,
     ) -> Result<Self> {
         let mut layout = Self::default();
         let flags = MountFlags::NODEV;
-        let root = Node::Root { kind: c"overlay", flags, options: CString::new(options)? };
-        layout.nodes.push((c_string(mount_point)?, root));
+        match overlay {
+            Overlay::Mounted(mount) => {
+                layout.root_fd = Some(above_standard_fds(&mount)?);
+                layout.nodes.push((c"/tmp".into(), Node::MountedRoot));
+            }
+            Overlay::Unmounted { store_dir, mount_point, options } => {
+                layout.root_fd = Some(above_standard_fds(&store_dir)?);
+                layout.starts_in_root_fd = true;
+                let root = Node::Root { kind: c"overlay", flags, options: CString::new(options)? };
+                layout.nodes.push((c_string(mount_point)?, root));
+            }
+        }
         // The top layer has these, so no link in the image is followed before the pivot.
         layout.dirs.extend(["/dev", "/proc", "/sys"].map(PathBuf::from));
         layout.mount("/dev", c"tmpfs", "size=64m,nr_inodes=4096,mode=755")?;

@@ -32,30 +32,36 @@ impl WritableRoot {
         self.dir.path().join("upper")
     }
 
-    /// The overlay's mount point and options, relative to the store's directory. `volatile` skips
-    /// every sync, since nothing here has to survive a crash.
-    pub(super) fn overlay(&self, image: &StoredImage, top: &TopLayer) -> (&Path, String) {
-        let dir = self.dir.relative();
+    /// `volatile` skips every sync, since nothing here has to survive a crash.
+    pub(super) fn overlay(&self, image: &StoredImage, top: &TopLayer) -> Result<Overlay> {
         let mut lower = top.dir.relative().display().to_string();
         let of_image = self.store.lower_dirs(image);
         if !of_image.is_empty() {
             lower = format!("{lower}:{of_image}");
         }
-        let path = dir.display();
-        (
-            dir,
-            format!(
-                "lowerdir={lower},upperdir={path}/upper,workdir={path}/work,userxattr,volatile"
+        let dir = self.dir.relative().display();
+        Ok(Overlay::Unmounted {
+            store_dir: top.store_dir.clone(),
+            mount_point: self.dir.relative().into(),
+            options: format!(
+                "lowerdir={lower},upperdir={dir}/upper,workdir={dir}/work,userxattr,volatile"
             ),
-        )
+        })
     }
+}
+
+/// The root file system of one sandbox.
+pub enum Overlay {
+    /// A detached mount that the runner has made.
+    Mounted(OwnedFd),
+    /// The sandbox mounts it itself. The paths are relative to the store's directory.
+    Unmounted { store_dir: Arc<OwnedFd>, mount_point: PathBuf, options: String },
 }
 
 /// The layer above every image, with the mount points and the files that a runtime provides.
 pub struct TopLayer {
     dir: TempDir,
-    /// The store's directory, for `Launch::store_dir`.
-    pub store_dir: Arc<OwnedFd>,
+    store_dir: Arc<OwnedFd>,
 }
 
 impl TopLayer {
@@ -86,7 +92,7 @@ impl TopLayer {
         give_to_root(store, &mtab)?;
 
         let opened = rustix::fs::open(store.dir(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { dir, store_dir: Arc::new(rustix::io::fcntl_dupfd_cloexec(opened, 10)?) })
+        Ok(Self { dir, store_dir: Arc::new(opened) })
     }
 }
 

@@ -18,6 +18,7 @@ dpkg-deb --build p >/dev/null; dpkg -i p.deb >/dev/null
 useradd --create-home second; su second -c 'cat /opt/greeting'";
 
 /// Shows that the users of `ADMINISTER` are real, and that a setuid program works.
-const USE_SECOND_USER: &str = "stat -c %U:%G /opt/greeting; cp /usr/bin/id /opt/id; chmod u+s /opt/id
+const USE_SECOND_USER: &str =
+    "stat -c %U:%G /opt/greeting; cp /usr/bin/id /opt/id; chmod u+s /opt/id
 su second -c 'id -un; /opt/id -un; cat /etc/shadow 2>&1 | grep -c denied'";
 const SECOND_USER_SEEN: &str = "daemon:staff\nsecond\nroot\n1";
