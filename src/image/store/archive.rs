@@ -79,7 +79,7 @@ impl Archive {
             Self::Directory(dir) => {
                 let path = dir.join(name);
                 ensure!(path.is_file(), missing());
-                Ok(File::open(path)?.take(u64::MAX))
+                Ok(File::open(&path)?.take(path.metadata()?.len()))
             }
             Self::Tar { path, members, .. } => {
                 let mut member = members.get(&name);
@@ -92,6 +92,10 @@ impl Archive {
                 Ok(file.take(size))
             }
         }
+    }
+
+    pub fn blob(&self, path: &str) -> Result<Blob> {
+        Ok(Blob::File { path: path.into(), size: self.open_file(path)?.limit() })
     }
 
     pub fn read_document(&self, name: &str) -> Result<Vec<u8>> {
@@ -116,7 +120,7 @@ impl BlobSource for Archive {
     fn open(&self, blob: &Blob) -> Result<Box<dyn Read + Send + '_>> {
         Ok(Box::new(match blob {
             Blob::Described(descriptor) => self.open_file(&descriptor.digest.blob_path())?,
-            Blob::Path(path) => self.open_file(path)?,
+            Blob::File { path, .. } => self.open_file(path)?,
         }))
     }
 }

@@ -1,6 +1,6 @@
 //! Turns what a sandbox wrote into a layer.
 
-use super::layers::LayerRecord;
+use super::layers::{LayerKind, LayerRecord};
 use super::layout::Id;
 use super::locks::Hold;
 use super::manifest::{Platform, sha256};
@@ -22,7 +22,8 @@ impl Store {
         config: ImageConfig,
     ) -> Result<Arc<StoredImage>> {
         let mut layers = parent.map_or(Vec::new(), |parent| parent.layers.clone());
-        check_layer_count(layers.len() + usize::from(upper.is_some()))?;
+        let mounted = parent.map_or(0, |parent| parent.mounted.len());
+        check_layer_count(mounted + usize::from(upper.is_some()))?;
         let added = upper.map(|upper| self.add_layer(upper, layers.last().copied())).transpose();
         let added = added.map_err(|error| self.explain(error))?;
         layers.extend(added.as_ref().map(Hold::id));
@@ -50,14 +51,8 @@ impl Store {
             let error = text::one_line(String::from_utf8_lossy(&moved.stderr).trim());
             ensure!(moved.status.success(), "can't store the layer: {error}");
         }
-        let record = LayerRecord {
-            chain_id: String::new(),
-            parent,
-            has_stubs: false,
-            tree_bytes: disk_usage(self.identity(), &tree)?,
-            object_bytes: 0,
-            unsynced_in: None,
-        };
+        let mut record = LayerRecord::new(LayerKind::Plain, parent);
+        record.tree_bytes = disk_usage(self.identity(), &tree)?;
         self.layers.publish(Id::random(), &staging, record)
     }
 }

@@ -69,8 +69,12 @@ impl Catalog {
         image.layers.last().is_some_and(|top| self.in_use.contains(top))
     }
 
+    /// What the layers count toward the budget.
     fn bytes_of(&self, layers: impl IntoIterator<Item = Id>) -> u64 {
-        layers.into_iter().filter_map(|id| Some(self.layers.get(&id)?.as_ref()?.bytes())).sum()
+        layers
+            .into_iter()
+            .filter_map(|id| Some(self.layers.get(&id)?.as_ref()?.budget_bytes()))
+            .sum()
     }
 
     /// The layers that count toward the budget: those that none of the user's images has.
@@ -121,7 +125,9 @@ impl Store {
                     .duration_since(UNIX_EPOCH)
                     .map_or(0, |age| age.as_secs() as i64),
                 is_in_use: catalog.is_in_use(image),
-                own_bytes: catalog.bytes_of(own),
+                own_bytes: own
+                    .filter_map(|id| Some(catalog.layers.get(&id)?.as_ref()?.bytes()))
+                    .sum(),
             }
         });
         Ok(summaries.collect())

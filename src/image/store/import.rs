@@ -114,7 +114,8 @@ fn read_image(archive: &Archive, name: &str, listed: &Listed) -> Result<RemoteIm
             if let Ok(digest) = Digest::try_from(format!("sha256:{}", stem.display())) {
                 digest.verify(&Digest::of(&config), "the config")?;
             }
-            (config, image.layers.iter().flatten().cloned().map(Blob::Path).collect())
+            let blobs = image.layers.iter().flatten().map(|path| archive.blob(path));
+            (config, blobs.collect::<Result<_>>()?)
         }
         Listed::Indexed(entries) => read_indexed(archive, entries.clone())?,
     };

@@ -63,6 +63,12 @@ impl Store {
         source: &dyn BlobSource,
         origin: Origin,
     ) -> Result<Arc<StoredImage>> {
+        let id = sha256(&image.config);
+        if let Some((_held, record)) = self.find_with_record(&image.name)?
+            && record.id == id
+        {
+            return self.save(ImageRecord { origin, ..record });
+        }
         let file: ConfigFile =
             serde_json::from_slice(&image.config).context("the image's config is invalid")?;
         if let Some(os) = file.os.filter(|os| !["linux", ""].contains(&os.as_str())) {
@@ -80,7 +86,7 @@ impl Store {
             let layers = self.unpack(&image.blobs, &diff_ids, source)?;
             self.save(ImageRecord {
                 name: image.name,
-                id: sha256(&image.config),
+                id,
                 architecture: file.architecture.unwrap_or_default(),
                 config: file.config.unwrap_or_default(),
                 layers: layers.iter().map(|layer| layer.id()).collect(),

@@ -17,12 +17,26 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+/// What a stub counts toward the budget. It takes no block, but a disk can also run out of inodes.
+const STUB_BYTES: u64 = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LayerKind {
+    /// Only the entries and the content of an image's layer. It is not mounted.
+    Objects,
+    /// The merged tree of all the `Objects` layers below it.
+    Stubs,
+    Plain,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct LayerRecord {
-    /// The chain id of an unpacked layer, whose id is a prefix of it. Empty for a committed one.
-    pub chain_id: String,
+    /// The digest of which an unpacked layer's id is a prefix. Empty for a committed layer.
+    pub key: String,
     pub parent: Option<Id>,
-    pub has_stubs: bool,
+    pub kind: LayerKind,
+    pub stubs: u64,
     /// The disk space of the layer's directory.
     pub tree_bytes: u64,
     /// The disk space of the objects that this layer was the first to store.
@@ -32,6 +46,22 @@ pub struct LayerRecord {
 }
 
 impl LayerRecord {
+    pub fn new(kind: LayerKind, parent: Option<Id>) -> Self {
+        Self {
+            key: String::new(),
+            parent,
+            kind,
+            stubs: 0,
+            tree_bytes: 0,
+            object_bytes: 0,
+            unsynced_in: None,
+        }
+    }
+
+    pub fn budget_bytes(&self) -> u64 {
+        self.bytes() + self.stubs * STUB_BYTES
+    }
+
     pub fn bytes(&self) -> u64 {
         self.tree_bytes + self.object_bytes
     }
@@ -61,7 +91,7 @@ impl Layers {
     pub fn usable(&self, id: Id) -> io::Result<Option<LayerRecord>> {
         Ok(self.record(id)?.filter(|record| {
             record.unsynced_in.as_ref().is_none_or(|boot| *boot == self.boot_id)
-                && (self.supports_stubs || !record.has_stubs)
+                && (self.supports_stubs || record.kind == LayerKind::Plain)
         }))
     }
 
@@ -75,7 +105,7 @@ impl Layers {
         // An unusable layer may have this id.
         allow_missing(fs::rename(self.layout.layer(id), staged("old-layer")))?;
         allow_missing(fs::rename(self.layout.objects(id), staged("old-objects")))?;
-        if record.has_stubs {
+        if record.kind == LayerKind::Objects {
             fs::rename(staged("objects"), self.layout.objects(id))?;
         }
         fs::rename(staged("layer"), self.layout.layer(id))?;
@@ -89,7 +119,7 @@ impl Layers {
             let _writing = self.locks.write_layer(id)?;
             let unsynced = self.usable(id)?.filter(|record| record.unsynced_in.is_some());
             let Some(mut record) = unsynced else { continue };
-            if record.has_stubs {
+            if record.kind == LayerKind::Objects {
                 let dir = File::open(self.layout.objects(id))?;
                 for (number, hash) in object_hashes(&self.layout.layer(id))? {
                     let freed = self.hashes.add(&hash, &dir, &number.to_string())?;

@@ -3,9 +3,9 @@
 //! | Path | Content |
 //! |---|---|
 //! | `names/DIGEST` | An `ImageRecord`. Its mtime is the image's last use. |
-//! | `layers/ID/fs` | The layer, as overlayfs reads it |
+//! | `layers/ID/fs` | The layer, as overlayfs reads it, unless it has only objects |
 //! | `layers/ID/layer.json`, `entries` | Its `LayerRecord`, and the headers of its tar archive |
-//! | `objects/ID/N` | The content of the layer's stubs |
+//! | `objects/ID/N` | The content of the layer's files, for stubs |
 //! | `hashes/XX/HASH` | A hard link to each distinct object |
 //! | `tmp/OWNER/N` | Temporary directories |
 //! | `locks` | An empty file for byte-range locks |
@@ -19,7 +19,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 /// Changes whenever an older store can no longer be read.
-const FORMAT: &str = "v1";
+const FORMAT: &str = "v2";
 
 /// Names a layer, or the owner of temporary directories. It has only 48 bits, because the names of
 /// all of an image's layers must fit in one page of mount options.

@@ -20,6 +20,8 @@ mod oci_layout;
 mod probe;
 mod registry;
 mod temp;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 pub use bollard::models::ImageConfig;
@@ -27,12 +29,13 @@ pub use identity::Identity;
 pub use names::{Origin, StoredImage};
 pub use oci_layout::OciLayout;
 pub use temp::TempDir;
+pub use unpack::paths_of_layer;
 
 use super::canonical_name;
 use super::pull::PullQueue;
 use anyhow::{Context, Result, ensure};
 use batch_queue::BatchQueue;
-use layers::Layers;
+use layers::{LayerKind, Layers};
 use layout::Layout;
 use locks::{Hold, Locks};
 use names::{ImageRecord, Names};
@@ -115,37 +118,46 @@ impl Store {
 
     /// Looks up an image, and marks it as used.
     pub fn find(&self, name: &str) -> Result<Option<Arc<StoredImage>>> {
+        Ok(self.find_with_record(name)?.map(|(image, _)| image))
+    }
+
+    /// Like `find`, but also returns the image's record.
+    fn find_with_record(&self, name: &str) -> Result<Option<(Arc<StoredImage>, ImageRecord)>> {
         let name = canonical_name(name);
         let _catalog = self.layers.locks.read_catalog()?;
         let Some(record) = self.names.read(&name)? else { return Ok(None) };
         self.names.mark_used(&name)?;
-        self.load(record)
+        Ok(self.load(record.clone())?.map(|image| (image, record)))
     }
 
     /// Exempts an image from the disk budget. Returns whether the store has it.
     pub fn keep(&self, name: &str) -> Result<bool> {
-        let Some(_held) = self.find(name)? else { return Ok(false) };
-        let Some(record) = self.names.read(&canonical_name(name))? else { return Ok(false) };
+        let Some((_held, record)) = self.find_with_record(name)? else { return Ok(false) };
         self.save(ImageRecord { origin: Origin::User, ..record })?;
         Ok(true)
     }
 
     /// The value of overlayfs's `lowerdir` option, relative to `dir`.
     pub fn lower_dirs(&self, image: &StoredImage) -> String {
-        let dirs: Vec<_> = image.layers.iter().rev().map(|id| format!("layers/{id}/fs")).collect();
+        let dirs: Vec<_> = image.mounted.iter().rev().map(|id| format!("layers/{id}/fs")).collect();
         dirs.join(":") + if image.has_stubs { "::objects" } else { "" }
     }
 
     /// Holds an image, unless one of its layers is missing. The caller has the catalog's lock.
     fn load(&self, record: ImageRecord) -> Result<Option<Arc<StoredImage>>> {
+        let mut mounted = Vec::new();
         let mut has_stubs = false;
         for &id in &record.layers {
             let Some(layer) = self.layers.usable(id)? else { return Ok(None) };
-            has_stubs |= layer.has_stubs;
+            has_stubs |= layer.kind == LayerKind::Stubs;
+            if layer.kind != LayerKind::Objects {
+                mounted.push(id);
+            }
         }
         let ImageRecord { id, architecture, config, layers, .. } = record;
         let _top_layer = layers.last().map(|&top| self.layers.locks.hold(top)).transpose()?;
-        let image = StoredImage { id, architecture, config, layers, has_stubs, _top_layer };
+        let image =
+            StoredImage { id, architecture, config, layers, mounted, has_stubs, _top_layer };
         Ok(Some(Arc::new(image)))
     }
 

@@ -41,6 +41,8 @@ pub struct StoredImage {
     pub architecture: String,
     pub config: ImageConfig,
     pub(super) layers: Vec<Id>,
+    /// The layers that have a tree, lowest first.
+    pub(super) mounted: Vec<Id>,
     pub(super) has_stubs: bool,
     pub(super) _top_layer: Option<Hold>,
 }

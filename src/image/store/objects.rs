@@ -1,6 +1,6 @@
 //! File-level deduplication.
 //!
-//! A layer's regular files are stubs: empty sparse files with the right metadata, which overlayfs
+//! The regular files of an image's lowest layer are stubs: empty sparse files with the right metadata, which overlayfs
 //! redirects to `objects/LAYER/N` in a data-only layer. Objects with the same content are hard
 //! links to one inode, found through `hashes/`. Link counts are therefore the reference counts, and
 //! removing an entry of `hashes/` can never damage a layer.

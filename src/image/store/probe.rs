@@ -2,9 +2,9 @@
 
 use super::layout::{Id, Layout};
 use super::objects::make_stub;
-use super::temp::TempArea;
+use super::temp::{TempArea, TempDir};
 use crate::base::digest;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::XattrFlags;
 use rustix::mount::{self, MountFlags};
 use rustix::thread::{self, UnshareFlags};
@@ -12,7 +12,8 @@ use std::ffi::CString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::Arc;
 
 const CONTENT: &[u8] = b"content";
@@ -21,10 +22,7 @@ const UNSUITABLE: &str = "its file system can't hold overlayfs layers, which nee
 
 /// Whether layers can use stubs. Fails if they can't be mounted at all.
 pub fn supports_stubs(layout: &Layout, temp: &Arc<TempArea>) -> Result<bool> {
-    let system = rustix::system::uname();
-    let device = fs::metadata(&layout.dir)?.dev();
-    let key = digest(format!("{:?} {:?} {device}", system.release(), system.version()));
-    let cache = layout.dir.join(format!("probe-{key}"));
+    let cache = cache_path(layout)?;
     match fs::read(&cache).as_deref() {
         Ok(b"stubs") => return Ok(true),
         Ok(b"plain") => return Ok(false),
@@ -34,18 +32,28 @@ pub fn supports_stubs(layout: &Layout, temp: &Arc<TempArea>) -> Result<bool> {
     layout.identity.namespace()?;
     let dir = temp.new_dir()?;
     create_layers(layout, dir.path())?;
-    let has_stubs = read_through_mount(layout, dir.path(), "lower::objects", "stub")
-        .is_ok_and(|content| content == CONTENT);
-    if !has_stubs {
-        read_through_mount(layout, dir.path(), "lower", "").context(UNSUITABLE)?;
-    }
+    let run = |lower, program, file| {
+        let overlay = temp.new_dir()?;
+        let mut command = command_with_overlay(layout, dir.path(), lower, &overlay, program)?;
+        anyhow::Ok(command.arg(file).output()?)
+    };
+    // Without a usable work directory, the mount succeeds but is read-only.
+    ensure!(run("lower", "mkdir", "new").context(UNSUITABLE)?.status.success(), UNSUITABLE);
+    let has_stubs = run("lower::objects", "cat", "stub").is_ok_and(|it| it.stdout == CONTENT);
     fs::write(cache, if has_stubs { "stubs" } else { "plain" })?;
     Ok(has_stubs)
 }
 
+pub fn cache_path(layout: &Layout) -> Result<PathBuf> {
+    let system = rustix::system::uname();
+    let device = fs::metadata(&layout.dir)?.dev();
+    let key = digest(format!("{:?} {:?} {device}", system.release(), system.version()));
+    Ok(layout.dir.join(format!("probe-{key}")))
+}
+
 fn create_layers(layout: &Layout, dir: &Path) -> Result<()> {
     let id = Id(0);
-    for name in ["lower", "objects", &format!("objects/{id}"), "root"] {
+    for name in ["lower", "objects", &format!("objects/{id}")] {
         layout.create_dir(&dir.join(name))?;
     }
     let object = dir.join(format!("objects/{id}/0"));
@@ -57,23 +65,32 @@ fn create_layers(layout: &Layout, dir: &Path) -> Result<()> {
     make_stub(&stub, id, 0, CONTENT.len() as u64).context(UNSUITABLE)
 }
 
-/// Mounts an overlay as a sandbox would, and returns the content of `file`, if one is named.
-fn read_through_mount(layout: &Layout, dir: &Path, lower: &str, file: &str) -> Result<Vec<u8>> {
-    let id = Id::random();
-    layout.create_dir(&dir.join(format!("upper-{id}")))?;
-    layout.create_dir(&dir.join(format!("work-{id}")))?;
-    let options = format!("lowerdir={lower},upperdir=upper-{id},workdir=work-{id}");
+/// A command for a program of the host that starts in an overlay, mounted as a sandbox would.
+/// `lower` is relative to `base`, and `overlay` gets the writable directories.
+pub fn command_with_overlay(
+    layout: &Layout,
+    base: &Path,
+    lower: &str,
+    overlay: &TempDir,
+    program: &str,
+) -> Result<Command> {
+    for name in ["upper", "work", "root"] {
+        layout.create_dir(&overlay.path().join(name))?;
+    }
+    // The image's root can't search the directories above the store.
+    let to_store: PathBuf = base.strip_prefix(&layout.dir)?.iter().map(|_| "..").collect();
+    let dir = to_store.join(overlay.relative()).display().to_string();
+    let options = format!("lowerdir={lower},upperdir={dir}/upper,workdir={dir}/work");
     let options = CString::new(options + ",userxattr,volatile")?;
-    let mount_overlay = move || {
+    let root = CString::new(dir + "/root")?;
+    let enter_overlay = move || {
         // SAFETY: a new mount namespace does not affect the descriptor table.
         unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
-        mount::mount(c"overlay", c"root", c"overlay", MountFlags::empty(), options.as_c_str())?;
-        // Without a usable work directory, the mount succeeds but is read-only.
-        Ok(rustix::fs::mkdir(c"root/new", 0o755.into())?)
+        mount::mount(c"overlay", &root, c"overlay", MountFlags::empty(), options.as_c_str())?;
+        Ok(rustix::process::chdir(&root)?)
     };
-    let mut command = layout.identity.command_as_image_root("cat")?;
-    command.current_dir(dir).args((!file.is_empty()).then(|| format!("root/{file}")));
-    // SAFETY: `mount_overlay` only makes system calls.
-    unsafe { command.pre_exec(mount_overlay) };
-    Ok(command.output()?.stdout)
+    let mut command = layout.identity.command_as_image_root(program)?;
+    // SAFETY: `enter_overlay` only makes system calls.
+    unsafe { command.current_dir(base).pre_exec(enter_overlay) };
+    Ok(command)
 }

@@ -50,7 +50,7 @@ impl BlobSource for Downloads {
     fn open(&self, blob: &Blob) -> Result<Box<dyn Read + Send + '_>> {
         match blob {
             Blob::Described(descriptor) => Ok(Box::new(self.start(descriptor))),
-            Blob::Path(path) => bail!("a registry has no file {path:?}"),
+            Blob::File { path, .. } => bail!("a registry has no file {path:?}"),
         }
     }
 

@@ -19,6 +19,8 @@ const TRUNCATED: &str = "the archive ends in the middle of the file";
 
 pub struct ContentWriter<'a> {
     layers: &'a Layers,
+    /// Whether the objects are for stubs. Otherwise each becomes a plain file.
+    is_shared: bool,
     dir: File,
     buffer: Vec<u8>,
     /// The numbers of this layer's objects.
@@ -28,10 +30,18 @@ pub struct ContentWriter<'a> {
 }
 
 impl<'a> ContentWriter<'a> {
-    pub fn create(layers: &'a Layers, dir: &Path) -> Result<Self> {
+    pub fn create(layers: &'a Layers, dir: &Path, is_shared: bool) -> Result<Self> {
         layers.layout.create_dir(dir)?;
         let dir = File::open(dir)?;
-        Ok(Self { layers, dir, buffer: Vec::new(), numbers: HashMap::new(), count: 0, bytes: 0 })
+        Ok(Self {
+            layers,
+            is_shared,
+            dir,
+            buffer: Vec::new(),
+            numbers: HashMap::new(),
+            count: 0,
+            bytes: 0,
+        })
     }
 
     /// The disk space of what was written.
@@ -55,7 +65,7 @@ impl<'a> ContentWriter<'a> {
     fn add_small(&mut self, data: &mut dyn Read, size: u64, name: &str) -> Result<Option<Hash>> {
         let size = self.fill_buffer(data, size)?;
         let content = &self.buffer[..size];
-        let hash: Option<Hash> = self.layers.supports_stubs.then(|| Sha256::digest(content).into());
+        let hash: Option<Hash> = self.is_shared.then(|| Sha256::digest(content).into());
         let is_stored = hash.is_some_and(|hash| {
             self.numbers.contains_key(&hash) || self.layers.hashes.link(&hash, &self.dir, name)
         });
@@ -74,7 +84,7 @@ impl<'a> ContentWriter<'a> {
         name: &str,
     ) -> Result<Option<Hash>> {
         let file = self.create_file(name)?;
-        let mut hasher = self.layers.supports_stubs.then(Sha256::new);
+        let mut hasher = self.is_shared.then(Sha256::new);
         let piece_bytes = if is_sparse { BLOCK_BYTES } else { 256 << 10 };
         let mut written = 0;
         for offset in (0..size).step_by(piece_bytes as usize) {

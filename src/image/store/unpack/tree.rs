@@ -46,6 +46,8 @@ pub struct Directory {
 pub struct Leaf {
     /// The layer that created this name.
     pub layer: usize,
+    /// The layer that has the file's content.
+    pub content_layer: usize,
     /// Hard links share their entry.
     pub entry: Arc<Entry>,
     /// For a hard link to a lower layer's file: that layer, and the file's path in it.
@@ -106,10 +108,6 @@ impl Directory {
 }
 
 impl Tree {
-    pub fn layer_count(&self) -> usize {
-        self.layer
-    }
-
     /// Adds a layer on top.
     pub fn apply(&mut self, entries: Vec<Entry>) -> Result<()> {
         self.layer += 1;
@@ -135,7 +133,7 @@ impl Tree {
         let layer = self.layer;
         let leaf = match &entry.kind {
             Kind::HardLink(target) => self.link_to(Path::new(target))?,
-            _ => Leaf { layer, entry: entry.clone(), lower_file: None },
+            _ => Leaf { layer, content_layer: layer, entry: entry.clone(), lower_file: None },
         };
         let mut parent_path = self.resolve(path)?;
         parent_path.pop();

@@ -1,11 +1,12 @@
-//! Writes what the topmost layer of a `Tree` changed, in the form that overlayfs reads.
+//! Writes an overlayfs layer: a whole `Tree` as stubs, or what its topmost layer changed as plain
+//! files.
 
 use super::attributes::AttributeWriter;
 use super::content::BLOCK_BYTES;
 use super::entry::{Attributes, Entry, Kind};
+use super::plan::PlannedLayer;
 use super::tree::{Directory, Leaf, Node, Tree};
-use crate::image::store::layers::Layers;
-use crate::image::store::layout::Id;
+use crate::image::store::layers::{LayerKind, Layers};
 use crate::image::store::objects::make_stub;
 use anyhow::{Context, Result};
 use rayon::prelude::*;
@@ -31,7 +32,9 @@ struct Changed<'a> {
 }
 
 #[derive(Default)]
-struct Plan<'a> {
+struct Listing<'a> {
+    /// Whether to list the files of all layers.
+    is_whole: bool,
     /// Parents first.
     directories: Vec<Changed<'a>>,
     first_names: HashMap<*const Entry, PathBuf>,
@@ -39,14 +42,14 @@ struct Plan<'a> {
     hard_links: Vec<(PathBuf, PathBuf)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Listing<'a> {
     fn add(&mut self, path: PathBuf, directory: &'a Directory, is_merged: bool) {
         let index = self.directories.len();
         let leaves = Vec::new();
         self.directories.push(Changed { path: path.clone(), directory, leaves, is_merged });
         for (name, child) in &directory.children {
             match child {
-                _ if child.layer() != directory.layer => {}
+                _ if !self.is_whole && child.layer() != directory.layer => {}
                 Node::Directory(child) => {
                     self.add(path.join(name), child, is_merged && !child.is_opaque)
                 }
@@ -62,7 +65,7 @@ impl<'a> Plan<'a> {
     /// Returns whether the file already has a name in this layer.
     fn add_hard_link(&mut self, parent: &Path, name: &OsStr, leaf: &Leaf) -> bool {
         let is_shared = Arc::strong_count(&leaf.entry) > 1;
-        if !is_shared || leaf.lower_file.is_some() {
+        if !is_shared || !self.is_whole && leaf.lower_file.is_some() {
             return false;
         }
         let path = parent.join(name);
@@ -77,34 +80,46 @@ impl<'a> Plan<'a> {
 
 struct Writer<'a> {
     layers: &'a Layers,
-    /// The image's layers, up to this one.
-    ids: &'a [Id],
+    /// The stored layer for each of the tree's layers.
+    sources: Vec<&'a PlannedLayer>,
+    uses_stubs: bool,
     root: File,
     objects: File,
     attributes: AttributeWriter,
 }
 
-/// Creates `layer/fs` in `staging`, from the content in `objects`. Returns the disk space of its
-/// directories.
-pub fn write_layer(tree: &Tree, layers: &Layers, staging: &Path, ids: &[Id]) -> Result<u64> {
-    let mut plan = Plan::default();
-    plan.add(".".into(), &tree.root, true);
+pub struct Written {
+    pub directory_bytes: u64,
+    pub stubs: u64,
+}
+
+/// Creates the last of `planned` as `layer/fs` in `staging`. Plain files are moved from `objects`.
+pub fn write_layer(
+    tree: &Tree,
+    layers: &Layers,
+    staging: &Path,
+    planned: &[PlannedLayer],
+) -> Result<Written> {
+    let uses_stubs = planned.last().is_some_and(|layer| layer.kind == LayerKind::Stubs);
+    let mut listing = Listing { is_whole: uses_stubs, ..Listing::default() };
+    listing.add(".".into(), &tree.root, !uses_stubs);
     let root = staging.join("layer/fs");
     layers.layout.create_dir(&root)?;
     let writer = Writer {
         layers,
-        ids,
+        sources: planned.iter().filter(|layer| layer.kind != LayerKind::Stubs).collect(),
+        uses_stubs,
         root: File::open(root)?,
         objects: File::open(staging.join("objects"))?,
         attributes: AttributeWriter::new(layers.layout.identity),
     };
 
-    let below_root = &plan.directories[1..];
+    let below_root = &listing.directories[1..];
     for Changed { path, .. } in below_root {
         fs::mkdirat(&writer.root, path, Mode::RWXU).with_context(|| describe(path))?;
     }
-    plan.directories.par_iter().try_for_each(|changed| writer.fill(changed))?;
-    for (original, link) in &plan.hard_links {
+    listing.directories.par_iter().try_for_each(|changed| writer.fill(changed))?;
+    for (original, link) in &listing.hard_links {
         fs::linkat(&writer.root, original, &writer.root, link, AtFlags::empty())
             .with_context(|| describe(link))?;
     }
@@ -115,7 +130,11 @@ pub fn write_layer(tree: &Tree, layers: &Layers, staging: &Path, ids: &[Id]) -> 
         writer.attributes.set(&file, path, attributes).with_context(|| describe(path))?;
     }
     writer.attributes.finish(writer.root)?;
-    Ok(plan.directories.len() as u64 * BLOCK_BYTES)
+    let files = listing.directories.iter().map(|changed| changed.leaves.len() as u64).sum();
+    Ok(Written {
+        directory_bytes: listing.directories.len() as u64 * BLOCK_BYTES,
+        stubs: if uses_stubs { files } else { 0 },
+    })
 }
 
 fn describe(path: &Path) -> String {
@@ -136,7 +155,7 @@ impl Writer<'_> {
         // Overlayfs ignores the attribute on the root, which relies on its whiteouts.
         if *is_merged {
             directory.whiteouts.iter().try_for_each(|name| create_whiteout(&dir, name))?;
-        } else if directory.is_opaque {
+        } else if directory.is_opaque && !self.uses_stubs {
             fs::fsetxattr(&dir, c"user.overlay.opaque", b"y", XattrFlags::empty())?;
         }
         for &(name, leaf) in leaves {
@@ -155,13 +174,15 @@ impl Writer<'_> {
             fs::openat(dir, name, flags, private).map(File::from)
         };
         let create = || open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL);
+        let source = self.sources[leaf.content_layer - 1];
+        let is_object = source.kind == LayerKind::Objects;
         let file = match (kind, &leaf.lower_file) {
             (Kind::Device | Kind::Directory | Kind::HardLink(_), _) => {
                 unreachable!("the tree has no such leaves")
             }
-            (_, Some((layer, original))) => {
+            (_, Some((layer, original))) if !is_object => {
                 let original =
-                    self.layers.layout.layer(self.ids[layer - 1]).join("fs").join(original);
+                    self.layers.layout.layer(self.sources[layer - 1].id).join("fs").join(original);
                 let parent = parent.directory.attributes.as_ref().unwrap_or(&IMPLIED);
                 return self.attributes.defer_link(&original, path, parent);
             }
@@ -174,9 +195,16 @@ impl Writer<'_> {
                 open(OFlags::RDONLY | OFlags::NONBLOCK)?
             }
             (Kind::File(None), _) => create()?,
-            (Kind::File(Some(object)), _) if self.layers.supports_stubs => {
+            (Kind::File(Some(object)), _) if self.uses_stubs => {
                 let file = create()?;
-                make_stub(&file, self.ids[leaf.layer - 1], object.number, object.size)?;
+                make_stub(&file, source.id, object.number, object.size)?;
+                file
+            }
+            // A hard link to a stub would be a stub above the lowest layer.
+            (Kind::File(Some(object)), _) if is_object => {
+                let path = self.layers.layout.objects(source.id).join(object.number.to_string());
+                let mut file = create()?;
+                std::io::copy(&mut File::open(path)?, &mut file)?;
                 file
             }
             (Kind::File(Some(object)), _) => {
