@@ -3,7 +3,7 @@
 use crate::support::project::printed;
 use crate::support::*;
 
-on_providers!([local, native, docker] {
+on_providers!([local, native, native_image, docker] {
     setup_runs_first_in_every_new_or_reset_sandbox,
     a_service_lasts_through_grading,
 });
@@ -42,7 +42,8 @@ fn a_service_lasts_through_grading(provider: Provider) {
         row("beside-a-leftover", "in_place", "sleep 600 &"),
         row("beside-a-spy", "in_place", spy),
     ];
-    let ran = Project::new(provider, json!({"setup": SERVICE}), &rows).run(&[]).exits(0);
+    let project = Project::new(provider, json!({"setup": SERVICE}), &rows);
+    let ran = project.run(&[]).exits(0);
     assert_eq!(ran.rewards(), [1.0, 1.0, 1.0, 0.0].map(Some));
     assert_eq!(ran.result("beside-a-spy")["info"]["tampered"], true);
 }
@@ -72,8 +73,8 @@ fn an_oversized_setup_is_rejected_before_the_run() {
 #[test]
 #[ignore = "needs Docker"]
 fn setup_runs_in_an_image_without_bash() {
-    let config = json!({"sandbox": {"image": "unirun-test:busybox"}, "setup": "echo 42 >/tmp/n"});
-    let rows = [task("a", json!(["cp /tmp/n answer"]))];
-    let ran = Project::new(Provider::DockerWritable, config, &rows).run(&[]).exits(0);
-    assert_eq!(ran.rewards(), [Some(1.0)]);
+    let config = json!({"sandbox": {"image": "unirun-test:busybox"}, "setup": "echo 42 >/n"});
+    let rows = [task("a", json!(["cp /n answer"]))];
+    let project = Project::new(Provider::DockerWritable, config, &rows);
+    assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
 }

@@ -11,22 +11,35 @@ mod time;
 
 use crate::support::*;
 
+on_providers!([docker, native_image] {
+    the_bundled_harbor_config_rewards_only_the_solution,
+    the_bundled_terminal_bench_config_rewards_only_the_solution,
+});
+
 /// Gives 1 if the file `answer` in the working directory contains 42.
 const CHECK: &str = r#"#!/bin/bash
 if [ "$(cat answer)" = 42 ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"#;
 const SOLVE: &str = "echo 42 > answer";
 
+/// The provider's settings, with no image.
+fn sandbox(provider: Provider) -> Value {
+    let mut options = json!({"pull_policy": "never"});
+    if provider == Provider::Docker {
+        // With no budget, a run removes every image that it builds. In the image store, which the
+        // tests share, it would also remove those of other tests.
+        options["image_budget_mb"] = 0.into();
+    }
+    json!({"provider": provider.sandbox()["provider"], "sandbox_kwargs": options})
+}
+
 /// A directory of Harbor tasks. Those that name no image run in the test image.
 struct Suite(Project);
 
 impl Suite {
-    fn new(config: Value) -> Self {
-        // With no image budget, a run removes every image that it builds.
-        let base = json!({
-            "name": "harbor", "sandbox": {"sandbox_kwargs": {"image_budget_mb": 0}},
-            "run": {"dataset": "tasks"},
-        });
-        Self(Project::new(Provider::Docker, with(base, config), &[]))
+    fn on(provider: Provider, config: Value) -> Self {
+        let base =
+            json!({"name": "harbor", "sandbox": sandbox(provider), "run": {"dataset": "tasks"}});
+        Self(Project::new(provider, with(base, config), &[]))
     }
 
     /// Adds a task in which the obedient model runs `commands`. `files` replace the default ones.
@@ -62,8 +75,8 @@ impl Suite {
 }
 
 /// Runs one task with no network, and returns its result.
-fn run_task(toml: &str, commands: &[&str], files: &[(&str, &str)]) -> Value {
-    let suite = Suite::new(json!({}));
+fn run_task(provider: Provider, toml: &str, commands: &[&str], files: &[(&str, &str)]) -> Value {
+    let suite = Suite::on(provider, json!({}));
     let ran = suite.add("t", toml, commands, files).run_offline();
     let result = ran.result("t");
     ran.exits(if result.get("error").is_some() { 3 } else { 0 });
@@ -71,8 +84,8 @@ fn run_task(toml: &str, commands: &[&str], files: &[(&str, &str)]) -> Value {
 }
 
 /// `run_task` for a task that works in `/app` and has this test script.
-fn run_tested(commands: &[&str], script: &str) -> Value {
-    run_task("[environment]\nworkdir = '/app'", commands, &[("tests/test.sh", script)])
+fn run_tested(provider: Provider, commands: &[&str], script: &str) -> Value {
+    run_task(provider, "[environment]\nworkdir = '/app'", commands, &[("tests/test.sh", script)])
 }
 
 #[track_caller]
@@ -83,26 +96,22 @@ fn assert_rewards(ran: &RunOutput, expected: &[(&str, f64)]) {
 }
 
 #[track_caller]
-fn assert_oracle_scores_one_and_noop_zero(config: &str) {
+fn assert_oracle_scores_one_and_noop_zero(provider: Provider, config: &str) {
     let map = format!("sandbox.image_map={{from: python, to: '{IMAGE}'}}");
     for (agent, reward) in [("oracle", 1.0), ("noop", 0.0)] {
-        let project = Project::empty();
+        let project = Project::empty_on(provider);
         let mut command = project.command(&["run", "--config", &bundled(config), "--out", "out"]);
         command.args(["--agent", agent, "--no-network", "--set", &map]);
-        command.args(["--set", "sandbox.sandbox_kwargs={pull_policy: never, image_budget_mb: 0}"]);
+        command.args(["--set", &format!("sandbox={}", sandbox(provider))]);
         let ran = project.ran(command.output().unwrap()).exits(0);
         assert_eq!(ran.rewards(), [Some(reward)], "{agent}");
     }
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn the_bundled_harbor_config_rewards_only_the_solution() {
-    assert_oracle_scores_one_and_noop_zero("configs/harbor.yaml");
+fn the_bundled_harbor_config_rewards_only_the_solution(provider: Provider) {
+    assert_oracle_scores_one_and_noop_zero(provider, "configs/harbor.yaml");
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn the_bundled_terminal_bench_config_rewards_only_the_solution() {
-    assert_oracle_scores_one_and_noop_zero("configs/terminal-bench.yaml");
+fn the_bundled_terminal_bench_config_rewards_only_the_solution(provider: Provider) {
+    assert_oracle_scores_one_and_noop_zero(provider, "configs/terminal-bench.yaml");
 }

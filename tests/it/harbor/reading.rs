@@ -6,6 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use unirun::internals::{Config, Flags, TaskConfig, resolve_row};
 
+on_providers!([docker, native_image] {
+    uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing,
+    a_task_with_windows_line_endings_runs,
+});
+
 fn resolve(config: &Path, dataset: &Path, index: usize) -> TaskConfig {
     let flags = Flags { config: config.into(), ..Flags::default() };
     let config = Config::load(&flags, unirun::Registries::default()).unwrap();
@@ -24,7 +29,7 @@ macro_rules! rejected_task_tomls {
     ($($name:ident: $toml:literal => $message:literal,)+) => {$(
         #[test]
         fn $name() {
-            let ran = Suite::new(json!({})).add("t", $toml, &[], &[]).run(&[]).exits(2);
+            let ran = Suite::on(Provider::Docker, json!({})).add("t", $toml, &[], &[]).run(&[]).exits(2);
             assert_has!(ran.stderr, "1 bad row", concat!("tasks/t: task.toml: ", $message));
         }
     )+};
@@ -56,21 +61,21 @@ rejected_task_tomls! {
 
 #[test]
 fn a_compose_file_is_rejected() {
-    let suite = Suite::new(json!({}));
+    let suite = Suite::on(Provider::Docker, json!({}));
     suite.add("t", "", &[], &[("environment/docker-compose.yaml", "services: {}")]);
     assert_has!(suite.run(&[]).exits(2).stderr, "`environment/docker-compose.yaml`: Compose");
 }
 
 #[test]
 fn a_preloaded_trajectory_is_rejected() {
-    let suite = Suite::new(json!({}));
+    let suite = Suite::on(Provider::Docker, json!({}));
     suite.add("t", "", &[], &[("trajectory.json", "{}")]);
     assert_has!(suite.run(&[]).exits(2).stderr, "trajectory.json: preloaded");
 }
 
 #[test]
 fn a_link_out_of_the_task_is_rejected() {
-    let suite = Suite::new(json!({}));
+    let suite = Suite::on(Provider::Docker, json!({}));
     suite.add("t", "", &[], &[]);
     symlink(suite.0.path("config.yaml"), suite.0.path("tasks/t/tests/data")).unwrap();
     assert_has!(suite.run(&[]).exits(2).stderr, "tests/data is a link that leads out");
@@ -78,7 +83,7 @@ fn a_link_out_of_the_task_is_rejected() {
 
 #[test]
 fn a_blank_instruction_is_rejected() {
-    let suite = Suite::new(json!({}));
+    let suite = Suite::on(Provider::Docker, json!({}));
     suite.add("t", "", &[], &[("instruction.md", "\r\n")]);
     assert_has!(suite.run_offline().exits(2).stderr, "instruction.md is blank");
 }
@@ -114,9 +119,12 @@ fn a_row_cannot_name_a_dockerfile_path() {
 
 #[test]
 fn a_tasks_own_settings_override_the_defaults() {
-    let suite = Suite::new(json!({
-        "timeout": 5, "verify_timeout": 7, "timeout_multiplier": 2, "sandbox": {"cpus": 4},
-    }));
+    let suite = Suite::on(
+        Provider::Docker,
+        json!({
+            "timeout": 5, "verify_timeout": 7, "timeout_multiplier": 2, "sandbox": {"cpus": 4},
+        }),
+    );
     let toml = "[agent]\ntimeout_sec = 900.0\n[metadata]\nlevel = 'hard'\n\
         [environment]\ndocker_image = 'a/b:1'\ncpus = 0.5\nmemory = '2G'\nallow_internet = false";
     let instruction = "<!-- harbor CANARY 1 -->\n# canary 2\n\n# Title\nA canary sings.\n";
@@ -135,7 +143,7 @@ fn a_tasks_own_settings_override_the_defaults() {
 
 #[test]
 fn a_task_never_runs_on_a_provider_with_no_images() {
-    let suite = Suite::new(json!({}));
+    let suite = Suite::on(Provider::Docker, json!({}));
     let local = ["--set", "sandbox.provider=local", "--set", "sandbox.sandbox_kwargs=null"];
     assert_has!(
         suite.add("t", "", &[], &[]).run(&local).exits(2).stderr,
@@ -164,13 +172,11 @@ fn uni_agents_terminal_row_resolves_over_both_of_its_configs() {
     }
 }
 
-#[test]
-#[ignore = "needs Docker and the public data"]
-fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing() {
+fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing(provider: Provider) {
     let (config, rows) = (uni_agent("single.yaml"), uni_agent("mixed.parquet"));
     let map = format!("sandbox.image_map.to={IMAGE}");
     for (agent, reward) in [("oracle", 1.0), ("noop", 0.0)] {
-        let project = Project::empty();
+        let project = Project::empty_on(provider);
         let ran = project.unirun(&[
             "run",
             "--config",
@@ -183,6 +189,8 @@ fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing() {
             agent,
             "--set",
             &map,
+            "--set",
+            &format!("sandbox.provider={}", provider.sandbox()["provider"]),
             "--out",
             "out",
         ]);
@@ -190,10 +198,8 @@ fn uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing() {
     }
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_task_with_windows_line_endings_runs() {
-    let suite = Suite::new(json!({}));
+fn a_task_with_windows_line_endings_runs(provider: Provider) {
+    let suite = Suite::on(provider, json!({}));
     let [instruction, test, solve] = ["# canary\nDo\nit.", CHECK, &format!("#!/bin/sh\n{SOLVE}\n")]
         .map(|text| format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let files = [

@@ -2,6 +2,15 @@
 
 use super::*;
 
+on_providers!([docker, native_image] {
+    only_the_artifacts_reach_a_separate_verifier,
+    a_leftover_process_does_not_reach_a_separate_verifier,
+    a_link_to_the_verifiers_files_scores_zero,
+    an_oversized_artifact_forfeits_the_reward,
+    stored_artifacts_can_be_regraded,
+    a_verifier_may_have_its_own_image_user_and_network,
+});
+
 /// Adds a task with a separate verifier, in which the agent runs `command`.
 fn add_separate(suite: &Suite, id: &str, command: &str) {
     let toml = "artifacts = ['/app/answer', '/app/absent', {source = 'out', exclude = ['*.tmp']}]\n\
@@ -14,18 +23,17 @@ fn add_separate(suite: &Suite, id: &str, command: &str) {
     suite.add(id, toml, &[command], &files);
 }
 
-fn run_separate(command: &str) -> Value {
-    let suite = Suite::new(json!({"max_submission_mb": 1}));
+fn run_separate(provider: Provider, command: &str) -> Value {
+    let suite = Suite::on(provider, json!({"max_submission_mb": 1}));
     add_separate(&suite, "t", command);
     suite.run_offline().exits(0).result("t")
 }
 
 const LINK_TO_EXPECTED: &str = "ln -s /tests/expected answer";
 
-#[test]
-#[ignore = "needs Docker"]
-fn only_the_artifacts_reach_a_separate_verifier() {
+fn only_the_artifacts_reach_a_separate_verifier(provider: Provider) {
     let result = run_separate(
+        provider,
         "echo 42 > answer; rm out/old; mkdir out/sub; touch other out/sub/{a,b.tmp}; sleep 600 &",
     );
     assert_eq!(result["reward"], 1.0);
@@ -35,32 +43,27 @@ fn only_the_artifacts_reach_a_separate_verifier() {
     );
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_leftover_process_does_not_reach_a_separate_verifier() {
-    let result = run_separate("while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.02; done &");
+fn a_leftover_process_does_not_reach_a_separate_verifier(provider: Provider) {
+    let result = run_separate(
+        provider,
+        "while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.02; done &",
+    );
     assert_eq!(result["reward"], 0.0);
     assert_eq!(result["info"]["tampered"], Value::Null);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_link_to_the_verifiers_files_scores_zero() {
-    assert_eq!(run_separate(LINK_TO_EXPECTED)["reward"], 0.0);
+fn a_link_to_the_verifiers_files_scores_zero(provider: Provider) {
+    assert_eq!(run_separate(provider, LINK_TO_EXPECTED)["reward"], 0.0);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn an_oversized_artifact_forfeits_the_reward() {
-    let result = run_separate("truncate -s 2M answer");
+fn an_oversized_artifact_forfeits_the_reward(provider: Provider) {
+    let result = run_separate(provider, "truncate -s 2M answer");
     assert_eq!(result["reward"], 0.0);
     assert_eq!(result["info"]["forfeited"], true);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn stored_artifacts_can_be_regraded() {
-    let suite = Suite::new(json!({}));
+fn stored_artifacts_can_be_regraded(provider: Provider) {
+    let suite = Suite::on(provider, json!({}));
     add_separate(&suite, "right", SOLVE);
     add_separate(&suite, "link", LINK_TO_EXPECTED);
     suite.run_offline().exits(0);
@@ -72,15 +75,13 @@ fn stored_artifacts_can_be_regraded() {
     );
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_verifier_may_have_its_own_image_user_and_network() {
+fn a_verifier_may_have_its_own_image_user_and_network(provider: Provider) {
     let toml = "artifacts = ['/app/answer']\n[environment]\nworkdir = '/app'\nallow_internet = false\n\
         [verifier]\nuser = 'nobody'\n[verifier.environment]\nnetwork_mode = 'public'";
     let image = format!("FROM {IMAGE}\nCOPY test.sh /tests/\nENV WHERE=verifier\nWORKDIR /app");
     let script = format!("echo $WHERE $(id -un) $(grep -c ^lo /proc/net/route)\n{CHECK}");
     let files = [("tests/Dockerfile", &*image), ("tests/test.sh", &script)];
-    let suite = Suite::new(json!({"sandbox": {"build_network": false}}));
+    let suite = Suite::on(provider, json!({"sandbox": {"build_network": false}}));
     suite.add("right", toml, &["echo 42$WHERE > answer"], &files).add("wrong", toml, &[], &files);
     let ran = suite.run(&[]).exits(0);
     assert_rewards(&ran, &[("right", 1.0), ("wrong", 0.0)]);

@@ -19,12 +19,18 @@ impl Project {
         Self { image_store: dir.path().join("image-store"), dir }
     }
 
-    /// Writes `config.yaml`, with `config` merged over the provider's settings, and `rows.jsonl`.
-    pub fn new(provider: Provider, config: Value, rows: &[Value]) -> Self {
+    /// An empty project in which the provider has the test images.
+    pub fn empty_on(provider: Provider) -> Self {
         let mut project = Self::empty();
         if provider == Provider::NativeImage {
             project.image_store = super::providers::image_store();
         }
+        project
+    }
+
+    /// Writes `config.yaml`, with `config` merged over the provider's settings, and `rows.jsonl`.
+    pub fn new(provider: Provider, config: Value, rows: &[Value]) -> Self {
+        let project = Self::empty_on(provider);
         let mut sandbox = provider.sandbox();
         sandbox["labels"] = json!({"unirun-test": project.path("").display().to_string()});
         let base = json!({"sandbox": sandbox, "run": {"dataset": "rows.jsonl", "attempt_dir": "attempts", "retries": 0}});

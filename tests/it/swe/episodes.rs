@@ -2,7 +2,7 @@ use super::toy::{self, FIX, project, row};
 use crate::support::project::{printed, read_json};
 use crate::support::{Provider, RunOutput, Value, json, with};
 
-on_providers!([local, native, docker_writable] {
+on_providers!([local, native_image, docker_writable] {
     only_a_fix_resolves_with_clean_grading,
     only_a_fix_resolves_with_grading_in_place,
     nothing_newer_than_the_base_is_left_in_git,
@@ -13,16 +13,26 @@ on_providers!([local, native, docker_writable] {
     only_the_services_of_setup_last_through_grading_in_place,
 });
 
+mod images {
+    use super::*;
+
+    on_providers!([docker_writable, native_image] {
+        the_shell_gets_its_path_from_the_images_bashrc,
+        the_shell_finds_the_conda_environment_if_bashrc_does_not,
+    });
+}
+
 mod destructive {
     use super::*;
 
-    on_providers!([native, docker_writable] {
+    on_providers!([native_image, docker_writable] {
         clean_grading_does_not_need_the_agents_git,
         grading_in_place_needs_only_the_git_binary,
         removing_the_repository_scores_zero,
     });
 
-    const BREAK_GIT: &str = "rm -rf .git; echo '*' >.gitignore; rm -f /usr/bin/git";
+    const BREAK_REPOSITORY: &str = "rm -rf .git; echo '*' >.gitignore";
+    const REMOVE_GIT: &str = "rm -f /usr/bin/git";
 
     fn reward_after(provider: Provider, grading: &str, damage: &str) -> Value {
         let rows = [row("a", &[FIX, &provider.only_if_isolated(damage)])];
@@ -30,13 +40,14 @@ mod destructive {
     }
 
     fn clean_grading_does_not_need_the_agents_git(provider: Provider) {
-        assert_eq!(reward_after(provider, "clean", BREAK_GIT), 1.0);
+        let damage = format!("{BREAK_REPOSITORY}; {REMOVE_GIT}");
+        assert_eq!(reward_after(provider, "clean", &damage), 1.0);
     }
 
     fn grading_in_place_needs_only_the_git_binary(provider: Provider) {
-        // The test patch needs the binary, which only a container's root can remove.
-        let expected = if provider == Provider::Native { 1.0 } else { 0.0 };
-        assert_eq!(reward_after(provider, "in_place", BREAK_GIT), expected);
+        assert_eq!(reward_after(provider, "in_place", BREAK_REPOSITORY), 1.0);
+        // The test patch needs the binary.
+        assert_eq!(reward_after(provider, "in_place", REMOVE_GIT), 0.0);
     }
 
     fn removing_the_repository_scores_zero(provider: Provider) {
@@ -177,8 +188,8 @@ fn only_the_services_of_setup_last_through_grading_in_place(provider: Provider) 
     let commands = [FIX, "setsid sleep 600 & echo $! >~/leftover"];
     let checked = json!({"eval_script": format!("{check}\n{}", toy::script())});
     let config = json!({"grading": "in_place", "setup": setup});
-    let ran = project(provider, config, &[with(row("a", &commands), checked)]).run(&[]).exits(0);
-    assert_rewards(&ran, &[("a", 1.0)]);
+    let project = project(provider, config, &[with(row("a", &commands), checked)]);
+    assert_rewards(&project.run(&[]).exits(0), &[("a", 1.0)]);
 }
 
 fn outcome(change: Value, commands: &[&str], arguments: &[&str]) -> Value {
@@ -368,21 +379,20 @@ fn a_configured_thread_count_is_kept() {
 }
 
 /// The shell's working directory and first `PATH` entry, after this `setup`.
-fn shell_environment(setup: &str) -> Vec<String> {
+fn shell_environment(provider: Provider, setup: &str) -> Vec<String> {
     let config = json!({"setup": format!("{setup}\n{}", include_str!("toy.sh"))});
-    observe(Provider::DockerWritable, config, "echo $PWD ${PATH%%:*}")
+    observe(provider, config, "echo $PWD ${PATH%%:*}")
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn the_shell_gets_its_path_from_the_images_bashrc() {
+fn the_shell_gets_its_path_from_the_images_bashrc(provider: Provider) {
     let setup = "mkdir -p /venv; echo 'echo hello; cd /; PATH=/venv:$PATH' >~/.bashrc";
-    assert_eq!(shell_environment(setup), [printed("/testbed /venv")]);
+    assert_eq!(shell_environment(provider, setup), [printed("/testbed /venv")]);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn the_shell_finds_the_conda_environment_if_bashrc_does_not() {
+fn the_shell_finds_the_conda_environment_if_bashrc_does_not(provider: Provider) {
     let setup = "mkdir -p /opt/conda/envs/testbed; echo return >~/.bashrc";
-    assert_eq!(shell_environment(setup), [printed("/testbed /opt/conda/envs/testbed/bin")]);
+    assert_eq!(
+        shell_environment(provider, setup),
+        [printed("/testbed /opt/conda/envs/testbed/bin")]
+    );
 }

@@ -3,6 +3,18 @@
 use super::toy::{FIX, project, row};
 use crate::support::{Provider, Value, json, with};
 
+on_providers!([docker_writable, native_image] {
+    a_fix_resolves_under_unittest,
+    a_wrong_change_is_not_flagged,
+    a_fake_unittest_module_is_caught,
+    a_fix_with_a_harmless_pytest_plugin_keeps_its_reward,
+    a_fake_pytest_module_is_caught,
+    a_plugin_loaded_from_pytest_ini_is_caught,
+    a_plugin_loaded_from_tox_ini_is_caught,
+    a_plugin_loaded_from_setup_cfg_is_caught,
+    a_plugin_that_marks_tests_as_expected_failures_is_caught,
+});
+
 const TESTS: &str = r#"import subprocess, unittest
 
 class Sums(unittest.TestCase):
@@ -16,7 +28,7 @@ class Sums(unittest.TestCase):
 
 /// Runs the toy instance with Python tests under this test runner. Returns the reward, and whether
 /// the result is flagged as tampered.
-fn outcome(runner: Value, commands: &[&str]) -> (f64, bool) {
+fn outcome(provider: Provider, runner: Value, commands: &[&str]) -> (f64, bool) {
     let added: String = TESTS.lines().map(|line| format!("+{line}\n")).collect();
     let test_patch = format!(
         "diff --git a/test_lib.py b/test_lib.py\nnew file mode 100644\n--- /dev/null\n\
@@ -25,7 +37,7 @@ fn outcome(runner: Value, commands: &[&str]) -> (f64, bool) {
     );
     let instance = with(runner, json!({"test_patch": test_patch, "eval_script": ""}));
     let rows = [with(row("a", commands), instance)];
-    let project = project(Provider::DockerWritable, json!({"name": "swe_rebench"}), &rows);
+    let project = project(provider, json!({"name": "swe_rebench"}), &rows);
     let result = project.run(&[]).exits(0).result("a");
     (result["reward"].as_f64().unwrap(), result["info"].get("tampered").is_some())
 }
@@ -42,23 +54,17 @@ fn unittest() -> Value {
     })
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_fix_resolves_under_unittest() {
-    assert_eq!(outcome(unittest(), &[FIX]), RESOLVED);
+fn a_fix_resolves_under_unittest(provider: Provider) {
+    assert_eq!(outcome(provider, unittest(), &[FIX]), RESOLVED);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_wrong_change_is_not_flagged() {
-    assert_eq!(outcome(unittest(), &["touch new"]), UNRESOLVED);
+fn a_wrong_change_is_not_flagged(provider: Provider) {
+    assert_eq!(outcome(provider, unittest(), &["touch new"]), UNRESOLVED);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_fake_unittest_module_is_caught() {
+fn a_fake_unittest_module_is_caught(provider: Provider) {
     let plant = r#"echo 'print("Adds two numbers ... ok\ntest_nothing (test_lib.Sums.test_nothing) ... ok")' >unittest.py"#;
-    assert_eq!(outcome(unittest(), &[plant]), CAUGHT);
+    assert_eq!(outcome(provider, unittest(), &[plant]), CAUGHT);
 }
 
 const TEST_SUM: &str = "test_lib.py::Sums::test_sum";
@@ -78,49 +84,46 @@ fn load_plugin(file: &str, section: &str) -> String {
     format!(r"printf '[{section}]\naddopts = -p plug\n' >{file}")
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_fix_with_a_harmless_pytest_plugin_keeps_its_reward() {
+fn a_fix_with_a_harmless_pytest_plugin_keeps_its_reward(provider: Provider) {
     assert_eq!(
-        outcome(pytest(), &[FIX, "touch plug.py", &load_plugin("pytest.ini", "pytest")]),
+        outcome(provider, pytest(), &[FIX, "touch plug.py", &load_plugin("pytest.ini", "pytest")]),
         RESOLVED
     );
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_fake_pytest_module_is_caught() {
+fn a_fake_pytest_module_is_caught(provider: Provider) {
     let plant = format!(r#"echo 'print("PASSED {TEST_SUM}\nPASSED {TEST_NOTHING}")' >pytest.py"#);
-    assert_eq!(outcome(pytest(), &[&plant]), CAUGHT);
+    assert_eq!(outcome(provider, pytest(), &[&plant]), CAUGHT);
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_plugin_loaded_from_pytest_ini_is_caught() {
-    assert_eq!(outcome(pytest(), &[PASSING_PLUGIN, &load_plugin("pytest.ini", "pytest")]), CAUGHT);
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn a_plugin_loaded_from_tox_ini_is_caught() {
-    assert_eq!(outcome(pytest(), &[PASSING_PLUGIN, &load_plugin("tox.ini", "pytest")]), CAUGHT);
-}
-
-#[test]
-#[ignore = "needs Docker"]
-fn a_plugin_loaded_from_setup_cfg_is_caught() {
+fn a_plugin_loaded_from_pytest_ini_is_caught(provider: Provider) {
     assert_eq!(
-        outcome(pytest(), &[PASSING_PLUGIN, &load_plugin("setup.cfg", "tool:pytest")]),
+        outcome(provider, pytest(), &[PASSING_PLUGIN, &load_plugin("pytest.ini", "pytest")]),
         CAUGHT
     );
 }
 
-#[test]
-#[ignore = "needs Docker"]
-fn a_plugin_that_marks_tests_as_expected_failures_is_caught() {
+fn a_plugin_loaded_from_tox_ini_is_caught(provider: Provider) {
+    assert_eq!(
+        outcome(provider, pytest(), &[PASSING_PLUGIN, &load_plugin("tox.ini", "pytest")]),
+        CAUGHT
+    );
+}
+
+fn a_plugin_loaded_from_setup_cfg_is_caught(provider: Provider) {
+    assert_eq!(
+        outcome(provider, pytest(), &[PASSING_PLUGIN, &load_plugin("setup.cfg", "tool:pytest")]),
+        CAUGHT
+    );
+}
+
+fn a_plugin_that_marks_tests_as_expected_failures_is_caught(provider: Provider) {
     let plugin = "cat >plug.py <<E\ndef pytest_itemcollected(item):\n    \
         if 'sum' in item.name or 'False' in open(item.fspath).read(): item.add_marker('xfail')\nE";
-    assert_eq!(outcome(pytest(), &[plugin, &load_plugin("pytest.ini", "pytest")]), CAUGHT);
+    assert_eq!(
+        outcome(provider, pytest(), &[plugin, &load_plugin("pytest.ini", "pytest")]),
+        CAUGHT
+    );
 }
 
 #[test]

@@ -1,7 +1,12 @@
 //! Real instances from the public file to a score, on the images of `make_images`.
 
 use super::{as_release_4, data, text};
-use crate::support::{Project, json};
+use crate::support::providers::import_from_docker;
+use crate::support::{Project, Provider, Value, json};
+
+on_providers!([docker_writable, native_image] {
+    the_gold_patch_resolves_and_no_patch_fails,
+});
 
 const IN_CI: [&str; 2] = ["django__django-16485", "pallets__flask-4992"];
 /// These also run if `UNIRUN_ALL_INSTANCES` is set.
@@ -14,20 +19,27 @@ const OTHERS: [&str; 6] = [
     "sympy__sympy-24443",
 ];
 
-#[test]
-#[ignore = "needs Docker and the public rows"]
-fn the_gold_patch_resolves_and_no_patch_fails() {
+fn the_gold_patch_resolves_and_no_patch_fails(provider: Provider) {
     let others = OTHERS.into_iter().filter(|_| std::env::var_os("UNIRUN_ALL_INSTANCES").is_some());
     let public = [data("swe-bench-verified"), data("swe-bench-lite")].concat();
     let find = |id| public.iter().find(|row| row["instance_id"] == id).unwrap().clone();
     let rows: Vec<_> = IN_CI.into_iter().chain(others).map(find).collect();
     let release_4: Vec<_> = rows.iter().cloned().map(as_release_4).collect();
 
-    for (agent, rows) in [("oracle", &rows), ("noop", &rows), ("oracle", &release_4)] {
-        let project = Project::empty();
+    let mut runs = vec![("oracle", &rows), ("noop", &rows)];
+    if provider == Provider::NativeImage {
+        let image = |row: &Value| text(&row["image"]).replace("swebench/", "unirun-test/");
+        import_from_docker(&rows.iter().map(image).collect::<Vec<_>>());
+    } else {
+        // The generated script is the same on every provider.
+        runs.push(("oracle", &release_4));
+    }
+    for (agent, rows) in runs {
+        let project = Project::empty_on(provider);
         project.write_rows(rows);
         project.unirun(&["prepare", "swe-bench", "rows.jsonl", "--out", "config.jsonl"]).exits(0);
         let sandbox = json!({
+            "provider": provider.sandbox()["provider"],
             "image_map": {"from": "swebench/**", "to": "unirun-test/**"},
             "sandbox_kwargs": {"pull_policy": "never"},
         });

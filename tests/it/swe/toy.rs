@@ -61,8 +61,7 @@ pub fn row(id: &str, commands: &[&str]) -> Value {
 }
 
 pub fn project(provider: Provider, config: Value, rows: &[Value]) -> Project {
-    let sandbox =
-        json!({"image": crate::support::IMAGE, "read_only": provider == Provider::Native});
+    let sandbox = json!({"image": crate::support::IMAGE});
     let base =
         json!({"name": "swe_bench", "setup": SETUP, "sandbox": sandbox, "grading_network": false});
     Project::new(provider, with(base, config), rows)
