@@ -4,10 +4,12 @@ use super::aliases;
 use super::file::Config;
 use super::resolve::{RowError, resolve, row_layer};
 use crate::base::merge::leaves;
-use crate::base::typed::Mapping;
+use crate::base::typed::{self, Mapping};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
+
+const ALLOW_KEY: &str = "sandbox.network.allow";
 
 #[derive(Debug, Serialize)]
 pub struct Sourced {
@@ -79,8 +81,15 @@ pub fn explain(
         if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
             rewrite("sandbox.image", spec.image.into(), "image_map");
         }
+        let written = values.get("sandbox").and_then(|sandbox| sandbox.get("network"));
+        let is_as_written =
+            |written: &Value| typed::parse(written.clone()) == Ok(spec.network.clone());
         if config.data.no_network {
             rewrite("sandbox.network", false.into(), "--no-network");
+        } else if spec.network.is_allow_list() {
+            let from =
+                if written.is_some_and(is_as_written) { source(ALLOW_KEY) } else { "allow-list" };
+            rewrite("sandbox.network", json!(spec.network), from);
         }
     }
     if let Ok(endpoint) = defaults.endpoint(&config.run) {
@@ -89,6 +98,9 @@ pub fn explain(
     }
     for (key, from) in [("id", "row"), ("name", "config")] {
         rewrite(key, implied[key].take(), from);
+    }
+    if explained.contains_key("sandbox.network") {
+        explained.remove(ALLOW_KEY);
     }
     for (key, value) in implied.as_object_mut().into_iter().flatten() {
         explained.entry(key.clone()).or_insert(Sourced { value: value.take(), from: "default" });

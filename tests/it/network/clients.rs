@@ -78,7 +78,7 @@ fn without_nftables_clients_get_a_proxy_with_the_same_rules() {
     assert_has!(online.ran.stderr, "sandboxes can't use nftables");
 }
 
-on_providers!([docker_writable, kubernetes_writable] {
+on_providers!([native_image, docker_writable, kubernetes_writable] {
     curl_git_and_python_reach_listed_hosts_and_no_others,
     pip_and_apt_install_from_a_listed_mirror,
 });

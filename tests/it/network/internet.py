@@ -179,7 +179,9 @@ def main():
 
     if os.environ.get("WITHOUT_NFTABLES"):
         deny_nftables()
-    code = subprocess.call(sys.argv[1:])
+    limit = os.environ.get("OPEN_FILES")
+    prefix = ["prlimit", f"--nofile={limit}"] if limit else []
+    code = subprocess.call(prefix + sys.argv[1:])
     Path("internet.json").write_text(json.dumps(seen))
     sys.exit(code)
 

@@ -77,3 +77,23 @@ fn the_local_provider_refuses_an_allow_list() {
     let project = Project::new(Provider::Local, config, &[task("t", json!([]))]);
     assert_has!(project.run(&[]).exits(2).stderr, "can't enforce an allow-list");
 }
+
+#[test]
+fn inspecting_a_task_shows_the_list_that_it_gets() {
+    let row = with(task("t", json!([])), json!({"sandbox": allow(&["a.test", "b.test"])}));
+    let project = Project::new(Provider::Native, json!({"sandbox": allow(&["a.test"])}), &[row]);
+    let shown = project.unirun(&["inspect-dataset", "--config=config.yaml", "--show=t"]).exits(0);
+    assert_has!(shown.stdout, r#"allow-list  {"allow":["a.test"]}"#);
+    assert!(!shown.stdout.contains("b.test"), "{}", shown.stdout);
+}
+
+#[test]
+fn regrading_keeps_the_agents_hosts() {
+    let project = project_running(Provider::Native, allow(&[]), "getent hosts refused.test; true");
+    let ran = project.ran(project.run_command(None, &["--set=grading=clean"]).output().unwrap());
+    let expected = json!({"reached": [], "refused": ["refused.test"]});
+    assert_eq!(ran.exits(0).result("t")["info"]["network"], expected);
+    let regrade = ["regrade", "out", "--config=config.yaml", "--set=grading=clean", "--out=again"];
+    let ran = RunOutput { out: project.path("again"), ..project.unirun(&regrade).exits(0) };
+    assert_eq!(ran.result("t")["info"]["network"], expected);
+}

@@ -127,3 +127,18 @@ for index in range(500):
     assert_eq!(online.ran.reward("t"), Some(0.0));
     assert_eq!(online.network_info()["truncated"], true);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn sandboxes_get_a_quarter_of_the_runners_descriptors_and_four_each() {
+    let program = "
+import select
+clients = [socket.create_connection(('allowed.test', 7)) for _ in range(200)]
+waiting = set(clients)
+while ready := select.select(waiting, [], [], 2 if len(clients) - len(waiting) >= 68 else 60)[0]:
+    waiting -= set(ready)
+print(len(clients) - len(waiting))";
+    let script = python(&[DNS_CLIENT, program].concat());
+    let project = project_running(Provider::Native, allow(&["allowed.test"]), &script);
+    assert_eq!(Online::run_project(project, &[("OPEN_FILES", "256")]).output(), "68");
+}
