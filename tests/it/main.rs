@@ -15,6 +15,7 @@ mod controls;
 mod datasets;
 mod demo;
 mod docker;
+mod dockerfiles;
 mod editor;
 mod functions;
 mod fuzzed;

@@ -7,7 +7,7 @@ use crate::image::store::{Store, StoredImage};
 use crate::image::{Build, PullPolicy};
 use crate::sandbox::config::Spec;
 use crate::sandbox::images::{ImageOptions, ImageSource, Platform, ResolvedImages};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -103,8 +103,10 @@ impl ImageCache {
             bases.push(self.resolved.get_or_init(base, self.find_or_pull(base)).await?);
         }
         let _permit = self.builds.acquire().await?;
-        let _ = (spec, &self.launcher);
-        bail!("the native provider can't build a Dockerfile")
+        let built = super::build::build(&self.launcher, &self.store, spec, build, &bases).await;
+        // A failed build leaves the layers of its earlier steps.
+        self.mark_added().await;
+        built
     }
 
     /// Records that the store has grown or is about to, and makes room.

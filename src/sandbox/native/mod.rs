@@ -1,6 +1,7 @@
 //! The `native` provider: Linux namespaces over an image or the host's programs, with no daemon
 //! and no need for root.
 
+mod build;
 mod child;
 mod image_cache;
 mod instance;
