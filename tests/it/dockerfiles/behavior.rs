@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::support::project::printed;
+use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::Arc;
@@ -19,6 +20,11 @@ fn build_error(lines: &str, sandbox: Value) -> (Project, String) {
     assert_eq!(ran.reward("t"), None);
     let error = ran.result("t")["error"]["message"].as_str().unwrap().to_string();
     (project, error)
+}
+
+fn store_has(project: &Project, pattern: &str) -> bool {
+    let mut paths = glob::glob(project.image_store.join(pattern).to_str().unwrap()).unwrap();
+    paths.any(|path| path.is_ok())
 }
 
 const RANDOM: &str = "RUN sleep 0.3; cat /proc/sys/kernel/random/uuid >";
@@ -63,8 +69,24 @@ fn a_failed_step_is_named_with_its_output_and_is_not_stored() {
     assert!(
         stored(&project, "unirun-step:").is_empty() && stored(&project, "unirun-build:").is_empty()
     );
-    let mut leftovers = glob::glob(project.image_store.join("**/upper").to_str().unwrap()).unwrap();
-    assert!(leftovers.next().is_none());
+    assert!(!store_has(&project, "**/upper"));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn an_interrupted_build_leaves_no_process_and_no_files() {
+    let marker = format!("sleep 600.{}", std::process::id());
+    let lines = format!("RUN touch /started; {marker}");
+    let project = project_on("native", json!({}), &[row("t", &lines, "true")]);
+    let model = Model::obedient();
+    let runner = project.run_command(Some(&model), &[]).spawn().unwrap();
+    eventually("the step runs", || store_has(&project, "**/upper/started"));
+    kill_process(Pid::from_child(&runner), Signal::INT).unwrap();
+    project.ran(runner.wait_with_output().unwrap()).exits(130);
+
+    let pgrep = || std::process::Command::new("pgrep").args(["-f", &marker]).output().unwrap();
+    eventually("the command has ended", || pgrep().stdout.is_empty());
+    assert!(!store_has(&project, "**/started"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod fidelity;
 
 use crate::support::*;
 
-const BASE: &str = "unirun-test:busybox";
+pub const BASE: &str = "unirun-test:busybox";
 
 /// A project that builds `image/Dockerfile`. On `native` its store holds `BASE`.
 fn project_on(provider: &str, sandbox: Value, rows: &[Value]) -> Project {
@@ -16,10 +16,14 @@ fn project_on(provider: &str, sandbox: Value, rows: &[Value]) -> Project {
     let project = Project::new(Provider::Docker, json!({"sandbox": with(own, sandbox)}), rows);
     project.write("image/Dockerfile", format!("FROM {BASE}"));
     if provider == "native" {
-        providers::docker(&["save", "-o", project.path("base.tar").to_str().unwrap(), BASE]);
-        project.unirun(&["images", "import", "base.tar"]).exits(0);
+        import_base(&project);
     }
     project
+}
+
+pub fn import_base(project: &Project) {
+    providers::docker(&["save", "-o", project.path("base.tar").to_str().unwrap(), BASE]);
+    project.unirun(&["images", "import", "base.tar"]).exits(0);
 }
 
 fn run(project: &Project, arguments: &[&str]) -> RunOutput {

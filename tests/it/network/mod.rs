@@ -1,5 +1,6 @@
 //! Sandboxes with a network. Every server that they reach is the test's own.
 
+mod builds;
 mod clients;
 mod rules;
 mod settings;

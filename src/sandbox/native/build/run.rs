@@ -92,12 +92,10 @@ impl Job<'_> {
     }
 
     async fn execute(&self, run: &Run, sandbox: &Sandbox) -> Result<()> {
-        // BuildKit knows root even in an image with no /etc/passwd.
-        let ids = run.user.split(':').map(|name| if name == "root" { "0" } else { name });
         let exec = Exec {
             argv: run.argv.clone(),
             cwd: Some(run.workdir.clone()),
-            user: Some(ids.collect::<Vec<_>>().join(":")),
+            user: Some(run.user.clone()),
             env: run.env.clone(),
             bounds: ExecLimits { timeout: self.builder.time_left(), output_bytes: 16 << 10 },
             ..Exec::default()

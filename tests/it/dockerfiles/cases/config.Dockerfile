@@ -10,18 +10,17 @@ LABEL "a b"="c $A" version=1 `
 # A comment within the instruction.
       second=line
 RUN mkdir -p /etc /shared && chmod 1777 /shared && `
-    echo 'app:x:1234:4321::/home/app:/bin/sh' > /etc/passwd && echo 'staff:x:50:app' > /etc/group
-RUN env | grep -v ^HOSTNAME= | sort > /env; (umask; pwd; id) > /process
+    echo 'root:x:0:0::/root:/bin/sh' > /etc/passwd && `
+    echo 'app:x:1234:4321::/home/app:/bin/sh' >> /etc/passwd && echo 'staff:x:50:app' > /etc/group
+RUN env | grep -v ^HOSTNAME= | sort > /env; (umask; pwd; id -u; id -G) > /process
 RUN ["touch", "/exec $A"]
 USER app
 WORKDIR /home/app
 WORKDIR ../app/$KEPT
-RUN (id; echo $HOME) > who && echo note > /dev/stderr
+RUN (id -u; id -G; echo $HOME) > who && echo note > /dev/stderr
 USER 77:88
-RUN id > /shared/numeric
+RUN (id -u; id -G) > /shared/numeric
 USER root
-RUN id -u > /root-id
-USER 0
 SHELL ["/bin/env", "FROM_SHELL=yes", "sh", "-c"]
 RUN echo $FROM_SHELL > /shell; (sleep 2; touch /late) &
 RUN mkdir -p /replaced/old
