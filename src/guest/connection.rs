@@ -1,6 +1,6 @@
 //! One TCP connection whose bytes the guest relays to and from the runner.
 
-use super::protocol::{CONNECTION_WINDOW_BYTES, ConnectionEvent};
+use super::protocol::{ConnectionEvent, DOWNLOAD_WINDOW_BYTES, UPLOAD_WINDOW_BYTES};
 use super::sys::{self, PollFd};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
@@ -49,7 +49,7 @@ impl Connection {
             unwritten: VecDeque::new(),
             offset: 0,
             unacknowledged: 0,
-            credit: CONNECTION_WINDOW_BYTES,
+            credit: UPLOAD_WINDOW_BYTES,
             has_client_finished: false,
             has_runner_finished: false,
             has_runner_closed: false,
@@ -174,7 +174,7 @@ impl Connection {
                 self.offset = 0;
             }
         }
-        if self.unacknowledged >= CONNECTION_WINDOW_BYTES / 4 {
+        if self.unacknowledged >= DOWNLOAD_WINDOW_BYTES / 4 {
             send(ConnectionEvent::Ack { count: std::mem::take(&mut self.unacknowledged) as u32 });
         }
         if self.has_runner_finished && self.unwritten.is_empty() && !self.is_shut {

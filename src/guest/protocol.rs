@@ -28,10 +28,12 @@ pub const STARTUP_VARIABLE: &str = "UNIRUN_SHELL_STARTUP";
 pub const BATCH_BYTES: usize = 1 << 20;
 /// How many bytes of a spawned process's stream may be sent and not yet acknowledged.
 pub const WINDOW_BYTES: usize = 256 << 10;
-/// The same for each direction of a relayed connection.
-pub const CONNECTION_WINDOW_BYTES: usize = 512 << 10;
+/// The same for the bytes that a relayed connection carries into the sandbox.
+pub const DOWNLOAD_WINDOW_BYTES: usize = 1 << 20;
+/// The same for those that it carries out. They wait in the runner's memory, so it is smaller.
+pub const UPLOAD_WINDOW_BYTES: usize = 256 << 10;
 /// The most bytes of a connection in one message.
-pub const DATA_BYTES: usize = 128 << 10;
+pub const DATA_BYTES: usize = 256 << 10;
 /// The most connections that the guest relays at once, to its port and again to the network. Further
 /// ones wait in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 256;

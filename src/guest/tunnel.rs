@@ -103,7 +103,10 @@ impl Tunnel {
         self.last_id += 1;
         if let Ok(connection) = Connection::new(self.last_id, socket, destination.is_some()) {
             self.connections.push(connection);
-            self.buffer.resize(DATA_BYTES, 0);
+            if self.buffer.is_empty() {
+                self.buffer.resize(DATA_BYTES, 0);
+                sys::keep_freed_memory();
+            }
             send(transport, TunnelEvent::Open { id: self.last_id, destination });
         }
     }

@@ -1,7 +1,9 @@
 //! The runner's end of one connection that the guest relays.
 
 use super::outbox::Outbox;
-use crate::guest::protocol::{CONNECTION_WINDOW_BYTES, ConnectionEvent, DATA_BYTES, TunnelEvent};
+use crate::guest::protocol::{
+    ConnectionEvent, DATA_BYTES, DOWNLOAD_WINDOW_BYTES, TunnelEvent, UPLOAD_WINDOW_BYTES,
+};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
@@ -44,14 +46,14 @@ impl Inbox {
         match event {
             ConnectionEvent::Data { bytes } => {
                 let in_flight = state.unread.len() + state.unacknowledged + bytes.len();
-                if in_flight > CONNECTION_WINDOW_BYTES {
+                if in_flight > UPLOAD_WINDOW_BYTES {
                     return Err("the guest sent more bytes than a connection's window allows");
                 }
                 state.unread.extend(&bytes);
             }
             ConnectionEvent::Ack { count } => {
                 state.credit += count as usize;
-                if state.credit > CONNECTION_WINDOW_BYTES {
+                if state.credit > DOWNLOAD_WINDOW_BYTES {
                     return Err("the guest acknowledged bytes that a connection never sent");
                 }
             }
@@ -70,7 +72,7 @@ impl Connection {
         let state = Arc::new(Mutex::new(State {
             unread: VecDeque::new(),
             unacknowledged: 0,
-            credit: CONNECTION_WINDOW_BYTES,
+            credit: DOWNLOAD_WINDOW_BYTES,
             has_client_finished: false,
             reset: CancellationToken::new(),
             reader: None,
@@ -114,7 +116,7 @@ impl AsyncRead for Connection {
         buffer.put_slice(&bytes[..count]);
         state.unread.drain(..count);
         state.unacknowledged += count;
-        if state.unacknowledged >= CONNECTION_WINDOW_BYTES / 4 {
+        if state.unacknowledged >= UPLOAD_WINDOW_BYTES / 4 {
             let count = std::mem::take(&mut state.unacknowledged) as u32;
             self.send(ConnectionEvent::Ack { count });
         }

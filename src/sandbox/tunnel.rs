@@ -131,7 +131,7 @@ fn open(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::guest::protocol::CONNECTION_WINDOW_BYTES;
+    use crate::guest::protocol::{DOWNLOAD_WINDOW_BYTES, UPLOAD_WINDOW_BYTES};
     use futures_util::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -162,7 +162,7 @@ mod tests {
     fn data_beyond_the_window_is_rejected() {
         let (mut router, _connection) = router_with_connection();
         let data = |count| event(ConnectionEvent::Data { bytes: vec![0; count] });
-        router.route(data(CONNECTION_WINDOW_BYTES)).unwrap();
+        router.route(data(UPLOAD_WINDOW_BYTES)).unwrap();
         assert!(router.route(data(1)).unwrap_err().contains("window"));
     }
 
@@ -191,7 +191,7 @@ mod tests {
     #[tokio::test]
     async fn writing_waits_for_an_acknowledgement() {
         let (mut router, mut connection) = router_with_connection();
-        connection.write_all(&vec![0; CONNECTION_WINDOW_BYTES]).await.unwrap();
+        connection.write_all(&vec![0; DOWNLOAD_WINDOW_BYTES]).await.unwrap();
         assert!(connection.write(b"more").now_or_never().is_none());
         router.route(event(ConnectionEvent::Ack { count: 3 })).unwrap();
         assert_eq!(connection.write(b"more").await.unwrap(), 3);

@@ -24,6 +24,8 @@ pub const F_WRLCK: c_int = 1;
 pub const IFF_UP: u8 = 1;
 pub const IOPRIO_WHO_PROCESS: u64 = 1;
 pub const IPC_RMID: c_int = 0;
+pub const M_MMAP_THRESHOLD: c_int = -3;
+pub const M_TRIM_THRESHOLD: c_int = -1;
 pub const O_CLOEXEC: c_int = 0o2000000;
 pub const O_NOCTTY: c_int = 0o400;
 pub const O_NOFOLLOW: c_int = if cfg!(target_arch = "x86_64") { 0o400000 } else { 0o100000 };
@@ -147,6 +149,8 @@ mod tests {
             AF_NETLINK, PR_GET_NO_NEW_PRIVS, SOCK_RAW, SOL_IP, SOL_TCP, SO_KEEPALIVE,
             SO_ORIGINAL_DST, TCP_KEEPIDLE, TCP_KEEPINTVL,
         }
+        #[cfg(target_env = "gnu")]
+        assert_matches_libc!(M_MMAP_THRESHOLD, M_TRIM_THRESHOLD);
         assert_matches_libc!(WALL = __WALL, SC_PAGESIZE = _SC_PAGESIZE);
     }
 

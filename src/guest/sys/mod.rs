@@ -1,9 +1,11 @@
 //! The Linux system calls that the standard library lacks.
 
 mod abi;
+mod malloc;
 mod socket;
 
 pub use abi::*;
+pub use malloc::*;
 pub use socket::*;
 
 use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};

@@ -2,7 +2,7 @@
 
 use super::child::{self, checked};
 use super::layout::{ID, Layout};
-use crate::guest::protocol::HOSTNAME;
+use crate::guest::protocol::{DOWNLOAD_WINDOW_BYTES, HOSTNAME};
 use crate::guest::sys::Instruction;
 use crate::image::store::Identity;
 use anyhow::{Context, Result};
@@ -99,6 +99,11 @@ pub fn check_namespaces() -> Result<()> {
 impl Launch {
     pub fn run(self) -> Result<Launched> {
         let (mut stream, child_stream) = UnixStream::pair()?;
+        if self.has_network {
+            // With the default, a download waits for the guest after every message.
+            let _ =
+                rustix::net::sockopt::set_socket_send_buffer_size(&stream, DOWNLOAD_WINDOW_BYTES);
+        }
         let (stderr, child_stderr) = UnixStream::pair()?;
         let mut sources = Vec::with_capacity(self.layout.nodes.len());
         // The child creates its mount and cgroup namespaces itself.

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 const HTTPS_PORT: u16 = 443;
+const UPLOAD_BUFFER_BYTES: usize = 64 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many of a host's addresses are tried, of each IP version.
 const MAX_ADDRESSES: usize = 3;
@@ -101,9 +102,9 @@ impl Forwarder {
                 first_bytes = self.check_server_name(&mut from_client, server.port).await?;
             }
             // A server that stops reading may still have sent a response.
-            anyhow::Ok(copy(first_bytes.chain(from_client), to_server).await)
+            anyhow::Ok(copy(first_bytes.chain(from_client), to_server, UPLOAD_BUFFER_BYTES).await)
         };
-        let download = async { anyhow::Ok(copy(from_server, to_client).await?) };
+        let download = async { anyhow::Ok(copy(from_server, to_client, DATA_BYTES).await?) };
         let (uploaded, ()) = tokio::try_join!(upload, download)?;
         Ok(uploaded?)
     }
@@ -160,7 +161,11 @@ async fn open_socket(route: &Route, host: &str, port: u16) -> Result<TcpStream> 
 }
 
 /// Copies a stream to its end, and passes that end on.
-async fn copy(from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
-    io::copy_buf(&mut BufReader::with_capacity(DATA_BYTES, from), &mut to).await?;
+async fn copy(
+    from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    buffer_bytes: usize,
+) -> io::Result<()> {
+    io::copy_buf(&mut BufReader::with_capacity(buffer_bytes, from), &mut to).await?;
     to.shutdown().await
 }
