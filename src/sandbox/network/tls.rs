@@ -91,7 +91,10 @@ mod tests {
     /// The first record of a real client.
     fn client_hello(host: &str) -> Vec<u8> {
         crate::base::use_ring_for_tls();
-        let config = rustls::ClientConfig::builder()
+        let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+        let config = rustls::ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
             .with_root_certificates(rustls::RootCertStore::empty())
             .with_no_client_auth();
         let name = host.to_string().try_into().unwrap();
