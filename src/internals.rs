@@ -11,6 +11,8 @@ pub use crate::config::{
 pub use crate::dataset::open as open_dataset;
 pub use crate::files::tar::{from_tar, to_tar};
 pub use crate::image::Dockerfile;
+#[cfg(target_os = "linux")]
+pub use crate::image::store::paths_of_layer;
 pub use crate::model::api::Api;
 pub use crate::model::trace::read as read_trace;
 pub use crate::model::transcript::read as read_transcript;

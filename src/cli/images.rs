@@ -163,7 +163,7 @@ async fn pull(args: PullArgs, registries: Registries) -> Result<Exit> {
 fn import(args: ImportArgs, registries: Registries) -> Result<Exit> {
     let names = args.images.resolve(registries)?;
     let file = if args.file.as_os_str() == "-" { "/dev/stdin".into() } else { args.file };
-    for name in Store::open()?.import_only(&file, names.as_deref())? {
+    for name in Store::open()?.import(&file, names.as_deref())? {
         terminal::print(&format!("Imported {name}"));
     }
     Ok(Exit::Success)

@@ -25,6 +25,8 @@ pub fn check(target: &str, bytes: &[u8]) {
         "path" => path(&text()),
         "patch" => patch(&text()),
         "dockerfile" => dockerfile(&text()),
+        #[cfg(target_os = "linux")]
+        "layer" => layer(bytes),
         _ => panic!("unknown fuzz target `{target}`"),
     }
 }
@@ -97,6 +99,21 @@ fn dockerfile(text: &str) {
 fn stays_inside(path: &str) -> bool {
     let is_plain = |part| matches!(part, Component::Normal(_));
     !path.is_empty() && !path.contains('\0') && Path::new(path).components().all(is_plain)
+}
+
+/// No layer writes outside its root.
+#[cfg(target_os = "linux")]
+fn layer(bytes: &[u8]) {
+    // The fuzzer would rarely find a header's checksum.
+    let mut tar = bytes.to_vec();
+    for block in tar.as_chunks_mut::<512>().0.iter_mut().filter(|block| block[257] == b'u') {
+        let mut header = tar::Header::from_byte_slice(block).clone();
+        header.set_cksum();
+        *block = *header.as_bytes();
+    }
+    for path in unirun::internals::paths_of_layer(&tar).unwrap_or_default() {
+        assert!(stays_inside(&path.to_string_lossy()), "{path:?}");
+    }
 }
 
 fn path(text: &str) {

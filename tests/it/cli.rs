@@ -61,6 +61,11 @@ mod help {
         schema: "schema",
         completions: "completions",
         install_agent: "install-agent",
+        images: "images",
+        images_pull: "images pull",
+        images_import: "images import",
+        images_list: "images list",
+        images_prune: "images prune",
         clean: "clean",
     }
 }

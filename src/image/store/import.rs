@@ -31,13 +31,8 @@ enum Listed {
 }
 
 impl Store {
-    /// Imports every image in an archive, and returns their names.
-    pub fn import(&self, path: &Path) -> Result<Vec<String>> {
-        self.import_only(path, None)
-    }
-
-    /// Like `import`, but takes only the images in `names`, if they are given.
-    pub fn import_only(&self, path: &Path, names: Option<&[String]>) -> Result<Vec<String>> {
+    /// Imports the images in `names`, or else every image in the archive, and returns their names.
+    pub fn import(&self, path: &Path, names: Option<&[String]>) -> Result<Vec<String>> {
         let import = || {
             let archive = Archive::open(path, self).map_err(|error| self.explain(error))?;
             let mut images = list_images(&archive, &default_repository(path))?;

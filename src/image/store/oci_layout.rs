@@ -14,7 +14,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use tempfile::NamedTempFile;
+
+const PARTIAL_PREFIX: &str = ".partial-";
+/// A download that has not written for this long is dead, on whatever machine it ran.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 pub struct OciLayout {
     dir: PathBuf,
@@ -26,6 +31,7 @@ impl OciLayout {
     pub fn open(dir: &Path) -> Result<Arc<Self>> {
         let create = || {
             fs::create_dir_all(dir.join("blobs/sha256"))?;
+            remove_abandoned_files(dir)?;
             fs::write(dir.join("oci-layout"), r#"{"imageLayoutVersion":"1.0.0"}"#)
         };
         create().with_context(|| format!("can't write to {}", dir.display()))?;
@@ -103,8 +109,21 @@ impl OciLayout {
     /// A file that others can read as the umask allows, so that a team can share the directory.
     fn temporary_file(&self) -> io::Result<NamedTempFile> {
         let mode = Permissions::from_mode(0o666);
-        tempfile::Builder::new().prefix(".partial-").permissions(mode).tempfile_in(&self.dir)
+        tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(mode).tempfile_in(&self.dir)
     }
+}
+
+fn remove_abandoned_files(dir: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(dir)? {
+        let entry = entry?;
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
+            && let Ok(modified) = entry.metadata().and_then(|metadata| metadata.modified())
+            && modified.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    Ok(())
 }
 
 fn name_of(entry: &Descriptor) -> Option<String> {

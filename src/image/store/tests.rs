@@ -129,7 +129,7 @@ fn import(store: &Store, name: &str, layers: &[Vec<u8>]) -> Arc<StoredImage> {
     let manifest = json!([{"Config": "config", "RepoTags": [name], "Layers": diff_ids}]);
     fs::write(dir.path().join("config"), config.to_string()).unwrap();
     fs::write(dir.path().join("manifest.json"), manifest.to_string()).unwrap();
-    store.import(dir.path()).unwrap();
+    store.import(dir.path(), None).unwrap();
     store.find(name).unwrap().unwrap()
 }
 

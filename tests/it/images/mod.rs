@@ -1,6 +1,8 @@
 //! Pulling, building and evicting images, against a real registry.
 
 mod registry;
+#[cfg(target_os = "linux")]
+mod store;
 
 use crate::support::project::printed;
 use crate::support::providers::docker;

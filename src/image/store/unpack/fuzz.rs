@@ -1,6 +1,6 @@
 //! The part of the unpacker that interprets untrusted bytes, for the fuzzer.
 
-use super::read::read_entries;
+use super::read::{Totals, read_entries};
 use super::tree::{Directory, Node, Tree};
 use crate::image::store::objects::Object;
 use anyhow::ensure;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 /// Reads a tar archive, stacks it on itself, and returns every path that would be written.
 pub fn paths_of_layer(mut tar: &[u8]) -> anyhow::Result<Vec<PathBuf>> {
-    let entries = read_entries(&mut tar, &mut |data, size, _| {
+    let entries = read_entries(&mut tar, &Totals::default(), &mut |data, size, _| {
         ensure!(size <= 1 << 20, "the file would slow the fuzzer down");
         io::copy(&mut data.take(size), &mut io::sink())?;
         Ok(Object { number: 0, size, hash: None })

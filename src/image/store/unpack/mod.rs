@@ -80,6 +80,7 @@ struct Unpacking<'a> {
     blobs: &'a [Blob],
     diff_ids: &'a [Digest],
     planned: Vec<PlannedLayer>,
+    totals: read::Totals,
     has_failed: AtomicBool,
 }
 
@@ -93,7 +94,16 @@ impl Store {
     ) -> Result<Vec<Hold>> {
         let planned = plan(&self.layers, blobs, diff_ids)?;
         let has_failed = AtomicBool::new(false);
-        Unpacking { store: self, source, blobs, diff_ids, planned, has_failed }.run()
+        Unpacking {
+            store: self,
+            source,
+            blobs,
+            diff_ids,
+            planned,
+            totals: Default::default(),
+            has_failed,
+        }
+        .run()
     }
 }
 
@@ -179,7 +189,9 @@ impl Unpacking<'_> {
             diff_id: &self.diff_ids[layer.index],
         };
         let read = |tar: &mut dyn Read| {
-            read::read_entries(tar, &mut |data, size, is_sparse| content.add(data, size, is_sparse))
+            read::read_entries(tar, &self.totals, &mut |data, size, is_sparse| {
+                content.add(data, size, is_sparse)
+            })
         };
         let entries =
             stream::read_verified(self.source.open(blob)?, expected, &self.has_failed, read)?;

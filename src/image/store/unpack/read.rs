@@ -11,11 +11,13 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use tar::EntryType;
 
 /// The limit on a layer's archive, and on the total size of its files.
 pub const MAX_LAYER_BYTES: u64 = 100 << 30;
-pub const MAX_ENTRIES: usize = 2_000_000;
+/// The limit on the entries of all layers of an image, which are kept in memory.
+pub const MAX_ENTRIES: usize = 3_000_000;
 pub const MAX_PATH_BYTES: usize = 4000;
 /// The limit on the paths and extended attributes of all entries.
 const MAX_METADATA_BYTES: usize = 512 << 20;
@@ -23,14 +25,37 @@ const MAX_METADATA_BYTES: usize = 512 << 20;
 /// Stores a file's content, given its size and whether it is sparse.
 pub type AddContent<'a> = dyn FnMut(&mut dyn Read, u64, bool) -> Result<Object> + 'a;
 
-pub fn read_entries(tar: &mut dyn Read, add_content: &mut AddContent) -> Result<Vec<Entry>> {
+/// What has been read of one image's layers, by all threads.
+#[derive(Default)]
+pub struct Totals {
+    entries: AtomicUsize,
+    metadata_bytes: AtomicUsize,
+}
+
+impl Totals {
+    fn add(&self, entry: &Entry) -> Result<()> {
+        let entries = self.entries.fetch_add(1, Ordering::Relaxed);
+        ensure!(entries < MAX_ENTRIES, "the image has more than {MAX_ENTRIES} entries");
+        let bytes = self.metadata_bytes.fetch_add(size_of_metadata(entry), Ordering::Relaxed);
+        ensure!(
+            bytes < MAX_METADATA_BYTES,
+            "the image has more than {} MB of paths and attributes",
+            MAX_METADATA_BYTES >> 20
+        );
+        Ok(())
+    }
+}
+
+pub fn read_entries(
+    tar: &mut dyn Read,
+    totals: &Totals,
+    add_content: &mut AddContent,
+) -> Result<Vec<Entry>> {
     let headers = RefCell::new(Some(Vec::new()));
     let mut archive = tar::Archive::new(HeaderRecorder { inner: tar, headers: &headers });
     let mut reader = EntryReader { add_content, file_bytes: 0 };
     let mut entries = Vec::new();
-    let mut metadata_bytes = 0;
-    for (count, member) in archive.entries()?.enumerate() {
-        ensure!(count < MAX_ENTRIES, "the layer has more than {MAX_ENTRIES} entries");
+    for member in archive.entries()? {
         // The library's messages quote bytes of the archive.
         let mut member = member.map_err(|error| {
             anyhow!("the tar archive is invalid: {}", quote(&error.to_string()))
@@ -40,12 +65,7 @@ pub fn read_entries(tar: &mut dyn Read, add_content: &mut AddContent) -> Result<
             let entry = reader.read(&mut member, &recorded).with_context(|| {
                 format!("entry `{}`", quote(&String::from_utf8_lossy(&member.path_bytes())))
             })?;
-            metadata_bytes += size_of_metadata(&entry);
-            ensure!(
-                metadata_bytes <= MAX_METADATA_BYTES,
-                "the layer has more than {} MB of paths and attributes",
-                MAX_METADATA_BYTES >> 20
-            );
+            totals.add(&entry)?;
             entries.push(entry);
         }
         io::copy(&mut member, &mut io::sink())?;
@@ -163,4 +183,21 @@ fn checked_path(bytes: Vec<u8>) -> Result<OsString> {
 fn is_kept(xattr: &[u8]) -> bool {
     let is_users = xattr.starts_with(b"user.") && !xattr.starts_with(b"user.overlay.");
     (is_users || xattr == b"security.capability") && !xattr.contains(&0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_entries_of_all_layers_count_toward_the_limit() {
+        let mut tar = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        header.set_size(0);
+        tar.append_data(&mut header, "empty", io::empty()).unwrap();
+        let totals = Totals { entries: (MAX_ENTRIES - 1).into(), ..Totals::default() };
+        let read = || read_entries(&mut &tar.get_ref()[..], &totals, &mut |_, _, _| unreachable!());
+        assert_eq!(read().unwrap().len(), 1);
+        assert_eq!(read().unwrap_err().to_string(), "the image has more than 3000000 entries");
+    }
 }

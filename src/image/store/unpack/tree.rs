@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE_MARKER: &str = ".wh..wh..opq";
+const MAX_DIRECTORIES: usize = 500_000;
 const MAX_DEPTH: usize = 256;
 /// The limit on the components that are visited to resolve one path, links included.
 const MAX_STEPS: usize = 1024;
@@ -20,8 +21,9 @@ pub struct Tree {
     pub root: Directory,
     /// The number of the topmost layer, counted from 1.
     layer: usize,
-    /// How many directories the topmost layer has added, implied ones included.
-    new_directories: usize,
+    /// How many entries all layers have, and how many directories they name or imply.
+    entries: usize,
+    directories: usize,
 }
 
 pub enum Node {
@@ -111,14 +113,15 @@ impl Tree {
     /// Adds a layer on top.
     pub fn apply(&mut self, entries: Vec<Entry>) -> Result<()> {
         self.layer += 1;
-        self.new_directories = 0;
+        self.entries += entries.len();
+        ensure!(self.entries <= MAX_ENTRIES, "the image has more than {MAX_ENTRIES} entries");
         self.root.mark_changed(self.layer);
         for entry in entries {
             let entry = Arc::new(entry);
             self.apply_entry(&entry).with_context(|| format!("entry {:?}", entry.path))?;
             ensure!(
-                self.new_directories <= MAX_ENTRIES,
-                "the layer has more than {MAX_ENTRIES} directories"
+                self.directories <= MAX_DIRECTORIES,
+                "the image has more than {MAX_DIRECTORIES} directories"
             );
         }
         Ok(())
@@ -139,7 +142,7 @@ impl Tree {
         parent_path.pop();
         let mut parent = &mut self.root;
         for name in &parent_path {
-            parent = parent.subdirectory(name, &mut self.new_directories);
+            parent = parent.subdirectory(name, &mut self.directories);
         }
 
         if name == OPAQUE_MARKER {
@@ -147,7 +150,7 @@ impl Tree {
         } else if let Some(hidden) = name.as_bytes().strip_prefix(WHITEOUT_PREFIX) {
             parent.hide_lower_child(OsStr::from_bytes(hidden));
         } else if entry.kind == Kind::Directory {
-            let directory = parent.subdirectory(name, &mut self.new_directories);
+            let directory = parent.subdirectory(name, &mut self.directories);
             directory.attributes = Some(entry.attributes.clone());
         } else if entry.kind != Kind::Device {
             parent.whiteouts.remove(name);
