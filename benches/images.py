@@ -176,7 +176,8 @@ def time_unirun(name: str, work: Path, base_url: str) -> float:
     os.sync()
     began = time.time()
     unirun(work, "run", "--config=config.yaml", "--out=out")
-    logs = [path.read_text(errors="replace") for path in (work / "out").rglob("*.log")]
+    files = [path for path in (work / "out").rglob("*") if path.is_file()]
+    logs = [path.read_text(errors="replace") for path in files]
     unirun(work, "images", "prune", "--all")
     shutil.rmtree(work / "out")
     return first_command_at("".join(logs)) - began
@@ -189,7 +190,7 @@ def compare_pulls(members: list[Member], work: Path, rounds: int) -> bool:
     print(f"Pulls of {megabytes} MB in {len(members)} entries (median of {rounds}, in seconds)\n")
     print("| Layers | `docker pull` | Docker's first command | unirun's first command | Speedup |")
     print("|---|---|---|---|---|")
-    speedups = []
+    speedups: list[float] = []
     with registry(work) as address, mock_model() as base_url:
         images = [[make_layer(members)], [make_layer(part) for part in parts]]
         with ThreadPoolExecutor() as pool:
@@ -238,7 +239,9 @@ def compare_disk(members: list[Member], work: Path, count: int) -> bool:
         if names:
             docker("rmi", *names)
     ours = disk_mb(work / "store")
-    print(f"\n{count} images that share no layer, with {CHANGED_FILES:.0%} of their files changed\n")
+    print(
+        f"\n{count} images that share no layer, with {CHANGED_FILES:.0%} of their files changed\n"
+    )
     print(f"Docker {docker_mb:.0f} MB, unirun {ours:.0f} MB: {docker_mb / ours:.1f} times less")
     return docker_mb / ours >= TARGET_DISK_RATIO
 
