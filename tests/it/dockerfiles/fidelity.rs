@@ -25,6 +25,8 @@ fn archive() -> Vec<u8> {
         (Directory, "top/empty/", 0o500, ""),
         (Link, "top/hard", 0o4750, "top/file"),
         (Symlink, "top/soft", 0o777, "/absolute"),
+        (Directory, "proc/", 0o755, ""),
+        (Symlink, "dev/null", 0o777, "zero"),
         (Regular, "implied/parent/file", 0o400, ""),
     ] {
         let mut header = tar::Header::new_gnu();

@@ -34,6 +34,12 @@ impl Overrides<'_> {
     }
 }
 
+/// A copy of a whole root has these paths too, but a sandbox always has its own.
+fn is_kernel_path(path: &Path) -> bool {
+    let is_shared_memory = path.parent().is_some_and(|dir| dir.starts_with("/dev/shm"));
+    ["/dev", "/proc", "/sys"].iter().any(|dir| path.starts_with(dir)) && !is_shared_memory
+}
+
 /// Edits take effect at `flush`, at the latest.
 pub struct Writer<'a> {
     sandbox: &'a Sandbox,
@@ -54,6 +60,9 @@ impl<'a> Writer<'a> {
     }
 
     pub async fn push(&mut self, path: &Path, edit: FileEdit) -> Result<()> {
+        if is_kernel_path(path) {
+            return Ok(());
+        }
         let content = match &edit {
             FileEdit::CreateFile { bytes } | FileEdit::Append { bytes } => bytes.len(),
             FileEdit::Symlink { target: other } | FileEdit::HardLink { original: other } => {

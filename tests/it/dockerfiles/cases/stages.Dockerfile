@@ -15,11 +15,16 @@ RUN false
 FROM scratch AS empty
 COPY --from=tools /out/t* /only/
 
+FROM scratch AS flat
+COPY --from=tools / /
+RUN ls /out > /listed
+
 FROM --platform=$BUILDPLATFORM tools
 ARG TARGETOS
 RUN echo "[$TAG] [$UNUSED] [$TARGETOS] [$TARGETARCH]" > /arguments && rm -r /out/private
 COPY --from=0 /out /whole
 COPY --from=tools --chown=3:4 /out-link /owned
 COPY --from=tools /out-link/soft /followed
+COPY --from=flat /listed /
 COPY --from=empty /only /from-scratch
 COPY --from=unirun-test:busybox /bin/busybox /from-image
