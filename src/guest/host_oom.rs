@@ -11,6 +11,8 @@ const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
+const LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", VERSION_1[2]];
+
 /// The value of a counter in a cgroup file of `name value` lines.
 pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
@@ -36,34 +38,45 @@ fn shows_host_oom(files: &[String]) -> Option<bool> {
     Some(count(&files[0], "oom_kill")? > 0 && !has_reached_limit)
 }
 
-/// The paths of the cgroup's memory files, or none if the guest has no cgroup of its own.
-pub struct HostOom(&'static [&'static str]);
+/// Why the kernel has killed a process.
+pub enum OomKill {
+    ByHost,
+    AtLimit { bytes: u64 },
+}
+
+pub struct HostOom {
+    /// The paths of the cgroup's memory files, or none if the guest has no cgroup of its own.
+    paths: &'static [&'static str],
+    seen_kills: u64,
+}
 
 impl HostOom {
     pub fn new() -> Self {
-        let mut versions = [&VERSION_2[..], &VERSION_1].into_iter();
-        let own = versions.find(|paths| processes::is_init() && Self(paths).read() == Some(false));
-        Self(own.unwrap_or_default())
+        let versions = [&VERSION_2[..], &VERSION_1].map(|paths| Self { paths, seen_kills: 0 });
+        let own = versions.into_iter().find(|it| processes::is_init() && it.kills() == Some(0));
+        own.unwrap_or(Self { paths: &[], seen_kills: 0 })
     }
 
-    fn read(&self) -> Option<bool> {
-        let kills = fs::read_to_string(self.0.first()?).ok()?;
-        if count(&kills, "oom_kill")? == 0 {
-            return Some(false);
-        }
-        shows_host_oom(&self.read_all()?)
+    fn kills(&self) -> Option<u64> {
+        count(&fs::read_to_string(self.paths.first()?).ok()?, "oom_kill")
     }
 
     fn read_all(&self) -> Option<Vec<String>> {
-        self.0.iter().map(|path| fs::read_to_string(path).ok()).collect()
+        self.paths.iter().map(|path| fs::read_to_string(path).ok()).collect()
     }
 
     pub fn has_reached_limit(&self) -> bool {
         self.read_all().and_then(|files| shows_limit_reached(&files)) == Some(true)
     }
 
-    pub fn occurred(&self) -> bool {
-        self.read() == Some(true)
+    /// The cause of the kills since the last call, if there were any.
+    pub fn take_kill(&mut self) -> Option<OomKill> {
+        self.seen_kills = self.kills().filter(|kills| *kills > self.seen_kills)?;
+        if shows_host_oom(&self.read_all()?)? {
+            return Some(OomKill::ByHost);
+        }
+        let limit = LIMITS.into_iter().find_map(|path| fs::read_to_string(path).ok())?;
+        Some(OomKill::AtLimit { bytes: limit.trim().parse().ok()? })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Polls and enforces the limits that the kernel does not enforce for this sandbox.
 
-use super::host_oom::HostOom;
+use super::host_oom::{HostOom, OomKill};
 use super::pids_counter::PidsCounter;
 use super::processes::{self, Process};
 use super::protocol::PolledLimits;
@@ -70,7 +70,11 @@ impl Watchdog {
     pub fn take_report(&mut self, exit_code: Option<i32>) -> Option<String> {
         let was_killed = exit_code == Some(128 + sys::SIGKILL) && self.report.is_none();
         let shared = self.shared_oom.as_mut().is_some_and(|oom| oom.has_occurred(was_killed));
-        if shared || self.host_oom.occurred() {
+        let kill = self.host_oom.take_kill();
+        if let Some(OomKill::AtLimit { bytes }) = kill {
+            self.report = Some(memory_limit(bytes));
+        }
+        if shared || matches!(kill, Some(OomKill::ByHost)) {
             exit_on_host_failure(
                 "The machine ran out of memory: lower --concurrency or `sandbox.memory_mb`.",
             );
@@ -104,7 +108,7 @@ impl Watchdog {
             && let Some(largest) = self.largest_if_over_limit(&running, limit)
         {
             sys::kill(largest, sys::SIGKILL);
-            self.report = Some(format!("the memory limit of {} MB", limit >> 20));
+            self.report = Some(memory_limit(limit));
         }
         self.check_storage(&running);
         // Where memory is polled there may be no cgroup, and so no CPU quota.
@@ -149,6 +153,10 @@ impl Watchdog {
         }
         running.iter().max_by_key(|process| process.resident_bytes).map(|process| process.pid)
     }
+}
+
+fn memory_limit(bytes: u64) -> String {
+    format!("the memory limit of {} MB", bytes >> 20)
 }
 
 /// Ends the sandbox after a failure of the host, so that the episode is an error and is not scored.

@@ -43,8 +43,9 @@ fn a_fork_bomb_only_times_out_its_command(provider: Provider) {
 
 fn any_user_may_listen_on_a_low_port(provider: Provider) {
     let listen = "python3 -c \"import socket; socket.create_server(('', 80))\" && [ $(id -u) != 0 ] && echo 42 > answer";
-    let config = json!({"sandbox": {"image": "unirun-test:user"}});
-    let project = Project::new(provider, config, &[task("t", json!([listen]))]);
+    let image = (provider != Provider::Native).then_some("unirun-test:user");
+    let project =
+        Project::new(provider, json!({"sandbox": {"image": image}}), &[task("t", json!([listen]))]);
     assert_eq!(project.run(&[]).exits(0).rewards(), [Some(1.0)]);
 }
 

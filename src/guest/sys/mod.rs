@@ -225,6 +225,10 @@ pub fn become_user(ids: Option<(u32, u32)>, groups: Option<&[u32]>) -> io::Resul
         prctl(PR_SET_KEEPCAPS, 1)?;
         checked(c::setgid(gid))?;
         checked(c::setuid(uid))?;
+        // A sandbox with one uid fakes these calls.
+        if geteuid() != uid {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
         // It fails unless `inherit_low_port_capability` came first. `exec` drops every other
         // capability.
         let _ = prctl_with(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_NET_BIND_SERVICE);

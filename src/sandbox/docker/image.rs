@@ -1,7 +1,6 @@
 //! The metadata of an image on the daemon.
 
-use crate::sandbox::images::ImageMetadata;
-pub use crate::sandbox::images::Platform;
+use crate::sandbox::images::{ImageMetadata, Platform};
 use anyhow::{Context, Result};
 use bollard::models::ImageInspect;
 use std::sync::Arc;

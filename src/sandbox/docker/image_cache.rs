@@ -2,14 +2,14 @@
 
 use super::build;
 use super::daemon::Daemon;
-use super::image::{Image, Platform};
+use super::image::Image;
 use super::owned_images::{ImageRecord, OwnedImages};
 use super::pull::{self, Puller};
 use super::snapshot::SnapshotImage;
 use crate::base::{cores, digest};
 use crate::image::{Build, PullPolicy, registry_of};
 use crate::sandbox::config::Spec;
-use crate::sandbox::images::{ImageSource, ResolvedImages};
+use crate::sandbox::images::{ImageSource, Platform, ResolvedImages};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use bollard::Docker;

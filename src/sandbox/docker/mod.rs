@@ -16,18 +16,16 @@ mod snapshot;
 
 use super::config::{ReadOnly, Spec};
 use super::handle::Sandbox;
-use super::images::{ImageSource, Prefetcher};
+use super::images::{ImageOptions, ImageSource, Prefetcher};
 use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
 use super::read_only::{self, ImageProbeCache, Writable};
 use super::snapshot::Snapshot;
-use crate::base::typed::AtLeast;
-use crate::image::PullPolicy;
 use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
 use daemon::Daemon;
 use guest_volume::GuestVolume;
-use image::{Image, Platform};
+use image::Image;
 use image_cache::ImageCache;
 use oom::OomLog;
 use owner::Owner;
@@ -38,17 +36,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-const IMAGE_BUDGET_MB: u32 = 50 << 10;
 
-#[derive(Default, Deserialize, schemars::JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct DockerConfig {
-    pull_policy: PullPolicy,
-    /// A platform such as `linux/amd64`, for a daemon that emulates another architecture.
-    platform: Option<String>,
-    /// The disk budget for the images that unirun itself pulled or built.
-    image_budget_mb: Option<AtLeast<0>>,
-}
+#[derive(Deserialize, schemars::JsonSchema)]
+#[serde(transparent)]
+pub struct DockerConfig(ImageOptions);
 
 #[async_trait]
 impl ProviderConfig for DockerConfig {
@@ -67,17 +58,15 @@ impl ProviderConfig for DockerConfig {
             )?;
         let owner = Owner::current()?;
         let daemon = Daemon::new(docker.clone());
-        let budget = u64::from(self.image_budget_mb.map_or(IMAGE_BUDGET_MB, |size| size.0)) << 20;
-        let platform =
-            Platform { named: self.platform.clone(), daemon: version.arch.unwrap_or_default() };
-        let guest = GuestVolume::new(docker.clone(), super::guest_for(&platform.daemon)?);
+        let platform = self.0.platform(version.arch.unwrap_or_default());
+        let guest = GuestVolume::new(docker.clone(), super::guest_for(&platform.machine)?);
         Ok(Arc::new(DockerProvider {
             images: Arc::new(ImageCache::new(
                 docker.clone(),
                 daemon.clone(),
-                self.pull_policy,
+                self.0.pull_policy,
                 platform,
-                budget,
+                self.0.budget_bytes(),
             )),
             prefetcher: Prefetcher::default(),
             guest,

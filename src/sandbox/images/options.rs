@@ -18,8 +18,8 @@ pub struct ImageOptions {
 }
 
 impl ImageOptions {
-    pub fn platform(&self, daemon: String) -> Platform {
-        Platform { named: self.platform.clone(), daemon }
+    pub fn platform(&self, machine: String) -> Platform {
+        Platform { named: self.platform.clone(), machine }
     }
 
     pub fn budget_bytes(&self) -> u64 {
@@ -33,12 +33,12 @@ pub struct Platform {
     /// The `platform` option.
     pub named: Option<String>,
     /// The architecture of the machine that runs the sandboxes.
-    pub daemon: String,
+    pub machine: String,
 }
 
 impl Platform {
     fn architecture(&self) -> &str {
-        self.named.as_ref().map_or(&self.daemon, |named| named.split('/').nth(1).unwrap_or(named))
+        self.named.as_ref().map_or(&self.machine, |named| named.split('/').nth(1).unwrap_or(named))
     }
 
     /// Rejects an image for another architecture. It would start, because the guest is native, and
@@ -49,7 +49,7 @@ impl Platform {
         let wanted = self.architecture();
         ensure!(
             offered.is_empty()
-                || offered.iter().any(|name| *name == wanted || *name == self.daemon),
+                || offered.iter().any(|name| *name == wanted || *name == self.machine),
             "the image is for {}, not {wanted}; select another with `sandbox.image_map`, or if the \
              machine can emulate it, set `sandbox.sandbox_kwargs.platform: linux/{}`",
             offered.join(" and "),

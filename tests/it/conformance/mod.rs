@@ -296,7 +296,7 @@ fn exceeding_the_memory_limit_kills_only_the_process(provider: Provider) {
         &[task("t", json!([hog, "echo 42 > answer"]))],
     );
     let ran = project.run(&[]).exits(0);
-    assert_has!(ran.observations("t")[0], "[exit code: 137]");
+    assert_has!(ran.observations("t")[0], "[exit code: 137]", "the memory limit of");
     assert_eq!(ran.rewards(), [Some(1.0)]);
 }
 

@@ -1,6 +1,8 @@
 //! What is particular to the `native` provider: an image's root, its users, and cgroups.
 
+mod cgroups;
 mod image_root;
+mod ordinary_user;
 
 use crate::support::*;
 

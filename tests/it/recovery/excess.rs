@@ -2,7 +2,9 @@
 
 use super::daemon::PrivateDaemon;
 use super::numbered;
+use crate::support::project::without_cgroups;
 use crate::support::*;
+use std::process::Command;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -16,6 +18,12 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 #[ignore = "takes 4 GB of memory"]
 fn on_native() {
     each_excess_costs_only_its_episode(Provider::Native);
+}
+
+#[test]
+#[ignore = "needs the test images"]
+fn on_native_with_an_image() {
+    each_excess_costs_only_its_episode(Provider::NativeImage);
 }
 
 #[test]
@@ -53,7 +61,8 @@ fn each_excess_costs_only_its_episode(provider: Provider) {
         (&filler, &["No space left", "storage limit of 10240 MB"]),
     ];
     for (excess, signs) in signs {
-        let (_project, ran) = beside_neighbours(provider, &provider.only_if_isolated(excess), None);
+        let (_project, ran) =
+            beside_neighbours(provider, &provider.only_if_isolated(excess), |runner| runner);
         let seen = ran.observations("greedy").concat();
         assert!(
             signs.iter().any(|sign| seen.contains(sign)) && !seen.contains("unbounded"),
@@ -68,7 +77,7 @@ fn each_excess_costs_only_its_episode(provider: Provider) {
 fn beside_neighbours(
     provider: Provider,
     command: &str,
-    daemon: Option<&PrivateDaemon>,
+    adapt_runner: impl FnOnce(Command) -> Command,
 ) -> (Project, RunOutput) {
     let is_over = AtomicBool::new(false);
     let model = Model::new(move |request| {
@@ -82,18 +91,18 @@ fn beside_neighbours(
     });
     let rows = [vec![task("greedy", json!([command]))], numbered(12)].concat();
     let project = Project::new(provider, json!({}), &rows);
-    let mut runner = project.run_command(Some(&model), &[]);
-    let ran =
-        project.ran(runner.envs(daemon.map(|it| ("DOCKER_HOST", it.host()))).output().unwrap());
+    let ran = project.ran(adapt_runner(project.run_command(Some(&model), &[])).output().unwrap());
     assert_eq!(ran.rewards()[1..], [Some(1.0); 12], "{}", ran.stderr);
     (project, ran)
 }
 
+/// It runs without cgroups, with which the kernel would share the CPU between sandboxes.
 #[test]
 fn on_native_a_crowd_of_busy_processes_gives_way_to_other_episodes() {
     let provider = Provider::Native;
     let crowd = "python3 -c \"import os, time\nend, niceness = time.time() + 30, lambda: os.getpriority(os.PRIO_PROCESS, 0)\nfor _ in range(7): os.fork()\nwhile niceness() < 8 and time.time() < end: pass\nif niceness() >= 8: print('gave way')\" | sort -u";
-    let (_project, ran) = beside_neighbours(provider, &provider.only_if_isolated(crowd), None);
+    let (_project, ran) =
+        beside_neighbours(provider, &provider.only_if_isolated(crowd), without_cgroups);
     assert_eq!(ran.observations("greedy"), [project::printed("gave way")]);
 }
 
@@ -103,8 +112,12 @@ fn a_filler_on_a_disk_smaller_than_its_limit_is_ended_before_the_disk_is_full() 
     let (_alone, daemon) = (ONE_AT_A_TIME.lock(), PrivateDaemon::start(2048));
     let provider = Provider::DockerWritable;
     let filler = "for n in $(seq 100); do head -c 30M /dev/zero > big$n; sleep 0.05; done";
+    let on_daemon = |mut runner: Command| {
+        runner.env("DOCKER_HOST", daemon.host());
+        runner
+    };
     let (_project, ran) =
-        beside_neighbours(provider, &provider.only_if_isolated(filler), Some(&daemon));
+        beside_neighbours(provider, &provider.only_if_isolated(filler), on_daemon);
     assert_has!(ran.exits(3).result("greedy")["error"], "sandbox", "sandbox's disk is full");
 }
 

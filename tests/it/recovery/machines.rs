@@ -1,16 +1,14 @@
 //! Machines that lack room, root or Docker.
 
 use super::numbered;
+use crate::support::project::wrapped;
 use crate::support::*;
 use std::process::Command;
 
 /// Runs the script as the root of namespaces of its own, where `"$@"` is the run's command.
 fn in_namespaces(project: &Project, run: &Command, script: &str) -> RunOutput {
-    let mut command = Command::new("unshare");
-    command.args(["--map-root-user", "--mount", "bash", "-c", script, "-"]);
-    command.arg(run.get_program()).args(run.get_args()).current_dir(project.path(""));
-    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    project.ran(command.output().unwrap())
+    let prefix = ["unshare", "--map-root-user", "--mount", "bash", "-c", script, "-"];
+    project.ran(wrapped(&prefix, run).output().unwrap())
 }
 
 /// Runs with `dir` on a disk that has `room` kB, then with room enough, and keeps the results.
@@ -75,11 +73,8 @@ fn with_little_memory(provider: Provider, steps: Value) -> (Project, RunOutput) 
     let (project, model) =
         (Project::new(provider, json!({}), &[task("t", steps)]), Model::obedient());
     let run = project.run_command(Some(&model), &[]);
-    let mut command = Command::new("bash");
-    command.args(["-c", &format!(r#"echo $$ > {group}/cgroup.procs && exec "$@""#), "-"]);
-    command.arg(run.get_program()).args(run.get_args()).current_dir(project.path(""));
-    command.envs(run.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let ran = project.ran(command.output().unwrap());
+    let join = format!(r#"echo $$ > {group}/cgroup.procs && exec "$@""#);
+    let ran = project.ran(wrapped(&["bash", "-c", &join, "-"], &run).output().unwrap());
     eventually("the group is empty", || std::fs::remove_dir(&group).is_ok());
     (project, ran)
 }
@@ -88,7 +83,7 @@ fn with_little_memory(provider: Provider, steps: Value) -> (Project, RunOutput) 
 #[ignore = "needs root, for a control group of its own"]
 fn a_kill_for_the_machines_memory_is_an_error_without_a_container_too() {
     let hog = "python3 -c \"import time; time.sleep(0.3); held = b'x' * (600 << 20)\"";
-    for provider in [Provider::Native, Provider::Local] {
+    for provider in [Provider::Native, Provider::NativeImage, Provider::Local] {
         for command in [hog.to_string(), format!("{hog} || true")] {
             let (_project, ran) = with_little_memory(provider, json!([command]));
             assert_has!(ran.exits(3).result("t")["error"], "sandbox", "machine ran out of memory");

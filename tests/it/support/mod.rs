@@ -1,3 +1,4 @@
+pub mod account;
 pub mod daemon;
 pub mod model;
 pub mod project;

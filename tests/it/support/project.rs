@@ -203,3 +203,22 @@ impl RunOutput {
 pub fn printed(stdout: &str) -> String {
     format!("[exit code: 0]\n[stdout]\n{stdout}")
 }
+
+/// `prefix`, followed by the runner's command, with its directory and variables.
+pub fn wrapped(prefix: &[&str], runner: &Command) -> Command {
+    let mut command = Command::new(prefix[0]);
+    command.args(&prefix[1..]).arg(runner.get_program()).args(runner.get_args());
+    command.current_dir(runner.get_current_dir().unwrap());
+    command.envs(runner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command
+}
+
+/// Runs the runner where it can't see any cgroup, so that its sandboxes' limits are polled.
+pub fn without_cgroups(runner: Command) -> Command {
+    let hide = r#"mount -t tmpfs hidden /sys/fs/cgroup && exec "$@""#;
+    if rustix::process::geteuid().is_root() {
+        return wrapped(&["unshare", "--mount", "sh", "-c", hide, "-"], &runner);
+    }
+    let prefix = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "-"];
+    wrapped(&[&prefix[..], &["unshare", "--map-user=1234", "--map-group=1234"]].concat(), &runner)
+}

@@ -28,12 +28,13 @@ pub trait Backend {
     }
 }
 
-pub struct Native;
+/// With or without an image.
+pub struct Native(pub Provider);
 
 impl Backend for Native {
     /// Each sandbox has a mount that distinguishes its processes from those of other tests.
     fn project(&self, config: Value, rows: &[Value]) -> Project {
-        let project = Project::new(Provider::Native, config, rows);
+        let project = Project::new(self.0, config, rows);
         project.write("mark/file", "");
         let mounts =
             json!({"sandbox": {"mounts": [{"source": project.path("mark"), "target": "/mark"}]}});
@@ -45,7 +46,7 @@ impl Backend for Native {
     }
 
     fn has_writable_sandboxes(&self) -> bool {
-        false
+        self.0 == Provider::NativeImage
     }
 }
 

@@ -18,7 +18,13 @@ use std::time::Duration;
 #[test]
 #[ignore = "takes a minute"]
 fn on_native() {
-    rewards_survive_faults(backend::Native, 400);
+    rewards_survive_faults(backend::Native(Provider::Native), 400);
+}
+
+#[test]
+#[ignore = "needs the test images"]
+fn on_native_with_an_image() {
+    rewards_survive_faults(backend::Native(Provider::NativeImage), 400);
 }
 
 #[test]
