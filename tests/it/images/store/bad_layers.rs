@@ -2,7 +2,6 @@
 
 use super::fixture::{Image, Layer, random_bytes, sha256, zstd};
 use super::{empty_project, import, in_mount_namespace, small_image, store_paths};
-use crate::support::*;
 use tar::EntryType;
 
 #[track_caller]
