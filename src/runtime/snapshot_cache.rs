@@ -143,7 +143,7 @@ fn snapshot_key(spec: &Spec, preparation: &Preparation) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sandbox::{Host, Mount, Providers, ReadOnly, SandboxConfig};
+    use crate::sandbox::{Host, Mount, Provider, Providers, ReadOnly, SandboxConfig, Started};
     use std::path::Path;
 
     /// A pool with one slot, and a provider that runs preparations but can't save them.
@@ -179,6 +179,39 @@ mod tests {
         };
         let ((), waiter) = tokio::join!(biased; cancelled, get());
         assert!(waiter.is_ok() && dir.path().join("second").exists());
+        pool.shut_down().await;
+    }
+
+    /// Makes every preparation look quicker than saving it.
+    struct SlowToSave(Arc<dyn Provider>);
+
+    #[async_trait::async_trait]
+    impl Provider for SlowToSave {
+        fn runs_images(&self) -> bool {
+            false
+        }
+
+        async fn start(&self, spec: &Spec) -> anyhow::Result<Started> {
+            self.0.start(spec).await
+        }
+
+        fn snapshot_cost(&self) -> Duration {
+            Duration::from_secs(3600)
+        }
+    }
+
+    #[tokio::test]
+    async fn a_quick_preparation_is_left_to_each_sandbox() {
+        let (dir, cache) = (tempfile::tempdir().unwrap(), SnapshotCache::default());
+        let (pool, mut bound) = local_pool().await;
+        bound.provider = Arc::new(SlowToSave(bound.provider));
+        // A second run of it would fail.
+        let preparation = script_in(dir.path(), "mkdir first");
+        for _ in 0..3 {
+            assert_eq!(cache.get_or_prepare(&pool, &bound, &preparation).await.unwrap(), None);
+        }
+        let entry = cache.0.lock().unwrap().values().next().unwrap().clone();
+        assert!(matches!(*entry.lock().await, LastAttempt::TooQuick { .. }));
         pool.shut_down().await;
     }
 

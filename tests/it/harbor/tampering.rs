@@ -21,9 +21,17 @@ on_providers!([docker, native_image] {
     a_server_may_read_the_tests_data_if_the_references_server_does,
     a_script_may_edit_its_own_tests_beside_a_leftover_process,
     a_script_may_open_its_files_without_blocking_beside_a_leftover_process,
-    verify_grader_tries_the_cheats_on_the_test_runner,
     a_file_task_that_is_graded_in_place_gets_the_same_checks,
 });
+
+/// The tests above try the same cheats on `native`.
+mod slow {
+    use super::*;
+
+    on_providers!([docker] {
+        verify_grader_tries_the_cheats_on_the_test_runner,
+    });
+}
 
 const TESTS: &str = "import pathlib\n\ndef test_answer():\n    assert pathlib.Path('answer').read_text() == '42\\n'\n";
 const RUN_PYTEST: &str = "#!/bin/bash\npython3 -m pytest -q /tests/test_outputs.py\necho $(($? == 0)) > /logs/verifier/reward.txt";

@@ -2,7 +2,8 @@
 
 use super::*;
 
-on_providers!([docker, native_image] {
+// These are slow, and do not depend on the provider.
+on_providers!([docker] {
     waiting_for_the_model_counts_against_the_timeout_by_default,
     timeout_includes_model_can_be_turned_off,
 });
