@@ -282,7 +282,7 @@ mod tests {
         fn modifiers_agree_with_bash(
             value in "[ab.]{1,6}",
             words in prop::collection::vec(
-                r"\$\{(V|EMPTY|UNSET)(#|##|%|%%|-|:-|\+|:\+)[ab.*?]{0,3}\}|\$\{V//?[ab.?]{1,2}/x?\}",
+                r"\$\{(V|EMPTY|UNSET)(##?|%%?|:?[-+])[ab.*?]{0,3}\}|\$\{V//?[ab.?]{1,2}/x?\}",
                 1..20,
             ),
         ) {

@@ -60,9 +60,9 @@ mod tests {
         fn quoted_words_are_split_and_unquoted_again(
             words in prop::collection::vec(r#"[a é\t"'\\$]{0,6}"#, 0..5),
         ) {
-            let quote = |word: &String| format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\""));
-            let line = words.iter().map(quote).collect::<Vec<_>>().join(" \t");
-            let found: Vec<_> = split(&line, 0, '\\').map(|word| unquote(word.text, '\\')).collect();
+            let escape = |word: &String| word.replace('\\', r"\\").replace('"', "\\\"");
+            let line: String = words.iter().map(|it| format!("\"{}\" \t", escape(it))).collect();
+            let found: Vec<_> = split(&line, 0, '\\').map(|it| unquote(it.text, '\\')).collect();
             prop_assert_eq!(found, words);
         }
     }

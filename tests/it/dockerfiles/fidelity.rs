@@ -6,15 +6,18 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 use tar::EntryType::{Directory, Link, Regular, Symlink};
 
-/// Prints each path's type, mode, owner and link target, and each file's links and digest. It leaves
-/// out what the runtime provides, and the base's links to BusyBox, of which it prints the number.
-const LIST: &str = "ls /bin | wc -l; cd /; \
-    all() { find . -mindepth 1 -regex './\\(dev\\|proc\\|sys\\|tmp\\|workspace\\|bin\\|data\\|more\\|\\.[a-z]*\\)' \
-        -prune -o ! -regex './etc\\(/\\(hosts\\|hostname\\|resolv.conf\\|mtab\\)\\)*' \"$@\"; }; \
-    all ! -type f -exec stat -c '%A %u:%g %N' {} +; \
-    all -type f -exec stat -c '%A %u:%g %h %n' {} + -exec md5sum {} +";
+/// Prints each path's type, mode, owner and link target, and each file's links and digest. It
+/// leaves out what the runtime provides, and the base's `/bin`, whose entries it only counts.
+const LIST: &str = r#"
+    ls /bin | wc -l; cd /
+    skipped='./\(dev\|proc\|sys\|tmp\|workspace\|bin\|data\|more\|\.[a-z]*\)'
+    provided='./etc\(/\(hosts\|hostname\|resolv.conf\|mtab\)\)*'
+    all() { find . -mindepth 1 -regex "$skipped" -prune -o ! -regex "$provided" "$@"; }
+    all ! -type f -exec stat -c '%A %u:%g %N' {} +
+    all -type f -exec stat -c '%A %u:%g %h %n' {} + -exec md5sum {} +"#;
 
-const CONFIG_KEYS: &str = "Env User WorkingDir Entrypoint Cmd Shell Healthcheck Volumes Labels ExposedPorts StopSignal OnBuild";
+const CONFIG_KEYS: &str = "Env User WorkingDir Entrypoint Cmd Shell Healthcheck Volumes Labels \
+    ExposedPorts StopSignal OnBuild";
 
 fn archive() -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());

@@ -97,7 +97,8 @@ proptest! {
     fn no_text_makes_the_planner_panic(
         lines in prop::collection::vec(
             "(FROM|RUN|COPY|ADD|ENV|ARG|ONBUILD|ONBUILD RUN|HEALTHCHECK|E|#) \
-             (--from=|--mount=|--chmod=|<<|E|é|\\$|\\$\\{|\\}|\\\\|\\\\\n|'|\"|\\[|\\]|=|,|/| ){0,8}",
+             (--from=|--mount=|--chmod=|<<|E|é|\\$|\\$\\{|\\}|\
+             \\\\|\\\\\n|'|\"|\\[|\\]|=|,|/| ){0,8}",
             0..6,
         ),
     ) {

@@ -229,8 +229,8 @@ mod tests {
                 match rustix::fs::openat2(&root_dir, &path, flags, Mode::empty(), in_root) {
                     Ok(fd) => {
                         let real = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()));
-                        let inside = Path::new("/").join(real.unwrap().strip_prefix(&root).unwrap());
-                        prop_assert_eq!(ours.unwrap(), inside);
+                        let inside = real.unwrap().strip_prefix(&root).unwrap().to_owned();
+                        prop_assert_eq!(ours.unwrap(), Path::new("/").join(inside));
                     }
                     Err(rustix::io::Errno::LOOP) => prop_assert!(ours.is_err()),
                     Err(_) => {}
