@@ -1,10 +1,10 @@
 //! What the child does between `clone` and `exec`.
 //!
-//! It is a copy of one thread of the runner, whose locks may be held forever. It may only make
-//! system calls: it must not allocate, lock or panic.
+//! It shares the runner's memory, so it may only make system calls: it must not allocate, lock or
+//! panic.
 
 use super::launch::{Launch, Users};
-use super::layout::{ID, Layout, Node};
+use super::layout::{ID, Node};
 use crate::guest::attach::ROOT_CAPABILITIES;
 use crate::guest::protocol::HOSTNAME;
 use crate::guest::sys;
@@ -40,7 +40,7 @@ fn errno_of(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::IO)
 }
 
-pub fn checked(result: impl Into<i64>) -> Result<(), Errno> {
+fn checked(result: impl Into<i64>) -> Result<(), Errno> {
     match result.into() {
         -1 => Err(errno_of(io::Error::last_os_error())),
         _ => Ok(()),
@@ -65,6 +65,7 @@ fn become_guest<'a>(
     sources: &mut Vec<OwnedFd>,
 ) -> Result<Infallible, ChildError<'a>> {
     close_other_fds(launch, stream, stderr).map_err(failed_at("closing descriptors"))?;
+    rustix::io::write(rustix::stdio::stdout(), b"?").map_err(failed_at("calling the runner"))?;
     for path in &launch.cgroup_task_files {
         write_file(path, b"0").map_err(failed_at("joining the cgroup"))?;
     }
@@ -72,10 +73,11 @@ fn become_guest<'a>(
     if rustix::io::read(rustix::stdio::stdin(), &mut [0]) != Ok(1) {
         return Err(failed_at("waiting for the runner")(Errno::PIPE));
     }
-    if let Some(store) = &launch.layout.root_fd
-        && launch.layout.starts_in_root_fd
-    {
+    // The sandbox's users can't search the directories above the store.
+    if let Some(store) = &launch.layout.store_dir {
         process::fchdir(store).map_err(failed_at("entering the image store"))?;
+        // SAFETY: the child has its own descriptor table, and does not use this one again.
+        unsafe { rustix::io::close(store.as_raw_fd()) };
     }
     // SAFETY: neither namespace affects the descriptor table.
     unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS | UnshareFlags::NEWCGROUP) }
@@ -94,8 +96,8 @@ fn become_guest<'a>(
     let _ = write_file(c"/proc/sys/net/ipv4/ip_unprivileged_port_start", b"0");
 
     for (path, node) in &launch.layout.nodes {
-        create_node(&launch.layout, path, node, sources).map_err(|errno| match node {
-            Node::Root { .. } | Node::MountedRoot => failed_at("mounting the root")(errno),
+        create_node(path, node, sources).map_err(|errno| match node {
+            Node::Root { .. } => failed_at("mounting the root")(errno),
             _ => ChildError { step: "creating /", path, errno },
         })?;
     }
@@ -122,7 +124,7 @@ fn close_other_fds(launch: &Launch, stream: &UnixStream, stderr: &UnixStream) ->
     rustix::stdio::dup2_stderr(stderr)?;
     // SAFETY: as above.
     checked(unsafe { libc::dup2(launch.guest.as_raw_fd(), GUEST_FD) })?;
-    match launch.layout.root_fd.as_ref().map(|dir| dir.as_raw_fd()) {
+    match launch.layout.store_dir.as_ref().map(|dir| dir.as_raw_fd()) {
         Some(kept) => close(GUEST_FD + 1, kept - 1).and_then(|()| close(kept + 1, i32::MAX)),
         None => close(GUEST_FD + 1, i32::MAX),
     }
@@ -209,12 +211,7 @@ fn read_only_view(path: &CStr) -> Result<OwnedFd, Errno> {
     Ok(view)
 }
 
-fn create_node(
-    layout: &Layout,
-    path: &CStr,
-    node: &Node,
-    sources: &mut Vec<OwnedFd>,
-) -> Result<(), Errno> {
+fn create_node(path: &CStr, node: &Node, sources: &mut Vec<OwnedFd>) -> Result<(), Errno> {
     let attach = |view: &OwnedFd| {
         let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
         mount::move_mount(view, c"", CWD, path, flags)
@@ -224,16 +221,7 @@ fn create_node(
             mount::mount(*kind, path, *kind, *flags, options.as_c_str())?;
             process::chdir(path)
         }
-        Node::MountedRoot => {
-            let root = layout.root_fd.as_ref().ok_or(Errno::BADF)?;
-            attach(root).and_then(|()| process::fchdir(root))
-        }
         Node::Pivot => {
-            // A link in the image could otherwise reach it through `/proc/self/fd`.
-            if let Some(fd) = &layout.root_fd {
-                // SAFETY: the child does not use the descriptor again.
-                unsafe { rustix::io::close(fd.as_raw_fd()) };
-            }
             process::pivot_root(c".", c".")?;
             mount::unmount(c".", UnmountFlags::DETACH)?;
             process::chdir(c"/")

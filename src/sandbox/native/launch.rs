@@ -1,24 +1,25 @@
 //! Starts the guest as the first process of new namespaces.
 
-use super::child::{self, checked};
+use super::child;
 use super::layout::{ID, Layout};
+use super::vfork::vfork_into;
 use crate::guest::protocol::{DOWNLOAD_WINDOW_BYTES, HOSTNAME};
 use crate::guest::sys::Instruction;
 use crate::image::store::Identity;
 use anyhow::{Context, Result};
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, WaitOptions};
 use rustix::thread::CpuSet;
 use std::ffi::CString;
 use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::thread;
 
 /// The uid and gid on the host of a sandbox with no image, when the runner is root.
 const NOBODY: u32 = 65534;
-/// `libc` gives this flag a type that is too small for it.
-const CLONE_INTO_CGROUP: u64 = 1 << 33;
 
 /// The users of a sandbox.
 #[derive(Clone, Copy)]
@@ -52,42 +53,16 @@ pub struct Launched {
     pub stderr: UnixStream,
 }
 
-/// Like `fork`, with the child in new namespaces. The child gets `None`.
-///
-/// # Safety
-/// The child may only make system calls.
-unsafe fn fork_into(namespaces: libc::c_int, cgroup: Option<&File>) -> io::Result<Option<Pid>> {
-    // SAFETY: with no stack and no shared memory, both calls behave as `fork`. Zero is a valid
-    // value for each field of `clone_args`.
-    let pid = unsafe {
-        match cgroup {
-            None => {
-                let flags = (namespaces | libc::SIGCHLD) as libc::c_ulong;
-                libc::syscall(libc::SYS_clone, flags, 0u64, 0u64, 0u64, 0u64)
-            }
-            Some(cgroup) => {
-                let arguments = libc::clone_args {
-                    flags: namespaces as u64 | CLONE_INTO_CGROUP,
-                    exit_signal: libc::SIGCHLD as u64,
-                    cgroup: cgroup.as_raw_fd() as u64,
-                    ..std::mem::zeroed()
-                };
-                libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments))
-            }
-        }
-    };
-    checked(pid)?;
-    Ok(Pid::from_raw(pid as i32))
-}
-
 /// Fails if user namespaces are forbidden, or allowed but without capabilities.
 pub fn check_namespaces() -> Result<()> {
-    // SAFETY: the child makes one call and exits.
-    let Some(pid) = (unsafe { fork_into(libc::CLONE_NEWUSER | libc::CLONE_NEWUTS, None)? }) else {
+    let set_hostname = || {
         let named = rustix::system::sethostname(HOSTNAME.as_bytes());
         // SAFETY: exits without running the runner's handlers.
         unsafe { libc::_exit(named.is_err().into()) }
     };
+    let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWUTS;
+    // SAFETY: the child makes one call and exits.
+    let pid = unsafe { vfork_into(namespaces, None, &AtomicI32::new(0), set_hostname) }?;
     let status = process::waitpid(Some(pid), WaitOptions::empty())?;
     anyhow::ensure!(
         status.is_some_and(|(_, status)| status.exit_status() == Some(0)),
@@ -97,8 +72,9 @@ pub fn check_namespaces() -> Result<()> {
 }
 
 impl Launch {
+    /// Returns once the guest has been started, or the child has written why it could not be.
     pub fn run(self) -> Result<Launched> {
-        let (mut stream, child_stream) = UnixStream::pair()?;
+        let (stream, child_stream) = UnixStream::pair()?;
         if self.has_network {
             // With the default, a download waits for the guest after every message.
             let _ =
@@ -112,27 +88,48 @@ impl Launch {
             | libc::CLONE_NEWIPC
             | libc::CLONE_NEWNET
             | libc::CLONE_NEWUTS;
-        // SAFETY: `child::run` only makes system calls.
-        let forked = unsafe { fork_into(namespaces, self.cgroup_dir.as_ref()) };
-        let Some(pid) = forked.context("can't create namespaces")? else {
-            child::run(&self, &child_stream, &child_stderr, &mut sources)
-        };
-
-        let mut release = || -> Result<()> {
-            match self.users {
-                Users::Unprivileged { runner_is_root } => map_one_user(pid, runner_is_root)?,
-                Users::OfImage(identity) => identity.map_into(pid)?,
+        let child_pid = AtomicI32::new(0);
+        let pid = thread::scope(|scope| -> Result<Pid> {
+            // This thread is suspended while the child runs, so another one maps its users.
+            let mapper = thread::Builder::new().spawn_scoped(scope, || {
+                let mapped = self.map_users(&stream, &child_pid);
+                if mapped.is_err() {
+                    let _ = stream.shutdown(Shutdown::Both);
+                }
+                mapped
+            })?;
+            let child = || child::run(&self, &child_stream, &child_stderr, &mut sources);
+            // SAFETY: `child::run` only makes system calls.
+            let started =
+                unsafe { vfork_into(namespaces, self.cgroup_dir.as_ref(), &child_pid, child) };
+            // The descriptors that the child opened were never this process's.
+            sources.drain(..).for_each(std::mem::forget);
+            drop(child_stream);
+            let mapped = mapper.join().expect("mapping users does not panic");
+            let pid = started.context("can't create namespaces")?;
+            if mapped.is_err() {
+                let _ = process::waitpid(Some(pid), WaitOptions::empty());
             }
-            stream.write_all(b"!")?;
-            stream.set_nonblocking(true)?;
-            Ok(stderr.set_nonblocking(true)?)
-        };
-        if let Err(error) = release() {
-            let _ = process::kill_process(pid, Signal::KILL);
-            let _ = process::waitpid(Some(pid), WaitOptions::empty());
-            return Err(error.context("can't map the sandbox's users"));
-        }
+            mapped.context("can't map the sandbox's users").map(|()| pid)
+        })?;
+        stream.set_nonblocking(true)?;
+        stderr.set_nonblocking(true)?;
         Ok(Launched { pid, stream, stderr })
+    }
+
+    /// Waits until the child says that it exists, and tells it when its users are mapped. If the
+    /// child has already failed, there is nothing to do.
+    fn map_users(&self, mut stream: &UnixStream, child: &AtomicI32) -> Result<()> {
+        if stream.read_exact(&mut [0]).is_err() {
+            return Ok(());
+        }
+        let child = Pid::from_raw(child.load(Ordering::SeqCst)).context("the child has no pid")?;
+        match self.users {
+            Users::Unprivileged { runner_is_root } => map_one_user(child, runner_is_root)?,
+            Users::OfImage(identity) => identity.map_into(child)?,
+        }
+        let _ = stream.write_all(b"!");
+        Ok(())
     }
 }
 

@@ -121,7 +121,7 @@ impl Launcher {
         let cgroup = self.acquire_cgroup(spec)?;
         let home = writable.map(|writable| writable.home.as_path());
         let accounting = self.accounting(cgroup.as_ref());
-        let mut layout = Layout::of_image(spec, root.overlay(image, &top)?, home, accounting)?;
+        let mut layout = Layout::of_image(spec, root.overlay(image, &top), home, accounting)?;
         if identity.host_ids(0, 0).is_some_and(|(uid, _)| uid == 0) {
             layout.protect_proc_from_host_root()?;
         }

@@ -13,6 +13,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// The user of a sandbox with no image.
 pub const USER: &str = "agent";
@@ -48,8 +49,6 @@ pub enum Node {
         flags: MountFlags,
         options: CString,
     },
-    /// Attaches `Layout::root_fd` as the new root, at a path outside it.
-    MountedRoot,
     /// Detaches the host's files. From here on, a link in an image can't lead to them.
     Pivot,
     ReadOnlyRoot {
@@ -83,16 +82,9 @@ pub enum Accounting<'a> {
 #[derive(Default)]
 pub struct Layout {
     pub nodes: Vec<(CString, Node)>,
-    /// The one descriptor that the child keeps: its root, or the image store's directory.
-    pub root_fd: Option<OwnedFd>,
-    /// The sandbox's users can't search the directories above the store, so the child starts there.
-    pub starts_in_root_fd: bool,
+    /// The directory that an image's root is mounted from.
+    pub store_dir: Option<Arc<OwnedFd>>,
     dirs: HashSet<PathBuf>,
-}
-
-/// The child replaces its lowest descriptors.
-fn above_standard_fds(fd: &OwnedFd) -> Result<OwnedFd> {
-    Ok(rustix::io::fcntl_dupfd_cloexec(fd, 10)?)
 }
 
 pub fn c_string(path: impl AsRef<Path>) -> Result<CString> {
@@ -187,20 +179,10 @@ impl Layout {
         read_only_home: Option<&Path>,
         accounting: Accounting,
     ) -> Result<Self> {
-        let mut layout = Self::default();
+        let mut layout = Self { store_dir: Some(overlay.store_dir), ..Self::default() };
         let flags = MountFlags::NODEV;
-        match overlay {
-            Overlay::Mounted(mount) => {
-                layout.root_fd = Some(above_standard_fds(&mount)?);
-                layout.nodes.push((c"/tmp".into(), Node::MountedRoot));
-            }
-            Overlay::Unmounted { store_dir, mount_point, options } => {
-                layout.root_fd = Some(above_standard_fds(&store_dir)?);
-                layout.starts_in_root_fd = true;
-                let root = Node::Root { kind: c"overlay", flags, options: CString::new(options)? };
-                layout.nodes.push((c_string(mount_point)?, root));
-            }
-        }
+        let root = Node::Root { kind: c"overlay", flags, options: CString::new(overlay.options)? };
+        layout.nodes.push((c_string(overlay.mount_point)?, root));
         // The top layer has these, so no link in the image is followed before the pivot.
         layout.dirs.extend(["/dev", "/proc", "/sys"].map(PathBuf::from));
         layout.mount("/dev", c"tmpfs", "size=64m,nr_inodes=4096,mode=755")?;

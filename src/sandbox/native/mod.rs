@@ -8,6 +8,7 @@ mod instance;
 mod launch;
 mod launcher;
 mod layout;
+mod vfork;
 mod writable_root;
 
 use super::config::{ReadOnly, Spec};

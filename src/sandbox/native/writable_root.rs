@@ -33,29 +33,28 @@ impl WritableRoot {
     }
 
     /// `volatile` skips every sync, since nothing here has to survive a crash.
-    pub(super) fn overlay(&self, image: &StoredImage, top: &TopLayer) -> Result<Overlay> {
+    pub(super) fn overlay(&self, image: &StoredImage, top: &TopLayer) -> Overlay {
         let mut lower = top.dir.relative().display().to_string();
         let of_image = self.store.lower_dirs(image);
         if !of_image.is_empty() {
             lower = format!("{lower}:{of_image}");
         }
         let dir = self.dir.relative().display();
-        Ok(Overlay::Unmounted {
+        Overlay {
             store_dir: top.store_dir.clone(),
             mount_point: self.dir.relative().into(),
             options: format!(
                 "lowerdir={lower},upperdir={dir}/upper,workdir={dir}/work,userxattr,volatile"
             ),
-        })
+        }
     }
 }
 
-/// The root file system of one sandbox.
-pub enum Overlay {
-    /// A detached mount that the runner has made.
-    Mounted(OwnedFd),
-    /// The sandbox mounts it itself. The paths are relative to the store's directory.
-    Unmounted { store_dir: Arc<OwnedFd>, mount_point: PathBuf, options: String },
+/// How a sandbox mounts its root. The paths are relative to the store's directory.
+pub struct Overlay {
+    pub store_dir: Arc<OwnedFd>,
+    pub mount_point: PathBuf,
+    pub options: String,
 }
 
 /// The layer above every image, with the mount points and the files that a runtime provides.
@@ -92,7 +91,8 @@ impl TopLayer {
         give_to_root(store, &mtab)?;
 
         let opened = rustix::fs::open(store.dir(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { dir, store_dir: Arc::new(opened) })
+        // The child replaces its lowest descriptors.
+        Ok(Self { dir, store_dir: Arc::new(rustix::io::fcntl_dupfd_cloexec(opened, 10)?) })
     }
 }
 

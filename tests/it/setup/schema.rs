@@ -135,7 +135,7 @@ fn the_schema_and_unirun_reject_the_same_invalid_configs() {
         "sandbox: {provider: dokcer}",
         "sandbox: {memory: 512}",
         "sandbox: {sandbox_kwargs: {pull_polcy: never}}",
-        "sandbox: {provider: native, sandbox_kwargs: {pull_policy: never}}",
+        "sandbox: {provider: local, sandbox_kwargs: {pull_policy: never}}",
         "{tasks: [{name: file_tasks}], max_turns: 3}",
         "[{name: file_tasks, run: {}}]",
         "[{name: file_tasks, max_turn: 3}]",
