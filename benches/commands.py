@@ -12,6 +12,7 @@ from __future__ import annotations
 import argparse
 import csv
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -73,7 +74,8 @@ def rows(count: int) -> Iterator[Json]:
 
 
 def files(sandbox: Json, bench: Bench, count: int) -> list[str]:
-    image = {"image": bench.image} if sandbox["provider"] == "docker" else {}
+    has_image = sandbox["provider"] == "docker" or sandbox.get("read_only") is False
+    image = {"image": bench.image} if has_image else {}
     return bench.run({"sandbox": sandbox | image}, rows(count))
 
 
@@ -104,7 +106,7 @@ def swe(bench: Bench, count: int) -> list[str]:
         "log_parser": "parse_log_pytest",
     }
     settings = {"name": "swe_bench", "setup": REPOSITORY, "agent": "oracle"}
-    sandbox = {"provider": "native", "image": bench.image, "read_only": True}
+    sandbox = {"provider": "native", "image": bench.image}
     tasks = (instance | {"instance_id": f"a__b-{index}"} for index in range(count))
     return bench.run(settings | {"sandbox": sandbox, "grading_network": False}, tasks)
 
@@ -179,6 +181,10 @@ def stored(words: str, bench: Bench, count: int) -> list[str]:
 # Each case, with its smaller input size.
 CASES: dict[str, tuple[Callable[[Bench, int], list[str]], int]] = {
     "`run` on `native`, episodes": (partial(files, {"provider": "native"}), 200),
+    "`run` on `native` with an image, episodes": (
+        partial(files, {"provider": "native", "read_only": False}),
+        200,
+    ),
     "`run` on `local`, episodes": (local, 200),
     "`run` on `docker`, episodes": (partial(files, {"provider": "docker"}), 100),
     "`run` in fresh containers, episodes": (
@@ -231,6 +237,9 @@ def main() -> None:
     print("| Job | Size | Time | Peak MB | Ten times the size | Peak MB | Growth |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch, mock_model() as base_url:
+        os.environ["UNIRUN_IMAGE_STORE"] = str(Path(scratch, "store"))
+        copy_image = 'set -o pipefail; docker save "$0" | "$1" images import - >&2'
+        subprocess.run(["bash", "-c", copy_image, args.image, args.unirun], check=True)
         bench = Bench(Path(scratch, "case"), args.unirun.resolve(), args.image, base_url)
         for name, (case, size) in CASES.items():
             if any(pattern in name for pattern in args.patterns):

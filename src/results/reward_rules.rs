@@ -83,6 +83,24 @@ const CHANGES: &[RuleChange] = &[
         applies: TaskProfile::uses_model,
         summary: "a failure that the agent's own request causes is scored, as is a full context",
     },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.has_network,
+        summary: "a sandbox's network has only TCP, and no private addresses",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.has_native_image,
+        summary: "`native` runs the task's image, and not the host's programs",
+    },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.has_setup,
+        summary: "a row's `setup` runs, and the services that `setup` starts last through grading",
+    },
 ];
 
 struct RuleChange {
@@ -107,6 +125,10 @@ pub struct TaskProfile {
     pub agent: String,
     pub has_judge: bool,
     pub is_graded_in_place: bool,
+    pub has_network: bool,
+    /// The task names an image, and the config lists the `native` provider.
+    pub has_native_image: bool,
+    pub has_setup: bool,
 }
 
 impl TaskProfile {
@@ -114,12 +136,23 @@ impl TaskProfile {
     pub fn all_in(settings: &Value) -> Vec<Self> {
         let profile = |(family, task): (&String, &Value)| {
             let agents = [&settings["agent"], &task["agent"]["name"], &task["agent"]];
+            let (sandbox, kind) = (&task["sandbox"], FamilyInfo::of(family).kind());
+            let is_on = |network: &Value| *network == true || network.is_object();
+            let provider = &sandbox["provider"];
+            let providers =
+                provider.as_array().map_or(std::slice::from_ref(provider), Vec::as_slice);
             Self {
                 family: family.clone(),
                 agent: agents.into_iter().find_map(Value::as_str).unwrap_or("react").into(),
                 has_judge: settings["judge"].is_string(),
-                is_graded_in_place: task["grading"] == "in_place"
-                    || FamilyInfo::of(family).kind() == FamilyKind::Harbor,
+                is_graded_in_place: task["grading"] == "in_place" || kind == FamilyKind::Harbor,
+                has_network: settings["no_network"] != true
+                    && (matches!(kind, FamilyKind::Harbor | FamilyKind::Swe)
+                        || is_on(&sandbox["network"])
+                        || is_on(&task["grading_network"])),
+                has_native_image: sandbox["image"].is_string()
+                    && providers.iter().any(|name| name == "native"),
+                has_setup: task["setup"].is_string(),
             }
         };
         settings["tasks"].as_object().into_iter().flatten().map(profile).collect()
@@ -232,6 +265,19 @@ mod tests {
         let rules = changed(&[1, 2], json!({"agent": "oracle", "tasks": {"answer": {}}}));
         assert!(rules.summaries.iter().any(|rule| rule.contains("`numeric`")));
         assert!(!rules.needs_new_run);
+    }
+
+    #[test]
+    fn changes_to_sandboxes_apply_only_to_the_tasks_that_use_them() {
+        for (task, expected) in [
+            (json!({}), [false; 3]),
+            (json!({"sandbox": {"network": true, "image": "a"}}), [true, false, false]),
+            (json!({"sandbox": {"provider": ["native"], "image": "a"}}), [false, true, false]),
+            (json!({"sandbox": {"provider": "native"}, "setup": "true"}), [false, false, true]),
+        ] {
+            let rules = changed(&[1, 2], json!({"tasks": {"file_tasks": task}})).summaries.concat();
+            assert_eq!(["TCP", "`native`", "`setup`"].map(|it| rules.contains(it)), expected);
+        }
     }
 
     #[test]

@@ -83,7 +83,8 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let resolved = config::resolve(config, value, &id)?;
     let task = resolved.task;
     let requirements = Requirements::of(&task);
-    let named_images = requirements.specs.iter().flatten().filter(|spec| spec.build.is_none());
+    let specs = || requirements.specs.iter().flatten();
+    let named_images = specs().filter(|spec| spec.build.is_none());
     let place = |index| format!("{}.{}[{index}]", task.family, task.agent.name);
     let mount_place = |index| format!("{}.sandbox.mounts[{index}]", task.family);
     let mounts = task.settings.sandbox.mounts.iter().filter(|_| requirements.specs.is_some());
@@ -95,6 +96,10 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
             agent: task.agent.name.clone(),
             has_judge: requirements.uses_judge,
             is_graded_in_place: task.settings.grading() == GradingMode::InPlace,
+            has_network: specs().any(|spec| spec.network.is_enabled()),
+            has_native_image: specs().any(|spec| spec.image_is_named)
+                && task.settings.sandbox.provider.0.iter().any(|name| name == "native"),
+            has_setup: task.settings.setup.is_some(),
             family: task.family,
         },
         images: named_images.map(|spec| spec.image.clone()).collect(),

@@ -3,7 +3,7 @@
 use super::{Project, RunOutput, providers};
 use std::process::Command;
 
-const UID: u32 = 23457;
+pub const UID: u32 = 23457;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Account {

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, Once};
 
@@ -85,18 +85,9 @@ pub fn image_store() -> PathBuf {
     tools().join("image-store")
 }
 
-/// Copies images from Docker to `image_store`, unless an earlier test has. An account that can't
-/// use Docker gets them from the archive that `UNIRUN_TEST_IMAGES` names.
+/// Copies images from Docker to `image_store`, unless an earlier test has.
 pub fn import_from_docker(names: &[impl AsRef<str>]) {
     let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
-    let import = |archive: &Path| {
-        let mut command = Command::new(binary());
-        command.args(["images", "import"]).arg(archive).env("UNIRUN_IMAGE_STORE", image_store());
-        output_of(&mut command);
-    };
-    if let Some(archive) = std::env::var_os("UNIRUN_TEST_IMAGES") {
-        return import(archive.as_ref());
-    }
     let ids = docker(&[&["image", "inspect", "--format", "{{.Id}}"], &names[..]].concat());
     let lock = File::create(tools().join("image-store.lock")).unwrap();
     lock.lock().unwrap();
@@ -104,7 +95,9 @@ pub fn import_from_docker(names: &[impl AsRef<str>]) {
     if !done.exists() {
         let archive = tempfile::NamedTempFile::new().unwrap();
         docker(&[&["save", "--output", archive.path().to_str().unwrap()], &names[..]].concat());
-        import(archive.path());
+        let mut import = Command::new(binary());
+        import.args(["images", "import"]).arg(archive.path());
+        output_of(import.env("UNIRUN_IMAGE_STORE", image_store()));
         File::create(done).unwrap();
     }
 }

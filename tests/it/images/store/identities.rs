@@ -2,42 +2,13 @@
 
 use super::fixture::{Image, Layer};
 use super::project_with;
+use crate::support::account::{Account, UID};
 use crate::support::project::printed;
 use crate::support::*;
-use std::process::Command;
 use tar::EntryType;
 
-const USER: u32 = 23457;
 /// `cap_dac_override` and `cap_fowner`, whose bits are a line break.
 const CAPABILITY: &[u8] = b"\x01\0\0\x02\x0a\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
-
-#[derive(Clone, Copy, PartialEq)]
-enum Identity {
-    Root,
-    Subuid,
-    SingleUid,
-}
-
-/// Runs unirun with that identity. The account exists only in a mount namespace.
-fn unirun_as(identity: Identity, project: &Project, arguments: &[&str]) -> RunOutput {
-    if identity == Identity::Root {
-        return project.unirun(arguments);
-    }
-    let range = if identity == Identity::Subuid { "tester:700000:65536\n" } else { "" };
-    project.write("subid", range);
-    project.write("passwd", format!("tester:x:{USER}:{USER}::/:/bin/sh\n"));
-    project.write("unirun", "");
-    let script = format!(
-        "chown {USER} . && mount --bind \"$0\" unirun && mount --bind passwd /etc/passwd &&
-         mount --bind subid /etc/subuid && mount --bind subid /etc/subgid &&
-         exec setpriv --reuid {USER} --regid {USER} --clear-groups ./unirun \"$@\""
-    );
-    let mut command = Command::new("unshare");
-    command.args(["-m", "sh", "-c", &script]).arg(providers::binary()).args(arguments);
-    command.current_dir(project.path("")).env_clear().env("PATH", "/usr/bin:/bin");
-    command.env("UNIRUN_IMAGE_STORE", &project.image_store).env("HOME", project.path(""));
-    project.ran(command.output().unwrap())
-}
 
 fn image() -> Image {
     let owned = |header: &mut tar::Header| {
@@ -74,8 +45,8 @@ fn image() -> Image {
     Image::new(&[lower, upper])
 }
 
-fn assert_files_are_as_in_the_image(identity: Identity) {
-    let owner = if identity == Identity::SingleUid { "0:0" } else { "1000:1000" };
+fn assert_files_are_as_in_the_image(account: Account) {
+    let owner = if account == Account::SingleUid { "0:0" } else { "1000:1000" };
     let checks = [
         (
             "stat -c '%a %u:%g' /data /private /data/fifo",
@@ -99,39 +70,39 @@ fn assert_files_are_as_in_the_image(identity: Identity) {
     ];
     let project = project_with("files:1", &checks.each_ref().map(|(command, _)| *command));
     image().write_layout(&project.path("layout"), "files:1");
-    unirun_as(identity, &project, &["images", "import", "layout"]).exits(0);
+    account.unirun(&project, &["images", "import", "layout"]).exits(0);
 
     let model = Model::obedient();
     let run = ["run", "--config=config.yaml", "--out=out", "--model=m", "--base-url", &model.url];
-    let ran = unirun_as(identity, &project, &run).exits(0);
+    let ran = account.unirun(&project, &run).exits(0);
     assert_eq!(ran.observations("t"), checks.map(|(_, output)| printed(output.trim_end())));
 
     let capable = super::store_paths(&project, "layers/*/fs/data/line?break").remove(0);
     let mut value = [0; 24];
     rustix::fs::getxattr(capable, "security.capability", &mut value).unwrap();
-    let root = if identity == Identity::Root { 0x8000_0000 } else { USER };
+    let root = if account == Account::Root { 0x8000_0000 } else { UID };
     assert_eq!((value[4], &value[20..]), (0x0a, &root.to_le_bytes()[..]));
 
-    unirun_as(identity, &project, &["images", "prune", "--all"]).exits(0);
+    account.unirun(&project, &["images", "prune", "--all"]).exits(0);
     assert!(super::store_paths(&project, "[lot]*/*").is_empty());
 }
 
 #[test]
 #[ignore = "needs root"]
 fn root_sees_the_files_as_they_are_in_the_image() {
-    assert_files_are_as_in_the_image(Identity::Root);
+    assert_files_are_as_in_the_image(Account::Root);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_user_with_a_range_sees_the_files_as_they_are_in_the_image() {
-    assert_files_are_as_in_the_image(Identity::Subuid);
+    assert_files_are_as_in_the_image(Account::Subuid);
 }
 
 #[test]
 #[ignore = "needs root"]
 fn a_user_with_a_single_uid_owns_every_file() {
-    assert_files_are_as_in_the_image(Identity::SingleUid);
+    assert_files_are_as_in_the_image(Account::SingleUid);
 }
 
 #[test]
@@ -140,6 +111,6 @@ fn an_owner_outside_the_range_is_refused() {
     let project = project_with("none", &[]);
     let layer = Layer::default().entry("file", EntryType::Regular, 0o644, 100_000);
     Image::new(&[layer]).write_layout(&project.path("layout"), "a:1");
-    let ran = unirun_as(Identity::Subuid, &project, &["images", "import", "layout"]).exits(2);
+    let ran = Account::Subuid.unirun(&project, &["images", "import", "layout"]).exits(2);
     assert_has!(ran.stderr, "\"file\"", "100000:100000", "/etc/subuid");
 }
