@@ -7,6 +7,7 @@ use super::own;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::time::{Duration, Instant};
@@ -31,7 +32,8 @@ pub(super) fn acquire() -> Result<Hierarchy> {
     let has_systemd = Path::new("/run/systemd/system").exists();
     let dir = if has_systemd && is_unlimited_user_scope(&dir) {
         move_to_new_scope()?
-    } else if has_systemd && geteuid().is_root() && !is_delegated(&dir) {
+    } else if has_systemd && !is_delegated(&dir) {
+        // systemd would stop the unit, and so the run, at a sandbox's first OOM kill.
         bail!("systemd has not delegated {}; set `Delegate=yes` in its unit", dir.display());
     } else {
         dir
@@ -64,9 +66,13 @@ fn is_unlimited_user_scope(dir: &Path) -> bool {
         && get(dir, "cpuset.cpus").trim().is_empty()
 }
 
+/// Before version 251, systemd marks a delegated unit only by giving it to the unit's user. Every
+/// unit of a user's own manager belongs to that user.
 fn is_delegated(dir: &Path) -> bool {
     let has = |name| rustix::fs::getxattr(dir, name, &mut [0u8; 8]).is_ok();
-    has("user.delegate") || has("trusted.delegate")
+    let is_given_to_user = dir.starts_with(Path::new(own::MOUNT).join("system.slice"))
+        && fs::metadata(dir).is_ok_and(|it| it.uid() != 0);
+    has("user.delegate") || has("trusted.delegate") || is_given_to_user
 }
 
 /// Asks systemd to move the runner to a scope of its own, as Podman does. systemd removes the scope

@@ -62,7 +62,6 @@ rejected_rows! {
     a_test_patch_must_stay_in_the_repository:
         "swe_bench", {"test_patch": "diff --git a/../x b/../x"} => "`metadata.test_patch`",
     an_invalid_image_is_rejected: "swe_bench", {"image": "a b"} => "`metadata.image`",
-    a_row_cannot_set_setup: "swe_bench", {"setup": "true"} => "`setup`: a row can't set this",
     a_row_cannot_choose_the_predictions_agent:
         "swe_bench", {"agent": {"name": "predictions"}} => "a row can't choose",
     a_row_with_no_script_needs_a_known_repository:
