@@ -34,7 +34,7 @@ def prepare_images(args: argparse.Namespace, scratch: Path) -> None:
     archive = scratch / "image.tar"
     os.environ["UNIRUN_IMAGE_STORE"] = str(scratch / "store")
     os.environ["BENCH_SIF"] = str(scratch / "image.sif")
-    commands = [
+    commands: list[list[str | Path]] = [
         ["docker", "save", "--output", archive, args.image],
         [args.unirun, "images", "import", archive],
     ]

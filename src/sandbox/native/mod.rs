@@ -203,11 +203,27 @@ impl Provider for Native {
         self.images.get().map(|images| images.resolved.digests()).unwrap_or_default()
     }
 
-    /// A dead runner's sandboxes end by themselves, and leave only empty cgroups.
+    /// A writable root can hold gigabytes.
+    fn needs_janitor(&self) -> bool {
+        self.images.initialized()
+    }
+
+    /// A dead runner's sandboxes end by themselves, and leave only their cgroups and files.
     async fn remove_orphans(&self) -> Result<usize> {
-        if let Some(cgroups) = self.launcher.cgroups.clone() {
-            spawn_blocking(move || cgroups.remove_orphans()).await?;
-        }
+        let (cgroups, is_store_open) = (self.launcher.cgroups.clone(), self.images.initialized());
+        let remove = move || {
+            if let Some(cgroups) = cgroups {
+                cgroups.remove_orphans();
+            }
+            // Opening the store starts the removal. A store that can't be opened has no such files.
+            if !is_store_open
+                && Store::location().is_ok_and(|path| path.exists())
+                && let Ok(store) = Store::open()
+            {
+                store.flush();
+            }
+        };
+        spawn_blocking(remove).await?;
         Ok(0)
     }
 

@@ -62,7 +62,7 @@ fn cgroup_of_sleeper(marker: &str) -> Option<PathBuf> {
 
 #[test]
 #[ignore = "needs root and the test images"]
-fn the_next_run_removes_the_cgroups_and_files_of_a_killed_runner() {
+fn a_killed_runner_leaves_no_cgroup_or_file() {
     let marker = marker();
     let rows = [task("t", json!([format!("touch /left-{marker}; sleep {marker}")]))];
     let (project, model) =
@@ -76,9 +76,5 @@ fn the_next_run_removes_the_cgroups_and_files_of_a_killed_runner() {
 
     runner.kill().and_then(|()| runner.wait()).unwrap();
     eventually("the sandbox has ended", || sleepers(&marker) == 0);
-    // Another test's runner may be cleaning up at the same moment.
-    eventually("nothing is left", || {
-        observe(Provider::NativeImage, json!({}), json!(["true"]));
-        !cgroup.parent().unwrap().exists() && !file.exists()
-    });
+    eventually("nothing is left", || !cgroup.parent().unwrap().exists() && !file.exists());
 }
