@@ -165,7 +165,7 @@ fn uni_agents_terminal_row_resolves_over_both_of_its_configs() {
         let task = resolve(&uni_agent(config), &uni_agent("mixed.parquet"), 2);
         assert_eq!((&*task.family, &*task.agent.name), ("terminal_bench", "react"));
         assert_eq!(task.specs().unwrap()[0].image, image);
-        assert_eq!(task.settings.sandbox.providers(), ["docker", "native"]);
+        assert_eq!(task.settings.sandbox.providers(), ["docker"]);
         assert_eq!(task.settings.sandbox.runtime_timeout.unwrap().0, Duration::from_secs(960));
         assert_eq!((task.settings.prompt.0.len(), task.settings.metadata.len()), (1, 9));
         assert_eq!(task.settings.max_turns() == 25, config == "tasks.yaml");
