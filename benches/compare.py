@@ -30,16 +30,16 @@ DAEMONLESS = {
 
 
 def prepare_images(args: argparse.Namespace, scratch: Path) -> None:
-    """Copy the image from Docker to a new store for `native`, and to a file for Apptainer."""
+    """Copy the image from Docker to a new store for `native`, and to a directory for Apptainer."""
     archive = scratch / "image.tar"
     os.environ["UNIRUN_IMAGE_STORE"] = str(scratch / "store")
-    os.environ["BENCH_SIF"] = str(scratch / "image.sif")
+    root = os.environ["BENCH_ROOT"] = str(scratch / "root")
     commands: list[list[str | Path]] = [
         ["docker", "save", "--output", archive, args.image],
         [args.unirun, "images", "import", archive],
     ]
     if "apptainer" in args.daemonless:
-        commands.append(["apptainer", "build", scratch / "image.sif", f"docker-archive:{archive}"])
+        commands.append(["apptainer", "build", "--sandbox", root, f"docker-archive:{archive}"])
     for command in commands:
         subprocess.run(command, stdout=sys.stderr, check=True)
     os.sync()
