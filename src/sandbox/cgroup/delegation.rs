@@ -7,7 +7,6 @@ use super::own;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
 use std::time::{Duration, Instant};
@@ -66,13 +65,15 @@ fn is_unlimited_user_scope(dir: &Path) -> bool {
         && get(dir, "cpuset.cpus").trim().is_empty()
 }
 
-/// Before version 251, systemd marks a delegated unit only by giving it to the unit's user. Every
-/// unit of a user's own manager belongs to that user.
+/// Whether the unit whose cgroup is `dir` has `Delegate=yes`.
 fn is_delegated(dir: &Path) -> bool {
-    let has = |name| rustix::fs::getxattr(dir, name, &mut [0u8; 8]).is_ok();
-    let is_given_to_user = dir.starts_with(Path::new(own::MOUNT).join("system.slice"))
-        && fs::metadata(dir).is_ok_and(|it| it.uid() != 0);
-    has("user.delegate") || has("trusted.delegate") || is_given_to_user
+    let is_user_unit = dir.iter().any(|name| name.as_encoded_bytes().starts_with(b"user@"));
+    let output = Command::new("systemctl")
+        .arg(if is_user_unit { "--user" } else { "--system" })
+        .args(["show", "--property=Delegate", "--value", "--"])
+        .args(dir.file_name())
+        .output();
+    output.is_ok_and(|output| output.stdout == b"yes\n")
 }
 
 /// Asks systemd to move the runner to a scope of its own, as Podman does. systemd removes the scope
