@@ -26,13 +26,7 @@ pub fn run_attach_role() -> Option<ExitCode> {
 fn exec_confined(user: &str) -> io::Result<std::convert::Infallible> {
     let user = User::find(user)?;
     sys::install_seccomp_filter(&seccomp::filter(seccomp::NO_MOUNTS))?;
-    for capability in (0..64).filter(|bit| ROOT_CAPABILITIES & (1 << bit) == 0) {
-        match sys::drop_bounding_capability(capability) {
-            // The kernel has no more capabilities.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
-            dropped => dropped?,
-        }
-    }
+    sys::limit_bounding_capabilities(ROOT_CAPABILITIES)?;
     sys::become_user(user.other_ids, user.other_ids.map(|_| &user.groups[..]))?;
     let mut argv = std::env::args_os().skip(1);
     let program = argv.next().ok_or(io::ErrorKind::InvalidInput)?;

@@ -147,6 +147,18 @@ pub fn drop_capability(capability: u32) -> io::Result<()> {
     change_capabilities(|sets| *sets = sets.map(|set| set & !(1 << capability)))
 }
 
+/// Drops every bounding capability whose bit is not set in `kept`. It allocates nothing.
+pub fn limit_bounding_capabilities(kept: u64) -> io::Result<()> {
+    for capability in (0..u64::BITS).filter(|bit| kept & (1 << bit) == 0) {
+        match drop_bounding_capability(capability) {
+            // The kernel has no more capabilities.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => break,
+            dropped => dropped?,
+        }
+    }
+    Ok(())
+}
+
 /// Lets processes that call `become_user` listen on ports below 1024.
 pub fn inherit_low_port_capability() -> io::Result<()> {
     change_capabilities(|[_, _, inheritable]| *inheritable |= 1 << CAP_NET_BIND_SERVICE)

@@ -4,6 +4,7 @@ use super::relay::PROGRAM;
 use super::settings::has_pod_network;
 use crate::guest::protocol::{Exec, ExecLimits, ROLE_VARIABLE};
 use crate::sandbox::handle::Sandbox;
+use crate::sandbox::network::INTERNAL_RANGES;
 use crate::sandbox::{AddressRange, Spec};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -16,19 +17,7 @@ pub const NETWORK_LABEL: &str = "unirun.network";
 pub const PRIVATE_LABEL: &str = "unirun.private";
 /// Marks the unrestricted pod that the probe connects to and from.
 pub const OPEN_LABEL: &str = "unirun.open";
-/// The ranges of pods, nodes and cloud metadata services. IPv6 is blocked entirely, because
-/// clusters use global IPv6 addresses.
-const INTERNAL: [&str; 9] = [
-    "10.0.0.0/8",
-    "100.64.0.0/10",
-    "168.63.129.16/32",
-    "169.254.0.0/16",
-    "172.16.0.0/12",
-    "192.0.0.0/24",
-    "192.168.0.0/16",
-    "198.18.0.0/15",
-    "240.0.0.0/4",
-];
+const RESERVED_RANGE: &str = "240.0.0.0/4";
 const PROBE_PORT: u16 = 8421;
 /// A new policy takes a moment to reach the nodes.
 const PROBE_ATTEMPTS: usize = 10;
@@ -36,8 +25,11 @@ const PROBE_ATTEMPTS: usize = 10;
 /// The named policy specs for the pods with `labels`. No sandbox accepts connections, and one
 /// without network access can't open any.
 pub fn specs(labels: &Value) -> [(&'static str, Value); 3] {
+    // Pods, nodes and cloud metadata services. IPv6 is blocked entirely, because clusters use
+    // global IPv6 addresses.
+    let internal = [&INTERNAL_RANGES[..], &[RESERVED_RANGE]].concat();
     let outside = json!([
-        {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": INTERNAL}}]},
+        {"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": internal}}]},
         {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]},
     ]);
     let spec = |key: &str, value: &str, ingress: Value, egress: Value| {

@@ -178,13 +178,7 @@ fn drop_privileges(launch: &Launch) -> Result<(), Errno> {
         // `no_new_privs` stays off, since `su` and `sudo` need setuid programs.
         Users::OfImage(_) => {
             let kept = ROOT_CAPABILITIES | (CapabilitySet::LEASE | for_network).bits();
-            for bit in (0..u64::BITS).filter(|bit| kept & (1 << bit) == 0) {
-                match sys::drop_bounding_capability(bit).map_err(errno_of) {
-                    // The kernel has no more capabilities.
-                    Err(Errno::INVAL) => break,
-                    dropped => dropped?,
-                }
-            }
+            sys::limit_bounding_capabilities(kept).map_err(errno_of)?;
         }
     }
     sys::install_seccomp_filter(&launch.filter).map_err(errno_of)

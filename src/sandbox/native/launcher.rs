@@ -93,18 +93,9 @@ impl Launcher {
         self.start(spec, Contents { layout, users, setup, image: None }, cgroup).await
     }
 
-    /// Starts a sandbox whose writes go to `root`.
+    /// Starts a sandbox whose writes go to `root`. With `writable`, it is read-only except for
+    /// those directories.
     pub async fn start_image(
-        &self,
-        spec: &Spec,
-        image: &Arc<StoredImage>,
-        root: &Arc<WritableRoot>,
-    ) -> Result<Started> {
-        self.start_image_with(spec, image, root, None).await
-    }
-
-    /// With `writable`, the sandbox is read-only except for those directories.
-    pub async fn start_image_with(
         &self,
         spec: &Spec,
         image: &Arc<StoredImage>,

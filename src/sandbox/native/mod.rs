@@ -84,7 +84,7 @@ impl Native {
     ) -> Result<Started> {
         let store = self.images().await?.store.clone();
         let root = spawn_blocking(move || WritableRoot::create(&store)).await??;
-        self.launcher.start_image_with(spec, image, &root, writable).await
+        self.launcher.start_image(spec, image, &root, writable).await
     }
 
     /// A fresh root is as cheap as a reset, so an image is read-only only if the config says so.

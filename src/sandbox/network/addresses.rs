@@ -7,19 +7,23 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
+/// The IPv4 ranges of private networks and cloud metadata services.
+pub const INTERNAL_RANGES: [&str; 8] = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    // Azure's platform services.
+    "168.63.129.16/32",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+];
+
 static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
-    let ranges = [
+    let others = [
         "0.0.0.0/8",
-        "10.0.0.0/8",
-        "100.64.0.0/10",
         "127.0.0.0/8",
-        // Azure's platform services.
-        "168.63.129.16/32",
-        "169.254.0.0/16",
-        "172.16.0.0/12",
-        "192.0.0.0/24",
-        "192.168.0.0/16",
-        "198.18.0.0/15",
         // Multicast, reserved and broadcast.
         "224.0.0.0/3",
         // All of IPv6 except 2000::/3, which is global unicast.
@@ -30,7 +34,8 @@ static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
         "2001::/23",
         "2002::/16",
     ];
-    ranges.map(|range| range.parse().expect("a constant range")).into()
+    let ranges = INTERNAL_RANGES.iter().chain(&others);
+    ranges.map(|range| range.parse().expect("a constant range")).collect()
 });
 const NAT64_PREFIX: [u16; 6] = [0x64, 0xff9b, 0, 0, 0, 0];
 /// Listing the interfaces is slow on a machine with many containers.

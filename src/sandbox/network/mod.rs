@@ -16,6 +16,7 @@ mod relay;
 mod resolver;
 pub mod tls;
 
+pub(super) use addresses::INTERNAL_RANGES;
 pub(super) use client::client_for;
 pub use config::{AddressRange, HostPattern, Network};
 pub(crate) use log::NetworkLog;

@@ -51,7 +51,8 @@ impl StepSandbox {
         image: &Arc<StoredImage>,
     ) -> Result<Self> {
         let root = WritableRoot::create(store)?;
-        let sandbox = Sandbox::connect(launcher.start_image(spec, image, &root).await?).await?;
+        let sandbox =
+            Sandbox::connect(launcher.start_image(spec, image, &root, None).await?).await?;
         Ok(Self { sandbox: Some(sandbox), root })
     }
 
