@@ -25,6 +25,7 @@ mod process;
 mod provider;
 pub(crate) mod provider_set;
 mod read_only;
+mod shell_text;
 mod snapshot;
 mod startup;
 mod transfer;
@@ -48,6 +49,7 @@ pub use provider::{
     Started,
 };
 pub(crate) use provider_set::Providers;
+pub(crate) use shell_text::ShellText;
 pub use snapshot::Snapshot;
 pub use startup::{HealthCheck, Startup};
 

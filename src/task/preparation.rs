@@ -2,15 +2,11 @@
 
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
-use crate::sandbox::{Exec, ExecLimits, Sandbox, SandboxError};
+use crate::sandbox::{Exec, ExecLimits, Sandbox, SandboxError, ShellText};
 use serde::Deserialize;
 use std::time::Duration;
 
 const LIMITS: ExecLimits = ExecLimits { timeout: Duration::from_secs(1200), output_bytes: 1 << 16 };
-/// Linux limits one argument to 128 KiB.
-const MAX_SETUP_BYTES: usize = 120_000;
-const IN_BASH_OR_SH: &str =
-    r#"command -v bash >/dev/null && exec bash -c "$1" bash; exec sh -c "$1" sh"#;
 
 /// A command that gets an image ready for a task; see [`Task::preparation`](super::Task::preparation).
 ///
@@ -47,34 +43,19 @@ impl Preparation {
 
 /// The `setup` key: shell text that runs first in each new sandbox.
 #[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Setup(String);
+#[serde(transparent)]
+pub(crate) struct Setup(ShellText);
 
 crate::base::schema::describe!(Setup, |_| {"type": "string"});
 
-impl TryFrom<String> for Setup {
-    type Error = String;
-
-    fn try_from(script: String) -> Result<Self, String> {
-        if script.len() > MAX_SETUP_BYTES || script.contains('\0') {
-            return Err(format!(
-                "expected shell text of at most {MAX_SETUP_BYTES} bytes, with no NUL; put large \
-                 files in the image"
-            ));
-        }
-        Ok(Self(script))
-    }
-}
-
 impl Setup {
     pub fn text(&self) -> &str {
-        &self.0
+        self.0.as_str()
     }
 
     /// Runs the script. The processes that it leaves running become the sandbox's services.
     pub async fn run(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        let argv = ["sh", "-c", IN_BASH_OR_SH, "sh", &self.0].map(String::from).into();
-        Preparation { action: "run `setup`", argv }.run(sandbox).await?;
+        Preparation { action: "run `setup`", argv: self.0.argv() }.run(sandbox).await?;
         Ok(sandbox.mark_services().await?)
     }
 }

@@ -1,6 +1,8 @@
-//! `agent.tools`: the built-in tools that a config selects.
+//! `agent.tools`: the built-in tools that a config selects, and those that it defines.
 
+use super::command::{CommandOptions, CommandTool};
 use super::editor::Editor;
+use super::schema::MAX_TOOLS;
 use super::shell::{Shell, ShellOptions};
 use super::submit::{Finish, Submit};
 use super::toolbox::Toolbox;
@@ -14,6 +16,7 @@ enum ToolConfig {
     Editor,
     Submit,
     Finish,
+    Command(CommandTool),
 }
 
 impl ToolConfig {
@@ -23,7 +26,10 @@ impl ToolConfig {
         let (name, options) = match entry {
             Value::String(name) => (name, Mapping::new()),
             other => {
-                let mut options = typed::parse(other)?;
+                let mut options: Mapping = typed::parse(other)?;
+                if ["command", "description"].iter().any(|key| options.contains_key(*key)) {
+                    return Self::parse_command(options);
+                }
                 let name = typed::take(&mut options, "name")?;
                 (name.ok_or_else(|| Invalid::new("", "`name` is missing"))?, options)
             }
@@ -42,25 +48,37 @@ impl ToolConfig {
         Ok(tool)
     }
 
-    fn name(&self) -> &'static str {
+    fn parse_command(entry: Mapping) -> Result<Self, Invalid> {
+        let tool = CommandTool::parse(entry)?;
+        let name = tool.name();
+        if name == "shell" || Self::NAMES.contains(&name) {
+            let problem = format!("`{name}` is a built-in tool; choose another name");
+            return Err(Invalid::new("name", problem));
+        }
+        Ok(Self::Command(tool))
+    }
+
+    fn name(&self) -> &str {
         match self {
             Self::Shell(_) => "shell",
             Self::Editor => "str_replace_editor",
             Self::Submit => "submit",
             Self::Finish => "finish",
+            Self::Command(tool) => tool.name(),
         }
     }
 
-    /// An entry is a name, or a block with the name and options. Only the shell has options.
+    /// An entry is a name, a block with a built-in tool's name and options, or a command tool.
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> Value {
         let mut block = <ShellOptions as schemars::JsonSchema>::json_schema(generator).to_value();
         let name = json!({"enum": ([Self::NAMES.as_slice(), &["shell"]].concat())});
         block["properties"]["name"] = name.clone();
-        json!({"anyOf": [name, block]})
+        let command = <CommandOptions as schemars::JsonSchema>::json_schema(generator);
+        json!({"anyOf": [name, block, command]})
     }
 }
 
-/// A list of built-in tools with their options, which deserializes from the format of `agent.tools`.
+/// A list of tools with their options, which deserializes from the format of `agent.tools`.
 #[derive(Deserialize)]
 #[serde(try_from = "Vec<Value>")]
 pub struct ToolList(Vec<ToolConfig>);
@@ -73,6 +91,9 @@ impl TryFrom<Vec<Value>> for ToolList {
     type Error = Invalid;
 
     fn try_from(entries: Vec<Value>) -> Result<Self, Invalid> {
+        if entries.len() > MAX_TOOLS {
+            return Err(Invalid::new("", format!("expected at most {MAX_TOOLS} tools")));
+        }
         let mut tools: Vec<ToolConfig> = Vec::new();
         for (index, entry) in entries.into_iter().enumerate() {
             let tool =
@@ -99,7 +120,7 @@ impl ToolList {
 
     /// Whether any of the tools needs a sandbox.
     pub fn needs_sandbox(&self) -> bool {
-        self.0.iter().any(|tool| matches!(tool, ToolConfig::Shell(_) | ToolConfig::Editor))
+        self.0.iter().any(|tool| !matches!(tool, ToolConfig::Submit | ToolConfig::Finish))
     }
 
     /// Creates the tools for one episode. `timeout` overrides the tools' own timeouts.
@@ -111,6 +132,7 @@ impl ToolList {
                 ToolConfig::Editor => toolbox.add(Editor::default()),
                 ToolConfig::Submit => toolbox.add(Submit),
                 ToolConfig::Finish => toolbox.add(Finish),
+                ToolConfig::Command(tool) => toolbox.add(tool.with_timeout(timeout)),
             }
         }
         toolbox

@@ -1,5 +1,6 @@
 //! Tools that a model can call, and the [`Toolbox`] that runs those calls.
 
+mod command;
 mod config;
 mod editor;
 mod schema;

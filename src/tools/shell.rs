@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 /// The limit for each stream. One full stream and its headings fit in an observation.
-const OUTPUT_BYTES: u64 = 99_000;
+pub(super) const OUTPUT_BYTES: u64 = 99_000;
 
 /// SWE images keep their repository here, and activate its environment only in `.bashrc`.
 const TESTBED: &str = "/testbed";
@@ -136,7 +136,7 @@ fn strip_terminal_codes(text: &str) -> String {
     shown.trim_end().into()
 }
 
-fn format_output(output: &Output, timeout: Duration) -> String {
+pub(super) fn format_output(output: &Output, timeout: Duration) -> String {
     let stdout = strip_terminal_codes(&output.stdout.text());
     let stderr = strip_terminal_codes(&output.stderr.text());
     let heading = if output.timed_out {

@@ -74,3 +74,8 @@ pub enum Effect {
         answer: Option<String>,
     },
 }
+
+/// The observation of a call to a task's own tool that was stopped.
+pub(super) fn timeout_message(timeout: Duration) -> String {
+    format!("The tool timed out after {} seconds.", timeout.as_millis() as f64 / 1000.0)
+}

@@ -4,6 +4,7 @@ mod apis;
 mod blame;
 mod clock;
 mod command;
+mod command_tools;
 mod context;
 mod presets;
 mod providers;
