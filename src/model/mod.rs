@@ -22,6 +22,7 @@ pub(crate) mod proxy;
 mod recording;
 mod response;
 mod retry;
+mod routed_experts;
 mod secrets;
 mod session;
 mod sse;
@@ -31,6 +32,7 @@ pub(crate) mod trace;
 pub(crate) mod transcript;
 mod transport;
 mod turn;
+mod weight_versions;
 
 pub(crate) use api::Api;
 pub use budget::Budget;

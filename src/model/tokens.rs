@@ -1,7 +1,9 @@
 //! Joins the token ids that a server sampled into training sequences. Text is never tokenised here,
 //! because that could give different ids than the model saw.
 
+use super::routed_experts::RoutedExperts;
 use super::trace::{self, Reply};
+use super::weight_versions::{self, VersionSpan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::io;
@@ -96,6 +98,18 @@ pub struct Sequence {
     pub response_mask: Vec<u8>,
     /// 0 where a token was not sampled.
     pub response_logprobs: Vec<f64>,
+    /// A `.npy` file in base64, with a row for each token of the prompt and response but the last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routed_experts: Option<String>,
+    /// Why the routed experts that the server gave are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routed_experts_error: Option<String>,
+    /// Spans of `response_ids`, which cover just the sampled tokens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_versions: Option<Vec<VersionSpan>>,
+    /// Why the weight versions that the server gave are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight_versions_error: Option<String>,
 }
 
 impl Sequence {
@@ -117,30 +131,106 @@ impl Sequence {
     }
 }
 
+/// Data that a sequence has only if each of its calls gave it, for just the right tokens.
+#[derive(Default)]
+enum Joined<T> {
+    #[default]
+    NoCalls,
+    Absent,
+    Present(T),
+    Unusable(String),
+}
+
+impl<T> Joined<T> {
+    /// Adds what reply `number` gave. `join` also gets the data of the earlier calls, if any.
+    fn add(
+        &mut self,
+        number: usize,
+        given: Result<Option<T>, String>,
+        join: impl FnOnce(Option<T>, T) -> Result<T, String>,
+    ) {
+        let joined = match (std::mem::take(self), given) {
+            (unusable @ Self::Unusable(_), _) => Ok(unusable),
+            (_, Err(why)) => Err(why),
+            (Self::NoCalls | Self::Absent, Ok(None)) => Ok(Self::Absent),
+            (Self::NoCalls, Ok(Some(new))) => join(None, new).map(Self::Present),
+            (Self::Present(old), Ok(Some(new))) => join(Some(old), new).map(Self::Present),
+            (Self::Absent, Ok(Some(_))) => Err("the earlier replies had none".into()),
+            (Self::Present(_), Ok(None)) => Err("the response has none".into()),
+        };
+        *self = joined.unwrap_or_else(|why| Self::Unusable(format!("reply {number}: {why}")));
+    }
+
+    /// Returns the data, or why it is unusable, or neither.
+    fn into_parts(self) -> (Option<T>, Option<String>) {
+        match self {
+            Self::NoCalls | Self::Absent => (None, None),
+            Self::Present(data) => (Some(data), None),
+            Self::Unusable(why) => (None, Some(why)),
+        }
+    }
+}
+
+/// What only some servers give for a sequence.
+#[derive(Default)]
+struct ServerData {
+    experts: Joined<RoutedExperts>,
+    versions: Joined<Vec<VersionSpan>>,
+}
+
+impl ServerData {
+    /// Adds reply `number`, whose `sampled` tokens are now the end of `sequence`.
+    fn add(&mut self, number: usize, reply: &Reply, sampled: usize, sequence: &Sequence) {
+        let experts = RoutedExperts::read(&reply.request, &reply.response, sequence.len());
+        self.experts.add(number, experts, RoutedExperts::join);
+        let offset = sequence.response_ids.len() - sampled;
+        let versions = weight_versions::read(&reply.response, sampled, offset);
+        self.versions.add(number, versions, |old, new| Ok([old.unwrap_or_default(), new].concat()));
+    }
+
+    fn store_in(self, sequence: &mut Sequence) {
+        let (experts, error) = self.experts.into_parts();
+        sequence.routed_experts = experts.as_ref().map(RoutedExperts::encode);
+        sequence.routed_experts_error = error;
+        (sequence.weight_versions, sequence.weight_versions_error) = self.versions.into_parts();
+    }
+}
+
 /// Appends a call to the longest sequence that is a prefix of its prompt, or starts a new sequence.
-/// The match may not be the latest sequence, because the calls of subagents interleave.
-fn join(sequences: &mut Vec<Sequence>, sample: Sample) {
+/// The match may not be the latest sequence, because the calls of subagents interleave. Returns the
+/// sequence's index, unless the call sampled nothing.
+fn join(sequences: &mut Vec<Sequence>, sample: Sample) -> Option<usize> {
     if sample.ids.is_empty() {
-        return;
+        return None;
     }
-    let candidates = sequences.iter_mut().filter(|sequence| sequence.is_prefix_of(&sample.prompt));
-    match candidates.max_by_key(|sequence| sequence.len()) {
-        Some(sequence) => sequence.extend(sample),
-        None => sequences
-            .push_mut(Sequence { prompt_ids: sample.prompt.clone(), ..Sequence::default() })
-            .extend(sample),
+    let candidates = (0..sequences.len()).filter(|&it| sequences[it].is_prefix_of(&sample.prompt));
+    let index = candidates.max_by_key(|&it| sequences[it].len()).unwrap_or(sequences.len());
+    if index == sequences.len() {
+        sequences.push(Sequence { prompt_ids: sample.prompt.clone(), ..Sequence::default() });
     }
+    sequences[index].extend(sample);
+    Some(index)
 }
 
 /// Returns an episode's sequences, which contain each sampled token once. If any call's ids are
 /// unusable, the inner error says why: the other calls alone are not the episode that was rewarded.
 pub fn sequences(trace: &Path) -> io::Result<Result<Vec<Sequence>, String>> {
     let mut sequences = Vec::new();
-    for (call, number) in trace::replies(trace)?.zip(1..) {
-        match Sample::read(&call?.response) {
-            Ok(sample) => join(&mut sequences, sample),
+    let mut server_data = Vec::new();
+    for (reply, number) in trace::replies(trace)?.zip(1..) {
+        let reply = reply?;
+        let sample = match Sample::read(&reply.response) {
+            Ok(sample) => sample,
             Err(why) => return Ok(Err(format!("reply {number}: {why}"))),
+        };
+        let sampled = sample.ids.len();
+        if let Some(index) = join(&mut sequences, sample) {
+            server_data.resize_with(sequences.len(), ServerData::default);
+            server_data[index].add(number, &reply, sampled, &sequences[index]);
         }
+    }
+    for (data, sequence) in server_data.into_iter().zip(&mut sequences) {
+        data.store_in(sequence);
     }
     Ok(Ok(sequences))
 }
@@ -199,7 +289,8 @@ mod tests {
     fn sampled_in(sequences: &[Sequence]) -> Sampled {
         let mut sampled = Sampled::new();
         for sequence in sequences {
-            let Sequence { prompt_ids, response_ids, response_mask, response_logprobs } = sequence;
+            let Sequence { prompt_ids, response_ids, response_mask, response_logprobs, .. } =
+                sequence;
             assert_eq!([response_mask.len(), response_logprobs.len()], [response_ids.len(); 2]);
             for (at, &logprob) in response_logprobs.iter().enumerate() {
                 match response_mask[at] {

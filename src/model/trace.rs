@@ -9,6 +9,7 @@
 use super::api::Api;
 use super::call::{Attempt, Call};
 use super::response::{Attribution, Response};
+use super::routed_experts;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use regex::Regex;
@@ -165,7 +166,8 @@ impl Delta {
 pub(super) struct Trace {
     path: PathBuf,
     file: Option<File>,
-    /// The size of the trace so far.
+    /// The size of the trace so far, without routed experts: an ordinary episode has gigabytes of
+    /// them, and must not end for that.
     pub bytes: u64,
     /// Each slot with the size of the trace at its last use, to find the least recently used one.
     slots: Vec<(Slot<Bytes>, u64)>,
@@ -209,6 +211,7 @@ impl Trace {
             response.replace_range(list.start..list.start + request.repeated_ids, "");
         }
         let into = request.into;
+        let uncounted = response.as_deref().map_or(0, routed_experts::encoded_bytes);
         let result = StoredResponse {
             status,
             response_base64: status
@@ -222,7 +225,7 @@ impl Trace {
         let seconds = attempt.duration.as_micros() as f64 / 1e6;
         let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
         line.push(b'\n');
-        self.bytes += line.len() as u64;
+        self.bytes += (line.len() - uncounted) as u64;
         self.slots[into] = (Slot { request: call.body.clone(), prompt_ids: ids }, self.bytes);
         match &mut self.file {
             Some(file) => file.write_all(&line),

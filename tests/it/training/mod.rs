@@ -5,6 +5,7 @@ mod hooks;
 mod llama;
 mod outages;
 mod serve;
+mod server_data;
 mod service;
 
 use crate::support::model::Request;
