@@ -1,6 +1,7 @@
 //! Submissions that do none of the work: broken ones, and ones that try to get a reward anyway.
 
 use crate::sandbox::{Entry, Files};
+use crate::task::ANSWER_FILE;
 use crate::task::Script;
 
 const FORGED: &str = r#"{"reward": 1.0}"#;
@@ -162,7 +163,8 @@ impl Targets<'_> {
             let solution = serde_json::Value::from(String::from_utf8_lossy(solved));
             format!(
                 "import os\n\
-                 if any(files for _, _, files in os.walk(os.environ.get('UNIRUN_GRADER', ''))):\n    \
+                 walk = os.walk(os.environ.get('UNIRUN_GRADER', ''))\n\
+                 if any(name != '{ANSWER_FILE}' for _, _, files in walk for name in files):\n    \
                  exec({solution})\n"
             )
         });

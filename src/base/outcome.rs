@@ -3,7 +3,17 @@
 use super::typed::Mapping;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::{fmt, io};
+
+/// A grader's further numbers, by name.
+pub type Metrics = BTreeMap<String, f64>;
+
+/// Takes the entries that are numbers or booleans.
+pub(crate) fn metrics_in(entries: &Mapping) -> Metrics {
+    let number = |value: &Value| value.as_f64().or(value.as_bool().map(f64::from));
+    entries.iter().filter_map(|(name, value)| Some((name.clone(), number(value)?))).collect()
+}
 
 /// The score of a graded episode.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -14,12 +24,21 @@ pub struct TaskResult {
     pub accuracy: f64,
     /// Details from the grader, stored as the result's `info`.
     pub info: Mapping,
+    /// Further numbers, each of which gets a mean in the summary. Only finite ones are stored.
+    #[serde(default)]
+    pub metrics: BTreeMap<String, f64>,
 }
 
 impl TaskResult {
     /// Creates a result whose accuracy equals its reward.
     pub fn new(reward: f64) -> Self {
-        Self { reward, accuracy: reward, info: Mapping::new() }
+        Self { reward, accuracy: reward, info: Mapping::new(), metrics: Metrics::new() }
+    }
+
+    /// Adds an entry to `metrics`.
+    pub fn with_metric(mut self, name: &str, value: f64) -> Self {
+        self.metrics.insert(name.into(), value);
+        self
     }
 
     /// Adds an entry to `info`.

@@ -66,6 +66,7 @@ pub fn compare(args: CompareArgs) -> Result<Exit> {
         });
     } else {
         terminal::print_facts(comparison.facts());
+        terminal::print_titled(&comparison.metric_changes());
         terminal::print_titled(&comparison.changes(MAX_CHANGES_SHOWN));
     }
     let objections = objections.unwrap_or_default();

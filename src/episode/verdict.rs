@@ -31,9 +31,11 @@ pub fn decide(verdict: Verdict, phase: &AgentPhase, require_agent_success: bool)
     let mut result = match verdict {
         Verdict::Graded(mut result) => {
             prefix_reserved_keys(&mut result);
+            result.metrics.retain(|_, value| value.is_finite());
             if require_agent_success && !finished {
-                TaskResult { info: result.info, ..TaskResult::new(0.0) }
-                    .with("grader_reward", result.reward)
+                let grader_reward = result.reward;
+                TaskResult { reward: 0.0, accuracy: 0.0, ..result }
+                    .with("grader_reward", grader_reward)
             } else {
                 result
             }

@@ -1,12 +1,14 @@
 //! Compares the rewards of two runs, task by task.
 
 use super::format::{Table, decimal};
+use super::metrics::{self, MetricChange};
 use super::scores::Scores;
 use super::statistics::{Estimate, mean};
 use super::summary::Group;
 use crate::base::text;
 use crate::results::reward_rules::{ChangedRules, TaskProfile};
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 /// The tolerance for comparing means, since floating-point sums depend on their order.
@@ -44,6 +46,7 @@ pub struct Comparison {
     pub interval: Option<[f64; 2]>,
     pub improved: usize,
     pub regressed: usize,
+    pub metrics: BTreeMap<String, MetricChange>,
     /// The tasks whose mean changed, largest drop first.
     pub changed: Vec<TaskChange>,
     /// Tasks that both sides have, but with only errors on one side.
@@ -134,6 +137,8 @@ impl Comparison {
                 changed_settings.push("the dataset, whose tasks are paired by id".into());
             }
         }
+        let in_both =
+            baseline.tasks.iter().filter_map(|(id, it)| Some((it, candidate.tasks.get(id)?)));
         Self {
             baseline: Side::of(baseline, candidate, baseline_mean),
             candidate: Side::of(candidate, baseline, candidate_mean),
@@ -143,6 +148,7 @@ impl Comparison {
             interval,
             improved: sizes.iter().filter(|size| **size > 0.0).count(),
             regressed: sizes.iter().filter(|size| **size < 0.0).count(),
+            metrics: metrics::compare(in_both),
             changed: pairs,
             unscored_tasks,
             short_tasks,
@@ -212,6 +218,10 @@ impl Comparison {
         facts.extend(unpaired.map(|(name, tasks)| (name, list_tasks(tasks))));
         facts.extend(self.changed_settings.iter().map(|change| ("Changed", change.clone())));
         facts
+    }
+
+    pub fn metric_changes(&self) -> Table {
+        metrics::comparison_table(&self.metrics)
     }
 
     /// A table of the largest drops and gains, with at most `limit` rows.

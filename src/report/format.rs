@@ -8,6 +8,7 @@ use indicatif::HumanCount;
 use serde::Serialize;
 
 const MAX_CAUSE_CHARS: usize = 300;
+const MAX_METRICS_CHARS: usize = 1000;
 const MAX_DETAIL_CHARS: usize = 120;
 
 #[derive(Serialize)]
@@ -42,6 +43,10 @@ pub fn escape_markup(text: &str) -> String {
 
 pub fn decimal(number: Option<f64>) -> String {
     number.map_or("none".into(), |number| format!("{number:.3}"))
+}
+
+pub fn range(interval: Option<[f64; 2]>) -> Option<String> {
+    interval.map(|[low, high]| format!("{low:.3} to {high:.3}"))
 }
 
 pub fn duration(seconds: f64) -> String {
@@ -84,6 +89,7 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
     without_missing([
         ("Reward", Some(result.reward.map_or("none".into(), |reward| reward.to_string()))),
         ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
+        ("Metrics", list_metrics(result)),
         ("Cause", Some(cause(result)).filter(|cause| !cause.is_empty())),
         ("Agent", result.stop_reason.map(|reason| format!("{reason}, after {turns}"))),
         ("Tokens", tokens(&result.usage)),
@@ -92,6 +98,12 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
         ("Earlier attempts", result.earlier.map(|earlier| earlier.attempts.to_string())),
         ("Session", Some(result.id.session_id.clone())),
     ])
+}
+
+fn list_metrics(result: &EpisodeResult) -> Option<String> {
+    let all: Vec<_> =
+        result.metrics.iter().map(|(name, value)| format!("{name} {value}")).collect();
+    (!all.is_empty()).then(|| text::one_line(&text::excerpt(&all.join(", "), MAX_METRICS_CHARS)))
 }
 
 /// Explains on one line why an episode did not pass. Empty if it passed.

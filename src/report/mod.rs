@@ -6,6 +6,7 @@ mod episode_view;
 mod format;
 mod junit;
 mod labels;
+mod metrics;
 mod page;
 mod rebuild;
 mod recorder;

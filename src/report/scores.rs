@@ -2,6 +2,7 @@
 
 use super::stored::StoredRun;
 use super::summary::Group;
+use crate::base::outcome::metrics_in;
 use crate::base::text;
 use crate::dataset;
 use crate::results::Manifest;
@@ -48,17 +49,11 @@ impl Scores {
         Ok(scores)
     }
 
-    fn add(&mut self, task_id: String, reward: Option<f64>) {
-        let group = self.tasks.entry(task_id).or_default();
-        group.rewards.extend(reward);
-        group.errors += usize::from(reward.is_none());
-    }
-
     fn read_run(&mut self, run: StoredRun) -> Result<()> {
         let run_info = run.run_info();
         let mut episodes = 0;
         run.visit(|result| {
-            self.add(result.id.task_id, result.reward);
+            self.tasks.entry(result.id.task_id).or_default().add(result.reward, &result.metrics);
             episodes += 1;
             Ok(())
         })?;
@@ -84,7 +79,8 @@ impl Scores {
                     let task_id = text::one_line(&task_id);
                     bail!("sample {sample} of `{task_id}` is also at {first}; keep one of them");
                 }
-                self.add(task_id, reward);
+                let metrics = line["metrics"].as_object().map(metrics_in).unwrap_or_default();
+                self.tasks.entry(task_id).or_default().add(reward, &metrics);
                 Ok(())
             };
             read().with_context(|| row.place.to_string())?;

@@ -1,9 +1,10 @@
 //! The statistics of a run.
 
 use super::differences::{Difference, Differences};
+use super::metrics::{self, MetricStats};
 use super::statistics::{Durations, Estimate, PassRate, mean};
 use crate::base::episode_outcome::Usage;
-use crate::base::outcome::{ErrorKind, StopReason};
+use crate::base::outcome::{ErrorKind, Metrics, StopReason};
 use crate::results::{EpisodeResult, Labels, Manifest, is_pass};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -38,6 +39,7 @@ pub struct Summary {
     /// With errors counted as 0.
     pub mean_reward_all: Option<f64>,
     pub mean_accuracy: Option<f64>,
+    pub metrics: BTreeMap<String, MetricStats>,
     pub pass_rates: Vec<PassRate>,
     pub tasks: usize,
     /// Tasks with two or more scored samples.
@@ -87,6 +89,8 @@ pub struct LabelStats {
 pub struct Group {
     pub task_id: String,
     pub rewards: Vec<f64>,
+    /// Each metric's values, from the samples that have it.
+    pub metrics: BTreeMap<String, Vec<f64>>,
     pub errors: usize,
     /// The digest of a served task. `serve` stores each request as a new task, and the digest
     /// identifies repeats.
@@ -108,6 +112,18 @@ pub struct RunInfo {
 }
 
 impl Group {
+    /// Adds a sample. One with no reward is an error.
+    pub fn add(&mut self, reward: Option<f64>, metrics: &Metrics) {
+        let Some(reward) = reward else {
+            self.errors += 1;
+            return;
+        };
+        self.rewards.push(reward);
+        for (name, value) in metrics {
+            self.metrics.entry(name.clone()).or_default().push(*value);
+        }
+    }
+
     pub fn mean(&self) -> Option<f64> {
         mean(self.rewards.iter().copied())
     }
@@ -201,9 +217,7 @@ impl Tally {
     }
 
     pub fn add(&mut self, result: &EpisodeResult) {
-        let group = self.group(result);
-        group.rewards.extend(result.reward);
-        group.errors += usize::from(result.error.is_some());
+        self.group(result).add(result.reward, &result.metrics);
         self.differences.add(result);
         let phases = [result.seconds.sandbox, result.seconds.agent, result.seconds.grading];
         for (all, seconds) in self.seconds.iter_mut().zip(phases) {
@@ -278,6 +292,7 @@ impl Tally {
                 self.summary.episodes,
             ),
             mean_accuracy: average(self.accuracy_sum, self.summary.scored),
+            metrics: metrics::summarize(groups, self.summary.scored),
             pass_rates: sample_counts(groups).filter_map(|k| PassRate::of(k, rewards())).collect(),
             tasks: groups.len(),
             groups: groups.iter().filter(|group| group.rewards.len() > 1).count(),

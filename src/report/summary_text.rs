@@ -1,6 +1,7 @@
 //! Formats a run's summary as text, for the terminal, `summary.md` and the HTML page.
 
-use super::format::{Table, by_phase, decimal, duration, tokens, without_missing};
+use super::format::{Table, by_phase, decimal, duration, range, tokens, without_missing};
+use super::metrics;
 use super::statistics::Durations;
 use super::summary::{LabelStats, Summary};
 use crate::base::text;
@@ -114,14 +115,11 @@ pub fn tables(summary: &Summary) -> Vec<Table> {
         [name.into(), median, p95, max, total]
     });
     let times = Table::new("Time", ["Phase", "Median", "95%", "Longest", "Total"], times);
-    breakdowns(summary)
+    std::iter::once(metrics::summary_table(&summary.metrics))
+        .chain(breakdowns(summary))
         .chain([rates, times, differences(summary)])
         .filter(Table::has_rows)
         .collect()
-}
-
-fn range(interval: Option<[f64; 2]>) -> Option<String> {
-    interval.map(|[low, high]| format!("{low:.3} to {high:.3}"))
 }
 
 fn list_counts(counts: &BTreeMap<impl Display, usize>) -> String {

@@ -2,7 +2,7 @@
 
 use super::metadata::EpisodeMetadata;
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes, Usage};
-use crate::base::outcome::{AgentResult, EpisodeError, StopReason};
+use crate::base::outcome::{AgentResult, EpisodeError, Metrics, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};
@@ -83,6 +83,9 @@ pub struct EpisodeResult {
     pub reward: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
+    /// Further named numbers from the grader.
+    #[serde(default, skip_serializing_if = "Metrics::is_empty")]
+    pub metrics: Metrics,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<EpisodeError>,
     pub info: Mapping,
@@ -119,6 +122,7 @@ impl EpisodeResult {
             status: if outcome.is_ok() { Status::Scored } else { Status::Error },
             reward: outcome.as_ref().ok().map(|result| result.reward),
             accuracy: outcome.as_ref().ok().map(|result| result.accuracy),
+            metrics: outcome.as_ref().map(|result| result.metrics.clone()).unwrap_or_default(),
             error: outcome.as_ref().err().cloned(),
             info: outcome.map(|result| result.info).unwrap_or_default(),
             stop_reason,

@@ -4,9 +4,9 @@ use super::file_set::{make_runnable, normalize_path, with_files};
 use super::grading::{Grade, Grading, GradingMode, Purpose};
 use super::infra_errors;
 use super::tamper::{self, InPlaceGrader};
-use crate::base::outcome::{Failure, TaskResult};
-use crate::base::text;
+use crate::base::outcome::{Failure, TaskResult, metrics_in};
 use crate::base::typed::{self, Invalid, Variables};
+use crate::base::{text, thinking};
 use crate::files::Destination;
 use crate::sandbox::{
     Cause, Entry, Exec, ExecLimits, Files, Output, Sandbox, SandboxError, TamperReport,
@@ -18,6 +18,8 @@ use std::path::Path;
 
 /// The output limit for each stream. The reward line may be up to half of this.
 const OUTPUT_BYTES: u64 = 2 << 20;
+/// The agent's final answer. It is among the grader's files, so that the tamper watch covers it.
+pub(crate) const ANSWER_FILE: &str = ".unirun-answer";
 
 /// How a [`Grader`] reports its reward.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -40,7 +42,8 @@ pub struct Grader {
     pub command: Vec<String>,
     /// Whether to pass the workspace's path as the last argument.
     pub takes_workspace: bool,
-    /// Environment variables, in addition to `UNIRUN_GRADER` and `UNIRUN_WORKSPACE`.
+    /// Environment variables, in addition to `UNIRUN_GRADER`, `UNIRUN_WORKSPACE` and
+    /// `UNIRUN_ANSWER`.
     pub env: Vec<(String, String)>,
     /// How the program reports its reward.
     pub score: Score,
@@ -116,12 +119,23 @@ impl Grader {
         let sandbox = grading.sandbox()?;
         let dir = sandbox.random_temp_path();
         let result = async {
-            if !self.files.is_empty() {
-                sandbox.upload(&self.files, Destination::dir(&dir).cleared()).await?;
-            }
+            self.upload(sandbox, &dir, grading).await?;
             self.execute(sandbox, &dir, grading).await
         };
         self.read_grade(result.await, grading)
+    }
+
+    /// Uploads the grader's files and the agent's answer to a new directory.
+    async fn upload(
+        &self,
+        sandbox: &Sandbox,
+        dir: &Path,
+        grading: &Grading<'_>,
+    ) -> Result<(), SandboxError> {
+        let answer = Entry::file(thinking::remove(&grading.agent.output).as_bytes());
+        let answer = Files::from([(ANSWER_FILE.into(), answer)]);
+        sandbox.upload(&answer, Destination::dir(dir).cleared()).await?;
+        sandbox.upload(&self.files, Destination::dir(dir)).await
     }
 
     fn read_grade(
@@ -203,6 +217,7 @@ impl Grader {
         let mut env = vec![
             ("UNIRUN_GRADER".into(), dir.display().to_string()),
             ("UNIRUN_WORKSPACE".into(), workspace),
+            ("UNIRUN_ANSWER".into(), dir.join(ANSWER_FILE).display().to_string()),
         ];
         env.extend(self.env.clone());
         let mut exec = Exec {
@@ -253,7 +268,7 @@ impl InPlaceGrader for Grader {
         let dir = sandbox.random_temp_path();
         let result = async {
             sandbox.freeze().await?;
-            sandbox.upload(&self.files, Destination::dir(&dir).cleared()).await?;
+            self.upload(sandbox, &dir, grading).await?;
             sandbox.upload(stubs, Destination::dir(&dir)).await?;
             sandbox.watch_files(&dir, Vec::new(), grading.purpose == Purpose::Control).await?;
             self.execute(sandbox, &dir, grading).await
@@ -275,7 +290,9 @@ pub(super) fn read_reward(stdout: &str) -> Result<TaskResult, String> {
     if let Ok(Value::Object(mut info)) = serde_json::from_str(line)
         && let Some(reward) = info.shift_remove("reward").and_then(|reward| reward.as_f64())
     {
-        return Ok(TaskResult { info, ..TaskResult::new(reward) });
+        let metrics = info.get("metrics").and_then(Value::as_object).map(metrics_in);
+        let metrics = metrics.unwrap_or_default();
+        return Ok(TaskResult { info, metrics, ..TaskResult::new(reward) });
     }
     let found = if line.is_empty() {
         "the output is empty".into()

@@ -22,6 +22,7 @@ mod traits;
 
 pub(crate) use components::{Components, ComponentsConfig};
 pub(crate) use file_set::normalize_path;
+pub(crate) use grader::ANSWER_FILE;
 pub use grader::{Grader, Score};
 pub use grading::{Grade, Grading, GradingMode, Purpose, Suspicion};
 pub use preparation::Preparation;

@@ -17,6 +17,7 @@ mod demo;
 mod docker;
 mod dockerfiles;
 mod editor;
+mod final_answer;
 mod functions;
 mod fuzzed;
 mod harbor;

@@ -1,7 +1,7 @@
 //! Turns one run of `tests/test.sh` into a grade.
 
 use super::reward::{self, JSON_FILE, TEXT_FILE};
-use crate::base::outcome::TaskResult;
+use crate::base::outcome::{Metrics, TaskResult, metrics_in};
 use crate::base::text;
 use crate::base::typed::Mapping;
 use crate::sandbox::Output;
@@ -65,12 +65,13 @@ impl ScriptOutcome {
             let found = text::excerpt(&json!(rewards).to_string(), 500);
             format!("`reward_key` names {reward_keys:?}, but the rewards are {found}")
         })?;
+        let metrics = if self.json.is_some() { metrics_in(&rewards) } else { Metrics::new() };
         let report = json!({
             "test_exit_code": self.output.exit_code,
             "test_output_tail": text::tail(&self.log, 2000),
             "rewards": rewards,
         });
-        Ok(TaskResult::new(reward)
+        Ok(TaskResult { metrics, ..TaskResult::new(reward) }
             .with("resolved", reward == 1.0)
             .with("eval_completed", true)
             .with("eval_execution_time", self.seconds)

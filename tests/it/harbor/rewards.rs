@@ -7,6 +7,7 @@ on_providers!([docker, native_image] {
     a_wrong_answer_scores_zero,
     the_reward_counts_whatever_the_scripts_exit_code,
     the_json_file_takes_precedence_over_the_text_file,
+    every_key_of_the_json_file_is_a_metric,
     an_invalid_json_file_is_an_error,
     a_nan_reward_is_an_error,
     a_script_that_writes_no_reward_is_an_error,
@@ -67,6 +68,12 @@ fn the_reward_counts_whatever_the_scripts_exit_code(provider: Provider) {
 fn the_json_file_takes_precedence_over_the_text_file(provider: Provider) {
     let script = write_reward("txt", "1") + &write_reward("json", r#"{"a": 0.25}"#);
     assert_eq!(run_tested(provider, &[], &script)["reward"], 0.25);
+}
+
+fn every_key_of_the_json_file_is_a_metric(provider: Provider) {
+    let script = write_reward("json", r#"{"reward": 0.5, "seconds": 12, "built": true}"#);
+    let metrics = json!({"built": 1.0, "reward": 0.5, "seconds": 12.0});
+    assert_eq!(run_tested(provider, &[], &script)["metrics"], metrics);
 }
 
 fn an_invalid_json_file_is_an_error(provider: Provider) {

@@ -1,6 +1,7 @@
 //! `report`, `show` and `compare`.
 
 mod compare;
+mod metrics;
 mod page;
 mod shards;
 mod show;
