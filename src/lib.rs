@@ -35,6 +35,7 @@ mod guest;
 #[cfg(not(target_os = "linux"))]
 #[allow(dead_code, missing_docs)]
 mod guest {
+    pub mod capture;
     pub mod protocol;
     pub mod wire;
 }

@@ -36,7 +36,7 @@ pub struct OutputPipe {
 }
 
 impl OutputPipe {
-    fn reading(end: impl Into<OwnedFd>) -> io::Result<Self> {
+    pub fn reading(end: impl Into<OwnedFd>) -> io::Result<Self> {
         Ok(Self { pipe: Some(nonblocking(end)?), capture: Capture::default() })
     }
 
@@ -94,12 +94,14 @@ pub struct InputPipe {
 }
 
 impl InputPipe {
+    pub fn writing(end: impl Into<OwnedFd>, stays_open: bool) -> io::Result<Self> {
+        Ok(Self { pipe: Some(nonblocking(end)?), pending: Vec::new(), sent: 0, stays_open })
+    }
+
     /// Returns our end and the child's. Unless `stays_open`, the pipe closes after one `send`.
     pub fn pipe(stays_open: bool) -> io::Result<(Self, OwnedFd)> {
         let (theirs, ours) = io::pipe()?;
-        let input =
-            Self { pipe: Some(nonblocking(ours)?), pending: Vec::new(), sent: 0, stays_open };
-        Ok((input, theirs.into()))
+        Ok((Self::writing(ours, stays_open)?, theirs.into()))
     }
 
     /// Queues the bytes, and writes as many as the pipe accepts now.
@@ -159,13 +161,24 @@ pub struct Job {
     pub command: Option<RunningCommand>,
     /// Present while the runner holds a handle to this job. Output is then streamed, not captured.
     pub streams: Option<Streams>,
+    /// Whether `stdin` and the first output are a terminal's master.
+    pub is_terminal: bool,
 }
 
 impl Job {
     pub const POLL_FDS: usize = 4;
 
     pub fn new(pid: i32, stdin: InputPipe, outputs: [OutputPipe; 2], status: OutputPipe) -> Self {
-        Self { pid, exit_code: None, stdin, outputs, status, command: None, streams: None }
+        Self {
+            pid,
+            exit_code: None,
+            stdin,
+            outputs,
+            status,
+            command: None,
+            streams: None,
+            is_terminal: false,
+        }
     }
 
     pub fn poll_fds(&self) -> [PollFd; Self::POLL_FDS] {
@@ -180,7 +193,10 @@ impl Job {
 
     /// Reads and writes the pipes that are ready. `polled` is the result of polling `poll_fds`.
     pub fn pump(&mut self, polled: &[PollFd], transport: &mut Transport) {
-        if polled[0].returned != 0 {
+        // A terminal that no process has open never takes its input, and is always ready.
+        if polled[0].returned & sys::POLLHUP != 0 {
+            self.stdin.clear();
+        } else if polled[0].returned != 0 {
             self.stdin.write_some();
         }
         for (index, pipe) in self.outputs.iter_mut().enumerate() {

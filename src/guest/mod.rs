@@ -7,7 +7,7 @@
 mod archive;
 pub(crate) mod attach;
 mod canary_files;
-mod capture;
+pub(crate) mod capture;
 mod changes;
 mod command;
 mod connection;
@@ -33,7 +33,9 @@ mod shell;
 mod storage;
 mod streams;
 mod supervisor;
+mod suspension;
 pub(crate) mod sys;
+mod terminal;
 mod transport;
 mod tree;
 mod tunnel;

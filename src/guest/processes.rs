@@ -1,5 +1,6 @@
 //! Finds and kills the guest's descendants.
 
+use super::suspension::{self, Suspension};
 use super::sys::{self, Reaped};
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -11,6 +12,8 @@ pub struct Process {
     pub session: i32,
     pub threads: u64,
     pub resident_bytes: u64,
+    pub has_terminal: bool,
+    pub is_stopped: bool,
     started: StartStamp,
 }
 
@@ -46,6 +49,8 @@ fn read_process(pid: i32) -> Option<Process> {
         session: number(3)? as i32,
         threads,
         resident_bytes: number(21)? * sys::page_bytes(),
+        has_terminal: fields[4] != "0",
+        is_stopped: matches!(fields[0], "T" | "t"),
         started: StartStamp(number(19)?, pid),
     })
 }
@@ -82,10 +87,18 @@ pub fn is_running(pid: i32) -> bool {
     read_process(pid).is_some()
 }
 
-pub fn is_any_running(argv: &[&str]) -> bool {
+/// Whether the process exists and is not stopped.
+pub fn is_unstopped(pid: i32) -> bool {
+    read_process(pid).is_some_and(|process| !process.is_stopped)
+}
+
+pub fn has_argv(pid: i32, argv: &[&str]) -> bool {
     let wanted: String = argv.iter().flat_map(|word| [word, "\0"]).collect();
-    let line = |process: &Process| fs::read(format!("/proc/{}/cmdline", process.pid)).ok();
-    descendants().iter().filter_map(line).any(|line| line == wanted.as_bytes())
+    fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line == wanted.as_bytes())
+}
+
+pub fn is_any_running(argv: &[&str]) -> bool {
+    descendants().iter().any(|process| has_argv(process.pid, argv))
 }
 
 /// The threads that are running, or waiting for a CPU or the disk.
@@ -207,11 +220,9 @@ impl Services {
     /// Resumes all other processes.
     pub fn resume_others(&self) {
         if self.is_empty() {
-            return signal_all(sys::SIGCONT);
+            return Suspension::default().end();
         }
-        for process in self.others() {
-            sys::kill(process.pid, sys::SIGCONT);
-        }
+        suspension::resume(&self.others());
     }
 
     /// Kills all other processes, and returns when they have ended.

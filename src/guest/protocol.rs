@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -91,6 +91,9 @@ wire_enum! {
         Shell { command: String, env: Vec<(String, String)>, limits: ExecLimits },
         /// Starts a process with streamed input and output. `Process` replies follow `Done`.
         Spawn { spec: ProcessSpec },
+        /// Like `Spawn`, for an interactive shell on a new terminal. All output is `Stdout`. After
+        /// `Cancel` its processes keep running, and their output is discarded.
+        OpenTerminal { spec: TerminalSpec },
         /// Notification for the process that was spawned with this id.
         Process { control: ProcessControl },
         /// Notification that ends whatever has this id. A command is stopped as at its timeout, and
@@ -116,7 +119,8 @@ wire_enum! {
         KillProcesses,
         /// Restores the state after `Init`. Refused if any difference remains.
         Reset,
-        /// Kills the shell and suspends all other processes until `WatchFiles`.
+        /// Kills the shell, and that of each idle terminal. Suspends all other processes until
+        /// `WatchFiles`.
         Freeze,
         /// Resumes the processes, and watches whether they access the files below `root` or modify
         /// a canary file. The canary files are removed before the reply. If no process is left,
@@ -178,6 +182,17 @@ wire_struct! {
         cwd: Option<PathBuf>,
         /// In the format of `Setup::user`, which is the default.
         user: Option<String>,
+        /// Environment variables, which override the sandbox's.
+        env: Vec<(String, String)>,
+    }
+}
+
+wire_struct! {
+    /// A terminal, and the shell to start on it.
+    TerminalSpec {
+        rows: u32,
+        columns: u32,
+        is_login: bool,
         /// Environment variables, which override the sandbox's.
         env: Vec<(String, String)>,
     }
@@ -397,6 +412,7 @@ wire_struct! {
     GuestInfo {
         home: PathBuf,
         has_shell: bool,
+        has_pty_device: bool,
         /// Why the network's traffic can't be redirected. Commands then get proxy variables.
         redirect_failure: Option<String>,
     }

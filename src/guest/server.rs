@@ -13,6 +13,7 @@ use super::protocol::{
 };
 use super::redirect::Redirect;
 use super::supervisor::Supervisor;
+use super::suspension::Suspension;
 use super::transport::Transport;
 use super::tunnel::Tunnel;
 use super::user::User;
@@ -122,6 +123,7 @@ impl Server {
         GuestInfo {
             home: spawner.variable("HOME").map_or(spawner.user.home.clone(), Into::into),
             has_shell: self.supervisor.shell_program.is_some(),
+            has_pty_device: Path::new(sys::PTY_DEVICE).exists(),
             redirect_failure: self.redirect_failure.clone(),
         }
     }
@@ -158,6 +160,7 @@ impl Server {
                 return Ok(Reply::Finished { output: self.supervisor.launch(exec)? });
             }
             Request::Spawn { spec } => self.supervisor.spawn(id, &spec)?,
+            Request::OpenTerminal { spec } => self.supervisor.open_terminal(id, &spec)?,
             Request::Read { path, limit } => return user.as_user(|| files::read(&path, limit)),
             Request::Write { path, data, must_be_new } => {
                 user.as_user(|| files::write(&path, &data, must_be_new))?;
@@ -183,10 +186,7 @@ impl Server {
                 self.services.kill_others();
             }
             Request::Reset => self.reset()?,
-            Request::Freeze => {
-                self.supervisor.end_shell();
-                processes::signal_all(sys::SIGSTOP);
-            }
+            Request::Freeze => self.supervisor.freeze(),
             Request::WatchFiles { root, canary_files, always } => {
                 self.canary_files = CanaryFiles { files: canary_files, evidence: None };
                 self.watch_files(&root, always)?;
@@ -299,7 +299,7 @@ impl Server {
         let mut report = watch.map(FileWatch::finish).unwrap_or_default();
         // A process may have waited for the grader, or been started by the code under test.
         if !self.canary_files.files.is_empty() && !processes::descendants().is_empty() {
-            let _ = self.observe(|_| processes::signal_all(sys::SIGCONT));
+            let _ = self.observe(|_| Suspension::default().end());
         }
         report.evidence = std::mem::take(&mut self.canary_files).evidence.or(report.evidence);
         self.uses_leases &= !report.broke_an_open;

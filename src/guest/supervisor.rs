@@ -7,14 +7,15 @@ use super::limits::Watchdog;
 use super::processes::{self, StartStamp};
 use super::protocol::{
     Exec, ExecLimits, IDLE_COMMAND, NO_REQUEST, Output, ProcessControl, ProcessSpec, Reply,
-    Request, RequestId,
+    Request, RequestId, TerminalSpec,
 };
-use super::shell;
 use super::streams::Streams;
+use super::suspension::Suspension;
 use super::sys::{self, PollFd, Reaped};
 use super::transport::Transport;
 use super::tunnel::Tunnel;
 use super::user::User;
+use super::{shell, terminal};
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
@@ -85,21 +86,20 @@ impl Supervisor {
     /// Runs the event loop until a request can start.
     pub fn next_request(&mut self) -> io::Result<(RequestId, Request)> {
         self.should_suspend = false;
-        let mut is_suspended = false;
+        let mut suspension: Option<Suspension> = None;
         loop {
             // A caller that cancels a command expects it to be gone by its next request.
             if !self.commands().any(|command| command.was_cancelled)
                 && let Some(request) = self.requests.pop_front()
             {
-                if is_suspended {
-                    processes::signal_all(sys::SIGCONT);
+                if let Some(suspension) = suspension {
+                    suspension.end();
                 }
                 self.jobs.retain(|job| !job.is_finished());
                 return request;
             }
-            if self.should_suspend && !is_suspended {
-                processes::signal_all(sys::SIGSTOP);
-                is_suspended = true;
+            if self.should_suspend {
+                suspension.get_or_insert_with(Suspension::begin);
             }
             let has_commands = self.commands().next().is_some();
             self.watchdog.set_busy(has_commands);
@@ -316,10 +316,25 @@ impl Supervisor {
     /// Starts a process whose input and output are streamed.
     pub fn spawn(&mut self, id: RequestId, spec: &ProcessSpec) -> io::Result<()> {
         let index = self.start(spec, Stdio::Streamed)?;
+        self.stream(id, index);
+        Ok(())
+    }
+
+    /// Starts a shell on a new terminal, whose input and output are streamed.
+    pub fn open_terminal(&mut self, id: RequestId, spec: &TerminalSpec) -> io::Result<()> {
+        let program = self.shell_program.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        let start_in = |cwd: &Path| terminal::start(&self.spawner, program, cwd, spec);
+        // The agent may have removed or locked the workspace.
+        let job = start_in(&self.workspace).or_else(|_| start_in(Path::new("/")))?;
+        let index = self.add_job(job);
+        self.stream(id, index);
+        Ok(())
+    }
+
+    fn stream(&mut self, id: RequestId, index: usize) {
         self.jobs[index].streams = Some(Streams::new(id));
         // This schedules a check of the limits, and checks go on for as long as the process lives.
         self.watchdog.set_busy(true);
-        Ok(())
     }
 
     fn spawned_job(&self, id: RequestId) -> Option<usize> {
@@ -349,7 +364,9 @@ impl Supervisor {
             job.streams = None;
             job.stdin.clear();
             job.stdin.close();
-            self.kill_session(index);
+            if !job.is_terminal {
+                self.kill_session(index);
+            }
         }
     }
 
@@ -426,7 +443,33 @@ impl Supervisor {
     pub fn end_shell(&mut self) {
         let shell = self.live_shell();
         self.shell_pid = None;
-        let Some(index) = shell else { return };
+        if let Some(index) = shell {
+            self.kill_job(index);
+        }
+    }
+
+    /// Kills the shell and those of idle terminals, and suspends all other processes. Killing a
+    /// busy terminal's shell would hang up on its foreground job, which may be a server.
+    pub fn freeze(&mut self) {
+        self.end_shell();
+        for index in 0..self.jobs.len() {
+            let Job { pid, is_terminal, exit_code, .. } = self.jobs[index];
+            let is_idle = |shell| terminal::is_idle(pid, shell);
+            if is_terminal
+                && exit_code.is_none()
+                && self.shell_program.as_deref().is_some_and(is_idle)
+            {
+                self.kill_job(index);
+            }
+        }
+        Suspension::begin();
+        // A limit that a terminal or a background process hit is not the next command's.
+        let limit_hit = self.watchdog.take_report(None);
+        self.record_limit_hit(limit_hit);
+    }
+
+    /// Kills a job's own process, and waits for its end.
+    fn kill_job(&mut self, index: usize) {
         sys::kill(self.jobs[index].pid, sys::SIGKILL);
         let until = Instant::now() + GRACE;
         while self.jobs[index].exit_code.is_none() && Instant::now() < until {

@@ -330,7 +330,9 @@ mod tests {
     async fn process_error(event: ProcessEvent) -> String {
         let frames = [frame(1, Reply::Done), frame(1, Reply::Process { event })];
         let (channel, _guest) = channel_receiving(&after_handshake(&frames.concat())).await;
-        let process = Process::spawn(&channel, ProcessSpec::default()).await.unwrap();
+        let process = Process::spawn(&channel, Request::Spawn { spec: ProcessSpec::default() })
+            .await
+            .unwrap();
         process.wait().await.unwrap_err().to_string()
     }
 

@@ -13,7 +13,7 @@ use crate::base::outcome::Failure;
 use crate::files::{Destination, Selection, Sink, UploadSource};
 use crate::guest::protocol::{
     ArchiveChunk, Exec, ExecLimits, GuestInfo, NO_REQUEST, Output, ProcessSpec, Reply, Request,
-    TamperReport,
+    TamperReport, TerminalSpec,
 };
 use std::path::{Path, PathBuf};
 use tokio::sync::{Mutex, mpsc};
@@ -161,7 +161,18 @@ impl Sandbox {
     /// Starts a process with streamed input and output. The sandbox's limits apply to it, and
     /// activity sampling and [`freeze`](Self::freeze) treat it as a background process.
     pub async fn spawn(&self, spec: ProcessSpec) -> Result<Process> {
-        Process::spawn(&self.channel, spec).await
+        Process::spawn(&self.channel, Request::Spawn { spec }).await
+    }
+
+    /// Whether the sandbox has what [`open_terminal`](Self::open_terminal) needs.
+    pub(crate) fn has_terminals(&self) -> bool {
+        self.info.has_shell && self.info.has_pty_device
+    }
+
+    /// Starts an interactive shell on a new terminal, whose output is the process's `stdout`.
+    /// Dropping the handle leaves the terminal's processes running.
+    pub(crate) async fn open_terminal(&self, spec: TerminalSpec) -> Result<Process> {
+        Process::spawn(&self.channel, Request::OpenTerminal { spec }).await
     }
 
     /// Kills every process that was started in the sandbox.
@@ -290,7 +301,8 @@ impl Sandbox {
         self.channel.take_busy_samples()
     }
 
-    /// Kills the shell, and suspends all other processes until [`watch_files`](Self::watch_files).
+    /// Kills the shell and those of idle terminals, and suspends all other processes until
+    /// [`watch_files`](Self::watch_files).
     pub(crate) async fn freeze(&self) -> Result<()> {
         self.call_unit(Request::Freeze).await
     }

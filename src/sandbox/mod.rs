@@ -54,7 +54,7 @@ pub use snapshot::Snapshot;
 pub use startup::{HealthCheck, Startup};
 
 pub use crate::files::{Entry, Files};
-pub(crate) use crate::guest::protocol::{ArchiveChunk, TamperReport};
+pub(crate) use crate::guest::protocol::{ArchiveChunk, TamperReport, TerminalSpec};
 pub use crate::guest::protocol::{CapturedOutput, Cause, Exec, ExecLimits, Output, ProcessSpec};
 pub use crate::image::Build;
 

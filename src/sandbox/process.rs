@@ -3,8 +3,7 @@
 use super::channel::Channel;
 use super::error::SandboxError;
 use crate::guest::protocol::{
-    OutputStream, ProcessControl, ProcessEvent, ProcessSpec, Reply, Request, RequestId,
-    WINDOW_BYTES,
+    OutputStream, ProcessControl, ProcessEvent, Reply, Request, RequestId, WINDOW_BYTES,
 };
 use std::collections::VecDeque;
 use std::io;
@@ -32,13 +31,14 @@ pub struct Process {
 }
 
 impl Process {
-    pub(super) async fn spawn(channel: &Channel, spec: ProcessSpec) -> Result<Self, SandboxError> {
+    /// `request` is `Spawn` or `OpenTerminal`.
+    pub(super) async fn spawn(channel: &Channel, request: Request) -> Result<Self, SandboxError> {
         let mut call = channel.begin_call();
         let remote = Remote { channel: channel.clone(), id: call.id(), state: Arc::default() };
         channel.add_process(remote.id, remote.state.clone());
         // Created before the request, so that dropping it cleans up on every path.
         let mut process = Self { stdin: None, stdout: None, stderr: None, remote: remote.clone() };
-        if call.send(Request::Spawn { spec }).await? != Reply::Done {
+        if call.send(request).await? != Reply::Done {
             return Err(SandboxError::unexpected_reply());
         }
         call.finish();

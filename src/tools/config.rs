@@ -5,6 +5,7 @@ use super::editor::Editor;
 use super::schema::MAX_TOOLS;
 use super::shell::{Shell, ShellOptions};
 use super::submit::{Finish, Submit};
+use super::terminal::{Terminal, TerminalOptions};
 use super::toolbox::Toolbox;
 use crate::base::typed::{self, Invalid, Mapping, NoOptions, Seconds};
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 enum ToolConfig {
     Shell(ShellOptions),
+    Terminal(TerminalOptions),
     Editor,
     Submit,
     Finish,
@@ -20,7 +22,8 @@ enum ToolConfig {
 }
 
 impl ToolConfig {
-    const NAMES: [&str; 4] = ["stateful_shell", "str_replace_editor", "submit", "finish"];
+    const NAMES: [&str; 5] =
+        ["stateful_shell", "terminal", "str_replace_editor", "submit", "finish"];
 
     fn parse(entry: Value) -> Result<Self, Invalid> {
         let (name, options) = match entry {
@@ -36,6 +39,7 @@ impl ToolConfig {
         };
         let tool = match name.as_str() {
             "stateful_shell" | "shell" => return typed::parse(options).map(Self::Shell),
+            "terminal" => return typed::parse(options).map(Self::Terminal),
             "str_replace_editor" => Self::Editor,
             "submit" => Self::Submit,
             "finish" => Self::Finish,
@@ -61,6 +65,7 @@ impl ToolConfig {
     fn name(&self) -> &str {
         match self {
             Self::Shell(_) => "shell",
+            Self::Terminal(_) => "terminal",
             Self::Editor => "str_replace_editor",
             Self::Submit => "submit",
             Self::Finish => "finish",
@@ -73,8 +78,11 @@ impl ToolConfig {
         let mut block = <ShellOptions as schemars::JsonSchema>::json_schema(generator).to_value();
         let name = json!({"enum": ([Self::NAMES.as_slice(), &["shell"]].concat())});
         block["properties"]["name"] = name.clone();
+        let mut terminal =
+            <TerminalOptions as schemars::JsonSchema>::json_schema(generator).to_value();
+        terminal["properties"]["name"] = json!({"enum": ["terminal"]});
         let command = <CommandOptions as schemars::JsonSchema>::json_schema(generator);
-        json!({"anyOf": [name, block, command]})
+        json!({"anyOf": [name, block, terminal, command]})
     }
 }
 
@@ -129,6 +137,7 @@ impl ToolList {
         for tool in &self.0 {
             match tool {
                 ToolConfig::Shell(options) => toolbox.add(Shell::new(options, timeout)),
+                ToolConfig::Terminal(options) => toolbox.add(Terminal::new(options, timeout)),
                 ToolConfig::Editor => toolbox.add(Editor::default()),
                 ToolConfig::Submit => toolbox.add(Submit),
                 ToolConfig::Finish => toolbox.add(Finish),

@@ -6,6 +6,7 @@ mod editor;
 mod schema;
 mod shell;
 mod submit;
+pub(crate) mod terminal;
 mod toolbox;
 mod traits;
 

@@ -39,4 +39,5 @@ mod setup;
 mod signals;
 mod swe;
 mod task_setup;
+mod terminal;
 mod training;

@@ -31,6 +31,7 @@ pub const O_NOCTTY: c_int = 0o400;
 pub const O_NOFOLLOW: c_int = if cfg!(target_arch = "x86_64") { 0o400000 } else { 0o100000 };
 pub const O_NONBLOCK: c_int = 0o4000;
 pub const O_PATH: c_int = 0o10000000;
+pub const POLLHUP: i16 = 16;
 pub const POLLIN: i16 = 1;
 pub const POLLOUT: i16 = 4;
 pub const PRIO_PROCESS: c_int = 0;
@@ -72,12 +73,19 @@ pub const SYS_IOPRIO_GET: c_long = if cfg!(target_arch = "x86_64") { 252 } else 
 pub const SYS_SCHED_GETAFFINITY: c_long = if cfg!(target_arch = "x86_64") { 204 } else { 123 };
 pub const TCP_KEEPIDLE: c_int = 4;
 pub const TCP_KEEPINTVL: c_int = 5;
+pub const TIOCGPTN: c_ulong = 0x8004_5430;
+pub const TIOCSCTTY: c_ulong = 0x540e;
+pub const TIOCSPTLCK: c_ulong = 0x4004_5431;
+pub const TIOCSWINSZ: c_ulong = 0x5414;
 pub const WALL: c_int = 0x4000_0000;
 pub const WNOHANG: c_int = 1;
 
 /// The size of `ifreq`.
 pub const IFREQ_BYTES: usize = 40;
 pub const IFREQ_FLAGS_OFFSET: usize = 16;
+
+/// `winsize`: rows, columns, and the size in pixels.
+pub type WindowSize = [u16; 4];
 
 /// `pollfd`.
 #[repr(C)]
@@ -149,6 +157,11 @@ mod tests {
             AF_NETLINK, PR_GET_NO_NEW_PRIVS, SOCK_RAW, SOL_IP, SOL_TCP, SO_KEEPALIVE,
             SO_ORIGINAL_DST, TCP_KEEPIDLE, TCP_KEEPINTVL,
         }
+        assert_matches_libc!(POLLHUP, TIOCSCTTY, TIOCSWINSZ);
+        assert_eq!(
+            [TIOCGPTN, TIOCSPTLCK],
+            [libc::TIOCGPTN as u32, libc::TIOCSPTLCK as u32].map(c_ulong::from)
+        );
         #[cfg(target_env = "gnu")]
         assert_matches_libc!(M_MMAP_THRESHOLD, M_TRIM_THRESHOLD);
         assert_matches_libc!(WALL = __WALL, SC_PAGESIZE = _SC_PAGESIZE);
@@ -181,6 +194,7 @@ mod tests {
         assert_eq!(layout::<CpuSet>(), layout::<libc::cpu_set_t>());
         assert_eq!(layout::<ResourceLimit>(), layout::<libc::rlimit>());
         assert_eq!(layout::<TimeSpec>(), layout::<libc::timespec>());
+        assert_eq!(layout::<WindowSize>(), layout::<libc::winsize>());
         assert_eq!(layout::<Linger>(), layout::<libc::linger>());
         assert_eq!(IFREQ_BYTES, size_of::<libc::ifreq>());
         assert!(size_of::<StatVfs>() >= size_of::<libc::statvfs>());

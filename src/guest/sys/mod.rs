@@ -2,10 +2,12 @@
 
 mod abi;
 mod malloc;
+mod pty;
 mod socket;
 
 pub use abi::*;
 pub use malloc::*;
+pub use pty::*;
 pub use socket::*;
 
 use std::ffi::{CString, c_char, c_int, c_long, c_ulong, c_void};
