@@ -9,11 +9,16 @@ mod program;
 mod react;
 mod replay;
 mod scripted;
+mod submission;
+mod tool_loop;
 mod traits;
 
 pub use traits::{Agent, AgentContext, AgentEntry};
 
 pub(crate) use program::install;
+pub(crate) use react::React;
+pub(crate) use submission::Submission;
+pub(crate) use tool_loop::{CallCounts, ToolLoop};
 pub(crate) use traits::Solution;
 
 use crate::base::registry::Registry;

@@ -1,5 +1,6 @@
 //! The `Agent` trait, its inputs, and its registry entry.
 
+use super::tool_loop::ToolLoop;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
@@ -34,6 +35,8 @@ pub struct AgentContext<'a> {
     pub log: &'a EpisodeLog,
     /// The host directory for the agent's own logs.
     pub artifacts: &'a Path,
+    /// The path of the episode's trace.
+    pub(crate) trace: PathBuf,
     pub(crate) solution: &'a dyn Solution,
 }
 
@@ -83,6 +86,12 @@ pub trait Agent: Send + Sync {
     #[doc(hidden)]
     fn own_endpoint(&self, _task_id: &str, _sample: usize) -> Result<Option<Endpoint>, Failure> {
         Ok(None)
+    }
+
+    /// Returns the tools of one episode. Only `react` has settings for them.
+    #[doc(hidden)]
+    fn tool_loop(&self, has_sandbox: bool) -> ToolLoop {
+        ToolLoop::new(None, None, None, has_sandbox)
     }
 
     /// Returns the host paths to mount in the sandbox.

@@ -4,7 +4,7 @@ use super::clean::Janitor;
 use super::{ConfigArgs, EndpointArgs, Exit, signals, terminal};
 use crate::base::typed::{AtLeast, Count};
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
-use crate::serve::{self, Keep, Service, Store, Token};
+use crate::serve::{self, Keep, Service, Shutdown, Store, Token};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::json;
@@ -43,7 +43,7 @@ struct ServiceArgs {
     /// Disable authentication (loopback only). Otherwise the token is UNIRUN_TOKEN, or is generated
     #[arg(long)]
     no_auth: bool,
-    /// The maximum number of running and queued episodes; further requests are rejected
+    /// The maximum number of running and queued episodes, and open sessions; further requests are rejected
     #[arg(long, value_name = "N", default_value = "4096")]
     capacity: Count,
     /// Which episodes to store
@@ -61,6 +61,9 @@ struct ServiceArgs {
     /// How long to wait for a model, judge or sandbox outage to end [default: 3600]
     #[arg(long, value_name = "SECONDS")]
     max_pause: Option<AtLeast<0>>,
+    /// Stop when standard input is closed, so that the service ends with its parent
+    #[arg(long, hide = true)]
+    stop_with_stdin: bool,
 }
 
 fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
@@ -71,11 +74,23 @@ fn bind(address: SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
 }
 
 pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
-    let ServiceArgs { listen, no_auth, capacity, keep, out, endpoint, retries, max_pause } =
-        args.service;
+    let ServiceArgs {
+        listen,
+        no_auth,
+        capacity,
+        keep,
+        out,
+        endpoint,
+        retries,
+        max_pause,
+        stop_with_stdin,
+    } = args.service;
     let is_local = listen.ip().is_loopback();
     ensure!(is_local || !no_auth, "--no-auth would let anyone who reaches {listen} run code here");
     let (drain, cancel) = signals::drain_or_cancel()?;
+    if stop_with_stdin {
+        signals::cancel_at_end_of_input(cancel.clone());
+    }
     let run = RunOptions { retries, max_pause, ..endpoint.into() };
     let flags = Flags { run, pool: args.pool, judge: args.judge, ..args.config.into() };
     let config = Arc::new(Config::load(&flags, registries)?);
@@ -88,8 +103,9 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
     let token = (!no_auth).then(Token::find_or_create).transpose()?;
     let token_file = token.as_ref().and_then(Token::file);
     let store = Store::open(&config, out, keep)?;
+    let shutdown = Shutdown { drain, cancel: cancel.clone() };
     let service =
-        Arc::new(Service::new(config, dataset, store, capacity.get(), token_file, drain)?);
+        Arc::new(Service::new(config, dataset, store, capacity.get(), token_file, shutdown)?);
 
     let url = format!("http://{}", listener.local_addr()?);
     if !is_local {
@@ -106,7 +122,7 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
         std::future::pending().await
     };
     let served = tokio::select! {
-        served = serve::listen(listener, service.clone(), token, cancel.clone()) => served,
+        served = serve::listen(listener, service.clone(), token) => served,
         never = starting_janitor => never,
     };
     service.runtime.close().await;

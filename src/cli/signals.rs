@@ -46,6 +46,14 @@ pub fn cancel_on_signal() -> io::Result<CancellationToken> {
     Ok(token)
 }
 
+/// Cancels `token` once standard input is closed.
+pub fn cancel_at_end_of_input(token: CancellationToken) {
+    std::thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        token.cancel();
+    });
+}
+
 /// Returns the tokens `(drain, cancel)`. `SIGTERM` cancels only `drain`; Ctrl-C or a second signal
 /// cancels both.
 pub fn drain_or_cancel() -> io::Result<(CancellationToken, CancellationToken)> {

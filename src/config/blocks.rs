@@ -2,7 +2,7 @@
 
 use super::options::DataOptions;
 use super::{Registries, aliases, hosted};
-use crate::agent::Agent;
+use crate::agent::{Agent, React, Submission};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::model::ModelConfig;
 use crate::sandbox::SandboxConfig;
@@ -13,9 +13,26 @@ pub struct AgentSetup {
     pub name: String,
     pub agent: Arc<dyn Agent>,
     pub model: ModelConfig,
+    /// Whether a caller of the service takes the agent's place, and so sets the pace.
+    pub is_caller: bool,
 }
 
 impl AgentSetup {
+    /// A caller who gets the tools of this agent if it is `react`, and otherwise the default ones.
+    pub fn for_session(&self) -> Self {
+        let is_react = self.name == aliases::DEFAULT_AGENT;
+        let agent = if is_react { self.agent.clone() } else { Arc::new(React::default()) };
+        Self::caller("session", agent)
+    }
+
+    pub fn for_submission(submission: Arc<Submission>) -> Self {
+        Self::caller("submission", submission)
+    }
+
+    fn caller(name: &str, agent: Arc<dyn Agent>) -> Self {
+        Self { name: name.into(), agent, model: ModelConfig::default(), is_caller: true }
+    }
+
     /// Parses the block, and applies `--agent` as the last layer.
     pub(super) fn read(
         block: Option<Value>,
@@ -37,7 +54,7 @@ impl AgentSetup {
                     entry.keys.iter().copied().chain(["name", "model"]).chain(aliases::in_agent());
                 return Err(Invalid::unknown_key(key, known));
             }
-            Ok(Self { agent: (entry.parse)(block)?, name, model })
+            Ok(Self { agent: (entry.parse)(block)?, name, model, is_caller: false })
         };
         read().map_err(|invalid| invalid.under("agent"))
     }

@@ -135,7 +135,8 @@ impl Defaults {
         )?;
         let model = self.model_name(run).context("the agent needs a model's name: give --model")?;
         let key = read_key(run.api_key_env.as_deref(), "OPENAI_API_KEY", "--api-key-env")?;
-        Endpoint::new(&base_url, model, key.or(self.api_key.clone()))?.with_headers(&self.headers)
+        Endpoint::new(&base_url, model, key.or(self.api_key.clone()))?
+            .with_headers("agent.model.headers", &self.headers)
     }
 
     /// The values, with possible secrets replaced by their digests.

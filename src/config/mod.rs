@@ -19,7 +19,8 @@ pub use blocks::AgentSetup;
 pub use explain::{Sourced, explain, normalise};
 pub use file::{Config, FamilyDefaults, Flags};
 pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
-pub use resolve::{Resolved, RowError, TaskConfig, resolve};
+pub use resolve::{Resolved, RowError, TaskConfig, read_id, resolve, resolve_with_agent};
+pub use row::{is_nested, override_keys};
 
 use crate::agent::AgentEntry;
 use crate::base::registry::Registry;

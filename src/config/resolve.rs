@@ -121,7 +121,7 @@ fn merge_over_defaults(defaults: &Mapping, layer: Mapping, registries: &Registri
     entries
 }
 
-fn read_id(value: &Value) -> Result<String, Invalid> {
+pub fn read_id(value: &Value) -> Result<String, Invalid> {
     let id = match value {
         Value::String(id) => Some(id.clone()),
         _ if value.is_i64() || value.is_u64() => Some(value.to_string()),
@@ -134,12 +134,22 @@ fn read_id(value: &Value) -> Result<String, Invalid> {
 
 /// Resolves a row into a task. `fallback_id` is the task's directory name or row number.
 pub fn resolve(config: &Config, row: Value, fallback_id: &str) -> Result<Resolved, RowError> {
+    resolve_with_agent(config, row, fallback_id, |agent| agent)
+}
+
+/// Like `resolve`, with the agent that `replace` returns for the configured one.
+pub fn resolve_with_agent(
+    config: &Config,
+    row: Value,
+    fallback_id: &str,
+    replace: impl FnOnce(Arc<AgentSetup>) -> Arc<AgentSetup>,
+) -> Result<Resolved, RowError> {
     let mut warnings = Vec::new();
     let (defaults, parsed, layer) = row_layer(config, row, &mut warnings)?;
     let set_by_row: Vec<bool> =
         defaults.values.keys().map(|key| find_key(&layer, key).is_some()).collect();
     let overrides = overridden(&defaults.values, &layer);
-    match build(config, defaults, parsed, layer, fallback_id, &mut warnings) {
+    match build(config, defaults, parsed, layer, fallback_id, replace, &mut warnings) {
         Ok(task) => Ok(Resolved { task, warnings, overrides }),
         Err(invalid) => {
             let block =
@@ -242,6 +252,7 @@ fn build(
     parsed: &ParsedDefaults,
     layer: Mapping,
     fallback_id: &str,
+    replace_agent: impl FnOnce(Arc<AgentSetup>) -> Arc<AgentSetup>,
     warnings: &mut Vec<String>,
 ) -> Result<TaskConfig, Invalid> {
     let names_image =
@@ -276,7 +287,7 @@ fn build(
             (_, value) => common.push((key, value)),
         }
     }
-    let agent = agent.map_or_else(|| parsed.agent.clone(), Arc::new);
+    let agent = replace_agent(agent.map_or_else(|| parsed.agent.clone(), Arc::new));
     let mut settings: TaskSettings = typed::parse_entries(common)?;
     settings.sandbox = sandbox.map_or_else(|| parsed.sandbox.clone(), Arc::new);
     settings.components = typed::parse_entries::<ComponentsConfig>(component_entries)?.build()?;
@@ -320,6 +331,7 @@ fn build(
     }
     let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
     let uses_model = agent.agent.uses_model()
+        && !agent.is_caller
         && (defaults.names_an_endpoint(&config.run) || !agent.agent.is_model_optional());
     Ok(TaskConfig { id, uses_model, family: defaults.name.clone(), settings, agent, task, judge })
 }

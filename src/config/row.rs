@@ -1,8 +1,9 @@
 //! Extracts the task settings from a flat or a nested row.
 
-use crate::base::merge::merge;
+use super::{Registries, aliases};
+use crate::base::merge::{drop_nulls, merge};
 use crate::base::typed::{self, Invalid, Mapping};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
 
@@ -55,6 +56,29 @@ pub fn take_nested(row: &mut Mapping) -> Result<Option<Mapping>, Invalid> {
         task.extend(row.shift_remove_entry("id"));
     }
     Ok(Some(task))
+}
+
+/// Whether the row is a Uni-Agent row.
+pub fn is_nested(row: &Mapping) -> bool {
+    row.contains_key("tools_kwargs")
+        || row.get("extra_info").is_some_and(|extra| extra.get("tools_kwargs").is_some())
+}
+
+/// Merges flat `overrides` over a flat or a nested row, as one layer of settings over another.
+pub fn override_keys(
+    mut row: Value,
+    mut overrides: Mapping,
+    registries: &Registries,
+) -> Result<Value, Invalid> {
+    drop_nulls(&mut row);
+    let mut row: Mapping = typed::parse(row)?;
+    let nested = take_nested(&mut row)?;
+    let is_flat = nested.is_none();
+    let mut layer = nested.unwrap_or(row);
+    aliases::normalise(&mut layer)?;
+    aliases::normalise(&mut overrides)?;
+    aliases::merge_layer(&mut layer, overrides, registries);
+    Ok(if is_flat { layer.into() } else { json!({"tools_kwargs": {"task": layer}}) })
 }
 
 /// Moves a flat row's extra columns into its `metadata`.

@@ -7,7 +7,7 @@ use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::results::Trajectory;
 use crate::runtime::{EpisodeSandboxes, Runtime};
-use crate::sandbox::{BoundSpec, Cause, Lease, NetworkLog, Sandbox, SandboxError, Snapshot};
+use crate::sandbox::{BoundSpec, Cause, Lease, NetworkLog, Pool, Sandbox, SandboxError, Snapshot};
 use crate::task::{Control, GradingMode};
 use std::borrow::Cow;
 use std::io;
@@ -74,6 +74,14 @@ impl EpisodeContext {
         })
     }
 
+    pub fn pool(&self) -> &Pool {
+        if self.spec.config.agent.is_caller {
+            &self.runtime.caller_pool
+        } else {
+            &self.runtime.pool
+        }
+    }
+
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.lease.as_deref()
     }
@@ -97,7 +105,7 @@ impl EpisodeContext {
 
     pub async fn start_agent_sandbox(&mut self, wanted: &BoundSpec) -> Result<(), Failure> {
         let wanted = self.with_snapshot(wanted).await?;
-        let lease = self.runtime.pool.acquire(&wanted).await?;
+        let lease = self.pool().acquire(&wanted).await?;
         self.must_keep_lease = self.spec.keeps_sandbox;
         let config = self.spec.config.clone();
         config.task.prepare(self.set_up(lease).await?).await
@@ -107,7 +115,7 @@ impl EpisodeContext {
     pub async fn renew_sandbox(&mut self, wanted: &BoundSpec) -> Result<&Sandbox, Failure> {
         let wanted = self.with_snapshot(wanted).await?;
         let used = self.take_lease();
-        let lease = self.runtime.pool.renew(used, &wanted).await?;
+        let lease = self.pool().renew(used, &wanted).await?;
         self.set_up(lease).await
     }
 
@@ -126,8 +134,8 @@ impl EpisodeContext {
         };
         // The preparation may need this sandbox's place in the pool.
         drop(self.take_lease());
-        let Runtime { snapshots, pool, .. } = &*self.runtime;
-        self.snapshot = Box::pin(snapshots.get_or_prepare(pool, wanted, &preparation)).await?;
+        let snapshot = self.runtime.snapshots.get_or_prepare(self.pool(), wanted, &preparation);
+        self.snapshot = Box::pin(snapshot).await?;
         let mut wanted = wanted.clone();
         wanted.spec.snapshot = self.snapshot.clone();
         Ok(Cow::Owned(wanted))
@@ -150,7 +158,7 @@ impl EpisodeContext {
 
     pub async fn release_sandbox(&mut self) {
         if let Some(lease) = self.take_lease() {
-            self.runtime.pool.release(lease).await;
+            self.pool().release(lease).await;
         }
     }
 

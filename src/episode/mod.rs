@@ -1,27 +1,29 @@
 //! One episode: start → agent → collect → grade → close.
 //!
-//! `Episode::run` takes those steps in order. A caller that drives the sandbox itself calls them one
-//! by one.
+//! `Episode::run` takes those steps in order. A `Driver` can take the place of the first two.
 
 mod context;
 mod control;
+mod fork;
 mod graders;
 mod grading;
 mod network;
 mod verdict;
 
 pub use context::EpisodeSpec;
+pub use fork::{ForkError, ForkPoint};
 
 use crate::agent::{Agent, AgentContext, Solution, metering};
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
 use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopReason, TaskResult};
+use crate::config::TaskConfig;
 use crate::model::{Budget, ModelSession, trace};
 use crate::runtime::Runtime;
 use crate::sandbox::{Network, NetworkLog, Sandbox};
 use crate::task::Task;
 use async_trait::async_trait;
 use context::{EpisodeContext, Submission};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::OwnedSemaphorePermit;
@@ -37,6 +39,20 @@ pub struct Episode {
     forfeit: Option<String>,
     agent_network_log: NetworkLog,
     seconds: PhaseTimes,
+}
+
+/// Starts an episode and does the agent's part of it.
+#[async_trait]
+pub trait Driver: Send {
+    async fn drive(&mut self, episode: &mut Episode) -> Result<(), Failure>;
+}
+
+#[async_trait]
+impl Driver for &dyn Agent {
+    async fn drive(&mut self, episode: &mut Episode) -> Result<(), Failure> {
+        episode.start().await?;
+        episode.run_agent(*self).await
+    }
 }
 
 impl Episode {
@@ -58,12 +74,20 @@ impl Episode {
         })
     }
 
+    pub fn config(&self) -> &TaskConfig {
+        &self.context.spec.config
+    }
+
     /// Runs the whole episode. The episode's own error is part of the outcome; an `Err` is a
     /// failure that should stop the whole run.
-    pub async fn run(&mut self, agent: &dyn Agent) -> Result<EpisodeOutcome, Failure> {
+    pub async fn run(&mut self, mut agent: &dyn Agent) -> Result<EpisodeOutcome, Failure> {
+        self.run_with(&mut agent).await
+    }
+
+    /// Like `run`, for any driver.
+    pub async fn run_with(&mut self, driver: &mut dyn Driver) -> Result<EpisodeOutcome, Failure> {
         let result = async {
-            self.start().await?;
-            self.run_agent(agent).await?;
+            driver.drive(self).await?;
             self.collect().await?;
             self.grade().await
         };
@@ -100,57 +124,81 @@ impl Episode {
     }
 
     async fn take_slot(&mut self) {
-        if self.slot.is_none() {
+        if self.slot.is_none() && !self.config().agent.is_caller {
             self.slot = Some(self.context.runtime.episode_slot().await);
         }
     }
 
     /// Lets the agent work. Its model session ends here, so it has no model during grading.
-    pub async fn run_agent(&mut self, agent: &dyn Agent) -> Result<(), Failure> {
-        let EpisodeContext { spec, log, artifacts, .. } = &self.context;
+    async fn run_agent(&mut self, agent: &dyn Agent) -> Result<(), Failure> {
+        let EpisodeContext { spec, log, .. } = &self.context;
         let config = &spec.config;
         let own_endpoint = agent.own_endpoint(&config.id, spec.sample)?;
         let shared_endpoint = spec.endpoint.as_deref().filter(|_| agent.uses_model());
-        let started = Instant::now();
-        let budget = Budget::start(config.settings.max_turns(), config.settings.timeout())
-            .including_model(config.settings.timeout_includes_model());
+        let budget = self.start_budget();
         let model = own_endpoint.as_ref().or(shared_endpoint).map(|endpoint| {
-            let trace = spec.dir.join(trace::FILE_NAME);
-            ModelSession::new(endpoint, &config.agent.model, &budget, log, trace)
+            ModelSession::new(endpoint, &config.agent.model, &budget, log, self.trace_path())
         });
+        let work = agent.run(self.agent_context(&budget, model.as_ref()));
+        let mut result = metering::metered(self.context.sandbox(), &budget, work).await;
+
+        self.agent_phase.usage = model.as_ref().map(ModelSession::usage).unwrap_or_default();
+        if model.is_some_and(|model| model.was_truncated())
+            && let Ok(result) = &mut result
+        {
+            result.info.insert("history_truncated".into(), true.into());
+        }
+        self.end_agent(result, &budget).await
+    }
+
+    /// The agent's limits. Their clock starts now.
+    pub fn start_budget(&self) -> Budget {
+        let TaskConfig { settings, agent, .. } = self.config();
+        Budget::start(settings.max_turns(), settings.timeout())
+            .including_model(settings.timeout_includes_model() && !agent.is_caller)
+    }
+
+    pub fn trace_path(&self) -> PathBuf {
+        self.context.spec.dir.join(trace::FILE_NAME)
+    }
+
+    /// All that the agent may use.
+    pub fn agent_context<'a>(
+        &'a self,
+        budget: &'a Budget,
+        model: Option<&'a ModelSession<'a>>,
+    ) -> AgentContext<'a> {
+        let EpisodeContext { spec, log, artifacts, .. } = &self.context;
         let bound = spec.sandboxes.as_ref().map(|sandboxes| &sandboxes.for_agent);
-        let sandbox = self.context.sandbox();
-        let agent_context = AgentContext {
-            task_id: &config.id,
-            prompt: &config.settings.prompt.0,
-            sandbox,
+        AgentContext {
+            task_id: &spec.config.id,
+            prompt: &spec.config.settings.prompt.0,
+            sandbox: self.context.sandbox(),
             workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
             has_network: bound.is_some_and(|bound| bound.spec.network == Network::Public),
             supports_mounts: bound.is_some_and(|bound| bound.provider.supports_mounts()),
-            model: model.as_ref(),
-            budget: &budget,
+            model,
+            budget,
             log,
             artifacts,
-            solution: &ReferenceSolution(&*config.task),
-        };
-        let result = tokio::select! {
-            biased;
-            result = agent.run(agent_context) => result,
-            never = metering::charge_computing(sandbox, &budget) => match never {},
-        };
+            trace: self.trace_path(),
+            solution: &spec.config.task,
+        }
+    }
 
-        self.seconds.agent = seconds(started.elapsed());
+    /// Records how the agent's work ended. Fails if that makes the episode an error.
+    pub async fn end_agent(
+        &mut self,
+        result: Result<AgentResult, Failure>,
+        budget: &Budget,
+    ) -> Result<(), Failure> {
+        self.seconds.agent = seconds(budget.elapsed());
         self.seconds.model = Some(seconds(budget.model_time()));
         self.agent_phase.turns = budget.turns();
-        self.agent_phase.usage = model.as_ref().map(ModelSession::usage).unwrap_or_default();
-        let was_truncated = model.is_some_and(|model| model.was_truncated());
-        let mut result = match result {
+        let result = match result {
             Err(Failure::SandboxLost(loss)) => return self.forfeit_if_agent_caused(loss).await,
             result => result?,
         };
-        if was_truncated {
-            result.info.insert("history_truncated".into(), true.into());
-        }
         self.context.log.note(format_args!("the agent stopped: {}", result.stop_reason))?;
         self.agent_phase.agent = Some(result);
         Ok(())
@@ -238,16 +286,14 @@ impl Episode {
 }
 
 /// Gives the `oracle` agent the task's solution, and nothing else of the task.
-struct ReferenceSolution<'a>(&'a dyn Task);
-
 #[async_trait]
-impl Solution for ReferenceSolution<'_> {
+impl Solution for Box<dyn Task> {
     async fn apply(
         &self,
         sandbox: Option<&Sandbox>,
         budget: &Budget,
     ) -> Result<AgentResult, Failure> {
-        self.0.solve(sandbox, budget.time_left()).await
+        self.solve(sandbox, budget.time_left()).await
     }
 }
 

@@ -1,9 +1,9 @@
 //! Writes an episode's conversations in the Chat Completions format, whichever API carried them.
 
 use crate::model::transcript::{self, Thread};
-use crate::model::{Api, Message, Role, ToolCall, function_schema};
+use crate::model::{Api, Message, function_schema};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::io;
 use std::path::Path;
 
@@ -25,38 +25,13 @@ impl From<Thread> for ChatTranscript {
         let mut transcript = match thread.api {
             Api::Chat => Self { messages: thread.items, tools: thread.tools },
             _ => Self {
-                messages: thread.messages.iter().map(chat_message).collect(),
+                messages: thread.messages.iter().map(Message::to_chat).collect(),
                 tools: thread.tools.iter().filter_map(chat_tool).collect(),
             },
         };
-        transcript.messages.push(chat_message(&thread.reply));
+        transcript.messages.push(thread.reply.to_chat());
         transcript
     }
-}
-
-fn chat_call(call: &ToolCall) -> Value {
-    let function = json!({"name": call.name, "arguments": call.written});
-    json!({"id": call.id, "type": "function", "function": function})
-}
-
-fn chat_message(message: &Message) -> Value {
-    let role = match message.role {
-        Role::System => "system",
-        Role::User => "user",
-        Role::Assistant => "assistant",
-        Role::Tool => "tool",
-    };
-    let mut chat = json!({"role": role, "content": message.text});
-    if !message.reasoning.is_empty() {
-        chat["reasoning_content"] = json!(message.reasoning);
-    }
-    if !message.calls.is_empty() {
-        chat["tool_calls"] = message.calls.iter().map(chat_call).collect();
-    }
-    if message.role == Role::Tool {
-        chat["tool_call_id"] = json!(message.answers);
-    }
-    chat
 }
 
 /// Returns `None` for a tool that the server runs itself.

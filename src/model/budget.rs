@@ -31,6 +31,8 @@ struct Clock {
     waiting_since: Instant,
     /// The part of the free time that was charged to the agent later.
     charged: Duration,
+    /// The time that was used before a fork.
+    inherited: Duration,
     is_overdrawn: bool,
 }
 
@@ -41,11 +43,17 @@ impl Clock {
     }
 }
 
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Spent {
+    turns: u32,
+    time: Duration,
+}
+
 /// A reserved turn. Dropping it without calling `spend` returns it to the budget.
 pub(super) struct TurnPermit<'a>(&'a Budget);
 
 /// A guard for an open model call. The agent counts as waiting while one exists.
-pub(super) struct ModelWait<'a>(&'a Budget);
+pub(crate) struct ModelWait<'a>(&'a Budget);
 
 impl Budget {
     /// The clock starts now, and counts wall time.
@@ -59,6 +67,7 @@ impl Budget {
             waited: Duration::ZERO,
             waiting_since: now,
             charged: Duration::ZERO,
+            inherited: Duration::ZERO,
             is_overdrawn: false,
         };
         Self {
@@ -75,11 +84,27 @@ impl Budget {
         Self { includes_model, ..self }
     }
 
+    /// What has been used so far, for a fork.
+    pub(crate) fn spent(&self) -> Spent {
+        Spent { turns: self.turns(), time: self.time.saturating_sub(self.time_left()) }
+    }
+
+    /// Continues from what another episode has used.
+    pub(crate) fn after(self, spent: Spent) -> Self {
+        self.clock.lock().unwrap().inherited = spent.time;
+        Self { turns: spent.turns.into(), reserved_turns: spent.turns.into(), ..self }
+    }
+
+    /// The wall time since the start.
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.clock.lock().unwrap().started.elapsed()
+    }
+
     /// Returns the time that remains. An agent must stop when this is zero.
     pub fn time_left(&self) -> Duration {
         let free = self.free_time();
         let clock = self.clock.lock().unwrap();
-        (self.time + free).saturating_sub(clock.started.elapsed() + clock.charged)
+        (self.time + free).saturating_sub(clock.started.elapsed() + clock.charged + clock.inherited)
     }
 
     /// The wall time with at least one model call open.
@@ -97,7 +122,7 @@ impl Budget {
         self.clock.lock().unwrap().open_calls > 0
     }
 
-    pub(super) fn wait_for_model(&self) -> ModelWait<'_> {
+    pub(crate) fn wait_for_model(&self) -> ModelWait<'_> {
         let clock = &mut *self.clock.lock().unwrap();
         if clock.open_calls == 0 {
             clock.waiting_since = Instant::now();
@@ -138,6 +163,12 @@ impl Budget {
     /// Returns the number of model replies so far.
     pub fn turns(&self) -> u32 {
         self.turns.load(Ordering::Relaxed)
+    }
+
+    /// Counts a reply that the episode did not request.
+    pub(super) fn spend_turn(&self) {
+        self.reserved_turns.fetch_add(1, Ordering::Relaxed);
+        self.turns.fetch_add(1, Ordering::Relaxed);
     }
 
     pub(super) fn reserve_turn(&self) -> Option<TurnPermit<'_>> {

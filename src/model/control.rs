@@ -112,7 +112,7 @@ pub fn minimal(session: &ModelSession<'_>, api: Api, turns: usize, is_streamed: 
     let question = json!({"role": "user", "content": format!("Reply with {NEUTRAL_TEXT}.")});
     let exchange = [json!({"role": "assistant", "content": NEUTRAL_TEXT}), question.clone()];
     let exchanges = std::iter::repeat_n(exchange, turns.min(MAX_TURNS)).flatten();
-    let mut body = session.config.request_fields(api);
+    let mut body = session.request_fields(api);
     // A thinking budget would not fit the output cap.
     body.retain(|key, _| !matches!(key.as_str(), "thinking" | "stream_options"));
     body.insert("model".into(), session.endpoint.model.as_str().into());

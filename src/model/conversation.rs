@@ -57,7 +57,7 @@ impl<'a> Conversation<'a> {
             api.dialect().mark_for_caching(system);
         }
         drop_nulls(&mut defaults);
-        let mut fields = session.config.request_fields(api);
+        let mut fields = session.request_fields(api);
         if api == Api::Chat && fields.get("stream") == Some(&Value::Bool(true)) {
             merge(&mut fields, api::stream_settings(options));
         }

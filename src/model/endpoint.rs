@@ -1,6 +1,7 @@
 //! A model server, and one HTTP exchange with it.
 
 use super::api::Api;
+use super::config::ExtraBody;
 use super::context;
 use super::outage::OutagePolicy;
 use super::recording::Recording;
@@ -14,8 +15,8 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, Header
 use reqwest::{Client, Url};
 use secrecy::{ExposeSecret, SecretString};
 use std::net::IpAddr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio::sync::OnceCell;
 
@@ -30,12 +31,19 @@ pub struct Endpoint {
     /// Set for a trainer's gateway, which accepts the output cap only as `max_tokens`.
     pub(crate) needs_max_tokens: bool,
     pub(crate) outage_policy: Option<OutagePolicy>,
-    /// The server has ignored `max_completion_tokens`.
-    pub(super) ignores_cap: AtomicBool,
-    /// The server has dropped the start of a long history.
-    pub(super) truncates: AtomicBool,
-    context_size: OnceCell<Option<u64>>,
+    /// Fields for every request, over those of `agent.model`.
+    pub(crate) extra_body: ExtraBody,
+    pub(super) server: Arc<ServerState>,
     backend: Backend,
+}
+
+/// What the episodes have learned about a server.
+pub(super) struct ServerState {
+    /// The server has ignored `max_completion_tokens`.
+    pub ignores_cap: AtomicBool,
+    /// The server has dropped the start of a long history.
+    pub truncates: AtomicBool,
+    context_size: OnceCell<Option<u64>>,
     accepted_requests: AtomicU64,
     /// No episode sends a request before this time.
     backoff_deadline: Mutex<Instant>,
@@ -157,27 +165,30 @@ impl Endpoint {
     }
 
     fn of(model: String, backend: Backend) -> Self {
-        Self {
-            model,
-            needs_max_tokens: false,
-            outage_policy: None,
+        let server = Arc::new(ServerState {
             ignores_cap: AtomicBool::new(false),
             truncates: AtomicBool::new(false),
             context_size: OnceCell::new(),
-            backend,
             accepted_requests: AtomicU64::new(0),
             backoff_deadline: Mutex::new(Instant::now()),
-        }
+        });
+        let extra_body = ExtraBody::default();
+        Self { model, needs_max_tokens: false, outage_policy: None, extra_body, server, backend }
+    }
+
+    /// For another episode's URL, key or headers at the same server as `other`.
+    pub(crate) fn share_state_with(&mut self, other: &Self) {
+        self.server = other.server.clone();
     }
 
     /// Adds headers to every request. Their values are redacted like the key.
-    pub(crate) fn with_headers(mut self, headers: &Variables) -> Result<Self> {
+    /// `key` names the setting, for errors.
+    pub(crate) fn with_headers(mut self, key: &str, headers: &Variables) -> Result<Self> {
         if let Backend::HttpBackend(server) = &mut self.backend {
             for (name, text) in &headers.0 {
                 let header = HeaderName::try_from(name).ok().zip(sensitive(text));
-                let (name, value) = header.with_context(|| {
-                    format!("`agent.model.headers`: invalid name or value for {name:?}")
-                })?;
+                let (name, value) = header
+                    .with_context(|| format!("`{key}`: invalid name or value for {name:?}"))?;
                 server.headers.insert(name, value);
                 server
                     .secrets
@@ -215,7 +226,7 @@ impl Endpoint {
 
     /// The number of successful responses. One is enough to validate the URL, key and model name.
     pub(super) fn accepted_requests(&self) -> u64 {
-        self.accepted_requests.load(Ordering::Relaxed)
+        self.server.accepted_requests.load(Ordering::Relaxed)
     }
 
     /// The model's context size, if the server lists it. The server is asked once.
@@ -226,15 +237,15 @@ impl Endpoint {
             let body = request.timeout(CONNECT_TIMEOUT).send().await.ok()?.bytes().await.ok()?;
             context::listed_size(&serde_json::from_slice(&body).ok()?, &self.model)
         };
-        *self.context_size.get_or_init(ask).await
+        *self.server.context_size.get_or_init(ask).await
     }
 
     pub(super) fn backoff_deadline(&self) -> Instant {
-        *self.backoff_deadline.lock().unwrap()
+        *self.server.backoff_deadline.lock().unwrap()
     }
 
     pub(super) fn back_off_until(&self, time: Instant) {
-        let mut until = self.backoff_deadline.lock().unwrap();
+        let mut until = self.server.backoff_deadline.lock().unwrap();
         *until = time.max(*until);
     }
 
@@ -258,7 +269,7 @@ impl Endpoint {
         let headers = std::mem::take(live.headers_mut());
         let response = Response { status: live.status().as_u16(), headers, ..Response::default() };
         if response.is_success() {
-            self.accepted_requests.fetch_add(1, Ordering::Relaxed);
+            self.server.accepted_requests.fetch_add(1, Ordering::Relaxed);
         }
         Ok((response, ResponseBody::Live(live)))
     }

@@ -72,6 +72,27 @@ impl Message {
         reply
     }
 
+    /// The message in the Chat Completions format.
+    pub(crate) fn to_chat(&self) -> Value {
+        let role = match self.role {
+            Role::System => "system",
+            Role::User => "user",
+            Role::Assistant => "assistant",
+            Role::Tool => "tool",
+        };
+        let mut chat = json!({"role": role, "content": self.text});
+        if !self.reasoning.is_empty() {
+            chat["reasoning_content"] = json!(self.reasoning);
+        }
+        if !self.calls.is_empty() {
+            chat["tool_calls"] = self.calls.iter().map(ToolCall::to_chat).collect();
+        }
+        if self.role == Role::Tool {
+            chat["tool_call_id"] = json!(self.answers);
+        }
+        chat
+    }
+
     /// Adds the next part of the same reply.
     pub(super) fn append_part(&mut self, part: Self) {
         self.text += &part.text;
@@ -85,7 +106,8 @@ impl ToolCall {
     pub fn new(name: &str, arguments: Value) -> Self {
         Self { id: String::new(), name: name.into(), written: arguments.to_string() }
     }
-    pub(super) fn from_json(id: &Value, name: &Value, arguments: &Value) -> Self {
+
+    pub(crate) fn from_json(id: &Value, name: &Value, arguments: &Value) -> Self {
         let written = match arguments {
             Value::Null => "{}".into(),
             Value::String(text) if text.trim().is_empty() => "{}".into(),
@@ -93,6 +115,11 @@ impl ToolCall {
             other => other.to_string(),
         };
         Self { id: content_text(id), name: content_text(name), written }
+    }
+
+    fn to_chat(&self) -> Value {
+        let function = json!({"name": self.name, "arguments": self.written});
+        json!({"id": self.id, "type": "function", "function": function})
     }
 
     /// Parses the arguments. The error is a message for the model.

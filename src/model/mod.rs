@@ -6,6 +6,7 @@
 pub(crate) mod api;
 mod budget;
 mod call;
+mod caller_trace;
 mod config;
 mod context;
 mod control;
@@ -41,8 +42,9 @@ pub use endpoint::Endpoint;
 pub use message::{Message, Role, ToolCall};
 pub use session::ModelSession;
 
-pub(crate) use budget::NO_TURN_CAP;
-pub(crate) use config::ModelConfig;
+pub(crate) use budget::{NO_TURN_CAP, Spent};
+pub(crate) use caller_trace::CallerTrace;
+pub(crate) use config::{ExtraBody, ModelConfig};
 pub(crate) use endpoint::Clients;
 pub(crate) use errors::PROMPT_TOO_LONG;
 pub(crate) use message::{content_text, function_schema};

@@ -13,7 +13,9 @@ use super::trace::Trace;
 use super::transport::{self, Relay};
 use crate::base::episode_outcome::Usage;
 use crate::base::log::EpisodeLog;
+use crate::base::merge::merge;
 use crate::base::outcome::{ErrorKind, Failure, StopReason};
+use crate::base::typed::Mapping;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
@@ -99,6 +101,13 @@ impl<'a> ModelSession<'a> {
         self.api.get_or_init(|| api);
     }
 
+    /// The fields that are added to any agent's request.
+    pub(super) fn request_fields(&self, api: Api) -> Mapping {
+        let mut fields = self.config.request_fields(api);
+        merge(&mut fields, self.endpoint.extra_body.0.clone());
+        fields
+    }
+
     /// The maximum number of tokens in the next reply, if the operator has set a limit.
     pub(super) fn output_cap(&self) -> Option<u64> {
         let [each, total] = [self.config.max_tokens_per_turn, self.config.max_total_tokens]
@@ -107,8 +116,8 @@ impl<'a> ModelSession<'a> {
     }
 
     pub(super) fn cap_field(&self, api: Api) -> &'static str {
-        let needs_max_tokens =
-            self.endpoint.needs_max_tokens || self.endpoint.ignores_cap.load(Ordering::Relaxed);
+        let needs_max_tokens = self.endpoint.needs_max_tokens
+            || self.endpoint.server.ignores_cap.load(Ordering::Relaxed);
         match (api, self.config.max_tokens_field, needs_max_tokens) {
             (Api::Responses, ..) => "max_output_tokens",
             (Api::Chat, MaxTokensField::MaxCompletionTokens, false) => "max_completion_tokens",

@@ -56,7 +56,7 @@ pub struct StoredResponse {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-struct Delta {
+pub(super) struct Delta {
     prefix: usize,
     text: String,
     suffix: usize,
@@ -117,6 +117,10 @@ impl Exchange<String> {
 }
 
 impl StoredResponse {
+    pub(super) fn success(body: String) -> Self {
+        Self { status: Some(200), response: Some(body), ..Self::default() }
+    }
+
     pub(super) fn into_response(self) -> Option<Response> {
         let decoded = || BASE64_STANDARD.decode(self.response_base64?).ok();
         let body = self.response.map(String::into_bytes).or_else(decoded)?;
@@ -147,6 +151,11 @@ fn shared_start(old: &[u8], new: &str) -> usize {
 }
 
 impl Delta {
+    /// The first `prefix` bytes of the previous request, and then `text`.
+    pub fn after(prefix: usize, text: String) -> Self {
+        Self { prefix, text, ..Self::default() }
+    }
+
     fn between(old: &[u8], new: &str) -> Self {
         let prefix = shared_start(old, new);
         let (old, new) = (&old[prefix..], &new[prefix..]);
@@ -223,8 +232,7 @@ impl Trace {
         };
         let path = call.path.clone();
         let seconds = attempt.duration.as_micros() as f64 / 1e6;
-        let mut line = serde_json::to_vec(&Exchange { turn, path, seconds, request, result })?;
-        line.push(b'\n');
+        let line = to_line(&Exchange { turn, path, seconds, request, result })?;
         self.bytes += (line.len() - uncounted) as u64;
         self.slots[into] = (Slot { request: call.body.clone(), prompt_ids: ids }, self.bytes);
         match &mut self.file {
@@ -232,6 +240,17 @@ impl Trace {
             None => self.file.insert(File::create(&self.path)?).write_all(&line),
         }
     }
+}
+
+fn to_line(exchange: &Exchange<Delta>) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(exchange)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+/// Appends one exchange, and keeps no file open.
+pub(super) fn append(path: &Path, exchange: &Exchange<Delta>) -> io::Result<()> {
+    File::options().create(true).append(true).open(path)?.write_all(&to_line(exchange)?)
 }
 
 /// Reads the exchanges in a trace, each with its full request. A truncated last line is skipped.

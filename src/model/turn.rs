@@ -191,7 +191,7 @@ async fn accept(
     if is_truncated {
         session.mark_truncated();
         session.log.note(format_args!("model: {TRUNCATION}"))?;
-        let has_warned = session.endpoint.truncates.swap(true, Ordering::Relaxed);
+        let has_warned = session.endpoint.server.truncates.swap(true, Ordering::Relaxed);
         if !has_warned {
             let url = session.endpoint.public_url();
             tracing::warn!("{url}: {TRUNCATION}. Such episodes end with `token_limit`.");
@@ -221,7 +221,7 @@ fn adjust_output_cap(
         return None;
     }
     let adjusted_call = call.with_max_tokens(generated)?;
-    session.endpoint.ignores_cap.store(true, Ordering::Relaxed);
+    session.endpoint.server.ignores_cap.store(true, Ordering::Relaxed);
     (!attempt.is_relayed).then_some(adjusted_call)
 }
 

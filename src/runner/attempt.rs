@@ -1,7 +1,7 @@
 //! Attempts at one episode of a run directory, and which errors are retried.
 
 use crate::base::outcome::{ErrorKind, Failure};
-use crate::episode::{Episode, EpisodeSpec};
+use crate::episode::{Driver, Episode, EpisodeSpec};
 use crate::results::{self, EpisodeId, EpisodeMetadata, EpisodeResult, RunDir, Trajectory};
 use crate::runtime::Runtime;
 use crate::task::GradingMode;
@@ -38,22 +38,33 @@ impl Attempter<'_> {
         &self,
         previous_error: Option<&EpisodeResult>,
     ) -> Result<Attempt, Failure> {
+        self.attempt_with(previous_error, None).await
+    }
+
+    /// Like `attempt`, with a `driver` in place of the task's agent.
+    pub async fn attempt_with(
+        &self,
+        previous_error: Option<&EpisodeResult>,
+        driver: Option<&mut dyn Driver>,
+    ) -> Result<Attempt, Failure> {
         let stored = previous_error.filter(|error| self.can_regrade(&self.spec.dir, error));
         self.run_dir.begin_attempt(&self.id.task_id, self.id.sample_index, stored.is_some())?;
-        self.run_or_regrade(stored).await
+        self.run_or_regrade(stored, driver).await
     }
 
     /// Runs the episode in its directory as that is, or only grades `stored`.
     pub(super) async fn run_or_regrade(
         &self,
         stored: Option<&EpisodeResult>,
+        driver: Option<&mut dyn Driver>,
     ) -> Result<Attempt, Failure> {
         let EpisodeSpec { config, dir, .. } = &self.spec;
         let metadata = EpisodeMetadata::begin(&self.id.family, &self.id.task_id, &config.settings);
         let mut episode = Box::new(Episode::new(self.runtime.clone(), self.spec.clone())?);
-        let outcome = match stored.and_then(EpisodeResult::stored_agent_phase) {
-            Some(agent_phase) => episode.regrade(agent_phase).await?,
-            None => episode.run(&*config.agent.agent).await?,
+        let outcome = match (stored.and_then(EpisodeResult::stored_agent_phase), driver) {
+            (Some(agent_phase), _) => episode.regrade(agent_phase).await?,
+            (None, Some(driver)) => episode.run_with(driver).await?,
+            (None, None) => episode.run(&*config.agent.agent).await?,
         };
 
         let mut result = EpisodeResult::new(self.id.clone(), outcome);

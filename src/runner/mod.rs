@@ -16,7 +16,7 @@ mod selection;
 mod tool_call_monitor;
 
 pub use active_run::{EarlyStop, HeldEpisode, RunOutcome};
-pub use attempt::{Attempt, Attempter};
+pub use attempt::{Attempt, Attempter, RetryScope};
 pub use fan_out::fan_out;
 pub use plan::{Plan, PlannedTask};
 pub use regrade::regrade;

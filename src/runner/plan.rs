@@ -259,13 +259,16 @@ impl Plan {
         self.sources.iter().map(|it| it.profile.clone()).collect()
     }
 
-    /// Builds the task again from its row, since each sample gets its own.
-    pub fn build(&self, config: &Config, task: &PlannedTask) -> Result<TaskConfig, Failure> {
+    /// Reads a task's row back from the spool.
+    pub fn row(&self, task: &PlannedTask) -> std::io::Result<Value> {
         let mut json = vec![0; (task.spooled.end - task.spooled.start) as usize];
         self.spool.read_exact_at(&mut json, task.spooled.start)?;
-        let row = serde_json::from_slice(&json).map_err(std::io::Error::from)?;
-        drop(json);
-        let resolved = config::resolve(config, row, &task.id)
+        Ok(serde_json::from_slice(&json)?)
+    }
+
+    /// Builds the task again from its row, since each sample gets its own.
+    pub fn build(&self, config: &Config, task: &PlannedTask) -> Result<TaskConfig, Failure> {
+        let resolved = config::resolve(config, self.row(task)?, &task.id)
             .map_err(|error| Failure::Config(format!("task {}: {error}", task.id)));
         Ok(resolved?.task)
     }

@@ -132,5 +132,5 @@ async fn regrade_episode(
         copied.fetch_add(1, Ordering::Relaxed);
         return Ok(JobOutcome::Copied(before));
     }
-    Ok(JobOutcome::Ran(attempter.run_or_regrade(Some(&before)).await?))
+    Ok(JobOutcome::Ran(attempter.run_or_regrade(Some(&before), None).await?))
 }

@@ -41,6 +41,9 @@ pub struct EpisodeSandboxes {
 /// the concurrency prepare their sandboxes, and wait for a slot.
 pub struct Runtime {
     pub pool: Pool,
+    /// For episodes in which a caller takes the agent's place. A trainer keeps a whole batch open,
+    /// so these are limited by the service's capacity, and not by the concurrency.
+    pub caller_pool: Pool,
     pub retry_policy: RetryPolicy,
     pub controls: ControlCache,
     pub snapshots: SnapshotCache,
@@ -65,20 +68,28 @@ struct ProviderSelector {
 impl Runtime {
     /// No sandbox can see the config, the dataset, or any of the `hidden` paths.
     pub fn new(config: &Config, hidden: &[&Path]) -> Arc<Self> {
+        Self::for_service(config, hidden, 0)
+    }
+
+    /// A runtime in which callers may also keep up to `capacity` episodes open.
+    pub fn for_service(config: &Config, hidden: &[&Path], capacity: usize) -> Arc<Self> {
         let pool = Pool::new(config.pool.size(), config.pool.start_concurrency());
-        Self::with_pool(config, hidden, pool)
+        Self::with_pool(config, hidden, pool, capacity)
     }
 
     /// A runtime for one episode that keeps its sandbox, so that grading may need a second one.
     pub fn for_held_episode(config: &Config, hidden: &[&Path]) -> Arc<Self> {
-        Self::with_pool(config, hidden, Pool::new(2, 1))
+        Self::with_pool(config, hidden, Pool::new(2, 1), 0)
     }
 
-    fn with_pool(config: &Config, hidden: &[&Path], pool: Pool) -> Arc<Self> {
+    fn with_pool(config: &Config, hidden: &[&Path], pool: Pool, callers: usize) -> Arc<Self> {
+        let spare = config.pool.size();
         raise_open_file_limit();
         let providers = Providers::new(config.registries.providers.clone(), host(config, hidden));
         Arc::new(Self {
             pool,
+            caller_pool: Pool::new(callers + spare, config.pool.start_concurrency())
+                .with_max_idle(spare),
             retry_policy: RetryPolicy::new(&config.run),
             controls: ControlCache::default(),
             snapshots: SnapshotCache::default(),
@@ -221,7 +232,7 @@ impl Runtime {
 
     /// Returns when no sandbox is left. Drop every episode first.
     pub async fn close(&self) {
-        self.pool.shut_down().await;
+        tokio::join!(self.pool.shut_down(), self.caller_pool.shut_down());
         self.selector.lock().await.providers.close().await;
     }
 }

@@ -66,6 +66,7 @@ impl Drop for Lease {
 /// Starts sandboxes up to a limit, and keeps idle ones for reuse.
 pub struct Pool {
     size: usize,
+    max_idle: usize,
     capacity: Arc<Semaphore>,
     starts: Arc<Semaphore>,
     idle: Mutex<Idle>,
@@ -84,11 +85,17 @@ impl Pool {
     pub fn new(size: usize, starts: usize) -> Self {
         Self {
             size,
+            max_idle: size,
             capacity: Arc::new(Semaphore::new(size)),
             starts: Arc::new(Semaphore::new(starts)),
             idle: Mutex::new(Idle { leases: Vec::new(), wanted: usize::MAX }),
             more_idle: Notify::new(),
         }
+    }
+
+    /// Keeps at most `max_idle` unused sandboxes, however large the pool is.
+    pub fn with_max_idle(self, max_idle: usize) -> Self {
+        Self { max_idle, ..self }
     }
 
     /// Sets how many more `acquire` calls will come, so that surplus sandboxes are stopped early.
@@ -126,7 +133,7 @@ impl Pool {
     pub async fn release(&self, lease: Lease) {
         let is_wanted = || {
             let idle = self.idle.lock().unwrap();
-            idle.leases.len() < idle.wanted
+            idle.leases.len() < idle.wanted.min(self.max_idle)
         };
         if lease.bound.spec.reuse && is_wanted() && lease.reset().await {
             self.keep(lease);

@@ -1,16 +1,24 @@
 //! `unirun serve`: episodes for a trainer, over HTTP.
 
-mod admission;
+mod batch;
 mod breakers;
+mod endpoint;
+mod error;
+mod grade;
 mod http;
+mod job;
 mod request;
-mod rollout;
+mod rollouts;
+mod routes;
+mod row;
 mod service;
+mod session;
 mod slots;
 mod store;
+mod tasks;
 mod token;
 
 pub use http::listen;
-pub use service::Service;
+pub use service::{Service, Shutdown};
 pub use store::{Keep, Store};
 pub use token::Token;

@@ -1,4 +1,4 @@
-//! The slots in which rollouts run, and how long one may keep its slot through an outage.
+//! The slots in which episodes run, and how long a rollout may keep its slot through an outage.
 
 use crate::model::{Outage, OutagePolicy};
 use std::collections::HashMap;
@@ -10,10 +10,16 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const CONTENDED_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Slots {
-    pub free: Semaphore,
+    count: usize,
+    free: Semaphore,
     /// How many rollouts wait for a slot, by their model's server.
     queued: Mutex<HashMap<String, usize>>,
 }
+
+/// One request's place in the queue for a slot. Only one of its episodes is in that queue at a time,
+/// so requests take turns, and a small one does not wait for all of a large one.
+#[derive(Default)]
+pub(super) struct Turn(tokio::sync::Mutex<()>);
 
 struct Queued<'a> {
     slots: &'a Slots,
@@ -39,12 +45,17 @@ pub(super) fn server_of(base_url: &str) -> String {
 
 impl Slots {
     pub fn new(count: usize) -> Arc<Self> {
-        Arc::new(Self { free: Semaphore::new(count), queued: Mutex::default() })
+        Arc::new(Self { count, free: Semaphore::new(count), queued: Mutex::default() })
     }
 
-    pub async fn acquire(&self, server: &str) -> SemaphorePermit<'_> {
+    pub fn in_use(&self) -> usize {
+        self.count - self.free.available_permits()
+    }
+
+    pub async fn acquire(&self, server: &str, turn: &Turn) -> SemaphorePermit<'_> {
         *self.queued.lock().unwrap().entry(server.into()).or_default() += 1;
         let _queued = Queued { slots: self, server };
+        let _turn = turn.0.lock().await;
         self.free.acquire().await.expect("the semaphore is never closed")
     }
 
@@ -70,7 +81,9 @@ mod tests {
         let waits = |seconds, has_progress| {
             policy(Outage { duration: Duration::from_secs(seconds), has_progress })
         };
-        let [mut own, mut other] = ["own", "other"].map(|server| Box::pin(slots.acquire(server)));
+        let turn = Turn::default();
+        let [mut own, mut other] =
+            ["own", "other"].map(|server| Box::pin(slots.acquire(server, &turn)));
         assert!((&mut own).now_or_never().is_none());
         assert_eq!([waits(3599, false), waits(3600, true)], [true, false]);
         assert!((&mut other).now_or_never().is_none());

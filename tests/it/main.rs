@@ -35,6 +35,7 @@ mod recovery;
 mod regrade;
 mod reports;
 mod run_directory;
+mod sessions;
 mod setup;
 mod signals;
 mod swe;

@@ -100,7 +100,7 @@ pub fn rewrite(
         removed.extend(remove_online_tools(&mut fields));
     }
     if without_query(&call.path) == api.path() {
-        for (key, value) in session.config.request_fields(api) {
+        for (key, value) in session.request_fields(api) {
             if key != "stream" {
                 fields.set(&key, value);
             }

@@ -76,7 +76,12 @@ pub async fn apply_patch(
     let path = sandbox.random_temp_path();
     sandbox.write(&path, patch.into(), true).await?;
     match run(sandbox, include_str!("apply.sh"), &[&path.to_string_lossy()], &[]).await {
-        Err(SandboxError::Refused { cause: Cause::Other, message }) => Ok(Err(message)),
+        Err(SandboxError::Refused { cause: Cause::Other, message }) => {
+            // With neither program no patch applies, which is not the patch's fault.
+            let check = "command -v git patch || ! echo 'a patch needs git or patch' >&2";
+            run(sandbox, check, &[], &[]).await?;
+            Ok(Err(message))
+        }
         applied => applied.map(|_| Ok(())),
     }
 }

@@ -3,11 +3,13 @@ pub mod daemon;
 pub mod model;
 pub mod project;
 pub mod providers;
+pub mod service;
 
 pub use model::{Model, Reply};
 pub use project::{Project, RunOutput};
 pub use providers::{IMAGE, Provider};
 pub use serde_json::{Value, json};
+pub use service::Service;
 
 use std::time::{Duration, Instant};
 
@@ -33,6 +35,15 @@ pub fn with(base: Value, layer: Value) -> Value {
     };
     unirun::internals::merge(&mut base, layer);
     base.into()
+}
+
+pub fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// One field of each line.
+pub fn column(lines: &[Value], key: &str) -> Value {
+    lines.iter().map(|line| line[key].clone()).collect()
 }
 
 /// A file of the public test data, which is not part of the repository.

@@ -9,7 +9,7 @@ mod prepare;
 mod real;
 mod rows;
 mod snapshots;
-mod toy;
+pub mod toy;
 
 use serde_json::Value;
 use std::path::PathBuf;

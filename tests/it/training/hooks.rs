@@ -1,7 +1,7 @@
 //! `examples/trainer_hooks.py`, against a real service.
 
-use super::service::Service;
 use super::{column, tool};
+use crate::support::Service;
 use crate::support::*;
 
 /// Runs a script of this directory in the project, and returns the JSON that it prints.

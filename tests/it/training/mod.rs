@@ -2,14 +2,14 @@
 
 mod export;
 mod hooks;
+mod identity;
 mod llama;
 mod outages;
 mod serve;
 mod server_data;
-mod service;
 
 use crate::support::model::Request;
-use crate::support::{Reply, Value, json, with};
+use crate::support::{Reply, Value, column, json, json_lines, with};
 
 /// A file that `.ci/setup` installs for these tests.
 fn tool(name: &str) -> String {
@@ -42,13 +42,4 @@ fn joined_sequence() -> Value {
         "response_mask": [1, 1, 0, 1],
         "response_logprobs": [-3.0, -4.0, 0.0, -6.0],
     })
-}
-
-fn json_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-/// One field of each line.
-fn column(lines: &[Value], key: &str) -> Value {
-    lines.iter().map(|line| line[key].clone()).collect()
 }

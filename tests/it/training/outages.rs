@@ -1,7 +1,7 @@
 //! How the service treats outages and bad settings.
 
 use super::column;
-use super::service::Service;
+use crate::support::Service;
 use crate::support::*;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};

@@ -1,5 +1,4 @@
-use super::service::Service;
-use super::{column, joined_sequence, json_lines, obey_with_ids};
+use super::{joined_sequence, obey_with_ids};
 use crate::support::project::{KEY, read_json};
 use crate::support::*;
 use rustix::process::Signal;
@@ -347,6 +346,23 @@ fn results_come_as_they_end_and_a_full_service_pushes_back() {
     project.write("go", "");
     assert_eq!(answer.results()[0]["task_id"], "held");
     assert_eq!(service.post(&pair).results().len(), 2);
+}
+
+#[test]
+fn a_small_request_does_not_wait_for_a_large_one() {
+    let (project, model) = (Project::local(&[]), Model::obedient());
+    let service = serving(&project, &model, &["--concurrency", "1", "--spare-sandboxes", "0"]);
+    let large = service.post(json!({"rows": [held(&project)], "samples": 10}));
+    eventually("the first has begun", || model.requests().len() == 1);
+    let small = service.post(json!({"rows": [right()]}));
+    let item = json!({"row": right(), "files": {"answer": "42"}});
+    let graded = service.request("POST /v1/grade", json!({"items": [item]}).to_string());
+    assert_eq!(graded.results()[0]["reward"], 1.0);
+    project.write("go", "");
+    assert_eq!((small.results().len(), large.results().len()), (1, 10));
+    let firsts = model.requests().into_iter().filter(|request| request.turn() == 0);
+    let position = firsts.map(|it| it.prompt() == right()["prompt"]).position(|is_small| is_small);
+    assert!(position <= Some(2), "{position:?}");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Routed experts and weight versions in token sequences.
 
-use super::service::Service;
 use super::{json_lines, obey_with_ids};
+use crate::support::Service;
 use crate::support::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 

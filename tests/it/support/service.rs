@@ -1,7 +1,6 @@
 //! A running `unirun serve`, and a client for it.
 
-use super::json_lines;
-use crate::support::{Project, Value, json};
+use super::{Project, Value, json, json_lines};
 use rustix::process::{Pid, Signal, kill_process};
 use std::io::{BufRead, BufReader};
 use std::process::Child;
@@ -59,6 +58,13 @@ impl Service {
         self.post_with(&[("authorization", &format!("Bearer {}", self.token))], body)
     }
 
+    /// `route` is a method and a path, such as `GET /v1/tasks`.
+    pub fn request(&self, route: &str, body: impl Into<reqwest::Body>) -> Answer<'_> {
+        let (method, path) = route.split_once(' ').unwrap();
+        let request = self.client.request(method.parse().unwrap(), format!("{}{path}", self.url()));
+        self.send(request.bearer_auth(&self.token).body(body))
+    }
+
     /// Returns the health report, with the HTTP status under `code`.
     pub fn health(&self) -> Value {
         let answer = self.send(self.client.get(format!("{}/health", self.url())));
@@ -91,6 +97,24 @@ impl Drop for Service {
 impl Answer<'_> {
     pub fn text(self) -> reqwest::Result<String> {
         self.runtime.block_on(self.response.text())
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.has_status(200)).unwrap()
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        assert_eq!(self.response.status(), 200);
+        self.runtime.block_on(self.response.bytes()).unwrap().into()
+    }
+
+    /// Asserts the HTTP status and the error's code, and returns the body.
+    #[track_caller]
+    pub fn fails(self, status: u16, code: &str) -> Value {
+        let body: Value = serde_json::from_str(&self.has_status(status)).unwrap();
+        assert_eq!(body["error"]["code"], code, "{body}");
+        body
     }
 
     /// The next result, without waiting for the rest.
