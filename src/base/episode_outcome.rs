@@ -5,7 +5,7 @@ use super::typed::Mapping;
 use serde::{Deserialize, Serialize};
 
 /// Token counts, summed over an episode. A count is `None` if the server did not report it.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Usage {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
@@ -56,7 +56,7 @@ pub struct AgentPhase {
 }
 
 /// The wall-clock time of each phase, in seconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PhaseTimes {
     pub sandbox: f64,
     pub agent: f64,

@@ -49,7 +49,9 @@ impl TaskResult {
 }
 
 /// The component that caused an [`EpisodeError`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The sandbox could not start, or failed while in use.
@@ -65,7 +67,9 @@ pub enum ErrorKind {
 }
 
 /// A failure that the agent did not cause. The episode gets no reward, and may be retried.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(
+    Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error, schemars::JsonSchema,
+)]
 #[error("{kind} error: {message}")]
 pub struct EpisodeError {
     /// The component that failed.
@@ -107,7 +111,9 @@ impl From<io::Error> for Failure {
 }
 
 /// The reason that an agent stopped.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum StopReason {
     /// The agent finished by itself.

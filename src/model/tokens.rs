@@ -24,7 +24,7 @@ const SAMPLED_IDS: [&str; 4] = [
 ];
 
 /// A model call that was answered.
-#[derive(Serialize)]
+#[derive(Serialize, schemars::JsonSchema)]
 pub struct AnsweredCall {
     pub request: Value,
     /// The response in its non-streamed form.
@@ -89,7 +89,7 @@ impl Sample {
     }
 }
 
-#[derive(Debug, Default, PartialEq, Serialize)]
+#[derive(Debug, Default, PartialEq, Serialize, schemars::JsonSchema)]
 pub struct Sequence {
     pub prompt_ids: Vec<u32>,
     /// The sampled tokens, and the prompt tokens between one call and the next.

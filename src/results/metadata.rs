@@ -25,7 +25,7 @@ const MAX_LABEL_CHARS: usize = 80;
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default)]
 pub struct EpisodeMetadata {
     /// In Unix seconds. Unlike the phase times, the span up to `ended_at` includes waiting.

@@ -13,7 +13,7 @@ pub fn is_pass(reward: f64) -> bool {
     reward >= 1.0
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct EpisodeId {
     pub task_id: String,
     /// The task's row in the dataset, from 0.
@@ -25,7 +25,7 @@ pub struct EpisodeId {
     pub task_digest: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Scored,
@@ -33,7 +33,7 @@ pub enum Status {
 }
 
 /// The cost of an episode's model calls, in the currency of `agent.model.price`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Cost {
     /// The sum of the other fields, which do not overlap.
     pub total: f64,
@@ -68,13 +68,13 @@ impl Cost {
 }
 
 /// An episode's attempts before its last one.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct PriorAttempts {
     pub attempts: usize,
     pub usage: Usage,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct EpisodeResult {
     #[serde(flatten)]
     pub id: EpisodeId,

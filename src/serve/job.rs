@@ -38,8 +38,8 @@ pub struct Job {
     dir: EpisodeDir,
 }
 
-#[derive(Serialize)]
-struct Line<'a> {
+#[derive(Serialize, schemars::JsonSchema)]
+pub struct ResultLine<'a> {
     valid: bool,
     #[serde(flatten)]
     result: EpisodeResult,
@@ -52,7 +52,7 @@ struct Line<'a> {
     extras: Extras,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, schemars::JsonSchema)]
 struct Extras {
     #[serde(skip_serializing_if = "Option::is_none")]
     sequences: Option<Vec<Sequence>>,
@@ -206,8 +206,13 @@ impl Job {
 
         result.id.task_id = row.task_id.clone();
         let dir = kept.map(|path| path.display().to_string());
-        let line =
-            Line { valid, result, dir, warnings: &warnings, extras: extras.unwrap_or_default() };
+        let line = ResultLine {
+            valid,
+            result,
+            dir,
+            warnings: &warnings,
+            extras: extras.unwrap_or_default(),
+        };
         let mut line = serde_json::to_vec(&line).expect("all keys are strings");
         line.push(b'\n');
         line.into_boxed_slice().into()

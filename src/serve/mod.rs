@@ -7,6 +7,7 @@ mod error;
 mod grade;
 mod http;
 mod job;
+mod openapi;
 mod request;
 mod rollouts;
 mod routes;

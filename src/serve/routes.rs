@@ -5,7 +5,7 @@ use super::error::{ApiError, Code};
 use super::http::blocking;
 use super::service::Service;
 use super::session::{self, CallRequest, Command};
-use super::{grade, request, rollouts, tasks};
+use super::{grade, openapi, request, rollouts, tasks};
 use crate::dataset::MAX_ROW_BYTES;
 use axum::body::{Body, HttpBody};
 use axum::extract::rejection::QueryRejection;
@@ -46,7 +46,9 @@ pub fn protected() -> Router<Arc<Service>> {
 }
 
 pub fn public() -> Router<Arc<Service>> {
-    Router::new().route("/health", get(health))
+    Router::new()
+        .route("/health", get(health))
+        .route("/openapi.json", get(async || Json(openapi::document())))
 }
 
 /// The parameters in a path, with a rejection in the API's own format.

@@ -22,7 +22,7 @@ pub enum Command {
     Write(PathBuf, Bytes, Reply<()>),
     Fork(ForkRequest, Reply<ForkResponse>),
     /// The reply only says that grading has begun.
-    Grade(GradeRequest, Reply<()>),
+    Grade(GradeSessionRequest, Reply<()>),
 }
 
 impl Command {
@@ -143,7 +143,7 @@ pub struct ForkResponse {
 
 #[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct GradeRequest {
+pub struct GradeSessionRequest {
     /// The model's final reply. An answer that it gave to the `finish` tool takes precedence.
     pub answer: Option<String>,
 }

@@ -9,8 +9,11 @@ mod open;
 mod registry;
 mod sandbox_access;
 
-pub use command::{CallRequest, Command};
-pub use open::open;
+pub use command::{
+    CallRequest, CallResponse, Command, ExecRequest, ExecResponse, ForkRequest, ForkResponse,
+    GradeSessionRequest,
+};
+pub use open::{OpenRequest, OpenResponse, open};
 pub use registry::Sessions;
 
 /// The limit on a request's body, and on a file that is read. One message to the guest holds it.

@@ -1,6 +1,6 @@
 //! The open sessions by id, and what is remembered of those that have ended.
 
-use super::command::{Command, GradeRequest, Reply};
+use super::command::{Command, GradeSessionRequest, Reply};
 use crate::base::text;
 use crate::serve::error::{ApiError, Code};
 use crate::serve::request::Tag;
@@ -104,7 +104,7 @@ impl Sessions {
     }
 
     /// Returns the result line. That of a failed episode has its error.
-    pub async fn grade(&self, id: &str, request: GradeRequest) -> Result<Bytes, ApiError> {
+    pub async fn grade(&self, id: &str, request: GradeSessionRequest) -> Result<Bytes, ApiError> {
         let accepted = async {
             let handle = self.find(id)?;
             handle.send(|reply| Command::Grade(request, reply)).await?;

@@ -171,3 +171,20 @@ fn a_session_ignores_a_configured_agent_other_than_react() {
         assert_eq!(grade_item(&service, json!({"row": row}))["reward"], 0.0);
     }
 }
+
+#[test]
+fn every_route_of_the_openapi_description_exists() {
+    let (mut service, _project) = serve_local();
+    let token = std::mem::take(&mut service.token);
+    let description = service.request("GET /openapi.json", "").json();
+    service.token = token;
+    let paths = description["paths"].as_object().unwrap();
+    assert_eq!(paths.len(), 11);
+    for (path, operations) in paths {
+        for (method, operation) in operations.as_object().unwrap() {
+            let answer = service.request(&format!("{} {path}", method.to_uppercase()), "");
+            assert!(operation["responses"][answer.response.status().as_str()].is_object());
+            assert!(!answer.text().unwrap().contains("no_route"), "{method} {path}");
+        }
+    }
+}
