@@ -1,5 +1,5 @@
-# Builds a binary for each platform, embedding the guests for both Linux architectures, and drafts
-# a release.
+# Builds a binary and a wheel for each platform, embedding the guests for both Linux architectures,
+# and drafts a release.
 name: Release
 on:
   push:
@@ -36,7 +36,7 @@ jobs:
     needs: guests
     strategy:
       matrix:
-        include:
+        include: &platforms
           - {runner: ubuntu-24.04, name: linux-amd64}
           - {runner: ubuntu-24.04-arm, name: linux-arm64}
           - {runner: macos-15, name: macos-arm64}
@@ -70,8 +70,41 @@ jobs:
           name: ${{ matrix.name }}
           path: unirun-*.tar.gz
 
+  wheels:
+    needs: guests
+    strategy:
+      matrix:
+        include: *platforms
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v7
+        with:
+          name: guests
+          path: guests
+      # Linux wheels are built in a container with an old C library, so that they run on clusters.
+      - uses: PyO3/maturin-action@v1
+        env:
+          UNIRUN_GUESTS: ${{ github.workspace }}/guests/guest-amd64,${{ github.workspace }}/guests/guest-arm64
+        with:
+          args: --release --out dist
+          manylinux: "2_28"
+          docker-options: --env UNIRUN_GUESTS
+          before-script-linux: dnf install --assumeyes glibc-static
+      - name: Run tasks from the wheel
+        run: |
+          python3 -m venv installed
+          installed/bin/pip install --no-index dist/*.whl
+          installed/bin/python -m unirun run --config configs/answers.yaml --min-reward 1
+      - uses: actions/upload-artifact@v6
+        with:
+          name: wheel-${{ matrix.name }}
+          path: dist/*.whl
+
   release:
-    needs: binaries
+    needs: [binaries, wheels]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -84,6 +117,6 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: |
-          sha256sum unirun-*.tar.gz guest-* > SHA256SUMS
+          sha256sum unirun-*.tar.gz unirun-*.whl guest-* > SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --draft --verify-tag --notes "See CHANGELOG.md." \
-            unirun-*.tar.gz guest-* SHA256SUMS
+            unirun-*.tar.gz unirun-*.whl guest-* SHA256SUMS

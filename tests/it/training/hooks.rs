@@ -10,6 +10,7 @@ fn drive(project: &Project, service: &Service, script: &str, arguments: &[&str])
     python.args(["-B", &bundled(&format!("tests/it/training/{script}"))]);
     python.arg(bundled("examples/trainer_hooks.py")).args(arguments).current_dir(project.path(""));
     python.env("UNIRUN", env!("CARGO_BIN_EXE_unirun")).env("UNIRUN_TAG", "step-1");
+    python.env("PYTHONPATH", bundled("python"));
     python.env("UNIRUN_URL", service.url()).env("UNIRUN_TOKEN", &service.token);
     project.ran(python.output().unwrap()).exits(0).json()
 }
@@ -38,7 +39,7 @@ fn areno_trains_on_the_sampled_tokens_with_the_reward_of_each_sample() {
 }
 
 #[test]
-#[ignore = "needs httpx"]
+#[ignore = "needs NumPy"]
 fn the_task_runner_posts_its_reward_and_raises_on_an_error() {
     let nested = |id, steps: Value, layer| {
         let task = with(with(task(id, steps), json!({"name": "file_tasks"})), layer);
@@ -66,7 +67,7 @@ fn the_task_runner_posts_its_reward_and_raises_on_an_error() {
         sessions[0]["outcome"],
         "TaskResult(reward=0.5, accuracy=0.5, finished=True, extra_info={})"
     );
-    assert_has!(sessions[2]["outcome"], "RuntimeError", "grader error");
-    assert_has!(sessions[3]["outcome"], "HTTPStatusError", "404");
+    assert_has!(sessions[2]["outcome"], "UnirunError", "grader error");
+    assert_has!(sessions[3]["outcome"], "HTTPError", "404");
     assert!(project.path("out/step-1/episodes/half.session-half/0/episode.log").exists());
 }
