@@ -225,6 +225,13 @@ def measure(
     return seconds, megabytes
 
 
+def import_image(unirun: Path, image: str, store: Path) -> None:
+    """Copies an image from Docker into a new store, which later commands then use."""
+    os.environ["UNIRUN_IMAGE_STORE"] = str(store)
+    copy_image = 'set -o pipefail; docker save "$0" | "$1" images import - >&2'
+    subprocess.run(["bash", "-c", copy_image, image, unirun], check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -237,9 +244,7 @@ def main() -> None:
     print("| Job | Size | Time | Peak MB | Ten times the size | Peak MB | Growth |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as scratch, mock_model() as base_url:
-        os.environ["UNIRUN_IMAGE_STORE"] = str(Path(scratch, "store"))
-        copy_image = 'set -o pipefail; docker save "$0" | "$1" images import - >&2'
-        subprocess.run(["bash", "-c", copy_image, args.image, args.unirun], check=True)
+        import_image(args.unirun, args.image, Path(scratch, "store"))
         bench = Bench(Path(scratch, "case"), args.unirun.resolve(), args.image, base_url)
         for name, (case, size) in CASES.items():
             if any(pattern in name for pattern in args.patterns):
