@@ -206,12 +206,13 @@ class AsyncSession:
             for id in forked["ids"]
         ]
 
-    async def grade(self, answer: str | None = None) -> Result:
+    async def grade(self, answer: str | None = None, *, truncated: bool = False) -> Result:
         """Ends the episode. `answer` is the model's final reply, for tasks that grade it.
 
+        `truncated` says that the trainer cut the sample short, so the model did not finish.
         If the session was already graded or has expired, this returns the result that it got.
         """
-        body = encode({"answer": answer})
+        body = encode({"answer": answer, "truncated": bool(truncated) or None})
         reply = await self._client._send("POST", f"{self._path}/grade", body, idempotent=True)
         earlier = decode(reply.body).get("result") if reply.status == 410 else None
         result = parse_result(earlier or decode(check(reply)))

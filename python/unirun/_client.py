@@ -138,12 +138,13 @@ class Session:
         """Returns independent sessions that start from this one's files."""
         return [Session(forked) for forked in run_blocking(self._calls.fork(count))]
 
-    def grade(self, answer: str | None = None) -> Result:
+    def grade(self, answer: str | None = None, *, truncated: bool = False) -> Result:
         """Ends the episode. `answer` is the model's final reply, for tasks that grade it.
 
+        `truncated` says that the trainer cut the sample short, so the model did not finish.
         If the session was already graded or has expired, this returns the result that it got.
         """
-        return run_blocking(self._calls.grade(answer))
+        return run_blocking(self._calls.grade(answer, truncated=truncated))
 
     def close(self) -> None:
         """Deletes the session and stores nothing, unless it has already ended."""
