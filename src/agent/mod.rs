@@ -10,6 +10,7 @@ mod react;
 mod replay;
 mod scripted;
 mod submission;
+mod terminus;
 mod tool_loop;
 mod traits;
 
@@ -26,6 +27,7 @@ use crate::base::registry::Registry;
 pub(crate) fn built_in() -> Registry<AgentEntry> {
     let agents = Registry::new("agent")
         .with("react", AgentEntry::described::<react::React>())
+        .with("terminus_2", AgentEntry::described::<terminus::Terminus>())
         .with("oracle", AgentEntry::described::<scripted::Oracle>().operator_only())
         .with("predictions", predictions::entry())
         .with("noop", AgentEntry::described::<scripted::Noop>())

@@ -34,6 +34,8 @@ pub struct Conversation<'a> {
     results: Vec<(ToolCall, String)>,
     /// Whether the server rejected the last request because of its content.
     pub(crate) was_rejected: bool,
+    /// The text of the last reply, if that ended at a token limit.
+    pub(crate) cut_off_text: Option<String>,
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -79,7 +81,17 @@ impl<'a> Conversation<'a> {
             unsent,
             results: Vec::new(),
             was_rejected: false,
+            cut_off_text: None,
         }
+    }
+
+    /// Continues a history that has no tools. Only its first message decides the cache key.
+    pub(crate) fn resume(session: &'a ModelSession<'a>, history: &[Value]) -> Self {
+        let (first, later) = history.split_at(history.len().min(1));
+        let mut conversation = Self::new(session, first, &[]);
+        let options = session.config.request_options();
+        conversation.unsent.extend(conversation.api.dialect().first_request(options, later, &[]).1);
+        conversation
     }
 
     /// Appends a user message.
@@ -125,6 +137,7 @@ impl<'a> Conversation<'a> {
     pub async fn next_reply(&mut self) -> Result<NextReply, Failure> {
         let call = Call::new(self.api, self.next_request().into());
         self.was_rejected = false;
+        self.cut_off_text = None;
         let outcome = turn::run(self.session, &call, None).await?;
         self.was_rejected =
             matches!(outcome, TurnOutcome::Rejected { .. } | TurnOutcome::ContextFull(_));
@@ -145,10 +158,11 @@ impl<'a> Conversation<'a> {
         if finish == Ok(Finish::Malformed) {
             return Ok(NextReply::Stop(StopReason::Failed));
         }
+        let mut reply = self.api.reply(&response);
         if finish == Ok(Finish::Truncated) || self.session.output_cap() == Some(0) {
+            self.cut_off_text = Some(reply.text);
             return Ok(NextReply::Stop(StopReason::TokenLimit));
         }
-        let mut reply = self.api.reply(&response);
         for (index, unnamed) in reply.calls.iter_mut().enumerate().filter(|it| it.1.id.is_empty()) {
             // The id is unique in the conversation, because each request is longer than the last.
             unnamed.id = format!("call_{}_{index}", call.body.len());

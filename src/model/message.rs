@@ -151,6 +151,12 @@ pub fn content_text(content: &Value) -> String {
     }
 }
 
+/// The texts of Chat Completions messages, as paragraphs.
+pub fn prompt_text<'a>(messages: impl IntoIterator<Item = &'a Value>) -> String {
+    let texts = messages.into_iter().map(|message| content_text(&message["content"]));
+    texts.collect::<Vec<_>>().join("\n\n")
+}
+
 /// Converts a tool of the Responses or Messages API to the Chat Completions format.
 pub fn function_schema(tool: &Value) -> Value {
     let parameters = tool.get("parameters").or(tool.get("input_schema"));

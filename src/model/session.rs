@@ -72,6 +72,20 @@ impl<'a> ModelSession<'a> {
         self.context_usage().total_tokens()
     }
 
+    /// The model's context size: the operator's limit, or else the size that the server lists.
+    pub(crate) async fn context_size(&self) -> Option<u64> {
+        if let Some(limit) = self.config.max_total_tokens {
+            return Some(limit.0.into());
+        }
+        let _wait = self.budget.wait_for_model();
+        self.endpoint.context_size().await
+    }
+
+    /// Call it before a request that does not continue the last one.
+    pub(crate) fn forget_context(&self) {
+        self.set_context_usage(ContextUsage::default());
+    }
+
     /// Whether the episode ended because the server dropped part of the history.
     pub(crate) fn was_truncated(&self) -> bool {
         self.was_truncated.load(Ordering::Relaxed)

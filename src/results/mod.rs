@@ -12,6 +12,7 @@ pub mod provider_keys;
 mod record;
 pub mod reward_rules;
 mod stored;
+pub mod text_actions;
 pub mod trajectory;
 mod writer;
 

@@ -1,6 +1,7 @@
 //! `trajectory.json`: an episode in Harbor's Agent Trajectory Interchange Format.
 
 use super::record::EpisodeResult;
+use super::text_actions::{self, TextActions};
 use crate::base::episode_outcome::Usage;
 use crate::base::files::write_atomic;
 use crate::base::typed::Mapping;
@@ -77,11 +78,31 @@ pub struct Observation {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ToolResult {
+    /// Empty if the result is not that of one call.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source_call_id: String,
     pub content: String,
 }
 
 impl Step {
+    /// Shows the actions in a reply's text as tool calls.
+    fn set_actions(&mut self, actions: TextActions) {
+        let call = |(index, (function_name, arguments)): (usize, (String, Value))| ToolUse {
+            tool_call_id: format!("call_{}_{}", self.step_id, index + 1),
+            function_name,
+            arguments: serde_json::from_value(arguments).unwrap_or_default(),
+            extra: None,
+        };
+        self.tool_calls = actions.calls.into_iter().enumerate().map(call).collect();
+        let source_call_id = match &self.tool_calls[..] {
+            [only] => only.tool_call_id.clone(),
+            _ => String::new(),
+        };
+        let results = vec![ToolResult { source_call_id, content: actions.observation }];
+        self.observation = Some(Observation { results });
+        self.message = actions.message;
+    }
+
     fn is_answered(&self) -> bool {
         self.observation.as_ref().is_some_and(|it| it.results.len() >= self.tool_calls.len())
     }
@@ -155,12 +176,22 @@ impl Trajectory {
             steps.push(Message { role: Role::Assistant, text, ..Message::default() });
         }
         let mut usage = Usage::default();
-        for turn in turns {
+        let mut text_actions = text_actions::read(dir)?;
+        let mut observation = None;
+        for (number, turn) in (1..).zip(turns) {
             usage += turn.usage;
             for message in turn.new_messages {
-                steps.add_request_message(message);
+                if observation.as_ref() != Some(&message.text) {
+                    steps.add_request_message(message);
+                }
             }
-            steps.push(turn.reply).metrics = Some(without_nulls(json!({
+            let step = steps.push(turn.reply);
+            let actions = text_actions.remove(&number);
+            observation = actions.as_ref().map(|actions| actions.observation.clone());
+            if let Some(actions) = actions {
+                step.set_actions(actions);
+            }
+            step.metrics = Some(without_nulls(json!({
                 "prompt_tokens": turn.usage.input_tokens,
                 "completion_tokens": turn.usage.output_tokens,
                 "cached_tokens": turn.usage.cached_tokens,

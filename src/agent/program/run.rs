@@ -5,7 +5,7 @@ use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::files::{Destination, MemorySink, Selection};
 use crate::model::proxy::{Proxy, ProxyReport};
-use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, content_text};
+use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, prompt_text};
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
 use serde_json::Value;
 use std::fs;
@@ -61,9 +61,7 @@ impl LaunchContext<'_> {
     }
 
     fn join_messages(&self, is_included: impl Fn(&Value) -> bool) -> String {
-        let included = self.messages.iter().filter(|message| is_included(message));
-        let texts: Vec<_> = included.map(|message| content_text(&message["content"])).collect();
-        texts.join("\n\n")
+        prompt_text(self.messages.iter().filter(|message| is_included(message)))
     }
 
     pub fn prompt(&self) -> String {

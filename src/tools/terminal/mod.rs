@@ -5,7 +5,7 @@ mod screen;
 mod session;
 
 pub use screen::View;
-pub use session::{DEFAULT_WAIT, TerminalOptions, TerminalSession, wait_time};
+pub use session::{DEFAULT_WAIT, Dimension, TerminalOptions, TerminalSession, wait_time};
 
 use super::schema::ToolSchema;
 use super::traits::{Effect, Observation, Tool, ToolContext};

@@ -10,6 +10,7 @@ mod presets;
 mod providers;
 mod proxy;
 mod replay;
+mod terminus;
 mod trajectory;
 mod wire;
 
