@@ -1,37 +1,71 @@
 //! Describes a dataset as `run` would see it, in nearly constant memory.
 
-use crate::base::text::pluralize;
+use crate::base::text::{self, pluralize};
 use crate::base::typed::Invalid;
 use crate::config::{self, Config, Resolved, RowError, Sourced};
 use crate::dataset::{self, Location, Row};
 use crate::runner::Selection;
+use crate::sandbox::Limits;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde_json::Value;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 /// The maximum number of names in a table of counts. Any further ones are counted together.
 const MAX_DISTINCT: usize = 10_000;
+const MAX_REASON_CHARS: usize = 200;
 
 #[derive(Debug, Serialize)]
 pub struct BadRow {
     pub file: Arc<str>,
     pub line: Option<u64>,
+    #[serde(flatten)]
+    pub first: Reason,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub other_reasons: Vec<Reason>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reason {
     pub key: String,
     pub problem: String,
 }
 
-impl fmt::Display for BadRow {
+impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            out,
-            "{}: {}",
-            Location { file: self.file.clone(), line: self.line },
-            Invalid::new(&self.key, &self.problem)
-        )
+        Invalid::new(&self.key, &self.problem).fmt(out)
+    }
+}
+
+impl BadRow {
+    fn new(place: Location, invalid: Invalid) -> Self {
+        let mut reasons =
+            invalid.into_reasons().map(|it| Reason { key: it.key, problem: it.problem });
+        let first = reasons.next().expect("an error is its own first reason");
+        Self { file: place.file, line: place.line, first, other_reasons: reasons.collect() }
+    }
+
+    fn reasons(&self) -> impl Iterator<Item = &Reason> {
+        std::iter::once(&self.first).chain(&self.other_reasons)
+    }
+
+    /// One line for each reason.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let place = Location { file: self.file.clone(), line: self.line };
+        self.reasons().map(move |reason| format!("{place}: {reason}"))
+    }
+
+    /// The reasons without the positions that differ between rows with the same fault.
+    fn kinds(&self) -> BTreeSet<String> {
+        let position = text::regex!(r"\[\d+\]|(?: at)? (?:line|column) \d+");
+        let kind = |reason: &Reason| {
+            let reason = reason.to_string().replace(&*self.file, "");
+            text::excerpt(&position.replace_all(&reason, ""), MAX_REASON_CHARS)
+        };
+        self.reasons().map(kind).collect()
     }
 }
 
@@ -49,6 +83,8 @@ pub struct Inspection {
     pub valid: usize,
     pub invalid: usize,
     pub repeated_ids: usize,
+    /// The number of bad rows for each reason, apart from repeated ids. A row may have several.
+    pub refusals: BTreeMap<String, usize>,
     pub chosen: usize,
     pub with_solution: usize,
     pub families: BTreeMap<String, usize>,
@@ -57,6 +93,9 @@ pub struct Inspection {
     pub max_turns: Option<Range>,
     pub timeout: Option<Range>,
     pub verify_timeout: Option<Range>,
+    pub cpus: Option<Range>,
+    pub memory_mb: Option<Range>,
+    pub storage_mb: Option<Range>,
     pub prompt_chars: Option<Range>,
     /// The config keys that rows override.
     pub overrides: BTreeMap<String, usize>,
@@ -73,6 +112,8 @@ struct TaskStats {
     max_turns: Option<f64>,
     timeout: f64,
     verify_timeout: f64,
+    /// Of the agent's sandbox and the grader's.
+    limits: Option<[Limits; 2]>,
     prompt_chars: f64,
     overrides: Vec<String>,
     warnings: Vec<String>,
@@ -90,14 +131,11 @@ impl From<Resolved> for TaskStats {
         let settings = &task.settings;
         let prompt: usize =
             settings.prompt.0.iter().map(|message| characters(&message["content"])).sum();
+        let specs = task.specs();
 
         Self {
-            image: settings
-                .sandbox
-                .image
-                .as_ref()
-                .and_then(|_| task.specs())
-                .map(|[spec, _]| spec.image),
+            limits: specs.as_ref().map(|specs| specs.each_ref().map(|spec| spec.limits)),
+            image: settings.sandbox.image.as_ref().and(specs).map(|[spec, _]| spec.image),
             agent: task.agent.name.clone(),
             has_solution: task.task.has_solution(),
             max_turns: settings.turn_cap().map(f64::from),
@@ -140,6 +178,11 @@ impl Inspection {
         }
         if let Some(max_turns) = task.max_turns {
             extend_range(&mut self.max_turns, max_turns);
+        }
+        for limits in task.limits.into_iter().flatten() {
+            extend_range(&mut self.cpus, limits.cpu_thousandths as f64 / 1e3);
+            extend_range(&mut self.memory_mb, (limits.memory_bytes >> 20) as f64);
+            extend_range(&mut self.storage_mb, (limits.storage_bytes >> 20) as f64);
         }
         extend_range(&mut self.timeout, task.timeout);
         extend_range(&mut self.verify_timeout, task.verify_timeout);
@@ -189,12 +232,18 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
     };
     dataset::scan(config.rows()?, work, |(place, task)| {
         found.rows += 1;
-        let invalid = match task {
-            Err(error) => error.into_invalid(&place)?,
+        let bad_row = match task {
+            Err(error) => {
+                let bad_row = BadRow::new(place.clone(), error.into_invalid(&place)?);
+                for kind in bad_row.kinds() {
+                    count(&mut found.refusals, kind);
+                }
+                bad_row
+            }
             Ok(task) => match seen_ids.insert(&task.id, &place) {
                 Some(first) => {
                     found.repeated_ids += 1;
-                    RowError::repeated_id(&task.id, &first)
+                    BadRow::new(place, RowError::repeated_id(&task.id, &first))
                 }
                 None => {
                     found.valid += 1;
@@ -206,12 +255,7 @@ pub fn inspect(config: &Config, report: &mut (dyn FnMut(BadRow) + Send)) -> Resu
             },
         };
         found.invalid += 1;
-        report(BadRow {
-            file: place.file,
-            line: place.line,
-            key: invalid.key,
-            problem: invalid.problem,
-        });
+        report(bad_row);
         Ok(())
     })?;
     Ok(found)

@@ -4,6 +4,7 @@ use super::text;
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -38,18 +39,39 @@ pub struct Invalid {
     pub key: String,
     /// What is wrong with the value, and if possible how to fix it.
     pub problem: String,
+    /// Further errors that were found at the same time.
+    others: Vec<Invalid>,
 }
 
 impl Invalid {
     /// Creates an error for the value at `key`.
     pub fn new(key: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { key: key.into(), problem: problem.into() }
+        Self { key: key.into(), problem: problem.into(), others: Vec::new() }
     }
 
     /// Prefixes the key with `parent`, the key of the enclosing mapping.
     pub fn under(self, parent: &str) -> Self {
         let dot = if self.key.is_empty() || self.key.starts_with('[') { "" } else { "." };
-        Self::new(format!("{parent}{dot}{}", self.key), self.problem)
+        Self {
+            key: format!("{parent}{dot}{}", self.key),
+            problem: self.problem,
+            others: self.others.into_iter().map(|other| other.under(parent)).collect(),
+        }
+    }
+
+    /// Fails with all of these errors at once, each only once, unless there are none.
+    pub(crate) fn all(errors: impl IntoIterator<Item = Self>) -> Result<(), Self> {
+        let mut seen = HashSet::new();
+        let mut reasons = errors.into_iter().flat_map(Self::into_reasons);
+        let Some(first) = reasons.next() else { return Ok(()) };
+        seen.insert(first.to_string());
+        Err(Self { others: reasons.filter(|it| seen.insert(it.to_string())).collect(), ..first })
+    }
+
+    /// Splits an error that [`all`](Self::all) combined.
+    pub(crate) fn into_reasons(mut self) -> impl Iterator<Item = Self> {
+        let others = std::mem::take(&mut self.others);
+        std::iter::once(self).chain(others)
     }
 
     /// Creates an error for an unknown key, which suggests the nearest of the `known` keys.
@@ -61,9 +83,10 @@ impl Invalid {
 impl fmt::Display for Invalid {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.key.as_str() {
-            "" => out.write_str(&self.problem),
-            key => write!(out, "`{}`: {}", text::excerpt(key, 200), self.problem),
+            "" => out.write_str(&self.problem)?,
+            key => write!(out, "`{}`: {}", text::excerpt(key, 200), self.problem)?,
         }
+        self.others.iter().try_for_each(|other| write!(out, "; also {other}"))
     }
 }
 

@@ -4,6 +4,7 @@ use super::{ConfigArgs, Exit, terminal};
 use crate::base::text;
 use crate::config::{Config, Registries};
 use crate::inspection::{self, BadRow, Inspection, Range};
+use crate::report::Table;
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 /// How many entries a list of counts shows before `and N more`.
 const MAX_NAMED: usize = 8;
+const MAX_REASONS_LISTED: usize = 40;
 
 /// Validate and summarize a dataset without running it
 #[derive(Args)]
@@ -40,7 +42,7 @@ pub fn inspect(args: InspectArgs, registries: Registries) -> Result<Exit> {
             terminal::write(&format!("{before_row}{}", terminal::json(&bad)));
             before_row = ",\n  ";
         } else {
-            terminal::print(&text::one_line(&bad.to_string()));
+            bad.lines().for_each(|line| terminal::print(&text::one_line(&line)));
         }
     };
     let found = inspection::inspect(&config, &mut report)?;
@@ -49,6 +51,7 @@ pub fn inspect(args: InspectArgs, registries: Registries) -> Result<Exit> {
         terminal::print(&format!("{opening}],\n{}", &terminal::json(&found)[1..]));
     } else {
         terminal::print(&format_summary(&found));
+        terminal::print_titled(&refusals(&found));
     }
     anyhow::ensure!(found.rows > 0, "the dataset has no rows");
     let is_usable = found.invalid == 0 || (config.data.skip_invalid && found.valid > 0);
@@ -73,9 +76,24 @@ fn show(config: &Config, id: &str, as_json: bool) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-fn counts(counts: &BTreeMap<String, usize>) -> Option<String> {
+fn most_common_first(counts: &BTreeMap<String, usize>) -> Vec<(&String, &usize)> {
     let mut sorted: Vec<_> = counts.iter().collect();
     sorted.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    sorted
+}
+
+fn refusals(found: &Inspection) -> Table {
+    let title = match found.refusals.len() {
+        ..=MAX_REASONS_LISTED => "Bad rows by reason".into(),
+        all => format!("The {MAX_REASONS_LISTED} most common of {all} reasons (--json has all)"),
+    };
+    let listed = most_common_first(&found.refusals).into_iter().take(MAX_REASONS_LISTED);
+    let rows = listed.map(|(reason, count)| [count.to_string(), reason.clone()]);
+    Table::new(title, ["Rows", "Reason"], rows)
+}
+
+fn counts(counts: &BTreeMap<String, usize>) -> Option<String> {
+    let sorted = most_common_first(counts);
     let mut parts: Vec<_> =
         sorted.iter().take(MAX_NAMED).map(|(name, count)| format!("{name} ({count})")).collect();
     if sorted.len() > MAX_NAMED {
@@ -101,6 +119,9 @@ fn format_summary(found: &Inspection) -> String {
         ("max_turns", range(found.max_turns, "")),
         ("timeout", range(found.timeout, " s")),
         ("verify_timeout", range(found.verify_timeout, " s")),
+        ("cpus", range(found.cpus, "")),
+        ("memory_mb", range(found.memory_mb, "")),
+        ("storage_mb", range(found.storage_mb, "")),
         ("Prompt size", range(found.prompt_chars, " characters")),
         ("Rows override", counts(&found.overrides)),
         ("Warnings", counts(&found.warnings)),

@@ -5,6 +5,8 @@ use super::file::Config;
 use super::resolve::{RowError, resolve, row_layer};
 use crate::base::merge::leaves;
 use crate::base::typed::{self, Mapping};
+use crate::sandbox::{ReadOnly, Spec};
+use crate::task::TaskSettings;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
@@ -22,6 +24,52 @@ pub fn normalise(config: &Config, row: Value) -> Result<Mapping, RowError> {
     let (defaults, _, mut layer) = row_layer(config, row, &mut Vec::new())?;
     layer.insert("name".into(), defaults.name.as_str().into());
     Ok(layer)
+}
+
+/// The limits of the episode, and of its sandbox if it has one.
+fn limits(settings: &TaskSettings, spec: Option<&Spec>) -> Vec<(&'static str, Value)> {
+    let mut all = vec![
+        ("max_turns", json!(settings.turn_cap())),
+        ("timeout", json!(settings.timeout().as_secs_f64())),
+        ("verify_timeout", json!(settings.verify_timeout().as_secs_f64())),
+    ];
+    if let Some(Spec { image, network, limits, .. }) = spec {
+        all.extend([
+            ("sandbox.image", json!(image)),
+            ("sandbox.network", json!(network)),
+            ("sandbox.cpus", json!(limits.cpu_thousandths as f64 / 1e3)),
+            ("sandbox.memory_mb", json!(limits.memory_bytes >> 20)),
+            ("sandbox.storage_mb", json!(limits.storage_bytes >> 20)),
+            ("sandbox.pids", json!(limits.processes)),
+        ]);
+    }
+    all
+}
+
+/// Adds the limits that really apply. A family may have changed them, as from a `task.toml`.
+fn add_limits(
+    explained: &mut BTreeMap<String, Sourced>,
+    settings: &TaskSettings,
+    specs: Option<[Spec; 2]>,
+) {
+    let unset = TaskSettings::default();
+    let defaults = limits(&unset, Some(&unset.sandbox.spec("/".as_ref(), ReadOnly::Auto, false)));
+    let [agent, grading] =
+        [0, 1].map(|index| limits(settings, specs.as_ref().map(|specs| &specs[index])));
+    for (((key, value), (_, in_grading)), (_, default)) in
+        agent.into_iter().zip(grading).zip(defaults)
+    {
+        if in_grading != value && settings.grading_sandbox.is_some() {
+            explained
+                .insert(format!("verifier.{key}"), Sourced { value: in_grading, from: "task" });
+        }
+        let shown =
+            explained.entry(key.into()).or_insert(Sourced { value: default, from: "default" });
+        let is_same_number = value.is_number() && value.as_f64() == shown.value.as_f64();
+        if shown.value != value && !is_same_number {
+            *shown = Sourced { value, from: "task" };
+        }
+    }
 }
 
 /// Every setting of the row's task, by dotted key.
@@ -62,13 +110,11 @@ pub fn explain(
         "name": task.family,
         "agent.name": task.agent.name,
         "prompt": settings.prompt.0,
-        "max_turns": settings.turn_cap(),
-        "timeout": settings.timeout().as_secs_f64(),
-        "verify_timeout": settings.verify_timeout().as_secs_f64(),
         "timeout_includes_model": settings.timeout_includes_model(),
         "require_agent_success": settings.require_agent_success(),
         "grading": settings.grading(),
     });
+    add_limits(&mut explained, settings, task.specs());
     let mut rewrite =
         |key: &str, value: Value, from| explained.insert(key.into(), Sourced { value, from });
     if values.contains_key("prompt_template") {
@@ -76,8 +122,6 @@ pub fn explain(
     }
     if let Some([spec, _]) = task.specs() {
         implied["sandbox.provider"] = settings.sandbox.providers().into();
-        implied["sandbox.image"] = spec.image.as_str().into();
-        implied["sandbox.network"] = json!(spec.network);
         if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
             rewrite("sandbox.image", spec.image.into(), "image_map");
         }

@@ -18,15 +18,14 @@ pub fn is_task(dir: &Path) -> bool {
 
 pub fn read_task(task: &Path) -> Result<Value> {
     let task = &task.canonicalize()?;
-    ensure!(
-        !task.join("trajectory.json").exists(),
-        "trajectory.json: preloaded histories are not supported; run this task with Harbor itself"
-    );
     let text = |name: &str| {
         let path = resolve_inside(task, &task.join(name))?;
         fs::read_to_string(path).with_context(|| format!("can't read {name} as UTF-8 text"))
     };
     let mut row = json!({"name": "harbor", "task_toml": text(MANIFEST)?});
+    if task.join("trajectory.json").exists() {
+        row["has_trajectory"] = true.into();
+    }
     // A multi-step task has no instruction, and is rejected later because of its steps.
     if !task.join("steps").is_dir() || task.join("instruction.md").exists() {
         let instruction = without_canary(&normalize_newlines(&text("instruction.md")?));

@@ -78,17 +78,24 @@ fn archive(dir: &Path, index: usize) -> PathBuf {
     dir.join(format!("artifact-{index}.tar"))
 }
 
+fn read_numbered((index, written): (usize, Value)) -> Result<Artifact, Invalid> {
+    Artifact::read(written).map_err(|it| it.under(&format!("artifacts[{index}]")))
+}
+
+/// Every invalid or unsupported hook and artifact.
+pub fn refusals(written: &[Value], hooks: &[CollectHook]) -> Vec<Invalid> {
+    let of_hook = |(index, hook): (usize, &CollectHook)| {
+        let invalid = check_service(hook.service.as_deref()).err()?;
+        Some(invalid.under(&format!("verifier.collect[{index}]")))
+    };
+    let of_artifacts = written.iter().cloned().enumerate().filter_map(|it| read_numbered(it).err());
+    hooks.iter().enumerate().filter_map(of_hook).chain(of_artifacts).collect()
+}
+
 impl Artifacts {
     pub fn new(written: Vec<Value>, hooks: Vec<CollectHook>) -> Result<Self, Invalid> {
-        for (index, hook) in hooks.iter().enumerate() {
-            check_service(hook.service.as_deref())
-                .map_err(|invalid| invalid.under(&format!("verifier.collect[{index}]")))?;
-        }
-        let read = |(index, written)| {
-            Artifact::read(written).map_err(|it| it.under(&format!("artifacts[{index}]")))
-        };
         let all = written.into_iter().chain([ALWAYS_COPIED.into()]).enumerate();
-        Ok(Self { artifacts: all.map(read).collect::<Result<_, _>>()?, hooks })
+        Ok(Self { artifacts: all.map(read_numbered).collect::<Result<_, _>>()?, hooks })
     }
 
     /// Runs the collect hooks. One that fails is recorded in `info`, and grading continues.

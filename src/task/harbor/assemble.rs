@@ -7,6 +7,7 @@ use super::config::HarborOptions;
 use super::environment::{self, Environment, ImageSource};
 use super::manifest::{self, EnvironmentMode, TaskToml, unsupported};
 use super::outcome::TEST_SCRIPT;
+use super::refusals;
 use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
 use super::verifier::{Verifier, mentions};
@@ -26,6 +27,7 @@ pub struct TaskParts {
     pub environment: Files,
     pub tests: Files,
     pub solution: Files,
+    pub has_trajectory: bool,
 }
 
 /// `locate_error` rewrites an error in the manifest to point at its place in the row.
@@ -35,16 +37,36 @@ pub fn assemble(
     settings: &mut TaskSettings,
     locate_error: impl Fn(Invalid) -> Invalid,
 ) -> Result<Box<dyn Task>, Invalid> {
-    let TaskParts { mut manifest, environment, mut tests, mut solution } = parts;
-    let is_separate = is_separate(&manifest).map_err(&locate_error)?;
+    let is_separate = is_separate(&parts.manifest).map_err(&locate_error)?;
     check_operator_keys(&options, settings, is_separate)?;
+    let mut reasons: Vec<_> =
+        refusals::in_manifest(&parts.manifest, &options).into_iter().map(&locate_error).collect();
+    if parts.has_trajectory {
+        reasons.push(unsupported("trajectory.json", "preloaded histories"));
+    }
+    // Even a refused task is built, since that finds the faults in its other files.
+    let task = build(parts, options, settings, is_separate, |invalid| {
+        // `reasons` has the rest of a combined error.
+        locate_error(Invalid::new(invalid.key, invalid.problem))
+    });
+    Invalid::all(reasons.into_iter().chain(task.as_ref().err().cloned()))?;
+    task
+}
+
+fn build(
+    parts: TaskParts,
+    options: HarborOptions,
+    settings: &mut TaskSettings,
+    is_separate: bool,
+    locate_error: impl Fn(Invalid) -> Invalid,
+) -> Result<Box<dyn Task>, Invalid> {
+    let TaskParts { mut manifest, environment, mut tests, mut solution, .. } = parts;
     set_limits(&manifest, &options, settings);
     for (key, value) in std::mem::take(&mut manifest.metadata) {
         settings.metadata.entry(key).or_insert(value);
     }
 
     let table = &manifest.environment;
-    table.reject_unsupported().map_err(|invalid| locate_error(invalid.under("environment")))?;
     let agent_source = ImageSource::of("environment", &environment, table, &options)?;
     let verifier_source = if is_separate {
         let table = manifest.verifier.environment.clone().unwrap_or_default();
@@ -57,7 +79,7 @@ pub fn assemble(
         || manifest.artifacts.iter().any(|artifact| artifact.to_string().contains(TRAJECTORY_FILE));
     if image_has_tests {
         tests.clear();
-    } else if !make_runnable(&mut tests, TEST_SCRIPT) {
+    } else if !make_runnable(&mut tests, TEST_SCRIPT) && manifest.steps.is_empty() {
         return Err(Invalid::new("", format!("the task has no tests/{TEST_SCRIPT}")));
     }
     if !make_runnable(&mut solution, SOLUTION_SCRIPT) {

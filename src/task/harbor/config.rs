@@ -48,6 +48,8 @@ with_options! {
         environment_archive: String,
         tests_archive: String,
         solution_archive: String,
+        /// Whether the task directory has a `trajectory.json` to preload, which is not supported.
+        has_trajectory: bool,
     }
     TerminalBenchConfig {}
 }

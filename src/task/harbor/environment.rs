@@ -64,7 +64,6 @@ pub fn configure(
     options: &HarborOptions,
     defaults: &SandboxConfig,
 ) -> Result<(SandboxConfig, Environment), Invalid> {
-    table.reject_unsupported()?;
     if table.workdir.as_ref().is_some_and(|path| !path.starts_with('/') || path.contains('\0')) {
         return Err(Invalid::new("workdir", "expected an absolute path"));
     }

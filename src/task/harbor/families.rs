@@ -37,6 +37,7 @@ impl Family for HarborConfig {
             environment: unpack("environment_archive", self.environment_archive)?,
             tests: unpack("tests_archive", self.tests_archive)?,
             solution: unpack("solution_archive", self.solution_archive)?,
+            has_trajectory: self.has_trajectory,
         };
         assemble(parts, options, settings, locate_error)
     }
@@ -69,7 +70,7 @@ fn read_metadata(metadata: &Mapping) -> Result<TaskParts, Invalid> {
     let dir = |key| unpack(key, read(metadata, key)?);
     let tests = dir("tests_archive")?;
     let solution = dir("solution_archive")?;
-    Ok(TaskParts { manifest, environment: Files::new(), tests, solution })
+    Ok(TaskParts { manifest, environment: Files::new(), tests, solution, has_trajectory: false })
 }
 
 /// Reads one metadata key. A key that ends in `_json` holds JSON text, which Parquet can't reshape.

@@ -154,11 +154,7 @@ impl TaskToml {
         let written =
             serde_json::to_value(table).map_err(|error| Invalid::new("", error.to_string()))?;
         warn_about_unknown_keys(&written);
-        let manifest: Self = typed::parse(written)?;
-        if !manifest.steps.is_empty() {
-            return Err(unsupported("steps", "multi-step tasks"));
-        }
-        Ok(manifest)
+        typed::parse(written)
     }
 }
 
@@ -201,12 +197,8 @@ impl EnvironmentTable {
             (!self.mcp_servers.is_empty(), "mcp_servers", "MCP servers"),
             (self.skills_dir.is_some(), "skills_dir", "skills"),
         ];
-        for (is_used, key, feature) in features {
-            if is_used {
-                return Err(unsupported(key, feature));
-            }
-        }
-        Ok(())
+        let used = features.into_iter().filter(|(is_used, ..)| *is_used);
+        Invalid::all(used.map(|(_, key, feature)| unsupported(key, feature)))
     }
 
     pub fn network(&self) -> Result<Option<Network>, Invalid> {

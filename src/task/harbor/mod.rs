@@ -10,6 +10,7 @@ mod families;
 pub(super) mod info;
 mod manifest;
 mod outcome;
+mod refusals;
 mod reward;
 mod task;
 mod variables;

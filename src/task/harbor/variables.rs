@@ -25,5 +25,7 @@ pub fn resolve(written: &Variables, listed: &[String]) -> Result<Vec<(String, St
         };
         Ok((key.clone(), value))
     };
-    written.0.iter().map(resolve).collect()
+    let resolved = written.0.iter().map(resolve);
+    Invalid::all(resolved.clone().filter_map(Result::err))?;
+    resolved.collect()
 }

@@ -3,6 +3,7 @@
 mod agent_logs;
 mod controls;
 mod environments;
+mod inspecting;
 mod reading;
 mod rewards;
 mod separate;

@@ -70,7 +70,7 @@ fn a_compose_file_is_rejected() {
 fn a_preloaded_trajectory_is_rejected() {
     let suite = Suite::on(Provider::Docker, json!({}));
     suite.add("t", "", &[], &[("trajectory.json", "{}")]);
-    assert_has!(suite.run(&[]).exits(2).stderr, "trajectory.json: preloaded");
+    assert_has!(suite.run(&[]).exits(2).stderr, "`trajectory.json`: preloaded");
 }
 
 #[test]

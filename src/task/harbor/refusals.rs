@@ -1,0 +1,30 @@
+//! Finds everything that a task needs and unirun lacks, so that the user sees all of it at once.
+
+use super::artifacts;
+use super::config::HarborOptions;
+use super::manifest::{self, TaskToml, unsupported};
+use super::variables;
+use crate::base::typed::Invalid;
+
+/// The keys are those of `task.toml`.
+pub fn in_manifest(manifest: &TaskToml, options: &HarborOptions) -> Vec<Invalid> {
+    let TaskToml { agent, verifier, .. } = manifest;
+    let mut found = Vec::new();
+    if !manifest.steps.is_empty() {
+        found.push(unsupported("steps", "multi-step tasks"));
+    }
+    found.extend(artifacts::refusals(&manifest.artifacts, &verifier.collect));
+
+    let mut add = |table, error: Option<Invalid>| found.extend(error.map(|it| it.under(table)));
+    let own_environment = verifier.environment.iter().map(|it| ("verifier.environment", it));
+    for (key, table) in [("environment", &manifest.environment)].into_iter().chain(own_environment)
+    {
+        add(key, table.reject_unsupported().err());
+        add(key, table.network().err());
+        add(key, variables::resolve(&table.env, &options.host_env).err());
+    }
+    add("agent", manifest::network(agent.network_mode, &agent.allowed_hosts).err());
+    add("verifier", manifest::network(verifier.network_mode, &verifier.allowed_hosts).err());
+    add("verifier", variables::resolve(&verifier.env, &options.host_env).err());
+    found.into_iter().flat_map(Invalid::into_reasons).collect()
+}
