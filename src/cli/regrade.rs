@@ -42,7 +42,7 @@ fn flags(args: RegradeArgs, earlier: &Manifest) -> Flags {
     let text_at = |value: &serde_json::Value| value.as_str().map(String::from);
     let sets = if args.config.is_none() { earlier.sets.clone() } else { Vec::new() };
     if args.config.is_none() && data.dataset.is_none() && data.loader.is_none() {
-        data.dataset = Some(earlier.dataset.clone()).filter(|path| !path.as_os_str().is_empty());
+        data.dataset = earlier.stored_dataset();
         data.loader = text_at(&earlier.selection["loader"]);
     }
     data.agent = data.agent.or(text_at(&earlier.settings["agent"]));

@@ -63,7 +63,7 @@ fn missing_labels(
     }
     let Some(key) = keys.first() else { return Ok(HashMap::new()) };
     let manifest = &shards.manifest;
-    let own_dataset = Some(manifest.dataset.clone()).filter(|_| args.config.is_none());
+    let own_dataset = manifest.stored_dataset().filter(|_| args.config.is_none());
     let flags = Flags {
         config: args.config.clone().unwrap_or(manifest.config.clone()),
         sets: if args.config.is_none() { manifest.sets.clone() } else { Vec::new() },
@@ -76,14 +76,18 @@ fn missing_labels(
         ..Flags::default()
     };
     let read = || {
-        let config = Config::load(&flags, registries)?;
         // Reading someone else's results must not run a program that those results name.
-        let has_loader = config.data.loader.is_some() || manifest.selection["loader"].is_string();
         let is_explicit = args.config.is_some() || args.loader.is_some();
-        ensure!(
-            is_explicit || !has_loader,
-            "the run used a loader, which runs only if you name it"
-        );
+        let check_loader = |has_loader: bool| {
+            ensure!(
+                is_explicit || !has_loader,
+                "the run used a loader, which runs only if you name it"
+            );
+            Ok(())
+        };
+        check_loader(manifest.selection["loader"].is_string())?;
+        let config = Config::load(&flags, registries)?;
+        check_loader(config.data.loader.is_some())?;
         ensure!(
             config.data.dataset != Some("-".into()) || args.dataset.is_some(),
             "the dataset was piped in"

@@ -7,7 +7,7 @@ use super::{AgentSetup, Registries, aliases};
 use crate::base::merge::{leaves, merge};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
-use crate::dataset::{self, Column, Loader, Rows};
+use crate::dataset::{self, Column, Loader, Rows, remote};
 use crate::judge::Judge;
 use crate::model::Endpoint;
 use crate::sandbox::SandboxConfig;
@@ -39,6 +39,8 @@ pub struct Config {
     pub data: DataOptions,
     pub pool: PoolOptions,
     pub run: RunOptions,
+    /// `URL@COMMIT` of each repository of a fetched dataset. `data.dataset` is then in the cache.
+    pub dataset_commits: Vec<String>,
     judge_options: JudgeOptions,
     /// The judge, or the reason that there is none. The error matters only if a task needs a judge.
     judge: OnceLock<Result<Arc<Judge>, String>>,
@@ -141,7 +143,7 @@ impl Config {
         let origin = Origin::new(flags.config.clone(), text, &flags.sets)?;
         let (written, entries) =
             split(file).map_err(|invalid| origin.locate_error("", &invalid))?;
-        let (data, pool, run, judge_options) = read_options(written, flags, &origin.sets)
+        let (mut data, pool, run, judge_options) = read_options(written, flags, &origin.sets)
             .map_err(|invalid| origin.locate_error("", &invalid.under("run")))?;
         if let Some(name) = &data.agent {
             registries.agents.get(name).context("--agent")?;
@@ -166,7 +168,9 @@ impl Config {
             [(only, Err(invalid))] => return Err(origin.locate_error(&only.key_path, invalid)),
             _ => {}
         }
+        let dataset_commits = fetch_dataset(&mut data)?;
         Ok(Self {
+            dataset_commits,
             data,
             pool,
             run,
@@ -280,6 +284,19 @@ impl Config {
     }
 }
 
+/// Replaces a remote dataset with its path in the cache, and returns its commits. A loader gets the
+/// dataset as it was written.
+fn fetch_dataset(data: &mut DataOptions) -> Result<Vec<String>> {
+    match &data.dataset {
+        Some(dataset) if data.loader.is_none() && remote::is_remote(dataset) => {
+            let fetched = remote::fetch(dataset, data.registry.as_deref())?;
+            data.dataset = Some(fetched.path);
+            Ok(fetched.commits)
+        }
+        _ => Ok(Vec::new()),
+    }
+}
+
 fn read_options(
     mut written: Mapping,
     flags: &Flags,
@@ -313,7 +330,11 @@ fn resolve_paths(written: &mut Mapping, flags: &Flags) {
         let Value::String(text) = value else { continue };
         let is_path = match key.as_str() {
             "out" | "attempt_dir" => true,
-            "dataset" => text != "-" && (!has_loader || dir.join(&*text).exists()),
+            "dataset" if has_loader || remote::is_remote(text.as_ref()) => {
+                dir.join(&*text).exists()
+            }
+            "dataset" => text != "-",
+            "registry" => !remote::is_git_url(text),
             "loader" => [&**text, text.split([':', ' ']).next().unwrap_or_default()]
                 .iter()
                 .any(|file| dir.join(file).is_file()),

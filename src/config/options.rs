@@ -22,9 +22,13 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Tasks")]
 pub struct DataOptions {
-    /// A JSONL, JSON, CSV or Parquet file, a glob of them, a directory of tasks, or - for stdin
+    /// A JSONL, JSON, CSV or Parquet file, a glob of them, a directory of tasks, - for stdin, a git
+    /// repository as `URL[@REF][#PATH]`, or `NAME@VERSION` in --registry
     #[arg(long, value_name = "PATH")]
     pub dataset: Option<PathBuf>,
+    /// A registry.json of named datasets, or the git repository that has one
+    #[arg(long, value_name = "FILE_OR_URL")]
+    pub registry: Option<String>,
     /// Read the dataset with a custom loader: FILE.py[:FUNCTION], or a program that prints JSONL
     #[arg(long, value_name = "LOADER")]
     pub loader: Option<String>,

@@ -9,6 +9,7 @@ mod json;
 mod jsonl;
 mod loader;
 mod parquet;
+pub mod remote;
 mod row;
 mod scan;
 

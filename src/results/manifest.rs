@@ -31,6 +31,9 @@ pub struct Manifest {
     pub sets: Vec<String>,
     pub dataset: PathBuf,
     pub dataset_digest: String,
+    /// `URL@COMMIT` of each repository that the dataset was fetched from.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dataset_commits: Vec<String>,
     /// The options that chose the tasks, and the number of samples.
     pub selection: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +115,15 @@ impl Manifest {
             other.mounts.get(*key).is_some_and(|theirs| theirs != *digest)
         };
         self.mounts.iter().filter(differs).map(|(key, _)| key)
+    }
+
+    /// The dataset, for a later command to read again. That never fetches it, because only the
+    /// operator may name a repository.
+    pub fn stored_dataset(&self) -> Option<PathBuf> {
+        let is_name = self.selection["loader"].is_string() || self.dataset == Path::new("-");
+        let dataset =
+            if is_name { self.dataset.clone() } else { Path::new(".").join(&self.dataset) };
+        (!self.dataset.as_os_str().is_empty()).then_some(dataset)
     }
 
     /// Whether `serve` created the run, in which case it has no dataset.

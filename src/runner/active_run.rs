@@ -74,6 +74,7 @@ pub fn build_manifest(config: &Config, plan: &Plan) -> Manifest {
     Manifest {
         dataset: absolute(&plan.dataset),
         dataset_digest: plan.dataset_digest.clone(),
+        dataset_commits: config.dataset_commits.clone(),
         selection,
         ..Manifest::new(config.settings(), absolute(config.path()), config.public_sets())
     }

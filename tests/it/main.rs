@@ -20,6 +20,7 @@ mod editor;
 mod final_answer;
 mod functions;
 mod fuzzed;
+mod git_datasets;
 mod harbor;
 mod images;
 mod inspect;
