@@ -53,6 +53,15 @@ impl Network {
         }
     }
 
+    /// Whether this network allows every host that `other` allows.
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        match other {
+            Self::Disabled => true,
+            Self::Public => *self == Self::Public,
+            Self::AllowList(patterns) => self == other || patterns.iter().all(|it| self.allows(it)),
+        }
+    }
+
     /// The hosts that both networks allow.
     pub(crate) fn intersection(&self, other: &Self) -> Self {
         match (self, other) {

@@ -1,6 +1,6 @@
 //! Connects to a host on a sandbox's behalf, and copies bytes both ways.
 
-use super::config::normalize_name;
+use super::config::{Network, normalize_name};
 use super::log::{NetworkLog, Outcome};
 use super::resolver::{Host, Resolver, Route};
 use super::tls::{self, FirstBytes};
@@ -15,6 +15,7 @@ use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufRea
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+const NARROWED: &str = "the sandbox got a narrower network";
 const HTTPS_PORT: u16 = 443;
 const UPLOAD_BUFFER_BYTES: usize = 64 << 10;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +40,8 @@ pub struct Upstream<'a> {
     pub socket: TcpStream,
     port: u16,
     checks_server_name: bool,
+    /// The network that allowed the connection.
+    network: Network,
     _permit: SemaphorePermit<'a>,
 }
 
@@ -64,6 +67,20 @@ impl Forwarder {
 
     /// Checks the target against the rules, connects to it, and records the outcome.
     pub async fn connect(&self, target: &Target, port: u16) -> Result<Upstream<'_>> {
+        let network = self.resolver.network();
+        tokio::select! {
+            biased;
+            () = self.resolver.narrowed_from(&network) => bail!("{NARROWED}"),
+            connected = self.connect_under(network.clone(), target, port) => connected,
+        }
+    }
+
+    async fn connect_under(
+        &self,
+        network: Network,
+        target: &Target,
+        port: u16,
+    ) -> Result<Upstream<'_>> {
         let (host, route) = match target {
             Target::Named(host) => (host.name.clone(), self.resolver.route_to_host(host).await),
             Target::Address(address) => {
@@ -86,12 +103,11 @@ impl Forwarder {
         self.record(&host, if connected.is_ok() { Outcome::Reached } else { Outcome::Unreachable });
         let socket = connected.with_context(|| format!("can't connect to {host}:{port}"))?;
         socket.set_nodelay(true)?;
-        let checks_server_name =
-            matches!(target, Target::Named(_)) && self.resolver.network().is_allow_list();
-        Ok(Upstream { socket, port, checks_server_name, _permit: permit })
+        let checks_server_name = matches!(target, Target::Named(_)) && network.is_allow_list();
+        Ok(Upstream { socket, port, checks_server_name, network, _permit: permit })
     }
 
-    /// Copies both ways until both have ended.
+    /// Copies both ways until both have ended, or the sandbox gets a narrower network.
     pub async fn forward(&self, client: &mut Connection, mut server: Upstream<'_>) -> Result<()> {
         // Both directions start at once, since in some protocols the server speaks first.
         let (from_server, to_server) = server.socket.split();
@@ -105,8 +121,11 @@ impl Forwarder {
             anyhow::Ok(copy(first_bytes.chain(from_client), to_server, UPLOAD_BUFFER_BYTES).await)
         };
         let download = async { anyhow::Ok(copy(from_server, to_client, DATA_BYTES).await?) };
-        let (uploaded, ()) = tokio::try_join!(upload, download)?;
-        Ok(uploaded?)
+        tokio::select! {
+            biased;
+            () = self.resolver.narrowed_from(&server.network) => bail!("{NARROWED}"),
+            copied = async { tokio::try_join!(upload, download) } => Ok(copied?.0?),
+        }
     }
 
     /// Reads the client's first bytes, and fails if they ask a TLS server for a host that is not

@@ -1,7 +1,7 @@
 //! Serves the DNS queries and the connections that one sandbox's guest relays.
 
 use super::NetworkRules;
-use super::config::normalize_name;
+use super::config::{Network, normalize_name};
 use super::dns::{Answer, Query};
 use super::forward::{Forwarder, Target};
 use super::http::{self, ProxyRequest};
@@ -30,6 +30,12 @@ impl Relay {
         let forwarder = Arc::new(Forwarder::new(Resolver::new(rules)));
         let task = tokio::spawn(serve(forwarder.clone(), traffic));
         Self { forwarder, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Replaces the network. A connection ends unless the new one allows all that its own did.
+    #[allow(dead_code)]
+    pub fn set_network(&self, network: Network) {
+        self.forwarder.resolver.set_network(network);
     }
 
     /// The hosts that the sandbox has tried to reach since the last call.

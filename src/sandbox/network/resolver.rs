@@ -1,6 +1,6 @@
 //! Resolves the names that one sandbox asks for, and checks their addresses against its rules.
 
-use super::config::{HostPattern, Network};
+use super::config::{AddressRange, HostPattern, Network};
 use super::log::Outcome;
 use super::proxy::Proxy;
 use super::{NetworkRules, addresses};
@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 /// Placeholder addresses come from 198.18.0.0/15, after those of the name server and the sandbox.
 const FIRST_PLACEHOLDER: Ipv4Addr = Ipv4Addr::new(198, 18, 1, 0);
@@ -50,7 +50,8 @@ struct Hosts {
 }
 
 pub struct Resolver {
-    rules: NetworkRules,
+    network: watch::Sender<Network>,
+    allow_private: Vec<AddressRange>,
     hosts: Mutex<Hosts>,
     lookups: Arc<Semaphore>,
 }
@@ -58,11 +59,26 @@ pub struct Resolver {
 impl Resolver {
     pub fn new(rules: NetworkRules) -> Self {
         let lookups = Arc::new(Semaphore::new(MAX_LOOKUPS_PER_SANDBOX));
-        Self { rules, hosts: Mutex::default(), lookups }
+        let NetworkRules { network, allow_private } = rules;
+        Self {
+            network: watch::Sender::new(network),
+            allow_private,
+            hosts: Mutex::default(),
+            lookups,
+        }
     }
 
-    pub fn network(&self) -> &Network {
-        &self.rules.network
+    pub fn network(&self) -> Network {
+        self.network.borrow().clone()
+    }
+
+    pub fn set_network(&self, network: Network) {
+        self.network.send_replace(network);
+    }
+
+    /// Completes once the network no longer allows all that `earlier` did.
+    pub async fn narrowed_from(&self, earlier: &Network) {
+        let _ = self.network.subscribe().wait_for(|current| !current.includes(earlier)).await;
     }
 
     pub fn allows_name(&self, name: &str) -> bool {
@@ -94,6 +110,10 @@ impl Resolver {
     }
 
     pub async fn route_to_host(&self, host: &Host) -> Result<Route, Outcome> {
+        // A client may still know the placeholder from the time of another network.
+        if !self.allows_name(&host.name) {
+            return Err(Outcome::Refused);
+        }
         let mut cached = host.route.lock().await;
         if let Some((route, expires)) = &*cached
             && Instant::now() < *expires
@@ -145,7 +165,7 @@ impl Resolver {
     fn check_addresses(&self, host: &str, found: Vec<IpAddr>) -> Result<Route, Outcome> {
         let (mut permitted, refused): (Vec<_>, Vec<_>) = found
             .into_iter()
-            .partition(|address| addresses::is_permitted(*address, &self.rules.allow_private));
+            .partition(|address| addresses::is_permitted(*address, &self.allow_private));
         let proxy = Proxy::for_host(host);
         // A proxy resolves the name again, and may choose any of its addresses.
         if let Some(address) = refused.first().filter(|_| permitted.is_empty() || proxy.is_some()) {
