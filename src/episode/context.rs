@@ -7,7 +7,10 @@ use crate::config::TaskConfig;
 use crate::model::Endpoint;
 use crate::results::Trajectory;
 use crate::runtime::{EpisodeSandboxes, Runtime};
-use crate::sandbox::{BoundSpec, Cause, Lease, NetworkLog, Pool, Sandbox, SandboxError, Snapshot};
+use crate::sandbox::{
+    BoundSpec, Cause, ForkError, Lease, NetworkLog, Pool, Sandbox, SandboxError, SavedSandbox,
+    Snapshot,
+};
 use crate::task::{Control, GradingMode};
 use std::borrow::Cow;
 use std::io;
@@ -86,6 +89,10 @@ impl EpisodeContext {
         self.lease.as_deref()
     }
 
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref()
+    }
+
     /// The sandbox, unless the task has no workspace to grade in it.
     pub fn workspace_sandbox(&self) -> Option<&Sandbox> {
         self.sandbox().filter(|_| self.spec.config.task.workspace().is_some())
@@ -109,6 +116,20 @@ impl EpisodeContext {
         self.must_keep_lease = self.spec.keeps_sandbox;
         let config = self.spec.config.clone();
         config.task.prepare(self.set_up(lease).await?).await
+    }
+
+    pub async fn fork_sandbox(&mut self) -> Result<SavedSandbox, ForkError> {
+        let no_sandbox = || ForkError::Refused("the episode has no sandbox".into());
+        let mut lease = self.lease.take().ok_or_else(no_sandbox)?;
+        let saved = self.pool().fork(&mut lease).await;
+        self.lease = Some(lease);
+        saved
+    }
+
+    /// Nothing is set up or prepared, since the saved sandbox has been.
+    pub async fn start_forked_sandbox(&mut self, saved: &SavedSandbox) -> Result<(), Failure> {
+        self.lease = Some(self.pool().acquire_fork(saved).await?);
+        Ok(())
     }
 
     /// Resets the sandbox, or replaces it with a new one.

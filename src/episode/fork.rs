@@ -2,34 +2,49 @@
 
 use super::Episode;
 use crate::base::outcome::Failure;
+use crate::sandbox::{ForkError, SavedSandbox};
+use crate::task::TaskState;
 use std::sync::Arc;
+use std::time::Instant;
 
-const NOT_SUPPORTED: &str = "the provider has no snapshots";
-
-/// What a fork starts from.
-pub struct ForkPoint;
-
-pub enum ForkError {
-    /// The episode goes on unchanged.
-    Refused(String),
-    #[allow(dead_code)]
-    Failed(Failure),
-}
+/// What a fork starts from. It is empty if the task has no sandbox.
+pub struct ForkPoint(Option<(SavedSandbox, TaskState)>);
 
 impl Episode {
     /// Fails with the reason if this episode can't be forked.
     pub fn check_forkable(&self) -> Result<(), String> {
-        self.context.sandbox().map_or(Ok(()), |_| Err(NOT_SUPPORTED.into()))
+        let Some(lease) = self.context.lease() else { return Ok(()) };
+        self.task_state()?;
+        lease.check_forkable()
+    }
+
+    fn task_state(&self) -> Result<TaskState, String> {
+        let config = self.config();
+        let unsupported =
+            || format!("the family `{}` does not implement `Task::state`", config.family);
+        config.task.state().ok_or_else(unsupported)
     }
 
     /// Saves the state between two commands. The episode goes on, in a sandbox with the same state.
     pub async fn fork(&mut self) -> Result<Arc<ForkPoint>, ForkError> {
-        self.check_forkable().map_err(ForkError::Refused)?;
-        Ok(Arc::new(ForkPoint))
+        if self.context.sandbox().is_none() {
+            return Ok(Arc::new(ForkPoint(None)));
+        }
+        let task_state = self.task_state().map_err(ForkError::Refused)?;
+        let saved = self.context.fork_sandbox().await?;
+        Ok(Arc::new(ForkPoint(Some((saved, task_state)))))
     }
 
     /// Takes the place of `start`, in a new episode of the same task.
-    pub async fn start_from(&mut self, _point: Arc<ForkPoint>) -> Result<(), Failure> {
-        self.start().await
+    pub async fn start_from(&mut self, point: Arc<ForkPoint>) -> Result<(), Failure> {
+        if let Some((saved, task_state)) = &point.0 {
+            let started = Instant::now();
+            self.context.start_forked_sandbox(saved).await?;
+            self.config().task.inherit(task_state);
+            self.seconds.sandbox = super::seconds(started.elapsed());
+            self.context.log.note("sandbox ready (a fork)")?;
+        }
+        self.take_slot().await;
+        Ok(())
     }
 }

@@ -10,8 +10,9 @@ mod grading;
 mod network;
 mod verdict;
 
+pub(crate) use crate::sandbox::ForkError;
 pub use context::EpisodeSpec;
-pub use fork::{ForkError, ForkPoint};
+pub use fork::ForkPoint;
 
 use crate::agent::{Agent, AgentContext, Solution, metering};
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};

@@ -1,7 +1,8 @@
 //! Finds what has changed in a repository's tree, without running any program in the sandbox.
 
 use super::files;
-use super::protocol::{Reply, join_paths, split_paths};
+use super::protocol::{Reply, SavedBaseline, join_paths, split_paths};
+use super::wire::{self, Wire};
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -12,7 +13,9 @@ use std::path::{Path, PathBuf};
 const MAX_LISTED_BYTES: usize = 30 << 20;
 
 /// The inode, the size and the status-change time, which a process can't set back.
-type Stamp = (u64, u64, i64, i64);
+type Stamp = ((u64, u64), (i64, i64));
+/// Differs from the stamp of every file.
+const NO_MATCH: Stamp = ((0, u64::MAX), (0, 0));
 
 /// The state of the regular files and links below a directory, outside any `.git`.
 pub struct Baseline {
@@ -43,7 +46,7 @@ impl Baseline {
                 files::unlock(absolute, metadata, 0o500);
             } else if metadata.is_file() || metadata.is_symlink() {
                 let stamp =
-                    (metadata.ino(), metadata.len(), metadata.ctime(), metadata.ctime_nsec());
+                    ((metadata.ino(), metadata.len()), (metadata.ctime(), metadata.ctime_nsec()));
                 stamps.insert(path.into(), stamp);
             }
             Ok(true)
@@ -52,8 +55,52 @@ impl Baseline {
     }
 
     pub fn changes(&self) -> io::Result<Reply> {
+        let (replaced, written) = self.compare()?;
+        Ok(Reply::Changed { replaced, written })
+    }
+
+    /// The paths that were replaced, and those that were written.
+    fn compare(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
         let now = Self::new(self.root.clone())?;
-        Ok(Reply::Changed { replaced: self.missing_from(&now), written: now.missing_from(self) })
+        Ok((self.missing_from(&now), now.missing_from(self)))
+    }
+
+    /// Saves the baseline for a fork, whose files have the same stamps only if it `shares_files`.
+    pub fn save(&self, shares_files: bool) -> io::Result<SavedBaseline> {
+        let root = self.root.clone();
+        if !shares_files {
+            let (replaced, written) = self.compare()?;
+            return Ok(SavedBaseline::Changes { root, replaced, written });
+        }
+        let mut stamps = Vec::new();
+        for (path, stamp) in &self.stamps {
+            path.put(&mut stamps);
+            stamp.put(&mut stamps);
+        }
+        if stamps.len() > wire::MAX_FRAME - (1 << 20) {
+            return Err(io::Error::new(
+                ErrorKind::FileTooLarge,
+                "the workspace has too many files",
+            ));
+        }
+        Ok(SavedBaseline::Stamps { root, stamps })
+    }
+
+    pub fn restore(saved: SavedBaseline) -> io::Result<Self> {
+        match saved {
+            SavedBaseline::Stamps { root, stamps } => {
+                let mut input = &*stamps;
+                Ok(Self { root, stamps: std::iter::from_fn(|| Wire::take(&mut input)).collect() })
+            }
+            SavedBaseline::Changes { root, replaced, written } => {
+                let mut baseline = Self::new(root)?;
+                for path in split_paths(&written) {
+                    baseline.stamps.remove(path);
+                }
+                baseline.stamps.extend(split_paths(&replaced).map(|path| (path.into(), NO_MATCH)));
+                Ok(baseline)
+            }
+        }
     }
 
     fn missing_from(&self, other: &Self) -> Vec<u8> {

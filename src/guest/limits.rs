@@ -24,7 +24,7 @@ pub struct Watchdog {
     pids_counter: Option<PidsCounter>,
     host_oom: HostOom,
     shared_oom: Option<SharedOom>,
-    storage: Option<Storage>,
+    pub storage: Option<Storage>,
     /// Directories whose files are held in memory.
     memory_dirs: Vec<PathBuf>,
     busy: bool,

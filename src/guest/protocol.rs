@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -140,12 +140,25 @@ wire_enum! {
         /// Notification whose only effect is to end a suspension that `Sample` caused.
         Resume,
         /// Takes the processes that are running now for services, until `Reset`. `WatchFiles` lets
-        /// them read the watched files.
+        /// them read the watched files. The reply is `Services`.
         MarkServices,
         /// Kills every process except the services and their descendants.
         KillAllButServices,
-        /// Reads or edits files as the guest's own user, for an image build.
+        /// Reads or edits files as the guest's own user, for an image build or a fork.
         Tree { request: TreeRequest },
+        /// Kills every process, for a fork. The next shell continues the last one. The reply is
+        /// `Saved`.
+        Save,
+        /// Makes the next shell continue that of another sandbox.
+        RestoreShell { shell: ShellState },
+        /// The reply is `Baseline`. See `SavedBaseline`.
+        SaveBaseline { shares_files: bool },
+        RestoreBaseline { saved: SavedBaseline },
+        /// Starts to copy the writable directories outside the root, and `more_dirs`. Refused if one
+        /// holds more than `limit` bytes. The reply is the first `Edits`.
+        CopyDirs { more_dirs: Vec<PathBuf>, limit: u64 },
+        /// The reply is the next `Edits` of the copy with this id.
+        NextEdits,
     }
 }
 
@@ -170,6 +183,10 @@ wire_enum! {
         /// Notification from the process that was spawned with this id.
         Process { event: ProcessEvent },
         Statuses { statuses: Vec<FileStatus> },
+        Services { exist: bool },
+        Saved { shell: ShellState, root: RootState },
+        Baseline { saved: SavedBaseline },
+        Edits { edits: Vec<(PathBuf, FileEdit)>, last: bool },
     }
 }
 
@@ -358,6 +375,63 @@ wire_struct! {
         places: Vec<WritableDir>,
         /// Limits that the kernel does not enforce here, and the guest must.
         polled: PolledLimits,
+        /// Present if the root is a fork's. The guest then leaves its files as they are.
+        inherited: Option<RootState>,
+    }
+}
+
+wire_struct! {
+    /// What a snapshot of a writable root leaves out, or an agent may have changed in it.
+    RootState {
+        accounts: Accounts,
+        shell_program: Option<PathBuf>,
+        storage: Option<StorageUse>,
+        /// The user and the group of `/`.
+        owner: (u32, u32),
+        mode: u32,
+        /// Files that a container runtime provides, with their contents.
+        runtime_files: Vec<(PathBuf, Vec<u8>)>,
+    }
+}
+
+wire_struct! {
+    /// The contents of `/etc/passwd` and `/etc/group`.
+    Accounts {
+        users: Vec<u8>,
+        groups: Vec<u8>,
+    }
+}
+
+wire_struct! {
+    /// How much of its storage limit a sandbox has used.
+    StorageUse {
+        /// Files changed from this time on count, in seconds and nanoseconds.
+        since: (i64, i64),
+        /// Their size at the last scan.
+        written: u64,
+        /// The least that the whole disk has held since that scan.
+        disk_low_mark: u64,
+    }
+}
+
+wire_struct! {
+    /// How the next shell starts.
+    ShellState {
+        /// Defaults to the workspace.
+        cwd: Option<PathBuf>,
+        /// Defines all of its variables and functions. Without it, the shell starts as usual.
+        script: Option<Vec<u8>>,
+    }
+}
+
+wire_enum! {
+    /// A baseline, on its way to a fork.
+    SavedBaseline {
+        /// For a fork that shares its parent's files: each path and its stamp.
+        Stamps { root: PathBuf, stamps: Vec<u8> },
+        /// For a fork that has copies: what had changed, as in `Changed`. It must be restored before
+        /// any command runs.
+        Changes { root: PathBuf, replaced: Vec<u8>, written: Vec<u8> },
     }
 }
 
@@ -491,7 +565,7 @@ wire_enum! {
 }
 
 wire_enum! {
-    /// A file operation of an image build.
+    /// A file operation of an image build or a fork.
     TreeRequest {
         /// The reply is `Statuses`, with one entry. A link is not followed.
         Status { path: PathBuf },
@@ -537,6 +611,9 @@ wire_enum! {
         SetMetadata { owner: (u32, u32), mode: u32, modified: Duration },
         /// Removes whatever is there, with its contents.
         Remove,
+        /// Leaves an empty directory, which may be a mount point.
+        MakeEmpty,
+        MakePipe { mode: u32 },
     }
 }
 

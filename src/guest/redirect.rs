@@ -113,10 +113,6 @@ impl Redirect {
         let installed = netlink::send(NETLINK_NETFILTER, &rules)
             .and_then(|()| netlink::send(NETLINK_ROUTE, &address_and_route()));
         sys::drop_capability(sys::CAP_NET_ADMIN)?;
-        // Docker leaves it empty. The other providers write it themselves.
-        if fs::read("/etc/resolv.conf").is_ok_and(|content| content != RESOLV_CONF.as_bytes()) {
-            let _ = fs::write("/etc/resolv.conf", RESOLV_CONF);
-        }
         Ok(Self { tcp, dns, failure: installed.err().map(|error| error.to_string()) })
     }
 
@@ -147,6 +143,13 @@ impl Redirect {
             return Err(io::Error::other("the client connected to the listener itself"));
         }
         Ok((socket, destination))
+    }
+}
+
+/// Docker leaves `/etc/resolv.conf` empty. The other providers write it themselves.
+pub fn write_resolv_conf() {
+    if fs::read("/etc/resolv.conf").is_ok_and(|content| content != RESOLV_CONF.as_bytes()) {
+        let _ = fs::write("/etc/resolv.conf", RESOLV_CONF);
     }
 }
 

@@ -3,6 +3,7 @@
 use super::archive::{Packer, Unpacker};
 use super::canary_files::CanaryFiles;
 use super::changes::Baseline;
+use super::dir_copy::DirCopy;
 use super::file_watch::FileWatch;
 use super::inotify::Inotify;
 use super::jobs::Spawner;
@@ -11,14 +12,14 @@ use super::processes::Services;
 use super::protocol::{
     ArchiveChunk, Cause, Destination, GuestInfo, Reply, Request, RequestId, Setup, TamperReport,
 };
-use super::redirect::Redirect;
+use super::redirect::{self, Redirect};
 use super::supervisor::Supervisor;
 use super::suspension::Suspension;
 use super::transport::Transport;
 use super::tunnel::Tunnel;
-use super::user::User;
+use super::user::{self, User};
 use super::writable_dirs::WritableDirs;
-use super::{files, processes, sys};
+use super::{files, processes, root_state, shell_state, sys};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -71,11 +72,15 @@ struct Server {
     downloads: HashMap<RequestId, Packer>,
     /// Uploads whose last batch ended inside a file.
     uploads: HashMap<RequestId, Unpacker>,
+    /// Copies for a fork that have batches left.
+    copies: HashMap<RequestId, DirCopy>,
     baseline: Option<Baseline>,
     /// Whether a file watch may take leases.
     uses_leases: bool,
     canary_files: CanaryFiles,
     redirect_failure: Option<String>,
+    /// They name a port of this guest, so a fork's shell must not keep its parent's.
+    proxy_variables: Vec<(String, String)>,
     services: Services,
 }
 
@@ -83,20 +88,23 @@ impl Server {
     fn new(mut setup: Setup, relays_network: bool, transport: Transport) -> io::Result<Self> {
         let redirect = relays_network.then(Redirect::install).transpose()?;
         let redirect_failure = redirect.as_ref().and_then(|it| it.failure.clone());
-        if let Some(redirect) = &redirect {
-            setup.env.extend(redirect.proxy_variables()?);
-        }
+        let proxy_variables = redirect.as_ref().map(Redirect::proxy_variables).transpose()?;
+        let proxy_variables = proxy_variables.unwrap_or_default();
+        setup.env.extend(proxy_variables.clone());
         let tunnel = Tunnel::new(redirect);
         let oom_score = "/proc/self/oom_score_adj";
         let oom_score =
             File::options().write(true).open(oom_score).ok().zip(fs::read(oom_score).ok());
+        if let Some(inherited) = &setup.inherited {
+            user::inherit_accounts(inherited.accounts.clone());
+        }
         let user = User::find_and_join_groups(&setup.user)?;
         sys::harden()?;
-        if processes::is_init() {
-            write_hosts_file_if_empty();
-        }
         let writable_dirs = WritableDirs::prepare(setup.places, &user)?;
-        ensure_dir(&setup.workspace, &user)?;
+        match &setup.inherited {
+            Some(inherited) => root_state::restore_files(inherited)?,
+            None => create_initial_files(&setup.workspace, &user, relays_network)?,
+        }
 
         let lowers_priority = processes::is_init() && setup.polled.processes.is_some();
         let spawner = Spawner { user, env: setup.env, oom_score, lowers_priority };
@@ -105,15 +113,22 @@ impl Server {
             memory_dirs.push("/dev/shm".into());
         }
         let watchdog = Watchdog::new(setup.polled, memory_dirs);
+        let mut supervisor =
+            Supervisor::new(spawner, setup.workspace, watchdog, transport, tunnel)?;
+        if let Some(inherited) = setup.inherited {
+            supervisor.inherit(inherited);
+        }
         Ok(Self {
-            supervisor: Supervisor::new(spawner, setup.workspace, watchdog, transport, tunnel)?,
+            supervisor,
             writable_dirs,
             downloads: HashMap::new(),
             uploads: HashMap::new(),
+            copies: HashMap::new(),
             baseline: None,
             uses_leases: true,
             canary_files: CanaryFiles::default(),
             redirect_failure,
+            proxy_variables,
             services: Services::default(),
         })
     }
@@ -144,6 +159,7 @@ impl Server {
             Request::Cancel => {
                 self.downloads.remove(&id);
                 self.uploads.remove(&id);
+                self.copies.remove(&id);
                 self.supervisor.cancel(id);
             }
             // The supervisor resumes the processes before any request.
@@ -179,7 +195,10 @@ impl Server {
             }
             Request::Tree { request } => return super::tree::handle(request),
             Request::KillProcesses => self.supervisor.end_all(),
-            Request::MarkServices => self.services = Services::running_now(),
+            Request::MarkServices => {
+                self.services = Services::running_now();
+                return Ok(Reply::Services { exist: !self.services.is_empty() });
+            }
             Request::KillAllButServices if self.services.is_empty() => self.supervisor.end_all(),
             Request::KillAllButServices => {
                 self.supervisor.end_shell();
@@ -196,6 +215,24 @@ impl Server {
                 return Ok(Reply::Listening { port: self.supervisor.open_tunnel()?.into() });
             }
             Request::CloseTunnel => self.supervisor.close_tunnel(),
+            Request::Save => return self.supervisor.save(),
+            Request::RestoreShell { mut shell } => {
+                shell_state::override_variables(&mut shell, &self.proxy_variables);
+                self.supervisor.next_shell = shell;
+            }
+            Request::SaveBaseline { shares_files } => {
+                let baseline = self.baseline.as_ref().ok_or(ErrorKind::InvalidInput)?;
+                return Ok(Reply::Baseline { saved: baseline.save(shares_files)? });
+            }
+            Request::RestoreBaseline { saved } => self.baseline = Some(Baseline::restore(saved)?),
+            Request::CopyDirs { more_dirs, limit } => {
+                let dirs = [self.writable_dirs.outside_root(), more_dirs].concat();
+                return self.next_edits(id, DirCopy::new(&dirs, limit)?);
+            }
+            Request::NextEdits => {
+                let copy = self.copies.remove(&id).ok_or(ErrorKind::InvalidInput)?;
+                return self.next_edits(id, copy);
+            }
             Request::Init { .. }
             | Request::Exec { .. }
             | Request::Shell { .. }
@@ -212,6 +249,14 @@ impl Server {
         let batch = packer.next_batch()?;
         if matches!(batch, Reply::Batch { last: false, .. }) {
             self.downloads.insert(id, packer);
+        }
+        Ok(batch)
+    }
+
+    fn next_edits(&mut self, id: RequestId, mut copy: DirCopy) -> io::Result<Reply> {
+        let batch = copy.next_batch()?;
+        if matches!(batch, Reply::Edits { last: false, .. }) {
+            self.copies.insert(id, copy);
         }
         Ok(batch)
     }
@@ -250,6 +295,7 @@ impl Server {
         self.supervisor.reset();
         self.downloads.clear();
         self.uploads.clear();
+        self.copies.clear();
         self.uses_leases = true;
         self.services = Services::default();
         self.writable_dirs.reset(&self.supervisor.spawner.user)
@@ -319,6 +365,16 @@ fn may_open_files(request: &Request) -> bool {
             | Request::Freeze
             | Request::Resume
     )
+}
+
+fn create_initial_files(workspace: &Path, user: &User, relays_network: bool) -> io::Result<()> {
+    if relays_network {
+        redirect::write_resolv_conf();
+    }
+    if processes::is_init() {
+        write_hosts_file_if_empty();
+    }
+    ensure_dir(workspace, user)
 }
 
 fn ensure_dir(path: &Path, owner: &User) -> io::Result<()> {

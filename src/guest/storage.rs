@@ -1,7 +1,7 @@
 //! Enforces a sandbox's storage limit on a disk that has no quotas.
 
 use super::processes::{self, Process};
-use super::protocol::TERMINATION_LOG;
+use super::protocol::{StorageUse, TERMINATION_LOG};
 use super::{files, sys};
 use std::cmp::Reverse;
 use std::fs::{self, File, Metadata};
@@ -44,6 +44,17 @@ impl Storage {
             since: (now.as_secs() as i64, now.subsec_nanos().into()),
             written: 0,
         }
+    }
+
+    pub fn usage(&self) -> StorageUse {
+        StorageUse { since: self.since, written: self.written, disk_low_mark: self.disk_low_mark }
+    }
+
+    /// Counts what a fork's ancestors wrote as its own.
+    pub fn inherit(&mut self, usage: &StorageUse) {
+        self.since = usage.since;
+        self.written = usage.written;
+        self.disk_low_mark = self.disk_low_mark.min(usage.disk_low_mark);
     }
 
     fn disk(&self) -> sys::DiskSpace {

@@ -7,8 +7,11 @@ use super::limits::Watchdog;
 use super::processes::{self, StartStamp};
 use super::protocol::{
     Exec, ExecLimits, IDLE_COMMAND, NO_REQUEST, Output, ProcessControl, ProcessSpec, Reply,
-    Request, RequestId, TerminalSpec,
+    Request, RequestId, RootState, ShellState, TerminalSpec,
 };
+use super::root_state;
+use super::shell_state::{self, Answer};
+use super::storage::Storage;
 use super::streams::Streams;
 use super::suspension::Suspension;
 use super::sys::{self, PollFd, Reaped};
@@ -53,7 +56,7 @@ pub struct Supervisor {
     /// Jobs are removed only between requests, so an index stays valid while one is handled.
     jobs: Vec<Job>,
     shell_pid: Option<i32>,
-    shell_cwd: Option<PathBuf>,
+    pub next_shell: ShellState,
     /// A `Sample` found a busy process while no command was running.
     should_suspend: bool,
 }
@@ -78,7 +81,7 @@ impl Supervisor {
             child_signals: sys::child_signals()?,
             jobs: Vec::new(),
             shell_pid: None,
-            shell_cwd: None,
+            next_shell: ShellState::default(),
             should_suspend: false,
         })
     }
@@ -207,7 +210,7 @@ impl Supervisor {
         if command.exit_code.is_none() {
             if let Some((exit_code, cwd)) = shell::take_status(&mut job.status) {
                 command.exit_code = Some(exit_code);
-                self.shell_cwd = Some(cwd);
+                self.next_shell.cwd = Some(cwd);
             } else {
                 command.exit_code = job.exit_code;
             }
@@ -418,9 +421,11 @@ impl Supervisor {
     /// Returns the new job's index.
     fn start_shell(&mut self, env: &[(String, String)]) -> io::Result<usize> {
         let program = self.shell_program.as_ref().ok_or(io::ErrorKind::NotFound)?;
-        let start_in = |cwd: &Path| shell::start(&self.spawner, program, cwd, env);
+        let saved = self.next_shell.script.take();
+        let start_in =
+            |cwd: &Path| shell::start(&self.spawner, program, cwd, env, saved.as_deref());
         // The agent may have removed or locked the previous shell's working directory.
-        let shell = start_in(self.shell_cwd.as_ref().unwrap_or(&self.workspace))
+        let shell = start_in(self.next_shell.cwd.as_ref().unwrap_or(&self.workspace))
             .or_else(|_| start_in(&self.workspace))
             .or_else(|_| start_in(Path::new("/")))?;
         self.shell_pid = Some(shell.pid);
@@ -494,7 +499,55 @@ impl Supervisor {
         }
         self.jobs.retain(|job| job.streams.is_some());
         self.shell_pid = None;
-        self.shell_cwd = None;
+        self.next_shell = ShellState::default();
+    }
+
+    /// Kills every process, and returns what a fork's guest needs.
+    pub fn save(&mut self) -> io::Result<Reply> {
+        let shell = match self.live_shell() {
+            Some(index) => self.query_shell(index)?,
+            None => self.next_shell.clone(),
+        };
+        self.end_all();
+        self.next_shell = shell.clone();
+        let storage = self.watchdog.storage.as_ref().map(Storage::usage);
+        Ok(Reply::Saved { shell, root: root_state::save(self.shell_program.clone(), storage)? })
+    }
+
+    /// Takes over what `save` returned in the parent's guest.
+    pub fn inherit(&mut self, parent: RootState) {
+        self.shell_program = parent.shell_program;
+        if let Some((storage, usage)) = self.watchdog.storage.as_mut().zip(parent.storage) {
+            storage.inherit(&usage);
+        }
+    }
+
+    /// Asks the idle shell for its state. One that does not answer is killed.
+    fn query_shell(&mut self, index: usize) -> io::Result<ShellState> {
+        let job = &mut self.jobs[index];
+        // A background process may have stopped it.
+        sys::kill(job.pid, sys::SIGCONT);
+        job.status.capture.take();
+        job.status.capture.set_limit(2 * shell_state::MAX_BYTES as u64);
+        job.stdin.send(shell_state::QUERY.into());
+        let until = Instant::now() + shell_state::TIMEOUT;
+        let mut answer = Answer::default();
+        while !answer.is_complete() {
+            if self.jobs[index].exit_code.is_some() {
+                return Ok(self.next_shell.clone());
+            }
+            if Instant::now() >= until {
+                self.end_shell();
+                return Err(io::Error::other(
+                    "the shell did not report its variables, and was ended; fork again to go on \
+                     without them",
+                ));
+            }
+            self.poll_once(Some(until));
+            answer.push(&self.jobs[index].status.capture.take().head);
+        }
+        self.jobs[index].status.capture.set_limit(shell::STATUS_BYTES);
+        answer.into_state()
     }
 
     /// Returns the tunnel's port.

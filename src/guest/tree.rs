@@ -1,10 +1,10 @@
-//! Reads and edits files with their owners and times, for image builds.
+//! Reads and edits files with their owners and times, for image builds and forks.
 //!
 //! The runner decides what to copy, and where. These operations only carry that out, inside the
 //! sandbox, so that no path or link in an image can reach the host.
 
-use super::files;
 use super::protocol::{BATCH_BYTES, FileEdit, FileStatus, Reply, TreeRequest};
+use super::{files, sys};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{MetadataExt, lchown, symlink};
@@ -88,6 +88,11 @@ fn apply(path: &Path, edit: FileEdit) -> io::Result<()> {
             set_metadata(path, owner, mode, modified)
         }
         FileEdit::Remove => files::remove_tree(path),
+        FileEdit::MakeEmpty => files::make_empty(path),
+        FileEdit::MakePipe { mode } => {
+            sys::make_pipe(path)?;
+            files::set_mode(path, mode)
+        }
     }
 }
 

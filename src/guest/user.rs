@@ -1,5 +1,6 @@
 //! The user that commands run as. A static program can't use the C library's lookups.
 
+use super::protocol::Accounts;
 use super::{files, sys};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -24,16 +25,33 @@ const MAX_GROUPS: usize = 65_535;
 
 type Table = Vec<Vec<String>>;
 
-/// The users and the groups, as they were before any command ran.
-static AT_START: OnceLock<[Table; 2]> = OnceLock::new();
+/// The account files, as they were before any command ran.
+static AT_START: OnceLock<Accounts> = OnceLock::new();
 
-/// Reads a colon-separated table. The result is empty unless the path is a regular file.
-fn table(path: &str) -> Table {
-    let mut bytes = Vec::new();
-    if let Ok(file) = files::open_regular(path.as_ref(), File::options().read(true)) {
-        let _ = file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes);
-    }
-    String::from_utf8_lossy(&bytes)
+/// A file counts as empty unless it is a regular one.
+fn read_accounts() -> Accounts {
+    let [users, groups] = ["/etc/passwd", "/etc/group"].map(|path| {
+        let mut bytes = Vec::new();
+        if let Ok(file) = files::open_regular(path.as_ref(), File::options().read(true)) {
+            let _ = file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes);
+        }
+        bytes
+    });
+    Accounts { users, groups }
+}
+
+pub fn initial_accounts() -> &'static Accounts {
+    AT_START.get_or_init(read_accounts)
+}
+
+/// Takes a fork's initial accounts from its parent. Call it before any lookup.
+pub fn inherit_accounts(accounts: Accounts) {
+    let _ = AT_START.set(accounts);
+}
+
+/// The rows of a colon-separated table.
+fn rows(bytes: &[u8]) -> Table {
+    String::from_utf8_lossy(bytes)
         .lines()
         .filter(|line| line.matches(':').count() >= 3 && !line.contains('\0'))
         .map(|line| line.splitn(7, ':').map(String::from).collect())
@@ -43,9 +61,10 @@ fn table(path: &str) -> Table {
 /// The users and the groups. The initial rows come first, so that the image's own can't be removed
 /// or redefined. Later additions are seen too.
 fn tables() -> [Table; 2] {
-    let now = ["/etc/passwd", "/etc/group"].map(table);
+    let now = read_accounts();
     let at_start = AT_START.get_or_init(|| now.clone());
-    [0, 1].map(|index| [&at_start[index][..], &now[index]].concat())
+    [(&at_start.users, &now.users), (&at_start.groups, &now.groups)]
+        .map(|(at_start, now)| rows(at_start).into_iter().chain(rows(now)).collect())
 }
 
 /// The numeric id for a name or number, and its row if it has one.

@@ -14,7 +14,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// Writable in every container, in addition to the directories that the provider names.
-const KERNEL_DIRS: [&str; 2] = ["/dev/shm", "/dev/mqueue"];
+const KERNEL_DIRS: [&str; 2] = [SHARED_MEMORY, MESSAGE_QUEUES];
+const SHARED_MEMORY: &str = "/dev/shm";
+const MESSAGE_QUEUES: &str = "/dev/mqueue";
 
 /// A description of each thing that a wipe does not restore.
 type Fingerprint = BTreeMap<PathBuf, String>;
@@ -48,6 +50,16 @@ impl WritableDirs {
 
     pub fn paths(&self) -> Vec<PathBuf> {
         self.dirs.iter().map(|dir| dir.path.clone()).collect()
+    }
+
+    /// The directories that hold files, and that no snapshot of the root covers.
+    pub fn outside_root(&self) -> Vec<PathBuf> {
+        let mut paths = self.paths();
+        paths.retain(|path| path != Path::new(MESSAGE_QUEUES));
+        if paths.is_empty() && processes::is_init() && Path::new(SHARED_MEMORY).is_dir() {
+            paths.push(SHARED_MEMORY.into());
+        }
+        paths
     }
 
     /// Call it once no process is left. After an error the sandbox must not be used again.

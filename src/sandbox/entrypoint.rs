@@ -31,6 +31,8 @@ fn failure(what: &str, output: &Output) -> Failure {
 pub(super) async fn start(sandbox: &Sandbox) -> Result<(), Failure> {
     let Startup { user, entrypoint, workdir, health } = sandbox.startup();
     if !entrypoint.is_empty() {
+        sandbox.history().services =
+            Some("it runs its image's entrypoint (`skip_entrypoint: true` leaves that out)");
         let idle = ["sh".into(), "-c".into(), IDLE_COMMAND.join(" ")];
         let exec = Exec {
             argv: entrypoint.iter().cloned().chain(idle).collect(),
@@ -55,6 +57,7 @@ pub(super) async fn wait_until_healthy(
     check: &HealthCheck,
     dir: &Path,
 ) -> Result<(), Failure> {
+    sandbox.history().services.get_or_insert("it has a health check");
     let exec = Exec {
         argv: check.argv.clone(),
         cwd: Some(dir.into()),

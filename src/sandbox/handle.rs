@@ -3,6 +3,7 @@
 use super::channel::Channel;
 use super::connection::Connection;
 use super::error::{Result, SandboxError};
+use super::fork::{Baseline, History};
 use super::network::{self, NetworkLog, Relay};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
@@ -16,6 +17,7 @@ use crate::guest::protocol::{
     TamperReport, TerminalSpec,
 };
 use std::path::{Path, PathBuf};
+use std::sync::MutexGuard;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -39,13 +41,15 @@ pub struct Changes {
 ///
 /// Its methods may be called concurrently. Dropping a method's future cancels only that request.
 pub struct Sandbox {
-    channel: Channel,
-    instance: Box<dyn Instance>,
+    pub(super) channel: Channel,
+    pub(super) instance: Box<dyn Instance>,
     /// Held while the shell runs a command.
     shell_lock: Mutex<()>,
     workspace: PathBuf,
     temp_dir: PathBuf,
-    resettable: bool,
+    /// Whether commands can write only to directories that the guest knows.
+    pub(super) is_read_only: bool,
+    history: std::sync::Mutex<History>,
     /// Present if the sandbox has a network that the runner provides.
     relay: Option<Relay>,
     info: GuestInfo,
@@ -66,8 +70,8 @@ impl Sandbox {
             shell_lock: Mutex::new(()),
             workspace: setup.workspace.clone(),
             temp_dir: started.temp_dir,
-            // The kernel's table of connections can't be cleared, and the next episode could read it.
-            resettable: !setup.places.is_empty() && !relays_network,
+            is_read_only: !setup.places.is_empty(),
+            history: Default::default(),
             info: GuestInfo::default(),
         };
         let reason = match sandbox.call(Request::Init { setup, relays_network }).await {
@@ -97,7 +101,7 @@ impl Sandbox {
     }
 
     /// Sends a request whose reply has no content.
-    async fn call_unit(&self, request: Request) -> Result<()> {
+    pub(super) async fn call_unit(&self, request: Request) -> Result<()> {
         match self.call(request).await? {
             Reply::Done => Ok(()),
             _ => Err(SandboxError::unexpected_reply()),
@@ -106,6 +110,10 @@ impl Sandbox {
 
     pub(super) async fn run_command(&self, request: Request) -> Result<Output> {
         into_output(self.call(request).await?)
+    }
+
+    pub(super) fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap()
     }
 
     /// The directory in which commands start. On `local` it differs from the task's path.
@@ -182,7 +190,13 @@ impl Sandbox {
 
     /// Takes the processes that are running now for services, until the sandbox is reset.
     pub(crate) async fn mark_services(&self) -> Result<()> {
-        self.call_unit(Request::MarkServices).await
+        let Reply::Services { exist } = self.call(Request::MarkServices).await? else {
+            return Err(SandboxError::unexpected_reply());
+        };
+        if exist {
+            self.history().services = Some("its `setup` leaves processes running");
+        }
+        Ok(())
     }
 
     /// Kills every process except the services and their descendants.
@@ -259,11 +273,13 @@ impl Sandbox {
     /// Records the state of the workspace, except for `.git`, as the baseline for
     /// [`changes`](Self::changes).
     pub(crate) async fn record_baseline(&self) -> Result<()> {
+        self.history().baseline = Baseline::InGuest;
         self.call_unit(Request::RecordBaseline { root: self.workspace().into() }).await
     }
 
     /// Lists the differences from the baseline. Refused if the workspace is gone or too large.
     pub(crate) async fn changes(&self) -> Result<Changes> {
+        self.load_baseline().await?;
         match self.call(Request::Changes).await? {
             Reply::Changed { replaced, written } => Ok(Changes { replaced, written }),
             _ => Err(SandboxError::unexpected_reply()),
@@ -286,7 +302,9 @@ impl Sandbox {
 
     /// The hosts that the sandbox has tried to reach since the last call.
     pub(crate) fn take_network_log(&self) -> NetworkLog {
-        self.relay.as_ref().map(Relay::take_log).unwrap_or_default()
+        let mut log = std::mem::take(&mut self.history().network_log);
+        log.merge(self.relay.as_ref().map(Relay::take_log).unwrap_or_default());
+        log
     }
 
     /// Checks whether any process is busy now. If one is and no command is running, all processes
@@ -339,9 +357,11 @@ impl Sandbox {
 
     /// Tries to restore the sandbox's initial state, and returns whether that succeeded.
     pub(super) async fn reset(&self) -> bool {
-        if !self.resettable {
+        // The kernel's table of connections can't be cleared, and the next episode could read it.
+        if !self.is_read_only || self.relay.is_some() {
             return false;
         }
+        *self.history() = History::default();
         let result = self.call_unit(Request::Reset).await;
         if let Err(error) = &result {
             tracing::debug!("a sandbox can't be reused: {error}");

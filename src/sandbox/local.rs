@@ -112,6 +112,7 @@ impl Provider for Local {
                 storage: Some((root, spec.limits.storage_bytes)),
                 oom_counter: self.oom_counter.clone(),
             },
+            inherited: None,
         };
         Ok(Started {
             from_guest: Box::pin(guest.stdout.take().context("no stdout")?),

@@ -1,6 +1,7 @@
 //! A bounded pool of sandboxes, which reuses those that can be reset.
 
 use super::config::Spec;
+use super::fork::{ForkError, SavedSandbox};
 use super::handle::Sandbox;
 use super::provider::Provider;
 use super::snapshot::Snapshot;
@@ -33,10 +34,22 @@ impl PartialEq for BoundSpec {
 /// A sandbox in use. Dropping it stops the sandbox in the background, and then frees its slot.
 pub struct Lease {
     bound: BoundSpec,
-    held: Option<(Sandbox, OwnedSemaphorePermit)>,
+    held: Option<(Sandbox, Slot)>,
 }
 
+/// A place in the pool. After a fork, the parent's old and new sandbox share one for a moment.
+type Slot = Arc<OwnedSemaphorePermit>;
+
 impl Lease {
+    /// Fails with the reason if the sandbox can't be forked.
+    pub fn check_forkable(&self) -> Result<(), String> {
+        self.check_fork(&self.bound)
+    }
+
+    fn held(&self) -> &(Sandbox, Slot) {
+        self.held.as_ref().expect("a lease is empty only while it is dropped")
+    }
+
     /// Saves the sandbox's file system under `key`, and stops the sandbox.
     pub async fn into_snapshot(mut self, key: &str) -> anyhow::Result<Snapshot> {
         let (sandbox, _) = self.held.as_mut().expect("a lease is empty only while it is dropped");
@@ -48,7 +61,7 @@ impl Deref for Lease {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
-        &self.held.as_ref().expect("a lease is empty only while it is dropped").0
+        &self.held().0
     }
 }
 
@@ -119,6 +132,32 @@ impl Pool {
         lease
     }
 
+    /// Saves a sandbox for its forks. Its processes end, and the lease goes on with the same state.
+    pub async fn fork(&self, lease: &mut Lease) -> Result<SavedSandbox, ForkError> {
+        let saved = lease.save(&lease.bound).await?;
+        if saved.bound == lease.bound {
+            return Ok(saved);
+        }
+        // The old sandbox is kept until the new one works, since the agent's files may prevent that.
+        let restart = async {
+            let started = self.spawn_start(&saved.bound, lease.held().1.clone()).await;
+            let next = started.context("the provider panicked")??;
+            next.restore(&saved).await?;
+            anyhow::Ok(next)
+        };
+        *lease = restart.await.map_err(|error| {
+            ForkError::Refused(format!("no sandbox starts from the session's files: {error:#}"))
+        })?;
+        Ok(saved)
+    }
+
+    /// Returns a sandbox with the saved state.
+    pub async fn acquire_fork(&self, saved: &SavedSandbox) -> Result<Lease, Failure> {
+        let lease = self.acquire(&saved.bound).await?;
+        lease.restore(saved).await?;
+        Ok(lease)
+    }
+
     /// Resets the used sandbox, or replaces it if it has another spec or the reset fails.
     pub async fn renew(&self, used: Option<Lease>, bound: &BoundSpec) -> Result<Lease, Failure> {
         if let Some(lease) = used.filter(|lease| lease.bound == *bound)
@@ -172,17 +211,7 @@ impl Pool {
                 () = more_idle => {}
             }
         };
-        // Start in a separate task, so that cancelling the caller never interrupts a start halfway.
-        let (mut caller, mut started) = oneshot::channel();
-        let starts = self.starts.clone();
-        let owned = bound.clone();
-        tokio::spawn(async move {
-            if let Some(sandbox) = start(&owned, &starts, &mut caller).await {
-                let lease =
-                    sandbox.map(|sandbox| Lease { bound: owned, held: Some((sandbox, slot)) });
-                let _ = caller.send(lease);
-            }
-        });
+        let mut started = self.spawn_start(bound, Arc::new(slot));
         let lease = loop {
             tokio::select! {
                 lease = &mut started => break lease.context("the provider panicked").flatten(),
@@ -200,6 +229,23 @@ impl Pool {
             }
         };
         lease.map_err(|error| Failure::of(ErrorKind::Sandbox, error))
+    }
+
+    /// Starts in a separate task, so that cancelling the caller never interrupts a start halfway.
+    fn spawn_start(
+        &self,
+        bound: &BoundSpec,
+        slot: Slot,
+    ) -> oneshot::Receiver<anyhow::Result<Lease>> {
+        let (mut caller, started) = oneshot::channel();
+        let (starts, bound) = (self.starts.clone(), bound.clone());
+        tokio::spawn(async move {
+            if let Some(sandbox) = start(&bound, &starts, &mut caller).await {
+                let lease = sandbox.map(|sandbox| Lease { bound, held: Some((sandbox, slot)) });
+                let _ = caller.send(lease);
+            }
+        });
+        started
     }
 
     /// Stops the idle sandboxes, and waits until all are gone. Drop every lease first.

@@ -268,6 +268,7 @@ impl Started {
                 storage: options.storage_limit,
                 oom_counter: None,
             },
+            inherited: None,
         };
         Self {
             from_guest: Box::pin(from_guest),
@@ -309,6 +310,29 @@ pub trait Instance: Send + Sync {
     /// used afterwards, so this may end it. [`stop`](Self::stop) is still called.
     async fn save_snapshot(&mut self, _key: &str) -> Result<Snapshot> {
         anyhow::bail!("this provider does not support snapshots")
+    }
+
+    /// Fails with the reason, and what to change, if a writable root can't be saved for a fork.
+    /// Only the built-in providers can save one.
+    #[doc(hidden)]
+    fn check_forkable(&self) -> Result<()> {
+        anyhow::bail!(
+            "this provider can't save a writable root; set `sandbox.read_only: true`, or use the \
+             `native` or `docker` provider"
+        )
+    }
+
+    /// Saves the root of a sandbox that was started for `spec`. Only the guest is still running. It
+    /// must go on working, since it is used again if no sandbox starts from the snapshot.
+    #[doc(hidden)]
+    async fn save_for_fork(&self, _spec: &Spec) -> Result<Snapshot> {
+        anyhow::bail!("this provider does not support forks")
+    }
+
+    /// Whether a fork has the very files of its parent, with their inodes and change times.
+    #[doc(hidden)]
+    fn shares_files_with_forks(&self) -> bool {
+        false
     }
 
     /// Called after the stream is closed, which makes the guest exit. Returns when the instance

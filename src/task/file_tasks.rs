@@ -5,11 +5,12 @@ use super::grader::{Grader, GraderConfig};
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script, ScriptConfig};
 use super::settings::TaskSettings;
-use super::traits::{Family, Task};
+use super::traits::{Family, Task, TaskState};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::Invalid;
 use crate::sandbox::{Files, Sandbox};
 use async_trait::async_trait;
+use std::sync::Arc;
 use std::time::Duration;
 
 with_files! {
@@ -73,6 +74,10 @@ fn missing_key(key: &str) -> Failure {
 impl Task for FileTask {
     fn files(&self) -> &Files {
         &self.files
+    }
+
+    fn state(&self) -> Option<TaskState> {
+        Some(Arc::new(()))
     }
 
     fn has_solution(&self) -> bool {

@@ -29,7 +29,7 @@ pub use preparation::Preparation;
 pub(crate) use script::ScriptConfig;
 pub use script::{Check, Script};
 pub use settings::{Prompt, TaskSettings};
-pub use traits::{Control, Family, FamilyEntry, Task, Workspace};
+pub use traits::{Control, Family, FamilyEntry, Task, TaskState, Workspace};
 
 use crate::base::registry::Registry;
 

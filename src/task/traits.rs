@@ -14,7 +14,9 @@ use crate::files::{Destination, UploadSource};
 use crate::sandbox::{Files, ReadOnly, Sandbox, SandboxError};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
+use std::any::Any;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A kind of task. Implement this on the struct that holds the family's own config keys, beyond
@@ -97,6 +99,9 @@ pub enum Control {
     Untouched,
 }
 
+/// What a task has recorded in [`Task::prepare`]. Only its own family reads it.
+pub type TaskState = Arc<dyn Any + Send + Sync>;
+
 /// One task, as [`Family::build`] creates it. Only [`grade`](Self::grade) is required.
 ///
 /// An episode calls `prepare`, runs the agent, and then calls `after_agent`, `collect`, `restore`
@@ -127,6 +132,16 @@ pub trait Task: Send + Sync {
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         Ok(sandbox.upload(self.files(), Destination::dir(sandbox.workspace())).await?)
     }
+
+    /// What [`prepare`](Self::prepare) has recorded outside the sandbox, for a fork of a session. A
+    /// task that records nothing returns `Some(Arc::new(()))`. By default, forks are refused.
+    fn state(&self) -> Option<TaskState> {
+        None
+    }
+
+    /// Takes the place of [`prepare`](Self::prepare) in a fork, whose sandbox is already prepared.
+    /// `state` is that of the parent's task.
+    fn inherit(&self, _state: &TaskState) {}
 
     /// Whether the task implements [`solve`](Self::solve).
     fn has_solution(&self) -> bool {

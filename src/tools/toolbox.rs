@@ -32,6 +32,12 @@ impl Toolbox {
         self.tools.iter().try_for_each(|(_, tool)| tool.check_sandbox(sandbox))
     }
 
+    pub(crate) fn forget_processes(&mut self) {
+        for (_, tool) in &mut self.tools {
+            tool.forget_processes();
+        }
+    }
+
     /// Returns the tools in the Chat Completions format, in the order in which they were added.
     pub fn schemas(&self) -> Vec<Value> {
         self.tools.iter().map(|(schema, _)| schema.to_function()).collect()

@@ -20,6 +20,10 @@ pub trait Tool: Send + 'static {
         Ok(())
     }
 
+    /// Drops any handle to a process. It is called after a fork, which ends them all and may replace
+    /// the sandbox.
+    fn forget_processes(&mut self) {}
+
     /// Runs one call. `arguments` is an object that has passed the checks of [`ToolSchema`].
     ///
     /// [`SandboxError::Refused`] is reported to the model. Any other error ends the episode.

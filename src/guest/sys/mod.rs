@@ -54,6 +54,7 @@ mod c {
         pub fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int;
         pub fn clock_gettime(clock: c_int, time: *mut TimeSpec) -> c_int;
         pub fn statvfs(path: *const c_char, stats: *mut StatVfs) -> c_int;
+        pub fn mkfifo(path: *const c_char, mode: u32) -> c_int;
         pub fn flistxattr(fd: c_int, names: *mut c_void, size: usize) -> isize;
         pub fn shmctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
         pub fn msgctl(id: c_int, command: c_int, buffer: *mut c_void) -> c_int;
@@ -355,6 +356,11 @@ pub fn disk_space(path: &Path) -> io::Result<DiskSpace> {
         used: block * (blocks - free),
         available: block * available,
     })
+}
+
+pub fn make_pipe(path: &Path) -> io::Result<()> {
+    // SAFETY: the path ends in NUL and outlives the call.
+    checked(unsafe { c::mkfifo(c_path(path)?.as_ptr(), 0o600) }).map(drop)
 }
 
 /// Removes a System V object; `kind` is its table's name under `/proc/sysvipc`.

@@ -41,6 +41,11 @@ impl Store {
         })
     }
 
+    /// The space that a directory of the store takes.
+    pub fn disk_usage_of(&self, path: &Path) -> Result<u64> {
+        disk_usage(self.identity(), path)
+    }
+
     fn add_layer(&self, upper: &Path, parent: Option<Id>) -> Result<Hold> {
         let staging = self.temp_dir()?;
         self.layers.layout.create_dir(&staging.path().join("layer"))?;

@@ -3,9 +3,9 @@
 use super::image::Image;
 use super::image_cache::ImageCache;
 use super::oom::OomLog;
-use super::owner;
 use super::settings::ContainerSettings;
-use super::snapshot;
+use super::{fork, owner, snapshot};
+use crate::sandbox::config::Spec;
 use crate::sandbox::provider::{ExitInfo, Instance, Started};
 use crate::sandbox::snapshot::Snapshot;
 use crate::sandbox::startup::Startup;
@@ -78,6 +78,7 @@ pub async fn start(
             oom: oom.clone(),
             image: settings.image.clone(),
             images: images.clone(),
+            _snapshot: settings.spec.snapshot.clone(),
         }),
     })
 }
@@ -92,6 +93,8 @@ struct Container {
     /// Holding the image prevents its eviction.
     image: Arc<Image>,
     images: Arc<ImageCache>,
+    /// A fork's image can be removed only after its containers.
+    _snapshot: Option<Snapshot>,
 }
 
 #[async_trait]
@@ -119,6 +122,18 @@ impl Instance for Container {
         let save =
             snapshot::save(docker.clone(), images.clone(), id.clone(), image.clone(), key.into());
         // In a separate task, so that cancelling the caller leaves no image outside the budget.
+        tokio::spawn(save).await?
+    }
+
+    fn check_forkable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    async fn save_for_fork(&self, spec: &Spec) -> Result<Snapshot> {
+        let Self { docker, images, id, image, .. } = self;
+        // In a separate task, so that the image is removed even if the caller is cancelled.
+        let save =
+            fork::save(docker.clone(), images.clone(), id.clone(), image.clone(), spec.clone());
         tokio::spawn(save).await?
     }
 

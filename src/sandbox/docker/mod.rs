@@ -3,6 +3,7 @@
 mod build;
 mod container;
 mod daemon;
+mod fork;
 mod guest_volume;
 mod image;
 mod image_cache;

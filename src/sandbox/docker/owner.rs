@@ -1,4 +1,4 @@
-//! Labels containers with the runner that created them, and removes those of dead runners.
+//! Labels containers and the images of forks with the runner that created them, and removes those of dead runners.
 
 use super::image_cache::is_not_found;
 use crate::sandbox::owner_id::OwnerId;
@@ -6,14 +6,17 @@ use anyhow::Result;
 use bollard::Docker;
 use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
 use bollard::query_parameters::{
-    ListContainersOptions, RemoveContainerOptions, WaitContainerOptions,
+    ListContainersOptions, ListImagesOptions, RemoveContainerOptions, RemoveImageOptions,
+    WaitContainerOptions,
 };
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use std::collections::HashMap;
 use std::time::Duration;
 
+const LABEL_PREFIX: &str = "unirun.";
 const RUN_LABEL: &str = "unirun.run";
+const FORK_LABEL: &str = "unirun.fork";
 /// A container that is not running after this long is an orphan, wherever its runner ran.
 const START_TIMEOUT_S: i64 = 3600;
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -53,12 +56,63 @@ impl Owner {
     }
 
     pub async fn remove_orphans(&self, docker: &Docker) -> Result<usize> {
-        remove_where(docker, RUN_LABEL.into(), |container| self.is_orphan(container)).await
+        let removed =
+            remove_where(docker, RUN_LABEL.into(), |container| self.is_orphan(container)).await?;
+        remove_fork_images(docker, |labels| {
+            self.owner_id.is_owner_dead(|key| labels.get(key)) == Some(true)
+        })
+        .await?;
+        Ok(removed)
     }
 
     pub async fn remove_own(&self, docker: &Docker) -> Result<usize> {
-        remove_where(docker, self.filter(), |_| true).await
+        let removed = remove_where(docker, self.filter(), |_| true).await?;
+        remove_fork_images(docker, |labels| labels.get(RUN_LABEL) == Some(&self.run)).await?;
+        Ok(removed)
     }
+}
+
+/// The labels for the image of a fork of a container that has these.
+pub fn fork_image_labels(mut labels: HashMap<String, String>) -> HashMap<String, String> {
+    labels.retain(|name, _| name.starts_with(LABEL_PREFIX));
+    labels.insert(FORK_LABEL.into(), "true".into());
+    labels
+}
+
+async fn remove_fork_images(
+    docker: &Docker,
+    chosen: impl Fn(&HashMap<String, String>) -> bool,
+) -> Result<()> {
+    let options = ListImagesOptions {
+        all: true,
+        filters: Some([("label".into(), vec![format!("{FORK_LABEL}=true")])].into()),
+        ..Default::default()
+    };
+    let mut images = docker.list_images(Some(options)).await?;
+    images.retain(|image| chosen(&image.labels));
+    // An image can be removed only after those built on it, and their times are in whole seconds.
+    images.sort_by_key(|image| std::cmp::Reverse(image.created));
+    loop {
+        let count = images.len();
+        for image in std::mem::take(&mut images) {
+            if !remove_image(docker, &image.id).await {
+                images.push(image);
+            }
+        }
+        if images.len() == count {
+            return Ok(());
+        }
+    }
+}
+
+/// Removes an image that has no name, but not its parents. Returns whether it is gone.
+pub async fn remove_image(docker: &Docker, id: &str) -> bool {
+    let options = RemoveImageOptions { noprune: true, ..Default::default() };
+    docker
+        .remove_image(id, Some(options), None)
+        .await
+        .err()
+        .is_none_or(|error| is_not_found(&error))
 }
 
 async fn remove_where(

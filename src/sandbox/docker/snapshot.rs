@@ -1,16 +1,16 @@
 //! Snapshots on Docker: a container's files, committed as an image on top of the container's own.
 
+use super::fork::ForkImage;
 use super::image::Image;
 use super::image_cache::ImageCache;
+use super::owner;
 use crate::base::digest;
 use crate::sandbox::config::Spec;
 use crate::sandbox::snapshot::Snapshot;
 use anyhow::{Context, Result, ensure};
 use bollard::Docker;
 use bollard::models::ContainerConfig;
-use bollard::query_parameters::{
-    CommitContainerOptions, InspectContainerOptions, RemoveImageOptions, TagImageOptions,
-};
+use bollard::query_parameters::{CommitContainerOptions, InspectContainerOptions, TagImageOptions};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +28,9 @@ pub struct SnapshotImage {
 
 /// The image to create a container from, if `spec` has a snapshot.
 pub fn image_id(spec: &Spec) -> Option<String> {
-    Some(spec.snapshot.as_ref()?.image::<SnapshotImage>()?.id.clone())
+    let snapshot = spec.snapshot.as_ref()?;
+    let of_fork = snapshot.image::<ForkImage>().map(|image| image.id.clone());
+    of_fork.or_else(|| Some(snapshot.image::<SnapshotImage>()?.id.clone()))
 }
 
 fn tag(base: &Image, key: &str) -> String {
@@ -51,15 +53,13 @@ pub async fn save(
     base: Arc<Image>,
     key: String,
 ) -> Result<Snapshot> {
-    let config = original_config(&docker, &images, &container, &base).await?;
-    let options =
-        CommitContainerOptions { container: Some(container), pause: false, ..Default::default() };
-    let patient = docker.clone().with_timeout(COMMIT_TIMEOUT);
-    let id = patient.commit_container(options, config).await?.id;
+    let found = docker.inspect_container(&container, None::<InspectContainerOptions>).await?;
+    let labels = found.config.and_then(|config| config.labels).unwrap_or_default();
+    let config = original_config(&images, &base, labels.keys()).await?;
+    let id = commit(&docker, container, config).await?;
     // If another runner was faster, moving the tag would leave its image outside the budget.
     if let Some(theirs) = find(&images, base.clone(), &key).await? {
-        let options = RemoveImageOptions { noprune: true, ..Default::default() };
-        let _ = docker.remove_image(&id, Some(options), None).await;
+        owner::remove_image(&docker, &id).await;
         return Ok(theirs);
     }
     let tag = tag(&base, &key);
@@ -71,22 +71,27 @@ pub async fn save(
     snapshot.context("the snapshot was removed right after it was created")
 }
 
+/// Returns the new image's id.
+pub async fn commit(docker: &Docker, container: String, config: ContainerConfig) -> Result<String> {
+    let options =
+        CommitContainerOptions { container: Some(container), pause: false, ..Default::default() };
+    let patient = docker.clone().with_timeout(COMMIT_TIMEOUT);
+    Ok(patient.commit_container(options, config).await?.id)
+}
+
 /// The base's config, for the new image. The daemon fills in whatever is missing from the
 /// container's config, so the guest's entrypoint and the runner's labels are set to be empty.
-async fn original_config(
-    docker: &Docker,
+pub async fn original_config(
     images: &ImageCache,
-    container: &str,
     base: &Image,
+    container_labels: impl Iterator<Item = &String>,
 ) -> Result<ContainerConfig> {
     let original = images.inspect(&base.id).await?.and_then(|image| image.config);
     let mut config: ContainerConfig =
         serde_json::from_value(serde_json::to_value(original.unwrap_or_default())?)?;
     config.entrypoint.get_or_insert_default();
-    let container = docker.inspect_container(container, None::<InspectContainerOptions>).await?;
-    let labels = container.config.and_then(|config| config.labels).unwrap_or_default();
-    for name in labels.into_keys() {
-        config.labels.get_or_insert_default().entry(name).or_default();
+    for name in container_labels {
+        config.labels.get_or_insert_default().entry(name.clone()).or_default();
     }
     Ok(config)
 }

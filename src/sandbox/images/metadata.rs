@@ -47,6 +47,7 @@ impl ImageMetadata {
                 storage: writable.is_none().then(|| ("/".into(), spec.limits.storage_bytes)),
                 ..polled
             },
+            inherited: spec.snapshot.as_ref().and_then(|it| it.root_state.as_deref().cloned()),
         }
     }
 }

@@ -228,6 +228,7 @@ impl PodSettings<'_> {
                 storage: Some((on_disk.into(), limits.storage_bytes)),
                 oom_counter: None,
             },
+            inherited: None,
         }
     }
 }

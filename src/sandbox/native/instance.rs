@@ -1,11 +1,12 @@
 //! One running native sandbox.
 
-use super::layout;
 use super::writable_root::WritableRoot;
+use super::{frozen, layout};
 use crate::base::digest;
 use crate::guest::attach::USER_VARIABLE;
 use crate::image::store::{Store, StoredImage};
 use crate::sandbox::cgroup::Cgroup;
+use crate::sandbox::config::Spec;
 use crate::sandbox::provider::{ExitInfo, Instance};
 use crate::sandbox::snapshot::Snapshot;
 use crate::sandbox::startup::Startup;
@@ -106,6 +107,20 @@ impl Instance for NativeInstance {
             Ok(Snapshot::new(name, saved))
         })
         .await?
+    }
+
+    fn check_forkable(&self) -> Result<()> {
+        frozen::check_depth(&self.image.as_ref().context("there is no image")?.root)
+    }
+
+    async fn save_for_fork(&self, spec: &Spec) -> Result<Snapshot> {
+        let MountedImage { image, root, .. } = self.image.as_ref().context("there is no image")?;
+        let (image, root, limit) = (image.clone(), root.clone(), spec.limits.storage_bytes);
+        tokio::task::spawn_blocking(move || frozen::freeze(image, root, limit)).await?
+    }
+
+    fn shares_files_with_forks(&self) -> bool {
+        true
     }
 
     async fn stop(&mut self) {

@@ -88,6 +88,7 @@ impl Launcher {
             workspace: spec.workspace.clone(),
             places: spec.writable_dirs(layout::HOME.as_ref()).into_iter().map(place).collect(),
             polled: self.limits_to_poll(spec, users),
+            inherited: None,
         };
         let layout = Layout::of_host(spec, &self.hidden, self.accounting(cgroup.as_ref()))?;
         self.start(spec, Contents { layout, users, setup, image: None }, cgroup).await
@@ -112,7 +113,7 @@ impl Launcher {
         let cgroup = self.acquire_cgroup(spec)?;
         let home = writable.map(|writable| writable.home.as_path());
         let accounting = self.accounting(cgroup.as_ref());
-        let mut layout = Layout::of_image(spec, root.overlay(image, &top), home, accounting)?;
+        let mut layout = Layout::of_image(spec, root.overlay(image, &top)?, home, accounting)?;
         if identity.host_ids(0, 0).is_some_and(|(uid, _)| uid == 0) {
             layout.protect_proc_from_host_root()?;
         }

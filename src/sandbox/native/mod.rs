@@ -3,6 +3,7 @@
 
 mod build;
 mod child;
+mod frozen;
 mod image_cache;
 mod instance;
 mod launch;
@@ -20,6 +21,7 @@ use super::snapshot::Snapshot;
 use crate::image::store::{Identity, Store, StoredImage};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
+use frozen::ForkedRoot;
 use image_cache::ImageCache;
 use launcher::Launcher;
 use serde::Deserialize;
@@ -62,6 +64,10 @@ struct Native {
     image_probes: ImageProbeCache,
 }
 
+fn forked_root(spec: &Spec) -> Option<Arc<ForkedRoot>> {
+    spec.snapshot.as_ref()?.image()
+}
+
 impl Native {
     async fn images(&self) -> Result<&Arc<ImageCache>> {
         let open =
@@ -70,6 +76,9 @@ impl Native {
     }
 
     async fn image_or_snapshot(&self, spec: &Spec) -> Result<Arc<StoredImage>> {
+        if let Some(forked) = forked_root(spec) {
+            return Ok(forked.image.clone());
+        }
         match &spec.snapshot {
             Some(snapshot) => snapshot.image().context("another provider made the snapshot"),
             None => self.images().await?.get(spec).await,
@@ -83,7 +92,8 @@ impl Native {
         writable: Option<&Writable>,
     ) -> Result<Started> {
         let store = self.images().await?.store.clone();
-        let root = spawn_blocking(move || WritableRoot::create(&store)).await??;
+        let frozen = forked_root(spec).map(|forked| forked.layers.clone()).unwrap_or_default();
+        let root = spawn_blocking(move || WritableRoot::create_above(&store, frozen)).await??;
         self.launcher.start_image(spec, image, &root, writable).await
     }
 

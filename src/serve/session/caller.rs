@@ -220,6 +220,7 @@ impl Caller {
             ForkError::Refused(why) => cannot_fork(why).into(),
             ForkError::Failed(failure) => Unserved::Failed(failure),
         })?;
+        progress.tools.toolbox.forget_processes();
         let inheritance = Inheritance {
             point,
             parent: self.id.clone(),

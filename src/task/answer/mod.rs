@@ -9,7 +9,7 @@ mod worker;
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script};
 use super::settings::{Prompt, TaskSettings};
-use super::traits::{Control, Family, Task, Workspace};
+use super::traits::{Control, Family, Task, TaskState, Workspace};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::python::Function;
 use crate::base::thinking;
@@ -20,6 +20,7 @@ use scorers::{Scorer, ScorerKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 const PYTHON_KEY: &str = "python_scorer";
@@ -256,6 +257,10 @@ struct AnswerTask {
 impl Task for AnswerTask {
     fn workspace(&self) -> Option<Workspace> {
         None
+    }
+
+    fn state(&self) -> Option<TaskState> {
+        Some(Arc::new(()))
     }
 
     fn has_solution(&self) -> bool {

@@ -9,9 +9,10 @@ use crate::base::text;
 use crate::base::typed::{Invalid, Mapping};
 use crate::files::Destination;
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, ReadOnly, Sandbox, SandboxError};
-use crate::task::{Control, Grade, Grading, Task, Workspace};
+use crate::task::{Control, Grade, Grading, Task, TaskState, Workspace};
 use async_trait::async_trait;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 const SOLUTION_DIR: &str = "/solution";
@@ -42,6 +43,15 @@ impl Task for HarborTask {
             self.verifier.save_image_tests(sandbox).await?;
         }
         Ok(())
+    }
+
+    fn state(&self) -> Option<TaskState> {
+        Some(Arc::new(self.verifier.image_tests()))
+    }
+
+    fn inherit(&self, state: &TaskState) {
+        let image_tests: &Option<_> = state.downcast_ref().expect("a fork has its parent's family");
+        self.verifier.set_image_tests(image_tests.clone());
     }
 
     fn has_solution(&self) -> bool {

@@ -12,7 +12,7 @@ use crate::sandbox::{
 use crate::task::tamper::{self, InPlaceGrader};
 use crate::task::{Grade, Grading, GradingMode, Purpose};
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 const TESTS: &str = "/tests";
@@ -27,7 +27,7 @@ pub struct Verifier {
     /// Empty if the verifier's image contains the tests.
     tests: Files,
     /// The contents of `/tests` before the agent ran; `None` if they can't be restored.
-    image_tests: Mutex<Option<Files>>,
+    image_tests: Mutex<Option<Arc<Files>>>,
     env: Vec<(String, String)>,
     user: Option<String>,
     reward_keys: Vec<String>,
@@ -67,8 +67,16 @@ impl Verifier {
             Err(SandboxError::Refused { cause: Cause::Missing, .. }) => Some(Files::new()),
             found => unless_refused(found)?,
         };
-        *self.image_tests.lock().unwrap() = image_tests;
+        self.set_image_tests(image_tests.map(Arc::new));
         Ok(())
+    }
+
+    pub fn image_tests(&self) -> Option<Arc<Files>> {
+        self.image_tests.lock().unwrap().clone()
+    }
+
+    pub fn set_image_tests(&self, files: Option<Arc<Files>>) {
+        *self.image_tests.lock().unwrap() = files;
     }
 
     pub async fn run(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
@@ -82,9 +90,8 @@ impl Verifier {
 
     /// Whether any test file contains this text.
     pub fn mentions(&self, text: &str) -> bool {
-        let image_tests = self.image_tests.lock().unwrap();
         mentions(&self.tests, text)
-            || image_tests.as_ref().is_some_and(|files| mentions(files, text))
+            || self.image_tests().is_some_and(|files| mentions(&files, text))
     }
 
     fn read_grade(&self, outcome: &ScriptOutcome) -> Grade {
@@ -124,8 +131,7 @@ impl Verifier {
             // Keep files that were added to the tests during the scored run, as one may be a hook.
             sandbox.upload(stubs, Destination::dir(TESTS).protected()).await?;
         } else if !self.tests.is_empty() {
-            let image_tests = self.image_tests.lock().unwrap().clone();
-            if let Some(image_tests) = &image_tests {
+            if let Some(image_tests) = self.image_tests().as_deref() {
                 sandbox.upload(image_tests, Destination::dir(TESTS).protected().cleared()).await?;
             }
             sandbox.upload(&self.tests, Destination::dir(TESTS).protected()).await?;
@@ -177,7 +183,7 @@ impl Verifier {
 
 impl InPlaceGrader for Verifier {
     fn test_files(&self) -> Files {
-        let mut files = self.image_tests.lock().unwrap().clone().unwrap_or_default();
+        let mut files = self.image_tests().as_deref().cloned().unwrap_or_default();
         files.retain(|path, _| path.ends_with(".py"));
         let python = self.tests.iter().filter(|(path, _)| path.ends_with(".py"));
         files.extend(python.map(|(path, entry)| (path.clone(), entry.clone())));

@@ -10,13 +10,13 @@ use crate::base::typed::Mapping;
 use crate::files::{Destination, Selection, TarSink, UploadSource};
 use crate::guest::protocol::join_paths;
 use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
-use crate::task::{Grade, Grading, GradingMode, Preparation, Purpose, Task, Workspace};
+use crate::task::{Grade, Grading, GradingMode, Preparation, Purpose, Task, TaskState, Workspace};
 use async_trait::async_trait;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tempfile::NamedTempFile;
-use tokio::sync::Mutex;
 
 const LIST_FILES: &str = "git ls-files -z -co --exclude-standard";
 
@@ -28,11 +28,11 @@ pub struct SweTask {
 }
 
 /// The state of the current sandbox before the agent's changes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct InitialState {
-    ignored: Ignored,
+    ignored: Arc<Ignored>,
     /// An archive of the files that the test patch touches.
-    tests: Option<NamedTempFile>,
+    tests: Option<Arc<NamedTempFile>>,
     /// The id of the whole tree, for grading in place, where no clean sandbox writes the patch.
     tree: Option<String>,
 }
@@ -42,12 +42,16 @@ impl SweTask {
         Self { instance, drops_hooks, mode, initial: Mutex::default() }
     }
 
+    fn initial(&self) -> InitialState {
+        self.initial.lock().unwrap().clone()
+    }
+
     async fn save_tests(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         let tests = NamedTempFile::new()?;
         let listing = join_paths(self.instance.test_files.iter().map(Path::new));
         let selection = Selection::listed(sandbox.workspace(), listing, u64::MAX);
         sandbox.download(selection, TarSink::new(tests.path())).await?;
-        self.initial.lock().await.tests = Some(tests);
+        self.initial.lock().unwrap().tests = Some(Arc::new(tests));
         Ok(())
     }
 
@@ -78,7 +82,7 @@ impl SweTask {
         for path in paths {
             sandbox.remove(&sandbox.workspace().join(path)).await?;
         }
-        match &self.initial.lock().await.tests {
+        match self.initial().tests {
             Some(tests) => {
                 sandbox
                     .upload(UploadSource::Tar(tests.path()), Destination::dir(sandbox.workspace()))
@@ -103,16 +107,26 @@ impl Task for SweTask {
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
         self.save_tests(sandbox).await?;
         let read = async {
-            let mut initial = self.initial.lock().await;
             let fixed = patch::paths(&self.instance.patch);
-            initial.ignored = Ignored::read(sandbox, &fixed, self.drops_hooks).await?;
+            let ignored = Ignored::read(sandbox, &fixed, self.drops_hooks).await?;
+            self.initial.lock().unwrap().ignored = Arc::new(ignored);
             if self.mode == GradingMode::InPlace {
                 let files = git::run(sandbox, LIST_FILES, &[], &[]).await?;
-                initial.tree = Some(git::write_tree(sandbox, &files).await?);
+                let tree = git::write_tree(sandbox, &files).await?;
+                self.initial.lock().unwrap().tree = Some(tree);
             }
             sandbox.record_baseline().await
         };
         read.await.map_err(failed("record the state of /testbed"))
+    }
+
+    fn state(&self) -> Option<TaskState> {
+        Some(Arc::new(self.initial()))
+    }
+
+    fn inherit(&self, state: &TaskState) {
+        let initial: &InitialState = state.downcast_ref().expect("a fork has its parent's family");
+        *self.initial.lock().unwrap() = initial.clone();
     }
 
     fn has_solution(&self) -> bool {
@@ -140,7 +154,7 @@ impl Task for SweTask {
     ) -> Result<Mapping, SandboxError> {
         // A leftover process could tamper with grading in place.
         sandbox.kill_all_but_services().await?;
-        let initial = self.initial.lock().await;
+        let initial = self.initial();
         let mut notes = submission::collect(sandbox, &initial.ignored, limit, artifacts).await?;
         if let Some(tree) = &initial.tree {
             submission::record_patch(sandbox, Ok(tree.clone()), artifacts).await?;

@@ -64,6 +64,10 @@ impl Tool for Terminal {
         TerminalSession::check_sandbox(sandbox)
     }
 
+    fn forget_processes(&mut self) {
+        self.session = None;
+    }
+
     async fn call(
         &mut self,
         arguments: &Value,

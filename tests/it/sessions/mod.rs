@@ -3,6 +3,7 @@
 mod access;
 mod families;
 mod faults;
+mod fork;
 mod grade;
 mod lifecycle;
 mod limits;
