@@ -47,7 +47,7 @@ fn print_trace(dir: &Path) -> Result<()> {
 fn rewards(samples: &[EpisodeResult]) -> String {
     let listed = samples.iter().take(MAX_SAMPLES_LISTED).map(|result| {
         let reward = result.reward.map_or("error".into(), |reward| reward.to_string());
-        format!("{}: {reward}", result.id.sample_index)
+        format!("{}: {reward}", text::one_line(&result.id.sample_name()))
     });
     let more = (samples.len() > MAX_SAMPLES_LISTED).then(|| "…".into());
     listed.chain(more).collect::<Vec<_>>().join(", ")
@@ -88,7 +88,7 @@ pub fn show(args: ShowArgs) -> Result<Exit> {
         return print_trace(&dir).map(|()| Exit::Success);
     }
     let task =
-        format!("{} ({}), sample {}", result.id.task_id, result.id.family, result.id.sample_index);
+        format!("{} ({}), sample {}", result.id.task_id, result.id.family, result.id.sample_name());
     let others = (samples.len() > 1).then(|| ("All samples", rewards(&samples)));
     let files = ("Files", dir.display().to_string());
     terminal::print_facts(

@@ -117,7 +117,7 @@ pub struct Export<'a> {
 }
 
 impl Export<'_> {
-    /// A group is the scored samples of one task in one run.
+    /// A group is the scored samples of one task in one run, or of one row in one request.
     pub fn add_run(&mut self, run: &Path) -> Result<()> {
         let mut groups = BTreeMap::<_, Vec<ScoredEpisode>>::new();
         results::stored_results(run, |result| {
@@ -126,13 +126,13 @@ impl Export<'_> {
                 return Ok(());
             };
             let EpisodeResult { id, accuracy, stop_reason, turns, .. } = result;
-            let group = groups.entry(id.task_id.clone()).or_default();
+            let group = groups.entry((id.task_id.clone(), id.group.clone())).or_default();
             group.push(ScoredEpisode { id, reward, accuracy, stop_reason, turns });
             Ok(())
         })?;
         let mut groups: Vec<_> = groups.into_values().collect();
         for group in &mut groups {
-            group.sort_by_key(|episode| episode.id.sample_index);
+            group.sort_by_cached_key(|it| (it.id.stored_id.clone(), it.id.sample_index));
         }
         groups.sort_by_key(|group| group[0].id.prompt_index);
         groups.iter().try_for_each(|group| self.add_group(run, group))
@@ -151,8 +151,7 @@ impl Export<'_> {
                 self.tally.filtered += 1;
                 continue;
             }
-            let dir = results::episode_dir(run, &episode.id.task_id, episode.id.sample_index);
-            let trace = dir.join(trace::FILE_NAME);
+            let trace = episode.id.dir(run).join(trace::FILE_NAME);
             let fields = EpisodeFields {
                 run: run.to_string_lossy(),
                 episode,

@@ -31,7 +31,7 @@ impl Differences {
             errors: 0,
             values: BTreeMap::new(),
         });
-        tally.tasks.insert(id.prompt_index);
+        tally.tasks.insert(id.task_id.clone());
         tally.errors += usize::from(result.error.is_some());
         for (key, value) in &result.context.unofficial {
             tally.values.entry(key.clone()).or_default().extend(format_value(value));
@@ -46,7 +46,7 @@ impl Differences {
 struct BenchmarkTally {
     benchmark: &'static Benchmark,
     family: String,
-    tasks: HashSet<usize>,
+    tasks: HashSet<String>,
     errors: usize,
     /// The unofficial values of each setting.
     values: BTreeMap<String, BTreeSet<String>>,

@@ -96,6 +96,10 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
         ("Cost", result.cost.map(|cost| format!("{:.4}", cost.total))),
         ("Time", Some(by_phase([seconds.sandbox, seconds.agent, seconds.grading]))),
         ("Earlier attempts", result.earlier.map(|earlier| earlier.attempts.to_string())),
+        (
+            "Stored as",
+            result.id.stored_id.as_ref().map(|_| text::one_line(&result.id.sample_name())),
+        ),
         ("Session", Some(result.id.session_id.clone())),
     ])
 }

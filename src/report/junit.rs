@@ -38,7 +38,7 @@ fn episode_case(result: &EpisodeResult, has_samples: bool) -> String {
     let id = &result.id;
     let sample = if has_samples { format!(" [{}]", id.sample_index) } else { String::new() };
     let seconds = result.seconds.sandbox + result.seconds.agent + result.seconds.grading;
-    test_case(&id.family, &format!("{}{sample}", id.task_id), seconds, &problem)
+    test_case(&id.family, &format!("{}{sample}", id.dir_id()), seconds, &problem)
 }
 
 /// Writes `junit.xml`, streaming the test cases because a run may have hundreds of thousands.

@@ -34,7 +34,7 @@ impl<'a> Recorder<'a> {
         self.writer.finish(|result| {
             if let Some(submission) = &result.submission {
                 let id = &result.id;
-                predictions.add(&id.family, &id.task_id, id.sample_index, submission);
+                predictions.add(&id.family, id.dir_id(), id.sample_index, submission);
             }
         })?;
         let manifest = Manifest::read(run).map_err(io::Error::other)?.unwrap_or_default();

@@ -72,9 +72,10 @@ impl Scores {
             let read = || {
                 let line = row.body.parse().map_err(|problem| anyhow!(problem))?;
                 let (task_id, reward) = read_line(&line)?;
+                let dir_id = line["stored_id"].as_str().unwrap_or(&task_id);
                 if let Some(sample) = line["sample_index"].as_u64()
                     && let Some(first) =
-                        locations.insert((task_id.clone(), sample), row.place.clone())
+                        locations.insert((dir_id.to_string(), sample), row.place.clone())
                 {
                     let task_id = text::one_line(&task_id);
                     bail!("sample {sample} of `{task_id}` is also at {first}; keep one of them");

@@ -132,9 +132,9 @@ impl Shards {
         let mut owners = HashMap::new();
         self.runs.iter().try_for_each(|run| {
             run.visit(|result| {
-                let task = &result.id.task_id;
+                let task = result.id.dir_id();
                 let sample = result.id.sample_index;
-                if let Some(other) = owners.insert((task.clone(), sample), run) {
+                if let Some(other) = owners.insert((task.to_string(), sample), run) {
                     let [a, b] = [other, run].map(|run| run.path.display());
                     let task = text::one_line(task);
                     bail!(
@@ -167,8 +167,7 @@ impl Shards {
         self.visit(|run, result| {
             let from = run.dir_of(&result);
             if from.exists() {
-                let to = results::episode_dir(out, &result.id.task_id, result.id.sample_index);
-                results::copy_dir(&from, &to, &|_| false)
+                results::copy_dir(&from, &result.id.dir(out), &|_| false)
                     .with_context(|| format!("can't copy {}", from.display()))?;
             }
             Ok(recorder.on_event(&Event::Kept(&result))?)

@@ -36,7 +36,7 @@ impl StoredRun {
     }
 
     pub fn dir_of(&self, result: &EpisodeResult) -> PathBuf {
-        results::episode_dir(&self.path, &result.id.task_id, result.id.sample_index)
+        result.id.dir(&self.path)
     }
 
     /// Visits every result, in no particular order.
@@ -53,7 +53,7 @@ impl StoredRun {
         RunInfo { planned, incomplete: incomplete_reason(&self.manifest), ..RunInfo::default() }
     }
 
-    /// Finds the results of a task, sorted by sample, or the single result of a session.
+    /// Finds the results of a task or a stored id, sorted by sample, or the single result of a session.
     pub fn find(&self, id: &str) -> Result<Vec<EpisodeResult>> {
         let first = results::episode_dir(&self.path, id, 0);
         let episodes = first.parent().and_then(|task| fs::read_dir(task).ok());
@@ -71,7 +71,7 @@ impl StoredRun {
                 if similarity > nearest.0 {
                     nearest = (similarity, result.id.task_id.clone());
                 }
-                if [&result.id.task_id, &result.id.session_id].iter().any(|it| *it == id) {
+                if [&result.id.task_id, result.id.dir_id(), &result.id.session_id].contains(&id) {
                     found.push(result);
                 }
                 Ok(())
@@ -86,7 +86,7 @@ impl StoredRun {
             let problem = format!("no result of a task or session `{id}`{hint}");
             bail!("{} has {}", self.path.display(), text::one_line(&problem));
         }
-        found.sort_by_key(|result| result.id.sample_index);
+        found.sort_by_cached_key(|it| (it.id.stored_id.clone(), it.id.sample_index));
         Ok(found)
     }
 }

@@ -42,7 +42,7 @@ pub struct Summary {
     pub metrics: BTreeMap<String, MetricStats>,
     pub pass_rates: Vec<PassRate>,
     pub tasks: usize,
-    /// Tasks with two or more scored samples.
+    /// Tasks with two or more scored samples. For `serve`, the groups that advantages are taken in.
     pub groups: usize,
     /// The groups whose rewards are all equal, which give no learning signal.
     pub zero_variance_groups: usize,
@@ -92,7 +92,7 @@ pub struct Group {
     /// Each metric's values, from the samples that have it.
     pub metrics: BTreeMap<String, Vec<f64>>,
     pub errors: usize,
-    /// The digest of a served task. `serve` stores each request as a new task, and the digest
+    /// The digest of a served task with no `stored_id`, whose id differs in each request. The digest
     /// identifies repeats.
     pub served_task: Option<String>,
     /// The task's labels, including its family.
@@ -182,6 +182,8 @@ pub struct Tally {
     run_info: RunInfo,
     summary: Summary,
     group_index: HashMap<String, usize>,
+    /// The rewards of a served run, by task id and `group`.
+    served_groups: BTreeMap<(String, Option<String>), Group>,
     /// Interned label sets, since most tasks have the same labels as many others.
     labels: HashSet<Arc<Labels>>,
     accuracy_sum: f64,
@@ -204,7 +206,8 @@ impl Tally {
             labels.insert(FAMILY.into(), result.id.family.clone());
             let labels = self.labels.get(&labels).cloned().unwrap_or_else(|| labels.into());
             self.labels.insert(labels.clone());
-            let served_task = self.manifest.is_served().then(|| result.id.task_digest.clone());
+            let has_request_id = self.manifest.is_served() && result.id.stored_id.is_none();
+            let served_task = has_request_id.then(|| result.id.task_digest.clone());
             groups.push(Group {
                 task_id: task_id.clone(),
                 served_task,
@@ -218,6 +221,10 @@ impl Tally {
 
     pub fn add(&mut self, result: &EpisodeResult) {
         self.group(result).add(result.reward, &result.metrics);
+        if self.manifest.is_served() {
+            let key = (result.id.task_id.clone(), result.id.group.clone());
+            self.served_groups.entry(key).or_default().rewards.extend(result.reward);
+        }
         self.differences.add(result);
         let phases = [result.seconds.sandbox, result.seconds.agent, result.seconds.grading];
         for (all, seconds) in self.seconds.iter_mut().zip(phases) {
@@ -277,7 +284,12 @@ impl Tally {
         let rewards = || groups.iter().map(|group| &*group.rewards);
         let estimate = estimate(groups.iter());
         let average = |sum: f64, count: usize| (count > 0).then(|| sum / count as f64);
-        let uniform = || groups.iter().filter(|group| group.is_uniform());
+        let compared: Vec<_> = if self.manifest.is_served() {
+            self.served_groups.values().collect()
+        } else {
+            groups.iter().collect()
+        };
+        let uniform = || compared.iter().filter(|group| group.is_uniform());
         let by = self.breakdowns();
         let [sandbox, agent, grading] = self.seconds.map(Durations::of);
         Summary {
@@ -295,10 +307,10 @@ impl Tally {
             metrics: metrics::summarize(groups, self.summary.scored),
             pass_rates: sample_counts(groups).filter_map(|k| PassRate::of(k, rewards())).collect(),
             tasks: groups.len(),
-            groups: groups.iter().filter(|group| group.rewards.len() > 1).count(),
+            groups: compared.iter().filter(|group| group.rewards.len() > 1).count(),
             zero_variance_groups: uniform().count(),
             all_passed_groups: uniform().filter(|group| group.passed() > 0).count(),
-            mean_group_variance: mean(groups.iter().filter_map(Group::variance)),
+            mean_group_variance: mean(compared.iter().filter_map(|group| group.variance())),
             mean_turns: average(self.turn_sum, self.summary.scored),
             seconds: PhaseDurations { sandbox, agent, grading },
             by,

@@ -51,7 +51,7 @@ pub fn summarize(run: &Path, manifest: Manifest, run_info: RunInfo) -> io::Resul
 
 fn failure_row(result: &EpisodeResult) -> [String; 4] {
     let id = &result.id;
-    [id.task_id.clone(), id.sample_index.to_string(), decimal(result.reward), cause(result)]
+    [id.task_id.clone(), id.sample_name(), decimal(result.reward), cause(result)]
 }
 
 fn task_csv(summary: &Summary) -> io::Result<Vec<u8>> {

@@ -82,8 +82,7 @@ impl RunDir {
 
     pub fn write_result(&self, result: &EpisodeResult) -> io::Result<()> {
         self.lock.check()?;
-        let dir = episode_dir(&self.path, &result.id.task_id, result.id.sample_index);
-        write_json(&dir.join(RESULT), result)
+        write_json(&result.id.dir(&self.path).join(RESULT), result)
     }
 
     pub fn result(&self, task_id: &str, sample: usize) -> Result<Option<EpisodeResult>> {
@@ -159,8 +158,7 @@ impl RunDir {
         let mut restored = 0;
         let problem = scan(self.path(), |result, stored_in| {
             if stored_in == StoredIn::Line {
-                let id = &result.id;
-                fs::create_dir_all(episode_dir(self.path(), &id.task_id, id.sample_index))?;
+                fs::create_dir_all(result.id.dir(self.path()))?;
                 self.write_result(&result)?;
                 restored += 1;
             }

@@ -1,5 +1,6 @@
 //! One episode's result, as `result.json` and `results.jsonl` hold it.
 
+use super::layout::episode_dir;
 use super::metadata::EpisodeMetadata;
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes, Usage};
 use crate::base::outcome::{AgentResult, EpisodeError, Metrics, StopReason};
@@ -7,6 +8,7 @@ use crate::base::typed::Mapping;
 use crate::model::Price;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 /// Whether a reward is a pass. Partial credit is not.
 pub fn is_pass(reward: f64) -> bool {
@@ -23,6 +25,33 @@ pub struct EpisodeId {
     pub family: String,
     /// The digest of the task's row and the run's settings.
     pub task_digest: String,
+    /// The name under which `serve` stores the episode, since a task may come in many requests.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_id: Option<String>,
+    /// The rollouts of one row in one request, whose rewards are compared for advantages. Episodes
+    /// with none are compared with all others of their task that have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+}
+
+impl EpisodeId {
+    /// With the sample index, this is unique in a run directory.
+    pub fn dir_id(&self) -> &str {
+        self.stored_id.as_ref().unwrap_or(&self.task_id)
+    }
+
+    /// The episode's directory in `run`.
+    pub fn dir(&self, run: &Path) -> PathBuf {
+        episode_dir(run, self.dir_id(), self.sample_index)
+    }
+
+    /// Tells the episode from the other samples of its task.
+    pub fn sample_name(&self) -> String {
+        match &self.stored_id {
+            Some(stored_id) => format!("{stored_id}/{}", self.sample_index),
+            None => self.sample_index.to_string(),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]

@@ -4,7 +4,7 @@
 //! The file wins, and the line is used where the file is missing or damaged.
 
 use super::files::entries_of;
-use super::layout::{ATTEMPTS, episode_dir, read_result};
+use super::layout::{ATTEMPTS, read_result};
 use super::lines::{Line, RESULTS, lines, read_lines};
 use super::record::EpisodeResult;
 use crate::base::text;
@@ -35,7 +35,7 @@ pub fn result_files(run: &Path, mut visit: impl FnMut(EpisodeResult) -> Result<(
 
 /// Whether the result was moved under `attempts/`, and so is superseded.
 fn is_superseded(run: &Path, result: &EpisodeResult) -> Result<bool> {
-    let episode = episode_dir(run, &result.id.task_id, result.id.sample_index);
+    let episode = result.id.dir(run);
     for attempt in entries_of(&episode.join(ATTEMPTS))? {
         if read_result(&attempt)?
             .is_some_and(|earlier| fingerprint(&earlier) == fingerprint(result))
@@ -58,7 +58,7 @@ pub(super) fn scan(
     run: &Path,
     mut visit: impl FnMut(EpisodeResult, StoredIn) -> Result<()>,
 ) -> Result<Option<String>> {
-    let key = |result: &EpisodeResult| (result.id.task_id.clone(), result.id.sample_index);
+    let key = |result: &EpisodeResult| (result.id.dir_id().to_string(), result.id.sample_index);
     let mut visited = HashMap::new();
     result_files(run, |result| {
         visited.insert(key(&result), fingerprint(&result));
@@ -79,7 +79,7 @@ pub(super) fn scan(
             continue;
         }
         if known.is_some() {
-            let (task, sample) = (text::one_line(&result.id.task_id), result.id.sample_index);
+            let (task, sample) = (text::one_line(result.id.dir_id()), result.id.sample_index);
             problem.get_or_insert(format!("sample {sample} of `{task}` has a second result"));
         } else {
             visited.insert(key(&result), fingerprint(&result));

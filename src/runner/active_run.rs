@@ -218,6 +218,8 @@ impl ActiveRun {
             session_id: uuid::Uuid::new_v4().to_string(),
             family: config.family.clone(),
             task_digest: task.digest.clone(),
+            stored_id: None,
+            group: None,
         };
         let dir = results::episode_dir(self.dir.path(), &task.id, sample);
         let spec = EpisodeSpec {

@@ -48,7 +48,7 @@ impl Attempter<'_> {
         driver: Option<&mut dyn Driver>,
     ) -> Result<Attempt, Failure> {
         let stored = previous_error.filter(|error| self.can_regrade(&self.spec.dir, error));
-        self.run_dir.begin_attempt(&self.id.task_id, self.id.sample_index, stored.is_some())?;
+        self.run_dir.begin_attempt(self.id.dir_id(), self.id.sample_index, stored.is_some())?;
         self.run_or_regrade(stored, driver).await
     }
 
@@ -78,7 +78,7 @@ impl Attempter<'_> {
         if self.has_clean_submission(&result) && config.task.workspace().is_some() {
             result.submission_files = Some(results::submission_files(dir)?);
         }
-        result.earlier = self.run_dir.earlier_attempts(&self.id.task_id, self.id.sample_index)?;
+        result.earlier = self.run_dir.earlier_attempts(self.id.dir_id(), self.id.sample_index)?;
         result.cost = config.agent.model.price.and_then(|price| result.cost_at(&price));
         Trajectory::write(dir, &result, &config.agent.name, &config.settings.prompt.0)?;
 

@@ -38,6 +38,7 @@ pub async fn regrade(
         plan.tasks.iter().enumerate().map(|(index, task)| (&*task.id, index)).collect();
     let mut stored = BTreeMap::<Job, EpisodeResult>::new();
     results::stored_results(source, |result| {
+        ensure!(result.id.stored_id.is_none(), "episodes that `serve` stored can't be regraded");
         let id = &result.id.task_id;
         ensure!(
             plan.known.contains_key(id),

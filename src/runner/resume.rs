@@ -116,6 +116,10 @@ impl ResumeState {
         let mut profiles = HashSet::new();
         let mut reruns = 0;
         results::result_files(dir.path(), |result| {
+            anyhow::ensure!(
+                result.id.stored_id.is_none(),
+                "`serve` made this directory; give another --out"
+            );
             let key = (result.id.task_id.clone(), result.id.sample_index);
             if let Some(cause) = changes.invalidates(&result.id, plan) {
                 if result.error.is_none() {

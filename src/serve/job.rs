@@ -73,12 +73,14 @@ impl Job {
         [prompt_index, sample_index]: [usize; 2],
     ) -> Self {
         let id = EpisodeId {
-            task_id: group.stored_id.clone(),
+            task_id: row.task_id.clone(),
             prompt_index,
             sample_index,
             session_id,
             family: row.family.clone(),
             task_digest: row.digest.clone(),
+            stored_id: Some(group.stored_id.clone()),
+            group: None,
         };
         Self {
             service: service.clone(),
@@ -195,8 +197,8 @@ impl Job {
             None
         });
         if let Some(error) = &result.error {
-            let EpisodeId { task_id, sample_index, .. } = &result.id;
-            let line = format!("{task_id} (sample {sample_index}): {error}");
+            let line =
+                format!("{} (sample {}): {error}", result.id.dir_id(), result.id.sample_index);
             tracing::warn!("{}", text::one_line(&line));
         }
         service.tool_calls.observe(&result);
@@ -204,7 +206,6 @@ impl Job {
         let counter = if valid { &service.scored } else { &service.errors };
         counter.fetch_add(1, Ordering::Relaxed);
 
-        result.id.task_id = row.task_id.clone();
         let dir = kept.map(|path| path.display().to_string());
         let line = ResultLine {
             valid,

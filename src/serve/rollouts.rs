@@ -76,6 +76,7 @@ pub fn accept(service: &Arc<Service>, body: &[u8]) -> Result<Vec<QueuedJob>, Api
         let dir = service.claim_dir(request.tag.as_ref(), &row, &name)?;
         for (sample, (session_id, endpoint)) in samples.into_iter().enumerate() {
             let mut job = Job::new(service, row.clone(), dir.clone(), session_id, [index, sample]);
+            job.id.group = Some(dir.stored_id.clone());
             job.endpoint = endpoint;
             // A gateway records an episode's tokens by its session.
             job.may_rerun_agent = request.endpoint.is_none();

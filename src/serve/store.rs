@@ -41,8 +41,8 @@ pub(super) struct TagDir {
     results: File,
 }
 
-/// The directory of one row's samples. Readers group episodes by task id, and a task may come again in
-/// any request, so each group is stored under an id of its own.
+/// The directory of one row's samples. A task may come again in any request, so each group is stored
+/// under an id of its own.
 pub(super) struct GroupDir {
     pub tag_dir: Arc<TagDir>,
     pub stored_id: String,

@@ -36,7 +36,7 @@ function makeGrid(open) {
   const grid = $('grid');
   const most = (measure) => tasks.reduce((most, task) => Math.max(most, measure(task)), 0);
   const nameWidth = Math.min(Math.max(7.5 * most((task) => task.id.length), 90), 260);
-  grid.style.setProperty('--task-width', `${nameWidth + 10 + 19 * most((task) => task.episodes.length)}px`);
+  grid.style.setProperty('--task-width', `${nameWidth + 10 + 19 * Math.min(MAX_CELLS, most((task) => task.episodes.length))}px`);
   const render = ({ id, episodes }) => {
     const cells = episodes.slice(0, MAX_CELLS).map((episode) => cell(episode, open));
     const rest = episodes.length > MAX_CELLS ? `+${whole(episodes.length - MAX_CELLS)}` : '';

@@ -91,7 +91,7 @@ fn overview(name: &str, manifest: &Manifest, summary: &Summary) -> Value {
 }
 
 /// One table row, with the fields in the order that `data.js` expects.
-fn row(task: usize, result: &EpisodeResult) -> Value {
+fn row(task: usize, sample: usize, result: &EpisodeResult) -> Value {
     let usage = result.usage;
     let rounded = |seconds: f64| (seconds * 1e3).round() / 1e3;
     let ending = match &result.error {
@@ -100,7 +100,7 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
     };
     json!([
         task,
-        result.id.sample_index,
+        sample,
         result.reward,
         result.has_passed(),
         ending,
@@ -118,7 +118,7 @@ fn row(task: usize, result: &EpisodeResult) -> Value {
 /// Encodes the views of a chunk's episodes as JSON, gzip and base64.
 fn pack(run: &Path, chunk: &[EpisodeResult]) -> io::Result<String> {
     let view = |result: &EpisodeResult| {
-        let dir = results::episode_dir(run, &result.id.task_id, result.id.sample_index);
+        let dir = result.id.dir(run);
         (episode_facts(result), EpisodeView::of(&dir, result, MAX_SECTION_BYTES))
     };
     let mut packed = GzEncoder::new(Vec::new(), Compression::new(2));
@@ -180,6 +180,15 @@ impl PageWriter<'_> {
             data_element("tasks", &json!({"tasks": listed, "labels": labels})).as_bytes(),
         )?;
 
+        let mut counts = vec![0; tasks.len()];
+        let mut row_of = |result: &EpisodeResult| {
+            let task = *tasks.get(&*result.id.task_id)?;
+            // Each request's samples start at 0, and the page needs a task's to be distinct.
+            let sample =
+                if result.id.stored_id.is_some() { counts[task] } else { result.id.sample_index };
+            counts[task] += 1;
+            Some(row(task, sample, result))
+        };
         let mut results = results::read_lines(self.run)?.take(summary.episodes);
         loop {
             let chunks = (0..2 * rayon::current_num_threads()).map(|_| next_chunk(&mut results));
@@ -190,8 +199,7 @@ impl PageWriter<'_> {
             }
             let packed: Vec<_> = chunks.par_iter().map(|chunk| pack(self.run, chunk)).collect();
             for (chunk, packed) in chunks.iter().zip(packed) {
-                let rows = chunk.iter().map(|it| Some(row(*tasks.get(&*it.id.task_id)?, it)));
-                let rows = rows.collect::<Option<_>>();
+                let rows = chunk.iter().map(&mut row_of).collect::<Option<_>>();
                 self.add_chunk(
                     rows.ok_or(io::Error::other("the results changed while the page was written"))?,
                     packed?,

@@ -1,6 +1,7 @@
 //! `serve`, `export`, the trainers' hooks, and a real model server.
 
 mod export;
+mod grouping;
 mod hooks;
 mod identity;
 mod llama;
