@@ -5,7 +5,7 @@ use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Seconds};
 use crate::model::{Conversation, NextReply, looks_like_tool_call};
-use crate::tools::{Effect, Observation, ToolList};
+use crate::tools::{Effect, Feature, Observation, ToolList};
 use async_trait::async_trait;
 use serde::Deserialize;
 
@@ -27,8 +27,8 @@ impl Agent for React {
             .model
             .ok_or_else(|| Failure::of(ErrorKind::Model, "no model endpoint is configured"))?;
         let mut tools = self.tool_loop(context.sandbox.is_some());
-        tools.toolbox.check_sandbox(context.sandbox)?;
-        let mut conversation = Conversation::new(session, context.prompt, &tools.toolbox.schemas());
+        let prompt = tools.start(&context).await?;
+        let mut conversation = Conversation::new(session, &prompt, &tools.toolbox.schemas());
         let mut output = String::new();
         let mut has_call_as_text = false;
 
@@ -59,6 +59,7 @@ impl Agent for React {
             }
         };
 
+        tools.toolbox.close().await;
         let mut info = tools.info(context.budget);
         info.insert("total_tokens".into(), session.context_tokens().into());
         if has_call_as_text {
@@ -74,6 +75,10 @@ impl Agent for React {
     }
 
     fn uses_model(&self) -> bool {
+        true
+    }
+
+    fn supports(&self, _: Feature) -> bool {
         true
     }
 

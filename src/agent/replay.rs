@@ -6,6 +6,7 @@ use crate::base::typed::{self, AtLeast, Invalid, Mapping};
 use crate::model::{Endpoint, Recording, trace};
 use crate::results::{self, Manifest};
 use crate::sandbox::Mount;
+use crate::tools::Feature;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::Value;
@@ -129,6 +130,10 @@ impl Agent for Replay {
                 format_args!("can't read {}: {error}", path.display()),
             )),
         }
+    }
+
+    fn supports(&self, feature: Feature) -> bool {
+        self.agent.supports(feature)
     }
 
     fn needs_sandbox(&self) -> bool {

@@ -5,6 +5,7 @@ use crate::base::outcome::{Failure, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::{Budget, ToolCall};
 use crate::tools::{Effect, Observation, ToolList, Toolbox};
+use serde_json::Value;
 use std::time::Duration;
 
 const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
@@ -13,6 +14,8 @@ const DEFAULT_TIMEOUT_BUDGET: u32 = 3;
 pub struct ToolLoop {
     pub toolbox: Toolbox,
     pub counts: CallCounts,
+    /// Overrides the tools' own timeouts.
+    timeout: Option<Duration>,
     /// How many commands may time out before the episode ends.
     timeout_budget: u32,
 }
@@ -36,8 +39,18 @@ impl ToolLoop {
         Self {
             toolbox: tools.unwrap_or(&default_tools).toolbox(timeout),
             counts: CallCounts::default(),
+            timeout,
             timeout_budget: timeout_budget.unwrap_or(DEFAULT_TIMEOUT_BUDGET),
         }
+    }
+
+    /// Checks the sandbox, and adds the tools of the task's MCP servers. Returns the prompt, with a
+    /// list of the task's skills.
+    pub async fn start(&mut self, context: &AgentContext<'_>) -> Result<Vec<Value>, Failure> {
+        let (extensions, tool_context) = (context.extensions, context.tool_context());
+        self.toolbox.check_sandbox(context.sandbox)?;
+        self.toolbox.add_servers(&extensions.mcp_servers, self.timeout, tool_context).await?;
+        extensions.add_skills_to_prompt(context.prompt, tool_context).await
     }
 
     /// Runs and counts one call.

@@ -6,7 +6,7 @@ use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::model::{Budget, Endpoint, ModelSession};
 use crate::sandbox::{Mount, Sandbox};
-use crate::tools::ToolContext;
+use crate::tools::{Extensions, Feature, ToolContext};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,6 +19,8 @@ pub struct AgentContext<'a> {
     pub task_id: &'a str,
     /// The task's prompt, as Chat Completions messages.
     pub prompt: &'a [Value],
+    /// The task's skills and MCP servers. The agent [supports](Agent::supports) all of them.
+    pub extensions: &'a Extensions,
     /// The sandbox. `None` if neither the task nor the agent needs one.
     pub sandbox: Option<&'a Sandbox>,
     /// The workspace path as the task names it.
@@ -97,6 +99,12 @@ pub trait Agent: Send + Sync {
     /// Returns the host paths to mount in the sandbox.
     fn mounts(&self) -> Vec<Mount> {
         Vec::new()
+    }
+
+    /// Whether the agent can run a task that has this feature. By default, only an agent with no
+    /// model can, and ignores it. A model that never saw the feature would get a misleading score.
+    fn supports(&self, _feature: Feature) -> bool {
+        !self.uses_model()
     }
 
     /// Whether the agent needs a sandbox even for a task that has no workspace.

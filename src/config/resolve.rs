@@ -319,6 +319,11 @@ fn build(
             format!("the task has no solution, and the `{}` agent needs one", agent.name),
         ));
     }
+    if let Some(feature) = settings.extensions.features().find(|it| !agent.agent.supports(*it)) {
+        let (feature, name) = (feature.description(), &agent.name);
+        let problem = format!("the task has {feature}, which the `{name}` agent can't use");
+        return Err(Invalid::new("", format!("{problem}; choose another with --agent")));
+    }
     if config.data.no_network {
         network::disable(&mut settings, warnings);
     } else {

@@ -174,6 +174,7 @@ impl Episode {
         AgentContext {
             task_id: &spec.config.id,
             prompt: &spec.config.settings.prompt.0,
+            extensions: &spec.config.settings.extensions,
             sandbox: self.context.sandbox(),
             workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
             has_network: bound.is_some_and(|bound| bound.spec.network == Network::Public),

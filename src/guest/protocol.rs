@@ -7,13 +7,13 @@
 
 use super::wire::{Wire, wire_enum, wire_struct};
 use std::ffi::OsStr;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -37,6 +37,8 @@ pub const DATA_BYTES: usize = 256 << 10;
 /// The most connections that the guest relays at once, to its port and again to the network. Further
 /// ones wait in the kernel's queue.
 pub const MAX_CONNECTIONS: usize = 256;
+/// Set in the id of a connection that `Connect` opened. The other bits are the request's id.
+pub const OUTGOING: u64 = 1 << 63;
 /// The destination of a client that uses the guest as an HTTP proxy. See `GuestInfo`.
 pub const PROXY_DESTINATION: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 pub const DNS_PORT: u16 = 53;
@@ -159,6 +161,8 @@ wire_enum! {
         CopyDirs { more_dirs: Vec<PathBuf>, limit: u64 },
         /// The reply is the next `Edits` of the copy with this id.
         NextEdits,
+        /// Opens a TCP connection from the sandbox. Its `Tunnel` traffic follows `Done`.
+        Connect { address: SocketAddr },
     }
 }
 

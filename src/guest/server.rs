@@ -156,6 +156,7 @@ impl Server {
                 self.supervisor.shell(id, &command, &env, limits)?;
             }
             Request::Process { control } => self.supervisor.control(id, control),
+            Request::Connect { address } => self.supervisor.connect(id, address)?,
             Request::Cancel => {
                 self.downloads.remove(&id);
                 self.uploads.remove(&id);
@@ -238,6 +239,7 @@ impl Server {
             | Request::Shell { .. }
             | Request::Process { .. }
             | Request::Cancel
+            | Request::Connect { .. }
             | Request::Tunnel { .. }
             | Request::Sample
             | Request::Resume => return Err(ErrorKind::InvalidInput.into()),

@@ -555,6 +555,11 @@ impl Supervisor {
         self.tunnel.open_port(&mut self.transport)
     }
 
+    /// Starts a connection from the sandbox. The event loop replies.
+    pub fn connect(&mut self, id: RequestId, address: std::net::SocketAddr) -> io::Result<()> {
+        self.tunnel.connect(id, address)
+    }
+
     pub fn close_tunnel(&mut self) {
         self.tunnel.close_port(&mut self.transport);
     }
@@ -566,6 +571,7 @@ impl Supervisor {
             streams.close(&mut self.transport);
         }
         self.close_tunnel();
+        self.tunnel.close_outgoing(&mut self.transport);
         self.file_watch = None;
     }
 }

@@ -1,9 +1,10 @@
-//! The traffic that the guest relays to the runner: connections to a loopback port, and in a
-//! sandbox with a network, all outgoing connections and DNS queries.
+//! The traffic that the guest relays to the runner: connections to a loopback port, those that the
+//! runner asked for, and in a sandbox with a network, all outgoing connections and DNS queries.
 
 use super::connection::Connection;
 use super::protocol::{
-    ConnectionEvent, DATA_BYTES, MAX_CONNECTIONS, MAX_DNS_BYTES, NO_REQUEST, Reply, TunnelEvent,
+    Cause, ConnectionEvent, DATA_BYTES, MAX_CONNECTIONS, MAX_DNS_BYTES, NO_REQUEST, OUTGOING,
+    Reply, RequestId, TunnelEvent,
 };
 use super::redirect::Redirect;
 use super::sys::{self, PollFd};
@@ -18,6 +19,8 @@ pub struct Tunnel {
     port: Option<TcpListener>,
     redirect: Option<Redirect>,
     connections: Vec<Connection>,
+    /// The `Connect` requests that have no reply yet.
+    connecting: Vec<(RequestId, TcpStream)>,
     last_id: u64,
     /// Allocated with the first connection.
     buffer: Vec<u8>,
@@ -29,6 +32,10 @@ fn send(transport: &mut Transport, traffic: TunnelEvent) {
 
 fn sender(transport: &mut Transport, id: u64) -> impl FnMut(ConnectionEvent) {
     move |event| send(transport, TunnelEvent::Connection { id, event })
+}
+
+fn refusal(error: io::Error) -> Reply {
+    Reply::Refused { cause: Cause::Other, message: error.to_string() }
 }
 
 impl Tunnel {
@@ -47,7 +54,25 @@ impl Tunnel {
     /// Closes the port and the connections to it.
     pub fn close_port(&mut self, transport: &mut Transport) {
         self.port = None;
-        for connection in self.connections.extract_if(.., |it| !it.is_redirected) {
+        self.reset_where(|it| !it.is_redirected && it.id & OUTGOING == 0, transport);
+    }
+
+    /// Starts a connection for the runner. `pump` replies to the request.
+    pub fn connect(&mut self, id: RequestId, address: SocketAddr) -> io::Result<()> {
+        self.connecting.push((id, sys::start_connecting(address)?));
+        Ok(())
+    }
+
+    /// Closes the connections that the runner asked for.
+    pub fn close_outgoing(&mut self, transport: &mut Transport) {
+        for (id, _) in self.connecting.drain(..) {
+            transport.send(id, refusal(io::ErrorKind::ConnectionAborted.into()));
+        }
+        self.reset_where(|it| it.id & OUTGOING != 0, transport);
+    }
+
+    fn reset_where(&mut self, is_closed: fn(&Connection) -> bool, transport: &mut Transport) {
+        for connection in self.connections.extract_if(.., |it| is_closed(it)) {
             sender(transport, connection.id)(ConnectionEvent::Reset);
         }
     }
@@ -64,7 +89,17 @@ impl Tunnel {
         ];
         let readable =
             |fd: Option<_>| PollFd { fd: fd.unwrap_or(-1), events: sys::POLLIN, returned: 0 };
-        sockets.map(readable).into_iter().chain(self.connections.iter().map(Connection::poll_fd))
+        let writable = |(_, socket): &(_, TcpStream)| PollFd {
+            fd: socket.as_raw_fd(),
+            events: sys::POLLOUT,
+            returned: 0,
+        };
+        let connections = self.connections.iter().map(Connection::poll_fd);
+        sockets
+            .map(readable)
+            .into_iter()
+            .chain(self.connecting.iter().map(writable))
+            .chain(connections)
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -73,11 +108,17 @@ impl Tunnel {
 
     /// Handles the sockets that are ready. `polled` is the result of polling `poll_fds`.
     pub fn pump(&mut self, polled: &[PollFd], transport: &mut Transport) {
-        let [port, redirected, dns, connections @ ..] = polled else { return };
+        let [port, redirected, dns, rest @ ..] = polled else { return };
+        let (connecting, connections) = rest.split_at(self.connecting.len());
         for (connection, polled) in self.connections.iter_mut().zip(connections) {
             connection.pump(polled, &mut self.buffer, sender(transport, connection.id));
         }
         self.connections.retain(|connection| !connection.has_ended());
+        for (index, _) in connecting.iter().enumerate().rev().filter(|(_, it)| it.returned != 0) {
+            let (id, socket) = self.connecting.remove(index);
+            let reply = self.finish_connecting(id, socket).map_or_else(refusal, |()| Reply::Done);
+            transport.send(id, reply);
+        }
         // A client that gave up before it was accepted is no error of the guest's.
         if port.returned != 0
             && let Some(Ok((socket, _))) = self.port.as_ref().map(TcpListener::accept)
@@ -102,12 +143,24 @@ impl Tunnel {
     ) {
         self.last_id += 1;
         if let Ok(connection) = Connection::new(self.last_id, socket, destination.is_some()) {
-            self.connections.push(connection);
-            if self.buffer.is_empty() {
-                self.buffer.resize(DATA_BYTES, 0);
-                sys::keep_freed_memory();
-            }
+            self.track(connection);
             send(transport, TunnelEvent::Open { id: self.last_id, destination });
+        }
+    }
+
+    fn finish_connecting(&mut self, id: RequestId, socket: TcpStream) -> io::Result<()> {
+        if let Some(error) = socket.take_error()? {
+            return Err(error);
+        }
+        self.track(Connection::new(id | OUTGOING, socket, false)?);
+        Ok(())
+    }
+
+    fn track(&mut self, connection: Connection) {
+        self.connections.push(connection);
+        if self.buffer.is_empty() {
+            self.buffer.resize(DATA_BYTES, 0);
+            sys::keep_freed_memory();
         }
     }
 

@@ -1,7 +1,7 @@
 //! The byte encoding of the protocol: a frame is a little-endian `u32` length and one value.
 
 use std::ffi::OsString;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -106,6 +106,15 @@ impl Wire for SocketAddrV4 {
     fn take(input: &mut &[u8]) -> Option<Self> {
         let (address, port) = Wire::take(input)?;
         Some(Self::new(Ipv4Addr::from_bits(address), port))
+    }
+}
+
+impl Wire for SocketAddr {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.to_string().put(out);
+    }
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        String::take(input)?.parse().ok()
     }
 }
 

@@ -101,6 +101,12 @@ const CHANGES: &[RuleChange] = &[
         applies: |task| task.has_setup,
         summary: "a row's `setup` runs, and the services that `setup` starts last through grading",
     },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.agent == "claude_code",
+        summary: "Claude Code gets the skills in the image's `~/.claude/skills`",
+    },
 ];
 
 struct RuleChange {

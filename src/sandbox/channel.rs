@@ -155,6 +155,11 @@ impl Channel {
         self.router().tunnel.port_connections()
     }
 
+    /// The runner's end of the connection that the `Connect` request with this id opens.
+    pub fn add_outgoing_connection(&self, id: RequestId) -> Connection {
+        self.router().tunnel.add_outgoing(id)
+    }
+
     /// Receives the sandbox's outgoing traffic. Until this is called, any is a protocol violation.
     pub fn network_traffic(&self) -> NetworkTraffic {
         self.router().tunnel.network_traffic()
@@ -190,7 +195,7 @@ impl Channel {
         self.closed.cancel();
     }
 
-    fn lost(&self) -> SandboxError {
+    pub fn lost(&self) -> SandboxError {
         SandboxError::Lost(self.router().close_reason.as_deref().unwrap_or(CLOSED).into())
     }
 

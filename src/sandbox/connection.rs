@@ -24,7 +24,8 @@ struct State {
     writer: Option<Waker>,
 }
 
-/// A connection that a process in the sandbox made. Shutting it down leaves it open for reading.
+/// A TCP connection whose other end is in the sandbox, or is reached from there. Shutting it down
+/// leaves it open for reading.
 pub struct Connection {
     id: u64,
     state: Arc<Mutex<State>>,

@@ -2,6 +2,7 @@
 
 use super::channel::Channel;
 use super::connection::Connection;
+use super::dialer::Dialer;
 use super::error::{Result, SandboxError};
 use super::fork::{Baseline, History};
 use super::network::{self, NetworkLog, Relay};
@@ -298,6 +299,16 @@ impl Sandbox {
     /// Closes the tunnel's port and its connections.
     pub async fn close_tunnel(&self) -> Result<()> {
         self.call_unit(Request::CloseTunnel).await
+    }
+
+    /// Returns a handle that opens TCP connections from inside the sandbox.
+    pub fn dialer(&self) -> Dialer {
+        Dialer(self.channel.clone())
+    }
+
+    /// Fails if the sandbox has been lost. It tells that from the end of a process or a connection.
+    pub fn ensure_alive(&self) -> Result<()> {
+        if self.is_alive() { Ok(()) } else { Err(self.channel.lost()) }
     }
 
     /// The hosts that the sandbox has tried to reach since the last call.

@@ -6,6 +6,7 @@ mod cgroup;
 mod channel;
 mod config;
 mod connection;
+mod dialer;
 mod dir_copy;
 mod docker;
 mod entrypoint;
@@ -37,6 +38,7 @@ mod unsupported;
 
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use connection::Connection;
+pub use dialer::Dialer;
 pub use error::SandboxError;
 pub(crate) use error::unless_refused;
 pub(crate) use fork::{ForkError, SavedSandbox};

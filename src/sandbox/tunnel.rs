@@ -2,7 +2,9 @@
 
 use super::connection::{Connection, Inbox};
 use super::outbox::Outbox;
-use crate::guest::protocol::{self, ConnectionEvent, MAX_DNS_BYTES, TunnelEvent};
+use crate::guest::protocol::{
+    self, ConnectionEvent, MAX_DNS_BYTES, OUTGOING, RequestId, TunnelEvent,
+};
 use std::collections::HashMap;
 use std::net::SocketAddrV4;
 use tokio::sync::mpsc;
@@ -32,6 +34,7 @@ pub(super) struct TunnelRouter {
     queries: Option<mpsc::Sender<DnsQuery>>,
     port_inboxes: HashMap<u64, Inbox>,
     network_inboxes: HashMap<u64, Inbox>,
+    outgoing_inboxes: HashMap<u64, Inbox>,
 }
 
 impl TunnelRouter {
@@ -43,6 +46,7 @@ impl TunnelRouter {
             queries: None,
             port_inboxes: HashMap::new(),
             network_inboxes: HashMap::new(),
+            outgoing_inboxes: HashMap::new(),
         }
     }
 
@@ -59,6 +63,14 @@ impl TunnelRouter {
         self.to_network = Some(connection_sender);
         self.queries = Some(query_sender);
         NetworkTraffic { connections, queries, outbox: self.outbox.clone() }
+    }
+
+    /// The runner's end of the connection that the `Connect` request with this id opens.
+    pub fn add_outgoing(&mut self, request: RequestId) -> Connection {
+        let (connection, inbox) = Connection::new(request | OUTGOING, self.outbox.clone());
+        self.outgoing_inboxes.retain(|_, inbox| inbox.is_open());
+        self.outgoing_inboxes.insert(request | OUTGOING, inbox);
+        connection
     }
 
     /// Fails if the traffic violates the protocol.
@@ -81,7 +93,8 @@ impl TunnelRouter {
                 }
             }
             TunnelEvent::Connection { id, event } => {
-                if let Some(inbox) = self.port_inboxes.get(&id).or(self.network_inboxes.get(&id)) {
+                let inboxes = [&self.port_inboxes, &self.network_inboxes, &self.outgoing_inboxes];
+                if let Some(inbox) = inboxes.iter().find_map(|inboxes| inboxes.get(&id)) {
                     inbox.deliver(event)?;
                 }
             }
@@ -103,7 +116,9 @@ impl TunnelRouter {
     }
 
     fn reset_connections(&mut self) {
-        for (_, inbox) in self.port_inboxes.drain().chain(self.network_inboxes.drain()) {
+        let inboxes =
+            [&mut self.port_inboxes, &mut self.network_inboxes, &mut self.outgoing_inboxes];
+        for (_, inbox) in inboxes.into_iter().flat_map(HashMap::drain) {
             let _ = inbox.deliver(ConnectionEvent::Reset);
         }
     }

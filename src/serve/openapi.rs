@@ -31,6 +31,8 @@ const IN_SESSION: &[Code] = &[
     Code::EpisodeError,
     Code::Busy,
 ];
+/// The errors of opening a session that waits for its sandbox.
+const WAITING: &[Code] = &[Code::EpisodeError, Code::Deleted];
 const FILES: &[Code] = &[Code::NoFile, Code::Refused, Code::NoSandbox, Code::Done];
 
 pub fn document() -> Value {
@@ -59,7 +61,7 @@ pub fn document() -> Value {
         response["links"][name] =
             json!({"operationId": name, "parameters": {"id": "$response.body#/id"}});
     }
-    api.add("post /v1/sessions", "open_session", ("200", response), &[NEW_EPISODES])["requestBody"] =
+    api.add("post /v1/sessions", "open_session", ("200", response), &[NEW_EPISODES, WAITING])["requestBody"] =
         body;
 
     let (body, response) = (api.body::<CallRequest>(), api.response::<CallResponse>());

@@ -111,7 +111,9 @@ async fn batch(service: Arc<Service>, body: Body, accept: Accept) -> Result {
 
 async fn open_session(State(service): Shared, body: Body) -> Result {
     let body = read_body(body, MAX_ROW_BYTES).await?;
-    Ok(Json(blocking(move || session::open(&service, &body)).await?).into_response())
+    let shared = service.clone();
+    let opened = blocking(move || session::open(&shared, &body)).await?;
+    Ok(Json(opened.into_response(&service).await?).into_response())
 }
 
 async fn delete_session(State(service): Shared, Path(id): Path<String>) -> Result<StatusCode> {

@@ -6,6 +6,7 @@ use super::preparation::Setup;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Network, SandboxConfig};
+use crate::tools::Extensions;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -46,6 +47,9 @@ pub struct TaskSettings {
     pub sandbox: Arc<SandboxConfig>,
     #[serde(skip)]
     pub(crate) components: Components,
+    /// The skills and the MCP servers that the agent gets.
+    #[serde(skip)]
+    pub extensions: Extensions,
     /// The grader's sandbox settings, if they differ from the agent's.
     #[serde(skip)]
     pub(crate) grading_sandbox: Option<Arc<SandboxConfig>>,

@@ -1,5 +1,6 @@
 //! Validates a tool call, runs it and formats the observation.
 
+use super::mcp::{self, McpServer};
 use super::schema::ToolSchema;
 use super::traits::{Effect, Observation, Tool, ToolContext};
 use crate::base::outcome::Failure;
@@ -8,6 +9,8 @@ use crate::base::typed::Mapping;
 use crate::model::ToolCall;
 use crate::sandbox::{Sandbox, SandboxError};
 use serde_json::Value;
+use std::sync::Arc;
+use std::time::Duration;
 
 const MAX_OBSERVATION_CHARS: usize = 100_000;
 /// The log is a summary for people. The trace has the full text.
@@ -17,6 +20,7 @@ const MAX_LOGGED_CHARS: usize = 4000;
 #[derive(Default)]
 pub struct Toolbox {
     tools: Vec<(ToolSchema, Box<dyn Tool>)>,
+    servers: Vec<Arc<mcp::Client>>,
 }
 
 impl Toolbox {
@@ -25,6 +29,27 @@ impl Toolbox {
         let schema = tool.schema();
         self.tools.retain(|(other, _)| other.name != schema.name);
         self.tools.push((schema, Box::new(tool)));
+    }
+
+    /// Connects to MCP servers, and adds their tools under names that are not in use. `timeout`
+    /// overrides the default for a call.
+    pub async fn add_servers(
+        &mut self,
+        servers: &[McpServer],
+        timeout: Option<Duration>,
+        context: ToolContext<'_>,
+    ) -> Result<(), Failure> {
+        let connected = mcp::connect_all(servers, context).await?;
+        for tool in mcp::name_tools(&connected, &self.names(), timeout) {
+            self.add(tool);
+        }
+        self.servers.extend(connected.into_iter().map(|(client, _)| client));
+        Ok(())
+    }
+
+    /// Disconnects from the MCP servers. Dropping the toolbox instead kills those that it started.
+    pub async fn close(&mut self) {
+        futures_util::future::join_all(self.servers.iter().map(|client| client.close())).await;
     }
 
     /// Fails if a tool can't work in this sandbox. Call it before the first model request.
@@ -117,7 +142,6 @@ mod tests {
     use super::*;
     use crate::base::log::EpisodeLog;
     use serde_json::json;
-    use std::time::Duration;
 
     /// A stateful tool whose name is chosen at run time.
     struct Adder {

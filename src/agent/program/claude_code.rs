@@ -4,6 +4,7 @@ use super::install::Package;
 use super::preset::{Preset, arguments, preset_config, variables};
 use super::run::{Launch, LaunchContext};
 use crate::sandbox::Entry;
+use crate::tools::{Feature, SERVER_START_TIMEOUT};
 
 pub const PACKAGE: Package = Package {
     name: "claude_code",
@@ -23,6 +24,17 @@ preset_config!(ClaudeCode {
 impl Preset for ClaudeCode {
     const PROGRAM: &str = "claude";
     const PACKAGE: Option<&Package> = Some(&PACKAGE);
+    const HOME_SKILLS: Option<&str> = Some(".claude/skills");
+
+    fn features(&self) -> &[Feature] {
+        &[
+            Feature::Skills,
+            Feature::StdioServers,
+            Feature::HttpServers,
+            Feature::SseServers,
+            Feature::ServerHeaders,
+        ]
+    }
 
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let [system, task] = context.split_prompt();
@@ -47,6 +59,10 @@ impl Preset for ClaudeCode {
         if !system.is_empty() {
             argv.push(format!("--append-system-prompt-file={}", context.path("system.md")));
         }
+        if !context.extensions.mcp_servers.is_empty() {
+            argv.push(format!("--mcp-config={}", context.path("mcp.json")));
+        }
+        let server_wait = SERVER_START_TIMEOUT.as_millis().to_string();
         let mut env = variables([
             ("CLAUDE_CONFIG_DIR", &context.path("")),
             ("ANTHROPIC_AUTH_TOKEN", context.token),
@@ -58,6 +74,9 @@ impl Preset for ClaudeCode {
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),
             ("CLAUDE_CODE_ATTRIBUTION_HEADER", "0"),
             ("IS_SANDBOX", "1"),
+            // By default it soon goes on without the tools of a server that is still starting.
+            ("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", &server_wait),
+            ("MCP_TIMEOUT", &server_wait),
             // The proxy enforces the timeouts.
             ("API_TIMEOUT_MS", "86400000"),
         ]);
@@ -73,7 +92,10 @@ impl Preset for ClaudeCode {
                 env.push((name.into(), tokens.0.to_string()));
             }
         }
-        let files = [("system.md".into(), Entry::file(system))].into();
+        // By default a server's tools are behind a search, which few model servers support.
+        let servers = context.mcp_config(&[("alwaysLoad", true.into())]);
+        let files = [("system.md", system), ("mcp.json", servers)];
+        let files = files.map(|(name, text)| (name.into(), Entry::file(text))).into();
         Launch { argv, env, stdin: task, files, logs: Some("projects") }
     }
 }

@@ -4,6 +4,7 @@ use super::install::Package;
 use super::preset::{Preset, arguments, preset_config, variables};
 use super::run::{Launch, LaunchContext};
 use crate::sandbox::Entry;
+use crate::tools::{Feature, McpServer, McpTransport, SERVER_START_TIMEOUT};
 
 pub const PACKAGE: Package = Package {
     name: "codex",
@@ -24,6 +25,13 @@ impl Preset for Codex {
 
     fn configured_program(&self) -> Option<Vec<String>> {
         self.tool_script.as_deref().map(|script| arguments(["bash", script]))
+    }
+
+    fn features(&self) -> &[Feature] {
+        if self.tool_script.is_some() {
+            return &[];
+        }
+        &[Feature::Skills, Feature::StdioServers, Feature::HttpServers, Feature::ServerHeaders]
     }
 
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
@@ -62,6 +70,9 @@ impl Preset for Codex {
         if let Some(tokens) = context.settings.and_then(|settings| settings.max_total_tokens) {
             config.insert("model_context_window".into(), tokens.0.into());
         }
+        let servers = context.extensions.mcp_servers.iter();
+        let servers = servers.map(|server| (server.name.clone(), server_table(server).into()));
+        config.insert("mcp_servers".into(), servers.collect::<toml::Table>().into());
         Launch {
             // Codex's own sandbox can't start inside ours.
             argv: arguments([
@@ -75,4 +86,23 @@ impl Preset for Codex {
             logs: Some("sessions"),
         }
     }
+}
+
+fn server_table(server: &McpServer) -> toml::Table {
+    // Unless a server is required, Codex goes on without one that is slow or fails.
+    let mut table = toml::toml! {
+        required = true
+        startup_timeout_sec = (SERVER_START_TIMEOUT.as_secs_f64())
+    };
+    match &server.transport {
+        McpTransport::Stdio { command, args } => {
+            table.insert("command".into(), command.as_str().into());
+            table.insert("args".into(), args.clone().into());
+        }
+        McpTransport::Http(endpoint) | McpTransport::Sse(endpoint) => {
+            table.insert("url".into(), endpoint.url.as_str().into());
+            table.insert("http_headers".into(), endpoint.header_texts().into());
+        }
+    }
+    table
 }

@@ -5,6 +5,7 @@ use super::preset::{Preset, arguments, preset_config, variables};
 use super::run::{Launch, LaunchContext};
 use crate::base::typed::Mapping;
 use crate::sandbox::Entry;
+use crate::tools::Feature;
 use serde_json::{Value, json};
 
 pub const PACKAGE: Package = Package {
@@ -33,9 +34,14 @@ impl Preset for MiniSweAgent {
         self.tool_python.clone().map(|python| vec![python])
     }
 
+    fn features(&self) -> &[Feature] {
+        // It has no MCP client, and is only told where the servers are.
+        &[Feature::StdioServers, Feature::HttpServers, Feature::SseServers]
+    }
+
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let request = json!({
-            "task": context.prompt(),
+            "task": context.prompt() + &context.extensions.describe_servers(),
             "gateway_url": context.base_url(),
             "agent": {"step_limit": context.max_turns.unwrap_or(0)},
             "config": self.config,

@@ -5,6 +5,7 @@ use super::preset::{Preset, arguments, preset_config, variables};
 use super::run::{Launch, LaunchContext};
 use crate::model::Api;
 use crate::sandbox::Entry;
+use crate::tools::Feature;
 use serde_json::json;
 
 preset_config!(Pi {});
@@ -12,6 +13,10 @@ preset_config!(Pi {});
 impl Preset for Pi {
     const PROGRAM: &str = "pi";
     const PACKAGE: Option<&Package> = None;
+
+    fn features(&self) -> &[Feature] {
+        &[Feature::Skills, Feature::StdioServers, Feature::HttpServers, Feature::ServerHeaders]
+    }
 
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let [system, task] = context.split_prompt();
@@ -44,7 +49,10 @@ impl Preset for Pi {
         if !system.is_empty() {
             argv.extend(arguments(["--append-system-prompt", &context.path("system.md")]));
         }
-        let files = [("models.json", models.to_string()), ("system.md", system)];
+        // By default the model can reach a server's tools only through a script.
+        let servers = context.mcp_config(&[("exposure", "direct".into())]);
+        let files =
+            [("models.json", models.to_string()), ("system.md", system), ("mcp.json", servers)];
         Launch {
             argv,
             env: variables([

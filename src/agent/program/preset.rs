@@ -7,7 +7,8 @@ use crate::agent::traits::{Agent, AgentContext, AgentEntry};
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Variables};
 use crate::model::proxy::ProxyReport;
-use crate::sandbox::Mount;
+use crate::sandbox::{Entry, Files, Mount};
+use crate::tools::{Feature, list_skills_dir};
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
@@ -70,6 +71,12 @@ pub trait Preset: HasCommonConfig + DeserializeOwned + Send + Sync + 'static {
     /// The program to find on the sandbox's `PATH` if none is installed or configured.
     const PROGRAM: &str;
     const PACKAGE: Option<&Package>;
+    /// The directory below the user's home in which an image may have skills for the program. The
+    /// program no longer looks there, since it gets a directory of its own.
+    const HOME_SKILLS: Option<&str> = None;
+
+    /// What the program can use. It must find skills in `skills/` of the agent's directory.
+    fn features(&self) -> &[Feature];
 
     /// The returned `argv` has the arguments only, without the program.
     fn launch(&self, context: &LaunchContext<'_>) -> Launch;
@@ -120,9 +127,25 @@ impl<P: Preset> PresetAgent<P> {
         Self { preset, program, mounts }
     }
 
-    fn launch(&self, context: &LaunchContext<'_>) -> Launch {
+    /// Links to the image's skills and the task's, which replace those of the same name.
+    async fn skill_links(context: &AgentContext<'_>) -> Result<Files, Failure> {
+        let mut links = Files::new();
+        let Some(sandbox) = context.sandbox else { return Ok(links) };
+        let in_home = P::HOME_SKILLS.map(|dir| sandbox.home().join(dir));
+        for dir in in_home.iter().chain(&context.extensions.skills_dir) {
+            for path in list_skills_dir(sandbox, dir).await? {
+                let name = path.file_name().unwrap_or_default().display();
+                let link = Entry::Link { target: path.display().to_string() };
+                links.extend([("skills".into(), Entry::Dir), (format!("skills/{name}"), link)]);
+            }
+        }
+        Ok(links)
+    }
+
+    fn launch(&self, context: &LaunchContext<'_>, skill_links: Files) -> Launch {
         let common = self.preset.common();
         let mut launch = self.preset.launch(context);
+        launch.files.extend(skill_links);
         let wrapper = ["sh", "-c", IN_CONDA_ENV, "sh", common.conda_env.unwrap_or("testbed")];
         let program = self.program.clone().unwrap_or_else(|| vec![P::PROGRAM.into()]);
         launch.argv =
@@ -135,8 +158,11 @@ impl<P: Preset> PresetAgent<P> {
 #[async_trait]
 impl<P: Preset> Agent for PresetAgent<P> {
     async fn run(&self, context: AgentContext<'_>) -> Result<AgentResult, Failure> {
+        context.extensions.check_skills(context.tool_context()).await?;
+        context.extensions.check_servers(context.tool_context()).await?;
+        let links = Self::skill_links(&context).await?;
         let mut program_output =
-            run::run(&context, &self.mounts, |launch| self.launch(launch)).await?;
+            run::run(&context, &self.mounts, |launch| self.launch(launch, links)).await?;
         // A failure before the model's first reply is not the model's, so it is an error.
         let ProxyReport { exhausted_limit, is_context_full, rejection } = &program_output.report;
         if context.budget.turns() == 0
@@ -164,6 +190,10 @@ impl<P: Preset> Agent for PresetAgent<P> {
 
     fn uses_model(&self) -> bool {
         true
+    }
+
+    fn supports(&self, feature: Feature) -> bool {
+        self.preset.features().contains(&feature)
     }
 
     fn needs_sandbox(&self) -> bool {

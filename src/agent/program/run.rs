@@ -7,7 +7,8 @@ use crate::files::{Destination, MemorySink, Selection};
 use crate::model::proxy::{Proxy, ProxyReport};
 use crate::model::{ModelConfig, NO_TURN_CAP, PROMPT_TOO_LONG, prompt_text};
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, Mount, Output, SandboxError, unless_refused};
-use serde_json::Value;
+use crate::tools::{Extensions, McpServer};
+use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -32,6 +33,7 @@ pub struct LaunchContext<'a> {
     /// The agent's own directory, outside the workspace.
     pub home: PathBuf,
     pub workspace: &'a Path,
+    pub extensions: &'a Extensions,
     messages: &'a [Value],
 }
 
@@ -75,6 +77,19 @@ impl LaunchContext<'_> {
         [self.join_messages(is_system), self.join_messages(|message| !is_system(message))]
     }
 
+    /// Returns an `mcpServers` config, in which `extra` is added to each server's entry.
+    pub fn mcp_config(&self, extra: &[(&str, Value)]) -> String {
+        let entry = |server: &McpServer| {
+            let mut entry = server.to_json();
+            for (key, value) in extra {
+                entry[key] = value.clone();
+            }
+            (server.name.clone(), entry)
+        };
+        let servers: Value = self.extensions.mcp_servers.iter().map(entry).collect();
+        json!({"mcpServers": servers}).to_string()
+    }
+
     fn variables(&self) -> Vec<(String, String)> {
         let max_turns = self.max_turns.map(|turns| ("UNIRUN_MAX_TURNS", turns.to_string()));
         let always = [
@@ -111,6 +126,7 @@ pub async fn run(
         max_turns: Some(context.budget.max_turns).filter(|turns| *turns < NO_TURN_CAP),
         home: sandbox.random_temp_path(),
         workspace: sandbox.workspace(),
+        extensions: context.extensions,
         messages: context.prompt,
     };
     let Launch { argv, env, stdin, mut files, logs } = launch(&launch_context);

@@ -11,6 +11,7 @@ use crate::base::typed::{AtLeast, Count, Mapping, Variables};
 use crate::model::{ModelSession, prompt_text};
 use crate::results::text_actions::{ActionLog, TextActions};
 use crate::sandbox::SandboxError;
+use crate::tools::Feature;
 use crate::tools::terminal::{Dimension, TerminalOptions, TerminalSession};
 use async_trait::async_trait;
 use history::{Answer, History, SummaryRules};
@@ -84,7 +85,10 @@ impl Agent for Terminus {
         let session = context
             .model
             .ok_or_else(|| Failure::of(ErrorKind::Model, "no model endpoint is configured"))?;
-        let task = prompt_text(context.prompt);
+        let (extensions, tool_context) = (context.extensions, context.tool_context());
+        extensions.check_servers(tool_context).await?;
+        let prompt = extensions.add_skills_to_prompt(context.prompt, tool_context).await?;
+        let task = prompt_text(&prompt) + &extensions.describe_servers();
         let mut terminal = self.open_terminal(&context).await?;
         let mut history = History::new(session, &task, self.summary_rules(session).await);
         let mut actions = ActionLog::create(context.artifacts)?;
@@ -147,6 +151,11 @@ impl Agent for Terminus {
 
     fn uses_model(&self) -> bool {
         true
+    }
+
+    fn supports(&self, feature: Feature) -> bool {
+        // A header's value would be part of the prompt.
+        feature != Feature::ServerHeaders
     }
 
     fn needs_sandbox(&self) -> bool {

@@ -4,6 +4,8 @@
 use std::ffi::{c_int, c_long, c_ulong};
 use std::os::fd::RawFd;
 
+pub const AF_INET: c_int = 2;
+pub const AF_INET6: c_int = 10;
 pub const AF_NETLINK: c_int = 16;
 pub const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
 pub const CAP_LEASE: u32 = 28;
@@ -13,6 +15,7 @@ pub const CAP_NET_BIND_SERVICE: c_ulong = 10;
 pub const CLOCK_BOOTTIME: c_int = 7;
 pub const CLONE_NEWNET: c_int = 0x4000_0000;
 pub const CLONE_NEWUSER: c_int = 0x1000_0000;
+pub const EINPROGRESS: c_int = 115;
 pub const ELOOP: c_int = 40;
 pub const FIONREAD: c_ulong = 0x541b;
 pub const FS_IOC_GETFLAGS: c_ulong = 0x8008_6601;
@@ -62,6 +65,7 @@ pub const SIG_DFL: usize = 0;
 pub const SIG_SETMASK: c_int = 2;
 pub const SIOCSIFFLAGS: c_ulong = 0x8914;
 pub const SOCK_RAW: c_int = 3;
+pub const SOCK_STREAM: c_int = 1;
 pub const SOL_IP: c_int = 0;
 pub const SOL_SOCKET: c_int = 1;
 pub const SOL_TCP: c_int = 6;
@@ -73,6 +77,7 @@ pub const SYS_IOPRIO_GET: c_long = if cfg!(target_arch = "x86_64") { 252 } else 
 pub const SYS_SCHED_GETAFFINITY: c_long = if cfg!(target_arch = "x86_64") { 204 } else { 123 };
 pub const TCP_KEEPIDLE: c_int = 4;
 pub const TCP_KEEPINTVL: c_int = 5;
+pub const TCP_SYNCNT: c_int = 7;
 pub const TIOCGPTN: c_ulong = 0x8004_5430;
 pub const TIOCSCTTY: c_ulong = 0x540e;
 pub const TIOCSPTLCK: c_ulong = 0x4004_5431;
@@ -162,6 +167,7 @@ mod tests {
             [TIOCGPTN, TIOCSPTLCK],
             [libc::TIOCGPTN as u32, libc::TIOCSPTLCK as u32].map(c_ulong::from)
         );
+        assert_matches_libc!(AF_INET, AF_INET6, EINPROGRESS, SOCK_STREAM, TCP_SYNCNT);
         #[cfg(target_env = "gnu")]
         assert_matches_libc!(M_MMAP_THRESHOLD, M_TRIM_THRESHOLD);
         assert_matches_libc!(WALL = __WALL, SC_PAGESIZE = _SC_PAGESIZE);

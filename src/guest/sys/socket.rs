@@ -5,11 +5,12 @@ use super::{checked, owned};
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io;
-use std::net::{SocketAddrV4, TcpStream};
-use std::os::fd::AsRawFd;
+use std::net::{SocketAddr, SocketAddrV4, TcpStream};
+use std::os::fd::{AsRawFd, OwnedFd};
 
 unsafe extern "C" {
     safe fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn connect(fd: c_int, address: *const c_void, size: u32) -> c_int;
     fn getsockopt(
         fd: c_int,
         level: c_int,
@@ -30,6 +31,28 @@ fn set_option(socket: &TcpStream, level: c_int, name: c_int, value: &[c_int]) ->
     // SAFETY: the size is the slice's.
     checked(unsafe { setsockopt(socket.as_raw_fd(), level, name, value.as_ptr().cast(), size) })
         .map(drop)
+}
+
+/// Starts to connect. The socket becomes writable once that has succeeded or failed, which takes
+/// at most about 15 seconds.
+pub fn start_connecting(address: SocketAddr) -> io::Result<TcpStream> {
+    // What follows the family and the port in `sockaddr_in` and `sockaddr_in6`.
+    let (family, rest) = match address {
+        SocketAddr::V4(address) => (AF_INET, [&address.ip().octets()[..], &[0; 8]].concat()),
+        SocketAddr::V6(address) => {
+            (AF_INET6, [&[0; 4], &address.ip().octets()[..], &[0; 4]].concat())
+        }
+    };
+    let bytes = [&(family as u16).to_ne_bytes()[..], &address.port().to_be_bytes(), &rest].concat();
+    let file = owned(socket(family, SOCK_STREAM | O_NONBLOCK | O_CLOEXEC, 0))?;
+    let stream = TcpStream::from(OwnedFd::from(file));
+    set_option(&stream, SOL_TCP, TCP_SYNCNT, &[3])?;
+    // SAFETY: the size is the vector's.
+    match checked(unsafe { connect(stream.as_raw_fd(), bytes.as_ptr().cast(), bytes.len() as u32) })
+    {
+        Err(error) if error.raw_os_error() != Some(EINPROGRESS) => Err(error),
+        _ => Ok(stream),
+    }
 }
 
 /// Makes closing the socket send a reset.

@@ -3,20 +3,20 @@
 use super::config::normalize_name;
 use std::net::Ipv4Addr;
 
-const HEADER_BYTES: usize = 12;
+pub(super) const HEADER_BYTES: usize = 12;
 const MAX_LABEL_BYTES: usize = 63;
 const MAX_NAME_BYTES: usize = 255;
 const TTL_SECONDS: u32 = 60;
-const TYPE_A: u16 = 1;
+pub(super) const TYPE_A: u16 = 1;
 const TYPE_AAAA: u16 = 28;
-const CLASS_IN: u16 = 1;
+pub(super) const CLASS_IN: u16 = 1;
 /// A compressed name that points to the question's.
 const SAME_NAME: u16 = 0xc000 | HEADER_BYTES as u16;
 
 const RESPONSE: u16 = 0x8000;
 const OPCODE: u16 = 0x7800;
 const AUTHORITATIVE: u16 = 0x0400;
-const RECURSION_DESIRED: u16 = 0x0100;
+pub(super) const RECURSION_DESIRED: u16 = 0x0100;
 const RECURSION_AVAILABLE: u16 = 0x0080;
 const NXDOMAIN: u16 = 3;
 
@@ -43,7 +43,7 @@ pub enum Answer {
     NoSuchName,
 }
 
-fn take_u16(input: &mut &[u8]) -> Option<u16> {
+pub(super) fn take_u16(input: &mut &[u8]) -> Option<u16> {
     Some(u16::from_be_bytes(input.split_off(..2)?.try_into().ok()?))
 }
 

@@ -11,6 +11,7 @@ pub mod dns;
 mod forward;
 pub mod http;
 mod log;
+pub(super) mod lookup;
 mod proxy;
 mod relay;
 mod resolver;

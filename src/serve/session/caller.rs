@@ -11,6 +11,7 @@ use crate::model::{Budget, CallerTrace, Spent};
 use crate::serve::error::{ApiError, Code};
 use crate::tools::{Effect, Observation};
 use async_trait::async_trait;
+use serde_json::Value;
 use std::fmt::Display;
 use std::io::ErrorKind::NotFound;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ const DESTROYED: &str = "its sandbox ran out of memory or storage";
 pub struct Inheritance {
     point: Arc<ForkPoint>,
     parent: String,
+    prompt: Arc<[Value]>,
     spent: Spent,
     counts: CallCounts,
     trace: CallerTrace,
@@ -48,6 +50,8 @@ pub struct Caller {
 /// The agent's state in one episode.
 struct Progress {
     tools: ToolLoop,
+    /// With the list of the task's skills.
+    prompt: Arc<[Value]>,
     trace: CallerTrace,
     /// Set once the model has finished, or has reached a limit.
     stop_reason: Option<StopReason>,
@@ -97,13 +101,19 @@ impl Caller {
             Some(inheritance) => episode.start_from(inheritance.point.clone()).await?,
             None => episode.start().await?,
         }
-        let mut budget = episode.start_budget();
+        let budget = episode.start_budget();
         let context = episode.agent_context(&budget, None);
-        let tools = episode.config().agent.agent.tool_loop(context.sandbox.is_some());
-        tools.toolbox.check_sandbox(context.sandbox)?;
-        let trace = CallerTrace::new(context.prompt, &tools.toolbox.schemas());
+        let mut tools = episode.config().agent.agent.tool_loop(context.sandbox.is_some());
+        let prompt = match &self.inheritance {
+            // The agent may have changed the skills since.
+            Some(inheritance) => inheritance.prompt.clone(),
+            None => tools.start(&context).await?.into(),
+        };
+        // Waiting for servers used none of the agent's time.
+        let mut budget = episode.start_budget();
+        let trace = CallerTrace::new(&prompt, &tools.toolbox.schemas());
         let mut progress =
-            Progress { tools, trace, stop_reason: None, answer: None, forked_from: None };
+            Progress { tools, prompt, trace, stop_reason: None, answer: None, forked_from: None };
         if let Some(inheritance) = self.inheritance.take() {
             if let Some(stored) = inheritance.stored_trace {
                 std::fs::write(episode.trace_path(), stored)?;
@@ -138,6 +148,10 @@ impl Caller {
                 continue;
             }
             match command {
+                Command::Describe(reply) => {
+                    let _ = reply
+                        .send(Ok((progress.prompt.to_vec(), progress.tools.toolbox.schemas())));
+                }
                 Command::Call(request, reply) => {
                     let called = progress.call(&context, request).await;
                     respond(reply, called.map_err(Unserved::Failed), ended_call, interrupted)?;
@@ -161,6 +175,7 @@ impl Caller {
                 }
                 Command::Grade(request, reply) => {
                     let _ = reply.send(Ok(()));
+                    progress.tools.toolbox.close().await;
                     return progress.finish(&context, request.answer);
                 }
             }
@@ -210,6 +225,9 @@ impl Caller {
     ) -> Result<ForkResponse, Unserved> {
         let cannot_fork =
             |why| Code::CannotFork.with(format_args!("can't fork the session: {why}"));
+        if !episode.config().settings.extensions.mcp_servers.is_empty() {
+            return Err(cannot_fork("a fork would not have the task's MCP servers".into()).into());
+        }
         episode.check_forkable().map_err(cannot_fork)?;
         // Whatever can be refused comes first, since a fork ends the parent's processes.
         let (service, count) = (&self.config.service, request.count.map_or(1, Count::get));
@@ -224,6 +242,7 @@ impl Caller {
         let inheritance = Inheritance {
             point,
             parent: self.id.clone(),
+            prompt: progress.prompt.clone(),
             spent: budget.spent(),
             counts: progress.tools.counts,
             trace: progress.trace.clone(),

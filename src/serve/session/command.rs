@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 pub type Reply<T> = oneshot::Sender<Result<T, ApiError>>;
 
 pub enum Command {
+    /// The reply has the prompt and the tools.
+    Describe(Reply<(Vec<Value>, Vec<Value>)>),
     Call(CallRequest, Reply<CallResponse>),
     Exec(ExecRequest, Reply<ExecResponse>),
     Read(PathBuf, Reply<Vec<u8>>),
@@ -28,6 +30,7 @@ pub enum Command {
 impl Command {
     pub fn reject(self, error: ApiError) {
         match self {
+            Self::Describe(reply) => drop(reply.send(Err(error))),
             Self::Call(_, reply) => drop(reply.send(Err(error))),
             Self::Exec(_, reply) => drop(reply.send(Err(error))),
             Self::Read(_, reply) => drop(reply.send(Err(error))),

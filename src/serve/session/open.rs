@@ -1,6 +1,7 @@
 //! Opens a session, and runs its task to the end.
 
 use super::caller::{Caller, Inheritance};
+use super::command::Command;
 use super::registry::{Handle, MAX_QUEUED_COMMANDS};
 use crate::base::schema::describe;
 use crate::base::typed::Seconds;
@@ -76,8 +77,27 @@ pub(super) struct SessionConfig {
     tag: Option<Tag>,
 }
 
+/// A session that has been opened.
+pub struct Opened {
+    response: OpenResponse,
+    /// Whether its prompt or its tools come from the sandbox.
+    has_extensions: bool,
+}
+
+impl Opened {
+    /// Waits for the sandbox only if the task has skills or MCP servers.
+    pub async fn into_response(self, service: &Service) -> Result<OpenResponse, ApiError> {
+        let Self { mut response, has_extensions } = self;
+        if has_extensions {
+            (response.messages, response.tools) =
+                service.sessions.send(&response.id, Command::Describe).await?;
+        }
+        Ok(response)
+    }
+}
+
 /// Returns before the sandbox has started. This function blocks.
-pub fn open(service: &Arc<Service>, body: &[u8]) -> Result<OpenResponse, ApiError> {
+pub fn open(service: &Arc<Service>, body: &[u8]) -> Result<Opened, ApiError> {
     let OpenRequest { row, session_id, tag, idle_timeout } = request::parse(body)?;
     let (row, task) = CheckedRow::check(service, row, Worker::Session)
         .map_err(|error| Code::BadRequest.with(error.context("row")))?;
@@ -93,7 +113,11 @@ pub fn open(service: &Arc<Service>, body: &[u8]) -> Result<OpenResponse, ApiErro
         return Err(Code::Conflict.with(problem));
     }
     let tools = task.agent.agent.tool_loop(task.specs().is_some()).toolbox.schemas();
-    Ok(OpenResponse { id, messages: task.settings.prompt.0, tools })
+    let has_extensions = !task.settings.extensions.is_empty();
+    Ok(Opened {
+        response: OpenResponse { id, messages: task.settings.prompt.0, tools },
+        has_extensions,
+    })
 }
 
 pub(super) fn new_id() -> String {

@@ -5,6 +5,7 @@ use super::agent_logs::TRAJECTORY_FILE;
 use super::artifacts::Artifacts;
 use super::config::HarborOptions;
 use super::environment::{self, Environment, ImageSource};
+use super::extensions;
 use super::manifest::{self, EnvironmentMode, TaskToml, unsupported};
 use super::outcome::TEST_SCRIPT;
 use super::refusals;
@@ -67,6 +68,8 @@ fn build(
     }
 
     let table = &manifest.environment;
+    settings.extensions = extensions::read(table, &options.host_env)
+        .map_err(|invalid| locate_error(invalid.under("environment")))?;
     let agent_source = ImageSource::of("environment", &environment, table, &options)?;
     let verifier_source = if is_separate {
         let table = manifest.verifier.environment.clone().unwrap_or_default();

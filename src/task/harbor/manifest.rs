@@ -1,5 +1,6 @@
 //! Parses `task.toml`, and rejects unsupported features, since ignoring one would change scores.
 
+use super::extensions::McpServerTable;
 use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
 use crate::sandbox::Network;
 use serde::Deserialize;
@@ -71,8 +72,8 @@ pub struct EnvironmentTable {
     gpu_types: Vec<String>,
     tpu: Option<Value>,
     os: Option<String>,
-    mcp_servers: Vec<Value>,
-    skills_dir: Option<String>,
+    pub mcp_servers: Vec<McpServerTable>,
+    pub skills_dir: Option<String>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -194,8 +195,6 @@ impl EnvironmentTable {
             (self.gpus > 0.0, "gpus", "GPUs"),
             (self.tpu.is_some(), "tpu", "TPUs"),
             (self.os.as_ref().is_some_and(|os| os != "linux"), "os", "systems other than Linux"),
-            (!self.mcp_servers.is_empty(), "mcp_servers", "MCP servers"),
-            (self.skills_dir.is_some(), "skills_dir", "skills"),
         ];
         let used = features.into_iter().filter(|(is_used, ..)| *is_used);
         Invalid::all(used.map(|(_, key, feature)| unsupported(key, feature)))

@@ -6,6 +6,7 @@ mod artifacts;
 mod assemble;
 mod config;
 mod environment;
+mod extensions;
 mod families;
 pub(super) mod info;
 mod manifest;

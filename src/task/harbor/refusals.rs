@@ -2,6 +2,7 @@
 
 use super::artifacts;
 use super::config::HarborOptions;
+use super::extensions;
 use super::manifest::{self, TaskToml, unsupported};
 use super::variables;
 use crate::base::typed::Invalid;
@@ -23,6 +24,7 @@ pub fn in_manifest(manifest: &TaskToml, options: &HarborOptions) -> Vec<Invalid>
         add(key, table.network().err());
         add(key, variables::resolve(&table.env, &options.host_env).err());
     }
+    add("environment", extensions::read(&manifest.environment, &options.host_env).err());
     add("agent", manifest::network(agent.network_mode, &agent.allowed_hosts).err());
     add("verifier", manifest::network(verifier.network_mode, &verifier.allowed_hosts).err());
     add("verifier", variables::resolve(&verifier.env, &options.host_env).err());

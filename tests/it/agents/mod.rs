@@ -6,13 +6,13 @@ mod clock;
 mod command;
 mod command_tools;
 mod context;
-mod presets;
+pub mod presets;
 mod providers;
 mod proxy;
 mod replay;
 mod terminus;
 mod trajectory;
-mod wire;
+pub mod wire;
 
 use crate::support::model::cases;
 use crate::support::*;

@@ -4,11 +4,11 @@ use super::trajectory::assert_valid;
 use super::wire::{Said, run_and_finish, solver};
 use super::*;
 
-fn tools() -> String {
+pub fn tools() -> String {
     std::env::var("UNIRUN_TOOLS").expect("UNIRUN_TOOLS names the directory with the agents")
 }
 
-fn agent(name: &str) -> Value {
+pub fn agent(name: &str) -> Value {
     let pi = json!({"name": "pi", "files": {"pi": format!("{}/pi", tools())}, "program": ["/opt/agent/pi/bin/node", "/opt/agent/pi/pi4py/_vendor/npm_runtime/cli.mjs"]});
     if name == "pi" { pi } else { json!({"name": name}) }
 }

@@ -4,9 +4,11 @@ mod agent_logs;
 mod controls;
 mod environments;
 mod inspecting;
+mod mcp;
 mod reading;
 mod rewards;
 mod separate;
+mod skills;
 mod tampering;
 mod time;
 
@@ -67,6 +69,13 @@ impl Suite {
         let model = Model::obedient();
         let mut command = self.0.run_command(Some(&model), arguments);
         command.env("LISTED", "given");
+        self.0.ran(command.output().unwrap())
+    }
+
+    /// Runs with no network, where the installed agents are found.
+    fn run_preset(&self, model: &Model) -> RunOutput {
+        let mut command = self.0.run_command(Some(model), &["--no-network"]);
+        command.env("LISTED", "given").env("XDG_DATA_HOME", crate::agents::presets::tools());
         self.0.ran(command.output().unwrap())
     }
 

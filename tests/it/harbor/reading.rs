@@ -39,9 +39,22 @@ rejected_task_tomls! {
     steps_are_rejected: "[[steps]]\nname = 'a'" => "`steps`: multi-step",
     gpus_are_rejected: "[environment]\ngpus = 1" => "`environment.gpus`: GPUs",
     windows_is_rejected: "[environment]\nos = 'windows'" => "`environment.os`",
-    skills_are_rejected: "[environment]\nskills_dir = '/s'" => "`environment.skills_dir`",
-    mcp_servers_are_rejected:
-        "[[environment.mcp_servers]]\nname = 'a'" => "`environment.mcp_servers`: MCP",
+    a_server_with_no_url_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\ncommand = 'a'" => "`environment.mcp_servers[0].url`",
+    a_server_with_no_command_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\ntransport = 'stdio'"
+        => "`environment.mcp_servers[0].command`",
+    a_url_with_no_scheme_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\nurl = 'a:80/mcp'" => "`environment.mcp_servers[0].url`",
+    an_unknown_transport_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\ntransport = 'streamable_http'"
+        => "`environment.mcp_servers[0].transport`: unknown value; did you mean `streamable-http`?",
+    an_unlisted_host_variable_in_a_header_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\nurl = 'http://a'\nheaders.A = 'Bearer ${OPENAI_API_KEY}'"
+        => "`environment.mcp_servers[0].headers.A`: the task needs the host's `OPENAI_API_KEY`",
+    a_header_with_a_line_break_is_rejected:
+        "[[environment.mcp_servers]]\nname = 'a'\nurl = 'http://a'\nheaders.A = \"a\\nB: b\""
+        => "`environment.mcp_servers[0].headers.A`: the value contains a line break",
     the_allowlist_network_mode_is_rejected:
         "[environment]\nnetwork_mode = 'allowlist'" => "`environment.network_mode`: network allow",
     allowed_hosts_are_rejected: "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`",
