@@ -30,14 +30,14 @@ pub(crate) use describe;
 pub const NUMBER_PATTERN: &str = r"^\s*[-+.0-9eE]+\s*$";
 
 describe!(Seconds, |_| {
-    "type": ["number", "string"], "exclusiveMinimum": 0, "pattern": NUMBER_PATTERN
+    "type": ["number", "string"], "exclusiveMinimum": 0, "maximum": 1e9, "pattern": NUMBER_PATTERN
 });
 describe!(Variables, |_| {
     "type": "object", "additionalProperties": {"type": ["string", "integer", "boolean"]}
 });
 
 describe!(for [const MIN: u32] AtLeast<MIN>, |_| {
-    "type": ["integer", "string"], "minimum": MIN, "pattern": NUMBER_PATTERN
+    "type": ["integer", "string"], "minimum": MIN, "maximum": 1e9, "pattern": NUMBER_PATTERN
 });
 describe!(for [T: JsonSchema] OneOrMany<T>, |generator| {
     "anyOf": [generator.subschema_for::<T>(), generator.subschema_for::<Vec<T>>()]
