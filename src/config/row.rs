@@ -66,12 +66,16 @@ pub fn is_nested(row: &Mapping) -> bool {
 
 /// Merges flat `overrides` over a flat or a nested row, as one layer of settings over another.
 pub fn override_keys(
-    mut row: Value,
-    mut overrides: Mapping,
+    row: Value,
+    overrides: Mapping,
     registries: &Registries,
 ) -> Result<Value, Invalid> {
-    drop_nulls(&mut row);
-    let mut row: Mapping = typed::parse(row)?;
+    let [row, overrides] = [row, overrides.into()].map(|mut layer| {
+        // As in any row, `null` means absent: Parquet fills in the keys that a row lacks with it.
+        drop_nulls(&mut layer);
+        typed::parse::<Mapping>(layer)
+    });
+    let (mut row, mut overrides) = (row?, overrides?);
     let nested = take_nested(&mut row)?;
     let is_flat = nested.is_none();
     let mut layer = nested.unwrap_or(row);

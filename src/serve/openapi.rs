@@ -33,71 +33,120 @@ const IN_SESSION: &[Code] = &[
 ];
 /// The errors of opening a session that waits for its sandbox.
 const WAITING: &[Code] = &[Code::EpisodeError, Code::Deleted];
+const FORKS: &[Code] = &[Code::CannotFork, Code::Done, Code::Conflict, Code::Full, Code::Draining];
 const FILES: &[Code] = &[Code::NoFile, Code::Refused, Code::NoSandbox, Code::Done];
 
 pub fn document() -> Value {
     let mut api = Api::default();
     let bytes = json!({BYTES: {"schema": {"type": "string", "format": "binary"}}});
-    let line = api.response::<ResultLine<'_>>();
     // OpenAPI 3.1 can't give the schema of each line of a stream.
     let lines = json!({
         "description": "A `ResultLine` for each episode, as it finishes.", "content": {NDJSON: {}}
     });
     let no_content = json!({"description": "Done."});
 
-    let response = api.response::<TaskList>();
-    api.add("get /v1/tasks", "list_tasks", ("200", response), &[&[Code::Conflict]])["parameters"] =
-        query_parameters::<Page>();
-
-    let body = api.body::<RolloutsRequest>();
-    api.add("post /v1/rollouts", "run_rollouts", ("200", lines.clone()), &[NEW_EPISODES])["requestBody"] =
-        body;
-
-    let body = api.body::<GradeRequest>();
-    api.add("post /v1/grade", "grade_items", ("200", lines), &[NEW_EPISODES])["requestBody"] = body;
-
-    let (body, mut response) = (api.body::<OpenRequest>(), api.response::<OpenResponse>());
-    for name in ["call", "exec", "read_file", "write_file", "fork", "grade", "delete"] {
-        response["links"][name] =
-            json!({"operationId": name, "parameters": {"id": "$response.body#/id"}});
-    }
-    api.add("post /v1/sessions", "open_session", ("200", response), &[NEW_EPISODES, WAITING])["requestBody"] =
-        body;
-
-    let (body, response) = (api.body::<CallRequest>(), api.response::<CallResponse>());
-    api.add("post /v1/sessions/{id}/call", "call", ("200", response), &[IN_SESSION])["requestBody"] =
-        body;
-
-    let (body, response) = (api.body::<ExecRequest>(), api.response::<ExecResponse>());
-    let errors = [IN_SESSION, &[Code::NoSandbox, Code::Done]];
-    api.add("post /v1/sessions/{id}/exec", "exec", ("200", response), &errors)["requestBody"] =
-        body;
-
-    let response = json!({"description": "The file's content.", "content": bytes});
-    api.add(
-        "get /v1/sessions/{id}/files/{path}",
-        "read_file",
-        ("200", response),
-        &[IN_SESSION, FILES],
-    );
-    let written = ("204", no_content.clone());
-    api.add("put /v1/sessions/{id}/files/{path}", "write_file", written, &[IN_SESSION, FILES])["requestBody"] =
-        json!({"content": bytes});
-
-    let (body, response) = (api.body::<ForkRequest>(), api.response::<ForkResponse>());
-    let errors = [IN_SESSION, NEW_EPISODES, &[Code::CannotFork, Code::Done]];
-    api.add("post /v1/sessions/{id}/fork", "fork", ("200", response), &errors)["requestBody"] =
-        body;
-
-    let body = api.body::<GradeSessionRequest>();
-    api.add("post /v1/sessions/{id}/grade", "grade", ("200", line), &[IN_SESSION])["requestBody"] =
-        body;
-
-    api.add("delete /v1/sessions/{id}", "delete", ("204", no_content), &[&[Code::UnknownSession]]);
-
-    let health = api.response::<Health>();
-    api.paths["/health"]["get"] = json!({"operationId": "health", "security": [], "responses": {"200": health, "503": health}});
+    api.add("get /v1/tasks", "list_tasks")
+        .query::<Page>()
+        .returns::<TaskList>()
+        .errors(&[Code::Conflict]);
+    api.add("post /v1/rollouts", "run_rollouts")
+        .body::<RolloutsRequest>()
+        .set("responses/200", lines.clone())
+        .errors(NEW_EPISODES);
+    api.add("post /v1/grade", "grade_items")
+        .body::<GradeRequest>()
+        .set("responses/200", lines)
+        .errors(NEW_EPISODES);
+    api.add("post /v1/sessions", "open_session")
+        .body::<OpenRequest>()
+        .returns::<OpenResponse>()
+        .set("responses/200/links", session_links())
+        .errors(&[NEW_EPISODES, WAITING].concat());
+    api.add("post /v1/sessions/{id}/call", "call")
+        .body::<CallRequest>()
+        .returns::<CallResponse>()
+        .errors(IN_SESSION);
+    api.add("post /v1/sessions/{id}/exec", "exec")
+        .body::<ExecRequest>()
+        .returns::<ExecResponse>()
+        .errors(&[IN_SESSION, &[Code::NoSandbox, Code::Done]].concat());
+    api.add("get /v1/sessions/{id}/files/{path}", "read_file")
+        .set("responses/200", json!({"description": "The file's content.", "content": bytes}))
+        .errors(&[IN_SESSION, FILES].concat());
+    api.add("put /v1/sessions/{id}/files/{path}", "write_file")
+        .set("requestBody/content", bytes)
+        .set("responses/204", no_content.clone())
+        .errors(&[IN_SESSION, FILES].concat());
+    api.add("post /v1/sessions/{id}/fork", "fork")
+        .body::<ForkRequest>()
+        .returns::<ForkResponse>()
+        .errors(&[IN_SESSION, FORKS].concat());
+    api.add("post /v1/sessions/{id}/grade", "grade")
+        .body::<GradeSessionRequest>()
+        .returns::<ResultLine<'_>>()
+        .errors(IN_SESSION);
+    api.add("delete /v1/sessions/{id}", "delete")
+        .set("responses/204", no_content)
+        .errors(&[Code::UnknownSession]);
+    let draining = api.response::<Health>();
+    api.add("get /health", "health")
+        .returns::<Health>()
+        .set("responses/503", draining)
+        .set("security", json!([]));
     api.finish()
+}
+
+/// Tells tools that the operations on a session take the `id` that opening it returns.
+fn session_links() -> Value {
+    let names = ["call", "exec", "read_file", "write_file", "fork", "grade", "delete"];
+    let link = |name| json!({"operationId": name, "parameters": {"id": "$response.body#/id"}});
+    names.into_iter().map(|name| (name, link(name))).collect()
+}
+
+struct Operation<'a> {
+    api: &'a mut Api,
+    method: &'a str,
+    path: &'a str,
+}
+
+impl Operation<'_> {
+    /// `keys` are separated by slashes.
+    fn set(self, keys: &str, value: Value) -> Self {
+        let operation = &mut self.api.paths[self.path][self.method];
+        *keys.split('/').fold(operation, |parent, key| &mut parent[key]) = value;
+        self
+    }
+
+    fn query<T: JsonSchema>(self) -> Self {
+        let schema = schema_of::<T>(Contract::Deserialize);
+        let fields = schema["properties"].as_object().into_iter().flatten();
+        let parameter = |(name, schema)| json!({"name": name, "in": "query", "schema": schema});
+        self.set("parameters", fields.map(parameter).collect())
+    }
+
+    /// A body with no required field may be left out.
+    fn body<T: JsonSchema>(self) -> Self {
+        let reference = self.api.component::<T>(Contract::Deserialize);
+        let is_required = self.api.schemas[&*T::schema_name()].get("required").is_some();
+        let body = json!({"required": is_required, "content": {JSON: {"schema": reference}}});
+        self.set("requestBody", body)
+    }
+
+    fn returns<T: JsonSchema>(self) -> Self {
+        let response = self.api.response::<T>();
+        self.set("responses/200", response)
+    }
+
+    /// Also adds the errors of every route that needs the token.
+    fn errors(mut self, codes: &[Code]) {
+        let codes = [&[Code::BadRequest, Code::Unauthorized], codes].concat();
+        for status in codes.iter().map(|code| code.status()) {
+            let alike: Vec<_> = codes.iter().filter(|code| code.status() == status).collect();
+            let mut response = self.api.response::<ErrorBody>();
+            response["description"] = format!("An error whose code is in {}.", json!(alike)).into();
+            self = self.set(&format!("responses/{}", status.as_str()), response);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -107,43 +156,16 @@ struct Api {
 }
 
 impl Api {
-    /// Adds an operation that needs the token. `route` is its method and path.
-    fn add(
-        &mut self,
-        route: &str,
-        name: &str,
-        (status, response): (&str, Value),
-        errors: &[&[Code]],
-    ) -> &mut Value {
+    /// `route` is a method and a path.
+    fn add<'a>(&'a mut self, route: &'a str, name: &str) -> Operation<'a> {
         let (method, path) = route.split_once(' ').expect("a route has a method");
-        let mut responses = json!({status: response});
-        let errors = [&[Code::BadRequest, Code::Unauthorized], &errors.concat()[..]].concat();
-        for status in errors.iter().map(|code| code.status()) {
-            let mut codes = Vec::new();
-            for code in errors.iter().filter(|code| code.status() == status) {
-                if !codes.contains(code) {
-                    codes.push(*code);
-                }
-            }
-            let mut response = self.response::<ErrorBody>();
-            response["description"] =
-                format!("An error with one of the codes {}.", json!(codes)).into();
-            responses[status.as_str()] = response;
-        }
         let names = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-        let parameter = |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string", "minLength": 1}});
-        let operation = &mut self.paths[path][method];
-        *operation = json!({
-            "operationId": name, "parameters": names.map(parameter).collect::<Value>(), "responses": responses
-        });
-        operation
-    }
-
-    /// A body with no required field may be left out.
-    fn body<T: JsonSchema>(&mut self) -> Value {
-        let reference = self.component::<T>(Contract::Deserialize);
-        let is_required = self.schemas[&*T::schema_name()].get("required").is_some();
-        json!({"required": is_required, "content": {JSON: {"schema": reference}}})
+        let text = json!({"type": "string", "minLength": 1});
+        let parameter =
+            |name| json!({"name": name, "in": "path", "required": true, "schema": text});
+        Operation { api: self, method, path }
+            .set("operationId", name.into())
+            .set("parameters", names.map(parameter).collect())
     }
 
     fn response<T: JsonSchema>(&mut self) -> Value {
@@ -178,10 +200,4 @@ fn schema_of<T: JsonSchema>(contract: Contract) -> Value {
         settings.meta_schema = None;
     });
     settings.into_generator().into_root_schema_for::<T>().to_value()
-}
-
-fn query_parameters<T: JsonSchema>() -> Value {
-    let schema = schema_of::<T>(Contract::Deserialize);
-    let fields = schema["properties"].as_object().into_iter().flatten();
-    fields.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})).collect()
 }

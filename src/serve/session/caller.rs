@@ -1,6 +1,8 @@
 //! Does the agent's part of an episode, as the session's commands say.
 
-use super::command::{CallRequest, CallResponse, Command, ForkRequest, ForkResponse, Reply};
+use super::command::{
+    CallRequest, CallResponse, Command, ForkRequest, ForkResponse, GradeSessionRequest, Reply,
+};
 use super::open::{self, SessionConfig};
 use super::sandbox_access::{self, Unserved};
 use crate::agent::{AgentContext, CallCounts, ToolLoop, metering};
@@ -176,7 +178,7 @@ impl Caller {
                 Command::Grade(request, reply) => {
                     let _ = reply.send(Ok(()));
                     progress.tools.toolbox.close().await;
-                    return progress.finish(&context, request.answer);
+                    return progress.finish(&context, request);
                 }
             }
         }
@@ -324,16 +326,24 @@ impl Progress {
     fn finish(
         &mut self,
         context: &AgentContext<'_>,
-        reply: Option<String>,
+        request: GradeSessionRequest,
     ) -> Result<AgentResult, Failure> {
         let budget = context.budget;
+        // Past a limit, `react` would not have asked the model again.
+        let may_reply = self.stop_reason.is_none_or(|reason| reason == StopReason::Finished);
+        let reply = request.answer.filter(|_| may_reply);
+        let ending = if request.truncated == Some(true) {
+            StopReason::TokenLimit
+        } else {
+            StopReason::Finished
+        };
         if self.stop_reason.is_none() && (reply.is_some() || budget.turns() > 0) {
             self.trace.record_answer(&context.trace, budget, reply.as_deref().unwrap_or(""))?;
         }
         let mut info = self.tools.info(budget);
         info.extend(self.forked_from.take().map(|parent| ("forked_from".into(), parent.into())));
         Ok(AgentResult {
-            stop_reason: self.stop_reason.unwrap_or(StopReason::Finished),
+            stop_reason: self.stop_reason.unwrap_or(ending),
             output: self.answer.take().or(reply).unwrap_or_default(),
             info,
         })

@@ -149,4 +149,6 @@ pub struct ForkResponse {
 pub struct GradeSessionRequest {
     /// The model's final reply. An answer that it gave to the `finish` tool takes precedence.
     pub answer: Option<String>,
+    /// Whether the trainer cut the sample off at its token limit, so that the model did not finish.
+    pub truncated: Option<bool>,
 }

@@ -34,6 +34,14 @@ fn the_answer_of_the_finish_tool_wins_over_a_later_reply() {
     assert_eq!(session.post("grade", json!({"answer": "Done."})).json()["reward"], 1.0);
 }
 
+#[test]
+fn a_reply_after_the_last_turn_is_not_graded() {
+    let (service, _project) = answer_service(json!({"max_turns": 1}));
+    let session = Session::open(&service, "sum");
+    assert_eq!(session.call("calculator", json!({}))["done"], true);
+    assert_eq!(session.post("grade", json!({"answer": "4"})).json()["reward"], 0.0);
+}
+
 fn swe_tasks(provider: Provider) {
     let project = toy::project(provider, json!({}), &[toy::row("t", &[])]);
     let service = Service::start(&project, &[]);

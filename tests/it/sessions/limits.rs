@@ -21,6 +21,18 @@ fn each_call_is_a_turn() {
 }
 
 #[test]
+fn a_sample_that_the_trainer_cut_off_did_not_finish() {
+    let (service, _project) = serve_local();
+    let [cut, submitted] = [(); 2].map(|()| Session::open(&service, "t"));
+    cut.shell(SOLVE);
+    submitted.shell(SOLVE);
+    submitted.call("submit", json!({}));
+    let results = [cut, submitted].map(|it| it.post("grade", json!({"truncated": true})).json());
+    assert_eq!(column(&results, "stop_reason"), json!(["token_limit", "finished"]));
+    assert_eq!(column(&results, "reward"), json!([0.0, 1.0]));
+}
+
+#[test]
 fn only_time_inside_calls_counts() {
     let config = json!({"timeout": 3, "timeout_includes_model": true});
     let (service, _project) = serve(Provider::Local, config, &[]);

@@ -28,7 +28,7 @@ fn a_row_with_a_known_id_overrides_keys_of_that_task() {
     let project = Project::local(&[flat, nested]);
     let service = Service::start(&project, &[]);
     for id in ["flat", "nested"] {
-        let row = json!({"id": id, "prompt": "Other.", "max_turns": 1, "files": {"b": "2"}});
+        let row = json!({"id": id, "prompt": "Other.", "max_turns": 1, "files": {"b": "2"}, "grader": null});
         let session = Session::open(&service, row);
         assert_eq!(session.opened["messages"][0]["content"], "Other.");
         assert_eq!(session.exec("cat a b")["stdout"], "12");
