@@ -30,10 +30,10 @@ class BlockingEpisode:
         with self._one_at_a_time:
             return run_blocking(self._episode.call(name, arguments))
 
-    def grade(self, reply: str) -> Result:
+    def grade(self, reply: str, *, truncated: bool) -> Result:
         """Ends the session. Raises `UnirunError` if there is no reward."""
         with self._one_at_a_time:
-            result = run_blocking(self._episode.grade(reply))
+            result = run_blocking(self._episode.grade(reply, truncated=truncated))
         if result.error:
             raise UnirunError(f"task {result.task_id!r} ended in a {result.error}")
         return result

@@ -7,6 +7,7 @@ and take longer for a request than the service takes to run a command.
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import ssl
 from typing import NamedTuple
@@ -29,6 +30,7 @@ class Connection:
         connected.setblocking(False)
         self._socket = connected
         self._waiter = waiter
+        self._pid = os.getpid()
         self._buffer = bytearray()
         self.reusable = False
 
@@ -36,10 +38,11 @@ class Connection:
         self._socket.close()
 
     def close(self) -> None:
-        # A forked process may hold a copy of the socket. The service must still see the end of the
-        # connection, because that is what cancels a request.
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
+        # A forked process has a copy of the socket. It must neither end the connection nor keep it
+        # open, because the end of a connection is what cancels a request.
+        if self._pid == os.getpid():
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
 
     def is_open(self) -> bool:

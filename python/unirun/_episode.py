@@ -35,11 +35,11 @@ class Episode:
             self.done = observed.done
             return observed.observation
 
-    async def grade(self, reply: str) -> Result:
-        """Ends the session. Raises `UnirunError` if the service can't tell how it ended."""
+    async def grade(self, reply: str, *, truncated: bool = False) -> Result:
+        """Ends the session. Raises `UnirunError` if one of its requests failed."""
         async with self._session:
             if self._failure is None:
-                return await self._session.grade(reply)
+                return await self._session.grade(reply, truncated=truncated)
             if isinstance(self._failure, ApiError) and self._failure.code == "episode_error":
                 # Grading stores the error in the run directory.
                 with contextlib.suppress(UnirunError):

@@ -46,8 +46,12 @@ class ResourceSession(harness.ResourceSession):  # type: ignore[misc]
     def verify(self, transcript: list[Json], final_state: object = None) -> Any:
         """Grades the workspace and the model's last reply."""
         replies = [it.get("content") for it in transcript if it.get("role") == "assistant"]
+        reply = _text(replies[-1]) if replies else ""
+        return self._grade(reply, truncated=_was_cut(transcript, final_state))
+
+    def _grade(self, reply: str, *, truncated: bool) -> Any:
         try:
-            result = self._episode.grade(_text(replies[-1]) if replies else "")
+            result = self._episode.grade(reply, truncated=truncated)
         except UnirunError as error:
             logger.warning("an episode has no reward: %s", error)
             return harness.VerifyResult(env_reward=None, done=True, artifacts={"error": str(error)})
@@ -58,6 +62,14 @@ class ResourceSession(harness.ResourceSession):  # type: ignore[misc]
 
     def close(self) -> None:
         self._episode.close()
+
+
+def _was_cut(transcript: list[Json], final_state: object) -> bool:
+    """Whether one of the harness's limits stopped the model in the middle of its calls."""
+    # `done` is not enough, because a harness that does not set it leaves it False.
+    if not (transcript and isinstance(final_state, dict) and final_state.get("done") is False):
+        return False
+    return transcript[-1].get("role") == "tool" or bool(transcript[-1].get("tool_calls"))
 
 
 def _text(content: str | list[Json] | None) -> str:
@@ -119,6 +131,7 @@ class UnirunAction(env_server.Action):  # type: ignore[misc]
     tool_name: str | None = None
     arguments: Any = Field(default=None, description="An object, or the text that the model wrote")
     reply: str = Field(default="", description="The model's text; the last one is its answer")
+    truncated: bool = Field(default=False, description="Whether the trainer cut the sample short")
 
 
 class UnirunObservation(env_server.Observation):  # type: ignore[misc]
@@ -171,7 +184,7 @@ class UnirunEnvironment(env_server.Environment):  # type: ignore[misc]
                 text = called.data
                 if not called.done:
                     return UnirunObservation(text=text)
-            self._verdict = self._session.verify([{"role": "assistant", "content": action.reply}])
+            self._verdict = self._session._grade(action.reply, truncated=action.truncated)
         return UnirunObservation(text=text, done=True, reward=self._verdict.env_reward)
 
     def close(self) -> None:

@@ -59,7 +59,7 @@ class UnirunEnv(BaseTextEnv):  # type: ignore[misc]
         if calls and not episode.done and self.turns != self.max_turns:
             message = {"role": "user", "content": format_observations(observations)}
             return _step_output([message], 0.0, done=False)
-        result = episode.grade(action)
+        result = episode.grade(action, truncated=bool(calls) and not episode.done)
         self._graded = True
         self._metrics = {**result.raw.get("metrics", {}), "accuracy": result.accuracy}
         return _step_output([], result.reward, done=True)

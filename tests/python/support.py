@@ -19,7 +19,6 @@ ROWS = [
     task("sum", solution={"files": {"answer": "42"}}),
     task("broken-grader", "#!/bin/sh\nexit 1"),
     task("broken-sandbox", setup="exit 1"),
-    task("two-turns", max_turns=2, require_agent_success=False),
 ]
 QUESTION = {"name": "answer", "prompt": "What is 6 * 7?", "answer": "42"}
 

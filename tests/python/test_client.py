@@ -102,11 +102,17 @@ def test_files_keep_their_names_and_bytes(client, path):
         assert session.exec(["test", "-s", path]).exit_code == 0
 
 
-def test_forks_are_graded_separately(client):
-    with client.session(QUESTION) as parent:
-        right, wrong = parent.fork(2)
-        assert right.messages == parent.messages
-        assert (right.grade("42").reward, wrong.grade("41").reward) == (1, 0)
+def test_forks_start_from_their_parent_and_are_graded_separately(client):
+    with client.session("sum") as parent:
+        parent.write_file("answer", "42")
+        kept, changed = parent.fork(2)
+        changed.write_file("answer", "41")
+        assert kept.messages == parent.messages
+        assert [it.grade().reward for it in (changed, kept, parent)] == [0.5, 1, 1]
+
+
+def test_a_truncated_sample_has_not_finished(client):
+    assert client.session(QUESTION).grade("42", truncated=True).stop_reason == "token_limit"
 
 
 def test_rows_may_hold_numpy_values(client):

@@ -8,6 +8,7 @@ import pytest
 import uvicorn
 from openenv.core.generic_client import GenericEnvClient
 from openenv.core.harness import (
+    HarnessRunLimits,
     MCPHarnessAdapter,
     ModelStepResult,
     SessionMCPBridge,
@@ -96,6 +97,20 @@ def test_a_rollout_function_finds_tasks_by_their_prompts(client):
         rollout_func([[{"role": "user", "content": "Another."}]], None)
 
 
+@pytest.mark.parametrize(
+    ("limits", "reward"),
+    [({"max_turns": 1}, 0), ({"max_total_tool_calls": 1}, 0), ({"max_turns": 2}, 1)],
+)
+def test_a_model_that_the_harness_stopped_has_not_finished(client, limits, reward):
+    rollout_func = build_harness_rollout_func(
+        session_factory=unirun.openenv.SessionFactory(client),
+        harness_adapter=MCPHarnessAdapter(),
+        model_step_builder=lambda trainer, session: model(write(42), ("submit", {})),
+        limits=HarnessRunLimits(**limits),
+    )
+    assert rollout_func(["sum"], None)["env_reward"] == [reward]
+
+
 @pytest.fixture(scope="module")
 def url(client):
     server = uvicorn.Server(uvicorn.Config(unirun.openenv.create_app(client), log_level="error"))
@@ -133,8 +148,14 @@ def test_the_step_that_is_done_has_the_reward(env, row, answer, reward, ending):
     assert env.state() == {"episode_id": "one", "step_count": 3}
 
 
+def test_a_truncated_sample_has_not_finished(env):
+    env.reset(row="sum")
+    env.step(action(*write(42)))
+    assert env.step({"truncated": True}).reward == 0
+
+
 def test_connections_have_separate_episodes_that_end_with_them(client, url, env):
-    env.reset(seed=4)
+    env.reset(seed=3)
     with GenericEnvClient(base_url=url).sync() as other:
         other.reset(row="sum")
         other.reset(row="sum")

@@ -42,12 +42,13 @@ def test_the_last_step_has_the_reward(answer, reward, ending):
     env.close()
 
 
-@pytest.mark.parametrize(("row", "max_turns"), [("sum", 2), ("two-turns", 10)])
-def test_either_turn_limit_ends_the_episode_with_a_reward(row, max_turns):
-    env, _ = start(row, max_turns)
+@pytest.mark.parametrize(("ours", "theirs"), [(2, 10), (10, 2)])
+@pytest.mark.parametrize(("must_finish", "reward"), [(True, 0), (False, 1)])
+def test_either_turn_limit_follows_the_tasks_rule(ours, theirs, must_finish, reward):
+    env, _ = start({"id": "sum", "max_turns": ours, "require_agent_success": must_finish}, theirs)
     assert not env.step(call("shell", command="true"))["done"]
     last = env.step(call("shell", command="echo 42 > answer"))
-    assert (last["done"], last["reward"]) == (True, 1)
+    assert (last["done"], last["reward"]) == (True, reward)
 
 
 @pytest.mark.parametrize("reply", [call("grade"), call("fork"), '<tool_call>{"name": "shell", '])
