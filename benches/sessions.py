@@ -35,6 +35,7 @@ import docker
 
 import unirun
 from commands import import_image
+from floors import VARIABLES
 from reading import ROOT
 from workloads import GRADE_COMMAND, LABEL_KEY, PROMPT, SOLVE_COMMAND
 
@@ -172,9 +173,7 @@ def grade(bench: Bench, client: unirun.Service) -> None:
 
 
 def exec_command(bench: Bench, client: unirun.Service) -> None:
-    # Without a locale to load, a command starts faster than it does in a sandbox.
-    environment = {"PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
-    direct = partial(subprocess.run, capture_output=True, text=True, env=environment)
+    direct = partial(subprocess.run, capture_output=True, text=True, env=VARIABLES)
     commands = {"one line": ["echo", "42"], "1 MB of output": ["seq", "160000"]}
     with client.session("1 file") as session:
         for name, command in commands.items():

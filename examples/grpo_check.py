@@ -3,7 +3,7 @@
 It checks that the exported ids are the sampled ones, that their logprobs match when recomputed,
 that rewards vary within a group, and that the weights change. UNIRUN is the binary's path.
 
-    pip install torch transformers httpx
+    pip install torch transformers .
     python examples/grpo_check.py
 """
 
