@@ -96,6 +96,7 @@ pub struct Inspection {
     pub cpus: Option<Range>,
     pub memory_mb: Option<Range>,
     pub storage_mb: Option<Range>,
+    pub gpus: Option<Range>,
     pub prompt_chars: Option<Range>,
     /// The config keys that rows override.
     pub overrides: BTreeMap<String, usize>,
@@ -180,6 +181,7 @@ impl Inspection {
             extend_range(&mut self.max_turns, max_turns);
         }
         for limits in task.limits.into_iter().flatten() {
+            extend_range(&mut self.gpus, limits.gpus.into());
             extend_range(&mut self.cpus, limits.cpu_thousandths as f64 / 1e3);
             extend_range(&mut self.memory_mb, (limits.memory_bytes >> 20) as f64);
             extend_range(&mut self.storage_mb, (limits.storage_bytes >> 20) as f64);

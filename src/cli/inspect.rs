@@ -122,6 +122,7 @@ fn format_summary(found: &Inspection) -> String {
         ("cpus", range(found.cpus, "")),
         ("memory_mb", range(found.memory_mb, "")),
         ("storage_mb", range(found.storage_mb, "")),
+        ("gpus", range(found.gpus.filter(|gpus| gpus.max > 0.0), "")),
         ("Prompt size", range(found.prompt_chars, " characters")),
         ("Rows override", counts(&found.overrides)),
         ("Warnings", counts(&found.warnings)),

@@ -40,6 +40,7 @@ fn limits(settings: &TaskSettings, spec: Option<&Spec>) -> Vec<(&'static str, Va
             ("sandbox.cpus", json!(limits.cpu_thousandths as f64 / 1e3)),
             ("sandbox.memory_mb", json!(limits.memory_bytes >> 20)),
             ("sandbox.storage_mb", json!(limits.storage_bytes >> 20)),
+            ("sandbox.gpus", json!(limits.gpus)),
             ("sandbox.pids", json!(limits.processes)),
         ]);
     }

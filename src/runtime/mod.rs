@@ -139,6 +139,8 @@ impl Runtime {
         let grading_needs_more = grading_spec.network.is_allow_list()
             || (grading_spec.network.is_enabled() && !agent_spec.network.is_allow_list());
         let most_demanding = if grading_needs_more { grading_spec } else { agent_spec };
+        let most_demanding =
+            &most_demanding.with_gpus(agent_spec.limits.gpus.max(grading_spec.limits.gpus));
         // Held until the binding is stored, so that two tasks can't choose differently.
         let mut selector = self.selector.lock().await;
         let bound_name = self.bindings.lock().unwrap().get(&key).cloned();

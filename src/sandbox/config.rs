@@ -40,6 +40,8 @@ pub struct SandboxConfig {
     pub pids: Option<AtLeast<16>>,
     /// The limit on what the sandbox may write.
     pub storage_mb: Option<Count>,
+    /// The number of NVIDIA GPUs, on `docker` and `kubernetes`.
+    pub gpus: Option<AtLeast<0>>,
     /// An additional limit on the agent's time.
     pub runtime_timeout: Option<Seconds>,
     /// Environment variables for every command.
@@ -129,6 +131,8 @@ pub struct Limits {
     pub processes: u64,
     /// What the sandbox may write.
     pub storage_bytes: u64,
+    /// The number of NVIDIA GPUs.
+    pub gpus: u32,
 }
 
 /// Everything that determines how a sandbox is created. Equal specs can share sandboxes.
@@ -185,6 +189,7 @@ impl SandboxConfig {
         "memory_mb",
         "pids",
         "storage_mb",
+        "gpus",
         "runtime_timeout",
         "env",
     ];
@@ -276,6 +281,7 @@ impl SandboxConfig {
                 memory_bytes: u64::from(self.memory_mb.map_or(4096, |size| size.0)) << 20,
                 processes: self.pids.map_or(1024, |count| count.0).into(),
                 storage_bytes: u64::from(self.storage_mb.map_or(10_240, |size| size.0)) << 20,
+                gpus: self.gpus.map_or(0, |count| count.0),
             },
             env: self.env.clone(),
             labels: self.labels.clone(),
@@ -288,6 +294,11 @@ impl Spec {
     /// Whether a sandbox could be reset and used for another episode.
     pub fn may_be_reused(&self) -> bool {
         self.reuse && self.read_only != ReadOnly::No && !self.network.is_enabled()
+    }
+
+    /// The same sandbox with another number of GPUs.
+    pub(crate) fn with_gpus(&self, gpus: u32) -> Self {
+        Self { limits: Limits { gpus, ..self.limits }, ..self.clone() }
     }
 
     /// The rules by which the runner relays the sandbox's connections; `None` without a network.

@@ -140,6 +140,11 @@ pub trait Provider: Send + Sync {
         Ok(())
     }
 
+    /// Fails unless a sandbox can get this many GPUs. Called only for one or more.
+    async fn check_gpus(&self, _count: u32) -> Result<()> {
+        anyhow::bail!("this provider has no GPUs; use `docker` or `kubernetes`")
+    }
+
     /// Fails if a probe shows that a sandbox for `spec` would not be isolated as configured.
     async fn verify_isolation(&self, _spec: &Spec) -> Result<()> {
         Ok(())

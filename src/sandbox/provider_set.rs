@@ -5,8 +5,9 @@ use super::pool::{BoundSpec, Pool};
 use super::provider::{Host, Provider, ProviderEntry};
 use crate::base::outcome::Failure;
 use crate::base::registry::Registry;
+use crate::base::text;
 use crate::base::typed::Mapping;
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -97,6 +98,10 @@ impl Providers {
             spec.image
         );
         provider.accepts(spec)?;
+        if let gpus @ 1.. = spec.limits.gpus {
+            let need = || format!("a task needs {}", text::pluralize(gpus as usize, "GPU"));
+            provider.check_gpus(gpus).await.with_context(need)?;
+        }
         provider.verify_isolation(spec).await?;
         let bound = BoundSpec { provider_name: name.into(), provider, spec: spec.clone() };
         // A task's missing image is an error of that task, and must not disqualify the provider.

@@ -21,6 +21,7 @@ mod final_answer;
 mod functions;
 mod fuzzed;
 mod git_datasets;
+mod gpus;
 mod harbor;
 mod images;
 mod inspect;

@@ -4,7 +4,7 @@ use crate::guest::protocol::PolledLimits;
 use crate::sandbox::config::Spec;
 use crate::sandbox::provider::Capacity;
 use bollard::Docker;
-use bollard::models::SystemInfo;
+use bollard::models::{DeviceRequest, SystemInfo};
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 
@@ -23,6 +23,23 @@ fn dropped_limits(info: &SystemInfo, spec: &Spec) -> PolledLimits {
         processes: lacks(&[info.pids_limit]).then_some(spec.limits.processes),
         ..PolledLimits::default()
     }
+}
+
+/// Whether the NVIDIA Container Toolkit is registered, as a runtime or through CDI.
+fn has_gpus(info: &SystemInfo) -> bool {
+    let mut devices = info.discovered_devices.iter().flatten().filter_map(|it| it.id.as_ref());
+    devices.any(|id| id.starts_with("nvidia.com/gpu"))
+        || info.runtimes.as_ref().is_some_and(|runtimes| runtimes.contains_key("nvidia"))
+}
+
+/// The same request as that of `docker run --gpus COUNT`.
+pub fn gpu_requests(count: u32) -> Option<Vec<DeviceRequest>> {
+    let request = DeviceRequest {
+        count: Some(count.into()),
+        capabilities: Some(vec![vec!["gpu".into()]]),
+        ..DeviceRequest::default()
+    };
+    (count > 0).then(|| vec![request])
 }
 
 impl Daemon {
@@ -51,6 +68,16 @@ impl Daemon {
         Some(Capacity { cpus: info.ncpu? as usize, memory_bytes: info.mem_total? as u64 })
     }
 
+    /// The daemon does not report how many it has, so too large a request fails only at the start.
+    pub async fn check_gpus(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            has_gpus(self.info().await?),
+            "the Docker daemon has no NVIDIA GPUs; if its machine does, install the NVIDIA Container \
+             Toolkit, run `nvidia-ctk runtime configure`, and restart Docker"
+        );
+        Ok(())
+    }
+
     /// The limits that the guest must enforce because the daemon does not.
     pub async fn limits_to_poll(&self, spec: &Spec) -> anyhow::Result<PolledLimits> {
         let info = self.info().await?;
@@ -62,6 +89,14 @@ impl Daemon {
 mod tests {
     use super::*;
     use crate::sandbox::{ReadOnly, SandboxConfig};
+
+    #[test]
+    fn gpus_are_found_by_their_runtime_or_their_devices() {
+        let has = |info: &str| has_gpus(&serde_json::from_str(info).unwrap());
+        assert!(has(r#"{"Runtimes": {"nvidia": {}}}"#));
+        assert!(has(r#"{"DiscoveredDevices": [{"Source": "cdi", "ID": "nvidia.com/gpu=0"}]}"#));
+        assert!(!has(r#"{"Runtimes": {"runc": {}}}"#));
+    }
 
     #[test]
     fn the_guest_enforces_what_the_daemon_drops() {

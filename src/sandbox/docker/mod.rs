@@ -150,6 +150,10 @@ impl Provider for DockerProvider {
         self.daemon.capacity().await
     }
 
+    async fn check_gpus(&self, _count: u32) -> Result<()> {
+        self.daemon.check_gpus().await
+    }
+
     async fn prefetch_images(&self, specs: Vec<Spec>) -> Result<()> {
         self.images.prefetch_images(&specs).await?;
         self.prefetcher.start(self.images.clone(), specs);

@@ -101,6 +101,7 @@ impl ContainerSettings<'_> {
             memory: Some(limits.memory_bytes as i64),
             memory_swap: Some(limits.memory_bytes as i64),
             pids_limit: Some(limits.processes as i64),
+            device_requests: super::daemon::gpu_requests(limits.gpus),
             cpu_period: Some(CPU_PERIOD_US),
             cpu_quota: Some(limits.cpu_thousandths as i64 * CPU_PERIOD_US / 1000),
             ..Default::default()

@@ -1,11 +1,12 @@
 //! The connection to a cluster's API server.
 
 use super::options::KubernetesConfig;
+use super::resources::GPU;
 use super::status::SANDBOX;
 use anyhow::{Context, Result, anyhow};
 use futures_util::FutureExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Status;
@@ -58,6 +59,17 @@ impl Cluster {
             .await
             .with_context(|| format!("can't use the cluster at {url}"))?;
         Ok(cluster)
+    }
+
+    /// The most GPUs that one node has, or `None` if the runner may not list nodes.
+    pub async fn most_gpus(&self) -> Result<Option<u32>> {
+        let nodes = Api::<Node>::all(self.pods.clone().into_client());
+        let nodes = match with_timeout(nodes.list(&Default::default())).await {
+            Err(error) if api_status(&error).is_some_and(|it| it.code == 403) => return Ok(None),
+            listed => listed?,
+        };
+        let gpus = |node: Node| node.status?.allocatable?.get(GPU)?.0.parse().ok();
+        Ok(Some(nodes.into_iter().filter_map(gpus).max().unwrap_or(0)))
     }
 
     /// See `Instance::attach_argv`.

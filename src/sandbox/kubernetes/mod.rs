@@ -75,6 +75,7 @@ impl ProviderConfig for KubernetesConfig {
             has_entrypoint: Mutex::default(),
             enforces_policy: Default::default(),
             has_verified_policy: Default::default(),
+            gpus_found: Default::default(),
             digests: Mutex::default(),
             last_notice: Mutex::default(),
         }))
@@ -97,6 +98,8 @@ struct Kubernetes {
     /// Indexed by `has_pod_network`.
     enforces_policy: [OnceCell<bool>; 2],
     has_verified_policy: [AtomicBool; 2],
+    /// The most GPUs on one node, when they were last listed.
+    gpus_found: tokio::sync::Mutex<u32>,
     digests: Mutex<BTreeMap<String, String>>,
     last_notice: Mutex<Option<Instant>>,
 }
@@ -246,6 +249,24 @@ impl Provider for Kubernetes {
             !spec.network.is_allow_list() || self.options.isolation == Isolation::Namespace,
             "an allow-list needs a network namespace in the pod, so it conflicts with \
              `sandbox.sandbox_kwargs.isolation: policy`"
+        );
+        Ok(())
+    }
+
+    async fn check_gpus(&self, count: u32) -> Result<()> {
+        // The selected nodes may not exist until an autoscaler sees the pod.
+        if !self.options.node_selector.0.is_empty() {
+            return Ok(());
+        }
+        let mut enough_for = self.gpus_found.lock().await;
+        if *enough_for < count {
+            *enough_for = self.cluster.most_gpus().await?.unwrap_or(u32::MAX);
+        }
+        ensure!(
+            *enough_for >= count,
+            "no node has more than {enough_for} of `{}`; to wait for an autoscaler, select its \
+             nodes with `sandbox.sandbox_kwargs.node_selector`",
+            resources::GPU
         );
         Ok(())
     }

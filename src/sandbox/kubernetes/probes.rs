@@ -16,6 +16,8 @@ use std::time::Duration;
 
 /// Starts a writable sandbox for the provider's own use. Dropping it removes the pod.
 async fn start_probe(provider: &Kubernetes, spec: &Spec) -> Result<(Sandbox, Placement)> {
+    // A probe must not wait for GPUs, or hold those that its sandbox needs.
+    let spec = &spec.with_gpus(0);
     let (started, placement) = Box::pin(provider.launch(spec, None, Vec::new())).await?;
     Ok((Sandbox::connect(started).await?, placement))
 }
@@ -41,6 +43,7 @@ pub async fn entrypoint(provider: &Kubernetes, spec: &Spec) -> Result<Vec<String
         return Ok(argv.clone());
     }
     let run_probe = async || {
+        let spec = &spec.with_gpus(0);
         let settings = provider.settings(spec, None, None);
         let mut pod = settings.pod_spec();
         // Without an entrypoint, this argument becomes the program, which does not exist.

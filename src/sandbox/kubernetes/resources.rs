@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 pub const STORAGE: &str = "ephemeral-storage";
+pub const GPU: &str = "nvidia.com/gpu";
 /// Added to twice `storage_mb`, for what the kubelet counts besides the sandbox's files.
 const STORAGE_SLACK_BYTES: u64 = 1 << 30;
 /// On cgroup v2 the OOM killer kills the whole container, so the guest must enforce the limit
@@ -41,7 +42,7 @@ pub fn for_relay(options: &KubernetesConfig) -> Value {
 
 /// Requests the sandbox's full memory, so that its memory use can't get any sandbox evicted.
 pub fn for_sandbox(options: &KubernetesConfig, limits: Limits) -> Value {
-    let Limits { cpu_thousandths, memory_bytes, storage_bytes, .. } = limits;
+    let Limits { cpu_thousandths, memory_bytes, storage_bytes, gpus, .. } = limits;
     let share = Quantity::of_thousandths(memory_bytes * 1000 / MEMORY_PER_CORE);
     let maximums = [
         Quantity::of_thousandths(cpu_thousandths),
@@ -49,7 +50,13 @@ pub fn for_sandbox(options: &KubernetesConfig, limits: Limits) -> Value {
         Quantity::of(2 * storage_bytes + STORAGE_SLACK_BYTES),
     ];
     let requests = [share, Quantity::of(memory_bytes), Quantity::of(0)];
-    container([requests, maximums], [&options.requests, &options.limits])
+    let mut resources = container([requests, maximums], [&options.requests, &options.limits]);
+    if gpus > 0 {
+        // Kubernetes requires the two to be equal.
+        resources["requests"][GPU] = gpus.to_string().into();
+        resources["limits"][GPU] = gpus.to_string().into();
+    }
+    resources
 }
 
 /// The memory limit that the guest enforces. It stays below the operator's limit, if any.
@@ -71,8 +78,13 @@ pub fn storage_bytes(options: &KubernetesConfig, limits: Limits) -> u64 {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits =
-        Limits { cpu_thousandths: 2000, memory_bytes: 4 << 30, processes: 1, storage_bytes: 1 };
+    const LIMITS: Limits = Limits {
+        cpu_thousandths: 2000,
+        memory_bytes: 4 << 30,
+        processes: 1,
+        storage_bytes: 1,
+        gpus: 0,
+    };
 
     #[test]
     fn the_guest_enforces_a_lower_memory_limit_than_the_kernel() {

@@ -36,6 +36,7 @@ with_options! {
         timeout_multiplier: Option<f64>,
         override_cpus: Option<f64>,
         override_memory_mb: Option<AtLeast<32>>,
+        override_gpus: Option<AtLeast<0>>,
         /// The entry of `reward.json` that is the reward, or several to average.
         reward_key: OneOrMany<String>,
         /// Builds a task's Dockerfile even if it names a prebuilt image.

@@ -8,6 +8,7 @@ use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::files::Destination;
 use crate::image::Dockerfile;
 use crate::sandbox::{Entry, Files, HealthCheck, Sandbox, SandboxConfig};
+use std::sync::Once;
 use std::time::Duration;
 
 /// These directories are world-writable from the start.
@@ -76,10 +77,17 @@ pub fn configure(
         cpus: options.override_cpus.or(table.cpus).or(defaults.cpus),
         memory_mb: options.override_memory_mb.or(table.memory_mb()?).or(defaults.memory_mb),
         storage_mb: table.storage_mb()?.or(defaults.storage_mb),
+        gpus: options.override_gpus.or(table.gpus).or(defaults.gpus),
         pids: defaults.pids.or(Some(AtLeast(MAX_PROCESSES))),
         build_timeout: Some(options.scale(build_timeout)),
         ..defaults.clone()
     };
+    if !table.gpu_types.is_empty() && sandbox.gpus.is_some_and(|count| count.0 > 0) {
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            tracing::warn!("a task's `gpu_types` is ignored, so it gets any NVIDIA GPU")
+        });
+    }
     sandbox.env.0.extend(variables::resolve(&table.env, &options.host_env)?);
     let files = match source {
         ImageSource::Prebuilt(image, files) => {

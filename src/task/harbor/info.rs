@@ -12,6 +12,7 @@ const OFFICIAL: Benchmark = Benchmark {
         ("timeout_multiplier", "1"),
         ("override_cpus", "the task's own"),
         ("override_memory_mb", "the task's own"),
+        ("override_gpus", "the task's own"),
         ("force_build", "false"),
         ("skip_entrypoint", "false"),
         ("no_network", "false"),

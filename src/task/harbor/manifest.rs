@@ -68,8 +68,8 @@ pub struct EnvironmentTable {
     network_mode: Option<NetworkMode>,
     allow_internet: Option<bool>,
     allowed_hosts: Vec<String>,
-    gpus: f64,
-    gpu_types: Vec<String>,
+    pub gpus: Option<AtLeast<0>>,
+    pub gpu_types: Vec<String>,
     tpu: Option<Value>,
     os: Option<String>,
     pub mcp_servers: Vec<McpServerTable>,
@@ -192,7 +192,6 @@ fn warn_about_unknown_keys(written: &Value) {
 impl EnvironmentTable {
     pub fn reject_unsupported(&self) -> Result<(), Invalid> {
         let features = [
-            (self.gpus > 0.0, "gpus", "GPUs"),
             (self.tpu.is_some(), "tpu", "TPUs"),
             (self.os.as_ref().is_some_and(|os| os != "linux"), "os", "systems other than Linux"),
         ];

@@ -9,6 +9,7 @@ use unirun::internals::{Config, Flags, TaskConfig, resolve_row};
 on_providers!([docker, native_image] {
     uni_agents_terminal_row_scores_one_for_its_solution_and_zero_for_nothing,
     a_task_with_windows_line_endings_runs,
+    a_task_whose_verifier_needs_a_gpu_is_refused_where_there_is_none,
 });
 
 fn resolve(config: &Path, dataset: &Path, index: usize) -> TaskConfig {
@@ -37,7 +38,7 @@ macro_rules! rejected_task_tomls {
 
 rejected_task_tomls! {
     steps_are_rejected: "[[steps]]\nname = 'a'" => "`steps`: multi-step",
-    gpus_are_rejected: "[environment]\ngpus = 1" => "`environment.gpus`: GPUs",
+    part_of_a_gpu_is_rejected: "[environment]\ngpus = 0.5" => "`environment.gpus`",
     windows_is_rejected: "[environment]\nos = 'windows'" => "`environment.os`",
     a_server_with_no_url_is_rejected:
         "[[environment.mcp_servers]]\nname = 'a'\ncommand = 'a'" => "`environment.mcp_servers[0].url`",
@@ -60,7 +61,6 @@ rejected_task_tomls! {
     allowed_hosts_are_rejected: "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`",
     a_shared_verifier_with_another_network_is_rejected:
         "[verifier]\nnetwork_mode = 'no-network'" => "`verifier.network_mode`: changes of network",
-    verifier_gpus_are_rejected: "[verifier.environment]\ngpus = 2" => "`verifier.environment.gpus`",
     a_collect_hook_in_another_service_is_rejected:
         "[[verifier.collect]]\ncommand = 'a'\nservice = 'db'" => "`verifier.collect[0].service`",
     an_artifact_path_with_dot_dot_is_rejected: "artifacts = ['/a/../b']" => "`artifacts[0].source`",
@@ -152,6 +152,21 @@ fn a_tasks_own_settings_override_the_defaults() {
     let [spec, _] = task.specs().unwrap();
     assert_eq!((&*spec.image, spec.network.is_enabled()), ("a/b:1", false));
     assert_eq!((spec.limits.cpu_thousandths, spec.limits.memory_bytes), (500, 2 << 30));
+}
+
+#[test]
+fn the_agent_and_a_separate_verifier_each_get_their_gpus() {
+    let toml = "[environment]\ngpus = 1\n[verifier.environment]\ngpus = 2";
+    for (config, expected) in [(json!({}), [1, 2]), (json!({"override_gpus": 0}), [0, 0])] {
+        let task = Suite::on(Provider::Docker, config).add("t", toml, &[], &[]).resolved();
+        assert_eq!(task.specs().unwrap().map(|spec| spec.limits.gpus), expected);
+    }
+}
+
+fn a_task_whose_verifier_needs_a_gpu_is_refused_where_there_is_none(provider: Provider) {
+    let suite = Suite::on(provider, json!({}));
+    suite.add("t", "[verifier.environment]\ngpus = 2", &[], &[]);
+    assert_has!(suite.run_offline().exits(2).stderr, "a task needs 2 GPUs");
 }
 
 #[test]

@@ -179,3 +179,14 @@ fn allow_private_becomes_a_policy_that_selects_the_pod() {
     let blocks = ["10.9.0.1/32", "192.168.4.0/24"].map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
     assert_eq!(policies[0]["spec"]["egress"], json!([{"to": blocks}]));
 }
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn a_pod_asks_the_scheduler_for_its_gpus() {
+    let namespace = Namespace::new();
+    let options = json!({"node_selector": {"kubernetes.io/hostname": "node"}, "start_timeout": 10});
+    let sandbox = json!({"gpus": 2, "read_only": false});
+    let project = namespace.project(sandbox, options, &[solving("t")]);
+    let ran = project.run(&[]).exits(3);
+    assert_has!(ran.result("t")["error"], "sandbox", "Insufficient nvidia.com/gpu");
+}

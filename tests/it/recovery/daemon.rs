@@ -14,7 +14,8 @@ pub struct PrivateDaemon {
 }
 
 impl PrivateDaemon {
-    /// It has `IMAGE`, and keeps its data on a disk of this size, in memory.
+    /// It has `IMAGE`, and keeps its data on a disk of this size, in memory. It lists an `nvidia`
+    /// runtime, but has no GPU.
     pub fn start(disk_mb: u64) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut command = Command::new("unshare");
@@ -27,7 +28,7 @@ impl PrivateDaemon {
             std::fs::read_link("/proc/self/ns/net").unwrap().to_str().unwrap()
         );
         let driver = docker(&["info", "--format", "{{.Driver}}"]);
-        let config = json!({"storage-driver": driver, "bridge": "none", "iptables": false, "ip-forward": false, "ip-masq": false, "exec-opts": ["native.cgroupdriver=cgroupfs"], "cgroup-parent": daemon.cgroup()});
+        let config = json!({"storage-driver": driver, "bridge": "none", "iptables": false, "ip-forward": false, "ip-masq": false, "exec-opts": ["native.cgroupdriver=cgroupfs"], "cgroup-parent": daemon.cgroup(), "runtimes": {"nvidia": {"path": "/bin/false"}}});
         std::fs::write(daemon.dir.path().join("config.json"), config.to_string()).unwrap();
         let mount = format!(
             "mkdir data && mount -t tmpfs -o size={disk_mb}m data data && mount -t tmpfs run /run && echo mounted"

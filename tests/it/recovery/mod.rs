@@ -2,7 +2,7 @@
 
 mod changes;
 mod cost;
-mod daemon;
+pub mod daemon;
 mod damaged;
 mod excess;
 mod faults;

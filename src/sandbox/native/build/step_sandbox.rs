@@ -30,6 +30,7 @@ pub fn spec_for(task: &Spec, has_network: bool) -> Spec {
             memory_bytes: task.limits.memory_bytes.max(machine.memory_bytes / 4 * 3),
             processes: task.limits.processes.max(MAX_PROCESSES),
             storage_bytes: task.limits.storage_bytes.max(super::writer::MAX_STEP_BYTES),
+            gpus: 0,
         },
         env: Default::default(),
         labels: Default::default(),
