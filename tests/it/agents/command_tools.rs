@@ -80,6 +80,22 @@ fn a_task_with_no_workspace_gets_a_sandbox_for_its_tools() {
     );
 }
 
+#[test]
+fn a_session_has_the_tools_that_its_row_defines() {
+    let project = Project::local(&[task("t", json!([]))]);
+    let service = Service::start(&project, &[]);
+    let post = |path: &str, body: Value| {
+        service.request(&format!("POST /v1/sessions{path}"), body.to_string()).json()
+    };
+    let tools = [tool("own", json!("tr -cd 0-9 | tee answer"))];
+    let row = json!({"id": "t", "agent": {"tools": tools}});
+    let opened = post("", json!({"row": row, "session_id": "s"}));
+    assert_eq!(opened["tools"][0]["function"]["name"], "own");
+    let called = post("/s/call", json!({"name": "own", "arguments": {"n": 42}}));
+    assert_eq!(called["observation"], "Observation:\n42");
+    assert_eq!(post("/s/grade", json!({}))["reward"], 1.0);
+}
+
 cases!(a_bad_definition_is_rejected {
     name_with_a_space: (json!({"name": "look up"}), "`[0].name`: expected 1 to 64"),
     built_in_name: (json!({"name": "submit"}), "`submit` is a built-in tool"),
