@@ -26,6 +26,11 @@ class RolloutLoop(AsyncRolloutLoop):  # type: ignore[misc]
                 "RolloutLoop needs `unirun.trl.environment_factory` and tasks that have tools. "
                 "For tasks with none, use only `unirun.trl.reward_funcs`"
             )
+        if self.reward_funcs:
+            raise UnirunError(
+                "beside other rewards, AsyncGRPOTrainer would count an infrastructure error as a "
+                "zero. Leave out `reward_funcs`, and let the task's grader give the whole reward"
+            )
         rollout = await super().generate_one(prompt, tools, group_id=group_id)
         is_cut = _is_cut(rollout.completion_ids, self.eos_token_ids)
         reward = await environment._grade(rollout.completion, is_cut)

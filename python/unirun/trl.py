@@ -94,6 +94,9 @@ async def unirun(
 ) -> list[float | None]:
     if row is None:
         raise UnirunError(NO_ROW)
+    # This bound method is the only argument that leads to the trainer.
+    trainer = getattr(log_metric, "__self__", None)
+    _refuse_summed_rewards(trainer)
     if environments is None:
         _refuse_unreachable_sessions(completions)
     sessions = {i: it for i, it in enumerate(environments or []) if isinstance(it, _Environment)}
@@ -103,8 +106,7 @@ async def unirun(
         if i not in sessions
     }
     rewards = dict(zip(items, map(_reward_or_none, await client.grade(items.values()))))
-    # This bound method is the only argument that leads to the trainer.
-    stop_ids = getattr(getattr(log_metric, "__self__", None), "eos_token_ids", None)
+    stop_ids = getattr(trainer, "eos_token_ids", None)
     grades = [
         environment._grade(completions[i], _is_cut(completion_ids[i], stop_ids))
         for i, environment in sessions.items()
@@ -115,6 +117,16 @@ async def unirun(
     if log_metric:
         log_metric("unirun/error_rate", ordered.count(None) / len(ordered))
     return ordered
+
+
+def _refuse_summed_rewards(trainer: Any) -> None:
+    """TRL's default sum skips a None, which makes an error a zero beside the other rewards."""
+    aggregation = getattr(trainer, "multi_objective_aggregation", None)
+    if aggregation == "sum_then_normalize" and len(trainer.reward_funcs) > 1:
+        raise UnirunError(
+            "with several reward functions, TRL would count an infrastructure error as a zero. "
+            'Set multi_objective_aggregation="normalize_then_sum" in its config'
+        )
 
 
 def _refuse_unreachable_sessions(completions: list[Completion]) -> None:

@@ -149,6 +149,8 @@ def test_beside_another_reward_an_error_is_neutral_with_normalize_then_sum(train
     trainer = train("fragile", REPLIES, sessions=False, **settings)
     assert trainer.advantages[3] == pytest.approx(0, abs=1e-3)
     assert trainer.advantages[0] > 0 > trainer.advantages[1]
+    with pytest.raises(unirun.UnirunError, match="normalize_then_sum"):
+        train("fragile", REPLIES, sessions=False, other_rewards=[constant])
 
 
 def test_a_sandbox_that_does_not_start_is_an_error(train, stored):
