@@ -62,19 +62,21 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
     if !metadata.is_dir() {
         return fs::remove_file(path);
     }
-    flatten(path, &metadata);
+    flatten(path, &metadata)?;
     fs::remove_dir_all(path)
 }
 
 /// Unlocks every directory of a tree, and moves the deep ones to its top. `remove_dir_all` takes a
-/// stack frame and a descriptor for each level, so a deep enough tree would crash the guest.
-fn flatten(top: &Path, metadata: &Metadata) {
+/// stack frame and a descriptor for each level, so a deep enough tree would crash the guest. Fails
+/// if such a tree can't be moved.
+fn flatten(top: &Path, metadata: &Metadata) -> io::Result<()> {
     unlock(top, metadata, 0o700);
     let max_bytes = top.as_os_str().len() + MAX_REMOVAL_BYTES;
     let mut free_names = (0u64..)
         .map(|number| top.join(format!(".removed-{number}")))
         .filter(|path| fs::symlink_metadata(path).is_err());
     let mut dirs = vec![(top.to_path_buf(), 0)];
+    let mut has_fixed_dirs = false;
     while let Some((dir, depth)) = dirs.pop() {
         // Collect first, because moving a directory changes the top's entries.
         let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
@@ -87,14 +89,19 @@ fn flatten(top: &Path, metadata: &Metadata) {
             }
             if depth >= MAX_REMOVAL_DEPTH || next.0.as_os_str().len() > max_bytes {
                 let moved = free_names.next().unwrap_or_default();
-                // An overlay can't move the image's own directories.
-                if fs::rename(&next.0, &moved).is_ok() {
-                    next = (moved, 1);
+                // An overlay can't move the directories of an image, or those from before a fork.
+                match fs::rename(&next.0, &moved) {
+                    Ok(()) => next = (moved, 1),
+                    Err(error) if has_fixed_dirs && error.kind() == ErrorKind::InvalidFilename => {
+                        return Err(error);
+                    }
+                    Err(error) => has_fixed_dirs |= error.kind() == ErrorKind::CrossesDevices,
                 }
             }
             dirs.push(next);
         }
     }
+    Ok(())
 }
 
 /// Whether the error means that the path does not exist, for example because of a link loop.

@@ -105,6 +105,18 @@ fn a_harbor_task_with_an_entrypoint_or_a_health_check_is_refused(provider: Provi
 }
 
 #[test]
+#[ignore = "needs the test images"]
+fn a_deep_tree_in_place_of_the_tests_is_scored() {
+    let (service, _project) = serve_harbor(Provider::NativeImage, &[]);
+    let parent = Session::open(&service, "t");
+    let nest = "import os\nfor _ in range(30): os.mkdir('d' * 200); os.chdir('d' * 200)";
+    parent.prints(&format!("mkdir /tests; (cd /tests; python3 -c \"{nest}\")"));
+    let result = parent.fork().grade();
+    assert_eq!(result["reward"], 0.0);
+    assert_has!(result["info"]["reason"], "File name too long");
+}
+
+#[test]
 fn a_file_task_is_graded_in_place_with_its_diff() {
     let (service, _project) = serve(Provider::Native, json!({"grading": "in_place"}), &[]);
     let parent = Session::open(&service, with(row(), json!({"files": {"answer": "7\n"}})));

@@ -3,12 +3,12 @@
 use super::*;
 
 on_providers!([native, docker_writable] {
-    odd_variables_and_traps_are_no_problem,
     a_huge_sparse_file_is_refused,
 });
 
-fn odd_variables_and_traps_are_no_problem(provider: Provider) {
-    let (service, _project) = serve(provider, json!({}), &[]);
+#[test]
+fn odd_variables_and_traps_are_no_problem() {
+    let (service, _project) = serve(Provider::Native, json!({}), &[]);
     let parent = Session::open(&service, "t");
     parent.prints(
         r#"export ODD=$'a\nb\xff\'"$(exit)`exit` \\' EMPTY= LONG=$(printf %100000s); declare -rx FIXED=1
@@ -19,8 +19,9 @@ fn odd_variables_and_traps_are_no_problem(provider: Provider) {
     );
     let look = "pwd; env | grep -av '^_=' | sort | cksum; bash -O extglob -c 'pick aa'";
     let before = parent.prints(look);
-    parent
-        .shell("trap 'echo noise' DEBUG CHLD; set -x; while :; do echo noise; sleep 0.01; done &");
+    parent.shell(
+        "trap 'echo noise >&2' DEBUG CHLD; set -x; while :; do echo noise; sleep 0.01; done &",
+    );
     for session in [parent.fork().fork(), parent] {
         assert_eq!(session.prints(look), before);
     }

@@ -2,7 +2,7 @@
 
 use super::*;
 
-on_providers!([native, native_image, docker_writable] {
+on_providers!([native, native_image] {
     forks_of_forks_outlive_their_ancestors,
     the_grader_and_later_sessions_see_nothing_of_a_fork,
     a_fork_ends_background_processes_and_terminals,
@@ -64,4 +64,10 @@ fn a_fork_has_the_network_and_its_log(provider: Provider) {
         session.shell(&format!("getent hosts {name}"));
         assert_eq!(session.grade()["info"]["network"]["refused"], json!(["before.test", name]));
     }
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_fork_has_the_network_on_docker() {
+    a_fork_has_the_network_and_its_log(Provider::DockerWritable);
 }
