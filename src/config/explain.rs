@@ -6,7 +6,7 @@ use super::resolve::{RowError, resolve, row_layer};
 use crate::base::merge::leaves;
 use crate::base::typed::{self, Mapping};
 use crate::sandbox::{ReadOnly, Spec};
-use crate::task::TaskSettings;
+use crate::task::{Phase, TaskSettings};
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
@@ -115,13 +115,17 @@ pub fn explain(
         "require_agent_success": settings.require_agent_success(),
         "grading": settings.grading(),
     });
-    add_limits(&mut explained, settings, task.specs());
+    let mut specs = task.specs();
+    for (spec, phase) in specs.iter_mut().flatten().zip([Phase::Agent, Phase::Tests]) {
+        spec.network = settings.network_in(phase);
+    }
+    add_limits(&mut explained, settings, specs.clone());
     let mut rewrite =
         |key: &str, value: Value, from| explained.insert(key.into(), Sourced { value, from });
     if values.contains_key("prompt_template") {
         rewrite("prompt", implied["prompt"].take(), "prompt_template");
     }
-    if let Some([spec, _]) = task.specs() {
+    if let Some([spec, _]) = specs {
         implied["sandbox.provider"] = settings.sandbox.providers().into();
         if settings.sandbox.image.as_ref().is_some_and(|named| *named != spec.image) {
             rewrite("sandbox.image", spec.image.into(), "image_map");

@@ -2,13 +2,15 @@
 
 use crate::base::typed::{self, Invalid, Mapping, find_key};
 use crate::sandbox::{Network, SandboxConfig};
-use crate::task::TaskSettings;
+use crate::task::{GradingMode, PhaseNetworks, TaskSettings};
 use std::sync::Arc;
 
+const AGENT_KEY: &str = "sandbox.network";
 const GRADING_KEY: &str = "grading_network";
 
 pub fn disable(settings: &mut TaskSettings, warnings: &mut Vec<String>) {
-    let networks = [&settings.sandbox.network, &settings.grading_network];
+    let PhaseNetworks { agent, collect, tests } = settings.phase_networks.take().unwrap_or_default();
+    let networks = [&settings.sandbox.network, &settings.grading_network, &agent, &collect, &tests];
     if networks.into_iter().flatten().any(Network::is_enabled) {
         warnings.push("the task asks for a network, and gets none under --no-network".into());
         Arc::make_mut(&mut settings.sandbox).network = Some(Network::Disabled);
@@ -24,18 +26,34 @@ pub fn restrict_to_allow_lists(
     defaults: &Mapping,
     warnings: &mut Vec<String>,
 ) -> Result<(), Invalid> {
-    let agent_limit = default_sandbox.network.as_ref();
-    if let Some(narrower) = narrowed(settings.sandbox.network.as_ref(), agent_limit) {
-        warnings.push(warning("sandbox.network"));
-        Arc::make_mut(&mut settings.sandbox).network = Some(narrower);
-    }
-
     let configured = find_key(defaults, GRADING_KEY).cloned().map(typed::parse::<Network>);
     let configured = configured.transpose().map_err(|invalid| invalid.under(GRADING_KEY))?;
+    let agent_limit = default_sandbox.network.as_ref();
     let grading_limit = configured.as_ref().filter(|it| it.is_enabled()).or(agent_limit);
-    if let Some(narrower) = narrowed(settings.grading_network.as_ref(), grading_limit) {
-        warnings.push(warning(GRADING_KEY));
-        settings.grading_network = Some(narrower);
+    let mut restrict = |network: &mut Option<Network>, limit, key: &str| {
+        let Some(narrower) = narrowed(network.as_ref(), limit) else { return false };
+        *network = Some(narrower);
+        let warning = format!("the task's `{key}` is limited to the hosts in the config's allow-list");
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+        true
+    };
+
+    let mut network = settings.sandbox.network.clone();
+    if restrict(&mut network, agent_limit, AGENT_KEY) {
+        Arc::make_mut(&mut settings.sandbox).network = network;
+    }
+    restrict(&mut settings.grading_network, grading_limit, GRADING_KEY);
+    let grading = settings.grading();
+    if let Some(PhaseNetworks { agent, collect, tests }) = &mut settings.phase_networks {
+        restrict(agent, agent_limit, AGENT_KEY);
+        restrict(collect, agent_limit, AGENT_KEY);
+        match grading {
+            GradingMode::Clean => restrict(tests, grading_limit, GRADING_KEY),
+            // The agent's processes share this network.
+            GradingMode::InPlace => restrict(tests, agent_limit, AGENT_KEY),
+        };
     }
     Ok(())
 }
@@ -44,8 +62,4 @@ pub fn restrict_to_allow_lists(
 fn narrowed(wanted: Option<&Network>, limit: Option<&Network>) -> Option<Network> {
     let (wanted, limit) = (wanted?, limit.filter(|limit| limit.is_allow_list())?);
     Some(wanted.intersection(limit)).filter(|narrower| narrower != wanted)
-}
-
-fn warning(key: &str) -> String {
-    format!("the task's `{key}` is limited to the hosts in the config's allow-list")
 }

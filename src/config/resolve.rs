@@ -11,7 +11,7 @@ use crate::dataset::Location;
 use crate::judge::Judge;
 
 use crate::sandbox::{SandboxConfig, Spec};
-use crate::task::{ComponentsConfig, GradingMode, Task, TaskSettings, Workspace};
+use crate::task::{ComponentsConfig, Task, TaskSettings, Workspace, initial_network};
 use serde_json::Value;
 use std::sync::{Arc, LazyLock};
 
@@ -76,11 +76,8 @@ impl TaskConfig {
         let for_agent = || self.agent.agent.needs_sandbox().then(Workspace::default);
         let Workspace { path, read_only } = self.task.workspace().or_else(for_agent)?;
         let sandbox = &self.settings.sandbox;
-        let network = sandbox.network.clone().unwrap_or_default();
-        let grading_network = match (&self.settings.grading_network, self.settings.grading()) {
-            (Some(own), GradingMode::Clean) => own.clone(),
-            _ => network.clone(),
-        };
+        let network = initial_network(&self.settings.agent_sandbox_networks());
+        let grading_network = initial_network(&self.settings.grading_sandbox_networks());
         let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
         let mut specs = [(sandbox, network), (for_grading, grading_network)]
             .map(|(sandbox, network)| sandbox.spec(&path, read_only, network));

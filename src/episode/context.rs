@@ -11,7 +11,7 @@ use crate::sandbox::{
     BoundSpec, Cause, ForkError, Lease, NetworkLog, Pool, Sandbox, SandboxError, SavedSandbox,
     Snapshot,
 };
-use crate::task::{Control, GradingMode};
+use crate::task::{Control, GradingMode, Phase};
 use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -115,7 +115,17 @@ impl EpisodeContext {
         let lease = self.pool().acquire(&wanted).await?;
         self.must_keep_lease = self.spec.keeps_sandbox;
         let config = self.spec.config.clone();
-        config.task.prepare(self.set_up(lease).await?).await
+        config.task.prepare(self.set_up(lease, Phase::Setup).await?).await?;
+        self.use_network(Phase::Agent);
+        Ok(())
+    }
+
+    /// Gives the current sandbox the network of a phase that is about to begin.
+    pub fn use_network(&self, phase: Phase) {
+        let settings = &self.spec.config.settings;
+        if let Some(sandbox) = self.sandbox().filter(|_| settings.phase_networks.is_some()) {
+            sandbox.set_network(settings.network_in(phase));
+        }
     }
 
     pub async fn fork_sandbox(&mut self) -> Result<SavedSandbox, ForkError> {
@@ -123,21 +133,23 @@ impl EpisodeContext {
         let mut lease = self.lease.take().ok_or_else(no_sandbox)?;
         let saved = self.pool().fork(&mut lease).await;
         self.lease = Some(lease);
+        self.use_network(Phase::Agent);
         saved
     }
 
     /// Nothing is set up or prepared, since the saved sandbox has been.
     pub async fn start_forked_sandbox(&mut self, saved: &SavedSandbox) -> Result<(), Failure> {
         self.lease = Some(self.pool().acquire_fork(saved).await?);
+        self.use_network(Phase::Agent);
         Ok(())
     }
 
     /// Resets the sandbox, or replaces it with a new one.
-    pub async fn renew_sandbox(&mut self, wanted: &BoundSpec) -> Result<&Sandbox, Failure> {
+    pub async fn renew_sandbox(&mut self, wanted: &BoundSpec, phase: Phase) -> Result<&Sandbox, Failure> {
         let wanted = self.with_snapshot(wanted).await?;
         let used = self.take_lease();
         let lease = self.pool().renew(used, &wanted).await?;
-        self.set_up(lease).await
+        self.set_up(lease, phase).await
     }
 
     /// Adds the snapshot of the task's preparation to `wanted`, if there can be one.
@@ -163,8 +175,10 @@ impl EpisodeContext {
     }
 
     /// Runs what comes first in every new or reset sandbox, and makes it the current one.
-    async fn set_up(&mut self, lease: Lease) -> Result<&Sandbox, Failure> {
-        let sandbox = self.lease.insert(lease);
+    async fn set_up(&mut self, lease: Lease, phase: Phase) -> Result<&Sandbox, Failure> {
+        self.lease = Some(lease);
+        self.use_network(phase);
+        let sandbox = self.sandbox().expect("the lease has just been stored");
         let config = &self.spec.config;
         if let Some(setup) = &config.settings.setup {
             setup.run(sandbox).await?;
@@ -235,6 +249,7 @@ impl EpisodeContext {
                 Trajectory::from_trace(trace_dir, &config.agent.name, prompt, &agent.output)?;
             config.task.set_trajectory(serde_json::to_vec(&trajectory).map_err(io::Error::from)?);
         }
+        self.use_network(Phase::Collect);
         let mut notes = config.task.after_agent(sandbox).await?;
         if !self.grades_in_place() {
             sandbox.kill_processes().await?;

@@ -5,7 +5,7 @@ use super::graders::{self, GradedWork, TestOutcome};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::base::text;
 use crate::runtime::ControlResult;
-use crate::task::{Control, Grade, Purpose};
+use crate::task::{Control, Grade, Phase, Purpose};
 use std::path::{Path, PathBuf};
 
 /// The control's work, done in a fresh sandbox and stored like a submission.
@@ -84,8 +84,9 @@ async fn prepare(
     std::fs::create_dir_all(&artifacts)?;
     let config = context.spec.config.clone();
     if let Some(sandboxes) = context.spec.sandboxes.clone() {
-        let sandbox = context.renew_sandbox(&sandboxes.for_agent).await?;
+        let sandbox = context.renew_sandbox(&sandboxes.for_agent, Phase::Setup).await?;
         config.task.prepare(sandbox).await?;
+        context.use_network(Phase::Agent);
     }
     let agent = match control {
         Control::Untouched => AgentResult::new(StopReason::Finished),

@@ -3,7 +3,7 @@
 use super::context::EpisodeContext;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, TaskResult};
 use crate::judge::{JudgeInput, Rubric};
-use crate::task::{Components, Grade, Grader, Grading, Purpose, Suspicion};
+use crate::task::{Components, Grade, Grader, Grading, Phase, Purpose, Suspicion};
 use std::path::Path;
 
 /// The work to grade, and why.
@@ -101,6 +101,7 @@ async fn run_grader(
     restore_submission(context, work.artifacts).await?;
     // The grader's timeout starts only once it has a core to itself.
     let _slot = context.runtime.grading_slot().await;
+    context.use_network(Phase::Tests);
     let config = &context.spec.config;
     let grading = Grading {
         sandbox: context.workspace_sandbox(),
@@ -126,7 +127,7 @@ async fn restore_submission(context: &mut EpisodeContext, artifacts: &Path) -> R
         && config.task.workspace().is_some()
         && !is_in_place
     {
-        let sandbox = context.renew_sandbox(&sandboxes.for_grading).await?;
+        let sandbox = context.renew_sandbox(&sandboxes.for_grading, Phase::GradingSetup).await?;
         config.task.restore(sandbox, artifacts).await?;
     }
     Ok(())

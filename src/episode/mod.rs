@@ -21,7 +21,7 @@ use crate::config::TaskConfig;
 use crate::model::{Budget, ModelSession, trace};
 use crate::runtime::Runtime;
 use crate::sandbox::{Network, NetworkLog, Sandbox};
-use crate::task::Task;
+use crate::task::{Phase, Task};
 use async_trait::async_trait;
 use context::{EpisodeContext, Submission};
 use std::path::{Path, PathBuf};
@@ -177,7 +177,7 @@ impl Episode {
             extensions: &spec.config.settings.extensions,
             sandbox: self.context.sandbox(),
             workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
-            has_network: bound.is_some_and(|bound| bound.spec.network == Network::Public),
+            has_network: bound.is_some() && spec.config.settings.network_in(Phase::Agent) == Network::Public,
             supports_mounts: bound.is_some_and(|bound| bound.provider.supports_mounts()),
             model,
             budget,

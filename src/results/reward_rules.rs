@@ -107,6 +107,12 @@ const CHANGES: &[RuleChange] = &[
         applies: |task| task.agent == "claude_code",
         summary: "Claude Code gets the skills in the image's `~/.claude/skills`",
     },
+    RuleChange {
+        version: 2,
+        phase: Phase::Agent,
+        applies: |task| task.kind() == FamilyKind::Harbor && task.has_network,
+        summary: "a Harbor sandbox starts with the network of its `[environment]`, not of its phase",
+    },
 ];
 
 struct RuleChange {

@@ -5,7 +5,7 @@ use super::connection::Connection;
 use super::dialer::Dialer;
 use super::error::{Result, SandboxError};
 use super::fork::{Baseline, History};
-use super::network::{self, NetworkLog, Relay};
+use super::network::{self, Network, NetworkLog, Relay};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
 use super::snapshot::Snapshot;
@@ -309,6 +309,14 @@ impl Sandbox {
     /// Fails if the sandbox has been lost. It tells that from the end of a process or a connection.
     pub fn ensure_alive(&self) -> Result<()> {
         if self.is_alive() { Ok(()) } else { Err(self.channel.lost()) }
+    }
+
+    /// Replaces a network that the runner provides, as it does for every allow-list. A connection
+    /// ends unless the new network allows all that its own did.
+    pub(crate) fn set_network(&self, network: Network) {
+        if let Some(relay) = &self.relay {
+            relay.set_network(network);
+        }
     }
 
     /// The hosts that the sandbox has tried to reach since the last call.

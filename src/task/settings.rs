@@ -2,6 +2,7 @@
 
 use super::components::Components;
 use super::grading::GradingMode;
+use super::phase_networks::PhaseNetworks;
 use super::preparation::Setup;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
@@ -53,6 +54,9 @@ pub struct TaskSettings {
     /// The grader's sandbox settings, if they differ from the agent's.
     #[serde(skip)]
     pub(crate) grading_sandbox: Option<Arc<SandboxConfig>>,
+    /// `None` if each sandbox keeps the network with which it starts.
+    #[serde(skip)]
+    pub(crate) phase_networks: Option<PhaseNetworks>,
 }
 
 impl TaskSettings {

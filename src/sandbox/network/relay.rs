@@ -33,7 +33,6 @@ impl Relay {
     }
 
     /// Replaces the network. A connection ends unless the new one allows all that its own did.
-    #[allow(dead_code)]
     pub fn set_network(&self, network: Network) {
         self.forwarder.resolver.set_network(network);
     }

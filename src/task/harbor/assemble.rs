@@ -6,7 +6,7 @@ use super::artifacts::Artifacts;
 use super::config::HarborOptions;
 use super::environment::{self, Environment, ImageSource};
 use super::extensions;
-use super::manifest::{self, EnvironmentMode, TaskToml, unsupported};
+use super::manifest::{EnvironmentMode, TaskToml, unsupported};
 use super::outcome::TEST_SCRIPT;
 use super::refusals;
 use super::task::{HarborTask, SOLUTION_SCRIPT};
@@ -16,7 +16,7 @@ use crate::base::typed::{AtLeast, Invalid, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Files, SandboxConfig};
 use crate::task::file_set::make_runnable;
-use crate::task::{GradingMode, Task, TaskSettings};
+use crate::task::{GradingMode, PhaseNetworks, Task, TaskSettings};
 use std::sync::Arc;
 
 /// Harbor has no turn limit, and no time limit unless the task sets one.
@@ -177,23 +177,13 @@ fn set_sandboxes(
     let configure = |key, table, source| {
         environment::configure(table, source, options, &defaults).map_err(|it| it.under(key))
     };
-    let agent_network = manifest::network(agent.network_mode, &agent.allowed_hosts)
-        .map_err(|invalid| invalid.under("agent"))?;
-    let verifier_network = manifest::network(verifier.network_mode, &verifier.allowed_hosts)
-        .map_err(|invalid| invalid.under("verifier"))?;
+    settings.phase_networks = Some(phase_networks(manifest)?);
 
     let (mut sandbox, environment) = configure("environment", &manifest.environment, agent_source)?;
-    let baseline = sandbox.network.take();
-    sandbox.network = agent_network.or(baseline.clone());
     sandbox.user = agent.user.clone().map(|user| user.0);
     settings.sandbox = Arc::new(sandbox);
 
     let Some(source) = verifier_source else {
-        if verifier_network.clone().or(baseline) != settings.sandbox.network {
-            let table = if verifier_network.is_some() { "verifier" } else { "agent" };
-            let feature = "changes of network between the agent and a shared verifier";
-            return Err(unsupported("network_mode", feature).under(table));
-        }
         return Ok((environment, None));
     };
     let (mut sandbox, separate) = match &verifier.environment {
@@ -203,9 +193,17 @@ fn set_sandboxes(
     // This makes the verifier's user the owner of the restored artifacts.
     sandbox.user = verifier.user.clone().map(|user| user.0);
     let table = verifier.environment.as_ref().unwrap_or(&manifest.environment);
-    let own_network = verifier_network.or(table.network()?);
     settings.grading_network =
-        own_network.or(settings.grading_network.take()).or(sandbox.network.clone());
+        table.network()?.or(settings.grading_network.take()).or(sandbox.network.clone());
     settings.grading_sandbox = Some(Arc::new(sandbox));
     Ok((environment, Some(separate)))
+}
+
+fn phase_networks(manifest: &TaskToml) -> Result<PhaseNetworks, Invalid> {
+    let agent = manifest.agent.network().map_err(|invalid| invalid.under("agent"))?;
+    let tests = manifest.verifier.network().map_err(|invalid| invalid.under("verifier"))?;
+    // Collect hooks get the environment's network. Without any, the agent's processes would be the
+    // only ones to use it.
+    let collect = agent.clone().filter(|_| manifest.verifier.collect.is_empty());
+    Ok(PhaseNetworks { agent, collect, tests })
 }

@@ -1,6 +1,7 @@
 //! Parses `task.toml`, and rejects unsupported features, since ignoring one would change scores.
 
 use super::extensions::McpServerTable;
+use super::network::{self, NetworkMode};
 use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
 use crate::sandbox::Network;
 use serde::Deserialize;
@@ -94,14 +95,6 @@ pub struct CollectHook {
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum NetworkMode {
-    Public,
-    NoNetwork,
-    Allowlist,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EnvironmentMode {
     Shared,
@@ -136,12 +129,15 @@ pub fn check_service(service: Option<&str>) -> Result<(), Invalid> {
     }
 }
 
-/// Returns the network, or `None` if the table does not say.
-pub fn network(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<Network>, Invalid> {
-    match mode {
-        Some(NetworkMode::Allowlist) => Err(unsupported("network_mode", "network allow-lists")),
-        _ if !hosts.is_empty() => Err(unsupported("allowed_hosts", "network allow-lists")),
-        mode => Ok(mode.map(|mode| Network::from(mode == NetworkMode::Public))),
+impl AgentTable {
+    pub fn network(&self) -> Result<Option<Network>, Invalid> {
+        network::read(self.network_mode, &self.allowed_hosts)
+    }
+}
+
+impl VerifierTable {
+    pub fn network(&self) -> Result<Option<Network>, Invalid> {
+        network::read(self.network_mode, &self.allowed_hosts)
     }
 }
 
@@ -200,7 +196,7 @@ impl EnvironmentTable {
     }
 
     pub fn network(&self) -> Result<Option<Network>, Invalid> {
-        Ok(network(self.network_mode, &self.allowed_hosts)?
+        Ok(network::read(self.network_mode, &self.allowed_hosts)?
             .or(self.allow_internet.map(Network::from)))
     }
 

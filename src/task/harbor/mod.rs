@@ -10,6 +10,7 @@ mod extensions;
 mod families;
 pub(super) mod info;
 mod manifest;
+mod network;
 mod outcome;
 mod refusals;
 mod reward;

@@ -3,7 +3,7 @@
 use super::artifacts;
 use super::config::HarborOptions;
 use super::extensions;
-use super::manifest::{self, TaskToml, unsupported};
+use super::manifest::{TaskToml, unsupported};
 use super::variables;
 use crate::base::typed::Invalid;
 
@@ -25,8 +25,8 @@ pub fn in_manifest(manifest: &TaskToml, options: &HarborOptions) -> Vec<Invalid>
         add(key, variables::resolve(&table.env, &options.host_env).err());
     }
     add("environment", extensions::read(&manifest.environment, &options.host_env).err());
-    add("agent", manifest::network(agent.network_mode, &agent.allowed_hosts).err());
-    add("verifier", manifest::network(verifier.network_mode, &verifier.allowed_hosts).err());
+    add("agent", agent.network().err());
+    add("verifier", verifier.network().err());
     add("verifier", variables::resolve(&verifier.env, &options.host_env).err());
     found.into_iter().flat_map(Invalid::into_reasons).collect()
 }

@@ -26,7 +26,7 @@ fn all_of_a_tasks_reasons_are_given_at_once() {
     let count = |task| printed.lines().filter(|line| line.starts_with(task)).count();
     assert_eq!(["tasks/many:", "tasks/one:", "tasks/steps:"].map(count), [6, 1, 1], "{printed}");
     for text in [printed, suite.run(&[]).exits(2).stderr] {
-        assert_has!(text, "allow-lists", "Linux", "KEY_A", "KEY_B", "Compose", "preloaded");
+        assert_has!(text, "list of hosts", "Linux", "KEY_A", "KEY_B", "Compose", "preloaded");
     }
 }
 
@@ -39,7 +39,7 @@ fn refusals_are_counted_by_reason() {
     let refusals = found["refusals"].as_object().unwrap();
     assert_eq!(refusals.len(), 7);
     for (reason, count) in refusals {
-        assert_eq!(count, if reason.contains("allow-lists") { 2 } else { 1 }, "{reason}");
+        assert_eq!(count, if reason.contains("list of hosts") { 2 } else { 1 }, "{reason}");
     }
     assert_has!(inspect(&suite, &[]).stdout, "Reason\n2     task.toml: `agent.allowed_hosts`");
 }

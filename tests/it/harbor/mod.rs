@@ -5,6 +5,7 @@ mod controls;
 mod environments;
 mod inspecting;
 mod mcp;
+mod networks;
 mod reading;
 mod rewards;
 mod separate;
@@ -26,7 +27,7 @@ const SOLVE: &str = "echo 42 > answer";
 
 /// The provider's settings, with no image.
 fn sandbox(provider: Provider) -> Value {
-    let mut options = json!({"pull_policy": "never"});
+    let mut options = provider.sandbox()["sandbox_kwargs"].take();
     if provider == Provider::Docker {
         // With no budget, a run removes every image that it builds. In the image store, which the
         // tests share, it would also remove those of other tests.

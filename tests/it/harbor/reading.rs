@@ -56,11 +56,11 @@ rejected_task_tomls! {
     a_header_with_a_line_break_is_rejected:
         "[[environment.mcp_servers]]\nname = 'a'\nurl = 'http://a'\nheaders.A = \"a\\nB: b\""
         => "`environment.mcp_servers[0].headers.A`: the value contains a line break",
-    the_allowlist_network_mode_is_rejected:
-        "[environment]\nnetwork_mode = 'allowlist'" => "`environment.network_mode`: network allow",
-    allowed_hosts_are_rejected: "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`",
-    a_shared_verifier_with_another_network_is_rejected:
-        "[verifier]\nnetwork_mode = 'no-network'" => "`verifier.network_mode`: changes of network",
+    a_url_in_allowed_hosts_is_rejected:
+        "[environment]\nnetwork_mode = 'allowlist'\nallowed_hosts = ['https://a.test']"
+            => "`environment.allowed_hosts`: \"https://a.test\" is not a host",
+    allowed_hosts_without_their_mode_are_rejected:
+        "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`: a list of hosts needs",
     a_collect_hook_in_another_service_is_rejected:
         "[[verifier.collect]]\ncommand = 'a'\nservice = 'db'" => "`verifier.collect[0].service`",
     an_artifact_path_with_dot_dot_is_rejected: "artifacts = ['/a/../b']" => "`artifacts[0].source`",

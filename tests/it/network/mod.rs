@@ -24,8 +24,8 @@ fn project_running(provider: Provider, sandbox: Value, script: &str) -> Project 
 }
 
 /// A finished run, and what the servers of `internet.py` saw of it.
-struct Online {
-    ran: RunOutput,
+pub struct Online {
+    pub ran: RunOutput,
     seen: Value,
     _project: Project,
 }
@@ -37,7 +37,7 @@ impl Online {
     }
 
     /// Runs the project in the network of `internet.py`, which needs root.
-    fn run_project(project: Project, env: &[(&str, &str)]) -> Self {
+    pub fn run_project(project: Project, env: &[(&str, &str)]) -> Self {
         let runner = project.run_command(None, &[]);
         let mut command = Command::new("unshare");
         command.args(["--mount", "python3", &bundled("tests/it/network/internet.py")]);
