@@ -3,6 +3,7 @@
 //! To add one, implement [`Agent`] and register an [`AgentEntry`] for it. See
 //! `examples/custom_agent.rs`.
 
+mod memory;
 pub(crate) mod metering;
 mod predictions;
 mod program;
@@ -16,6 +17,7 @@ mod traits;
 
 pub use traits::{Agent, AgentContext, AgentEntry};
 
+pub(crate) use memory::Memory;
 pub(crate) use program::install;
 pub(crate) use react::React;
 pub(crate) use submission::Submission;

@@ -29,6 +29,9 @@ impl Agent for React {
         let mut tools = self.tool_loop(context.sandbox.is_some());
         let prompt = tools.start(&context).await?;
         let mut conversation = Conversation::new(session, &prompt, &tools.toolbox.schemas());
+        if let Some(saved) = context.memory.and_then(|it| it.conversation.lock().unwrap().take()) {
+            conversation.continue_from(saved, &prompt);
+        }
         let mut output = String::new();
         let mut has_call_as_text = false;
 
@@ -60,6 +63,9 @@ impl Agent for React {
         };
 
         tools.toolbox.close().await;
+        if let Some(memory) = context.memory {
+            *memory.conversation.lock().unwrap() = Some(conversation.save());
+        }
         let mut info = tools.info(context.budget);
         info.insert("total_tokens".into(), session.context_tokens().into());
         if has_call_as_text {
@@ -72,6 +78,10 @@ impl Agent for React {
         let timeout = self.action_timeout.map(|timeout| timeout.0);
         let timeout_budget = self.timeout_budget.map(|count| count.0);
         ToolLoop::new(self.tools.as_ref(), timeout, timeout_budget, has_sandbox)
+    }
+
+    fn can_resume(&self) -> bool {
+        true
     }
 
     fn uses_model(&self) -> bool {

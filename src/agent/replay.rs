@@ -136,6 +136,10 @@ impl Agent for Replay {
         self.agent.supports(feature)
     }
 
+    fn can_resume(&self) -> bool {
+        self.agent.can_resume()
+    }
+
     fn needs_sandbox(&self) -> bool {
         self.agent.needs_sandbox()
     }

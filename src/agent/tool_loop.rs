@@ -79,7 +79,7 @@ impl ToolLoop {
     /// The counts, for a result's `agent_info`.
     pub fn info(&self, budget: &Budget) -> Mapping {
         let counts = [
-            ("steps", budget.turns()),
+            ("steps", budget.step_turns()),
             ("num_tool_calls", self.counts.calls),
             ("timeouts", self.counts.timeouts),
             ("errors", self.counts.errors),

@@ -1,5 +1,6 @@
 //! The `Agent` trait, its inputs, and its registry entry.
 
+use super::memory::Memory;
 use super::tool_loop::ToolLoop;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
@@ -40,6 +41,8 @@ pub struct AgentContext<'a> {
     /// The path of the episode's trace.
     pub(crate) trace: PathBuf,
     pub(crate) solution: &'a dyn Solution,
+    /// Present if the conversation continues through the steps of the task.
+    pub(crate) memory: Option<&'a Memory>,
 }
 
 impl<'a> AgentContext<'a> {
@@ -94,6 +97,12 @@ pub trait Agent: Send + Sync {
     #[doc(hidden)]
     fn tool_loop(&self, has_sandbox: bool) -> ToolLoop {
         ToolLoop::new(None, None, None, has_sandbox)
+    }
+
+    /// Whether the agent can continue its conversation in the next step of a task.
+    #[doc(hidden)]
+    fn can_resume(&self) -> bool {
+        !self.uses_model()
     }
 
     /// Returns the host paths to mount in the sandbox.

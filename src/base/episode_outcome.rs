@@ -1,6 +1,6 @@
 //! What the runner records about an episode, beside its reward or error.
 
-use super::outcome::{AgentResult, EpisodeError, TaskResult};
+use super::outcome::{AgentResult, EpisodeError, Metrics, StopReason, TaskResult};
 use super::typed::Mapping;
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +53,26 @@ pub struct AgentPhase {
     pub usage: Usage,
     /// Notes for the result's `info`. Present once everything that grading needs is stored.
     pub submission: Option<Mapping>,
+    /// Empty unless the task has steps.
+    pub steps: Vec<StepResult>,
+}
+
+/// The result of one step of a task that has several.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct StepResult {
+    pub name: String,
+    /// Absent if the episode's error happened in this step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reward: Option<f64>,
+    #[serde(default, skip_serializing_if = "Metrics::is_empty")]
+    pub metrics: Metrics,
+    pub info: Mapping,
+    /// Null if the agent did not run to its end.
+    pub stop_reason: Option<StopReason>,
+    pub turns: u32,
+    pub usage: Usage,
+    pub seconds: PhaseTimes,
+    pub agent_info: Mapping,
 }
 
 /// The wall-clock time of each phase, in seconds.
@@ -64,6 +84,15 @@ pub struct PhaseTimes {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<f64>,
     pub grading: f64,
+}
+
+impl std::ops::AddAssign for PhaseTimes {
+    fn add_assign(&mut self, more: Self) {
+        self.sandbox += more.sandbox;
+        self.agent += more.agent;
+        self.model = self.model.into_iter().chain(more.model).reduce(|sum, time| sum + time);
+        self.grading += more.grading;
+    }
 }
 
 #[derive(Debug, Clone)]

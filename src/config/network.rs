@@ -9,7 +9,8 @@ const AGENT_KEY: &str = "sandbox.network";
 const GRADING_KEY: &str = "grading_network";
 
 pub fn disable(settings: &mut TaskSettings, warnings: &mut Vec<String>) {
-    let PhaseNetworks { agent, collect, tests } = settings.phase_networks.take().unwrap_or_default();
+    let PhaseNetworks { agent, collect, tests } =
+        settings.phase_networks.take().unwrap_or_default();
     let networks = [&settings.sandbox.network, &settings.grading_network, &agent, &collect, &tests];
     if networks.into_iter().flatten().any(Network::is_enabled) {
         warnings.push("the task asks for a network, and gets none under --no-network".into());
@@ -33,7 +34,8 @@ pub fn restrict_to_allow_lists(
     let mut restrict = |network: &mut Option<Network>, limit, key: &str| {
         let Some(narrower) = narrowed(network.as_ref(), limit) else { return false };
         *network = Some(narrower);
-        let warning = format!("the task's `{key}` is limited to the hosts in the config's allow-list");
+        let warning =
+            format!("the task's `{key}` is limited to the hosts in the config's allow-list");
         if !warnings.contains(&warning) {
             warnings.push(warning);
         }

@@ -11,7 +11,7 @@ use crate::dataset::Location;
 use crate::judge::Judge;
 
 use crate::sandbox::{SandboxConfig, Spec};
-use crate::task::{ComponentsConfig, Task, TaskSettings, Workspace, initial_network};
+use crate::task::{ComponentsConfig, GradingMode, Task, TaskSettings, Workspace, initial_network};
 use serde_json::Value;
 use std::sync::{Arc, LazyLock};
 
@@ -29,6 +29,8 @@ pub struct TaskConfig {
     pub task: Box<dyn Task>,
     /// Present if the task has a rubric and the operator has named a judge.
     pub judge: Option<Arc<Judge>>,
+    /// If the task has several steps, it is the first of them, and these are the others.
+    pub later_steps: Vec<Arc<TaskConfig>>,
 }
 
 pub struct Resolved {
@@ -76,8 +78,13 @@ impl TaskConfig {
         let for_agent = || self.agent.agent.needs_sandbox().then(Workspace::default);
         let Workspace { path, read_only } = self.task.workspace().or_else(for_agent)?;
         let sandbox = &self.settings.sandbox;
-        let network = initial_network(&self.settings.agent_sandbox_networks());
-        let grading_network = initial_network(&self.settings.grading_sandbox_networks());
+        let steps = std::iter::once(self).chain(self.later_steps.iter().map(|step| &**step));
+        let networks: Vec<_> = steps.flat_map(|it| it.settings.agent_sandbox_networks()).collect();
+        let network = initial_network(&networks);
+        let grading_network = match self.settings.grading() {
+            GradingMode::InPlace => network.clone(),
+            GradingMode::Clean => initial_network(&self.settings.grading_sandbox_networks()),
+        };
         let for_grading = self.settings.grading_sandbox.as_ref().unwrap_or(sandbox);
         let mut specs = [(sandbox, network), (for_grading, grading_network)]
             .map(|(sandbox, network)| sandbox.spec(&path, read_only, network));
@@ -88,6 +95,13 @@ impl TaskConfig {
             spec.mounts.extend(self.agent.agent.mounts());
         }
         Some(specs)
+    }
+
+    /// The further sandboxes in which later steps are graded.
+    pub fn later_grading_specs(&self) -> Vec<Spec> {
+        let clean =
+            self.later_steps.iter().filter(|it| it.settings.grading() == GradingMode::Clean);
+        clean.filter_map(|step| step.specs()).map(|[_, for_grading]| for_grading).collect()
     }
 }
 
@@ -289,8 +303,8 @@ fn build(
     settings.sandbox = sandbox.map_or_else(|| parsed.sandbox.clone(), Arc::new);
     settings.components = typed::parse_entries::<ComponentsConfig>(component_entries)?.build()?;
     settings.metadata = metadata;
-    if let Some(template) = template {
-        settings.prompt = template::render(&template, &settings.metadata)?;
+    if let Some(template) = &template {
+        settings.prompt = template::render(template, &settings.metadata)?;
     }
     let id = id
         .as_ref()
@@ -299,8 +313,40 @@ fn build(
     if config.data.no_network {
         Arc::make_mut(&mut settings.sandbox).build_network = Some(false);
     }
-    let task = (family.build)(family_entries, &mut settings)?;
+    let mut task = (family.build)(family_entries, &mut settings)?;
 
+    let uses_model = agent.agent.uses_model()
+        && !agent.is_caller
+        && (defaults.names_an_endpoint(&config.run) || !agent.agent.is_model_optional());
+    let mut finish =
+        |mut settings: TaskSettings, task: Box<dyn Task>, later_steps| -> Result<_, Invalid> {
+            check_task(&settings, &*task, &agent)?;
+            if config.data.no_network {
+                network::disable(&mut settings, warnings);
+            } else {
+                network::restrict_to_allow_lists(
+                    &mut settings,
+                    &parsed.sandbox,
+                    &defaults.values,
+                    warnings,
+                )?;
+            }
+            let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
+            let (id, family, agent) = (id.clone(), defaults.name.clone(), agent.clone());
+            Ok(TaskConfig { id, uses_model, family, settings, agent, task, judge, later_steps })
+        };
+    let mut later_steps = Vec::new();
+    for (mut settings, task) in task.take_later_steps() {
+        if let Some(template) = &template {
+            settings.prompt = template::render(template, &settings.metadata)?;
+        }
+        later_steps.push(Arc::new(finish(settings, task, Vec::new())?));
+    }
+    finish(settings, task, later_steps)
+}
+
+/// Checks that a task, or one step of it, is complete, and that the agent can take it.
+fn check_task(settings: &TaskSettings, task: &dyn Task, agent: &AgentSetup) -> Result<(), Invalid> {
     if settings.prompt.0.is_empty() {
         return Err(Invalid::new("prompt", "the prompt is missing or blank"));
     }
@@ -321,21 +367,18 @@ fn build(
         let problem = format!("the task has {feature}, which the `{name}` agent can't use");
         return Err(Invalid::new("", format!("{problem}; choose another with --agent")));
     }
-    if config.data.no_network {
-        network::disable(&mut settings, warnings);
-    } else {
-        network::restrict_to_allow_lists(
-            &mut settings,
-            &parsed.sandbox,
-            &defaults.values,
-            warnings,
-        )?;
+    let Some(step) = &settings.step else { return Ok(()) };
+    if agent.is_caller {
+        let problem =
+            "the task has steps, which sessions and /v1/grade don't support; use /v1/rollouts";
+        return Err(Invalid::new("", problem));
     }
-    let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
-    let uses_model = agent.agent.uses_model()
-        && !agent.is_caller
-        && (defaults.names_an_endpoint(&config.run) || !agent.agent.is_model_optional());
-    Ok(TaskConfig { id, uses_model, family: defaults.name.clone(), settings, agent, task, judge })
+    if step.resumes && !step.is_last && !agent.agent.can_resume() {
+        let problem =
+            format!("the `{}` agent can't continue its conversation in the next step", agent.name);
+        return Err(Invalid::new("resume_trajectory", problem));
+    }
+    Ok(())
 }
 
 /// The dotted keys of the defaults that `layer` sets to a different value.

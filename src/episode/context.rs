@@ -1,4 +1,4 @@
-//! An episode's inputs, log and current sandbox, which all of its steps use.
+//! An episode's inputs, log and current sandbox, which all of its phases use.
 
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
@@ -46,6 +46,10 @@ pub(super) struct EpisodeContext {
     pub spec: EpisodeSpec,
     pub log: EpisodeLog,
     pub artifacts: PathBuf,
+    /// The steps of the task that came before the one in `spec`.
+    pub earlier_steps: Vec<Arc<TaskConfig>>,
+    /// The model replies in those steps.
+    pub earlier_turns: u32,
     lease: Option<Lease>,
     /// Whether `lease` is the agent's sandbox, and must be kept.
     must_keep_lease: bool,
@@ -68,6 +72,8 @@ impl EpisodeContext {
             spec,
             log,
             artifacts,
+            earlier_steps: Vec::new(),
+            earlier_turns: 0,
             lease: None,
             must_keep_lease: false,
             kept_lease: None,
@@ -78,7 +84,9 @@ impl EpisodeContext {
     }
 
     pub fn pool(&self) -> &Pool {
-        if self.spec.config.agent.is_caller {
+        if self.kept_lease.is_some() {
+            &self.runtime.second_pool
+        } else if self.spec.config.agent.is_caller {
             &self.runtime.caller_pool
         } else {
             &self.runtime.pool
@@ -106,18 +114,52 @@ impl EpisodeContext {
         self.spec.config.settings.grading() == GradingMode::InPlace
     }
 
+    /// A step's solution may need those of all the steps before it.
+    pub fn control(&self) -> Control {
+        if self.can_solve_earlier_steps() {
+            self.spec.config.task.control()
+        } else {
+            Control::Untouched
+        }
+    }
+
+    pub fn can_solve_earlier_steps(&self) -> bool {
+        self.earlier_steps.iter().all(|step| step.task.control() == Control::Reference)
+    }
+
     pub fn has_reference(&self) -> bool {
-        self.spec.config.task.control() == Control::Reference
+        self.control() == Control::Reference
     }
 
     pub async fn start_agent_sandbox(&mut self, wanted: &BoundSpec) -> Result<(), Failure> {
         let wanted = self.with_snapshot(wanted).await?;
         let lease = self.pool().acquire(&wanted).await?;
         self.must_keep_lease = self.spec.keeps_sandbox;
-        let config = self.spec.config.clone();
-        config.task.prepare(self.set_up(lease, Phase::Setup).await?).await?;
+        self.set_up(lease, Phase::Setup).await?;
+        self.prepare_task().await
+    }
+
+    /// Gets the current sandbox ready for the work on the task, or on its current step.
+    pub async fn prepare_task(&self) -> Result<(), Failure> {
+        let lost = || Failure::SandboxLost("the sandbox was lost in an earlier step".into());
+        self.use_network(Phase::Setup);
+        let prepared = self.spec.config.task.prepare(self.sandbox().ok_or_else(lost)?).await;
         self.use_network(Phase::Agent);
-        Ok(())
+        prepared
+    }
+
+    /// From now on, a new sandbox does not replace the agent's, which is set aside.
+    pub fn keep_agent_sandbox(&mut self) {
+        self.must_keep_lease = true;
+    }
+
+    /// Ends `keep_agent_sandbox`. There is no sandbox afterwards if the agent's was lost.
+    pub async fn return_to_agent_sandbox(&mut self) {
+        if !self.must_keep_lease {
+            self.release_sandbox().await;
+            self.lease = self.kept_lease.take();
+        }
+        self.must_keep_lease = self.spec.keeps_sandbox;
     }
 
     /// Gives the current sandbox the network of a phase that is about to begin.
@@ -145,7 +187,11 @@ impl EpisodeContext {
     }
 
     /// Resets the sandbox, or replaces it with a new one.
-    pub async fn renew_sandbox(&mut self, wanted: &BoundSpec, phase: Phase) -> Result<&Sandbox, Failure> {
+    pub async fn renew_sandbox(
+        &mut self,
+        wanted: &BoundSpec,
+        phase: Phase,
+    ) -> Result<&Sandbox, Failure> {
         let wanted = self.with_snapshot(wanted).await?;
         let used = self.take_lease();
         let lease = self.pool().renew(used, &wanted).await?;
@@ -245,13 +291,21 @@ impl EpisodeContext {
         };
         if config.task.needs_trajectory() {
             let prompt = &config.settings.prompt.0;
-            let trajectory =
-                Trajectory::from_trace(trace_dir, &config.agent.name, prompt, &agent.output)?;
+            let resumes = config.settings.step.as_ref().is_some_and(|step| step.resumes);
+            let skipped_turns = if resumes { 0 } else { self.earlier_turns as usize };
+            let trajectory = Trajectory::from_trace(
+                trace_dir,
+                skipped_turns,
+                &config.agent.name,
+                prompt,
+                &agent.output,
+            )?;
             config.task.set_trajectory(serde_json::to_vec(&trajectory).map_err(io::Error::from)?);
         }
         self.use_network(Phase::Collect);
         let mut notes = config.task.after_agent(sandbox).await?;
-        if !self.grades_in_place() {
+        let is_last_step = config.settings.step.as_ref().is_none_or(|step| step.is_last);
+        if !self.grades_in_place() && is_last_step {
             sandbox.kill_processes().await?;
         }
         let limit = config.settings.max_submission_bytes();

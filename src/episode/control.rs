@@ -2,7 +2,7 @@
 
 use super::context::{EpisodeContext, Submission};
 use super::graders::{self, GradedWork, TestOutcome};
-use crate::base::outcome::{AgentResult, Failure, StopReason};
+use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::runtime::ControlResult;
 use crate::task::{Control, Grade, Phase, Purpose};
@@ -24,7 +24,7 @@ pub(super) async fn run_cached(context: &mut EpisodeContext) -> Result<ControlRe
 
 /// Grades the task's control. Its files are kept only if it fails.
 pub(super) async fn run(context: &mut EpisodeContext) -> Result<ControlResult, Failure> {
-    let control = context.spec.config.task.control();
+    let control = context.control();
     let name = match control {
         Control::Reference => "the reference solution",
         Control::Guess => "the expected answer",
@@ -60,7 +60,7 @@ pub(super) async fn failing_tests_rule_out(
     reward: f64,
 ) -> Result<bool, Failure> {
     context.log.note("control: grading with tests that always pass, and that always fail")?;
-    let work = prepare(context, context.spec.config.task.control(), "reference").await?;
+    let work = prepare(context, context.control(), "reference").await?;
     let passing = grade(context, &work, Purpose::PassingStubs).await?;
     let failing = grade(context, &work, Purpose::FailingStubs).await?;
     std::fs::remove_dir_all(&work.artifacts)?;
@@ -82,12 +82,54 @@ async fn prepare(
 ) -> Result<ControlWork, Failure> {
     let artifacts = context.artifacts.join(dir);
     std::fs::create_dir_all(&artifacts)?;
-    let config = context.spec.config.clone();
-    if let Some(sandboxes) = context.spec.sandboxes.clone() {
-        let sandbox = context.renew_sandbox(&sandboxes.for_agent, Phase::Setup).await?;
-        config.task.prepare(sandbox).await?;
-        context.use_network(Phase::Agent);
+    // A step can be graded untouched even if its setup needs the work of an earlier one.
+    if let Some(problem) = start_sandbox(context).await?.filter(|_| control == Control::Reference) {
+        return Err(Failure::of(
+            ErrorKind::Sandbox,
+            format!("the control's setup failed: {problem}"),
+        ));
     }
+    work(context, control, artifacts).await
+}
+
+/// Starts a sandbox in which the task's earlier steps are done, as far as they have solutions.
+/// Returns why the setup of the current step fails there, if that is not the first.
+pub(super) async fn start_sandbox(context: &mut EpisodeContext) -> Result<Option<String>, Failure> {
+    let Some(sandboxes) = context.spec.sandboxes.clone() else { return Ok(None) };
+    context.renew_sandbox(&sandboxes.for_agent, Phase::Setup).await?;
+    for (index, step) in context.earlier_steps.clone().into_iter().enumerate() {
+        let current = std::mem::replace(&mut context.spec.config, step);
+        let done = Box::pin(do_earlier_step(context, index)).await;
+        context.spec.config = current;
+        done?;
+    }
+    set_up_step(context, context.earlier_steps.len()).await
+}
+
+async fn set_up_step(context: &EpisodeContext, index: usize) -> Result<Option<String>, Failure> {
+    match context.prepare_task().await {
+        Err(Failure::Episode(error)) if index > 0 => Ok(Some(error.message)),
+        prepared => prepared.map(|()| None),
+    }
+}
+
+/// A verifier that shares the sandbox runs too, since later steps see what it leaves there.
+async fn do_earlier_step(context: &mut EpisodeContext, index: usize) -> Result<(), Failure> {
+    set_up_step(context, index).await?;
+    let scratch = tempfile::tempdir_in(&context.artifacts)?;
+    let work = work(context, context.spec.config.task.control(), scratch.path().into()).await?;
+    if context.grades_in_place() {
+        grade(context, &work, Purpose::Control).await?;
+    }
+    Ok(())
+}
+
+async fn work(
+    context: &EpisodeContext,
+    control: Control,
+    artifacts: PathBuf,
+) -> Result<ControlWork, Failure> {
+    let config = &context.spec.config;
     let agent = match control {
         Control::Untouched => AgentResult::new(StopReason::Finished),
         Control::Reference | Control::Guess => {

@@ -1,6 +1,7 @@
 //! One episode: start → agent → collect → grade → close.
 //!
-//! `Episode::run` takes those steps in order. A `Driver` can take the place of the first two.
+//! `Episode::run` takes those phases in order. A `Driver` can take the place of the first two. For
+//! a task with steps, `steps` repeats all but the last.
 
 mod context;
 mod control;
@@ -8,17 +9,18 @@ mod fork;
 mod graders;
 mod grading;
 mod network;
+mod steps;
 mod verdict;
 
 pub(crate) use crate::sandbox::ForkError;
 pub use context::EpisodeSpec;
 pub use fork::ForkPoint;
 
-use crate::agent::{Agent, AgentContext, Solution, metering};
+use crate::agent::{Agent, AgentContext, Memory, Solution, metering};
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
 use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopReason, TaskResult};
 use crate::config::TaskConfig;
-use crate::model::{Budget, ModelSession, trace};
+use crate::model::{Budget, Endpoint, ModelSession, trace};
 use crate::runtime::Runtime;
 use crate::sandbox::{Network, NetworkLog, Sandbox};
 use crate::task::{Phase, Task};
@@ -40,6 +42,9 @@ pub struct Episode {
     forfeit: Option<String>,
     agent_network_log: NetworkLog,
     seconds: PhaseTimes,
+    /// The agent's own endpoint, which lasts through all steps.
+    own_endpoint: Option<Endpoint>,
+    memory: Option<Memory>,
 }
 
 /// Starts an episode and does the agent's part of it.
@@ -72,6 +77,8 @@ impl Episode {
             forfeit: None,
             agent_network_log: NetworkLog::default(),
             seconds: PhaseTimes::default(),
+            own_endpoint: None,
+            memory: None,
         })
     }
 
@@ -82,7 +89,11 @@ impl Episode {
     /// Runs the whole episode. The episode's own error is part of the outcome; an `Err` is a
     /// failure that should stop the whole run.
     pub async fn run(&mut self, mut agent: &dyn Agent) -> Result<EpisodeOutcome, Failure> {
-        self.run_with(&mut agent).await
+        let Some(first) = self.config().settings.step.clone() else {
+            return self.run_with(&mut agent).await;
+        };
+        let result = Box::pin(self.run_steps(agent, &first)).await;
+        self.close(result).await
     }
 
     /// Like `run`, for any driver.
@@ -134,10 +145,12 @@ impl Episode {
     async fn run_agent(&mut self, agent: &dyn Agent) -> Result<(), Failure> {
         let EpisodeContext { spec, log, .. } = &self.context;
         let config = &spec.config;
-        let own_endpoint = agent.own_endpoint(&config.id, spec.sample)?;
+        if self.own_endpoint.is_none() {
+            self.own_endpoint = agent.own_endpoint(&config.id, spec.sample)?;
+        }
         let shared_endpoint = spec.endpoint.as_deref().filter(|_| agent.uses_model());
         let budget = self.start_budget();
-        let model = own_endpoint.as_ref().or(shared_endpoint).map(|endpoint| {
+        let model = self.own_endpoint.as_ref().or(shared_endpoint).map(|endpoint| {
             ModelSession::new(endpoint, &config.agent.model, &budget, log, self.trace_path())
         });
         let work = agent.run(self.agent_context(&budget, model.as_ref()));
@@ -157,6 +170,7 @@ impl Episode {
         let TaskConfig { settings, agent, .. } = self.config();
         Budget::start(settings.max_turns(), settings.timeout())
             .including_model(settings.timeout_includes_model() && !agent.is_caller)
+            .after_steps(self.context.earlier_turns)
     }
 
     pub fn trace_path(&self) -> PathBuf {
@@ -177,7 +191,8 @@ impl Episode {
             extensions: &spec.config.settings.extensions,
             sandbox: self.context.sandbox(),
             workspace: bound.map_or(Path::new("/"), |bound| &bound.spec.workspace),
-            has_network: bound.is_some() && spec.config.settings.network_in(Phase::Agent) == Network::Public,
+            has_network: bound.is_some()
+                && spec.config.settings.network_in(Phase::Agent) == Network::Public,
             supports_mounts: bound.is_some_and(|bound| bound.provider.supports_mounts()),
             model,
             budget,
@@ -185,6 +200,7 @@ impl Episode {
             artifacts,
             trace: self.trace_path(),
             solution: &spec.config.task,
+            memory: self.memory.as_ref(),
         }
     }
 
@@ -196,7 +212,7 @@ impl Episode {
     ) -> Result<(), Failure> {
         self.seconds.agent = seconds(budget.elapsed());
         self.seconds.model = Some(seconds(budget.model_time()));
-        self.agent_phase.turns = budget.turns();
+        self.agent_phase.turns = budget.step_turns();
         let result = match result {
             Err(Failure::SandboxLost(loss)) => return self.forfeit_if_agent_caused(loss).await,
             result => result?,

@@ -144,6 +144,8 @@ wire_enum! {
         /// Takes the processes that are running now for services, until `Reset`. `WatchFiles` lets
         /// them read the watched files. The reply is `Services`.
         MarkServices,
+        /// Makes this the sandbox's user for all later requests, and ends the shell.
+        SwitchUser { user: String },
         /// Kills every process except the services and their descendants.
         KillAllButServices,
         /// Reads or edits files as the guest's own user, for an image build or a fork.

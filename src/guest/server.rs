@@ -206,6 +206,10 @@ impl Server {
                 self.services.kill_others();
             }
             Request::Reset => self.reset()?,
+            Request::SwitchUser { user } => {
+                self.supervisor.spawner.user = User::find_and_join_groups(&user)?;
+                self.supervisor.end_shell();
+            }
             Request::Freeze => self.supervisor.freeze(),
             Request::WatchFiles { root, canary_files, always } => {
                 self.canary_files = CanaryFiles { files: canary_files, evidence: None };

@@ -7,7 +7,7 @@ use globset::{Glob, GlobSet};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-#[derive(Debug, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rubric {
     rubric: Vec<Criterion>,
@@ -18,7 +18,7 @@ pub struct Rubric {
     notes: String,
 }
 
-#[derive(Debug, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Criterion {
     name: String,

@@ -15,6 +15,8 @@ pub struct Budget {
     /// Whether waiting for the model uses up `time`.
     pub(crate) includes_model: bool,
     turns: AtomicU32,
+    /// The part of `turns` that earlier steps of the task took.
+    earlier_turns: u32,
     /// The turns that are spent or in flight.
     reserved_turns: AtomicU32,
     clock: Mutex<Clock>,
@@ -75,6 +77,7 @@ impl Budget {
             time,
             includes_model: true,
             turns: AtomicU32::new(0),
+            earlier_turns: 0,
             reserved_turns: AtomicU32::new(0),
             clock: Mutex::new(clock),
         }
@@ -82,6 +85,18 @@ impl Budget {
 
     pub(crate) fn including_model(self, includes_model: bool) -> Self {
         Self { includes_model, ..self }
+    }
+
+    /// Continues the count of a task's earlier steps, whose turns don't reduce this one's.
+    pub(crate) fn after_steps(self, earlier_turns: u32) -> Self {
+        let max_turns = self.max_turns.saturating_add(earlier_turns);
+        Self { max_turns, earlier_turns, ..self }
+            .after(Spent { turns: earlier_turns, time: Duration::ZERO })
+    }
+
+    /// The number of model replies in this step of the task.
+    pub(crate) fn step_turns(&self) -> u32 {
+        self.turns() - self.earlier_turns
     }
 
     /// What has been used so far, for a fork.

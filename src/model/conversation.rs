@@ -2,6 +2,7 @@
 
 use super::api::{self, Api, Finish};
 use super::call::Call;
+use super::context::ContextUsage;
 use super::errors::PROMPT_TOO_LONG;
 use super::message::{Message, Role, ToolCall};
 use super::session::ModelSession;
@@ -14,6 +15,7 @@ use serde_json::{Value, json};
 /// reject a cap that does not fit their context.
 const MESSAGES_CAP: u64 = 8192;
 const THINKING_CAP: u64 = 32_000;
+const NOT_RUN: &str = "The call did not run, because the time for that instruction was up.";
 
 /// The result of asking the model for its next reply.
 pub enum NextReply {
@@ -32,10 +34,21 @@ pub struct Conversation<'a> {
     opening: Vec<u8>,
     unsent: Vec<Value>,
     results: Vec<(ToolCall, String)>,
+    /// The calls of the last reply.
+    calls: Vec<ToolCall>,
+    /// Whether the history began in an earlier step of the task.
+    is_continued: bool,
     /// Whether the server rejected the last request because of its content.
     pub(crate) was_rejected: bool,
     /// The text of the last reply, if that ended at a token limit.
     pub(crate) cut_off_text: Option<String>,
+}
+
+/// A conversation between two steps of a task.
+pub(crate) struct SavedConversation {
+    opening: Vec<u8>,
+    unsent: Vec<Value>,
+    usage: ContextUsage,
 }
 
 fn push(request: &mut Vec<u8>, item: &Value) {
@@ -80,6 +93,8 @@ impl<'a> Conversation<'a> {
             opening,
             unsent,
             results: Vec::new(),
+            calls: Vec::new(),
+            is_continued: false,
             was_rejected: false,
             cut_off_text: None,
         }
@@ -92,6 +107,31 @@ impl<'a> Conversation<'a> {
         let options = session.config.request_options();
         conversation.unsent.extend(conversation.api.dialect().first_request(options, later, &[]).1);
         conversation
+    }
+
+    /// Ends the conversation for now. A call that has no result gets one which says so.
+    pub(crate) fn save(mut self) -> SavedConversation {
+        for call in self.calls.split_off(self.results.len().min(self.calls.len())) {
+            self.push_tool_result(&call, NOT_RUN.into());
+        }
+        self.unsent.extend(self.api.dialect().tool_results(self.results));
+        SavedConversation {
+            opening: self.opening,
+            unsent: self.unsent,
+            usage: self.session.context_usage(),
+        }
+    }
+
+    /// Replaces the history with a saved one, followed by `prompt` without its system messages.
+    pub(crate) fn continue_from(&mut self, saved: SavedConversation, prompt: &[Value]) {
+        let is_new = |message: &&Value| Role::of(&message["role"]) != Role::System;
+        let messages: Vec<_> = prompt.iter().filter(is_new).cloned().collect();
+        let options = self.session.config.request_options();
+        self.opening = saved.opening;
+        self.unsent = saved.unsent;
+        self.unsent.extend(self.api.dialect().first_request(options, &messages, &[]).1);
+        self.is_continued = true;
+        self.session.set_context_usage(saved.usage);
     }
 
     /// Appends a user message.
@@ -136,6 +176,7 @@ impl<'a> Conversation<'a> {
     /// The call is limited by the episode's budget, retried if necessary, and written to the trace.
     pub async fn next_reply(&mut self) -> Result<NextReply, Failure> {
         let call = Call::new(self.api, self.next_request().into());
+        self.calls.clear();
         self.was_rejected = false;
         self.cut_off_text = None;
         let outcome = turn::run(self.session, &call, None).await?;
@@ -144,7 +185,9 @@ impl<'a> Conversation<'a> {
         let response = match outcome {
             TurnOutcome::Answered { reply, .. } => reply,
             TurnOutcome::Stop(reason) => return Ok(NextReply::Stop(reason)),
-            TurnOutcome::ContextFull(_) if self.session.budget.turns() == 0 => {
+            TurnOutcome::ContextFull(_)
+                if self.session.budget.step_turns() == 0 && !self.is_continued =>
+            {
                 return Err(self.session.failure(PROMPT_TOO_LONG));
             }
             TurnOutcome::ContextFull(_) => return Ok(NextReply::Stop(StopReason::TokenLimit)),
@@ -169,6 +212,7 @@ impl<'a> Conversation<'a> {
         }
         let calls: Vec<_> = reply.calls.iter().map(ToolCall::sanitized).collect();
         self.unsent = dialect.history_items(dialect.output(&response), &calls);
+        self.calls = calls;
         Ok(NextReply::Reply(reply))
     }
 }

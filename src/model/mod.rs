@@ -37,6 +37,7 @@ mod weight_versions;
 
 pub(crate) use api::Api;
 pub use budget::Budget;
+pub(crate) use conversation::SavedConversation;
 pub use conversation::{Conversation, NextReply};
 pub use endpoint::Endpoint;
 pub use message::{Message, Role, ToolCall};

@@ -50,12 +50,13 @@ impl<'a> ModelSession<'a> {
         log: &'a EpisodeLog,
         trace: PathBuf,
     ) -> Self {
+        let trace = if budget.turns() > 0 { Trace::continuing(trace) } else { Trace::new(trace) };
         Self {
             endpoint,
             config,
             budget,
             log,
-            trace: Mutex::new(Trace::new(trace)),
+            trace: Mutex::new(trace),
             usage: Mutex::default(),
             context: Mutex::default(),
             was_truncated: AtomicBool::new(false),

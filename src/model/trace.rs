@@ -175,6 +175,7 @@ impl Delta {
 pub(super) struct Trace {
     path: PathBuf,
     file: Option<File>,
+    keeps_old_lines: bool,
     /// The size of the trace so far, without routed experts: an ordinary episode has gigabytes of
     /// them, and must not end for that.
     pub bytes: u64,
@@ -184,7 +185,16 @@ pub(super) struct Trace {
 
 impl Trace {
     pub fn new(path: PathBuf) -> Self {
-        Self { path, file: None, bytes: 0, slots: vec![Default::default()] }
+        Self { path, file: None, keeps_old_lines: false, bytes: 0, slots: vec![Default::default()] }
+    }
+
+    /// Appends to a stored trace. No new delta refers to an old request.
+    pub fn continuing(path: PathBuf) -> Self {
+        Self { keeps_old_lines: true, ..Self::new(path) }
+    }
+
+    fn open(&self) -> io::Result<File> {
+        if self.keeps_old_lines { open_to_append(&self.path) } else { File::create(&self.path) }
     }
 
     fn smallest_delta(&mut self, request: &str) -> Delta {
@@ -237,7 +247,7 @@ impl Trace {
         self.slots[into] = (Slot { request: call.body.clone(), prompt_ids: ids }, self.bytes);
         match &mut self.file {
             Some(file) => file.write_all(&line),
-            None => self.file.insert(File::create(&self.path)?).write_all(&line),
+            None => self.file.insert(self.open()?).write_all(&line),
         }
     }
 }
@@ -248,9 +258,13 @@ fn to_line(exchange: &Exchange<Delta>) -> io::Result<Vec<u8>> {
     Ok(line)
 }
 
+fn open_to_append(path: &Path) -> io::Result<File> {
+    File::options().create(true).append(true).open(path)
+}
+
 /// Appends one exchange, and keeps no file open.
 pub(super) fn append(path: &Path, exchange: &Exchange<Delta>) -> io::Result<()> {
-    File::options().create(true).append(true).open(path)?.write_all(&to_line(exchange)?)
+    open_to_append(path)?.write_all(&to_line(exchange)?)
 }
 
 /// Reads the exchanges in a trace, each with its full request. A truncated last line is skipped.

@@ -3,7 +3,7 @@
 use super::sections::{Section, SectionKind, Sections};
 use super::transcript;
 use crate::base::text;
-use crate::results::{ARTIFACTS, EpisodeResult};
+use crate::results::{ARTIFACTS, EpisodeResult, step_dir};
 use crate::task::info::FamilyInfo;
 use crate::task::submission;
 use serde::Serialize;
@@ -70,6 +70,15 @@ impl EpisodeView {
         }
         for name in family.grading_logs() {
             grading.add_file(SectionKind::Output, &artifacts, name);
+        }
+
+        for (index, step) in result.steps.iter().enumerate() {
+            let first = grading.all.len();
+            grading.add_json("info", &step.info);
+            for name in family.grading_logs() {
+                grading.add_file(SectionKind::Output, &artifacts.join(step_dir(index)), name);
+            }
+            grading.prefix_titles(first, &format!("step {}", step.name));
         }
 
         let mut log = Sections::new(limit);

@@ -1,6 +1,6 @@
 //! Formats numbers, tables and results as text, for the terminal, `summary.md` and the HTML page.
 
-use crate::base::episode_outcome::Usage;
+use crate::base::episode_outcome::{StepResult, Usage};
 use crate::base::outcome::StopReason;
 use crate::base::text;
 use crate::results::EpisodeResult;
@@ -89,6 +89,7 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
     without_missing([
         ("Reward", Some(result.reward.map_or("none".into(), |reward| reward.to_string()))),
         ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
+        ("Steps", list_steps(result)),
         ("Metrics", list_metrics(result)),
         ("Cause", Some(cause(result)).filter(|cause| !cause.is_empty())),
         ("Agent", result.stop_reason.map(|reason| format!("{reason}, after {turns}"))),
@@ -107,6 +108,17 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
 fn list_metrics(result: &EpisodeResult) -> Option<String> {
     let all: Vec<_> =
         result.metrics.iter().map(|(name, value)| format!("{name} {value}")).collect();
+    short_list(&all)
+}
+
+fn list_steps(result: &EpisodeResult) -> Option<String> {
+    let describe = |step: &StepResult| {
+        format!("{} {}", step.name, step.reward.map_or("error".into(), |it| it.to_string()))
+    };
+    short_list(&result.steps.iter().map(describe).collect::<Vec<_>>())
+}
+
+fn short_list(all: &[String]) -> Option<String> {
     (!all.is_empty()).then(|| text::one_line(&text::excerpt(&all.join(", "), MAX_METRICS_CHARS)))
 }
 

@@ -67,6 +67,13 @@ impl Sections {
         }
     }
 
+    /// Puts `prefix` before the title of each section from the index `first` on.
+    pub fn prefix_titles(&mut self, first: usize, prefix: &str) {
+        for section in &mut self.all[first..] {
+            section.title = text::one_line(&format!("{prefix}: {}", section.title));
+        }
+    }
+
     pub fn add_json(&mut self, title: &str, value: &impl Serialize) {
         let json = serde_json::to_string_pretty(value).unwrap_or_default();
         if json != "{}" {

@@ -29,6 +29,11 @@ pub fn episode_dir(run: &Path, task_id: &str, sample: usize) -> PathBuf {
     run.join(format!("episodes/{}/{sample}", dir_name(task_id)))
 }
 
+/// The directory in an episode's artifacts that has the files of a step. `index` counts from 0.
+pub fn step_dir(index: usize) -> String {
+    format!("step-{}", index + 1)
+}
+
 /// Returns `None` if the episode's result is missing or damaged.
 pub fn read_result(episode: &Path) -> Result<Option<EpisodeResult>> {
     let path = episode.join(RESULT);

@@ -19,7 +19,9 @@ mod writer;
 pub use directory::RunDir;
 pub use event::{Event, Listener};
 pub use files::copy_dir;
-pub use layout::{ARTIFACTS, ATTEMPTS, RESULT, episode_dir, read_result, submission_files};
+pub use layout::{
+    ARTIFACTS, ATTEMPTS, RESULT, episode_dir, read_result, step_dir, submission_files,
+};
 pub use lines::{RESULTS, read_lines};
 pub use manifest::Manifest;
 pub use metadata::{EpisodeMetadata, Labels, label};

@@ -2,7 +2,7 @@
 
 use super::layout::episode_dir;
 use super::metadata::EpisodeMetadata;
-use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes, Usage};
+use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes, StepResult, Usage};
 use crate::base::outcome::{AgentResult, EpisodeError, Metrics, StopReason};
 use crate::base::typed::Mapping;
 use crate::model::Price;
@@ -118,6 +118,9 @@ pub struct EpisodeResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<EpisodeError>,
     pub info: Mapping,
+    /// Present if the task has steps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepResult>,
     /// `None` if the episode failed before the agent ended.
     pub stop_reason: Option<StopReason>,
     pub turns: u32,
@@ -154,6 +157,7 @@ impl EpisodeResult {
             metrics: outcome.as_ref().map(|result| result.metrics.clone()).unwrap_or_default(),
             error: outcome.as_ref().err().cloned(),
             info: outcome.map(|result| result.info).unwrap_or_default(),
+            steps: work.steps,
             stop_reason,
             turns: work.turns,
             usage: work.usage,
@@ -183,7 +187,13 @@ impl EpisodeResult {
             info: self.agent_info.clone(),
         };
         let submission = Some(self.submission.clone()?);
-        Some(AgentPhase { agent: Some(agent), turns: self.turns, usage: self.usage, submission })
+        Some(AgentPhase {
+            agent: Some(agent),
+            turns: self.turns,
+            usage: self.usage,
+            submission,
+            steps: Vec::new(),
+        })
     }
 
     pub fn has_passed(&self) -> bool {

@@ -1,7 +1,7 @@
 //! `artifacts/actions.jsonl`: what an agent did for replies that hold their actions as text. The
 //! trace does not show those as tool calls, so the trajectory takes them from here.
 
-use super::layout::ARTIFACTS;
+use super::layout::{ARTIFACTS, step_dir};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -43,10 +43,15 @@ impl ActionLog {
 
 /// The actions of an episode by their turn. A damaged line is skipped.
 pub(super) fn read(episode: &Path) -> io::Result<HashMap<u32, TextActions>> {
-    let bytes = match fs::read(episode.join(ARTIFACTS).join(FILE_NAME)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        bytes => bytes?,
-    };
+    let artifacts = episode.join(ARTIFACTS);
+    let steps = (0..).map(|index| artifacts.join(step_dir(index))).take_while(|dir| dir.exists());
+    let mut bytes = Vec::new();
+    for dir in steps.chain([artifacts.clone()]) {
+        match fs::read(dir.join(FILE_NAME)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            more => bytes.extend(more?),
+        }
+    }
     let lines = bytes.split(|&byte| byte == b'\n');
     let all = lines.filter_map(|line| serde_json::from_slice::<TextActions>(line).ok());
     Ok(all.map(|actions| (actions.turn, actions)).collect())

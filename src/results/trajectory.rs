@@ -147,7 +147,7 @@ impl Trajectory {
         agent: &str,
         prompt: &[Value],
     ) -> io::Result<Self> {
-        let mut trajectory = Self::from_trace(dir, agent, prompt, &result.agent_output)?;
+        let mut trajectory = Self::from_trace(dir, 0, agent, prompt, &result.agent_output)?;
         trajectory.session_id = result.id.session_id.clone();
         trajectory.final_metrics = final_metrics(result.usage, trajectory.steps.len());
         trajectory.extra = without_nulls(json!({
@@ -160,14 +160,26 @@ impl Trajectory {
     }
 
     /// Builds a trajectory from the trace in `dir`, before there is a result. Falls back to
-    /// `prompt` and `output` if the model never responded.
-    pub fn from_trace(dir: &Path, agent: &str, prompt: &[Value], output: &str) -> io::Result<Self> {
+    /// `prompt` and `output` if the model never responded. The first `skipped_turns` are left out,
+    /// apart from the system prompt.
+    pub fn from_trace(
+        dir: &Path,
+        skipped_turns: usize,
+        agent: &str,
+        prompt: &[Value],
+        output: &str,
+    ) -> io::Result<Self> {
         let mut turns = transcript::read(&dir.join(trace::FILE_NAME))?;
         let (model_name, tools) = match turns.first_mut() {
             Some(first) => (first.model.take(), std::mem::take(&mut first.tools)),
             None => (None, Vec::new()),
         };
         let mut steps = Steps::default();
+        let skipped = turns.drain(..skipped_turns.min(turns.len()));
+        let system = skipped.flat_map(|turn| turn.new_messages).find(|it| it.role == Role::System);
+        if let Some(system) = system.filter(|_| !turns.is_empty()) {
+            steps.push(system);
+        }
         if turns.is_empty() {
             for message in prompt.iter().flat_map(|item| Api::Chat.read_item(item)) {
                 steps.add_request_message(message);
@@ -178,7 +190,7 @@ impl Trajectory {
         let mut usage = Usage::default();
         let mut text_actions = text_actions::read(dir)?;
         let mut observation = None;
-        for (number, turn) in (1..).zip(turns) {
+        for (number, turn) in (skipped_turns as u32 + 1..).zip(turns) {
             usage += turn.usage;
             for message in turn.new_messages {
                 if observation.as_ref() != Some(&message.text) {

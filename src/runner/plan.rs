@@ -83,7 +83,7 @@ fn check(config: &Config, index: usize, row: Row) -> Result<Checked, RowError> {
     let resolved = config::resolve(config, value, &id)?;
     let task = resolved.task;
     let requirements = Requirements::of(&task);
-    let specs = || requirements.specs.iter().flatten();
+    let specs = || requirements.all_specs();
     let named_images = specs().filter(|spec| spec.build.is_none());
     let place = |index| format!("{}.{}[{index}]", task.family, task.agent.name);
     let mount_place = |index| format!("{}.sandbox.mounts[{index}]", task.family);
@@ -235,7 +235,7 @@ impl Plan {
     pub fn images(&self) -> Vec<String> {
         let mut names = Vec::new();
         for task in &self.tasks {
-            for spec in self.requirements[task.requirements].0.specs.iter().flatten() {
+            for spec in self.requirements[task.requirements].0.all_specs() {
                 match &spec.build {
                     Some(build) => names.extend(&build.bases),
                     None if spec.image_is_named => names.push(&spec.image),

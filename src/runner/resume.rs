@@ -38,7 +38,7 @@ impl Changes {
         for (requirements, sandbox) in &plan.requirements {
             let is_bound = |name: &&String| stored.providers.values().any(|bound| bound == *name);
             let names: Vec<_> = requirements.providers.iter().filter(is_bound).cloned().collect();
-            for spec in requirements.specs.iter().flatten().filter(|spec| spec.build.is_none()) {
+            for spec in requirements.all_specs().filter(|spec| spec.build.is_none()) {
                 // A provider that is down is reported later, if any episode needs it.
                 if unchecked.remove(&spec.image)
                     && let Some(digest) = runtime.find_image(&names, sandbox, spec).await

@@ -44,6 +44,9 @@ pub struct Runtime {
     /// For episodes in which a caller takes the agent's place. A trainer keeps a whole batch open,
     /// so these are limited by the service's capacity, and not by the concurrency.
     pub caller_pool: Pool,
+    /// For an episode's second sandbox, while it keeps the agent's. Episodes that waited for one of
+    /// the other pools while holding a place in it could all wait forever.
+    pub second_pool: Pool,
     pub retry_policy: RetryPolicy,
     pub controls: ControlCache,
     pub snapshots: SnapshotCache,
@@ -90,6 +93,8 @@ impl Runtime {
             pool,
             caller_pool: Pool::new(callers + spare, config.pool.start_concurrency())
                 .with_max_idle(spare),
+            second_pool: Pool::new(config.pool.size(), config.pool.start_concurrency())
+                .with_max_idle(0),
             retry_policy: RetryPolicy::new(&config.run),
             controls: ControlCache::default(),
             snapshots: SnapshotCache::default(),
@@ -153,6 +158,9 @@ impl Runtime {
                 self.choose(&mut selector, &requirements.providers, sandbox, most_demanding).await?
             }
         };
+        for spec in &requirements.later_specs {
+            chosen.provider.accepts(spec).context("a step's verifier can't run")?;
+        }
         self.bindings.lock().unwrap().insert(key, chosen.provider_name.clone());
         drop(selector);
         self.provider_details.lock().unwrap().extend(chosen.provider.describe(&chosen.spec));
@@ -234,7 +242,11 @@ impl Runtime {
 
     /// Returns when no sandbox is left. Drop every episode first.
     pub async fn close(&self) {
-        tokio::join!(self.pool.shut_down(), self.caller_pool.shut_down());
+        tokio::join!(
+            self.pool.shut_down(),
+            self.caller_pool.shut_down(),
+            self.second_pool.shut_down()
+        );
         self.selector.lock().await.providers.close().await;
     }
 }

@@ -12,6 +12,8 @@ pub struct Requirements {
     pub uses_judge: bool,
     /// The agent's sandbox and the grader's, if the task needs any.
     pub specs: Option<[Spec; 2]>,
+    /// The sandboxes in which the task's later steps are graded.
+    pub later_specs: Vec<Spec>,
     /// The providers to try, in order.
     pub providers: Vec<String>,
 }
@@ -23,8 +25,13 @@ impl Requirements {
             uses_model: task.uses_model,
             uses_judge: task.settings.components.judge.is_some(),
             specs: task.specs(),
+            later_specs: task.later_grading_specs(),
             providers: task.settings.sandbox.providers(),
         }
+    }
+
+    pub fn all_specs(&self) -> impl Iterator<Item = &Spec> {
+        self.specs.iter().flatten().chain(&self.later_specs)
     }
 
     /// The key under which `run.json` stores the provider of such sandboxes.

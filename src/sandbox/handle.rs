@@ -200,6 +200,11 @@ impl Sandbox {
         Ok(())
     }
 
+    /// Makes another user the sandbox's own. Running processes keep theirs, but the shell ends.
+    pub(crate) async fn switch_user(&self, user: &str) -> Result<()> {
+        self.call_unit(Request::SwitchUser { user: user.into() }).await
+    }
+
     /// Kills every process except the services and their descendants.
     pub(crate) async fn kill_all_but_services(&self) -> Result<()> {
         self.call_unit(Request::KillAllButServices).await

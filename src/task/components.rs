@@ -15,7 +15,7 @@ pub struct ComponentsConfig {
     reward_weights: Weights,
 }
 
-#[derive(Debug, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Weights {
     tests: f64,
@@ -28,7 +28,7 @@ impl Default for Weights {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Components {
     pub judge: Option<Rubric>,
     /// Runs first. Unless it gives 1, the reward is 0 and the other components are skipped.

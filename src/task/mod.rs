@@ -15,6 +15,7 @@ mod phase_networks;
 mod preparation;
 mod script;
 mod settings;
+pub(crate) mod steps;
 pub(crate) mod submission;
 #[allow(missing_docs)]
 pub(crate) mod swe;

@@ -28,7 +28,8 @@ pub struct PhaseNetworks {
 impl TaskSettings {
     pub(crate) fn network_in(&self, phase: Phase) -> Network {
         let own = self.phase_networks.as_ref();
-        let grading = self.grading_network.as_ref().filter(|_| self.grading() == GradingMode::Clean);
+        let grading =
+            self.grading_network.as_ref().filter(|_| self.grading() == GradingMode::Clean);
         let replacement = match phase {
             Phase::Setup => None,
             Phase::Agent => own.and_then(|own| own.agent.as_ref()),
@@ -46,12 +47,9 @@ impl TaskSettings {
         phases.map(|phase| self.network_in(phase)).collect()
     }
 
-    /// The networks that the sandbox in which the tests run has, in order.
-    pub(crate) fn grading_sandbox_networks(&self) -> Vec<Network> {
-        match self.grading() {
-            GradingMode::InPlace => self.agent_sandbox_networks(),
-            GradingMode::Clean => [Phase::GradingSetup, Phase::Tests].map(|it| self.network_in(it)).into(),
-        }
+    /// The networks that the sandbox for clean grading has, in order.
+    pub(crate) fn grading_sandbox_networks(&self) -> [Network; 2] {
+        [Phase::GradingSetup, Phase::Tests].map(|phase| self.network_in(phase))
     }
 }
 

@@ -42,7 +42,7 @@ impl Preparation {
 }
 
 /// The `setup` key: shell text that runs first in each new sandbox.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Setup(ShellText);
 

@@ -4,6 +4,7 @@ use super::components::Components;
 use super::grading::GradingMode;
 use super::phase_networks::PhaseNetworks;
 use super::preparation::Setup;
+use super::steps::Step;
 use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Network, SandboxConfig};
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 /// The settings that every family has. [`Family::build`](super::Family::build) may fill in those
 /// that are `None`; the methods apply the defaults for the rest.
-#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct TaskSettings {
     /// The prompt: text, or a list of OpenAI messages.
@@ -57,6 +58,9 @@ pub struct TaskSettings {
     /// `None` if each sandbox keeps the network with which it starts.
     #[serde(skip)]
     pub(crate) phase_networks: Option<PhaseNetworks>,
+    /// Present if these are the settings of one step of a task.
+    #[serde(skip)]
+    pub(crate) step: Option<Step>,
 }
 
 impl TaskSettings {

@@ -7,6 +7,7 @@ use super::info::{self, FamilyInfo};
 use super::preparation::Preparation;
 use super::script::Check;
 use super::settings::TaskSettings;
+use super::steps::LaterSteps;
 use super::submission;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure};
 use crate::base::typed::{self, Entries, Invalid, Mapping};
@@ -169,6 +170,12 @@ pub trait Task: Send + Sync {
 
     /// Receives the agent's ATIF trajectory as JSON, before [`collect`](Self::collect).
     fn set_trajectory(&self, _trajectory: Vec<u8>) {}
+
+    /// Gives away the steps that follow this one, if the task is the first of several.
+    #[doc(hidden)]
+    fn take_later_steps(&mut self) -> LaterSteps {
+        Vec::new()
+    }
 
     /// Submissions with known rewards, for `verify-grader`.
     fn checks(&self) -> &[Check] {

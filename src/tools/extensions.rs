@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 
 /// The skills and the MCP servers of a task. The default has none.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Extensions {
     /// A directory in the sandbox that holds `NAME/SKILL.md` for each skill.
     pub skills_dir: Option<PathBuf>,

@@ -36,6 +36,10 @@ impl Preset for ClaudeCode {
         ]
     }
 
+    fn can_resume(&self) -> bool {
+        true
+    }
+
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let [system, task] = context.split_prompt();
         let mode = self.permission_mode.as_deref().unwrap_or("bypassPermissions");
@@ -52,6 +56,9 @@ impl Preset for ClaudeCode {
         }
         if let Some(turns) = context.max_turns {
             argv.push(format!("--max-turns={turns}"));
+        }
+        if context.resumes {
+            argv.push("--continue".into());
         }
         if self.verbose {
             argv.push("--verbose".into());

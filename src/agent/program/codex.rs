@@ -34,6 +34,10 @@ impl Preset for Codex {
         &[Feature::Skills, Feature::StdioServers, Feature::HttpServers, Feature::ServerHeaders]
     }
 
+    fn can_resume(&self) -> bool {
+        self.tool_script.is_none()
+    }
+
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let base_url = context.base_url();
         let model = context.model;
@@ -73,13 +77,17 @@ impl Preset for Codex {
         let servers = context.extensions.mcp_servers.iter();
         let servers = servers.map(|server| (server.name.clone(), server_table(server).into()));
         config.insert("mcp_servers".into(), servers.collect::<toml::Table>().into());
+        // Codex's own sandbox can't start inside ours.
+        let mut argv = arguments([
+            "exec",
+            "--skip-git-repo-check",
+            "--dangerously-bypass-approvals-and-sandbox",
+        ]);
+        if context.resumes {
+            argv.extend(arguments(["resume", "--last", "-"]));
+        }
         Launch {
-            // Codex's own sandbox can't start inside ours.
-            argv: arguments([
-                "exec",
-                "--skip-git-repo-check",
-                "--dangerously-bypass-approvals-and-sandbox",
-            ]),
+            argv,
             env: variables([("CODEX_HOME", &context.path(""))]),
             stdin: task,
             files: [("config.toml".into(), Entry::file(config.to_string()))].into(),

@@ -18,6 +18,10 @@ impl Preset for Pi {
         &[Feature::Skills, Feature::StdioServers, Feature::HttpServers, Feature::ServerHeaders]
     }
 
+    fn can_resume(&self) -> bool {
+        true
+    }
+
     fn launch(&self, context: &LaunchContext<'_>) -> Launch {
         let [system, task] = context.split_prompt();
         let settings = context.settings.cloned().unwrap_or_default();
@@ -46,6 +50,9 @@ impl Preset for Pi {
             "--session-dir",
             &logs,
         ]);
+        if context.resumes {
+            argv.push("--continue".into());
+        }
         if !system.is_empty() {
             argv.extend(arguments(["--append-system-prompt", &context.path("system.md")]));
         }

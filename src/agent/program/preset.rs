@@ -86,6 +86,11 @@ pub trait Preset: HasCommonConfig + DeserializeOwned + Send + Sync + 'static {
         None
     }
 
+    /// Whether `launch` follows [`LaunchContext::resumes`].
+    fn can_resume(&self) -> bool {
+        false
+    }
+
     /// Whether the agent succeeded, for a program whose exit code does not say.
     fn has_finished(&self, _stdout: &str) -> bool {
         true
@@ -186,6 +191,10 @@ impl<P: Preset> Agent for PresetAgent<P> {
             program_output.output.exit_code = 1;
         }
         program_output.result(&context)
+    }
+
+    fn can_resume(&self) -> bool {
+        self.preset.can_resume()
     }
 
     fn uses_model(&self) -> bool {

@@ -30,6 +30,8 @@ pub struct LaunchContext<'a> {
     pub model: &'a str,
     pub settings: Option<&'a ModelConfig>,
     pub max_turns: Option<u32>,
+    /// Whether the program's logs hold a session from an earlier step, which it should continue.
+    pub resumes: bool,
     /// The agent's own directory, outside the workspace.
     pub home: PathBuf,
     pub workspace: &'a Path,
@@ -118,12 +120,16 @@ pub async fn run(
         .ok_or_else(|| Failure::of(ErrorKind::Sandbox, "this agent requires a sandbox"))?;
     let proxy = Proxy::new(context.model, context.budget, context.has_network);
     let (port, connections) = sandbox.open_tunnel().await?;
+    let earlier_logs =
+        context.memory.map(|it| it.program_logs.lock().unwrap().clone()).unwrap_or_default();
+    let turns_left = context.budget.max_turns - context.budget.turns();
     let launch_context = LaunchContext {
         origin: format!("http://127.0.0.1:{port}"),
         token: &proxy.token,
         model: context.model.map_or("", |session| &session.endpoint.model),
         settings: context.model.map(|session| session.config),
-        max_turns: Some(context.budget.max_turns).filter(|turns| *turns < NO_TURN_CAP),
+        max_turns: Some(turns_left).filter(|turns| *turns < NO_TURN_CAP),
+        resumes: !earlier_logs.is_empty(),
         home: sandbox.random_temp_path(),
         workspace: sandbox.workspace(),
         extensions: context.extensions,
@@ -132,6 +138,10 @@ pub async fn run(
     let Launch { argv, env, stdin, mut files, logs } = launch(&launch_context);
     files.insert("logs".into(), Entry::Dir);
     sandbox.upload(&files, Destination::dir(&launch_context.home).cleared()).await?;
+    let logs = launch_context.home.join(logs.unwrap_or("logs"));
+    if launch_context.resumes {
+        sandbox.upload(&earlier_logs, Destination::dir(&logs).cleared()).await?;
+    }
     let unmounted = if context.supports_mounts { &[] } else { mounts };
     let exec = Exec {
         argv: argv.into_iter().map(|argument| to_host_path(argument, unmounted)).collect(),
@@ -157,7 +167,6 @@ pub async fn run(
     for (name, stream) in [("stdout.txt", &output.stdout), ("stderr.txt", &output.stderr)] {
         fs::write(dir.join(name), stream.text())?;
     }
-    let logs = launch_context.home.join(logs.unwrap_or("logs"));
     let downloaded = async {
         sandbox.close_tunnel().await?;
         unless_refused(
@@ -171,7 +180,9 @@ pub async fn run(
         }
     }
     let report = report?;
-    downloaded?;
+    if let Some((memory, logs)) = context.memory.zip(downloaded?) {
+        *memory.program_logs.lock().unwrap() = logs;
+    }
     Ok(ProgramOutput { output, report })
 }
 

@@ -139,7 +139,7 @@ impl Agent for Terminus {
         };
 
         let mut info = Mapping::new();
-        info.insert("steps".into(), context.budget.turns().into());
+        info.insert("steps".into(), context.budget.step_turns().into());
         info.insert("errors".into(), unreadable_replies.into());
         info.insert("summaries".into(), history.summaries.into());
         info.insert("total_tokens".into(), session.context_tokens().into());

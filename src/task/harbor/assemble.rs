@@ -9,6 +9,7 @@ use super::extensions;
 use super::manifest::{EnvironmentMode, TaskToml, unsupported};
 use super::outcome::TEST_SCRIPT;
 use super::refusals;
+use super::step_setup::StepSetup;
 use super::task::{HarborTask, SOLUTION_SCRIPT};
 use super::variables;
 use super::verifier::{Verifier, mentions};
@@ -29,6 +30,8 @@ pub struct TaskParts {
     pub tests: Files,
     pub solution: Files,
     pub has_trajectory: bool,
+    /// Present if the parts are those of one step.
+    pub step: Option<StepSetup>,
 }
 
 /// `locate_error` rewrites an error in the manifest to point at its place in the row.
@@ -61,7 +64,7 @@ fn build(
     is_separate: bool,
     locate_error: impl Fn(Invalid) -> Invalid,
 ) -> Result<Box<dyn Task>, Invalid> {
-    let TaskParts { mut manifest, environment, mut tests, mut solution, .. } = parts;
+    let TaskParts { mut manifest, environment, mut tests, mut solution, step, .. } = parts;
     set_limits(&manifest, &options, settings);
     for (key, value) in std::mem::take(&mut manifest.metadata) {
         settings.metadata.entry(key).or_insert(value);
@@ -82,8 +85,10 @@ fn build(
         || manifest.artifacts.iter().any(|artifact| artifact.to_string().contains(TRAJECTORY_FILE));
     if image_has_tests {
         tests.clear();
-    } else if !make_runnable(&mut tests, TEST_SCRIPT) && manifest.steps.is_empty() {
-        return Err(Invalid::new("", format!("the task has no tests/{TEST_SCRIPT}")));
+    } else if !make_runnable(&mut tests, TEST_SCRIPT) {
+        let step = settings.step.as_ref().map(|step| format!(" for the step `{}`", step.name));
+        let problem = format!("the task has no tests/{TEST_SCRIPT}{}", step.unwrap_or_default());
+        return Err(Invalid::new("", problem));
     }
     if !make_runnable(&mut solution, SOLUTION_SCRIPT) {
         solution.clear();
@@ -111,13 +116,14 @@ fn build(
         solution,
         solution_env,
         grades_trajectory,
+        step,
         artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect)
             .map_err(&locate_error)?,
         verifier: Verifier::new(tests, env, user, options.reward_key.0),
     }))
 }
 
-fn is_separate(manifest: &TaskToml) -> Result<bool, Invalid> {
+pub fn is_separate(manifest: &TaskToml) -> Result<bool, Invalid> {
     match (manifest.verifier.environment_mode, &manifest.verifier.environment) {
         (Some(EnvironmentMode::Shared), Some(_)) => Err(Invalid::new(
             "verifier.environment_mode",

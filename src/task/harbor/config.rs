@@ -8,6 +8,7 @@ use serde::Deserialize;
 macro_rules! with_options {
     (@options { $($(#[$doc:meta])* $key:ident: $type:ty,)* }) => {
         /// The keys of both families that only the operator may set.
+        #[derive(Clone)]
         pub struct HarborOptions { $($(#[$doc])* pub $key: $type,)* }
         pub const OPTION_KEYS: &[&str] = &[$(stringify!($key)),*];
     };
@@ -42,6 +43,8 @@ with_options! {
         /// Builds a task's Dockerfile even if it names a prebuilt image.
         force_build: bool,
         skip_entrypoint: bool,
+        /// Continues the agent's conversation from one step of a task to the next.
+        resume_trajectory: bool,
     }
     HarborConfig {
         task_toml: Option<String>,
@@ -49,10 +52,21 @@ with_options! {
         environment_archive: String,
         tests_archive: String,
         solution_archive: String,
+        /// The directory of each step, in the order of `task_toml`.
+        step_dirs: Vec<StepDir>,
         /// Whether the task directory has a `trajectory.json` to preload, which is not supported.
         has_trajectory: bool,
     }
     TerminalBenchConfig {}
+}
+
+#[derive(Default, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct StepDir {
+    pub instruction: String,
+    pub tests_archive: String,
+    pub solution_archive: String,
+    pub workdir_archive: String,
 }
 
 impl HarborOptions {

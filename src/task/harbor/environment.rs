@@ -53,6 +53,11 @@ impl ImageSource {
     }
 }
 
+/// Whether a directory of a task says how to build an image.
+pub fn defines_image(files: &Files) -> bool {
+    files.contains_key("Dockerfile") || files.contains_key("docker-compose.yaml")
+}
+
 pub struct Environment {
     files: Files,
     runs_entrypoint: bool,
@@ -115,7 +120,7 @@ pub fn configure(
     Ok((sandbox, Environment { files, runs_entrypoint: !options.skip_entrypoint, health }))
 }
 
-fn read_health(table: &HealthTable) -> Result<HealthCheck, Invalid> {
+pub fn read_health(table: &HealthTable) -> Result<HealthCheck, Invalid> {
     let time = |key, seconds: f64| {
         if !(0.0..=86_400.0).contains(&seconds) {
             return Err(Invalid::new(key, "expected seconds, from 0 to 86400").under("healthcheck"));

@@ -1,8 +1,9 @@
 //! Reads the rows of both families into the parts of a task directory.
 
 use super::assemble::{TaskParts, assemble};
-use super::config::{HarborConfig, OPTION_KEYS, TerminalBenchConfig};
+use super::config::{HarborConfig, OPTION_KEYS, StepDir, TerminalBenchConfig};
 use super::manifest::TaskToml;
+use super::steps::{StepParts, assemble_steps};
 use crate::base::merge::drop_nulls;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::files::{self, Files};
@@ -16,6 +17,15 @@ fn unpack(key: &str, encoded: String) -> Result<Files, Invalid> {
     drop(encoded);
     let archive = archive.map_err(|_| Invalid::new(key, "the value is not base64"))?;
     files::from_tar(&archive).map_err(|error| Invalid::new(key, format!("{error:#}")))
+}
+
+fn unpack_step(dir: StepDir) -> Result<StepParts, Invalid> {
+    Ok(StepParts {
+        instruction: dir.instruction,
+        tests: unpack("tests_archive", dir.tests_archive)?,
+        solution: unpack("solution_archive", dir.solution_archive)?,
+        workdir: unpack("workdir_archive", dir.workdir_archive)?,
+    })
 }
 
 impl Family for HarborConfig {
@@ -38,8 +48,14 @@ impl Family for HarborConfig {
             tests: unpack("tests_archive", self.tests_archive)?,
             solution: unpack("solution_archive", self.solution_archive)?,
             has_trajectory: self.has_trajectory,
+            step: None,
         };
-        assemble(parts, options, settings, locate_error)
+        if parts.manifest.steps.is_empty() {
+            return assemble(parts, options, settings, locate_error);
+        }
+        let dirs: Result<_, _> = self.step_dirs.into_iter().map(unpack_step).collect();
+        let dirs = dirs.map_err(|invalid| invalid.under("step_dirs"))?;
+        assemble_steps(parts, dirs, options, settings, locate_error)
     }
 }
 
@@ -70,7 +86,14 @@ fn read_metadata(metadata: &Mapping) -> Result<TaskParts, Invalid> {
     let dir = |key| unpack(key, read(metadata, key)?);
     let tests = dir("tests_archive")?;
     let solution = dir("solution_archive")?;
-    Ok(TaskParts { manifest, environment: Files::new(), tests, solution, has_trajectory: false })
+    Ok(TaskParts {
+        manifest,
+        environment: Files::new(),
+        tests,
+        solution,
+        has_trajectory: false,
+        step: None,
+    })
 }
 
 /// Reads one metadata key. A key that ends in `_json` holds JSON text, which Parquet can't reshape.

@@ -4,16 +4,16 @@ use super::extensions::McpServerTable;
 use super::network::{self, NetworkMode};
 use crate::base::typed::{self, AtLeast, Count, Invalid, Mapping, Seconds, Variables};
 use crate::sandbox::Network;
+use crate::task::steps::RewardStrategy;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 /// Top-level keys that describe a task and do not affect how it runs.
-const DESCRIPTIVE_KEYS: [&str; 5] =
-    ["schema_version", "version", "source", "task", "multi_step_reward_strategy"];
+const DESCRIPTIVE_KEYS: [&str; 4] = ["schema_version", "version", "source", "task"];
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct TaskToml {
     pub metadata: Mapping,
@@ -22,10 +22,23 @@ pub struct TaskToml {
     pub verifier: VerifierTable,
     pub solution: SolutionTable,
     pub environment: EnvironmentTable,
-    pub steps: Vec<Value>,
+    pub steps: Vec<StepTable>,
+    pub multi_step_reward_strategy: RewardStrategy,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
+#[serde(default)]
+pub struct StepTable {
+    pub name: String,
+    pub agent: AgentTable,
+    pub verifier: VerifierTable,
+    pub healthcheck: Option<HealthTable>,
+    pub artifacts: Vec<Value>,
+    /// A number, or a table of numbers.
+    pub min_reward: Option<Value>,
+}
+
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct AgentTable {
     pub timeout_sec: Option<Seconds>,
@@ -34,7 +47,7 @@ pub struct AgentTable {
     pub allowed_hosts: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct VerifierTable {
     pub timeout_sec: Option<Seconds>,
@@ -47,7 +60,7 @@ pub struct VerifierTable {
     pub allowed_hosts: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct SolutionTable {
     pub env: Variables,
@@ -86,7 +99,7 @@ pub struct HealthTable {
     pub retries: Option<AtLeast<0>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct CollectHook {
     pub command: String,
     pub service: Option<String>,
@@ -102,7 +115,7 @@ pub enum EnvironmentMode {
 }
 
 /// A name or a uid.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(try_from = "Value")]
 pub struct UserName(pub String);
 
@@ -167,8 +180,17 @@ fn warn_about_unknown_keys(written: &Value) {
         ("/verifier/environment", typed::keys_of::<EnvironmentTable>()),
         ("/environment", typed::keys_of::<EnvironmentTable>()),
     ];
-    for (pointer, known) in tables {
-        let keys = written.pointer(pointer).and_then(Value::as_object).into_iter().flatten();
+    let step_tables = [
+        ("", "/steps", typed::keys_of::<StepTable>()),
+        ("/agent", "/steps/agent", typed::keys_of::<AgentTable>()),
+        ("/verifier", "/steps/verifier", typed::keys_of::<VerifierTable>()),
+    ];
+    let steps = written["steps"].as_array().into_iter().flatten();
+    let in_steps =
+        steps.flat_map(|step| step_tables.map(|(at, name, known)| (step.pointer(at), name, known)));
+    let in_task = tables.map(|(at, known)| (written.pointer(at), at, known));
+    for (table, pointer, known) in in_task.into_iter().chain(in_steps) {
+        let keys = table.and_then(Value::as_object).into_iter().flatten();
         for key in keys.map(|(key, _)| key.as_str()).filter(|key| !known.contains(key)) {
             let dotted = format!("{pointer}/{key}")[1..].replace('/', ".");
             if DESCRIPTIVE_KEYS.contains(&&*dotted) {

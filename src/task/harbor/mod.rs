@@ -14,6 +14,8 @@ mod network;
 mod outcome;
 mod refusals;
 mod reward;
+mod step_setup;
+mod steps;
 mod task;
 mod variables;
 mod verifier;

@@ -24,7 +24,8 @@ pub fn read(mode: Option<NetworkMode>, hosts: &[String]) -> Result<Option<Networ
         return Ok(mode.map(|mode| Network::from(mode == NetworkMode::Public)));
     }
     // Harbor accepts IPv6 entries, which a sandbox has no way to use.
-    let is_ipv6 = |host: &str| host.split('/').next().is_some_and(|it| it.parse::<Ipv6Addr>().is_ok());
+    let is_ipv6 =
+        |host: &str| host.split('/').next().is_some_and(|it| it.parse::<Ipv6Addr>().is_ok());
     let usable: Vec<_> = hosts.iter().map(|host| host.trim()).filter(|it| !is_ipv6(it)).collect();
     if usable.is_empty() {
         return Ok(Some(Network::Disabled));

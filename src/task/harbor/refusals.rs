@@ -3,7 +3,7 @@
 use super::artifacts;
 use super::config::HarborOptions;
 use super::extensions;
-use super::manifest::{TaskToml, unsupported};
+use super::manifest::TaskToml;
 use super::variables;
 use crate::base::typed::Invalid;
 
@@ -11,9 +11,6 @@ use crate::base::typed::Invalid;
 pub fn in_manifest(manifest: &TaskToml, options: &HarborOptions) -> Vec<Invalid> {
     let TaskToml { agent, verifier, .. } = manifest;
     let mut found = Vec::new();
-    if !manifest.steps.is_empty() {
-        found.push(unsupported("steps", "multi-step tasks"));
-    }
     found.extend(artifacts::refusals(&manifest.artifacts, &verifier.collect));
 
     let mut add = |table, error: Option<Invalid>| found.extend(error.map(|it| it.under(table)));

@@ -1,14 +1,16 @@
-//! The steps of an episode of a Harbor task.
+//! The phases of an episode of a Harbor task.
 
 use super::agent_logs::TRAJECTORY_FILE;
 use super::artifacts::Artifacts;
 use super::environment::{self, Environment};
+use super::step_setup::StepSetup;
 use super::verifier::Verifier;
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::text;
 use crate::base::typed::{Invalid, Mapping};
 use crate::files::Destination;
 use crate::sandbox::{Entry, Exec, ExecLimits, Files, ReadOnly, Sandbox, SandboxError};
+use crate::task::steps::LaterSteps;
 use crate::task::{Control, Grade, Grading, Task, TaskState, Workspace};
 use async_trait::async_trait;
 use std::path::Path;
@@ -28,6 +30,8 @@ pub struct HarborTask {
     pub verifier: Verifier,
     /// Whether the tests or the artifacts use the trajectory, which a reference solution lacks.
     pub grades_trajectory: bool,
+    /// Present if this is one step of a task.
+    pub step: Option<StepSetup>,
 }
 
 #[async_trait]
@@ -38,7 +42,14 @@ impl Task for HarborTask {
     }
 
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        self.environment.start(sandbox).await?;
+        if self.step.as_ref().is_none_or(|step| step.is_first) {
+            self.environment.start(sandbox).await?;
+        }
+        if let Some(step) = &self.step {
+            // Harbor empties /tests for each step, and by now the agent may have written there.
+            self.verifier.set_image_tests(Some(Arc::default()));
+            return step.run(sandbox).await;
+        }
         if self.verifier_environment.is_none() {
             self.verifier.save_image_tests(sandbox).await?;
         }
@@ -52,6 +63,10 @@ impl Task for HarborTask {
     fn inherit(&self, state: &TaskState) {
         let image_tests: &Option<_> = state.downcast_ref().expect("a fork has its parent's family");
         self.verifier.set_image_tests(image_tests.clone());
+    }
+
+    fn take_later_steps(&mut self) -> LaterSteps {
+        self.step.as_mut().map(|step| std::mem::take(&mut step.later_steps)).unwrap_or_default()
     }
 
     fn has_solution(&self) -> bool {
@@ -68,7 +83,11 @@ impl Task for HarborTask {
         let sandbox = sandbox.ok_or_else(|| unusable(&"the task has no solution/solve.sh"))?;
         let mut env = vec![("DEBIAN_FRONTEND".into(), "noninteractive".into())];
         env.extend(self.solution_env.clone().map_err(|invalid| unusable(&invalid))?);
-        sandbox.upload(&self.solution, Destination::dir(SOLUTION_DIR).protected()).await?;
+        let mut destination = Destination::dir(SOLUTION_DIR).protected();
+        if self.step.as_ref().is_some_and(|step| !step.is_first) {
+            destination = destination.cleared();
+        }
+        sandbox.upload(&self.solution, destination).await?;
         let exec = Exec {
             argv: environment::in_shell(&format!("{SOLUTION_DIR}/{SOLUTION_SCRIPT} 2>&1")),
             env,
@@ -134,7 +153,11 @@ impl Task for HarborTask {
     }
 
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
-        self.verifier.run(grading).await
+        let grade = self.verifier.run(grading).await?;
+        if let Some(step) = self.step.as_ref().filter(|_| self.verifier_environment.is_none()) {
+            step.hide_tests(grading.sandbox()?).await?;
+        }
+        Ok(grade)
     }
 }
 

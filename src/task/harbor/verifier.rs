@@ -15,7 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-const TESTS: &str = "/tests";
+pub const TESTS: &str = "/tests";
 const OUTPUT_FILE: &str = "test-stdout.txt";
 const OUTPUT_LIMITS: ExecLimits =
     ExecLimits { timeout: Duration::from_secs(30), output_bytes: 4 << 20 };

@@ -90,6 +90,23 @@ fn a_context_that_compaction_cannot_fix_is_a_token_limit(name: &str) {
     assert_ends(&ran, "full", json!(0.0), json!("token_limit"));
 }
 
+fn the_conversation_continues_in_the_next_step(name: &str) {
+    let config = json!({"name": "harbor", "resume_trajectory": true, "agent": agent(name), "run": {"dataset": "tasks"}});
+    let project = Project::new(Provider::Docker, config, &[]);
+    let manifest =
+        "steps = [{name = 'one'}, {name = 'two'}]\n[environment]\nnetwork_mode = 'no-network'";
+    project.write("tasks/t/task.toml", manifest);
+    project.write("tasks/t/tests/test.sh", "echo 1 > /logs/verifier/reward.txt");
+    for step in ["one", "two"] {
+        project.write(&format!("tasks/t/steps/{step}/instruction.md"), format!("Do part {step}."));
+    }
+    let model = Model::new(|request| run_and_finish(request, "echo result-$((6 * 7))"));
+    let ran = run(&project, &model).exits(0);
+    assert_ends(&ran, "t", json!(1.0), json!("finished"));
+    assert_has!(model.requests().pop().unwrap().text, "Do part one.", "result-42", "Do part two.");
+    assert_valid(&ran);
+}
+
 /// Makes each function a test for each preset.
 macro_rules! on_presets {
     ([$($preset:ident),+] $tests:tt) => { $(on_presets!($preset $tests);)+ };
@@ -102,6 +119,12 @@ macro_rules! on_presets {
             }
         )+}
     };
+}
+
+mod resuming {
+    use super::*;
+
+    on_presets!([claude_code, codex, pi] { the_conversation_continues_in_the_next_step });
 }
 
 on_presets!([mini_swe_agent, claude_code, codex, pi] {

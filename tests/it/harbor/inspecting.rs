@@ -13,7 +13,7 @@ fn with_refused_tasks() -> Suite {
     let files = [("environment/docker-compose.yaml", "services: {}"), ("trajectory.json", "{}")];
     suite.add("many", many, &[], &files);
     suite.add("one", "[agent]\nallowed_hosts = ['b']", &[], &[]);
-    suite.add("steps", "[[steps]]\nname = 'a'", &[], &[]);
+    suite.add("steps", "[[steps]]\nname = 'a'", &[], &[("steps/a/instruction.md", "Do it.")]);
     std::fs::remove_dir_all(suite.0.path("tasks/steps/tests")).unwrap();
     suite.add("valid", "", &[], &[]);
     suite

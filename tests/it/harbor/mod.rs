@@ -10,6 +10,7 @@ mod reading;
 mod rewards;
 mod separate;
 mod skills;
+mod steps;
 mod tampering;
 mod time;
 

@@ -8,13 +8,19 @@ on_providers!([docker, native_image, kubernetes] {
     an_offline_environment_can_have_an_online_verifier,
     a_narrower_network_ends_connections_and_forgets_names,
 });
-on_providers!([native_image] {
-    a_separate_verifier_starts_with_its_environments_network,
-    the_control_has_the_same_networks,
-    a_task_stays_within_the_operators_list,
-    no_network_covers_every_phase,
-    a_task_cannot_list_a_private_address,
-});
+
+/// Rules that do not depend on the provider.
+mod rules {
+    use super::*;
+
+    on_providers!([native_image] {
+        a_separate_verifier_starts_with_its_environments_network,
+        the_control_has_the_same_networks,
+        a_task_stays_within_the_operators_list,
+        no_network_covers_every_phase,
+        a_task_cannot_list_a_private_address,
+    });
+}
 
 /// Prints the hosts that answer, and then a full stop.
 pub const REACH: &str = "for host in allowed.test other.test files.cdn.test mirror.test; do \
@@ -25,7 +31,13 @@ pub fn listing(hosts: &str) -> String {
 }
 
 /// Runs a task whose agent is a bash script, and returns its result.
-fn run_online(provider: Provider, config: Value, toml: &str, agent: &str, files: &[(&str, &str)]) -> Value {
+fn run_online(
+    provider: Provider,
+    config: Value,
+    toml: &str,
+    agent: &str,
+    files: &[(&str, &str)],
+) -> Value {
     let agent = json!({"name": "command", "command": ["bash", "-c", agent]});
     let suite = Suite::on(provider, with(json!({"agent": agent}), config));
     suite.add("t", toml, &[], files);
@@ -33,7 +45,11 @@ fn run_online(provider: Provider, config: Value, toml: &str, agent: &str, files:
 }
 
 /// What the health check, the agent, the collect hook and the tests reach, in that order.
-fn reached(provider: Provider, config: Value, [environment, agent, verifier]: [&str; 3]) -> (String, Value) {
+fn reached(
+    provider: Provider,
+    config: Value,
+    [environment, agent, verifier]: [&str; 3],
+) -> (String, Value) {
     let note = format!("({REACH}) >> /logs/artifacts/reached");
     let toml = format!(
         "[environment]\n{environment}\nhealthcheck.command = '''{note}'''\n[agent]\n{agent}\n\
@@ -49,7 +65,8 @@ const OFFLINE: &str = "network_mode = 'no-network'";
 const PUBLIC: &str = "network_mode = 'public'";
 
 fn each_phase_has_its_own_network(provider: Provider) {
-    let tables = [&*listing("['Allowed.test.', '2001:db8::/32']"), OFFLINE, &listing("['*.cdn.test']")];
+    let tables =
+        [&*listing("['Allowed.test.', '2001:db8::/32']"), OFFLINE, &listing("['*.cdn.test']")];
     let (reached, log) = reached(provider, json!({}), tables);
     assert_eq!(reached, "allowed.test . . allowed.test . files.cdn.test .");
     assert_eq!(log["grader"]["reached"], json!(["files.cdn.test"]));
@@ -73,7 +90,8 @@ fn a_separate_verifier_starts_with_its_environments_network(provider: Provider) 
 }
 
 fn a_task_stays_within_the_operators_list(provider: Provider) {
-    let config = json!({"sandbox": {"network": {"allow": ["allowed.test"]}}, "grading_network": true});
+    let config =
+        json!({"sandbox": {"network": {"allow": ["allowed.test"]}}, "grading_network": true});
     let (reached, _) = reached(provider, config, [OFFLINE, &listing("['other.test']"), PUBLIC]);
     assert_eq!(reached, ". . . allowed.test .");
 }

@@ -37,7 +37,6 @@ macro_rules! rejected_task_tomls {
 }
 
 rejected_task_tomls! {
-    steps_are_rejected: "[[steps]]\nname = 'a'" => "`steps`: multi-step",
     part_of_a_gpu_is_rejected: "[environment]\ngpus = 0.5" => "`environment.gpus`",
     windows_is_rejected: "[environment]\nos = 'windows'" => "`environment.os`",
     a_server_with_no_url_is_rejected:
