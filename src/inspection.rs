@@ -107,7 +107,8 @@ pub struct Inspection {
 struct TaskStats {
     id: String,
     family: String,
-    image: Option<String>,
+    /// The named images of the agent's sandbox and its sidecars.
+    images: BTreeSet<String>,
     agent: String,
     has_solution: bool,
     max_turns: Option<f64>,
@@ -133,10 +134,19 @@ impl From<Resolved> for TaskStats {
         let prompt: usize =
             settings.prompt.0.iter().map(|message| characters(&message["content"])).sum();
         let specs = task.specs();
+        let mut images = BTreeSet::new();
+        if let Some([main, _]) = &specs {
+            let named = main.sidecars.iter().filter(|spec| spec.build.is_none());
+            images.extend(
+                named
+                    .chain(settings.sandbox.image.as_ref().and(Some(main)))
+                    .map(|it| it.image.clone()),
+            );
+        }
 
         Self {
             limits: specs.as_ref().map(|specs| specs.each_ref().map(|spec| spec.limits)),
-            image: settings.sandbox.image.as_ref().and(specs).map(|[spec, _]| spec.image),
+            images,
             agent: task.agent.name.clone(),
             has_solution: task.task.has_solution(),
             max_turns: settings.turn_cap().map(f64::from),
@@ -168,7 +178,7 @@ impl Inspection {
         self.with_solution += usize::from(task.has_solution);
         count(&mut self.families, task.family);
         count(&mut self.agents, task.agent);
-        if let Some(image) = task.image {
+        for image in task.images {
             count(&mut self.images, image);
         }
         for key in task.overrides {

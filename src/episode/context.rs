@@ -260,6 +260,12 @@ impl EpisodeContext {
         }
     }
 
+    /// Fails if the infrastructure has lost one of the sandbox's sidecars.
+    pub async fn check_sidecars(&self) -> Result<(), Failure> {
+        let Some(sandbox) = self.sandbox() else { return Ok(()) };
+        sandbox.check_sidecars().await.map(drop)
+    }
+
     /// Drops a lost sandbox. `Ok` is evidence that what ran in the sandbox brought it down.
     pub async fn diagnose_loss(&mut self, mut loss: String) -> Result<String, Failure> {
         let Some(lease) = self.lease.take() else { return Err(Failure::SandboxLost(loss)) };
@@ -269,12 +275,9 @@ impl EpisodeContext {
             loss = format!("{loss} ({})", exit.stderr);
         }
         self.log.note(&loss)?;
-        if exit.out_of_memory {
-            Ok("the sandbox ran out of memory".into())
-        } else if exit.out_of_storage {
-            Ok("the sandbox ran out of storage".into())
-        } else {
-            Err(Failure::SandboxLost(loss))
+        match exit.exhausted_resource() {
+            Some(resource) => Ok(format!("the sandbox ran out of {resource}")),
+            None => Err(Failure::SandboxLost(loss)),
         }
     }
 
@@ -320,6 +323,10 @@ impl EpisodeContext {
                 return Ok(Submission::Unusable(why));
             }
             Err(error) => return Err(error.into()),
+        }
+        let stopped = sandbox.check_sidecars().await?;
+        if !stopped.is_empty() {
+            notes.insert("stopped_services".into(), stopped.into());
         }
         Ok(Submission::Stored(notes))
     }

@@ -43,6 +43,7 @@ pub(super) async fn run_tests(
         Err(Failure::SandboxLost(loss)) => Grade::Failed(context.diagnose_loss(loss).await?).into(),
         outcome => outcome?,
     };
+    context.check_sidecars().await?;
     let network_log = context.take_network_log();
     if !network_log.is_empty() {
         context

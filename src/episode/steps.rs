@@ -110,6 +110,7 @@ impl Episode {
         } else if progress.obstacle.is_none() {
             let started = Instant::now();
             progress.obstacle = self.prepare_step(&progress.results).await?;
+            self.context.check_sidecars().await?;
             self.seconds.sandbox = seconds(started.elapsed());
         }
         self.forfeit = progress.obstacle.clone();

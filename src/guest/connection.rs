@@ -60,6 +60,11 @@ impl Connection {
         })
     }
 
+    /// Passes on the end of the stream at once, for a sandbox that is never reused.
+    pub fn close_normally(&mut self) {
+        self.ends_with_reset = false;
+    }
+
     fn wants_to_read(&self) -> bool {
         !self.has_client_finished && (self.credit > 0 || self.has_runner_closed)
     }

@@ -50,6 +50,9 @@ pub const HOSTNAME: &str = "sandbox";
 pub const HOSTS: &str = "127.0.0.1 localhost sandbox\n::1 localhost ip6-localhost\n";
 /// The name server of a sandbox whose connections the runner relays.
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The address of such a sandbox. Resolvers ask for no IPv4 address unless the machine has one
+/// besides 127.0.0.1.
+pub const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 /// The `/etc/resolv.conf` of an isolated sandbox. It names `NAME_SERVER`.
 pub const RESOLV_CONF: &str = "nameserver 198.18.0.1\n";
 /// A file on the node that every container of a pod can write, even a read-only one.

@@ -13,14 +13,12 @@
 //! The guest's own ports are ephemeral, so a task's server can listen on 53, 80 or 443.
 
 use super::netlink::{self, attribute, nested_attribute, text_attribute};
-use super::protocol::{DNS_PORT, HOSTNAME, PROXY_DESTINATION, RESOLV_CONF};
+use super::protocol::{DNS_PORT, HOSTNAME, OWN_ADDRESS, PROXY_DESTINATION, RESOLV_CONF};
 use super::sys;
 use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream, UdpSocket};
 
-/// Resolvers ask for no IPv4 address unless the machine has one besides 127.0.0.1.
-const OWN_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 2);
 const LOOPBACK_INDEX: u32 = 1;
 const TABLE: &str = "unirun";
 const CHAIN: &str = "output";

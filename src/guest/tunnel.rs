@@ -80,7 +80,8 @@ impl Tunnel {
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd> {
         // Each listener has its own limit, so that downloads can't block the model's port.
         let redirected = self.connections.iter().filter(|it| it.is_redirected).count();
-        let to_port = self.connections.len() - redirected;
+        let outgoing = self.connections.iter().filter(|it| it.id & OUTGOING != 0).count();
+        let to_port = self.connections.len() - redirected - outgoing;
         let redirect = self.redirect.as_ref();
         let sockets = [
             self.port.as_ref().filter(|_| to_port < MAX_CONNECTIONS).map(AsRawFd::as_raw_fd),
@@ -152,7 +153,11 @@ impl Tunnel {
         if let Some(error) = socket.take_error()? {
             return Err(error);
         }
-        self.track(Connection::new(id | OUTGOING, socket, false)?);
+        let mut connection = Connection::new(id | OUTGOING, socket, false)?;
+        if self.redirect.is_some() {
+            connection.close_normally();
+        }
+        self.track(connection);
         Ok(())
     }
 

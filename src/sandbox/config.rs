@@ -1,5 +1,6 @@
 //! The `sandbox` block of a config, and the [`Spec`] that it resolves to.
 
+use super::group::{GroupConfig, Member};
 use super::network::{AddressRange, Network, NetworkRules};
 use super::provider::ProviderEntry;
 use super::snapshot::Snapshot;
@@ -66,6 +67,12 @@ pub struct SandboxConfig {
     /// The task will start the image's entrypoint.
     #[serde(skip)]
     pub runs_entrypoint: bool,
+    /// Replaces the image's user for all that it applies to. `user` overrides it for the agent.
+    #[serde(skip)]
+    pub(crate) image_user: Option<String>,
+    /// Present if the task describes its services.
+    #[serde(skip)]
+    pub(crate) group: Option<Arc<GroupConfig>>,
 }
 
 /// A host directory or file that is mounted read-only in sandboxes.
@@ -170,6 +177,10 @@ pub struct Spec {
     pub labels: Variables,
     /// Host paths that the sandbox can read.
     pub mounts: Vec<Mount>,
+    pub(crate) image_user: Option<String>,
+    pub(crate) member: Option<Member>,
+    /// The other members of the group, if this is main. The pool starts them.
+    pub(crate) sidecars: Vec<Spec>,
 }
 
 /// The default providers for a config or a task that names an image.
@@ -258,14 +269,14 @@ impl SandboxConfig {
         let can_be_writable = self.has_image() || self.provider.0 != ["native"];
         let build = self.build();
         let named = || map_image(&self.image_map.0, self.image.as_deref().unwrap_or(DEFAULT_IMAGE));
-        Spec {
+        let spec = Spec {
             image: build.as_ref().map_or_else(named, |build| build.name()),
             image_is_named: self.has_image() || self.image_is_required,
             image_is_required: self.image_is_required || build.is_some(),
             build,
             snapshot: None,
             workspace: self.workdir.as_deref().unwrap_or(workspace).into(),
-            user: self.user.clone(),
+            user: self.user.clone().or_else(|| self.image_user.clone()),
             runs_entrypoint: self.runs_entrypoint,
             read_only: match self.read_only {
                 Some(true) => ReadOnly::Yes,
@@ -286,6 +297,13 @@ impl SandboxConfig {
             env: self.env.clone(),
             labels: self.labels.clone(),
             mounts: self.mounts.clone(),
+            image_user: self.image_user.clone(),
+            member: None,
+            sidecars: Vec::new(),
+        };
+        match &self.group {
+            Some(group) => group.apply(spec),
+            None => spec,
         }
     }
 }
@@ -301,9 +319,14 @@ impl Spec {
         Self { limits: Limits { gpus, ..self.limits }, ..self.clone() }
     }
 
-    /// The rules by which the runner relays the sandbox's connections; `None` without a network.
+    /// Whether the sandbox connects to anything: other hosts, or a task's other services.
+    pub fn makes_connections(&self) -> bool {
+        self.network.is_enabled() || self.has_peers()
+    }
+
+    /// The rules by which the runner relays the sandbox's connections; `None` if it makes none.
     pub(crate) fn network_rules(&self) -> Option<NetworkRules> {
-        self.network.is_enabled().then(|| NetworkRules {
+        self.makes_connections().then(|| NetworkRules {
             network: self.network.clone(),
             allow_private: self.allow_private.clone(),
         })

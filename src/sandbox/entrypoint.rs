@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 /// How long to wait for an entrypoint that stays in the foreground, and never runs its command.
 const ENTRYPOINT_LIMITS: ExecLimits =
     ExecLimits { timeout: Duration::from_secs(10), output_bytes: 4096 };
-const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(5);
+const MAX_PROBE_INTERVAL: Duration = Duration::from_millis(250);
 
 fn failure(what: &str, output: &Output) -> Failure {
     let last_output = text::tail(&(output.stdout.text() + &output.stderr.text()), 500);
@@ -28,8 +29,14 @@ fn failure(what: &str, output: &Output) -> Failure {
     )
 }
 
-pub(super) async fn start(sandbox: &Sandbox) -> Result<(), Failure> {
-    let Startup { user, entrypoint, workdir, health } = sandbox.startup();
+/// The delay before the next check of something that began at `started`. It grows, so that a quick
+/// service is seen at once, and checks take little CPU time from a slow one.
+pub(super) fn probe_interval(started: Instant) -> Duration {
+    (started.elapsed() / 4).clamp(MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL)
+}
+
+pub(super) async fn start(sandbox: &Sandbox, startup: &Startup) -> Result<(), Failure> {
+    let Startup { user, entrypoint, workdir, health, .. } = startup;
     if !entrypoint.is_empty() {
         sandbox.history().services =
             Some("it runs its image's entrypoint (`skip_entrypoint: true` leaves that out)");
@@ -83,6 +90,6 @@ pub(super) async fn wait_until_healthy(
         if failures >= check.retries && started.elapsed() >= timeout {
             return Err(failure("the health check never passed; its last attempt", &output));
         }
-        tokio::time::sleep(PROBE_INTERVAL).await;
+        tokio::time::sleep(probe_interval(started)).await;
     }
 }

@@ -68,6 +68,9 @@ impl Sandbox {
                 bound.provider_name
             ));
         }
+        if !self.sidecars.is_empty() {
+            return Err("a fork keeps no processes, and this task has sidecars".into());
+        }
         if let Some(origin) = self.history().services {
             return Err(format!("a fork keeps no processes, and this task has services: {origin}"));
         }

@@ -5,6 +5,7 @@ use super::connection::Connection;
 use super::dialer::Dialer;
 use super::error::{Result, SandboxError};
 use super::fork::{Baseline, History};
+use super::group::{Service, Sidecar};
 use super::network::{self, Network, NetworkLog, Relay};
 use super::process::Process;
 use super::provider::{ExitInfo, Instance, Started};
@@ -18,7 +19,7 @@ use crate::guest::protocol::{
     TamperReport, TerminalSpec,
 };
 use std::path::{Path, PathBuf};
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -52,9 +53,14 @@ pub struct Sandbox {
     pub(super) is_read_only: bool,
     history: std::sync::Mutex<History>,
     /// Present if the sandbox has a network that the runner provides.
-    relay: Option<Relay>,
-    info: GuestInfo,
-    startup: Startup,
+    pub(super) relay: Option<Relay>,
+    pub(super) info: GuestInfo,
+    pub(super) startup: Startup,
+    /// The other members of the group, if this is main.
+    pub(super) sidecars: Vec<Sidecar>,
+    pub(super) service: Arc<Service>,
+    /// It reaches only its group, whatever the network of a phase.
+    pub(super) is_offline: bool,
 }
 
 impl Sandbox {
@@ -74,6 +80,9 @@ impl Sandbox {
             is_read_only: !setup.places.is_empty(),
             history: Default::default(),
             info: GuestInfo::default(),
+            sidecars: Vec::new(),
+            service: Arc::default(),
+            is_offline: false,
         };
         let reason = match sandbox.call(Request::Init { setup, relays_network }).await {
             Ok(Reply::Ready { info }) => {
@@ -212,7 +221,7 @@ impl Sandbox {
 
     /// Starts the image's entrypoint, and waits until it has finished its setup.
     pub(crate) async fn start_entrypoint(&self) -> Result<(), Failure> {
-        entrypoint::start(self).await
+        entrypoint::start(self, &self.startup).await
     }
 
     /// Waits until a health check passes. The check gets as long as its settings allow, but runs
@@ -316,18 +325,21 @@ impl Sandbox {
         if self.is_alive() { Ok(()) } else { Err(self.channel.lost()) }
     }
 
-    /// Replaces a network that the runner provides, as it does for every allow-list. A connection
-    /// ends unless the new network allows all that its own did.
+    /// Replaces a network that the runner provides, as it does for every allow-list, also in the
+    /// sidecars. A connection ends unless the new network allows all that its own did.
     pub(crate) fn set_network(&self, network: Network) {
-        if let Some(relay) = &self.relay {
-            relay.set_network(network);
+        let online = self.members().filter(|member| !member.is_offline);
+        for relay in online.filter_map(|member| member.relay.as_ref()) {
+            relay.set_network(network.clone());
         }
     }
 
-    /// The hosts that the sandbox has tried to reach since the last call.
+    /// The hosts that the sandbox and its sidecars have tried to reach since the last call.
     pub(crate) fn take_network_log(&self) -> NetworkLog {
         let mut log = std::mem::take(&mut self.history().network_log);
-        log.merge(self.relay.as_ref().map(Relay::take_log).unwrap_or_default());
+        for relay in self.members().filter_map(|member| member.relay.as_ref()) {
+            log.merge(relay.take_log());
+        }
         log
     }
 
@@ -409,8 +421,11 @@ impl Sandbox {
     }
 
     pub(super) async fn stop(&mut self) {
-        self.channel.close();
-        self.instance.stop().await;
+        for member in self.members() {
+            member.channel.close();
+        }
+        let of_sidecars = self.sidecars.iter_mut().map(|sidecar| sidecar.sandbox.instance.stop());
+        futures_util::future::join_all(of_sidecars.chain([self.instance.stop()])).await;
     }
 }
 

@@ -12,6 +12,7 @@ mod docker;
 mod entrypoint;
 mod error;
 mod fork;
+pub(crate) mod group;
 pub(crate) mod guest_binary;
 mod handle;
 mod images;

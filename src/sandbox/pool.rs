@@ -1,12 +1,15 @@
-//! A bounded pool of sandboxes, which reuses those that can be reset.
+//! A bounded pool of sandboxes, which reuses those that can be reset. A sandbox and its sidecars
+//! count as one.
 
 use super::config::Spec;
 use super::fork::{ForkError, SavedSandbox};
+use super::group;
 use super::handle::Sandbox;
 use super::provider::Provider;
 use super::snapshot::Snapshot;
 use crate::base::outcome::{ErrorKind, Failure};
 use anyhow::Context;
+use futures_util::future::try_join_all;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -272,7 +275,7 @@ async fn start<T>(
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            bound.provider.prepare(&bound.spec).await?;
+            try_join_all(bound.spec.members().map(|spec| bound.provider.prepare(spec))).await?;
             anyhow::Ok(starts.acquire().await?)
         };
         let _permit = tokio::select! {
@@ -283,15 +286,7 @@ async fn start<T>(
                 Err(error) => return Some(Err(error)),
             },
         };
-        let attempt = async {
-            let mut started = bound.provider.start(&bound.spec).await?;
-            if bound.spec.network.is_allow_list() && started.network.is_none() {
-                drop((started.from_guest, started.to_guest));
-                started.instance.stop().await;
-                anyhow::bail!("the provider can't enforce an allow-list (`sandbox.network`)");
-            }
-            Sandbox::connect(started).await
-        };
+        let attempt = group::launch(&*bound.provider, &bound.spec);
         let result = tokio::select! {
             result = attempt => result,
             () = caller.closed(), if bound.provider.start_may_queue() => return None,

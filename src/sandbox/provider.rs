@@ -357,6 +357,11 @@ pub struct ExitInfo {
 }
 
 impl ExitInfo {
+    /// The limit that the sandbox was killed for exceeding, which is the fault of what ran in it.
+    pub(crate) fn exhausted_resource(&self) -> Option<&'static str> {
+        self.out_of_memory.then_some("memory").or(self.out_of_storage.then_some("storage"))
+    }
+
     /// Reads the first 4 KiB of a guest process's standard error, waiting for at most a second.
     pub async fn from_stderr(stderr: &mut (impl AsyncRead + Unpin)) -> Self {
         let mut bytes = Vec::new();

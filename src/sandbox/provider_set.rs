@@ -97,7 +97,7 @@ impl Providers {
             "this provider runs the host's programs, but the task requires the image {}",
             spec.image
         );
-        provider.accepts(spec)?;
+        spec.members().try_for_each(|member| provider.accepts(member))?;
         if let gpus @ 1.. = spec.limits.gpus {
             let need = || format!("a task needs {}", text::pluralize(gpus as usize, "GPU"));
             provider.check_gpus(gpus).await.with_context(need)?;

@@ -9,6 +9,8 @@ pub struct Startup {
     pub user: String,
     /// The `ENTRYPOINT`, or empty.
     pub entrypoint: Vec<String>,
+    /// The `CMD`, or empty. Only a sidecar runs it.
+    pub command: Vec<String>,
     /// The `WORKDIR`.
     pub workdir: std::path::PathBuf,
     /// The `HEALTHCHECK`.
@@ -28,4 +30,12 @@ pub struct HealthCheck {
     pub interval: Duration,
     /// How many failures make the container unhealthy.
     pub retries: u32,
+}
+
+impl HealthCheck {
+    /// A check with Docker's default settings.
+    pub(crate) fn with_defaults(argv: Vec<String>) -> Self {
+        let time = Duration::from_secs(30);
+        Self { argv, timeout: time, start_period: Duration::ZERO, interval: time, retries: 3 }
+    }
 }

@@ -3,6 +3,7 @@
 mod context;
 mod copied;
 mod ignore_rules;
+mod options;
 mod parser;
 pub mod plan;
 mod syntax;
@@ -57,6 +58,16 @@ impl Dockerfile {
             "Dockerfile",
         )?;
         Ok(Self { parsed, context })
+    }
+
+    /// Like `new`, with the values of build arguments, and the stage to build.
+    pub(crate) fn with_options(
+        text: &str,
+        dir: &Files,
+        arguments: &[(String, String)],
+        target: Option<&str>,
+    ) -> Result<Self> {
+        Self::new(&options::apply(text, arguments, target)?, dir)
     }
 
     /// Reads the file that a config's `sandbox.dockerfile` names, and replaces the path with the

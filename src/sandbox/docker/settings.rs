@@ -72,7 +72,7 @@ impl ContainerSettings<'_> {
         if self.writable.is_some() {
             mounts.push(read_only_bind(self.guest.file("hosts"), "/etc/hosts".into()));
         }
-        if self.spec.network.is_enabled() {
+        if self.spec.makes_connections() {
             // The guest drops it before it runs any command.
             capabilities.push("NET_ADMIN".into());
             if self.writable.is_some() {

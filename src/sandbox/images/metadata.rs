@@ -25,6 +25,7 @@ impl ImageMetadata {
             startup: Startup {
                 user: config.user.unwrap_or_default(),
                 entrypoint: config.entrypoint.filter(|argv| *argv != [""]).unwrap_or_default(),
+                command: config.cmd.unwrap_or_default(),
                 workdir: Path::new("/").join(config.working_dir.unwrap_or_default()),
                 health: config.healthcheck.and_then(|check| read_health(check, config.shell)),
             },
@@ -62,14 +63,13 @@ fn read_health(config: HealthConfig, shell: Option<Vec<String>>) -> Option<Healt
         _ => return None,
     };
     let given = |number: Option<i64>| number.filter(|number| *number > 0).map(i64::unsigned_abs);
-    let time = |nanoseconds, default| {
-        given(nanoseconds).map_or(Duration::from_secs(default), Duration::from_nanos)
-    };
+    let time = |nanoseconds, default| given(nanoseconds).map_or(default, Duration::from_nanos);
+    let check = HealthCheck::with_defaults(argv);
     Some(HealthCheck {
-        argv,
-        timeout: time(config.timeout, 30),
-        start_period: time(config.start_period, 0),
-        interval: time(config.interval, 30),
-        retries: given(config.retries).map_or(3, |count| count.min(100_000) as u32),
+        timeout: time(config.timeout, check.timeout),
+        start_period: time(config.start_period, check.start_period),
+        interval: time(config.interval, check.interval),
+        retries: given(config.retries).map_or(check.retries, |count| count.min(100_000) as u32),
+        ..check
     })
 }

@@ -207,7 +207,8 @@ impl Kubernetes {
             }
             let origin = overrides.as_ref().unwrap_or(&origin);
             self.digests.lock().unwrap().insert(spec.image.clone(), placement.image_digest.clone());
-            guard.startup = Startup { entrypoint, ..settings.startup(origin) };
+            let command = self.options.commands.get(&spec.image).cloned().unwrap_or_default();
+            guard.startup = Startup { entrypoint, command, ..settings.startup(origin) };
             guard.attach_argv = self.cluster.attach_argv(&guard.name);
             let (from_guest, to_guest) = tokio::io::split(stream);
             let started = Started {
@@ -248,6 +249,11 @@ impl Provider for Kubernetes {
         ensure!(
             !spec.network.is_allow_list() || self.options.isolation == Isolation::Namespace,
             "an allow-list needs a network namespace in the pod, so it conflicts with \
+             `sandbox.sandbox_kwargs.isolation: policy`"
+        );
+        ensure!(
+            !spec.has_peers() || self.options.isolation == Isolation::Namespace,
+            "sidecars need a network namespace in each pod, so they conflict with \
              `sandbox.sandbox_kwargs.isolation: policy`"
         );
         Ok(())

@@ -35,6 +35,8 @@ pub struct KubernetesConfig {
     pub(super) volumes: BTreeMap<PathBuf, Mapping>,
     /// Entrypoints, by image.
     pub(super) entrypoints: BTreeMap<String, Vec<String>>,
+    /// The default commands of sidecars, by image.
+    pub(super) commands: BTreeMap<String, Vec<String>>,
     start_timeout: Option<Seconds>,
     orphan_timeout: Option<AtLeast<10>>,
 }

@@ -5,6 +5,7 @@ use super::status::{self, Placement};
 use super::{Kubernetes, policy, relay};
 use crate::guest::protocol::{Exec, ExecLimits};
 use crate::sandbox::config::{ReadOnly, Spec};
+use crate::sandbox::group::MAIN;
 use crate::sandbox::handle::Sandbox;
 use crate::sandbox::network::Network;
 use crate::sandbox::read_only::{self, Writable};
@@ -56,11 +57,13 @@ pub async fn entrypoint(provider: &Kubernetes, spec: &Spec) -> Result<Vec<String
     };
     let known =
         provider.has_entrypoint.lock().unwrap().entry(spec.image.clone()).or_default().clone();
+    let is_sidecar = spec.member.as_ref().is_some_and(|member| member.name != MAIN);
     ensure!(
         !known.get_or_try_init(run_probe).await?,
         "the task needs the entrypoint of {}, which Kubernetes does not report; set it in \
-         `sandbox.sandbox_kwargs.entrypoints`, or skip it with `skip_entrypoint`",
-        spec.image
+         `sandbox.sandbox_kwargs.entrypoints`, or {}",
+        spec.image,
+        if is_sidecar { "in the service's `entrypoint`" } else { "skip it with `skip_entrypoint`" }
     );
     Ok(Vec::new())
 }

@@ -32,9 +32,9 @@ pub struct PodSettings<'a> {
 }
 
 /// Whether the sandbox uses its pod's network, so that downloads don't pass through the API server.
-/// An allow-list is enforced by the runner instead.
+/// The runner relays the traffic of a sandbox with an allow-list or with other services.
 pub fn has_pod_network(spec: &Spec) -> bool {
-    spec.network == Network::Public
+    spec.network == Network::Public && !spec.has_peers()
 }
 
 fn is_label_value(text: &str) -> bool {
@@ -128,7 +128,7 @@ impl PodSettings<'_> {
         if !has_pod_network(self.spec) {
             // With no network, lookups fail at once. With a policy alone they would time out.
             let server =
-                if self.spec.network.is_enabled() { NAME_SERVER } else { Ipv4Addr::LOCALHOST };
+                if self.spec.makes_connections() { NAME_SERVER } else { Ipv4Addr::LOCALHOST };
             pod["dnsPolicy"] = "None".into();
             pod["dnsConfig"] = json!({"nameservers": [server]});
         }

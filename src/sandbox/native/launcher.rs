@@ -149,7 +149,7 @@ impl Launcher {
             users,
             guest: self.guest.clone(),
             filter: seccomp::filter(&rules),
-            has_network: spec.network.is_enabled(),
+            has_network: spec.makes_connections(),
             cgroup_task_files: Vec::new(),
             cgroup_dir: None,
             cpus,

@@ -190,7 +190,7 @@ impl fmt::Display for HostPattern {
 
 /// Returns a host name in lower case and with no final dot, or `None` if it is not one. The last
 /// label can't start with a digit, since resolvers read `127.1` and `0x7f000001` as addresses.
-pub(super) fn normalize_name(name: &str) -> Option<String> {
+pub fn normalize_name(name: &str) -> Option<String> {
     let name = name.strip_suffix('.').unwrap_or(name);
     let is_label = |label: &str| {
         (1..=MAX_LABEL_BYTES).contains(&label.len())

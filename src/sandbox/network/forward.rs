@@ -6,10 +6,11 @@ use super::resolver::{Host, Resolver, Route};
 use super::tls::{self, FirstBytes};
 use crate::guest::protocol::DATA_BYTES;
 use crate::sandbox::connection::Connection;
+use crate::sandbox::group::Peers;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, getrlimit};
 use std::net::Ipv4Addr;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 use tokio::io::{self, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -48,13 +49,20 @@ pub struct Upstream<'a> {
 /// Makes one sandbox's connections.
 pub struct Forwarder {
     pub resolver: Resolver,
+    /// Set if the sandbox is a member of a group.
+    pub(in crate::sandbox) peers: OnceLock<Peers>,
     log: Mutex<NetworkLog>,
     reserved_sockets: Semaphore,
 }
 
 impl Forwarder {
     pub fn new(resolver: Resolver) -> Self {
-        Self { resolver, log: Mutex::default(), reserved_sockets: Semaphore::new(RESERVED_SOCKETS) }
+        Self {
+            resolver,
+            peers: OnceLock::new(),
+            log: Mutex::default(),
+            reserved_sockets: Semaphore::new(RESERVED_SOCKETS),
+        }
     }
 
     pub fn record(&self, host: &str, outcome: Outcome) {

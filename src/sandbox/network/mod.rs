@@ -19,6 +19,7 @@ pub mod tls;
 
 pub(super) use addresses::INTERNAL_RANGES;
 pub(super) use client::client_for;
+pub(crate) use config::normalize_name;
 pub use config::{AddressRange, HostPattern, Network};
 pub(crate) use log::NetworkLog;
 pub(super) use relay::Relay;

@@ -9,6 +9,7 @@ use super::log::{NetworkLog, Outcome};
 use super::resolver::Resolver;
 use crate::guest::protocol::{DNS_PORT, MAX_DNS_BYTES, PROXY_DESTINATION, TunnelEvent};
 use crate::sandbox::connection::Connection;
+use crate::sandbox::group::Peers;
 use crate::sandbox::tunnel::NetworkTraffic;
 use anyhow::{Context, Result, ensure};
 use std::net::SocketAddrV4;
@@ -35,6 +36,11 @@ impl Relay {
     /// Replaces the network. A connection ends unless the new one allows all that its own did.
     pub fn set_network(&self, network: Network) {
         self.forwarder.resolver.set_network(network);
+    }
+
+    /// Lets the sandbox reach the other members of its group, whatever its network.
+    pub(in crate::sandbox) fn set_peers(&self, peers: Peers) {
+        let _ = self.forwarder.peers.set(peers);
     }
 
     /// The hosts that the sandbox has tried to reach since the last call.
@@ -69,6 +75,9 @@ async fn serve(forwarder: Arc<Forwarder>, mut traffic: NetworkTraffic) {
 
 async fn answer_query(forwarder: &Forwarder, message: &[u8]) -> Option<Vec<u8>> {
     let query = Query::parse(message)?;
+    if let Some(answer) = query.name.as_ref().and_then(|name| forwarder.peers.get()?.answer(name)) {
+        return Some(query.response(answer));
+    }
     let answer = match &query.name {
         Some(name) if query.is_for_address() => address_of(forwarder, name).await,
         Some(name) if forwarder.resolver.allows_name(name) => Answer::NoRecord,
@@ -101,6 +110,8 @@ async fn serve_connection(
     let served = async {
         if destination == PROXY_DESTINATION {
             serve_as_proxy(&forwarder, &mut client).await
+        } else if let Some(peer) = forwarder.peers.get().and_then(|it| it.at(*destination.ip())) {
+            peer.forward(&mut client, destination.port()).await
         } else if destination.port() == DNS_PORT {
             serve_dns(&forwarder, &mut client).await
         } else {

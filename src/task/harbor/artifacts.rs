@@ -1,11 +1,14 @@
-//! The files that are copied out of the agent's sandbox. A separate verifier sees nothing else of
-//! the submission.
+//! The files that are copied out of the agent's sandbox and its sidecars. A separate verifier sees
+//! nothing else of the submission.
 
-use super::environment;
-use super::manifest::{CollectHook, check_service};
+use super::environment::Environment;
+use super::manifest::CollectHook;
 use crate::base::typed::{self, Invalid, Mapping, Seconds};
 use crate::files::{Destination, Files, Selection, TarSink, UploadSource, tar_starts_with_dir};
-use crate::sandbox::{ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError};
+use crate::sandbox::group::MAIN;
+use crate::sandbox::{
+    ArchiveChunk, Cause, Exec, ExecLimits, Sandbox, SandboxError, unless_refused,
+};
 use crate::task::normalize_path;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
@@ -27,13 +30,16 @@ struct Artifact {
     /// Absolute, or relative to the working directory.
     path: PathBuf,
     excluded: GlobSet,
+    service: Option<String>,
 }
 
 impl Artifact {
     fn read(written: Value) -> Result<Self, Invalid> {
         let written = if written.is_string() { json!({"source": written}) } else { written };
         let ArtifactConfig { source, exclude, service } = typed::parse(written)?;
-        check_service(service.as_deref())?;
+        if sidecar_in(&service).is_some() && !source.starts_with('/') {
+            return Err(Invalid::new("source", "a sidecar's artifact needs an absolute path"));
+        }
         normalize_path(source.trim_start_matches('/'))
             .map_err(|problem| Invalid::new("source", problem))?;
         let bad_pattern = |error: globset::Error| Invalid::new("exclude", error.to_string());
@@ -43,7 +49,7 @@ impl Artifact {
             let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
             excluded.add(Glob::new(&format!("**/{pattern}")).map_err(bad_pattern)?);
         }
-        Ok(Self { path: source.into(), excluded: excluded.build().map_err(bad_pattern)? })
+        Ok(Self { path: source.into(), excluded: excluded.build().map_err(bad_pattern)?, service })
     }
 
     /// Whether to keep a chunk of the archive. A chunk's path starts with the artifact's own name.
@@ -82,63 +88,111 @@ fn read_numbered((index, written): (usize, Value)) -> Result<Artifact, Invalid> 
     Artifact::read(written).map_err(|it| it.under(&format!("artifacts[{index}]")))
 }
 
-/// Every invalid or unsupported hook and artifact.
-pub fn refusals(written: &[Value], hooks: &[CollectHook]) -> Vec<Invalid> {
-    let of_hook = |(index, hook): (usize, &CollectHook)| {
-        let invalid = check_service(hook.service.as_deref()).err()?;
-        Some(invalid.under(&format!("verifier.collect[{index}]")))
-    };
-    let of_artifacts = written.iter().cloned().enumerate().filter_map(|it| read_numbered(it).err());
-    hooks.iter().enumerate().filter_map(of_hook).chain(of_artifacts).collect()
+/// Every invalid artifact.
+pub fn refusals(written: &[Value]) -> Vec<Invalid> {
+    written.iter().cloned().enumerate().filter_map(|it| read_numbered(it).err()).collect()
+}
+
+/// The name of a sidecar, or `None` for main.
+fn sidecar_in(service: &Option<String>) -> Option<&str> {
+    service.as_deref().filter(|name| *name != MAIN)
+}
+
+impl CollectHook {
+    /// Returns whether the hook succeeded.
+    async fn run(&self, sandbox: &Sandbox, shell: &str) -> Result<bool, SandboxError> {
+        let user = self.user.as_ref().map_or(&sandbox.startup().user, |user| &user.0);
+        let timeout = self.timeout_sec.unwrap_or(HOOK_TIMEOUT).0;
+        let exec = Exec {
+            argv: [shell, "-c", &self.command].map(String::from).into(),
+            user: Some(user.clone()),
+            bounds: ExecLimits { timeout, output_bytes: 0 },
+            ..Exec::default()
+        };
+        Ok(unless_refused(sandbox.exec(exec).await)?.is_some_and(|output| output.exit_code == 0))
+    }
+}
+
+fn info_on(key: &str, failed: Vec<&str>) -> Mapping {
+    Mapping::from_iter((!failed.is_empty()).then(|| (key.into(), failed.into())))
 }
 
 impl Artifacts {
-    pub fn new(written: Vec<Value>, hooks: Vec<CollectHook>) -> Result<Self, Invalid> {
+    pub fn new(
+        written: Vec<Value>,
+        hooks: Vec<CollectHook>,
+        environment: &Environment,
+    ) -> Result<Self, Invalid> {
         let all = written.into_iter().chain([ALWAYS_COPIED.into()]).enumerate();
-        Ok(Self { artifacts: all.map(read_numbered).collect::<Result<_, _>>()?, hooks })
-    }
-
-    /// Runs the collect hooks. One that fails is recorded in `info`, and grading continues.
-    pub async fn run_hooks(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
-        let mut failed = Vec::new();
-        for hook in &self.hooks {
-            let user = hook.user.as_ref().map_or(&sandbox.startup().user, |user| &user.0);
-            let timeout = hook.timeout_sec.unwrap_or(HOOK_TIMEOUT).0;
-            let exec = Exec {
-                argv: environment::in_shell(&hook.command),
-                user: Some(user.clone()),
-                bounds: ExecLimits { timeout, output_bytes: 0 },
-                ..Exec::default()
-            };
-            match sandbox.exec(exec).await {
-                Ok(output) if output.exit_code == 0 => {}
-                Ok(_) | Err(SandboxError::Refused { .. }) => failed.push(hook.command.clone()),
-                Err(error) => return Err(error),
+        let artifacts: Vec<_> = all.map(read_numbered).collect::<Result<_, _>>()?;
+        let of_artifacts =
+            artifacts.iter().enumerate().map(|(at, it)| ("artifacts", at, &it.service));
+        let of_hooks =
+            hooks.iter().enumerate().map(|(at, it)| ("verifier.collect", at, &it.service));
+        for (list, index, service) in of_artifacts.chain(of_hooks) {
+            if sidecar_in(service).is_some_and(|name| !environment.has_sidecar(name)) {
+                let problem = "environment/docker-compose.yaml has no such service";
+                return Err(Invalid::new(format!("{list}[{index}].service"), problem));
             }
         }
-        let mut info = Mapping::new();
-        if !failed.is_empty() {
-            info.insert("failed_collect_hooks".into(), failed.into());
-        }
-        Ok(info)
+        Ok(Self { artifacts, hooks })
     }
 
-    /// Stores the artifacts in `dir`, up to `budget` bytes in total. A missing one is skipped.
+    /// Runs main's collect hooks. One that fails is recorded in `info`, and grading continues.
+    pub async fn run_hooks(&self, sandbox: &Sandbox) -> Result<Mapping, SandboxError> {
+        let mut failed = Vec::new();
+        for hook in self.hooks.iter().filter(|hook| sidecar_in(&hook.service).is_none()) {
+            if !hook.run(sandbox, "bash").await? {
+                failed.push(hook.command.as_str());
+            }
+        }
+        Ok(info_on("failed_collect_hooks", failed))
+    }
+
+    /// The same for the sidecars' hooks. A sidecar that has stopped runs none.
+    pub async fn run_sidecar_hooks(&self, main: &Sandbox) -> Mapping {
+        let mut failed = Vec::new();
+        for hook in &self.hooks {
+            if let Some(sidecar) = sidecar_in(&hook.service).and_then(|name| main.sidecar(name))
+                && !(sidecar.is_running()
+                    && hook.run(&sidecar.sandbox, "sh").await.unwrap_or(false))
+            {
+                failed.push(hook.command.as_str());
+            }
+        }
+        info_on("failed_sidecar_hooks", failed)
+    }
+
+    /// Stores the artifacts in `dir`, up to `budget` bytes in total. A missing one is skipped. So is
+    /// one that overlaps an earlier one of another service, where main's come first.
     pub async fn save(
         &self,
-        sandbox: &Sandbox,
+        main: &Sandbox,
         mut budget: u64,
         dir: &Path,
     ) -> Result<(), SandboxError> {
-        for (index, artifact) in self.artifacts.iter().enumerate() {
-            let path = sandbox.workspace().join(&artifact.path);
+        let mut in_order: Vec<_> = self.artifacts.iter().enumerate().collect();
+        in_order.sort_by_key(|(_, artifact)| sidecar_in(&artifact.service).is_some());
+        let mut claimed = Vec::<(_, PathBuf)>::new();
+        for (index, artifact) in in_order {
+            let service = sidecar_in(&artifact.service);
+            let path = main.workspace().join(&artifact.path);
+            let overlaps = |other: &Path| other.starts_with(&path) || path.starts_with(other);
+            if claimed.iter().any(|(owner, other)| *owner != service && overlaps(other)) {
+                continue;
+            }
+            let sandbox =
+                service.and_then(|name| main.sidecar(name)).map_or(main, |it| &it.sandbox);
             let archive = archive(dir, index);
             let sink = TarSink::filtered(&archive, |chunk| artifact.keeps(chunk));
             match sandbox.download(Selection::entry(&path, budget), sink).await {
                 Ok(()) => budget = budget.saturating_sub(archive.metadata()?.len()),
                 Err(SandboxError::Refused { cause, .. }) if cause != Cause::TooLarge => {}
+                // The episode finds out why the sidecar is gone.
+                Err(SandboxError::Lost(_)) if service.is_some() => {}
                 Err(error) => return Err(error),
             }
+            claimed.push((service, path));
         }
         Ok(())
     }

@@ -73,13 +73,17 @@ fn build(
     let table = &manifest.environment;
     settings.extensions = extensions::read(table, &options.host_env)
         .map_err(|invalid| locate_error(invalid.under("environment")))?;
-    let agent_source = ImageSource::of("environment", &environment, table, &options)?;
+    let agent_source = ImageSource::of("environment", &environment, table, &options);
     let verifier_source = if is_separate {
         let table = manifest.verifier.environment.clone().unwrap_or_default();
-        ImageSource::of("tests", &tests, &table, &options)?
+        ImageSource::of("tests", &tests, &table, &options)
     } else {
-        ImageSource::Unnamed(Files::new())
+        Ok(ImageSource::Unnamed(Files::new()))
     };
+    Invalid::all(
+        [&agent_source, &verifier_source].into_iter().filter_map(|it| it.as_ref().err().cloned()),
+    )?;
+    let (agent_source, verifier_source) = (agent_source?, verifier_source?);
     let image_has_tests = !matches!(verifier_source, ImageSource::Unnamed(_));
     let grades_trajectory = mentions(&tests, TRAJECTORY_FILE)
         || manifest.artifacts.iter().any(|artifact| artifact.to_string().contains(TRAJECTORY_FILE));
@@ -93,9 +97,14 @@ fn build(
     if !make_runnable(&mut solution, SOLUTION_SCRIPT) {
         solution.clear();
     }
-    if matches!(agent_source, ImageSource::Unnamed(_)) && !settings.sandbox.has_image() {
-        let problem = "the task has no environment/Dockerfile, and names no image";
-        return Err(Invalid::new("", problem));
+    for (dir, lacks_image) in [
+        ("environment", agent_source.is_unnamed()),
+        ("tests", image_has_tests && verifier_source.is_unnamed()),
+    ] {
+        if lacks_image && !settings.sandbox.has_image() {
+            let problem = format!("the task has no {dir}/Dockerfile, and names no image");
+            return Err(Invalid::new("", problem));
+        }
     }
 
     let verifier_source =
@@ -110,6 +119,7 @@ fn build(
     let solution_env = resolve("solution", &manifest.solution.env);
     let env = resolve("verifier", &manifest.verifier.env)?;
     let user = manifest.verifier.user.map(|user| user.0);
+    let artifacts = Artifacts::new(manifest.artifacts, manifest.verifier.collect, &environment);
     Ok(Box::new(HarborTask {
         environment,
         verifier_environment,
@@ -117,8 +127,7 @@ fn build(
         solution_env,
         grades_trajectory,
         step,
-        artifacts: Artifacts::new(manifest.artifacts, manifest.verifier.collect)
-            .map_err(&locate_error)?,
+        artifacts: artifacts.map_err(&locate_error)?,
         verifier: Verifier::new(tests, env, user, options.reward_key.0),
     }))
 }

@@ -135,13 +135,6 @@ pub fn unsupported(key: &str, feature: &str) -> Invalid {
     Invalid::new(key, format!("{feature} are not supported; run this task with Harbor itself"))
 }
 
-pub fn check_service(service: Option<&str>) -> Result<(), Invalid> {
-    match service {
-        None | Some("main") => Ok(()),
-        Some(_) => Err(unsupported("service", "Compose services")),
-    }
-}
-
 impl AgentTable {
     pub fn network(&self) -> Result<Option<Network>, Invalid> {
         network::read(self.network_mode, &self.allowed_hosts)

@@ -4,6 +4,7 @@
 mod agent_logs;
 mod artifacts;
 mod assemble;
+mod compose;
 mod config;
 mod environment;
 mod extensions;

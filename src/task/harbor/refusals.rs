@@ -11,7 +11,7 @@ use crate::base::typed::Invalid;
 pub fn in_manifest(manifest: &TaskToml, options: &HarborOptions) -> Vec<Invalid> {
     let TaskToml { agent, verifier, .. } = manifest;
     let mut found = Vec::new();
-    found.extend(artifacts::refusals(&manifest.artifacts, &verifier.collect));
+    found.extend(artifacts::refusals(&manifest.artifacts));
 
     let mut add = |table, error: Option<Invalid>| found.extend(error.map(|it| it.under(table)));
     let own_environment = verifier.environment.iter().map(|it| ("verifier.environment", it));

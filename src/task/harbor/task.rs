@@ -136,11 +136,13 @@ impl Task for HarborTask {
         limit: u64,
         artifacts: &Path,
     ) -> Result<Mapping, SandboxError> {
+        let notes = self.artifacts.run_sidecar_hooks(sandbox).await;
+        self.environment.collect(sandbox, artifacts).await?;
         self.verifier.agent_logs.save(sandbox, artifacts).await?;
         // A separate verifier gets the trajectory if it is among the artifacts.
         self.verifier.agent_logs.install_trajectory(sandbox).await?;
         self.artifacts.save(sandbox, limit, artifacts).await?;
-        Ok(Mapping::new())
+        Ok(notes)
     }
 
     async fn restore(&self, sandbox: &Sandbox, artifacts: &Path) -> Result<(), Failure> {

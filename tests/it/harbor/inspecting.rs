@@ -10,7 +10,10 @@ fn with_refused_tasks() -> Suite {
     let suite = Suite::on(Provider::Docker, json!({}));
     let many = "[agent]\nallowed_hosts = ['a']\n[environment]\nos = 'windows'\n\
         [verifier.env]\nA = '${KEY_A}'\nB = '${KEY_B}'";
-    let files = [("environment/docker-compose.yaml", "services: {}"), ("trajectory.json", "{}")];
+    let files = [
+        ("environment/docker-compose.yaml", "services: {main: {privileged: true}}"),
+        ("trajectory.json", "{}"),
+    ];
     suite.add("many", many, &[], &files);
     suite.add("one", "[agent]\nallowed_hosts = ['b']", &[], &[]);
     suite.add("steps", "[[steps]]\nname = 'a'", &[], &[("steps/a/instruction.md", "Do it.")]);
@@ -26,7 +29,7 @@ fn all_of_a_tasks_reasons_are_given_at_once() {
     let count = |task| printed.lines().filter(|line| line.starts_with(task)).count();
     assert_eq!(["tasks/many:", "tasks/one:", "tasks/steps:"].map(count), [6, 1, 1], "{printed}");
     for text in [printed, suite.run(&[]).exits(2).stderr] {
-        assert_has!(text, "list of hosts", "Linux", "KEY_A", "KEY_B", "Compose", "preloaded");
+        assert_has!(text, "list of hosts", "Linux", "KEY_A", "KEY_B", "privileges", "preloaded");
     }
 }
 

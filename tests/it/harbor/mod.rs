@@ -9,6 +9,7 @@ mod networks;
 mod reading;
 mod rewards;
 mod separate;
+pub mod sidecars;
 mod skills;
 mod steps;
 mod tampering;

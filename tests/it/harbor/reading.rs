@@ -60,7 +60,7 @@ rejected_task_tomls! {
             => "`environment.allowed_hosts`: \"https://a.test\" is not a host",
     allowed_hosts_without_their_mode_are_rejected:
         "[agent]\nallowed_hosts = ['a']" => "`agent.allowed_hosts`: a list of hosts needs",
-    a_collect_hook_in_another_service_is_rejected:
+    a_collect_hook_in_an_unknown_service_is_rejected:
         "[[verifier.collect]]\ncommand = 'a'\nservice = 'db'" => "`verifier.collect[0].service`",
     an_artifact_path_with_dot_dot_is_rejected: "artifacts = ['/a/../b']" => "`artifacts[0].source`",
     an_invalid_size_is_rejected: "[environment]\nmemory = '2GB'" => "`environment.memory`",
@@ -69,13 +69,6 @@ rejected_task_tomls! {
     an_unlisted_host_variable_is_rejected:
         "[verifier.env]\nA = '${OPENAI_API_KEY}'" => "`verifier.env.A`: the task needs the host's",
     invalid_toml_is_rejected_with_its_line: "\n[agent" => "line 2",
-}
-
-#[test]
-fn a_compose_file_is_rejected() {
-    let suite = Suite::on(Provider::Docker, json!({}));
-    suite.add("t", "", &[], &[("environment/docker-compose.yaml", "services: {}")]);
-    assert_has!(suite.run(&[]).exits(2).stderr, "`environment/docker-compose.yaml`: Compose");
 }
 
 #[test]

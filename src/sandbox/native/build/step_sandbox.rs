@@ -35,6 +35,9 @@ pub fn spec_for(task: &Spec, has_network: bool) -> Spec {
         env: Default::default(),
         labels: Default::default(),
         mounts: Vec::new(),
+        image_user: None,
+        member: None,
+        sidecars: Vec::new(),
     }
 }
 

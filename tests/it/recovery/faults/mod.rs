@@ -18,25 +18,55 @@ use std::time::Duration;
 #[test]
 #[ignore = "takes a minute"]
 fn on_native() {
-    rewards_survive_faults(backend::Native(Provider::Native), 400);
+    rewards_survive_faults(backend::Native(Provider::Native), Tasks::Single, 400);
 }
 
 #[test]
 #[ignore = "needs the test images"]
 fn on_native_with_an_image() {
-    rewards_survive_faults(backend::Native(Provider::NativeImage), 400);
+    rewards_survive_faults(backend::Native(Provider::NativeImage), Tasks::Single, 400);
 }
 
 #[test]
 #[ignore = "needs root, for a Docker daemon of its own"]
 fn on_docker() {
-    rewards_survive_faults(backend::Docker::start(), 240);
+    rewards_survive_faults(backend::Docker::start(), Tasks::Single, 240);
 }
 
 #[test]
 #[ignore = "needs the test cluster"]
 fn on_kubernetes() {
-    rewards_survive_faults(backend::Kubernetes(crate::kubernetes::Namespace::new()), 180);
+    rewards_survive_faults(
+        backend::Kubernetes(crate::kubernetes::Namespace::new()),
+        Tasks::Single,
+        180,
+    );
+}
+
+#[test]
+#[ignore = "needs the test images"]
+fn with_sidecars_on_native() {
+    rewards_survive_faults(backend::Native(Provider::NativeImage), Tasks::WithSidecars, 80);
+}
+
+#[test]
+#[ignore = "needs root, for a Docker daemon of its own"]
+fn with_sidecars_on_docker() {
+    rewards_survive_faults(backend::Docker::start(), Tasks::WithSidecars, 60);
+}
+
+#[test]
+#[ignore = "needs the test cluster"]
+fn with_sidecars_on_kubernetes() {
+    let backend = backend::Kubernetes(crate::kubernetes::Namespace::new());
+    rewards_survive_faults(backend, Tasks::WithSidecars, 40);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tasks {
+    Single,
+    /// Each episode has three sandboxes.
+    WithSidecars,
 }
 
 /// The approximate number of runner and sandbox faults in a large test. Model faults are extra.
@@ -95,6 +125,12 @@ fn known_task(id: usize, marker: &str, backend: &impl Backend, rng: &mut Rng) ->
     (with(row, variation), reward)
 }
 
+/// Like `known_task`. A lost sidecar would give a zero.
+fn known_group(id: usize, marker: &str, rng: &mut Rng) -> (Value, f64) {
+    let (digit, reward) = [(2, 1.0), (2, 1.0), (2, 1.0), (0, 0.0)][rng.usize(..4)];
+    (crate::harbor::sidecars::row_with_sidecars(&id.to_string(), [4, digit], marker), reward)
+}
+
 /// A runner process that is killed on drop, so that a failed test does not leak it.
 struct Runner(Child);
 
@@ -143,10 +179,10 @@ impl<B: Backend> Trial<B> {
     }
 
     /// Injects a fault after every few episodes, until the runner exits successfully.
-    fn run(&mut self, size: usize) {
-        let spacing = (size / MAX_FAULTS).max(20);
+    fn run(&mut self, size: usize, min_spacing: usize) {
+        let spacing = (size / MAX_FAULTS).max(min_spacing);
         let (mut runner, mut pending_faults, mut next_fault) =
-            (self.start_runner(), Vec::new(), 10);
+            (self.start_runner(), Vec::new(), min_spacing / 2);
         loop {
             std::thread::sleep(Duration::from_millis(50));
             if let Some(status) = runner.0.try_wait().unwrap() {
@@ -204,13 +240,22 @@ impl<B: Backend> Trial<B> {
     }
 }
 
-fn rewards_survive_faults<B: Backend>(backend: B, default_size: usize) {
+fn rewards_survive_faults<B: Backend>(backend: B, tasks: Tasks, default_size: usize) {
     let (seed, marker) = (env_number("UNIRUN_FAULT_SEED").unwrap_or(1), marker());
     let size = env_number("UNIRUN_FAULT_EPISODES").unwrap_or(default_size);
     let mut rng = Rng::with_seed(seed as u64);
-    let (rows, rewards): (Vec<_>, Vec<_>) =
-        (0..size).map(|id| known_task(id, &marker, &backend, &mut rng)).unzip();
-    let config = json!({"agent": {"model": {"request_timeout": 3, "max_retries": 2}}, "run": {"retries": null, "grading_concurrency": 8}});
+    let (rows, rewards): (Vec<_>, Vec<_>) = (0..size)
+        .map(|id| match tasks {
+            Tasks::Single => known_task(id, &marker, &backend, &mut rng),
+            Tasks::WithSidecars => known_group(id, &marker, &mut rng),
+        })
+        .unzip();
+    let mut config = json!({"agent": {"model": {"request_timeout": 3, "max_retries": 2}}, "run": {"retries": null, "grading_concurrency": 8}});
+    if tasks == Tasks::WithSidecars {
+        // The pool is always full, and has fewer places than a group has members.
+        let run = json!({"concurrency": 2, "spare_sandboxes": 0});
+        config = with(config, json!({"name": "harbor", "skip_entrypoint": true, "run": run}));
+    }
     let project = backend.project(config, &rows);
     fs::create_dir(project.path("tmp")).unwrap();
     let mut trial = Trial {
@@ -222,7 +267,7 @@ fn rewards_survive_faults<B: Backend>(backend: B, default_size: usize) {
         faults: BTreeMap::new(),
         gave_up: 0,
     };
-    trial.run(size);
+    trial.run(size, if tasks == Tasks::Single { 20 } else { 4 });
 
     let ran = RunOutput {
         code: 0,
@@ -248,7 +293,8 @@ fn rewards_survive_faults<B: Backend>(backend: B, default_size: usize) {
         assert_eq!(*result, ran.result(&id));
     }
     assert!(
-        B::FAULTS.iter().all(|fault| faults.contains_key(fault)) && model_faults.len() == 7,
+        B::FAULTS.iter().all(|fault| faults.contains_key(fault))
+            && (tasks == Tasks::WithSidecars || model_faults.len() == 7),
         "some kinds of fault never happened: raise UNIRUN_FAULT_EPISODES"
     );
 
