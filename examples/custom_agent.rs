@@ -41,7 +41,11 @@ impl Agent for CommandFirst {
             for call in &reply.calls {
                 let observation = toolbox.call(call, context.tool_context()).await?;
                 is_done |= matches!(observation.effect, Effect::Done { .. });
-                conversation.push_tool_result(call, observation.text);
+                conversation.push_tool_result_with_images(
+                    call,
+                    observation.text,
+                    observation.images,
+                );
             }
             if is_done {
                 let mut result = AgentResult::new(StopReason::Finished);

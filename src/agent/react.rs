@@ -47,8 +47,8 @@ impl Agent for React {
             let mut is_done = reply.calls.is_empty();
             has_call_as_text = is_done && looks_like_tool_call(&output, &tools.toolbox.names());
             for call in &reply.calls {
-                let Observation { text, effect } = tools.call(call, &context).await?;
-                conversation.push_tool_result(call, text);
+                let Observation { text, effect, images } = tools.call(call, &context).await?;
+                conversation.push_tool_result_with_images(call, text, images);
                 if let Effect::Done { answer } = effect {
                     is_done = true;
                     output = answer.unwrap_or(output);

@@ -6,9 +6,8 @@ use super::shares::{self, FileSize, Rank};
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::{digest, thinking};
 use crate::files::{ScanSink, ScannedFile, Selection};
-use crate::model::content_text;
+use crate::model::{Image, content_text};
 use crate::sandbox::{Entry, Files, Sandbox};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -34,15 +33,7 @@ const GENERATED: [&str; 10] = [
 ];
 const MAX_IMAGES: usize = 8;
 /// The limit for each file. A larger image is not shown.
-const MAX_READ_BYTES: u64 = 3 << 20;
-
-/// The media type, first bytes and last bytes of each image format.
-const IMAGE_TYPES: [(&str, &[u8], &[u8]); 4] = [
-    ("image/png", b"\x89PNG\r\n\x1a\n", b"IEND\xaeB`\x82"),
-    ("image/jpeg", b"\xff\xd8\xff", b"\xff\xd9"),
-    ("image/gif", b"GIF8", b";"),
-    ("image/webp", b"RIFF", b""),
-];
+const MAX_READ_BYTES: u64 = Image::MAX_BYTES as u64;
 
 /// A black square of 64 pixels.
 const BLANK_IMAGE: &str = "data:image/png;base64,\
@@ -51,11 +42,8 @@ const BLANK_IMAGE: &str = "data:image/png;base64,\
 
 enum Content {
     Text(String),
-    /// As a data URL.
-    Image(String),
-    Binary {
-        size: u64,
-    },
+    Image(Image),
+    Binary { size: u64 },
 }
 
 pub struct JudgeInput {
@@ -75,12 +63,9 @@ pub(super) struct View {
     pub blanks_images: bool,
 }
 
-fn image_type(content: &[u8], size: u64) -> Option<&'static str> {
-    let (media_type, ..) = IMAGE_TYPES
-        .iter()
-        .find(|(_, start, end)| content.starts_with(start) && content.ends_with(end))?;
-    let is_other_riff = content.starts_with(b"RIFF") && content.get(8..12) != Some(b"WEBP");
-    (content.len() as u64 == size && !is_other_riff).then_some(media_type)
+/// Whether the file is an image, and was read to its end.
+fn is_image(file: &ScannedFile) -> bool {
+    file.start.len() as u64 == file.size && Image::media_type(&file.start).is_some()
 }
 
 fn escaped_width(character: char) -> usize {
@@ -129,7 +114,7 @@ fn overhead(path: &Path) -> usize {
 }
 
 fn is_binary(file: &ScannedFile) -> bool {
-    file.start.contains(&0) || image_type(&file.start, file.size).is_some()
+    file.start.contains(&0) || is_image(file)
 }
 
 fn measure_file(
@@ -177,7 +162,7 @@ impl JudgeInput {
         let mut sizes = Vec::new();
         let mut images = Vec::new();
         let measure = |file: ScannedFile| {
-            let is_image = image_type(&file.start, file.size).is_some();
+            let is_image = is_image(&file);
             let size = measure_file(file, at_start, written);
             if is_image {
                 images.push((size.rank, size.path.iter().count(), size.path.clone()));
@@ -194,11 +179,8 @@ impl JudgeInput {
         let chosen = |path: &Path, _| shares.contains_key(path).then_some(MAX_READ_BYTES);
         let keep = |file: ScannedFile| {
             let is_shown = images.iter().any(|(.., path)| *path == file.path);
-            let content = match image_type(&file.start, file.size).filter(|_| is_shown) {
-                Some(media_type) => Content::Image(format!(
-                    "data:{media_type};base64,{}",
-                    BASE64_STANDARD.encode(&file.start)
-                )),
+            let content = match is_shown.then(|| Image::from_file(&file.start)).flatten() {
+                Some(image) => Content::Image(image),
                 None if is_binary(&file) => Content::Binary { size: file.size },
                 None => {
                     let budget = shares[file.path.as_path()] - overhead(&file.path);
@@ -233,8 +215,8 @@ impl JudgeInput {
             submission["files"][name_of(path)] = match &self.contents[*path] {
                 Content::Text(text) => clip(text, share - overhead(path)).into(),
                 Content::Binary { size } => json!({"binary_bytes": size}),
-                Content::Image(url) => {
-                    let url = if view.blanks_images { BLANK_IMAGE } else { url };
+                Content::Image(image) => {
+                    let url = if view.blanks_images { BLANK_IMAGE } else { image.url() };
                     images.push(json!({"type": "image_url", "image_url": {"url": url}}));
                     json!({"image_number": images.len()})
                 }

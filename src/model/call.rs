@@ -21,6 +21,8 @@ pub struct Call {
     pub body: Bytes,
     /// Whether a program in the sandbox wrote the request, rather than the runner.
     pub is_from_program: bool,
+    /// Whether the results of the last reply's tool calls include an image.
+    pub has_new_images: bool,
 }
 
 #[derive(Clone, Default)]
@@ -72,6 +74,7 @@ impl Call {
             headers: HeaderMap::new(),
             body,
             is_from_program: false,
+            has_new_images: false,
         }
     }
 

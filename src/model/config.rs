@@ -24,6 +24,8 @@ pub struct ModelConfig {
     pub prompt_caching: Option<bool>,
     /// Asks for the token ids and logprobs that training needs.
     pub token_ids: bool,
+    /// Whether images from tools are sent. By default they are, unless `token_ids` is set.
+    pub images: Option<bool>,
     pub extra_body: ExtraBody,
     pub request_timeout: Option<Seconds>,
     pub max_retries: Option<AtLeast<0>>,
@@ -76,6 +78,11 @@ impl ModelConfig {
 
     pub(super) fn max_retries(&self) -> usize {
         self.max_retries.map_or(DEFAULT_RETRIES, AtLeast::get)
+    }
+
+    /// A sequence of token ids does not hold the images that the model saw.
+    pub(super) fn sends_images(&self) -> bool {
+        self.images.unwrap_or(!self.token_ids)
     }
 
     pub(super) fn request_options(&self) -> RequestOptions<'_> {

@@ -2,6 +2,7 @@
 
 use super::api::Api;
 use super::call::Call;
+use super::image::Image;
 use super::json;
 use super::message::Role;
 use super::session::ModelSession;
@@ -81,6 +82,10 @@ impl ParsedRequest {
 }
 
 fn neutralize(value: &mut Value, filler: &mut String) {
+    if Image::from_part(value).is_some() {
+        let kind = if value["type"] == "input_image" { "input_text" } else { "text" };
+        *value = json!({"type": kind, "text": ""});
+    }
     match value {
         Value::Array(items) => {
             for item in items {

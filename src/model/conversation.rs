@@ -4,7 +4,8 @@ use super::api::{self, Api, Finish};
 use super::call::Call;
 use super::context::ContextUsage;
 use super::errors::PROMPT_TOO_LONG;
-use super::message::{Message, Role, ToolCall};
+use super::image::Image;
+use super::message::{Message, Role, ToolCall, ToolResult};
 use super::session::ModelSession;
 use super::turn::{self, TurnOutcome};
 use crate::base::merge::{drop_nulls, merge};
@@ -16,6 +17,8 @@ use serde_json::{Value, json};
 const MESSAGES_CAP: u64 = 8192;
 const THINKING_CAP: u64 = 32_000;
 const NOT_RUN: &str = "The call did not run, because the time for that instruction was up.";
+/// Every request repeats all images. This many bytes of base64 fit the providers' size limits.
+const MAX_IMAGE_BYTES: usize = 16 << 20;
 
 /// The result of asking the model for its next reply.
 pub enum NextReply {
@@ -33,7 +36,9 @@ pub struct Conversation<'a> {
     /// The serialized request, up to the end of the last item that was sent.
     opening: Vec<u8>,
     unsent: Vec<Value>,
-    results: Vec<(ToolCall, String)>,
+    results: Vec<ToolResult>,
+    /// The size of the images from tools, including those in `results`.
+    image_bytes: usize,
     /// The calls of the last reply.
     calls: Vec<ToolCall>,
     /// Whether the history began in an earlier step of the task.
@@ -93,6 +98,7 @@ impl<'a> Conversation<'a> {
             opening,
             unsent,
             results: Vec::new(),
+            image_bytes: 0,
             calls: Vec::new(),
             is_continued: false,
             was_rejected: false,
@@ -114,7 +120,11 @@ impl<'a> Conversation<'a> {
         for call in self.calls.split_off(self.results.len().min(self.calls.len())) {
             self.push_tool_result(&call, NOT_RUN.into());
         }
-        self.unsent.extend(self.api.dialect().tool_results(self.results));
+        // A saved request can't be sent again without its images.
+        for result in &mut self.results {
+            result.drop_images("the work on that instruction had ended");
+        }
+        self.unsent.extend(self.api.dialect().tool_results(&self.results));
         SavedConversation {
             opening: self.opening,
             unsent: self.unsent,
@@ -141,13 +151,59 @@ impl<'a> Conversation<'a> {
 
     /// Appends the result of a call in the last reply. Every call needs one before the next reply.
     pub fn push_tool_result(&mut self, call: &ToolCall, content: String) {
-        self.results.push((call.sanitized(), content));
+        self.push_tool_result_with_images(call, content, Vec::new());
+    }
+
+    /// Like [`push_tool_result`](Self::push_tool_result). If the images can't be sent, or the
+    /// server refuses them, the model is told so instead.
+    pub fn push_tool_result_with_images(
+        &mut self,
+        call: &ToolCall,
+        text: String,
+        images: Vec<Image>,
+    ) {
+        let mut result = ToolResult { call: call.sanitized(), text, images };
+        if !self.session.config.sends_images() {
+            result.drop_images("this run sends no images to the model");
+        } else if self.image_bytes + result.image_bytes() > MAX_IMAGE_BYTES {
+            result.drop_images("the conversation has no room for more images");
+        }
+        self.image_bytes += result.image_bytes();
+        self.results.push(result);
+    }
+
+    /// Runs a turn. If the request itself fails and has new images, it is sent again without them.
+    async fn run_turn(&mut self) -> Result<(Call, TurnOutcome), Failure> {
+        let has_new_images = self.results.iter().any(|result| !result.images.is_empty());
+        let before =
+            has_new_images.then(|| (self.opening.len(), self.unsent.clone(), self.results.clone()));
+        let call = Call { has_new_images, ..Call::new(self.api, self.next_request().into()) };
+        let outcome = turn::run(self.session, &call, None).await?;
+        let is_refused = matches!(
+            outcome,
+            TurnOutcome::Rejected { .. }
+                | TurnOutcome::ContextFull(_)
+                | TurnOutcome::Stop(StopReason::Failed)
+        );
+        let Some((length, unsent, results)) = before.filter(|_| is_refused) else {
+            return Ok((call, outcome));
+        };
+        self.session.log.note("model: sending the request again without its new images")?;
+        self.opening.truncate(length);
+        (self.unsent, self.results) = (unsent, results);
+        for result in &mut self.results {
+            self.image_bytes -= result.image_bytes();
+            result.drop_images("the model's server refused it");
+        }
+        let call = Call::new(self.api, self.next_request().into());
+        let outcome = turn::run(self.session, &call, None).await?;
+        Ok((call, outcome))
     }
 
     fn next_request(&mut self) -> Vec<u8> {
         let config = self.session.config;
         let dialect = self.api.dialect();
-        self.unsent.extend(dialect.tool_results(std::mem::take(&mut self.results)));
+        self.unsent.extend(dialect.tool_results(&std::mem::take(&mut self.results)));
         let last = self.unsent.pop();
         for item in self.unsent.drain(..) {
             push(&mut self.opening, &item);
@@ -175,11 +231,10 @@ impl<'a> Conversation<'a> {
     ///
     /// The call is limited by the episode's budget, retried if necessary, and written to the trace.
     pub async fn next_reply(&mut self) -> Result<NextReply, Failure> {
-        let call = Call::new(self.api, self.next_request().into());
         self.calls.clear();
         self.was_rejected = false;
         self.cut_off_text = None;
-        let outcome = turn::run(self.session, &call, None).await?;
+        let (call, outcome) = self.run_turn().await?;
         self.was_rejected =
             matches!(outcome, TurnOutcome::Rejected { .. } | TurnOutcome::ContextFull(_));
         let response = match outcome {

@@ -62,7 +62,8 @@ pub async fn compare_with_control(session: &ModelSession<'_>, call: &Call) -> Di
             break;
         }
     }
-    if call.is_from_program {
+    // An image's bytes say nothing about its tokens.
+    if call.is_from_program || call.has_new_images {
         return Diagnosis::Agent(Attribution::BadRequest);
     }
     let missing_bytes = call.body.len().saturating_sub(control.body.len());

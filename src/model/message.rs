@@ -1,5 +1,6 @@
 //! Messages and tool calls, independent of the API.
 
+use super::image::{Image, chat_content};
 use crate::base::typed::Mapping;
 use serde_json::{Value, json};
 
@@ -30,6 +31,37 @@ pub struct Message {
     pub calls: Vec<ToolCall>,
     /// For a tool result, the id of its call.
     pub(crate) answers: String,
+    pub(crate) images: Vec<Image>,
+}
+
+/// The result of a call, for the next request.
+#[derive(Clone)]
+pub struct ToolResult {
+    pub call: ToolCall,
+    pub text: String,
+    pub images: Vec<Image>,
+}
+
+impl ToolResult {
+    pub(super) fn image_bytes(&self) -> usize {
+        self.images.iter().map(|image| image.url().len()).sum()
+    }
+
+    /// Removes any images, and tells the model why.
+    pub(super) fn drop_images(&mut self, reason: &str) {
+        if !std::mem::take(&mut self.images).is_empty() {
+            self.text += &format!("\n[The image is not shown: {reason}.]");
+        }
+    }
+
+    /// A user message with the images of all results, in the Chat Completions format. Most servers
+    /// refuse an image in a tool message.
+    pub(super) fn image_message(results: &[Self]) -> Option<Value> {
+        let images: Vec<_> = results.iter().flat_map(|result| result.images.clone()).collect();
+        let text = "The tool results above come with these images, in order.";
+        (!images.is_empty())
+            .then(|| json!({"role": "user", "content": chat_content(text, &images)}))
+    }
 }
 
 /// A call of a tool.
@@ -56,7 +88,8 @@ impl Role {
 
 impl Message {
     pub(super) fn of(role: Role, content: &Value) -> Self {
-        Self { role, text: content_text(content), ..Self::default() }
+        let images = items(content).iter().filter_map(Image::from_part).collect();
+        Self { role, text: content_text(content), images, ..Self::default() }
     }
 
     pub(super) fn tool_result_for(call_id: &Value, content: &Value) -> Self {
@@ -80,7 +113,7 @@ impl Message {
             Role::Assistant => "assistant",
             Role::Tool => "tool",
         };
-        let mut chat = json!({"role": role, "content": self.text});
+        let mut chat = json!({"role": role, "content": chat_content(&self.text, &self.images)});
         if !self.reasoning.is_empty() {
             chat["reasoning_content"] = json!(self.reasoning);
         }

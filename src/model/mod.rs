@@ -15,6 +15,7 @@ mod diagnosis;
 mod endpoint;
 mod errors;
 mod fields;
+mod image;
 pub(crate) mod json;
 mod message;
 mod outage;
@@ -40,6 +41,7 @@ pub use budget::Budget;
 pub(crate) use conversation::SavedConversation;
 pub use conversation::{Conversation, NextReply};
 pub use endpoint::Endpoint;
+pub use image::Image;
 pub use message::{Message, Role, ToolCall};
 pub use session::ModelSession;
 

@@ -33,7 +33,7 @@ const CHANGES: &[RuleChange] = &[
         version: 2,
         phase: Phase::Agent,
         applies: |task| task.agent == "react" && task.kind() != FamilyKind::Answer,
-        summary: "the shell and editor tools behave differently",
+        summary: "the shell and editor tools behave differently, and the editor shows images",
     },
     RuleChange {
         version: 2,

@@ -151,6 +151,6 @@ impl Tool for CommandTool {
         } else {
             (format_output(&output, timeout), Effect::Error)
         };
-        Ok(Observation { text, effect })
+        Ok(Observation::new(text, effect))
     }
 }

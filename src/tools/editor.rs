@@ -3,6 +3,7 @@
 use super::schema::ToolSchema;
 use super::traits::{Effect, Observation, Tool, ToolContext};
 use crate::base::text;
+use crate::model::Image;
 use crate::sandbox::{Cause, Found, Sandbox, SandboxError};
 use async_trait::async_trait;
 use memchr::memmem;
@@ -19,9 +20,9 @@ const CONTEXT_LINES: usize = 4;
 const MAX_REPORTED_MATCHES: usize = 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-const DESCRIPTION: &str = "View, create and edit files. `view` shows a file with line numbers, or \
-    two levels of a directory. `create` makes a new file. `str_replace` replaces text that occurs \
-    exactly once. `insert` adds text after a line. `undo_edit` reverts a file's last edit.";
+const DESCRIPTION: &str = "View, create and edit files. `view` shows a file with line numbers, an \
+    image, or two levels of a directory. `create` makes a new file. `str_replace` replaces text that \
+    occurs exactly once. `insert` adds text after a line. `undo_edit` reverts a file's last edit.";
 
 enum EditError {
     /// The message is for the model.
@@ -45,6 +46,8 @@ impl From<String> for EditError {
 pub struct Editor {
     /// The content of each file before an edit, oldest first. `None` if the edit created the file.
     history: VecDeque<(PathBuf, Option<Vec<u8>>)>,
+    /// The image that the current call has viewed.
+    viewed: Option<Image>,
 }
 
 #[async_trait]
@@ -84,7 +87,7 @@ impl Tool for Editor {
         context: ToolContext<'_>,
     ) -> Result<Observation, SandboxError> {
         let text = self.run(context.require_sandbox()?, context.workspace, arguments).await?;
-        Ok(Observation { text, effect: Effect::None })
+        Ok(Observation { text, effect: Effect::None, images: Vec::from_iter(self.viewed.take()) })
     }
 }
 
@@ -150,6 +153,11 @@ impl Editor {
                 return Err(format!("{shown} is a directory, which can only be viewed.").into());
             }
         };
+        if command == "view"
+            && let Some(media_type) = Image::media_type(&content)
+        {
+            return Ok(self.view_image(&content, media_type, shown));
+        }
         let (replaced, new) = match command {
             "view" => return Ok(view(&content, shown, &arguments["view_range"])?),
             "insert" => {
@@ -171,6 +179,18 @@ impl Editor {
         sandbox.write(path, edited, false).await?;
         self.push_history(path, Some(content));
         Ok(format!("The file {shown} has been edited. Around the change it now reads:\n{around}"))
+    }
+
+    fn view_image(&mut self, content: &[u8], media_type: &str, shown: &str) -> String {
+        let description = format!("{shown} is an image ({media_type}, {} bytes).", content.len());
+        if content.len() > Image::MAX_BYTES {
+            let limit = Image::MAX_BYTES >> 20;
+            return format!(
+                "{description} It is too large to show; view a copy of up to {limit} MB."
+            );
+        }
+        self.viewed = Image::from_file(content);
+        description
     }
 
     async fn undo(

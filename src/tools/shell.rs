@@ -107,7 +107,7 @@ impl Tool for Shell {
         let limits = ExecLimits { timeout, output_bytes: OUTPUT_BYTES };
         let output = context.require_sandbox()?.shell(command, &env, limits).await?;
         let effect = if output.timed_out { Effect::TimedOut } else { Effect::None };
-        Ok(Observation { text: format_output(&output, timeout), effect })
+        Ok(Observation::new(format_output(&output, timeout), effect))
     }
 }
 

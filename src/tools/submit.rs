@@ -19,7 +19,7 @@ impl Tool for Submit {
     }
 
     async fn call(&mut self, _: &Value, _: ToolContext<'_>) -> Result<Observation, SandboxError> {
-        Ok(Observation { text: "Submitted.".into(), effect: Effect::Done { answer: None } })
+        Ok(Observation::new("Submitted.".into(), Effect::Done { answer: None }))
     }
 }
 
@@ -45,9 +45,6 @@ impl Tool for Finish {
         _: ToolContext<'_>,
     ) -> Result<Observation, SandboxError> {
         let answer = arguments["answer"].as_str().unwrap_or_default();
-        Ok(Observation {
-            text: answer.into(),
-            effect: Effect::Done { answer: Some(answer.into()) },
-        })
+        Ok(Observation::new(answer.into(), Effect::Done { answer: Some(answer.into()) }))
     }
 }

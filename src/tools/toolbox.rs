@@ -91,8 +91,8 @@ impl Toolbox {
             text::excerpt(&call.name, 100),
             text::excerpt(&logged_arguments, MAX_LOGGED_CHARS)
         ))?;
-        let error = |text| Observation { text, effect: Effect::Error };
-        let Observation { text, effect } = match self.validate(&call.name, arguments) {
+        let error = |text| Observation::new(text, Effect::Error);
+        let Observation { text, effect, images } = match self.validate(&call.name, arguments) {
             Err(problem) => error(format!("Invalid action: {problem}")),
             Ok((tool, arguments)) => match tool.call(&arguments, context).await {
                 Err(SandboxError::Refused { message, .. }) => error(format!("Error: {message}")),
@@ -102,7 +102,7 @@ impl Toolbox {
         context
             .log
             .note(format_args!("observation:\n{}", text::excerpt(&text, MAX_LOGGED_CHARS)))?;
-        Ok(Observation { text: format_observation(&text), effect })
+        Ok(Observation { text: format_observation(&text), effect, images })
     }
 
     /// Finds the tool and converts the arguments. The error is for the model.
@@ -162,7 +162,7 @@ mod tests {
             _: ToolContext<'_>,
         ) -> Result<Observation, SandboxError> {
             self.total += arguments["n"].as_i64().unwrap();
-            Ok(Observation { text: self.total.to_string(), effect: Effect::None })
+            Ok(Observation::new(self.total.to_string(), Effect::None))
         }
     }
 
@@ -197,7 +197,7 @@ mod tests {
     async fn an_invalid_call_is_an_observation() {
         let text =
             "Observation:\nInvalid action: unknown parameter `m`. Allowed parameters of add: n.";
-        let expected = Observation { text: text.into(), effect: Effect::Error };
+        let expected = Observation::new(text.into(), Effect::Error);
         assert_eq!(call(&mut toolbox(), r#"{"m": 2}"#).await, expected);
     }
 

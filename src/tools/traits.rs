@@ -3,6 +3,7 @@
 use super::schema::ToolSchema;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::Failure;
+use crate::model::Image;
 use crate::sandbox::{Sandbox, SandboxError};
 use async_trait::async_trait;
 use serde_json::Value;
@@ -61,6 +62,15 @@ pub struct Observation {
     pub text: String,
     /// What the call means for the episode.
     pub effect: Effect,
+    /// Images that go with the text. The text must make sense without them.
+    pub images: Vec<Image>,
+}
+
+impl Observation {
+    /// Creates an observation with no images.
+    pub fn new(text: String, effect: Effect) -> Self {
+        Self { text, effect, images: Vec::new() }
+    }
 }
 
 /// What a tool call means for the episode.

@@ -4,7 +4,7 @@ use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_ca
 use super::finish::{Finish, finish_for};
 use crate::base::episode_outcome::Usage;
 use crate::base::typed::Mapping;
-use crate::model::message::{Message, Role, ToolCall, content_text, items};
+use crate::model::message::{Message, Role, ToolCall, ToolResult, content_text, items};
 use serde_json::{Value, json};
 
 /// The fields of a reply that are sent back in the history. Reasoning keeps its original field
@@ -174,11 +174,12 @@ impl Dialect for Chat {
         output
     }
 
-    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
+    fn tool_results(&self, results: &[ToolResult]) -> Vec<Value> {
         let mut messages = Vec::new();
-        for (call, text) in results {
+        for ToolResult { call, text, .. } in results {
             messages.push(json!({"role": "tool", "tool_call_id": call.id, "name": call.name, "content": text}));
         }
+        messages.extend(ToolResult::image_message(results));
         messages
     }
 

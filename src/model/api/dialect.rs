@@ -2,7 +2,7 @@
 
 use super::finish::Finish;
 use crate::base::episode_outcome::Usage;
-use crate::model::message::{Message, ToolCall};
+use crate::model::message::{Message, ToolCall, ToolResult};
 use serde_json::{Value, json};
 
 /// The model settings that each API expresses in its own way.
@@ -47,7 +47,7 @@ pub trait Dialect: Sync {
     ) -> (Value, Vec<Value>);
     /// Prepares `output` for the history, replacing its tool calls with `calls`.
     fn history_items(&self, output: Vec<Value>, calls: &[ToolCall]) -> Vec<Value>;
-    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value>;
+    fn tool_results(&self, results: &[ToolResult]) -> Vec<Value>;
     /// Asks the server to cache the request up to this item, if the API needs a marker for that.
     fn mark_for_caching(&self, _item: &mut Value) {}
 }

@@ -4,7 +4,8 @@ use super::chat::Chat;
 use super::dialect::{Dialect, RequestOptions, append, field, fields, mark_for_caching};
 use super::finish::{Finish, finish_for};
 use crate::base::episode_outcome::Usage;
-use crate::model::message::{Message, Role, ToolCall, items};
+use crate::model::image::{Image, chat_content};
+use crate::model::message::{Message, Role, ToolCall, ToolResult, items};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -144,8 +145,9 @@ impl Dialect for Messages {
         output
     }
 
-    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
-        let blocks: Vec<_> = results.iter().map(|(call, it)| tool_result(&call.id, it)).collect();
+    fn tool_results(&self, results: &[ToolResult]) -> Vec<Value> {
+        let blocks: Vec<_> =
+            results.iter().map(|it| tool_result(&it.call.id, &it.text, &it.images)).collect();
         if blocks.is_empty() {
             return Vec::new();
         }
@@ -179,24 +181,30 @@ fn tool_use(call: &ToolCall) -> Value {
     json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
 }
 
-fn tool_result(call_id: &str, text: &str) -> Value {
-    json!({"type": "tool_result", "tool_use_id": call_id, "content": text})
+fn tool_result(call_id: &str, text: &str, images: &[Image]) -> Value {
+    let content = match chat_content(text, images) {
+        Value::Array(parts) => parts.iter().map(to_block).collect(),
+        text => text,
+    };
+    json!({"type": "tool_result", "tool_use_id": call_id, "content": content})
+}
+
+/// Converts a part of an OpenAI message's content.
+fn to_block(part: &Value) -> Value {
+    let Some(url) = part["image_url"]["url"].as_str() else { return part.clone() };
+    let source = match url.strip_prefix("data:").and_then(|it| it.split_once(";base64,")) {
+        Some((kind, data)) => json!({"type": "base64", "media_type": kind, "data": data}),
+        None => json!({"type": "url", "url": url}),
+    };
+    json!({"type": "image", "source": source})
 }
 
 /// Converts an OpenAI message to content blocks.
 fn to_blocks(chat: &Value) -> Vec<Value> {
     let message = Chat.read_item(chat).remove(0);
-    let block = |part: &Value| {
-        let Some(url) = part["image_url"]["url"].as_str() else { return part.clone() };
-        let source = match url.strip_prefix("data:").and_then(|it| it.split_once(";base64,")) {
-            Some((kind, data)) => json!({"type": "base64", "media_type": kind, "data": data}),
-            None => json!({"type": "url", "url": url}),
-        };
-        json!({"type": "image", "source": source})
-    };
     let own_part = match (message.role, &chat["content"]) {
-        (Role::Tool, _) => vec![tool_result(&message.answers, &message.text)],
-        (_, Value::Array(parts)) => parts.iter().map(block).collect(),
+        (Role::Tool, _) => vec![tool_result(&message.answers, &message.text, &message.images)],
+        (_, Value::Array(parts)) => parts.iter().map(to_block).collect(),
         _ if message.text.is_empty() => Vec::new(),
         _ => vec![json!({"type": "text", "text": message.text})],
     };

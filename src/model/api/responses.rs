@@ -4,7 +4,7 @@ use super::chat::Chat;
 use super::dialect::{Dialect, RequestOptions};
 use super::finish::{Finish, finish_for};
 use crate::base::episode_outcome::Usage;
-use crate::model::message::{Message, Role, ToolCall, content_text, items};
+use crate::model::message::{Message, Role, ToolCall, ToolResult, content_text, items};
 use serde_json::{Value, json};
 
 pub struct Responses;
@@ -122,8 +122,9 @@ impl Dialect for Responses {
         output
     }
 
-    fn tool_results(&self, results: Vec<(ToolCall, String)>) -> Vec<Value> {
-        results.iter().map(|(call, text)| call_output(&call.id, text)).collect()
+    fn tool_results(&self, results: &[ToolResult]) -> Vec<Value> {
+        let outputs = results.iter().map(|result| call_output(&result.call.id, &result.text));
+        outputs.chain(ToolResult::image_message(results).iter().flat_map(to_items)).collect()
     }
 }
 

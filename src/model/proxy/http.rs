@@ -111,6 +111,7 @@ impl ProxyServer {
             headers: headers.map(|(name, value)| (name.clone(), value.clone())).collect(),
             body,
             is_from_program: true,
+            has_new_images: false,
         };
         let (response, receiver) = oneshot::channel();
         let _ = self.jobs.send(QueuedCall { request, response, _slot });

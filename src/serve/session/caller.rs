@@ -311,7 +311,7 @@ impl Progress {
         }
         let call = request.into_call(format!("call_{}", context.budget.turns()));
         self.trace.record_call(&context.trace, context.budget, &call)?;
-        let Observation { text, effect } = self.tools.call(&call, context).await?;
+        let Observation { text, effect, .. } = self.tools.call(&call, context).await?;
         self.trace.push_tool_result(&call, &text);
         let is_error = effect == Effect::Error;
         if let Effect::Done { answer } = effect {

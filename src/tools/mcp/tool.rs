@@ -108,7 +108,7 @@ impl Tool for McpTool {
             }
             Err(_) => (timeout_message(timeout), Effect::TimedOut),
         };
-        Ok(Observation { text, effect })
+        Ok(Observation::new(text, effect))
     }
 }
 

@@ -111,7 +111,7 @@ impl Tool for Terminal {
             parts.push(format!("[the shell exited with {code}; the next call starts a new one]"));
             self.session = None;
         }
-        Ok(Observation { text: parts.join("\n"), effect: Effect::None })
+        Ok(Observation::new(parts.join("\n"), Effect::None))
     }
 }
 
