@@ -50,6 +50,7 @@ mod runner;
 mod runtime;
 mod serve;
 mod setup;
+mod user;
 
 #[doc(hidden)]
 pub mod internals;

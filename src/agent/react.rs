@@ -4,8 +4,9 @@ use super::tool_loop::ToolLoop;
 use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::{AtLeast, Seconds};
-use crate::model::{Conversation, NextReply, looks_like_tool_call};
+use crate::model::{Budget, Conversation, NO_TURN_CAP, NextReply, looks_like_tool_call};
 use crate::tools::{Effect, Feature, Observation, ToolList};
+use crate::user::SimulatedUser;
 use async_trait::async_trait;
 use serde::Deserialize;
 
@@ -32,6 +33,11 @@ impl Agent for React {
         if let Some(saved) = context.memory.and_then(|it| it.conversation.lock().unwrap().take()) {
             conversation.continue_from(saved, &prompt);
         }
+        let user_budget = Budget::without_time_limit(NO_TURN_CAP);
+        let mut user = context.user.map(|(settings, model)| {
+            let AgentContext { prompt, log, artifacts, .. } = context;
+            SimulatedUser::new(model, settings, prompt, &user_budget, log, artifacts)
+        });
         let mut output = String::new();
         let mut has_call_as_text = false;
 
@@ -57,7 +63,12 @@ impl Agent for React {
                     break 'turns reason;
                 }
             }
-            if is_done {
+            if reply.calls.is_empty()
+                && let Some(user) = &mut user
+                && let Some(answer) = context.budget.paused(user.answer(&output)).await?
+            {
+                conversation.push_user_message(&answer);
+            } else if is_done {
                 break StopReason::Finished;
             }
         };
@@ -68,6 +79,9 @@ impl Agent for React {
         }
         let mut info = tools.info(context.budget);
         info.insert("total_tokens".into(), session.context_tokens().into());
+        if let Some(user) = &user {
+            info.insert("user_turns".into(), user.turns.into());
+        }
         if has_call_as_text {
             info.insert("tool_call_as_text".into(), true.into());
         }
@@ -89,6 +103,10 @@ impl Agent for React {
     }
 
     fn supports(&self, _: Feature) -> bool {
+        true
+    }
+
+    fn talks_to_user(&self) -> bool {
         true
     }
 

@@ -5,9 +5,10 @@ use super::tool_loop::ToolLoop;
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{AgentResult, Failure};
 use crate::base::typed::{self, Invalid, Mapping};
-use crate::model::{Budget, Endpoint, ModelSession};
+use crate::model::{AuxiliaryModel, Budget, Endpoint, ModelSession};
 use crate::sandbox::{Mount, Sandbox};
 use crate::tools::{Extensions, Feature, ToolContext};
+use crate::user::UserSettings;
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -40,6 +41,8 @@ pub struct AgentContext<'a> {
     pub artifacts: &'a Path,
     /// The path of the episode's trace.
     pub(crate) trace: PathBuf,
+    /// The task's simulated user and that user's model, if the agent talks to one.
+    pub(crate) user: Option<(&'a UserSettings, &'a AuxiliaryModel)>,
     pub(crate) solution: &'a dyn Solution,
     /// Present if the conversation continues through the steps of the task.
     pub(crate) memory: Option<&'a Memory>,
@@ -103,6 +106,12 @@ pub trait Agent: Send + Sync {
     #[doc(hidden)]
     fn can_resume(&self) -> bool {
         !self.uses_model()
+    }
+
+    /// Whether the agent talks to a task's simulated user. Only `react` does.
+    #[doc(hidden)]
+    fn talks_to_user(&self) -> bool {
+        false
     }
 
     /// Returns the host paths to mount in the sandbox.

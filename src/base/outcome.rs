@@ -62,6 +62,8 @@ pub enum ErrorKind {
     Grader,
     /// The model judge failed or gave no usable verdict.
     Judge,
+    /// The simulated user's model failed or gave no usable reply.
+    User,
     /// A setting is invalid. Only `serve` reports this as an episode's error; a run stops instead.
     Config,
 }

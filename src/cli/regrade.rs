@@ -57,6 +57,7 @@ fn flags(args: RegradeArgs, earlier: &Manifest) -> Flags {
         judge,
         ..Flags::default()
     };
+    flags.user.user_model = text_at(&earlier.settings["user"]);
     flags.run.out = Some(args.out);
     flags.run.model = earlier.settings["tasks"]
         .as_object()

@@ -4,7 +4,9 @@ use super::clean::Janitor;
 use super::progress::Progress;
 use super::{ConfigArgs, Exit, hold, signals, terminal};
 use crate::base::outcome::Failure;
-use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
+use crate::config::{
+    Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions, UserOptions,
+};
 use crate::report::{PAGE, summary_text};
 use crate::runner::{self, EarlyStop, RunOutcome};
 use anyhow::Result;
@@ -28,11 +30,19 @@ pub struct RunArgs {
     pool: PoolOptions,
     #[command(flatten)]
     judge: JudgeOptions,
+    #[command(flatten)]
+    user: UserOptions,
 }
 
 pub async fn run(args: RunArgs, registries: Registries) -> Result<Exit> {
     let cancel = signals::cancel_on_signal()?;
-    let flags = Flags { run: args.run, pool: args.pool, judge: args.judge, ..args.config.into() };
+    let flags = Flags {
+        run: args.run,
+        pool: args.pool,
+        judge: args.judge,
+        user: args.user,
+        ..args.config.into()
+    };
     let config = Arc::new(Config::load(&flags, registries)?);
     let Some(plan) = super::plan(&config, &cancel).await? else { return Ok(Exit::Interrupted) };
     if config.run.hold {

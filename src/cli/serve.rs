@@ -3,7 +3,9 @@
 use super::clean::Janitor;
 use super::{ConfigArgs, EndpointArgs, Exit, signals, terminal};
 use crate::base::typed::{AtLeast, Count};
-use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions};
+use crate::config::{
+    Config, Flags, JudgeOptions, PoolOptions, Registries, RunOptions, UserOptions,
+};
 use crate::serve::{self, Keep, Service, Shutdown, Store, Token};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -32,6 +34,8 @@ pub struct ServeArgs {
     pool: PoolOptions,
     #[command(flatten)]
     judge: JudgeOptions,
+    #[command(flatten)]
+    user: UserOptions,
 }
 
 #[derive(Args)]
@@ -92,7 +96,8 @@ pub async fn serve(args: ServeArgs, registries: Registries) -> Result<Exit> {
         signals::cancel_at_end_of_input(cancel.clone());
     }
     let run = RunOptions { retries, max_pause, ..endpoint.into() };
-    let flags = Flags { run, pool: args.pool, judge: args.judge, ..args.config.into() };
+    let flags =
+        Flags { run, pool: args.pool, judge: args.judge, user: args.user, ..args.config.into() };
     let config = Arc::new(Config::load(&flags, registries)?);
     let mut dataset = None;
     if config.data.dataset.is_some() || config.data.loader.is_some() {

@@ -1,7 +1,7 @@
 //! The config file, merged with the command line.
 
 use super::defaults::{Defaults, ParsedDefaults};
-use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, run_keys};
+use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, UserOptions, run_keys};
 use super::origin::Origin;
 use super::{AgentSetup, Registries, aliases};
 use crate::base::merge::{leaves, merge};
@@ -9,6 +9,7 @@ use crate::base::typed::{self, Invalid, Mapping};
 use crate::base::yaml;
 use crate::dataset::{self, Column, Loader, Rows, remote};
 use crate::judge::Judge;
+use crate::model::AuxiliaryModel;
 use crate::model::Endpoint;
 use crate::sandbox::SandboxConfig;
 use crate::task::DEFAULT_FAMILY;
@@ -33,6 +34,16 @@ pub struct Flags {
     pub pool: PoolOptions,
     pub run: RunOptions,
     pub judge: JudgeOptions,
+    pub user: UserOptions,
+}
+
+/// A model that is opened on first use, or the reason that it can't be. The error matters only if a
+/// task needs the model.
+type Opened<T> = OnceLock<Result<Arc<T>, String>>;
+
+fn open_once<T>(cell: &Opened<T>, open: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+    let opened = cell.get_or_init(|| open().map(Arc::new).map_err(|error| format!("{error:#}")));
+    opened.clone().map_err(|why| anyhow!(why))
 }
 
 pub struct Config {
@@ -42,8 +53,9 @@ pub struct Config {
     /// `URL@COMMIT` of each repository of a fetched dataset. `data.dataset` is then in the cache.
     pub dataset_commits: Vec<String>,
     judge_options: JudgeOptions,
-    /// The judge, or the reason that there is none. The error matters only if a task needs a judge.
-    judge: OnceLock<Result<Arc<Judge>, String>>,
+    judge: Opened<Judge>,
+    user_options: UserOptions,
+    user: Opened<AuxiliaryModel>,
     pub registries: Registries,
     pub(super) origin: Origin,
     /// Each family's defaults. An error in an entry is reported only once a row uses it.
@@ -143,8 +155,9 @@ impl Config {
         let origin = Origin::new(flags.config.clone(), text, &flags.sets)?;
         let (written, entries) =
             split(file).map_err(|invalid| origin.locate_error("", &invalid))?;
-        let (mut data, pool, run, judge_options) = read_options(written, flags, &origin.sets)
-            .map_err(|invalid| origin.locate_error("", &invalid.under("run")))?;
+        let (mut data, pool, run, judge_options, user_options) =
+            read_options(written, flags, &origin.sets)
+                .map_err(|invalid| origin.locate_error("", &invalid.under("run")))?;
         if let Some(name) = &data.agent {
             registries.agents.get(name).context("--agent")?;
         }
@@ -176,6 +189,8 @@ impl Config {
             run,
             judge_options,
             judge: OnceLock::new(),
+            user_options,
+            user: OnceLock::new(),
             registries,
             origin,
             families,
@@ -248,10 +263,12 @@ impl Config {
     }
 
     pub fn judge(&self) -> Result<Arc<Judge>> {
-        let judge = self.judge.get_or_init(|| {
-            self.judge_options.open().map(Arc::new).map_err(|error| format!("{error:#}"))
-        });
-        judge.clone().map_err(|why| anyhow!(why))
+        open_once(&self.judge, || self.judge_options.open())
+    }
+
+    /// The simulated user's model.
+    pub fn user(&self) -> Result<Arc<AuxiliaryModel>> {
+        open_once(&self.user, || self.user_options.open())
     }
 
     /// The `--set` assignments that hold no secret, so that a later command can repeat them.
@@ -272,7 +289,7 @@ impl Config {
     /// The settings that can change a reward, without secrets. A resume requires them to be
     /// unchanged.
     pub fn settings(&self) -> Value {
-        let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network, "judge": self.judge_options.judge_model});
+        let mut settings = json!({"agent": self.data.agent, "no_network": self.data.no_network, "judge": self.judge_options.judge_model, "user": self.user_options.user_model});
         for (defaults, _) in &self.families {
             let entry = &mut settings["tasks"][&defaults.name];
             *entry = defaults.public_values();
@@ -301,7 +318,7 @@ fn read_options(
     mut written: Mapping,
     flags: &Flags,
     sets: &[Mapping],
-) -> Result<(DataOptions, PoolOptions, RunOptions, JudgeOptions), Invalid> {
+) -> Result<(DataOptions, PoolOptions, RunOptions, JudgeOptions, UserOptions), Invalid> {
     resolve_paths(&mut written, flags);
     let mut block = Mapping::new();
     merge(&mut block, written);
@@ -313,6 +330,7 @@ fn read_options(
         take_options(&mut block, &flags.pool)?,
         take_options(&mut block, &flags.run)?,
         take_options(&mut block, &flags.judge)?,
+        take_options(&mut block, &flags.user)?,
     );
     if let Some(key) = block.keys().next() {
         return Err(Invalid::unknown_key(key, run_keys()));

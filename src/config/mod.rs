@@ -18,7 +18,7 @@ mod template;
 pub use blocks::AgentSetup;
 pub use explain::{Sourced, explain, normalise};
 pub use file::{Config, FamilyDefaults, Flags};
-pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, finite};
+pub use options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, UserOptions, finite};
 pub use resolve::{Resolved, RowError, TaskConfig, read_id, resolve, resolve_with_agent};
 pub use row::{is_nested, override_keys};
 

@@ -2,8 +2,10 @@
 //! precedence.
 
 use crate::base::cores;
+use crate::base::outcome::ErrorKind;
 use crate::base::typed::{self, AtLeast, Count, Mapping, OneOrMany};
 use crate::judge::Judge;
+use crate::model::AuxiliaryModel;
 use crate::model::{Amount, Endpoint};
 use anyhow::Context;
 use clap::Args;
@@ -216,19 +218,60 @@ pub struct JudgeOptions {
 
 impl JudgeOptions {
     pub(super) fn open(&self) -> anyhow::Result<Judge> {
-        let named = self.judge_base_url.as_ref().zip(self.judge_model.as_ref());
-        let (base_url, model) =
-            named.context("a task has a `judge`: give --judge-base-url and --judge-model")?;
-        let key =
-            read_key(self.judge_api_key_env.as_deref(), "JUDGE_API_KEY", "--judge-api-key-env")?;
-        let timeout =
-            Duration::from_secs(self.judge_timeout.map_or(60, |seconds| seconds.0.into()));
-        Ok(Judge::new(
-            Endpoint::new(base_url, model, key).context("the judge")?,
-            timeout,
-            self.judge_concurrency.map_or(8, Count::get),
-        ))
+        let model = open_auxiliary(
+            ErrorKind::Judge,
+            self.judge_base_url.as_deref().zip(self.judge_model.as_deref()),
+            self.judge_api_key_env.as_deref(),
+            self.judge_timeout.map_or(60, |seconds| seconds.0),
+        )?;
+        Ok(Judge::new(model, self.judge_concurrency.map_or(8, Count::get)))
     }
+}
+
+// The simulated user, for tasks that have a `user`.
+#[derive(Debug, Clone, Default, Args, Serialize, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[command(next_help_heading = "The simulated user")]
+pub struct UserOptions {
+    /// The simulated user's OpenAI-compatible endpoint
+    #[arg(long, value_name = "URL")]
+    pub user_base_url: Option<String>,
+    /// The name of the user's model at that endpoint
+    #[arg(long, value_name = "NAME")]
+    pub user_model: Option<String>,
+    /// The environment variable that holds the user's API key [default: USER_API_KEY]
+    #[arg(long, value_name = "VARIABLE")]
+    pub user_api_key_env: Option<String>,
+    /// Timeout for one request to the user's model [default: 120]
+    #[arg(long, value_name = "SECONDS")]
+    pub user_timeout: Option<Count>,
+}
+
+impl UserOptions {
+    pub(super) fn open(&self) -> anyhow::Result<AuxiliaryModel> {
+        open_auxiliary(
+            ErrorKind::User,
+            self.user_base_url.as_deref().zip(self.user_model.as_deref()),
+            self.user_api_key_env.as_deref(),
+            self.user_timeout.map_or(120, |seconds| seconds.0),
+        )
+    }
+}
+
+/// `kind` names the task's key and the flags. `named` is the base URL and the model's name.
+fn open_auxiliary(
+    kind: ErrorKind,
+    named: Option<(&str, &str)>,
+    key_variable: Option<&str>,
+    timeout_seconds: u32,
+) -> anyhow::Result<AuxiliaryModel> {
+    let (base_url, model) = named.with_context(|| {
+        format!("a task has a `{kind}`: give --{kind}-base-url and --{kind}-model")
+    })?;
+    let default_variable = format!("{kind}_API_KEY").to_uppercase();
+    let key = read_key(key_variable, &default_variable, &format!("--{kind}-api-key-env"))?;
+    let endpoint = Endpoint::new(base_url, model, key).with_context(|| format!("the {kind}"))?;
+    Ok(AuxiliaryModel::new(kind, endpoint, Duration::from_secs(timeout_seconds.into())))
 }
 
 /// Reads an API key from the `named` environment variable, which must be set, or else from the
@@ -261,6 +304,7 @@ pub(super) fn run_keys() -> impl Iterator<Item = &'static str> {
         typed::keys_of::<PoolOptions>(),
         typed::keys_of::<RunOptions>(),
         typed::keys_of::<JudgeOptions>(),
+        typed::keys_of::<UserOptions>(),
     ];
     groups.into_iter().flatten().copied()
 }

@@ -9,6 +9,7 @@ use crate::base::merge::{drop_nulls, leaves};
 use crate::base::typed::{self, Entries, Invalid, Mapping, find_key, remove_key};
 use crate::dataset::Location;
 use crate::judge::Judge;
+use crate::model::AuxiliaryModel;
 
 use crate::sandbox::{SandboxConfig, Spec};
 use crate::task::{ComponentsConfig, GradingMode, Task, TaskSettings, Workspace, initial_network};
@@ -31,6 +32,10 @@ pub struct TaskConfig {
     pub judge: Option<Arc<Judge>>,
     /// If the task has several steps, it is the first of them, and these are the others.
     pub later_steps: Vec<Arc<TaskConfig>>,
+    /// Whether the agent talks to a simulated user.
+    pub uses_user: bool,
+    /// Present if it does, and the operator has named that user's model.
+    pub user_model: Option<Arc<AuxiliaryModel>>,
 }
 
 pub struct Resolved {
@@ -333,7 +338,20 @@ fn build(
             }
             let judge = settings.components.judge.as_ref().and_then(|_| config.judge().ok());
             let (id, family, agent) = (id.clone(), defaults.name.clone(), agent.clone());
-            Ok(TaskConfig { id, uses_model, family, settings, agent, task, judge, later_steps })
+            let uses_user = talks_to_user(&settings, &agent)?;
+            let user_model = uses_user.then(|| config.user().ok()).flatten();
+            Ok(TaskConfig {
+                id,
+                uses_model,
+                family,
+                settings,
+                agent,
+                task,
+                judge,
+                later_steps,
+                uses_user,
+                user_model,
+            })
         };
     let mut later_steps = Vec::new();
     for (mut settings, task) in task.take_later_steps() {
@@ -379,6 +397,22 @@ fn check_task(settings: &TaskSettings, task: &dyn Task, agent: &AgentSetup) -> R
         return Err(Invalid::new("resume_trajectory", problem));
     }
     Ok(())
+}
+
+/// An agent with no model, such as `oracle`, does without the task's user.
+fn talks_to_user(settings: &TaskSettings, agent: &AgentSetup) -> Result<bool, Invalid> {
+    let Some(user) = &settings.user else { return Ok(false) };
+    if user.prompt.trim().is_empty() {
+        return Err(Invalid::new("user.prompt", "the prompt is missing or blank"));
+    }
+    if agent.is_caller && agent.agent.talks_to_user() {
+        return Err(Invalid::new("user", "a session can't talk to a user; use /v1/rollouts"));
+    }
+    if agent.agent.uses_model() && !agent.agent.talks_to_user() {
+        let problem = format!("the `{}` agent can't talk to a user; use `react`", agent.name);
+        return Err(Invalid::new("user", problem));
+    }
+    Ok(agent.agent.talks_to_user())
 }
 
 /// The dotted keys of the defaults that `layer` sets to a different value.

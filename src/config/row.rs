@@ -3,6 +3,7 @@
 use super::{Registries, aliases};
 use crate::base::merge::{drop_nulls, merge};
 use crate::base::typed::{self, Invalid, Mapping};
+use crate::user::UserSettings;
 use serde_json::{Value, json};
 
 pub const NESTING_KEYS: [&str; 2] = ["tools_kwargs", "extra_info"];
@@ -85,11 +86,16 @@ pub fn override_keys(
     Ok(if is_flat { layer.into() } else { json!({"tools_kwargs": {"task": layer}}) })
 }
 
+/// `user` is also a common name of a data column. Only a block with one of its keys is the setting.
+fn is_user_column(key: &str, value: &Value) -> bool {
+    key == "user" && typed::keys_of::<UserSettings>().iter().all(|key| value.get(key).is_none())
+}
+
 /// Moves a flat row's extra columns into its `metadata`.
 pub fn gather_metadata(row: &mut Mapping, known: &[&str]) -> Result<(), Invalid> {
     let mut extra = Mapping::new();
     row.retain(|key, value| {
-        let is_known = known.contains(&key.as_str());
+        let is_known = known.contains(&key.as_str()) && !is_user_column(key, value);
         if !is_known {
             extra.insert(key.clone(), value.take());
         }

@@ -1,6 +1,6 @@
 //! Generates the config file's JSON Schema from the types that parse it.
 
-use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions};
+use super::options::{DataOptions, JudgeOptions, PoolOptions, RunOptions, UserOptions};
 use super::{Registries, aliases, template};
 use crate::base::schema::Describe;
 use crate::base::typed::{Mapping, Variables};
@@ -21,6 +21,7 @@ pub(super) fn build(registries: &Registries) -> Schema {
         types.keys::<PoolOptions>(),
         types.keys::<RunOptions>(),
         types.keys::<JudgeOptions>(),
+        types.keys::<UserOptions>(),
     ];
     let run_key = json!({"$ref": "#/definitions/run"});
     let entry_ref = "#/definitions/entry";

@@ -199,6 +199,7 @@ impl Episode {
             log,
             artifacts,
             trace: self.trace_path(),
+            user: spec.config.settings.user.as_ref().zip(spec.config.user_model.as_deref()),
             solution: &spec.config.task,
             memory: self.memory.as_ref(),
         }

@@ -1,5 +1,4 @@
-//! The judge: a model that scores a submission against a rubric. The runner calls it with the
-//! operator's endpoint and key, so no row can set them and no agent can see them.
+//! The judge: a model that scores a submission against a rubric.
 
 mod input;
 mod rubric;
@@ -10,24 +9,20 @@ pub use rubric::Rubric;
 
 use crate::base::log::EpisodeLog;
 use crate::base::outcome::{ErrorKind, Failure, TaskResult};
-use crate::base::typed::{AtLeast, Seconds};
-use crate::model::{Budget, Conversation, Endpoint, ModelConfig, ModelSession, NextReply};
+use crate::model::{AuxiliaryModel, Budget, Conversation, ModelConfig, ModelSession, NextReply};
 use input::View;
 use serde_json::Value;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 use tokio::sync::Semaphore;
 
 /// The first request, and one retry after a malformed reply.
 const MAX_TURNS: u32 = 2;
-const RETRIES: u32 = 3;
 /// If the judge rejects a long submission, the text limits are divided by each of these in turn.
 const DIVISORS: [usize; 3] = [1, 4, 16];
 
 pub struct Judge {
-    endpoint: Endpoint,
-    config: ModelConfig,
+    model: AuxiliaryModel,
     /// The concurrency limit, shared by all episodes.
     slots: Semaphore,
     /// Some reasoning models accept only their default temperature.
@@ -35,16 +30,9 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// `timeout` applies to each request.
-    pub fn new(endpoint: Endpoint, timeout: Duration, concurrency: usize) -> Self {
-        let config = ModelConfig {
-            request_timeout: Some(Seconds(timeout)),
-            max_retries: Some(AtLeast(RETRIES)),
-            ..ModelConfig::default()
-        };
+    pub fn new(model: AuxiliaryModel, concurrency: usize) -> Self {
         Self {
-            endpoint,
-            config,
+            model,
             slots: Semaphore::new(concurrency),
             rejects_temperature: AtomicBool::new(false),
         }
@@ -62,13 +50,13 @@ impl Judge {
     ) -> Result<TaskResult, Failure> {
         let _slot = self.slots.acquire().await;
         if !self.rejects_temperature.load(Ordering::Relaxed) {
-            let config = ModelConfig { temperature: Some(0.0), ..self.config.clone() };
+            let config = ModelConfig { temperature: Some(0.0), ..self.model.config.clone() };
             match self.ask(&config, rubric, prompt, input, artifacts, log).await {
                 Err(Failure::Episode(error)) if error.message.contains("temperature") => {}
                 scored => return scored,
             }
         }
-        let scored = self.ask(&self.config, rubric, prompt, input, artifacts, log).await?;
+        let scored = self.ask(&self.model.config, rubric, prompt, input, artifacts, log).await?;
         self.rejects_temperature.store(true, Ordering::Relaxed);
         Ok(scored)
     }
@@ -83,9 +71,14 @@ impl Judge {
         log: &EpisodeLog,
     ) -> Result<TaskResult, Failure> {
         let failed = |cause: String| Failure::of(ErrorKind::Judge, cause);
-        let budget = Budget::start(MAX_TURNS, Duration::from_secs(u32::MAX.into()));
-        let session =
-            ModelSession::new(&self.endpoint, config, &budget, log, artifacts.join("judge.jsonl"));
+        let budget = Budget::without_time_limit(MAX_TURNS);
+        let session = ModelSession::new(
+            &self.model.endpoint,
+            config,
+            &budget,
+            log,
+            artifacts.join("judge.jsonl"),
+        );
 
         let mut views = DIVISORS
             .into_iter()
@@ -117,14 +110,7 @@ impl Judge {
                 Ok(NextReply::Stop(reason)) => {
                     return Err(failed(format!("the judge gave no complete reply ({reason})")));
                 }
-                Err(Failure::Episode(error)) => return Err(failed(error.message)),
-                Err(Failure::Config(cause)) => {
-                    let rejection = cause.lines().next().unwrap_or_default();
-                    return Err(failed(format!(
-                        "{rejection}; check --judge-base-url, --judge-model and the judge's key"
-                    )));
-                }
-                Err(failure) => return Err(failure),
+                Err(failure) => return Err(self.model.attribute(failure)),
             };
             match rubric.read(&reply.text, |quoted| input.contains(quoted)) {
                 Ok(result) => return Ok(result),

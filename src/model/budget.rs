@@ -83,6 +83,11 @@ impl Budget {
         }
     }
 
+    /// A budget for a model that is not the agent's.
+    pub(crate) fn without_time_limit(max_turns: u32) -> Self {
+        Self::start(max_turns, Duration::from_secs(u32::MAX.into()))
+    }
+
     pub(crate) fn including_model(self, includes_model: bool) -> Self {
         Self { includes_model, ..self }
     }
@@ -144,6 +149,14 @@ impl Budget {
         }
         clock.open_calls += 1;
         ModelWait(self)
+    }
+
+    /// Runs `work` in time that is never the agent's, even where waiting for the model is.
+    pub(crate) async fn paused<T>(&self, work: impl Future<Output = T>) -> T {
+        let (_wait, started) = (self.wait_for_model(), Instant::now());
+        let result = work.await;
+        self.refund(started, Instant::now());
+        result
     }
 
     /// Refunds a span of time. Overlapping spans from concurrent calls are refunded once.

@@ -4,6 +4,7 @@
 
 #[allow(missing_docs)]
 pub(crate) mod api;
+mod auxiliary;
 mod budget;
 mod call;
 mod caller_trace;
@@ -45,6 +46,7 @@ pub use image::Image;
 pub use message::{Message, Role, ToolCall};
 pub use session::ModelSession;
 
+pub(crate) use auxiliary::AuxiliaryModel;
 pub(crate) use budget::{NO_TURN_CAP, Spent};
 pub(crate) use caller_trace::CallerTrace;
 pub(crate) use config::{ExtraBody, ModelConfig};

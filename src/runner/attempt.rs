@@ -93,7 +93,7 @@ impl Attempter<'_> {
         let error = result.error.as_ref()?;
         if self.can_regrade(&self.spec.dir, result) {
             Some(RetryScope::GradingOnly)
-        } else if matches!(error.kind, ErrorKind::Sandbox | ErrorKind::Model) {
+        } else if matches!(error.kind, ErrorKind::Sandbox | ErrorKind::Model | ErrorKind::User) {
             Some(RetryScope::WholeEpisode)
         } else {
             None

@@ -44,6 +44,9 @@ impl PlanResources {
             if requirements.uses_model && !self.endpoints.contains_key(family) {
                 self.endpoints.insert(family.clone(), Arc::new(config.endpoint(family)?));
             }
+            if requirements.uses_user {
+                config.user()?;
+            }
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ pub struct Requirements {
     pub family: String,
     pub uses_model: bool,
     pub uses_judge: bool,
+    pub uses_user: bool,
     /// The agent's sandbox and the grader's, if the task needs any.
     pub specs: Option<[Spec; 2]>,
     /// The sandboxes in which the task's later steps are graded.
@@ -24,6 +25,7 @@ impl Requirements {
             family: task.family.clone(),
             uses_model: task.uses_model,
             uses_judge: task.settings.components.judge.is_some(),
+            uses_user: task.uses_user,
             specs: task.specs(),
             later_specs: task.later_grading_specs(),
             providers: task.settings.sandbox.providers(),

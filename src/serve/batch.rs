@@ -78,11 +78,12 @@ pub struct Dependencies {
 impl Dependencies {
     /// `model` identifies the endpoint, if the task uses one.
     pub fn of(service: &Service, task: &TaskConfig, model: Option<String>) -> Self {
-        let Requirements { uses_judge, specs, providers, .. } = Requirements::of(task);
+        let Requirements { uses_judge, uses_user, specs, providers, .. } = Requirements::of(task);
         let names = [
             (ErrorKind::Model, model),
             (ErrorKind::Sandbox, specs.map(|[spec, _]| format!("{providers:?} {}", spec.image))),
             (ErrorKind::Judge, uses_judge.then(String::new)),
+            (ErrorKind::User, uses_user.then(String::new)),
         ];
         let breaker = |(kind, name): (_, Option<_>)| Some(service.breakers.get(kind, name?));
         Self { server: String::new(), breakers: names.into_iter().filter_map(breaker).collect() }

@@ -122,5 +122,8 @@ fn resolve(service: &Service, row: Value, fallback_id: &str, worker: &Worker) ->
     if resolved.task.settings.components.judge.is_some() {
         service.config.judge()?;
     }
+    if resolved.task.uses_user {
+        service.config.user()?;
+    }
     Ok(resolved)
 }

@@ -9,6 +9,7 @@ use crate::base::typed::{Count, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Network, SandboxConfig};
 use crate::tools::Extensions;
+use crate::user::UserSettings;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
@@ -41,6 +42,8 @@ pub struct TaskSettings {
     pub max_submission_mb: Option<Count>,
     /// Shell text that runs first in each new sandbox, the grader's too.
     pub(crate) setup: Option<Setup>,
+    /// A simulated user, who answers whenever the agent replies with no tool call.
+    pub(crate) user: Option<UserSettings>,
     /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.
     #[serde(skip)]
     pub(crate) leaderboard_uses_wall_time: bool,

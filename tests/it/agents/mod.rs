@@ -13,6 +13,7 @@ mod proxy;
 mod replay;
 mod terminus;
 mod trajectory;
+mod user;
 pub mod wire;
 
 use crate::support::model::cases;
