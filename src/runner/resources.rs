@@ -109,9 +109,7 @@ fn images_by_provider(all: &[Arc<EpisodeSandboxes>]) -> Vec<(Arc<dyn Provider>, 
                 lists.len() - 1
             }
         };
-        if seen.insert((index, &spec.image)) {
-            lists[index].1.push(spec.clone());
-        }
+        lists[index].1.extend(spec.members().filter(|it| seen.insert((index, &it.image))).cloned());
     }
     lists
 }

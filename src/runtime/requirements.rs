@@ -32,8 +32,9 @@ impl Requirements {
         }
     }
 
+    /// The specs of every sandbox, with those of the sidecars.
     pub fn all_specs(&self) -> impl Iterator<Item = &Spec> {
-        self.specs.iter().flatten().chain(&self.later_specs)
+        self.specs.iter().flatten().chain(&self.later_specs).flat_map(Spec::members)
     }
 
     /// The key under which `run.json` stores the provider of such sandboxes.

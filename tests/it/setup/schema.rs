@@ -63,7 +63,10 @@ fn the_schema_accepts_every_bundled_and_documented_config() {
     let mut configs = read_all(&["configs/*.yaml", &shared("inputs/*/*.yaml"), &starter]);
     assert!(configs.len() >= 14);
     for page in pages::all() {
-        let blocks = page.blocks("yaml").into_iter().filter(|text| !text.contains("apiVersion:"));
+        // The others are Kubernetes manifests and Compose files.
+        let is_config =
+            |text: &&str| !text.contains("apiVersion:") && !text.starts_with("services:");
+        let blocks = page.blocks("yaml").into_iter().filter(is_config);
         configs.extend(parsed(&blocks.collect::<Vec<_>>()));
     }
     assert_accepts(&schema, &configs);

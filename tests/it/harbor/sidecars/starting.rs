@@ -15,6 +15,7 @@ on_providers!([native_image] {
     a_connection_to_a_starting_service_waits_for_its_port,
     mounts_hide_the_images_files_and_secrets_are_files,
     a_sidecars_image_is_mapped,
+    a_sidecars_image_is_pulled_with_those_of_a_config,
 });
 on_providers!([kubernetes] {
     a_sidecar_has_its_own_user_directory_and_variables,
@@ -131,6 +132,14 @@ fn a_sidecars_image_is_mapped(provider: Provider) {
     let suite = Suite::on(provider, map);
     let ran = suite.add_composed("t", "", &compose, &[SOLVE_DB], &[]).run_offline();
     assert_rewards(&ran.exits(0), &[("t", 1.0)]);
+}
+
+fn a_sidecars_image_is_pulled_with_those_of_a_config(provider: Provider) {
+    let compose = services(json!({"db": {"image": "unirun-test:busybox"}}));
+    let suite = Suite::on(provider, json!({}));
+    suite.add_composed("t", "", &compose, &[], &[]);
+    let ran = suite.0.unirun(&["images", "pull", "--config", "config.yaml"]).exits(0);
+    assert_eq!(ran.stdout, format!("{IMAGE}\nunirun-test:busybox\n"));
 }
 
 fn a_sidecar_gets_its_images_command_from_the_config(provider: Provider) {

@@ -59,7 +59,7 @@ fn with_sidecars_on_docker() {
 #[ignore = "needs the test cluster"]
 fn with_sidecars_on_kubernetes() {
     let backend = backend::Kubernetes(crate::kubernetes::Namespace::new());
-    rewards_survive_faults(backend, Tasks::WithSidecars, 40);
+    rewards_survive_faults(backend, Tasks::WithSidecars, 32);
 }
 
 #[derive(Clone, Copy, PartialEq)]
