@@ -47,7 +47,7 @@ pub struct Editor {
     /// The content of each file before an edit, oldest first. `None` if the edit created the file.
     history: VecDeque<(PathBuf, Option<Vec<u8>>)>,
     /// The image that the current call has viewed.
-    viewed: Option<Image>,
+    viewed: Vec<Image>,
 }
 
 #[async_trait]
@@ -87,7 +87,7 @@ impl Tool for Editor {
         context: ToolContext<'_>,
     ) -> Result<Observation, SandboxError> {
         let text = self.run(context.require_sandbox()?, context.workspace, arguments).await?;
-        Ok(Observation { text, effect: Effect::None, images: Vec::from_iter(self.viewed.take()) })
+        Ok(Observation { text, effect: Effect::None, images: std::mem::take(&mut self.viewed) })
     }
 }
 
@@ -154,9 +154,9 @@ impl Editor {
             }
         };
         if command == "view"
-            && let Some(media_type) = Image::media_type(&content)
+            && let Some(description) = super::image::attach(shown, &content, &mut self.viewed)
         {
-            return Ok(self.view_image(&content, media_type, shown));
+            return Ok(description);
         }
         let (replaced, new) = match command {
             "view" => return Ok(view(&content, shown, &arguments["view_range"])?),
@@ -179,18 +179,6 @@ impl Editor {
         sandbox.write(path, edited, false).await?;
         self.push_history(path, Some(content));
         Ok(format!("The file {shown} has been edited. Around the change it now reads:\n{around}"))
-    }
-
-    fn view_image(&mut self, content: &[u8], media_type: &str, shown: &str) -> String {
-        let description = format!("{shown} is an image ({media_type}, {} bytes).", content.len());
-        if content.len() > Image::MAX_BYTES {
-            let limit = Image::MAX_BYTES >> 20;
-            return format!(
-                "{description} It is too large to show; view a copy of up to {limit} MB."
-            );
-        }
-        self.viewed = Image::from_file(content);
-        description
     }
 
     async fn undo(

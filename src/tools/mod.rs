@@ -4,6 +4,7 @@ mod command;
 mod config;
 mod editor;
 mod extensions;
+mod image;
 mod mcp;
 mod schema;
 mod shell;

@@ -1,10 +1,13 @@
 //! One tool of an MCP server, as a [`Tool`].
 
 use super::client::Client;
+use crate::model::Image;
 use crate::sandbox::SandboxError;
+use crate::tools::image;
 use crate::tools::schema::{MAX_NAME_BYTES, ToolSchema, to_valid_name};
 use crate::tools::traits::{Effect, Observation, Tool, ToolContext, timeout_message};
 use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
@@ -97,22 +100,24 @@ impl Tool for McpTool {
         let call = self.client.call(&self.own_name, arguments, sandbox);
         let result = tokio::time::timeout(timeout, call).await;
         sandbox.ensure_alive()?;
+        let mut images = Vec::new();
         let (text, effect) = match result {
             Ok(Ok(result)) if result.is_error == Some(true) => {
-                (format!("Error: {}", to_text(result)), Effect::Error)
+                (format!("Error: {}", to_text(result, &mut images)), Effect::Error)
             }
-            Ok(Ok(result)) => (to_text(result), Effect::None),
+            Ok(Ok(result)) => (to_text(result, &mut images), Effect::None),
             Ok(Err(error)) => {
                 let server = &self.client.server.name;
                 (format!("Error: the MCP server `{server}` failed: {error:#}"), Effect::Error)
             }
             Err(_) => (timeout_message(timeout), Effect::TimedOut),
         };
-        Ok(Observation::new(text, effect))
+        Ok(Observation { text, effect, images })
     }
 }
 
-fn to_text(result: CallToolResult) -> String {
+/// Returns the result's text, and adds its images to `images`.
+fn to_text(result: CallToolResult, images: &mut Vec<Image>) -> String {
     // A server that has both repeats the structured content as text.
     if result.content.is_empty() {
         return result.structured_content.map(|value| value.to_string()).unwrap_or_default();
@@ -124,7 +129,11 @@ fn to_text(result: CallToolResult) -> String {
             ResourceContents::TextResourceContents { text, .. } => text,
             _ => "[binary content, which is not shown]".into(),
         },
-        ContentBlock::Image(_) => "[an image, which is not shown]".into(),
+        ContentBlock::Image(encoded) => {
+            let content = BASE64_STANDARD.decode(encoded.data).unwrap_or_default();
+            image::attach("The result", &content, images)
+                .unwrap_or_else(|| "[an image that is not a valid PNG, JPEG, GIF or WebP]".into())
+        }
         _ => "[content that is not text, and is not shown]".into(),
     };
     result.content.into_iter().map(block_text).collect::<Vec<_>>().join("\n")

@@ -5,7 +5,7 @@ use super::*;
 use crate::support::model::Request;
 
 /// A PNG file of one pixel, in base64.
-const PIXEL: &str =
+pub const PIXEL: &str =
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 
 /// Runs `first`, views `a.png` this many times, and writes the answer.

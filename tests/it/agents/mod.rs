@@ -6,7 +6,7 @@ mod clock;
 mod command;
 mod command_tools;
 mod context;
-mod images;
+pub mod images;
 pub mod presets;
 mod providers;
 mod proxy;

@@ -1,6 +1,7 @@
 //! MCP servers, written with the official package. `.ci/setup/60-mcp` installs it.
 
 use super::*;
+use crate::agents::images::PIXEL;
 use crate::agents::presets;
 use crate::agents::wire::{self, Said};
 use crate::support::model::Request;
@@ -23,6 +24,7 @@ on_providers!([native_image] {
     a_tool_that_misbehaves_is_an_observation_on_http,
     a_server_that_the_agent_restarts_is_reached_again,
     a_server_that_never_starts_is_an_error,
+    a_tools_image_is_shown_to_the_model,
     a_header_gets_a_listed_host_variable,
     the_entrypoint_can_start_a_server_that_the_hosts_file_names,
     a_command_exits_cleanly_before_grading,
@@ -108,6 +110,15 @@ fn the_tools_of_every_transport_reach_react(provider: Provider) {
     assert_eq!(save["parameters"]["required"], json!(["number"]));
 }
 
+fn a_tools_image_is_shown_to_the_model(provider: Provider) {
+    let steps = json!([["picture", {"encoded": PIXEL}]]);
+    let suite = suite_with_task(provider, &["stdio"], json!({}), steps);
+    let model = Model::obedient();
+    suite.0.run_with(&model, &["--no-network"]).exits(0);
+    let url = format!("data:image/png;base64,{PIXEL}");
+    assert_has!(model.requests()[1].text, "The result is an image (image/png, 67 bytes).", url);
+}
+
 fn a_tool_that_misbehaves_is_an_observation_on_stdio(provider: Provider) {
     assert_misbehavior_is_observed(provider, "stdio");
 }
@@ -125,7 +136,7 @@ fn assert_misbehavior_is_observed(provider: Provider, kind: &str) {
     let steps = [
         (json!([format!("{kind}__shell"), {}]), "not the built-in one"),
         (json!(["fail", {}]), "out of stock"),
-        (json!(["picture", {}]), "[an image"),
+        (json!(["picture", {"encoded": "AAAA"}]), "[an image that is not a valid"),
         (json!(["chatter", {}]), "done"),
         (json!(["hang", {}]), "The tool timed out after 8 seconds."),
         (json!(["flood", {"size": 1_000_000}]), "<response clipped> 900000 characters dropped"),

@@ -1,5 +1,6 @@
 """An MCP server made with the official package: mcp_server.py TRANSPORT [PORT [PEM]]"""
 
+import base64
 import os
 import sys
 from pathlib import Path
@@ -38,8 +39,8 @@ def token(context: Context) -> str:
 
 
 @server.tool()
-def picture() -> Image:
-    return Image(data=b"not really", format="png")
+def picture(encoded: str) -> Image:
+    return Image(data=base64.b64decode(encoded), format="png")
 
 
 @server.tool()

@@ -32,6 +32,7 @@ mod rules {
         a_separate_verifier_takes_the_steps_image_before_the_tasks,
         each_step_starts_a_conversation_of_its_own,
         react_can_continue_its_conversation,
+        each_step_has_a_conversation_with_the_simulated_user,
         a_context_that_earlier_steps_filled_is_scored,
         a_stored_episode_can_be_shown_and_replayed,
     });
@@ -353,6 +354,22 @@ fn each_step_starts_a_conversation_of_its_own(provider: Provider) {
     );
     assert_eq!(result["stop_reason"], "finished");
     assert_eq!(result["steps"][1].pointer(PRINTED).unwrap(), "b");
+}
+
+fn each_step_has_a_conversation_with_the_simulated_user(provider: Provider) {
+    let suite = Suite::on(provider, json!({"user": {"prompt": "Be brief.", "max_turns": 1}}));
+    add_steps(&suite, APP, &[SOLVE_A, SOLVE_B], &[]);
+    let model = Model::new(|request| match request.turn() {
+        0 => request.obey(),
+        _ => Reply::text("Done."),
+    });
+    let user = Model::new(|_| Reply::text("Are you sure?"));
+    let flags = ["--user-base-url", &user.url, "--user-model", "u"];
+    let ran = run_with_model(&suite, &model, &flags).exits(0);
+    assert_step_rewards(&ran.result("t"), 1.0, json!([1.0, 1.0]));
+    assert_eq!(of_steps(&ran.result("t"), "/agent_info/user_turns"), json!([1, 1]));
+    assert_has!(user.requests()[1].prompt(), "touch b");
+    assert!(ran.episode("t").join("artifacts/step-2/user.jsonl").exists());
 }
 
 const RESUME: &str = "--set=resume_trajectory=true";
