@@ -3,6 +3,7 @@
 mod functions;
 mod hub;
 mod hub_files;
+mod source;
 mod swe;
 
 use crate::base::typed;
@@ -34,21 +35,8 @@ pub enum Benchmark {
         #[arg(long, value_parser = ["test", "validation", "train", "prompt"])]
         split: Option<String>,
     },
-    /// SWE-bench, full, Verified or Lite, as `swe_bench`
-    #[command(
-        after_help = "Example:\n  unirun prepare swe-bench SWE-bench/SWE-bench_Verified --out data/swe-bench.jsonl"
-    )]
-    SweBench(swe::SweOptions),
-    /// SWE-bench Multilingual, as `swe_bench_multilingual`
-    #[command(
-        after_help = "Example:\n  unirun prepare swe-bench-multilingual SWE-bench/SWE-bench_Multilingual --out data/swe-bench-multilingual.jsonl"
-    )]
-    SweBenchMultilingual(swe::SweOptions),
-    /// SWE-rebench, as `swe_rebench`
-    #[command(
-        after_help = "Example:\n  unirun prepare swe-rebench nebius/SWE-rebench --out data/swe-rebench.jsonl"
-    )]
-    SweRebench(swe::SweOptions),
+    #[command(flatten)]
+    Swe(swe::SweCommand),
 }
 
 #[derive(Args)]
@@ -65,9 +53,7 @@ pub async fn prepare(benchmark: Benchmark) -> Result<String> {
     match benchmark {
         Benchmark::Humaneval(paths) => convert(&paths, functions::humaneval, None),
         Benchmark::Mbpp { paths, split } => convert(&paths, functions::mbpp, split),
-        Benchmark::SweBench(options) => swe::BENCH.prepare(options).await,
-        Benchmark::SweBenchMultilingual(options) => swe::MULTILINGUAL.prepare(options).await,
-        Benchmark::SweRebench(options) => swe::REBENCH.prepare(options).await,
+        Benchmark::Swe(command) => command.prepare().await,
     }
 }
 

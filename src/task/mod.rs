@@ -39,7 +39,7 @@ use crate::base::registry::Registry;
 pub(crate) const DEFAULT_FAMILY: &str = "file_tasks";
 
 pub(crate) fn built_in() -> Registry<FamilyEntry> {
-    Registry::new("task family")
+    let registry = Registry::new("task family")
         .with("answer", FamilyEntry::described::<answer::AnswerConfig>().with_info(&info::ANSWER))
         .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>().with_info(&info::ANSWER))
         .with(DEFAULT_FAMILY, FamilyEntry::described::<file_tasks::FileTaskConfig>())
@@ -51,18 +51,6 @@ pub(crate) fn built_in() -> Registry<FamilyEntry> {
             "terminal_bench",
             FamilyEntry::described::<harbor::TerminalBenchConfig>()
                 .with_info(&harbor::info::TERMINAL_BENCH),
-        )
-        .with(
-            swe::BENCH,
-            FamilyEntry::described::<swe::SweConfig<swe::Bench>>().with_info(&swe::info::BENCH),
-        )
-        .with(
-            swe::MULTILINGUAL,
-            FamilyEntry::described::<swe::SweConfig<swe::Multilingual>>()
-                .with_info(&swe::info::MULTILINGUAL),
-        )
-        .with(
-            swe::REBENCH,
-            FamilyEntry::described::<swe::SweConfig<swe::Rebench>>().with_info(&swe::info::REBENCH),
-        )
+        );
+    swe::register(registry)
 }

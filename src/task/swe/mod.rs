@@ -5,7 +5,7 @@ mod evaluation;
 mod family;
 mod git;
 mod ignored;
-pub(super) mod info;
+mod info;
 mod instance;
 pub mod parsers;
 mod patch;
@@ -16,7 +16,20 @@ mod script;
 mod submission;
 mod task;
 
-pub use family::{Bench, Multilingual, Rebench, SweConfig};
 pub use git::apply_patch;
 pub use instance::{BENCH, Instance, MULTILINGUAL, REBENCH};
 pub use predictions::PredictionFiles;
+
+use crate::base::registry::Registry;
+use crate::task::FamilyEntry;
+use family::{Bench, Multilingual, Rebench, SweConfig};
+
+pub(super) fn register(registry: Registry<FamilyEntry>) -> Registry<FamilyEntry> {
+    registry
+        .with(BENCH, FamilyEntry::described::<SweConfig<Bench>>().with_info(&info::BENCH))
+        .with(
+            MULTILINGUAL,
+            FamilyEntry::described::<SweConfig<Multilingual>>().with_info(&info::MULTILINGUAL),
+        )
+        .with(REBENCH, FamilyEntry::described::<SweConfig<Rebench>>().with_info(&info::REBENCH))
+}
