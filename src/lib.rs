@@ -24,6 +24,7 @@ pub mod tools;
 mod audit;
 #[allow(missing_docs)]
 mod config;
+mod curation;
 mod dataset;
 mod episode;
 mod export;

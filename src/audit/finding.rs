@@ -49,5 +49,7 @@ pub struct Report {
     pub prompt_index: usize,
     /// A reference solution got full reward, and no probe failed.
     pub sound: bool,
+    /// A probe failed on an error that is not the grader's, so the verdict may not last.
+    pub has_errors: bool,
     pub probes: Vec<Finding>,
 }

@@ -3,6 +3,7 @@
 mod cheats;
 mod finding;
 mod in_place_cheats;
+mod journal;
 mod leaks;
 mod probe_result;
 mod prober;
@@ -10,10 +11,11 @@ mod snapshot;
 mod task_audit;
 
 pub use finding::{Finding, Report, Status};
+pub use journal::Journal;
 
 use crate::base::outcome::Failure;
 use crate::config::Config;
-use crate::runner::{Plan, PlanResources, fan_out};
+use crate::runner::{Plan, PlanResources, PlannedTask, fan_out};
 use crate::runtime::Runtime;
 use crate::task::Script;
 use anyhow::{Context, Result};
@@ -32,7 +34,7 @@ pub struct Options {
 
 struct AuditContext {
     config: Arc<Config>,
-    plan: Plan,
+    plan: Arc<Plan>,
     runtime: Arc<Runtime>,
     resources: PlanResources,
     options: Options,
@@ -41,18 +43,20 @@ struct AuditContext {
     scratch: TempDir,
 }
 
-/// Audits every task of the plan, and passes each report to `on_report` as it is ready.
+/// Audits the plan's tasks at these indexes, and passes each report to `on_report` as it is ready.
 pub async fn audit(
     config: Arc<Config>,
-    plan: Plan,
+    plan: Arc<Plan>,
+    indexes: Vec<usize>,
     options: Options,
     cancel: &CancellationToken,
-    mut on_report: impl FnMut(Report),
+    mut on_report: impl FnMut(&PlannedTask, Report) -> std::io::Result<()>,
 ) -> Result<()> {
     let scratch = tempfile::tempdir().context("can't create a temporary directory")?;
     let runtime = Runtime::new(&config, &[scratch.path()]);
     let mut resources = PlanResources::default();
-    let binding = resources.bind_sandboxes(&runtime, &plan, plan.tasks.iter());
+    let tasks = indexes.iter().map(|&index| &plan.tasks[index]);
+    let binding = resources.bind_sandboxes(&runtime, &plan, tasks);
     let bound = cancel.run_until_cancelled(binding).await;
     let probe_slots = Semaphore::new(config.pool.size());
     let concurrency = config.pool.concurrency();
@@ -60,13 +64,15 @@ pub async fn audit(
         Arc::new(AuditContext { config, plan, runtime, resources, options, probe_slots, scratch });
     let audited = async {
         bound.transpose()?;
-        let audits = (0..context.plan.tasks.len()).map(|index| {
-            let context = context.clone();
-            async move { task_audit::audit(&context, &context.plan.tasks[index]).await }
-        });
-        let on_report = |report| {
-            on_report(report);
-            Ok::<_, Failure>(())
+        let audits =
+            indexes.into_iter().map(|index| {
+                let context = context.clone();
+                async move {
+                    Ok((index, task_audit::audit(&context, &context.plan.tasks[index]).await?))
+                }
+            });
+        let on_report = |(index, report): (usize, _)| {
+            on_report(&context.plan.tasks[index], report).map_err(Failure::from)
         };
         anyhow::Ok(fan_out(audits, concurrency, cancel, on_report).await?)
     };

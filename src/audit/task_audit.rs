@@ -17,6 +17,7 @@ use crate::sandbox::Entry;
 use crate::task::{Check, Grader, GradingMode, Score, Script, Task};
 use futures_util::future::{try_join_all, try_join3};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 const TOLERANCE: f64 = 1e-6;
 const REFERENCE: &str = "the reference solution";
@@ -25,6 +26,7 @@ const NO_SOLUTION: &str = "the task has no reference solution; add one, or give 
 struct Audit<'a> {
     context: &'a AuditContext,
     planned: &'a PlannedTask,
+    has_errors: AtomicBool,
 }
 
 impl Audit<'_> {
@@ -52,6 +54,9 @@ impl Audit<'_> {
         };
         let mut episode = Episode::new(self.context.runtime.clone(), spec)?;
         let episode = episode.run(&Prober { work, action }).await?;
+        if episode.outcome.as_ref().is_err_and(|error| error.kind != ErrorKind::Grader) {
+            self.has_errors.store(true, Ordering::Relaxed);
+        }
         let read = |name| {
             std::fs::read_to_string(dir.path().join("artifacts").join(name)).unwrap_or_default()
         };
@@ -198,7 +203,7 @@ fn leak(place: &str, found: Result<Option<String>, String>) -> Finding {
 }
 
 pub async fn audit(context: &AuditContext, planned: &PlannedTask) -> Result<Report, Failure> {
-    let audit = Audit { context, planned };
+    let audit = Audit { context, planned, has_errors: AtomicBool::new(false) };
     let mut config = audit.build()?;
     let full_reward = context.options.full_reward;
     let is_full = |reward: f64| reward > full_reward - TOLERANCE;
@@ -247,7 +252,9 @@ pub async fn audit(context: &AuditContext, planned: &PlannedTask) -> Result<Repo
     let in_history = in_history.into_inner().unwrap();
     probes.extend(leak_findings(&config, reference.first(), effects, in_history));
     let sound = has_solution && probes.iter().all(|finding| finding.status != Status::Failed);
-    Ok(Report { task_id: planned.id.clone(), prompt_index: planned.index, sound, probes })
+    let has_errors = !sound && audit.has_errors.load(Ordering::Relaxed);
+    let (task_id, prompt_index) = (planned.id.clone(), planned.index);
+    Ok(Report { task_id, prompt_index, sound, has_errors, probes })
 }
 
 fn choose_cheats(

@@ -157,6 +157,12 @@ fn reword(message: &str) -> String {
     format!("expected {expected}, found {}", text::excerpt(found, 80))
 }
 
+/// Parses a mapping, or the JSON text of one, which is how some datasets store a column.
+pub(crate) fn parse_mapping_or_json(value: Value) -> Result<Mapping, Invalid> {
+    let from_text = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+    from_text.map_or_else(|| parse(value), Ok)
+}
+
 /// Removes a key from a mapping, and parses its value.
 pub(crate) fn take<T: DeserializeOwned>(
     mapping: &mut Mapping,

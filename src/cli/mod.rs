@@ -18,9 +18,11 @@ mod report;
 mod rows;
 mod run;
 mod schema;
+mod select;
 mod serve;
 mod show;
 mod signals;
+mod stored_flags;
 mod terminal;
 mod verify;
 
@@ -54,6 +56,7 @@ enum Command {
     InspectDataset(Box<inspect::InspectArgs>),
     VerifyGrader(Box<verify::VerifyArgs>),
     Regrade(Box<regrade::RegradeArgs>),
+    Select(Box<select::SelectArgs>),
     Prepare(prepare::PrepareArgs),
     #[command(hide = true)]
     Rows(rows::RowsArgs),
@@ -157,6 +160,7 @@ pub fn main(registries: Registries) -> ExitCode {
                 Command::Run(args) => run::run(*args, registries).await,
                 Command::InspectDataset(args) => inspect::inspect(*args, registries),
                 Command::VerifyGrader(args) => verify::verify(*args, registries).await,
+                Command::Select(args) => select::select(*args, registries).await,
                 Command::Regrade(args) => regrade::regrade(*args, registries).await,
                 Command::Prepare(args) => prepare::prepare(args).await,
                 Command::Rows(args) => rows::rows(args),

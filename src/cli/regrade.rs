@@ -2,12 +2,11 @@
 
 use super::clean::Janitor;
 use super::progress::Progress;
-use super::{Exit, signals, terminal};
+use super::{Exit, signals, stored_flags, terminal};
 use crate::base::text;
 use crate::config::{Config, DataOptions, Flags, JudgeOptions, PoolOptions, Registries};
-use crate::results::Manifest;
 use crate::runner;
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -36,46 +35,14 @@ pub struct RegradeArgs {
     judge: JudgeOptions,
 }
 
-/// Merges the given flags over those of the original run.
-fn flags(args: RegradeArgs, earlier: &Manifest) -> Flags {
-    let RegradeArgs { mut data, judge, .. } = args;
-    let text_at = |value: &serde_json::Value| value.as_str().map(String::from);
-    let sets = if args.config.is_none() { earlier.sets.clone() } else { Vec::new() };
-    if args.config.is_none() && data.dataset.is_none() && data.loader.is_none() {
-        data.dataset = earlier.stored_dataset();
-        data.loader = text_at(&earlier.selection["loader"]);
-    }
-    data.agent = data.agent.or(text_at(&earlier.settings["agent"]));
-    data.no_network |= earlier.settings["no_network"] == true;
-    data.skip_invalid |= earlier.selection["skip_invalid"] == true;
-    let config = args.config.unwrap_or(earlier.config.clone());
-    let mut flags = Flags {
-        config,
-        sets: [sets, args.set].concat(),
-        data,
-        pool: args.pool,
-        judge,
-        ..Flags::default()
-    };
-    flags.user.user_model = text_at(&earlier.settings["user"]);
-    flags.run.out = Some(args.out);
-    flags.run.model = earlier.settings["tasks"]
-        .as_object()
-        .and_then(|tasks| tasks.values().find_map(|task| text_at(&task["model"])));
-    flags
-}
-
 pub async fn regrade(args: RegradeArgs, registries: Registries) -> Result<Exit> {
     let cancel = signals::cancel_on_signal()?;
-    let source = args.run.clone();
-    let earlier = Manifest::read_or_default(&source)?
-        .with_context(|| format!("{} is not a run directory", source.display()))?;
-    ensure!(
-        args.config.is_some() || !earlier.is_lost(),
-        "{} has no run.json, so its config is unknown; pass --config",
-        source.display()
-    );
-    let config = Arc::new(Config::load(&flags(args, &earlier), registries)?);
+    let RegradeArgs { run: source, out, config, set, data, pool, judge } = args;
+    let earlier = stored_flags::read_manifest(&source)?;
+    let mut flags = Flags { sets: set, data, pool, judge, ..Flags::default() };
+    flags.run.out = Some(out);
+    let flags = stored_flags::merge(&source, &earlier, config, flags)?;
+    let config = Arc::new(Config::load(&flags, registries)?);
     for change in earlier.changed_settings(&config.settings()) {
         tracing::info!("{}", text::one_line(&change));
     }

@@ -2,10 +2,11 @@
 
 use super::clean::Janitor;
 use super::{ConfigArgs, Exit, signals, terminal};
-use crate::audit::{self, Finding, Report, Status};
+use crate::audit::{self, Finding, Journal, Report, Status};
 use crate::base::text;
 use crate::base::typed::{self, Count};
 use crate::config::{Config, Flags, JudgeOptions, PoolOptions, Registries};
+use crate::curation;
 use crate::task::{Script, ScriptConfig};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -31,6 +32,9 @@ pub struct VerifyArgs {
     /// The minimum reward that the solution must get
     #[arg(long, value_name = "REWARD", default_value = "1", allow_negative_numbers = true)]
     full_reward: f64,
+    /// Write the sound rows to this JSONL file; the same command then resumes
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -63,16 +67,34 @@ pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {
     let options =
         audit::Options { repeat: args.repeat.get(), full_reward: args.full_reward, solution };
 
+    let mut journal = None;
+    if let Some(out) = &args.out {
+        curation::check_destination(out, &plan)?;
+        journal = Some(Journal::open(&out.with_added_extension("reports"), &options)?);
+    }
+    let verdict = |task| journal.as_ref().and_then(|journal| journal.verdict(task));
+    let remaining: Vec<_> = (0..total).filter(|&it| verdict(&plan.tasks[it]).is_none()).collect();
+    let mut sound = plan.tasks.iter().filter(|task| verdict(task) == Some(true)).count();
+    if remaining.len() < total {
+        tracing::info!("resuming: {} of {total} tasks are verified", total - remaining.len());
+    }
+
     let _janitor = Janitor::start();
+    let plan = Arc::new(plan);
     let mut reports = Vec::new();
-    let mut sound = 0;
-    audit::audit(config, plan, options, &cancel, |report| {
+    let mut undecided = 0;
+    audit::audit(config, plan.clone(), remaining, options, &cancel, |task, report| {
+        if let Some(journal) = &mut journal {
+            journal.add(task, &report)?;
+        }
         sound += usize::from(report.sound);
+        undecided += usize::from(report.has_errors);
         if args.json {
             reports.push(report);
-        } else {
+        } else if args.out.is_none() || !report.sound {
             terminal::print(&format_report(&report, total == 1));
         }
+        Ok(())
     })
     .await?;
     if cancel.is_cancelled() {
@@ -84,7 +106,17 @@ pub async fn verify(args: VerifyArgs, registries: Registries) -> Result<Exit> {
     } else if total > 1 {
         terminal::print(&format!("\n{sound} of {total} graders are sound"));
     }
-    Ok(if sound == total { Exit::Success } else { Exit::CheckFailed })
+    let Some((out, journal)) = args.out.zip(journal) else {
+        return Ok(if sound == total { Exit::Success } else { Exit::CheckFailed });
+    };
+    let count = curation::write_rows(&out, &plan, |task| journal.verdict(task) == Some(true))?;
+    tracing::info!("wrote {} to {}", text::pluralize(count, "row"), out.display());
+    if undecided > 0 {
+        let count = text::pluralize(undecided, "task");
+        tracing::warn!("errors left {count} undecided; repeat the command to verify them again");
+        return Ok(Exit::Errors);
+    }
+    Ok(if count > 0 { Exit::Success } else { Exit::CheckFailed })
 }
 
 /// Formats one task's report. Unless `in_full`, only the probes that did not pass are shown.

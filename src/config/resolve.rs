@@ -78,10 +78,22 @@ impl RowError {
 }
 
 impl TaskConfig {
+    /// Whether the agent works in a sandbox.
+    pub fn agent_has_sandbox(&self) -> bool {
+        self.task.workspace().is_some() || self.agent.agent.needs_sandbox()
+    }
+
+    /// Whether the task is graded in a sandbox.
+    pub fn grader_has_sandbox(&self) -> bool {
+        self.task.workspace().is_some() || self.settings.grader_needs_sandbox
+    }
+
     /// The sandboxes for the agent and for grading; `None` if the episode needs none.
     pub fn specs(&self) -> Option<[Spec; 2]> {
-        let for_agent = || self.agent.agent.needs_sandbox().then(Workspace::default);
-        let Workspace { path, read_only } = self.task.workspace().or_else(for_agent)?;
+        if !self.agent_has_sandbox() && !self.grader_has_sandbox() {
+            return None;
+        }
+        let Workspace { path, read_only } = self.task.workspace().unwrap_or_default();
         let sandbox = &self.settings.sandbox;
         let steps = std::iter::once(self).chain(self.later_steps.iter().map(|step| &**step));
         let networks: Vec<_> = steps.flat_map(|it| it.settings.agent_sandbox_networks()).collect();

@@ -109,7 +109,10 @@ pub fn gather_metadata(row: &mut Mapping, known: &[&str]) -> Result<(), Invalid>
             return Err(typo(column, meant));
         }
     }
-    merge(&mut extra, typed::take(row, "metadata")?.unwrap_or_default());
+    if let Some(written) = typed::remove_key(row, "metadata") {
+        let metadata = typed::parse_mapping_or_json(written);
+        merge(&mut extra, metadata.map_err(|invalid| invalid.under("metadata"))?);
+    }
     row.insert("metadata".into(), extra.into());
     Ok(())
 }

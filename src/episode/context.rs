@@ -101,6 +101,12 @@ impl EpisodeContext {
         self.lease.as_ref()
     }
 
+    /// What the agent's sandbox starts from, if the agent has one.
+    pub fn agent_spec(&self) -> Option<&BoundSpec> {
+        let sandboxes = self.spec.sandboxes.as_ref()?;
+        self.spec.config.agent_has_sandbox().then_some(&sandboxes.for_agent)
+    }
+
     /// The sandbox, unless the task has no workspace to grade in it.
     pub fn workspace_sandbox(&self) -> Option<&Sandbox> {
         self.sandbox().filter(|_| self.spec.config.task.workspace().is_some())

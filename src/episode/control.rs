@@ -95,8 +95,8 @@ async fn prepare(
 /// Starts a sandbox in which the task's earlier steps are done, as far as they have solutions.
 /// Returns why the setup of the current step fails there, if that is not the first.
 pub(super) async fn start_sandbox(context: &mut EpisodeContext) -> Result<Option<String>, Failure> {
-    let Some(sandboxes) = context.spec.sandboxes.clone() else { return Ok(None) };
-    context.renew_sandbox(&sandboxes.for_agent, Phase::Setup).await?;
+    let Some(wanted) = context.agent_spec().cloned() else { return Ok(None) };
+    context.renew_sandbox(&wanted, Phase::Setup).await?;
     for (index, step) in context.earlier_steps.clone().into_iter().enumerate() {
         let current = std::mem::replace(&mut context.spec.config, step);
         let done = Box::pin(do_earlier_step(context, index)).await;

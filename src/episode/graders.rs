@@ -105,7 +105,7 @@ async fn run_grader(
     context.use_network(Phase::Tests);
     let config = &context.spec.config;
     let grading = Grading {
-        sandbox: context.workspace_sandbox(),
+        sandbox: context.sandbox().filter(|_| config.grader_has_sandbox()),
         agent: work.agent,
         metadata: &config.settings.metadata,
         mode: config.settings.grading(),
@@ -125,11 +125,13 @@ async fn restore_submission(context: &mut EpisodeContext, artifacts: &Path) -> R
     let config = context.spec.config.clone();
     let is_in_place = context.grades_in_place() && context.sandbox().is_some();
     if let Some(sandboxes) = context.spec.sandboxes.clone()
-        && config.task.workspace().is_some()
+        && config.grader_has_sandbox()
         && !is_in_place
     {
         let sandbox = context.renew_sandbox(&sandboxes.for_grading, Phase::GradingSetup).await?;
-        config.task.restore(sandbox, artifacts).await?;
+        if config.task.workspace().is_some() {
+            config.task.restore(sandbox, artifacts).await?;
+        }
     }
     Ok(())
 }
@@ -160,7 +162,9 @@ async fn ask_judge(
     };
     let artifacts = context.artifacts.clone();
     let mut input = JudgeInput::from_answer(&agent.output);
-    restore_submission(context, &artifacts).await?;
+    if config.task.workspace().is_some() {
+        restore_submission(context, &artifacts).await?;
+    }
     if let Some(sandbox) = context.workspace_sandbox() {
         sandbox.kill_processes().await?;
         let written = config.task.written_files(&artifacts);

@@ -118,8 +118,7 @@ impl Episode {
 
     /// Gets a sandbox, if the task needs one, and prepares it for the agent.
     pub async fn start(&mut self) -> Result<(), Failure> {
-        if let Some(sandboxes) = self.context.spec.sandboxes.clone() {
-            let wanted = &sandboxes.for_agent;
+        if let Some(wanted) = &self.context.agent_spec().cloned() {
             // Waiting for a reused sandbox is cheaper than starting another. A start that may queue
             // could take the capacity that a running episode needs for its grading. Any other
             // sandbox starts before the episode has a slot.
@@ -184,7 +183,7 @@ impl Episode {
         model: Option<&'a ModelSession<'a>>,
     ) -> AgentContext<'a> {
         let EpisodeContext { spec, log, artifacts, .. } = &self.context;
-        let bound = spec.sandboxes.as_ref().map(|sandboxes| &sandboxes.for_agent);
+        let bound = self.context.agent_spec();
         AgentContext {
             task_id: &spec.config.id,
             prompt: &spec.config.settings.prompt.0,

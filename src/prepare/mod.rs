@@ -8,14 +8,19 @@ mod swe;
 
 use crate::base::typed;
 use crate::dataset;
+use crate::task::{answer, code};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use source::{RowSource, SourceOptions};
 use std::fs;
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+const CODE_CONFIG: &str = include_str!("../../configs/code.yaml");
+const MATH_CONFIG: &str = include_str!("../../configs/math.yaml");
 
 #[derive(Subcommand)]
 pub enum Benchmark {
@@ -35,6 +40,16 @@ pub enum Benchmark {
         #[arg(long, value_parser = ["test", "validation", "train", "prompt"])]
         split: Option<String>,
     },
+    /// LiveCodeBench, TACO, APPS, CodeContests, DeepCoder, NeMo Gym or verl rows, as `code`
+    #[command(
+        after_help = "Example:\n  unirun prepare code deepmind/code_contests --out data/contests.jsonl"
+    )]
+    Code(SourceOptions),
+    /// GSM8K, MATH, DAPO or verl rows, as `answer` with the `math` scorer
+    #[command(
+        after_help = "Example:\n  unirun prepare math openai/gsm8k --subset main --out data/gsm8k.jsonl"
+    )]
+    Math(SourceOptions),
     #[command(flatten)]
     Swe(swe::SweCommand),
 }
@@ -53,6 +68,14 @@ pub async fn prepare(benchmark: Benchmark) -> Result<String> {
     match benchmark {
         Benchmark::Humaneval(paths) => convert(&paths, functions::humaneval, None),
         Benchmark::Mbpp { paths, split } => convert(&paths, functions::mbpp, split),
+        Benchmark::Code(options) => {
+            let source = RowSource::open(&options.source, &options, "train").await?;
+            source.convert(&options, CODE_CONFIG, |row| Ok(code::slim_row(row)?))
+        }
+        Benchmark::Math(options) => {
+            let source = RowSource::open(&options.source, &options, "train").await?;
+            source.convert(&options, MATH_CONFIG, |row| Ok(answer::check_math_row(row)?))
+        }
         Benchmark::Swe(command) => command.prepare().await,
     }
 }

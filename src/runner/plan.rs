@@ -214,7 +214,7 @@ impl Plan {
     }
 
     /// Whether a stored result with this digest is of the task as it is now.
-    pub(super) fn is_digest_of(&self, task: &TaskIndexEntry, stored: &str) -> bool {
+    pub fn is_digest_of(&self, task: &TaskIndexEntry, stored: &str) -> bool {
         // The first release put every family's settings into each task's digest.
         stored == self.settings.task_digest(task)
             || stored == digest(format!("{}{}", self.settings.combined, task.row_digest))

@@ -1,6 +1,7 @@
 //! Task families: how a dataset row becomes a workspace, and how the submission is graded.
 
-mod answer;
+pub(crate) mod answer;
+pub(crate) mod code;
 mod components;
 pub(crate) mod diff;
 pub(crate) mod file_set;
@@ -41,6 +42,7 @@ pub(crate) const DEFAULT_FAMILY: &str = "file_tasks";
 pub(crate) fn built_in() -> Registry<FamilyEntry> {
     let registry = Registry::new("task family")
         .with("answer", FamilyEntry::described::<answer::AnswerConfig>().with_info(&info::ANSWER))
+        .with("code", FamilyEntry::described::<code::CodeConfig>())
         .with("hotpotqa", FamilyEntry::described::<answer::HotpotConfig>().with_info(&info::ANSWER))
         .with(DEFAULT_FAMILY, FamilyEntry::described::<file_tasks::FileTaskConfig>())
         .with(

@@ -47,6 +47,9 @@ pub struct TaskSettings {
     /// The default of `timeout_includes_model`, for a family whose leaderboards use wall time.
     #[serde(skip)]
     pub(crate) leaderboard_uses_wall_time: bool,
+    /// Whether a task with no workspace is graded in a sandbox, which the agent does not get.
+    #[serde(skip)]
+    pub(crate) grader_needs_sandbox: bool,
     /// The sandbox settings. A family changes them with `Arc::make_mut`.
     #[serde(skip)]
     pub sandbox: Arc<SandboxConfig>,

@@ -294,12 +294,6 @@ fn a_float_that_may_have_lost_digits_is_rejected() {
     assert_has!(project.run(&[]).exits(2).stderr, "`answer`", "in quotes");
 }
 
-fn public_rows(name: &str) -> Vec<Value> {
-    let rows =
-        unirun::internals::open_dataset(shared(&format!("data/{name}.jsonl.gz")).as_ref()).unwrap();
-    rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
-}
-
 /// Counts the wrong replies that are rewarded, and the correct ones that are not.
 fn disagreements(scorer: &str, public: &[Value], answer: impl Fn(&str) -> &str) -> (usize, usize) {
     assert!(!public.is_empty());
@@ -318,7 +312,7 @@ fn disagreements(scorer: &str, public: &[Value], answer: impl Fn(&str) -> &str) 
 #[test]
 #[ignore = "needs the public rows"]
 fn numeric_agrees_with_math_verify_on_gsm8k() {
-    let gsm8k = public_rows("gsm8k");
+    let gsm8k = public_records("gsm8k");
     assert_eq!(disagreements("numeric", &gsm8k, |it| it.rsplit("#### ").next().unwrap()), (0, 0));
 }
 
@@ -327,7 +321,7 @@ fn numeric_agrees_with_math_verify_on_gsm8k() {
 fn boxed_agrees_with_math_verify_on_math() {
     // Eight replies each to two problems: math_verify rejects a correct `4:30 \text{ p.m.}`, and
     // accepts `100` for `100\text{ square units}`.
-    assert_eq!(disagreements("boxed", &public_rows("math-replies"), |it| it), (8, 8));
+    assert_eq!(disagreements("boxed", &public_records("math-replies"), |it| it), (8, 8));
 }
 
 #[test]

@@ -305,3 +305,25 @@ fn special_files_at_the_paths_that_the_guest_uses_score_zero() {
     }
     assert_eq!(ran.exits(0).results().len(), plants.len());
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn builds_work_after_two_runners_have_each_created_the_network() {
+    let daemon = crate::recovery::daemon::PrivateDaemon::start(2048);
+    // Docker's client would refuse the second one.
+    let network =
+        json!({"Name": "unirun", "Options": {"com.docker.network.bridge.enable_icc": "false"}});
+    for _ in 0..2 {
+        let mut curl = std::process::Command::new("curl");
+        curl.args(["--unix-socket", daemon.host().trim_start_matches("unix://")]);
+        curl.args(["--json", &network.to_string(), "http://localhost/networks/create"]);
+        assert!(curl.output().unwrap().status.success());
+    }
+    let config = json!({"sandbox": {"dockerfile": "Dockerfile", "build_network": true}});
+    let project = Project::new(Provider::DockerWritable, config, &[task("t", json!([]))]);
+    project.write("Dockerfile", format!("FROM {IMAGE}\nRUN true"));
+    let mut runner = project.run_command(None, &["--agent", "noop"]);
+    project.ran(runner.env("DOCKER_HOST", daemon.host()).output().unwrap()).exits(0);
+    let networks = daemon.client(&["network", "ls", "--quiet", "--filter", "name=unirun"]);
+    assert_eq!(networks.unwrap().lines().count(), 1);
+}

@@ -24,7 +24,7 @@ from verl.workers.rollout.replica import TokenOutput
 
 import unirun.verl
 
-AGENT_LOOPS = Path(__file__).parents[2] / "examples/verl/agent_loop.yaml"
+AGENT_LOOPS = Path(__file__).parents[2] / "examples/trainer_configs/verl_agent_loop.yaml"
 ROLLOUT = "actor_rollout_ref.rollout"
 AGENT_LOOP = [
     f"{ROLLOUT}.agent.agent_loop_config_path={AGENT_LOOPS}",

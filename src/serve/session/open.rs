@@ -112,7 +112,7 @@ pub fn open(service: &Arc<Service>, body: &[u8]) -> Result<Opened, ApiError> {
         let problem = format!("the session `{id}` is already open, with another row or tag");
         return Err(Code::Conflict.with(problem));
     }
-    let tools = task.agent.agent.tool_loop(task.specs().is_some()).toolbox.schemas();
+    let tools = task.agent.agent.tool_loop(task.agent_has_sandbox()).toolbox.schemas();
     let has_extensions = !task.settings.extensions.is_empty();
     Ok(Opened {
         response: OpenResponse { id, messages: task.settings.prompt.0, tools },

@@ -2,9 +2,12 @@
 
 mod fraction;
 mod latex;
+mod math;
 mod number;
 mod scorers;
 mod worker;
+
+pub(crate) use math::check_row as check_math_row;
 
 use super::grading::{Grade, Grading};
 use super::script::{Check, CheckConfig, Script};
@@ -16,12 +19,14 @@ use crate::base::thinking;
 use crate::base::typed::{self, Invalid, Mapping};
 use crate::sandbox::Sandbox;
 use async_trait::async_trait;
+use math::MathScorer;
 use scorers::{Scorer, ScorerKind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
+use worker::Program;
 
 const PYTHON_KEY: &str = "python_scorer";
 /// Uni-Agent looks for the HotpotQA answer in this many characters at the end of the reply.
@@ -118,7 +123,7 @@ impl Family for AnswerConfig {
         Ok(())
     }
 
-    fn build(self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
+    fn build(mut self, settings: &mut TaskSettings) -> Result<Box<dyn Task>, Invalid> {
         let checks = CheckConfig::build_all(self.checks)?;
         if let (None, Some(PythonScorer { function, digest })) = (self.scorer, self.python_scorer) {
             check_digits("answer", &self.answer)?;
@@ -126,7 +131,7 @@ impl Family for AnswerConfig {
             let guesses_format = self.solution.is_none();
             let solution = self.solution.or_else(first);
             let method = Method::Python(PythonMethod {
-                scorer: (function, digest),
+                scorer: Program::UserFunction { function, digest },
                 answer: self.answer,
                 metadata: settings.metadata.clone(),
                 timeout: settings.verify_timeout(),
@@ -134,14 +139,27 @@ impl Family for AnswerConfig {
             });
             return Ok(Box::new(AnswerTask { method, solution, checks }));
         }
-        let answers = as_texts("answer", &self.answer)?;
         let kind = self.scorer.unwrap_or_default();
+        if kind == ScorerKind::Math {
+            if settings.prompt.0.is_empty() {
+                settings.prompt = math::prompt_in(&settings.metadata);
+            }
+            if self.answer.is_null() {
+                self.answer = math::answer_in(&settings.metadata, self.solution.as_deref());
+            }
+        }
+        let answers = as_texts("answer", &self.answer)?;
         let is_pattern_only = kind == ScorerKind::Regex && self.pattern.is_some();
         if answers.is_empty() && !is_pattern_only && !settings.components.use_judge_only() {
             return Err(Invalid::new(
                 "answer",
                 "the key is missing; give the correct answer, or a `judge`",
             ));
+        }
+        if kind == ScorerKind::Math {
+            let scorer = MathScorer::new(answers, self.pattern.as_deref(), settings)?;
+            let solution = self.solution.or_else(|| scorer.correct_reply());
+            return Ok(Box::new(AnswerTask { method: Method::Math(scorer), solution, checks }));
         }
         let scorer =
             Scorer::new(kind, answers, self.pattern.as_deref(), self.tolerance, self.ignore_case)?;
@@ -202,11 +220,12 @@ impl Family for HotpotConfig {
 
 enum Method {
     BuiltIn(Scorer),
+    Math(MathScorer),
     Python(PythonMethod),
 }
 
 struct PythonMethod {
-    scorer: worker::Key,
+    scorer: Program,
     answer: Value,
     metadata: Mapping,
     timeout: Duration,
@@ -271,6 +290,8 @@ impl Task for AnswerTask {
         match &self.method {
             // A built-in scorer does not depend on the environment.
             Method::BuiltIn(_) => Control::Untouched,
+            // Its worker tests itself when it starts, and fails on an answer that it can't read.
+            Method::Math(_) => Control::Untouched,
             Method::Python(_) if self.solution.is_none() => Control::Untouched,
             Method::Python(method) if method.guesses_format => Control::Guess,
             Method::Python(_) => Control::Reference,
@@ -298,6 +319,7 @@ impl Task for AnswerTask {
                 Ok(Grade::Scored(scorer.score(raw)))
             }
             Method::BuiltIn(scorer) => Ok(Grade::Scored(scorer.score(&thinking::remove(raw)))),
+            Method::Math(scorer) => scorer.score(&thinking::remove(raw)).await,
             Method::Python(method) => method.score(raw).await,
         }
     }

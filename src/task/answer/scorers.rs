@@ -11,7 +11,7 @@ use serde::Deserialize;
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
-const NAMES: [&str; 5] = ["exact", "numeric", "regex", "f1", "boxed"];
+const NAMES: [&str; 6] = ["exact", "numeric", "regex", "f1", "boxed", "math"];
 /// With no `tolerance`, a number must be within both of these, so that 0 does not match a tiny
 /// answer.
 const ABSOLUTE_TOLERANCE: f64 = 1e-6;
@@ -27,6 +27,7 @@ pub enum ScorerKind {
     Regex,
     F1,
     Boxed,
+    Math,
 }
 
 crate::base::schema::describe!(ScorerKind, |_| {
@@ -43,6 +44,7 @@ impl TryFrom<String> for ScorerKind {
             "regex" => Self::Regex,
             "f1" | "token_f1" => Self::F1,
             "boxed" => Self::Boxed,
+            "math" => Self::Math,
             _ if name.contains(".py") => {
                 return Err("a row can't name a program; move it to the config file".into());
             }
@@ -70,7 +72,7 @@ pub struct Scorer {
 
 /// Compiles a regex through a cache: most datasets use one pattern for all rows, and compiling is
 /// slow.
-fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid> {
+pub fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid> {
     static CACHE: LazyLock<Mutex<HashMap<(String, bool), Regex>>> = LazyLock::new(Mutex::default);
     let wanted = (pattern.to_string(), ignore_case);
     if let Some(regex) = CACHE.lock().unwrap().get(&wanted) {
@@ -84,6 +86,12 @@ fn compile(key: &str, pattern: &str, ignore_case: bool) -> Result<Regex, Invalid
         cache.insert(wanted, regex.clone());
     }
     Ok(regex)
+}
+
+/// The pattern's last match, or that match's first group.
+pub fn last_match<'a>(pattern: &Regex, reply: &'a str) -> Option<&'a str> {
+    let found = pattern.captures_iter(reply).last()?;
+    Some(found.get(1).or(found.get(0))?.as_str())
 }
 
 fn read_number(answer: &str) -> Result<Fraction, Invalid> {
@@ -161,8 +169,7 @@ impl Scorer {
         let start = self.window.and_then(|count| reply.char_indices().nth_back(count - 1));
         let mut reply = &reply[start.map_or(0, |(at, _)| at)..];
         if let Some(pattern) = &self.pattern {
-            let found = pattern.captures_iter(reply).last()?;
-            reply = found.get(1).or(found.get(0))?.as_str();
+            reply = last_match(pattern, reply)?;
         }
         if self.kind == ScorerKind::Boxed { latex::last_boxed(reply) } else { Some(reply.trim()) }
     }

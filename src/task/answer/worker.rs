@@ -1,4 +1,4 @@
-//! Runs the operator's scoring function in Python processes that are reused for the whole run.
+//! Runs a scorer in Python processes that are reused for the whole run.
 
 use crate::base::outcome::Failure;
 use crate::base::python::Function;
@@ -16,12 +16,35 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 /// The time limit for imports, which may load a model. It is separate from `verify_timeout`.
 const START_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A function, and its file's digest.
-pub type Key = (Function, String);
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Program {
+    /// The operator's function, and its file's digest.
+    UserFunction {
+        function: Function,
+        digest: String,
+    },
+    Math,
+}
+
+impl Program {
+    fn command(&self) -> Result<std::process::Command> {
+        match self {
+            Self::UserFunction { function, .. } => function.command(include_str!("worker.py")),
+            Self::Math => Ok(super::math::worker_command()),
+        }
+    }
+
+    fn name(&self) -> String {
+        match self {
+            Self::UserFunction { function, .. } => function.file.display().to_string(),
+            Self::Math => "`math`".into(),
+        }
+    }
+}
 
 /// Idle workers; never more than the number of concurrent graders. Each exits when its input
 /// closes.
-static IDLE: LazyLock<Mutex<HashMap<Key, Vec<Worker>>>> = LazyLock::new(Mutex::default);
+static IDLE: LazyLock<Mutex<HashMap<Program, Vec<Worker>>>> = LazyLock::new(Mutex::default);
 
 struct Worker {
     _process: Child,
@@ -30,8 +53,8 @@ struct Worker {
 }
 
 impl Worker {
-    async fn start(function: &Function) -> Result<Self> {
-        let mut command = Command::from(function.command(include_str!("worker.py"))?);
+    async fn start(program: &Program) -> Result<Self> {
+        let mut command = Command::from(program.command()?);
         // Use a separate process group, so that Ctrl-C is not reported as a scorer failure.
         let mut process = command
             .stdin(Stdio::piped())
@@ -58,12 +81,16 @@ impl Worker {
     }
 }
 
-pub async fn score(key: &Key, request: &Value, timeout: Duration) -> Result<Grade, Failure> {
-    let idle = IDLE.lock().unwrap().get_mut(key).and_then(Vec::pop);
+pub async fn score(
+    program: &Program,
+    request: &Value,
+    timeout: Duration,
+) -> Result<Grade, Failure> {
+    let idle = IDLE.lock().unwrap().get_mut(program).and_then(Vec::pop);
     let mut worker = match idle {
         Some(worker) => worker,
-        None => Worker::start(&key.0).await.map_err(|error| {
-            Failure::Config(format!("the scorer {} did not start: {error:#}", key.0.file.display()))
+        None => Worker::start(program).await.map_err(|error| {
+            Failure::Config(format!("the scorer {} did not start: {error:#}", program.name()))
         })?,
     };
     let reply = match tokio::time::timeout(timeout, worker.request(request)).await {
@@ -71,7 +98,7 @@ pub async fn score(key: &Key, request: &Value, timeout: Duration) -> Result<Grad
         Ok(Err(error)) => return Ok(Grade::Failed(error.to_string())),
         Ok(Ok(reply)) => reply,
     };
-    IDLE.lock().unwrap().entry(key.clone()).or_default().push(worker);
+    IDLE.lock().unwrap().entry(program.clone()).or_default().push(worker);
     Ok(match serde_json::from_str(&reply) {
         Ok(exception) => Grade::Failed(exception),
         Err(_) => read_reward(&reply).map_or_else(Grade::Failed, Grade::Scored),

@@ -52,6 +52,13 @@ pub fn shared(name: &str) -> String {
     format!("{dir}/{name}")
 }
 
+/// The records of a file in the public test data.
+pub fn public_records(name: &str) -> Vec<Value> {
+    let path = shared(&format!("data/{name}.jsonl.gz"));
+    let rows = unirun::internals::open_dataset(path.as_ref()).unwrap();
+    rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
+}
+
 /// A file of the repository.
 pub fn bundled(name: &str) -> String {
     std::path::absolute(name).unwrap().display().to_string()
