@@ -55,6 +55,16 @@ struct Scanner {
     has_user: bool,
 }
 
+/// The classic builder refuses `COPY a b .`, and a wildcard that matches several files there.
+fn copies_several_without_slash(instruction: &Instruction) -> bool {
+    if !["COPY", "ADD"].contains(&instruction.keyword.as_str()) {
+        return false;
+    }
+    let mut sources = instruction.list();
+    let has_slash = sources.pop().is_some_and(|destination| destination.ends_with('/'));
+    !has_slash && (sources.len() > 1 || sources.iter().any(|it| it.contains(['*', '?', '['])))
+}
+
 impl Scanner {
     fn scan(&mut self, instruction: &Instruction) -> Result<()> {
         let flags = instruction.flag_values(self.escape);
@@ -70,6 +80,7 @@ impl Scanner {
                 self.add_image(instruction, flag.start + name.start()..flag.start + name.end())?;
             }
         }
+        self.found.needs_buildkit |= copies_several_without_slash(instruction);
         match instruction.keyword.as_str() {
             "ARG" | "ENV" => self.set_variables(instruction),
             "FROM" => {
@@ -218,14 +229,18 @@ mod tests {
 
     #[test]
     fn classic_flags_do_not_need_buildkit() {
-        assert!(!parse("FROM a\nCOPY --chown=1 a /\nRUN ls --all").needs_buildkit);
+        assert!(!parse("FROM a\nCOPY --chown=1 a *.py /\nRUN ls --all").needs_buildkit);
     }
 
     #[test]
     fn features_that_the_classic_builder_lacks_need_buildkit() {
-        for lines in
-            ["USER u\nWORKDIR /w", "ARG TARGETARCH", "RUN cat << 'E'\nfrom os import path\nE"]
-        {
+        for lines in [
+            "USER u\nWORKDIR /w",
+            "ARG TARGETARCH",
+            "COPY a b .",
+            "ADD *.py /app",
+            "RUN cat << 'E'\nfrom os import path\nE",
+        ] {
             let parsed = parse(&format!("FROM a\n{lines}"));
             assert!(parsed.needs_buildkit && parsed.images.len() == 1, "{lines}");
         }

@@ -139,7 +139,7 @@ async fn compile(
     binary: &Path,
     sandbox: &Sandbox,
 ) -> Result<Option<String>, SandboxError> {
-    let argv = ["sh", "-c", COMPILE, "sh", &binary.to_string_lossy()].map(String::from).into();
+    let argv = ["/bin/sh", "-c", COMPILE, "sh", &binary.to_string_lossy()].map(String::from).into();
     let exec = Exec { argv, stdin: program.into(), bounds: COMPILE_LIMITS, ..Exec::default() };
     let output = sandbox.exec(exec).await?;
     if output.timed_out {

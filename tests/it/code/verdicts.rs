@@ -132,7 +132,8 @@ fn an_agent_can_write_the_program_to_a_file(provider: Provider) {
         row("wrong", "echo 'print(3)' > main.py"),
         row("directory", "mkdir main.py"),
     ];
-    let ran = project(provider, json!({"file": "main.py"}), &rows).run(&[]).exits(0);
+    let project = project(provider, json!({"file": "main.py"}), &rows);
+    let ran = project.run(&[]).exits(0);
     let rewards = ["right", "wrong", "directory"].map(|id| ran.reward(id));
     assert_eq!(rewards, [Some(1.0), Some(0.0), Some(0.0)]);
     let report = std::fs::read_to_string(ran.episode("wrong").join("artifacts/grader.stdout"));
@@ -155,8 +156,7 @@ fn a_missing_interpreter_or_compiler_is_an_error(provider: Provider) {
     for (language, missing) in [("python", "python3"), ("cpp", "g++")] {
         let config = json!({
             "language": language,
-            "setup": "/bin/ln -s /bin/sh /tmp/sh",
-            "sandbox": {"env": {"PATH": "/tmp"}},
+            "sandbox": {"env": {"PATH": "/nowhere"}},
         });
         let row = json!({"id": "t", "prompt": "p", "cases": sum_cases()});
         let result = &grade(&project(provider, config, &[row]), [(json!("t"), fenced(SUM))])[0];

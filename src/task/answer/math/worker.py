@@ -20,6 +20,9 @@ from typing import Any
 math_verify = importlib.import_module("math_verify")
 sympy = importlib.import_module("sympy")
 sympy_parser = importlib.import_module("sympy.parsing.sympy_parser")
+# SymPy imports these on first use, and the imports evaluate text, which `main` will forbid.
+importlib.import_module("sympy.abc")
+importlib.import_module("sympy.physics.units")
 
 # math-verify's own limit for each step, but in CPU time, so that load can't fail a right answer.
 STEP_SECONDS = 5
@@ -28,6 +31,8 @@ MEMORY_BYTES = 2 << 30
 SMALL = 1e-3
 SMALL_TOLERANCE = 0.01
 NUMBER_WITH_BASE = re.compile(r"[0-9A-F]+_\{?(\d+)\}?")
+# It generates code from nothing but the number of a polynomial's variables.
+POLYNOMIAL_MODULE = "sympy.polys.monomials"
 
 CONSTRUCTORS = {name: getattr(sympy, name) for name in ("Integer", "Float", "Add", "Mul", "Pow")}
 OPERATORS: dict[type, Callable[..., Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos}
@@ -39,6 +44,8 @@ def build(node: ast.AST) -> Any:
         return node.value
     if isinstance(node, ast.UnaryOp):
         return OPERATORS[type(node.op)](build(node.operand))
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv):
+        return build(node.left) // build(node.right)
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         options = {str(it.arg): build(it.value) for it in node.keywords}
         return CONSTRUCTORS[node.func.id](*map(build, node.args), **options)
@@ -55,14 +62,15 @@ def parse_arithmetic(text: str, *_: Any, evaluate: bool = True, **__: Any) -> An
 
 
 def refuse_generated_code(event: str, _: tuple[Any, ...]) -> None:
-    """Lets only the standard library call `exec` and `eval`, as it does for imports.
+    """Lets `exec` and `eval` be called only by modules that put no text of a reply in their code.
 
     SymPy also generates code from expressions, whose symbols a reply can name. It takes this
     exception as a reason to use another method.
     """
     if event == "exec":
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if caller.partition(".")[0] not in sys.stdlib_module_names:
+        is_standard = caller.partition(".")[0] in sys.stdlib_module_names
+        if not is_standard and caller != POLYNOMIAL_MODULE:
             raise NotImplementedError("generated code is not run")
 
 
