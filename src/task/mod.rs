@@ -32,6 +32,7 @@ pub use preparation::Preparation;
 pub(crate) use script::ScriptConfig;
 pub use script::{Check, Script};
 pub use settings::{Prompt, TaskSettings};
+pub(crate) use traits::LeakSearch;
 pub use traits::{Control, Family, FamilyEntry, Task, TaskState, Workspace};
 
 use crate::base::registry::Registry;

@@ -100,6 +100,16 @@ pub enum Control {
     Untouched,
 }
 
+/// The ways in which a task's dataset is known to give its answer away.
+pub struct LeakSearch {
+    /// Texts that the prompt must not contain, each after a description such as "the fix's hash".
+    pub texts: Vec<(&'static str, String)>,
+    /// A command for the agent's untouched sandbox. It prints a line for each leak that it finds.
+    pub argv: Vec<String>,
+    /// The command's input.
+    pub stdin: Vec<u8>,
+}
+
 /// What a task has recorded in [`Task::prepare`]. Only its own family reads it.
 pub type TaskState = Arc<dyn Any + Send + Sync>;
 
@@ -124,7 +134,7 @@ pub trait Task: Send + Sync {
     /// [`prepare`](Self::prepare) or [`restore`](Self::restore).
     ///
     /// Where the provider has snapshots it runs only once, with no network, and the sandboxes start
-    /// from the files that it left. The agent sees those files, so they must hold no secret.
+    /// from the files that it left. The agent sees those files, so `prepare` must remove any secret.
     fn preparation(&self) -> Option<Preparation> {
         None
     }
@@ -184,6 +194,12 @@ pub trait Task: Send + Sync {
 
     /// The task's [`Grader`], if it uses one, for `verify-grader` to inspect.
     fn grader(&mut self) -> Option<&mut Grader> {
+        None
+    }
+
+    /// What `verify-grader` looks for, besides the text of the reference solution.
+    #[doc(hidden)]
+    fn leak_search(&self) -> Option<LeakSearch> {
         None
     }
 
