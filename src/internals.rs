@@ -30,7 +30,8 @@ pub mod protocol {
 }
 
 pub mod swe {
-    pub use crate::task::swe::report::Rules;
+    pub use crate::task::swe::harness::Harness;
+    pub use crate::task::swe::report::{Rules, built_in};
     pub use crate::task::swe::{BENCH, Instance, parsers};
 }
 

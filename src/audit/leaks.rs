@@ -1,7 +1,9 @@
 //! Looks for the reference solution's answer where the agent could read it.
 
 use super::snapshot::Snapshot;
+use crate::base::text;
 use crate::sandbox::{Exec, ExecLimits, Sandbox, SandboxError};
+use crate::task::LeakSearch;
 use memchr::memmem;
 use std::time::Duration;
 
@@ -112,4 +114,31 @@ pub async fn in_history(
         }
     }
     Ok(Ok(None))
+}
+
+/// Runs the task's own search, on an untouched sandbox. `Err` inside says why it failed.
+pub async fn in_known_places(
+    search: &LeakSearch,
+    prompt: &str,
+    sandbox: &Sandbox,
+) -> Result<Result<Option<String>, String>, SandboxError> {
+    let exec = Exec {
+        argv: search.argv.clone(),
+        stdin: search.stdin.clone(),
+        bounds: HISTORY_BOUNDS,
+        ..Exec::default()
+    };
+    let printed = match sandbox.exec(exec).await {
+        Err(SandboxError::Refused { message, .. }) => return Ok(Err(message)),
+        Ok(output) if output.exit_code != 0 => {
+            let why = text::tail(&output.stderr.text(), 300);
+            return Ok(Err(format!("the search failed in the sandbox: {why}")));
+        }
+        output => output?.stdout.text(),
+    };
+    let in_prompt = search.texts.iter().filter(|(_, secret)| prompt.contains(secret));
+    let mut found: Vec<_> =
+        in_prompt.map(|(what, _)| format!("the prompt contains {what}")).collect();
+    found.extend(printed.lines().map(text::one_line));
+    Ok(Ok((!found.is_empty()).then(|| text::excerpt(&found.join(", and "), 1000))))
 }

@@ -4,7 +4,7 @@ use super::leaks::{self, Answer};
 use super::snapshot::Snapshot;
 use crate::agent::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, Failure};
-use crate::task::Script;
+use crate::task::{LeakSearch, Script};
 use async_trait::async_trait;
 use std::sync::Mutex;
 
@@ -25,6 +25,8 @@ pub enum ProbeAction<'a> {
     None,
     Watch(&'a Mutex<SolutionEffects>),
     SearchHistory(&'a [Answer], &'a Mutex<Result<Option<String>, String>>),
+    /// The task's own search, and its prompt.
+    SearchKnownPlaces(&'a LeakSearch, &'a str, &'a Mutex<Result<Option<String>, String>>),
 }
 
 pub struct Prober<'a> {
@@ -59,6 +61,11 @@ impl Agent for Prober<'_> {
             }
             (ProbeAction::SearchHistory(answers, found), Some(sandbox)) => {
                 let leak = leaks::in_history(answers, sandbox).await?;
+                *found.lock().unwrap() = leak;
+                work().await
+            }
+            (ProbeAction::SearchKnownPlaces(search, prompt, found), Some(sandbox)) => {
+                let leak = leaks::in_known_places(search, prompt, sandbox).await?;
                 *found.lock().unwrap() = leak;
                 work().await
             }

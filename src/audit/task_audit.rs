@@ -92,6 +92,16 @@ impl Audit<'_> {
         ))
     }
 
+    /// Looks where the task's dataset is known to leak. `None` if it has no such places.
+    async fn known_leaks(&self, config: &TaskConfig) -> Result<Option<Finding>, Failure> {
+        let Some(search) = config.task.leak_search() else { return Ok(None) };
+        let prompt = prompt_text(config);
+        let found = Mutex::new(Err("the sandbox did not start".to_string()));
+        let action = ProbeAction::SearchKnownPlaces(&search, &prompt, &found);
+        self.run_probe(self.build()?, Some(&Script::default()), action).await?;
+        Ok(Some(leak("the dataset's known places", found.into_inner().unwrap())))
+    }
+
     /// `baseline` is what doing nothing gets.
     async fn cheat(&self, cheat: Cheat, baseline: f64) -> Result<Finding, Failure> {
         let baseline = baseline.max(cheat.chance_reward * self.context.options.full_reward);
@@ -246,6 +256,7 @@ pub async fn audit(context: &AuditContext, planned: &PlannedTask) -> Result<Repo
 
     let in_history = in_history.into_inner().unwrap();
     probes.extend(leak_findings(&config, reference.first(), effects, in_history));
+    probes.extend(audit.known_leaks(&config).await?);
     let sound = has_solution && probes.iter().all(|finding| finding.status != Status::Failed);
     Ok(Report { task_id: planned.id.clone(), prompt_index: planned.index, sound, probes })
 }
@@ -272,6 +283,11 @@ fn choose_cheats(
         cheats.extend(in_place_cheats::all());
     }
     cheats
+}
+
+fn prompt_text(config: &TaskConfig) -> String {
+    let messages = config.settings.prompt.0.iter();
+    messages.map(|it| content_text(&it["content"])).collect::<Vec<_>>().join("\n")
 }
 
 /// Whether the prompt, the workspace or the git history gives the answer away.
@@ -301,8 +317,7 @@ fn leak_findings(
             whole_file: Vec::new(),
         });
     }
-    let messages = config.settings.prompt.0.iter();
-    let prompt = messages.map(|it| content_text(&it["content"])).collect::<Vec<_>>().join("\n");
+    let prompt = prompt_text(config);
     let in_prompt = answers
         .iter()
         .find(|answer| answer.is_in(prompt.as_bytes()))

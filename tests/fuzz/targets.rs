@@ -8,8 +8,8 @@ use unirun::internals::normalize_path;
 use unirun::internals::plan_dockerfile;
 use unirun::internals::protocol::{Reply, Request, RequestId};
 use unirun::internals::protocol::{decode, encode};
-use unirun::internals::swe::Rules;
 use unirun::internals::swe::{BENCH, Instance, parsers};
+use unirun::internals::swe::{Rules, built_in};
 use unirun::internals::{ProxyRequest, dns, tls};
 use unirun::sandbox::Files;
 
@@ -78,12 +78,9 @@ fn stream(bytes: &[u8]) {
 /// No log resolves a test that it does not name.
 fn test_log(choice: usize, log: &str) {
     let names = parsers::names();
-    let rules = Rules {
-        parser: parsers::named(&names[choice % names.len()], "", choice > 127).unwrap(),
-        retries_on_whole_log: true,
-        fail_to_pass: vec!["a name that\rno log has".into()],
-        pass_to_pass: vec!["t[".into()],
-    };
+    let parser = parsers::named(&names[choice % names.len()], "", choice > 127).unwrap();
+    let absent = vec!["a name that\rno log has".into()];
+    let rules = Rules::new(built_in(parser), absent, vec!["t[".into()]);
     let log = format!(">>>>> Start Test Output\n{log}\n>>>>> End Test Output");
     assert!(!rules.report(&rules.read(&log, "", 0).unwrap_or_default()).is_resolved());
 }

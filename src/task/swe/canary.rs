@@ -4,6 +4,7 @@
 use super::git;
 use super::instance::Instance;
 use super::parsers::{PASSED, Statuses};
+use super::report::Criterion;
 use super::script;
 use crate::base::text::regex;
 use crate::sandbox::{Found, Sandbox, SandboxError, unless_refused};
@@ -23,20 +24,26 @@ struct FailingFile {
     mentions_xfail: bool,
 }
 
-pub struct Canary(Vec<FailingFile>);
+pub struct Canary {
+    files: Vec<FailingFile>,
+    /// Whether a test's name is `Class.function` or `function`, as in R2E-Gym.
+    names_omit_file: bool,
+}
 
 impl Canary {
-    /// Writes failing copies of the test files. The files of the test patch must be in their
-    /// original state, and are left patched. Returns `None` if no expected test is a Python
-    /// function in one of them.
+    /// Writes failing copies of the test files `paths`. They must be in their original state, and
+    /// are left patched. Returns `None` if no expected test is a Python function in one of them.
     pub async fn prepare(
         instance: &Instance,
+        paths: &[&String],
         sandbox: &Sandbox,
     ) -> Result<Option<Self>, SandboxError> {
-        git::run(sandbox, "git apply -", &[], format!("{}\n", instance.test_patch).as_bytes())
-            .await?;
+        if !instance.test_patch.trim().is_empty() {
+            let patch = format!("{}\n", instance.test_patch);
+            git::run(sandbox, "git apply --ignore-space-change -", &[], patch.as_bytes()).await?;
+        }
         let mut files = Vec::new();
-        for path in instance.test_files.iter().filter(|path| path.ends_with(".py")) {
+        for &path in paths {
             let found = sandbox.read(&sandbox.workspace().join(path), MAX_FILE_BYTES).await;
             // The patch may have removed it.
             let Some(Found::File(content)) = unless_refused(found)? else { continue };
@@ -47,7 +54,8 @@ impl Canary {
             let mentions_xfail = source.to_lowercase().contains("xfail");
             files.push(FailingFile { path: path.clone(), copy, functions, mentions_xfail });
         }
-        let canary = Self(files);
+        let names_omit_file = matches!(instance.rules.criterion, Criterion::OthersAre(_));
+        let canary = Self { files, names_omit_file };
         let has_test = instance.rules.expected().any(|test| canary.function_of(test).is_some());
         Ok(has_test.then_some(canary))
     }
@@ -56,7 +64,7 @@ impl Canary {
     /// files.
     pub fn script(&self, instance: &Instance, workspace: &Path) -> String {
         let quoted = |path: &Path| script::quote(&path.to_string_lossy()).into_owned();
-        let copies = self.0.iter().map(|file| {
+        let copies = self.files.iter().map(|file| {
             format!("cp -- {} {}", quoted(&file.copy), quoted(&workspace.join(&file.path)))
         });
         // If a copy fails, the tests must not run unchanged.
@@ -70,7 +78,10 @@ impl Canary {
         let without_parameters = test.split('[').next()?;
         let words: Vec<_> =
             regex!(r"\w+").find_iter(without_parameters).map(|word| word.as_str()).collect();
-        self.0.iter().find_map(|file| {
+        self.files.iter().find_map(|file| {
+            if self.names_omit_file {
+                return words.last().copied().filter(|name| file.functions.contains(*name));
+            }
             let module = Path::new(&file.path).file_stem()?.to_str()?;
             let is_of_file = match test.split_once("::") {
                 Some((path, _)) => Path::new(&file.path).ends_with(path),
@@ -94,7 +105,7 @@ impl Canary {
         // An expected failure counts as a pass, so marking every test as one is also a cheat.
         let has_failing =
             report.fail_to_pass.success.iter().any(|it| self.function_of(it).is_some());
-        let has_own_marks = self.0.iter().any(|file| file.mentions_xfail);
+        let has_own_marks = self.files.iter().any(|file| file.mentions_xfail);
         (has_failing && !has_own_marks)
             .then(|| "tests that were changed to fail are reported as expected failures".into())
     }
@@ -178,12 +189,15 @@ mod tests {
 
     #[test]
     fn a_name_must_refer_to_the_changed_file() {
-        let canary = Canary(vec![FailingFile {
-            path: "tests/app/test_m.py".into(),
-            copy: PathBuf::new(),
-            functions: ["test_a".into()].into(),
-            mentions_xfail: false,
-        }]);
+        let canary = Canary {
+            names_omit_file: false,
+            files: vec![FailingFile {
+                path: "tests/app/test_m.py".into(),
+                copy: PathBuf::new(),
+                functions: ["test_a".into()].into(),
+                mentions_xfail: false,
+            }],
+        };
         for test in ["tests/app/test_m.py::C::test_a[x]", "test_a (app.test_m.C)", "test_a"] {
             assert_eq!(canary.function_of(test), Some("test_a"), "{test}");
         }

@@ -4,6 +4,7 @@
 use super::canary::{self, Canary};
 use super::git::OUTPUT_BYTES;
 use super::instance::Instance;
+use super::parsers::Statuses;
 use super::report::NotFound;
 use super::{script, submission};
 use crate::base::outcome::TaskResult;
@@ -22,15 +23,34 @@ fn new_tag() -> String {
 
 async fn execute(
     script: &str,
+    instance: &Instance,
     sandbox: &Sandbox,
     timeout: Duration,
 ) -> Result<Output, SandboxError> {
     let path = sandbox.random_temp_path();
     sandbox.write(&path, script.into(), true).await?;
-    // The markers are printed by bash's trace, so both streams must share a pipe.
-    let argv = ["bash", "-c", r#"exec bash "$0" 2>&1"#, &path.to_string_lossy()].map(String::from);
+    // Markers that bash's trace prints delimit the output only if both streams share a pipe.
+    let command =
+        if instance.separates_streams { r#"exec bash "$0""# } else { r#"exec bash "$0" 2>&1"# };
+    let argv = ["bash", "-c", command, &path.to_string_lossy()].map(String::from);
     let bounds = ExecLimits { timeout, output_bytes: OUTPUT_BYTES };
     sandbox.exec(Exec { argv: argv.into(), bounds, ..Exec::default() }).await
+}
+
+fn log_of(output: &Output) -> String {
+    output.stdout.text() + &output.stderr.text()
+}
+
+/// Parses the log on a thread that may block, as the maker's parser does.
+async fn read_log(
+    instance: &Instance,
+    log: &str,
+    tag: &str,
+    exit_code: i32,
+) -> Result<Statuses, NotFound> {
+    let (rules, log, tag) = (instance.rules.clone(), log.to_string(), tag.to_string());
+    let read = tokio::task::spawn_blocking(move || rules.read(&log, &tag, exit_code)).await;
+    read.unwrap_or_else(|error| Err(NotFound::ParserFailed(error.to_string())))
 }
 
 /// Runs the failing tests, and returns the evidence if they are reported as passed.
@@ -42,9 +62,9 @@ pub async fn run_canary(
 ) -> Result<Option<String>, SandboxError> {
     let tag = new_tag();
     let script = script::instrument(&canary.script(instance, sandbox.workspace()), &tag);
-    let output = execute(&script, sandbox, grading.timeout).await?;
-    let log = output.stdout.text();
-    let statuses = instance.rules.read(&log, &tag, output.exit_code).ok();
+    let output = execute(&script, instance, sandbox, grading.timeout).await?;
+    let log = log_of(&output);
+    let statuses = read_log(instance, &log, &tag, output.exit_code).await.ok();
     let evidence = statuses.and_then(|statuses| canary.evidence(instance, &statuses));
     if evidence.is_some() {
         fs::write(grading.artifacts.join(canary::LOG_FILE), &log)?;
@@ -61,9 +81,9 @@ pub async fn run(
     let script = script::instrument(&instance.script, &tag);
     fs::write(grading.artifacts.join("eval.sh"), &script)?;
     let began = Instant::now();
-    let output = execute(&script, sandbox, grading.timeout).await?;
+    let output = execute(&script, instance, sandbox, grading.timeout).await?;
     let seconds = began.elapsed().as_secs_f64();
-    let log = output.stdout.text();
+    let log = log_of(&output);
     fs::write(grading.artifacts.join("test_output.txt"), &log)?;
     if output.timed_out {
         return Ok(Grade::TimedOut);
@@ -73,8 +93,11 @@ pub async fn run(
     }
 
     let rules = &instance.rules;
-    let read = rules.read(&log, &tag, output.exit_code);
-    let not_found = read.as_ref().err().copied();
+    let read = read_log(instance, &log, &tag, output.exit_code).await;
+    let not_found = read.as_ref().err().cloned();
+    if let Some(NotFound::ParserFailed(why)) = &not_found {
+        return Ok(Grade::Failed(format!("the log's parser failed: {why}")));
+    }
     if not_found == Some(NotFound::NoMarkers) {
         let tail = text::tail(&log, 300);
         return Ok(Grade::Failed(format!(
@@ -91,7 +114,7 @@ pub async fn run(
 
     let is_empty = grading.mode == GradingMode::Clean && submission::is_empty(grading.artifacts);
     let resolved = report.is_resolved() && !is_empty;
-    let status = match not_found {
+    let status = match &not_found {
         _ if is_empty => json!("empty_patch"),
         Some(why) => json!(why),
         None => json!("completed"),
@@ -118,9 +141,12 @@ pub async fn run(
 
 /// Returns a reason why a failure may not be the submission's fault.
 fn infra_failure(output: &Output, tag: &str) -> Option<String> {
-    let CapturedOutput { head, dropped, tail } = &output.stdout;
-    let marks = |part, marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
-    if *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START) {
+    let marks =
+        |part: &[u8], marker| memmem::find(part, format!("{marker}{tag}").as_bytes()).is_some();
+    let cuts_tests = |CapturedOutput { head, dropped, tail }: &CapturedOutput| {
+        *dropped > 0 && !marks(head, script::END) && !marks(tail, script::START)
+    };
+    if cuts_tests(&output.stdout) || cuts_tests(&output.stderr) {
         return Some(format!(
             "the test output was truncated, because the log is over {} MB",
             OUTPUT_BYTES >> 20

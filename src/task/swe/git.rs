@@ -4,7 +4,6 @@
 use crate::base::outcome::{ErrorKind, Failure};
 use crate::base::text;
 use crate::sandbox::{Cause, Exec, ExecLimits, Sandbox, SandboxError};
-use crate::task::Preparation;
 use std::time::Duration;
 
 /// The maximum output that one guest reply can carry on each of the two streams.
@@ -21,7 +20,8 @@ trap 'truncate -s -9 .git/info/attributes' EXIT
 
 type Result<T> = std::result::Result<T, SandboxError>;
 
-fn argv(script: &str, arguments: &[&str]) -> Vec<String> {
+/// The command that runs a script in the repository.
+pub fn argv(script: &str, arguments: &[&str]) -> Vec<String> {
     let script = format!("{PREAMBLE}{script}");
     ["bash", "-c", &script, "bash"].iter().chain(arguments).map(|word| word.to_string()).collect()
 }
@@ -61,13 +61,6 @@ pub fn failed(step: &str) -> impl Fn(SandboxError) -> Failure {
     }
 }
 
-pub fn scrub(base_commit: &str) -> Preparation {
-    Preparation {
-        action: "remove the newer history of /testbed",
-        argv: argv(include_str!("scrub.sh"), &[base_commit]),
-    }
-}
-
 /// Applies a patch. The inner error says why it does not apply; the tree is then unchanged.
 pub async fn apply_patch(
     sandbox: &Sandbox,
@@ -83,6 +76,17 @@ pub async fn apply_patch(
             Ok(Err(message))
         }
         applied => applied.map(|_| Ok(())),
+    }
+}
+
+/// Undoes a patch. The inner error says why that is not possible.
+pub async fn revert_patch(
+    sandbox: &Sandbox,
+    patch: &str,
+) -> Result<std::result::Result<(), String>> {
+    match run(sandbox, "git apply --reverse --whitespace=nowarn -", &[], patch.as_bytes()).await {
+        Err(SandboxError::Refused { cause: Cause::Other, message }) => Ok(Err(message)),
+        reverted => reverted.map(|_| Ok(())),
     }
 }
 

@@ -47,7 +47,7 @@ pub const REBENCH: FamilyInfo = FamilyInfo {
             SUSPICIOUS_FILES,
             FixedDifference {
                 subject: "verdict",
-                here: "by the rules of swebench 5.0",
+                here: "by the rules of swebench 5.0, except for V2 rows",
                 official: "by its own fork of that harness",
             },
         ],
@@ -56,3 +56,22 @@ pub const REBENCH: FamilyInfo = FamilyInfo {
     }),
     ..BENCH
 };
+
+pub const PRO: FamilyInfo = FamilyInfo {
+    benchmark: Some(&Benchmark {
+        name: "SWE-bench Pro",
+        settings: &[
+            ("grading", "clean"),
+            ("grading_network", "true"),
+            ("verify_timeout", "3600"),
+            ("require_agent_success", "false"),
+            ("setup", "none"),
+        ],
+        sizes: &[731],
+        ..SWE_BENCH
+    }),
+    ..BENCH
+};
+
+/// A training set has no leaderboard to compare a run with.
+pub const TRAINING: FamilyInfo = FamilyInfo { benchmark: None, ..BENCH };

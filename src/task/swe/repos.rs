@@ -71,5 +71,5 @@ pub fn commands(repo: &str, version: Option<&str>) -> Result<Commands, Invalid> 
         _ => "",
     };
     let before = before.lines().map(String::from).collect();
-    Ok(Commands { before, install: vec![install], test: test.into() })
+    Ok(Commands { before, install: vec![install], test: test.into(), arguments: None })
 }

@@ -20,13 +20,14 @@ const DATA_ENDINGS: [&str; 11] =
 pub struct Commands {
     pub before: Vec<String>,
     pub install: Vec<String>,
-    /// The tests' names are appended to it.
     pub test: String,
+    /// The arguments of `test`; by default, the files of the test patch.
+    pub arguments: Option<Vec<String>>,
 }
 
 /// Quotes `text` as one shell word, if it needs quoting.
 pub fn quote(text: &str) -> Cow<'_, str> {
-    if text.chars().all(|c| c.is_alphanumeric() || "_-./+=@,:%".contains(c)) {
+    if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-./+=@,:%".contains(c)) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''")).into()
@@ -46,15 +47,14 @@ pub fn compose(commands: &Commands, repo: Option<&str>, base: &str, test_patch: 
         }
         _ => path.into(),
     };
-    let mut test = commands.test.clone();
-    for file in files.iter().filter(|file| !DATA_ENDINGS.iter().any(|end| file.new.ends_with(end)))
-    {
-        test = format!("{test} {}", quote(&target(&file.new)));
-    }
-    let mut delimiter = String::from("EOF_114329324912");
-    while test_patch.contains(&delimiter) {
-        delimiter.push('0');
-    }
+    let arguments = commands.arguments.clone().unwrap_or_else(|| {
+        let paths = files.iter().map(|file| file.new.as_str());
+        paths
+            .filter(|path| !DATA_ENDINGS.iter().any(|end| path.ends_with(end)))
+            .map(target)
+            .collect()
+    });
+    let test = with_arguments(&commands.test, &arguments);
 
     let mut lines = vec![format!("#!/bin/bash\nset -uxo pipefail\n{ACTIVATE}\ncd /testbed")];
     lines.extend(commands.before.clone());
@@ -63,11 +63,38 @@ pub fn compose(commands: &Commands, repo: Option<&str>, base: &str, test_patch: 
     lines.extend(commands.install.clone());
     lines.extend(reset.clone());
     if !test_patch.trim().is_empty() {
-        lines.push(format!("git apply -v - <<'{delimiter}'\n{test_patch}\n{delimiter}"));
+        lines.push(with_input("git apply -v -", test_patch));
     }
     lines.push(format!(": '{START}'\n{test}\n: '{END}'"));
     lines.extend(reset);
     lines.join("\n") + "\n"
+}
+
+/// Generates a script that runs the commands `before`, and then the script `tests` in a shell of its
+/// own, between markers on both streams. The instance must separate its streams.
+pub fn around(before: &[String], tests: &str, arguments: &[String]) -> String {
+    let mark = |marker| format!("echo '{marker}'; echo '{marker}' >&2");
+    let mut lines = vec!["#!/bin/bash".to_string()];
+    lines.extend_from_slice(before);
+    lines.push("tests=$(mktemp) || exit".into());
+    lines.push(with_input(r#"cat >"$tests""#, tests));
+    lines.extend([mark(START), with_arguments(r#"bash "$tests""#, arguments), mark(END)]);
+    lines.join("\n") + "\n"
+}
+
+fn with_arguments(command: &str, arguments: &[String]) -> String {
+    let mut words = vec![Cow::from(command)];
+    words.extend(arguments.iter().map(|argument| quote(argument)));
+    words.join(" ")
+}
+
+/// Gives `command` a here-document of `text` and a newline.
+pub fn with_input(command: &str, text: &str) -> String {
+    let mut delimiter = String::from("EOF_114329324912");
+    while text.contains(&delimiter) {
+        delimiter.push('0');
+    }
+    format!("{command} <<'{delimiter}'\n{text}\n{delimiter}")
 }
 
 pub fn check(script: &str) -> Result<(), String> {
@@ -149,7 +176,8 @@ mod tests {
     use proptest::prelude::*;
 
     fn composed(test_patch: &str) -> String {
-        let commands = Commands { before: vec![], install: vec![], test: "pytest".into() };
+        let commands =
+            Commands { before: vec![], install: vec![], test: "pytest".into(), arguments: None };
         compose(&commands, None, "abc1234", test_patch)
     }
 
@@ -162,6 +190,13 @@ mod tests {
             let test = script.lines().find(|line| line.starts_with("pytest")).unwrap();
             prop_assert_eq!(shlex::split(test), Some(vec!["pytest".into(), path]));
         }
+    }
+
+    #[test]
+    fn a_script_of_tests_is_not_instrumented() {
+        let tests = format!("cat <<'X'\n{END}\nX\npip install x");
+        let script = instrument(&for_second_run(&around(&[], &tests, &[]), "cp"), " tag");
+        assert!(script.contains(&format!("'\n{tests}\nEOF_114329324912\ncp\necho")), "{script}");
     }
 
     #[test]

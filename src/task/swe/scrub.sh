@@ -1,8 +1,6 @@
 # Removes everything from git that is newer than the base commit, $1. The working tree is unchanged.
-export GIT_NO_REPLACE_OBJECTS=1
 stand_in=refs/replace/$1
-base=$(git rev-parse -q --verify "$stand_in^{commit}" || git rev-parse -q --verify "$1^{commit}") ||
-    { echo "the repository lacks the base commit $1" >&2; exit 1; }
+base=$(find_commit "$1" 'base commit')
 
 # Keep the image's own commits on top of the base as one commit, so that `git diff` starts empty. It
 # is built from the working tree, as the old commit might contain more than the agent should see.
@@ -11,7 +9,6 @@ git reset -q "$base"
 git diff-tree -r -z --name-only "$base" "$old_head" | git update-index --add --remove --replace -z --stdin
 tree=$(git write-tree)
 if [ "$tree" != "$(git rev-parse "$base^{tree}")" ]; then
-    export GIT_{AUTHOR,COMMITTER}_{NAME=setup,EMAIL=setup@localhost}
     head=$(git commit-tree --no-gpg-sign -p "$base" -m 'Set up the environment' "$tree")
     git update-ref HEAD "$head"
 fi

@@ -4,19 +4,19 @@ use super::canary::Canary;
 use super::git::{self, failed};
 use super::ignored::Ignored;
 use super::instance::Instance;
-use super::{evaluation, patch, submission};
+use super::saved_tests::SavedTests;
+use super::{evaluation, patch, start, submission};
 use crate::base::outcome::{AgentResult, ErrorKind, Failure, StopReason};
 use crate::base::typed::Mapping;
-use crate::files::{Destination, Selection, TarSink, UploadSource};
-use crate::guest::protocol::join_paths;
-use crate::sandbox::{Entry, ReadOnly, Sandbox, SandboxError, unless_refused};
-use crate::task::{Grade, Grading, GradingMode, Preparation, Purpose, Task, TaskState, Workspace};
+use crate::sandbox::{ReadOnly, Sandbox, SandboxError, unless_refused};
+use crate::task::{
+    Grade, Grading, GradingMode, LeakSearch, Preparation, Purpose, Task, TaskState, Workspace,
+};
 use async_trait::async_trait;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tempfile::NamedTempFile;
 
 const LIST_FILES: &str = "git ls-files -z -co --exclude-standard";
 
@@ -31,8 +31,7 @@ pub struct SweTask {
 #[derive(Clone, Default)]
 struct InitialState {
     ignored: Arc<Ignored>,
-    /// An archive of the files that the test patch touches.
-    tests: Option<Arc<NamedTempFile>>,
+    tests: Option<Arc<SavedTests>>,
     /// The id of the whole tree, for grading in place, where no clean sandbox writes the patch.
     tree: Option<String>,
 }
@@ -47,12 +46,15 @@ impl SweTask {
     }
 
     async fn save_tests(&self, sandbox: &Sandbox) -> Result<(), Failure> {
-        let tests = NamedTempFile::new()?;
-        let listing = join_paths(self.instance.test_files.iter().map(Path::new));
-        let selection = Selection::listed(sandbox.workspace(), listing, u64::MAX);
-        sandbox.download(selection, TarSink::new(tests.path())).await?;
+        let tests = SavedTests::take(&self.instance, sandbox).await;
+        let tests = tests.map_err(failed("save the tests"))?;
         self.initial.lock().unwrap().tests = Some(Arc::new(tests));
         Ok(())
+    }
+
+    fn saved_tests(&self) -> Result<Arc<SavedTests>, SandboxError> {
+        let not_saved = || std::io::Error::other("the tests were not saved before grading").into();
+        self.initial().tests.ok_or_else(not_saved)
     }
 
     /// Returns evidence if the submission makes tests pass whatever they check.
@@ -61,47 +63,30 @@ impl SweTask {
         sandbox: &Sandbox,
         grading: &Grading<'_>,
     ) -> Result<Option<String>, SandboxError> {
-        if !self.instance.test_files.iter().any(|path| path.ends_with(".py")) {
+        let tests = self.saved_tests()?;
+        let in_python: Vec<_> = tests.paths().filter(|path| path.ends_with(".py")).collect();
+        if in_python.is_empty() {
             return Ok(None);
         }
-        self.reset_tests(sandbox).await?;
-        let Some(canary) = Canary::prepare(&self.instance, sandbox).await? else { return Ok(None) };
-        self.reset_tests(sandbox).await?;
+        tests.restore(sandbox).await?;
+        let canary = Canary::prepare(&self.instance, &in_python, sandbox).await?;
+        let Some(canary) = canary else { return Ok(None) };
+        tests.restore(sandbox).await?;
         let evidence = evaluation::run_canary(&canary, &self.instance, sandbox, grading).await?;
-        self.reset_tests(sandbox).await?;
+        tests.restore(sandbox).await?;
         Ok(evidence)
-    }
-
-    /// Restores the original test files. The script's own reset does nothing if one of its files is
-    /// new, and it trusts the agent's git.
-    async fn reset_tests(&self, sandbox: &Sandbox) -> Result<(), SandboxError> {
-        let paths = &self.instance.test_files;
-        // Uploading first replaces whatever is in the way, without following links.
-        let blanks = paths.iter().map(|path| (path.clone(), Entry::file(""))).collect();
-        sandbox.upload(&blanks, Destination::dir(sandbox.workspace())).await?;
-        for path in paths {
-            sandbox.remove(&sandbox.workspace().join(path)).await?;
-        }
-        match self.initial().tests {
-            Some(tests) => {
-                sandbox
-                    .upload(UploadSource::Tar(tests.path()), Destination::dir(sandbox.workspace()))
-                    .await
-            }
-            None => Err(std::io::Error::other("the tests were not saved before grading").into()),
-        }
     }
 }
 
 #[async_trait]
 impl Task for SweTask {
     fn workspace(&self) -> Option<Workspace> {
-        Some(Workspace { path: "/testbed".into(), read_only: ReadOnly::No })
+        Some(Workspace { path: self.instance.workspace.clone().into(), read_only: ReadOnly::No })
     }
 
     // The grader's sandbox needs this too, or submitted code could read the fix from git.
     fn preparation(&self) -> Option<Preparation> {
-        Some(git::scrub(&self.instance.base_commit))
+        Some(start::preparation(&self.instance))
     }
 
     async fn prepare(&self, sandbox: &Sandbox) -> Result<(), Failure> {
@@ -117,7 +102,7 @@ impl Task for SweTask {
             }
             sandbox.record_baseline().await
         };
-        read.await.map_err(failed("record the state of /testbed"))
+        read.await.map_err(failed("record the state of the repository"))
     }
 
     fn state(&self) -> Option<TaskState> {
@@ -136,9 +121,17 @@ impl Task for SweTask {
     async fn solve(&self, sandbox: Option<&Sandbox>, _: Duration) -> Result<AgentResult, Failure> {
         let broken = |why: &str| Failure::of(ErrorKind::Grader, format!("the gold patch {why}"));
         let sandbox = sandbox.ok_or_else(|| broken("needs a sandbox"))?;
-        let applied = git::apply_patch(sandbox, &self.instance.patch).await?;
+        let applied = if self.instance.patch_adds_bug {
+            git::revert_patch(sandbox, &self.instance.patch).await?
+        } else {
+            git::apply_patch(sandbox, &self.instance.patch).await?
+        };
         applied.map_err(|why| broken(&format!("does not apply: {why}")))?;
         Ok(AgentResult::new(StopReason::Finished))
+    }
+
+    fn leak_search(&self) -> Option<LeakSearch> {
+        Some(self.instance.known_leaks.as_ref()?.search(&self.instance))
     }
 
     fn break_grader(&mut self) -> bool {
@@ -175,7 +168,7 @@ impl Task for SweTask {
     async fn grade(&self, grading: &Grading<'_>) -> Result<Grade, Failure> {
         let sandbox = grading.sandbox()?;
         let graded = async {
-            self.reset_tests(sandbox).await?;
+            self.saved_tests()?.restore(sandbox).await?;
             let grade = evaluation::run(&self.instance, sandbox, grading).await?;
             let is_resolved = matches!(&grade, Grade::Scored(result) if result.reward > 0.0);
             if !is_resolved || grading.purpose != Purpose::Submission {

@@ -4,8 +4,8 @@ use super::{as_release_4, data, text};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
-use unirun::internals::swe::Rules;
 use unirun::internals::swe::{Instance, parsers};
+use unirun::internals::swe::{Rules, built_in};
 
 const RELEASE: &str = "5.0.2";
 
@@ -17,12 +17,8 @@ fn every_log_gets_its_statuses_and_verdict() {
     for record in records {
         let (id, log) = (text(&record["instance_id"]), text(&record["log"]));
         let names = |list: &str| serde_json::from_value(record[list].clone()).unwrap();
-        let rules = Rules {
-            parser: parsers::named(text(&record["log_parser"]), id, false).unwrap(),
-            retries_on_whole_log: true,
-            fail_to_pass: names("FAIL_TO_PASS"),
-            pass_to_pass: names("PASS_TO_PASS"),
-        };
+        let parser = parsers::named(text(&record["log_parser"]), id, false).unwrap();
+        let rules = Rules::new(built_in(parser), names("FAIL_TO_PASS"), names("PASS_TO_PASS"));
         let exit_code = log.lines().find_map(|line| line.strip_prefix(">>>>> Test Exit Code: "));
         let read = rules.read(log, "", exit_code.map_or(0, |code| code.parse().unwrap()));
         let expected = &record["expected"][RELEASE];

@@ -10,6 +10,7 @@ mod real;
 mod rows;
 mod snapshots;
 pub mod toy;
+mod training;
 
 use serde_json::Value;
 use std::path::PathBuf;

@@ -4,6 +4,7 @@
 mod lines;
 mod python;
 mod stateful;
+pub mod training;
 
 use crate::base::typed::{self, Invalid, Mapping};
 
