@@ -21,7 +21,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from commands import Bench, files, rows
+from cases.bench import Bench, rows
+from cases.episodes import files
 from mock_model import FILLER_COMMANDS
 from reading import ROOT, peak_mb
 from run_peer import mock_model

@@ -22,10 +22,12 @@ JSON_LOOP = "import json, sys\nfor line in open(sys.argv[1]): json.loads(line)"
 
 def peak_mb(*command: str | Path) -> float:
     """Run a command, and return its peak resident memory."""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
+    with tempfile.TemporaryFile("w+") as errors:
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors) as child:
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            errors.seek(0)
+            raise SystemExit(f"{command} failed:\n{errors.read()[-2000:]}")
     return usage.ru_maxrss / 1024
 
 

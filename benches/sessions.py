@@ -34,7 +34,7 @@ from typing import Any
 import docker
 
 import unirun
-from commands import import_image
+from cases.bench import import_image
 from floors import VARIABLES
 from reading import ROOT
 from workloads import GRADE_COMMAND, LABEL_KEY, PROMPT, SOLVE_COMMAND

@@ -4,15 +4,18 @@ use super::traits::{Agent, AgentContext};
 use crate::base::outcome::{AgentResult, Failure, StopReason};
 use crate::files::Destination;
 use crate::model::CallerTrace;
-use crate::sandbox::{Files, Sandbox, SandboxError};
+use crate::sandbox::{Sandbox, SandboxError};
+use crate::task::file_set::FileSet;
 use crate::task::swe;
 use async_trait::async_trait;
+use std::collections::BTreeMap;
 
 /// The files are written first, and then the patch is applied.
 #[derive(Default)]
 pub struct Submission {
     pub answer: Option<String>,
-    pub files: Files,
+    /// Not checked yet: a model may have chosen the paths, so a bad one is scored.
+    pub files: BTreeMap<String, String>,
     pub patch: Option<String>,
 }
 
@@ -23,7 +26,11 @@ impl Submission {
 
     /// The inner error says why the work can't be put in the workspace.
     async fn apply(&self, sandbox: &Sandbox) -> Result<Result<(), String>, Failure> {
-        match sandbox.upload(&self.files, Destination::dir(sandbox.workspace())).await {
+        let files = match (FileSet { files: self.files.clone(), ..FileSet::default() }).check() {
+            Ok(files) => files,
+            Err(invalid) => return Ok(Err(invalid.to_string())),
+        };
+        match sandbox.upload(&files, Destination::dir(sandbox.workspace())).await {
             Err(SandboxError::Refused { message, .. }) => {
                 return Ok(Err(format!("the files can't be written: {message}")));
             }

@@ -90,10 +90,15 @@ impl fmt::Display for Invalid {
     }
 }
 
+/// Spells a name as keys are spelled: in lower case, with underscores.
+pub(crate) fn normalize_name(given: &str) -> String {
+    given.to_lowercase().replace(['-', ' '], "_")
+}
+
 /// The edit distance between two names, ignoring case and the choice of separator.
 pub(crate) fn distance(given: &str, known: &str) -> usize {
     let (start, _) = text::split_chars(given, 64);
-    strsim::osa_distance(&start.to_lowercase().replace(['-', ' '], "_"), known)
+    strsim::osa_distance(&normalize_name(start), known)
 }
 
 /// Suggests the nearest known name, or lists all of them if none is close.

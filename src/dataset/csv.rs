@@ -7,7 +7,7 @@ use crate::base::typed::{self, Mapping};
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, ReaderBuilder};
 use serde_json::Value;
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::{self, BufRead, Cursor, Read};
 use std::sync::Arc;
 
@@ -168,16 +168,15 @@ struct Header {
 impl Header {
     fn read(record: &ByteRecord, known: &[Column], delimiter: u8) -> Result<Self> {
         let mut columns: Vec<(String, bool)> = Vec::new();
+        let mut names = HashSet::new();
         for cell in record {
             let written = text(cell)?.trim();
             // Accept a heading such as `Max turns` for `max_turns`.
-            let setting = known.iter().find(|column| typed::distance(written, column.name) == 0);
+            let normalized = typed::normalize_name(written);
+            let setting = known.iter().find(|column| column.name == normalized);
             let (name, is_json) =
                 setting.map_or((written, false), |column| (column.name, column.is_json));
-            ensure!(
-                name.is_empty() || columns.iter().all(|(other, _)| other != name),
-                "two columns are named `{name}`"
-            );
+            ensure!(name.is_empty() || names.insert(name), "two columns are named `{name}`");
             columns.push((name.into(), is_json));
         }
         let is_padded =

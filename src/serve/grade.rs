@@ -8,7 +8,6 @@ use super::row::{CheckedRow, RequestRow, Worker};
 use super::service::Service;
 use super::store;
 use crate::agent::Submission;
-use crate::task::file_set::FileSet;
 use anyhow::{Result, ensure};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -58,8 +57,7 @@ pub fn accept(service: &Arc<Service>, body: &[u8]) -> Result<Vec<QueuedJob>, Api
 
 fn check(service: &Service, item: Item) -> Result<(CheckedRow, Dependencies)> {
     let Item { row, answer, files, patch } = item;
-    let files = FileSet { files: files.unwrap_or_default(), ..FileSet::default() }.check()?;
-    let submission = Arc::new(Submission { answer, files, patch });
+    let submission = Arc::new(Submission { answer, files: files.unwrap_or_default(), patch });
     let (row, task) = CheckedRow::check(service, row, Worker::Submission(submission.clone()))?;
     ensure!(
         task.task.workspace().is_some() || !submission.changes_workspace(),

@@ -34,6 +34,14 @@ fn a_patch_applies_to_a_workspace_that_is_no_repository() {
     assert_has!(rejected["agent_info"]["rejected"], "the patch does not apply");
 }
 
+#[test]
+fn a_path_outside_the_workspace_scores_zero_and_spares_the_batch() {
+    let (service, _project) = serve(Provider::Local, json!({}), &[]);
+    let result = grade_item(&service, json!({"row": "t", "files": {"../up": ""}}));
+    assert_eq!((&result["reward"], &result["stop_reason"]), (&json!(0.0), &json!("failed")));
+    assert_has!(result["agent_info"]["rejected"], "`files.../up`: the path contains `..`");
+}
+
 fn a_patch_in_an_image_that_cannot_apply_one_is_an_error(provider: Provider) {
     let config = json!({"files": {"answer": "7\n"}, "setup": "rm -f /usr/bin/git /usr/bin/patch"});
     let (service, _project) = serve(provider, config, &[]);
@@ -48,10 +56,6 @@ fn one_bad_item_rejects_the_request() {
     let good = json!({"row": "t"});
     for (item, why) in [
         (json!({"row": "other"}), "items[1]: the dataset has no task `other`"),
-        (
-            json!({"row": "t", "files": {"../up": ""}}),
-            "items[1]: `files.../up`: the path contains `..`",
-        ),
         (json!({"row": "t", "answr": ""}), "did you mean `answer`"),
         (json!({"answer": ""}), "`row` is missing"),
     ] {

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 const INPUTS: [&str; 8] =
     ["config", "dataset", "loader", "solution", "run", "runs", "baseline", "candidate"];
 /// The commands that exit on their own and download nothing.
-const RUNNABLE: &str = "run inspect-dataset verify-grader regrade report show compare export init doctor schema completions";
+const RUNNABLE: &str = "run inspect-dataset verify-grader regrade report show compare export select init doctor schema completions";
 const BUNDLED: [&str; 3] = ["configs", "datasets", "examples"];
 
 struct PageRunner {

@@ -1,6 +1,7 @@
 //! Scripts, statuses and verdicts against what the `swebench` package gave for public data.
 
-use super::{as_release_4, data, text};
+use super::{as_release_4, text};
+use crate::support::public_records;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
@@ -12,7 +13,8 @@ const RELEASE: &str = "5.0.2";
 #[test]
 #[ignore = "needs the public logs"]
 fn every_log_gets_its_statuses_and_verdict() {
-    let records = [data("eval-logs-official"), data("eval-logs-sdist")].concat();
+    let records =
+        [public_records("eval-logs-official"), public_records("eval-logs-sdist")].concat();
     assert_eq!(records.len(), 48);
     for record in records {
         let (id, log) = (text(&record["instance_id"]), text(&record["log"]));
@@ -37,7 +39,7 @@ fn every_log_gets_its_statuses_and_verdict() {
 #[test]
 #[ignore = "needs the public logs"]
 fn every_runners_output_gets_its_statuses() {
-    let records = data("runner-output");
+    let records = public_records("runner-output");
     assert_eq!(records.len(), 15);
     for record in records {
         let log = text(&record["log"]).replace("\r\n", "\n").replace('\r', "\n");
@@ -51,10 +53,10 @@ fn every_runners_output_gets_its_statuses() {
 #[test]
 #[ignore = "needs the public rows"]
 fn a_row_with_no_script_gets_that_of_release_4() {
-    let hashes = data("eval-script-hashes-4.1.0");
+    let hashes = public_records("eval-script-hashes-4.1.0");
     let hashes: HashMap<_, _> =
         hashes.iter().map(|it| (text(&it["instance_id"]), &it["sha256"])).collect();
-    let rows = [data("swe-bench-verified"), data("swe-bench-lite")].concat();
+    let rows = [public_records("swe-bench-verified"), public_records("swe-bench-lite")].concat();
     assert_eq!(rows.len(), 800);
     for row in rows.into_iter().map(as_release_4) {
         let Instance { id, mut script, base_commit, .. } =

@@ -23,11 +23,6 @@ fn data_file(name: &str) -> String {
     dir("UNIRUN_SHARED").join(format!("data/{name}.jsonl.gz")).display().to_string()
 }
 
-fn data(name: &str) -> Vec<Value> {
-    let rows = unirun::internals::open_dataset(data_file(name).as_ref()).unwrap();
-    rows.map(|row| row.unwrap().body.parse().unwrap()).collect()
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }

@@ -1,5 +1,5 @@
-use super::{as_release_4, data, data_file, toy};
-use crate::support::{Project, RunOutput, Value, json, with};
+use super::{as_release_4, data_file, toy};
+use crate::support::{Project, RunOutput, Value, json, public_records, with};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Redirect;
 use axum::routing::get;
@@ -178,7 +178,7 @@ fn every_public_row_prepares_in_both_forms() {
         ("swe-bench", "swe-bench-lite", 300),
         ("swe-bench-multilingual", "swe-bench-multilingual", 300),
     ] {
-        let (project, file, rows) = (Project::empty(), data_file(name), data(name));
+        let (project, file, rows) = (Project::empty(), data_file(name), public_records(name));
         project.write_rows(&rows.iter().cloned().map(as_release_4).collect::<Vec<_>>());
         let scripts: &[&str] = if kind == "swe-bench" { &[] } else { &["--scripts-from", &file] };
         for (source, more) in [(&*file, &[][..]), ("rows.jsonl", scripts)] {

@@ -1,8 +1,8 @@
 //! Real instances from the public file to a score, on the images of `make_images`.
 
-use super::{as_release_4, data, text};
+use super::{as_release_4, text};
 use crate::support::providers::import_from_docker;
-use crate::support::{Project, Provider, Value, json};
+use crate::support::{Project, Provider, Value, json, public_records};
 
 on_providers!([docker_writable, native_image] {
     the_gold_patch_resolves_and_no_patch_fails,
@@ -21,7 +21,7 @@ const OTHERS: [&str; 6] = [
 
 fn the_gold_patch_resolves_and_no_patch_fails(provider: Provider) {
     let others = OTHERS.into_iter().filter(|_| std::env::var_os("UNIRUN_ALL_INSTANCES").is_some());
-    let public = [data("swe-bench-verified"), data("swe-bench-lite")].concat();
+    let public = [public_records("swe-bench-verified"), public_records("swe-bench-lite")].concat();
     let find = |id| public.iter().find(|row| row["instance_id"] == id).unwrap().clone();
     let rows: Vec<_> = IN_CI.into_iter().chain(others).map(find).collect();
     let release_4: Vec<_> = rows.iter().cloned().map(as_release_4).collect();

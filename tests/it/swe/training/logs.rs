@@ -1,8 +1,8 @@
 //! Commands, statuses and verdicts against what the makers' code gave for public data.
 
 use super::toy::{self, Set};
-use crate::support::{Project, Value, json, with};
-use crate::swe::{data, text};
+use crate::support::{Project, Value, json, public_records, with};
+use crate::swe::text;
 use unirun::internals::swe::{Harness, Instance};
 
 /// Returns the metadata of each prepared row.
@@ -17,7 +17,7 @@ fn prepare(set: Set, rows: &[Value]) -> Vec<Value> {
 #[test]
 #[ignore = "needs the public logs and swesmith"]
 fn every_smith_log_gets_its_command_statuses_and_verdict() {
-    let records = data("swe-smith");
+    let records = public_records("swe-smith");
     assert_eq!(records.len(), 4);
     let row = |record: &Value| {
         if record["row"].is_object() {
@@ -46,7 +46,7 @@ fn every_smith_log_gets_its_command_statuses_and_verdict() {
 #[test]
 #[ignore = "needs the public logs"]
 fn every_rebench_v2_row_is_read_and_its_statuses_get_the_makers_verdict() {
-    let records = data("swe-rebench-v2");
+    let records = public_records("swe-rebench-v2");
     let project = Project::empty();
     let names: Vec<_> =
         records.iter().map(|it| &it["row"]["install_config"]["log_parser"]).collect();

@@ -2,8 +2,8 @@
 
 use super::toy::Set;
 use crate::support::providers::import_from_docker;
-use crate::support::{Value, json};
-use crate::swe::{data, text};
+use crate::support::{Value, json, public_records};
+use crate::swe::text;
 
 const IMAGE: &str = "unirun-test:moto-and-pipdeptree";
 /// Each row's set, file, id and image.
@@ -16,7 +16,8 @@ const OTHER: (Set, &str, &str, &str) =
     (Set::Smith, "swe-smith", "pandas-dev__pandas.95280573.pr_53652", "unirun-test:pandas");
 
 fn find(file: &str, id: &str) -> Value {
-    let rows = data(file).into_iter().map(|record| record.get("row").unwrap_or(&record).clone());
+    let rows =
+        public_records(file).into_iter().map(|record| record.get("row").unwrap_or(&record).clone());
     rows.into_iter().find(|row| row["instance_id"] == id).unwrap()
 }
 

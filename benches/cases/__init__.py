@@ -1,0 +1,1 @@
+"""The inputs of `commands.py`, by area."""
