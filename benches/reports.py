@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time report, compare and the opening of report.html on large runs.
+"""Time report, compare and the opening of their pages on large runs.
 
 One real episode of the mock model is copied, with varied rewards and times. The page needs
 Playwright and Chromium, which `.ci/setup/60-reports` installs.
@@ -26,6 +26,7 @@ from reading import ROOT, peak_mb, race
 SAMPLES = 4
 LANES = 64
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+SHOWN = "() => !document.querySelector('.passages:not(:has(.passage))')"
 
 
 def run_one_episode(unirun: Path, scratch: Path, turns: int) -> Path:
@@ -48,7 +49,7 @@ def multiply(seed: Path, run: Path, episodes: int) -> None:
     original = seed / "episodes/0/0"
     result = json.loads((original / "result.json").read_text())
     files = [path for path in original.rglob("*") if path.is_file() and path.stem != "result"]
-    chance, lanes = random.Random(1), [time.time()] * LANES
+    chance, lanes = random.Random(run.name), [time.time()] * LANES
     for number in range(episodes):
         task, sample = divmod(number, SAMPLES)
         directory = run / f"episodes/task-{task}/{sample}"
@@ -72,7 +73,7 @@ def multiply(seed: Path, run: Path, episodes: int) -> None:
     shutil.copy(seed / "run.json", run)
 
 
-def time_page(path: Path, chromium: str, rounds: int) -> None:
+def time_page(path: Path, opened: str, chromium: str, rounds: int) -> None:
     opening, clicking = [], []
     with sync_playwright() as playwright:
         offline = ["--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -85,24 +86,31 @@ def time_page(path: Path, chromium: str, rounds: int) -> None:
             opening.append(time.monotonic() - began)
             began = time.monotonic()
             page.locator("#grid .cell").first.dispatch_event("click")
-            page.wait_for_selector(".passage")
+            page.wait_for_function(SHOWN)
             clicking.append(time.monotonic() - began)
             page.close()
     size = path.stat().st_size / 1e6
-    print(f"| Opening the page | {statistics.median(opening):.2f} s | {size:.1f} MB on disk |")
-    print(f"| Opening an episode | {statistics.median(clicking):.2f} s | |")
+    beside = sum(file.stat().st_size for file in path.parent.glob(f"{path.stem}-episodes/*")) / 1e6
+    sizes = f"{size:.1f} MB on disk, and {beside:.1f} MB beside it"
+    print(f"| Opening `{path.name}` | {statistics.median(opening):.2f} s | {sizes} |")
+    print(f"| Opening {opened} | {statistics.median(clicking):.2f} s | |")
 
 
-def measure(args: argparse.Namespace, run: Path) -> None:
+def measure(args: argparse.Namespace, runs: list[Path]) -> None:
+    run, page = runs[0], runs[0].with_name("compare.html")
     baseline = run / "results.jsonl"
     race(
         args.rounds,
         {
             "`report`": lambda: peak_mb(args.unirun, "report", run),
-            "`compare`": lambda: peak_mb(args.unirun, "compare", baseline, run),
+            "`compare --json`": lambda: peak_mb(args.unirun, "compare", baseline, run, "--json"),
+            f"`compare` of {len(runs)} runs, with the page": lambda: peak_mb(
+                args.unirun, "compare", *runs, "--out", page
+            ),
         },
     )
-    time_page(run / "report.html", args.chromium, args.rounds)
+    time_page(run / "report.html", "an episode", args.chromium, args.rounds)
+    time_page(page, "two episodes", args.chromium, args.rounds)
 
 
 def main() -> None:
@@ -110,16 +118,19 @@ def main() -> None:
     parser.add_argument("--unirun", type=Path, default=ROOT / "target/release/unirun")
     parser.add_argument("--chromium", default="/usr/bin/chromium")
     parser.add_argument("--episodes", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--runs", type=int, default=3, help="how many runs to compare")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     for episodes in args.episodes:
         with tempfile.TemporaryDirectory() as scratch:
-            run = Path(scratch, "run")
-            multiply(run_one_episode(args.unirun, Path(scratch), args.turns), run, episodes)
-            print(f"{episodes} episodes of {args.turns} turns")
-            measure(args, run)
+            seed = run_one_episode(args.unirun, Path(scratch), args.turns)
+            runs = [Path(scratch, f"run-{number}") for number in range(args.runs)]
+            for run in runs:
+                multiply(seed, run, episodes)
+            print(f"{episodes} episodes of {args.turns} turns in each run")
+            measure(args, runs)
 
 
 if __name__ == "__main__":

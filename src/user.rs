@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::path::Path;
 
-const TRACE_NAME: &str = "user.jsonl";
+pub const TRACE_NAME: &str = "user.jsonl";
 const END_MARKER: &str = "[END]";
 /// The user is shown this much of each of the agent's messages.
 const MAX_MESSAGE_CHARS: usize = 20_000;

@@ -32,6 +32,11 @@ fn escape(text: &str, applies: impl Fn(char) -> bool) -> String {
     escaped
 }
 
+/// Removes a terminal's colour codes, and the carriage returns before line breaks.
+pub fn without_colours(text: &str) -> std::borrow::Cow<'_, str> {
+    regex!("\x1b\\[[0-9;]*m|\r(\n)").replace_all(text, "$1")
+}
+
 /// Removes a byte-order mark, and converts CRLF and CR line endings to LF.
 pub fn normalize_newlines(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")

@@ -3,28 +3,33 @@
 use super::{Exit, terminal};
 use crate::base::text;
 use crate::config::finite;
-use crate::report::{Comparison, Scores};
-use anyhow::Result;
+use crate::report::{self, Comparison, Leaderboard, Scores, Standing};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
+use rayon::prelude::*;
 use serde::Serialize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const MAX_CHANGES_SHOWN: usize = 40;
 
-/// Compare the rewards of two runs, and list the tasks that changed
+/// Compare runs, and write a page with their leaderboard, tasks and transcripts
 #[derive(Args)]
 #[command(after_help = "Examples:\n  unirun compare runs/first runs/second\n  \
+    unirun compare runs/* --out models.html\n  \
     unirun compare baseline.jsonl runs/second --max-drop 0.02")]
 pub struct CompareArgs {
-    /// The baseline's run directory or results.jsonl
-    baseline: PathBuf,
-    /// The candidate's run directory or results.jsonl
-    candidate: PathBuf,
-    /// Exit with 1 if the mean reward dropped by more than this, or the candidate is missing
+    /// Run directories or results.jsonl files. The first is the baseline, and the others are
+    /// candidates
+    #[arg(value_name = "RUN", required = true)]
+    runs: Vec<PathBuf>,
+    /// Where to write the page [default: compare.html; no page with --json or --max-drop]
+    #[arg(long, value_name = "FILE", value_parser = html_file)]
+    out: Option<PathBuf>,
+    /// Exit with 1 if a candidate's mean reward dropped by more than this, or it is missing
     /// episodes
     #[arg(long, value_name = "REWARD", allow_negative_numbers = true, value_parser = finite)]
     max_drop: Option<f64>,
-    /// With --max-drop, exit with 3 only if the candidate has more errors than this
+    /// With --max-drop, exit with 3 only if a candidate has more errors than this
     #[arg(long, value_name = "N", default_value_t = 0, requires = "max_drop")]
     max_errors: usize,
     /// Print the comparison as JSON
@@ -32,49 +37,112 @@ pub struct CompareArgs {
     json: bool,
 }
 
+/// The extension keeps a slip from overwriting a file of results.
+fn html_file(text: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(text);
+    ensure!(path.extension().is_some_and(|it| it == "html"), "expected a name that ends in .html");
+    Ok(path)
+}
+
+/// A candidate against the baseline.
 #[derive(Serialize)]
-struct JsonOutput<'a> {
+struct CheckedComparison<'a> {
     #[serde(flatten)]
     comparison: &'a Comparison,
     /// Why the `--max-drop` check failed; absent without that flag.
     #[serde(skip_serializing_if = "Option::is_none")]
-    objections: Option<&'a Vec<String>>,
+    objections: Option<Vec<String>>,
+}
+
+#[derive(Serialize)]
+struct JsonOutput<'a> {
+    /// With two runs, the only comparison.
+    #[serde(flatten)]
+    only: Option<&'a CheckedComparison<'a>>,
+    /// With any other number of runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comparisons: Option<&'a [CheckedComparison<'a>]>,
+    runs: &'a [Standing<'a>],
+}
+
+impl CompareArgs {
+    fn has_too_many_errors(&self, comparison: &Comparison) -> bool {
+        self.max_drop.is_some() && comparison.candidate.errors > self.max_errors
+    }
+
+    fn check<'a>(&self, comparison: &'a Comparison) -> CheckedComparison<'a> {
+        let objections = self.max_drop.map(|max_drop| {
+            let errors = text::pluralize(comparison.candidate.errors, "error");
+            let too_many = format!("the candidate has {errors} (--max-errors)");
+            let too_many = self.has_too_many_errors(comparison).then_some(too_many);
+            too_many.into_iter().chain(comparison.objections(max_drop)).collect()
+        });
+        CheckedComparison { comparison, objections }
+    }
+}
+
+fn print(leaderboard: &Leaderboard) {
+    if let [only] = &leaderboard.comparisons[..] {
+        terminal::print_facts(only.facts());
+        terminal::print_titled(&only.metric_changes());
+        terminal::print_titled(&only.changes(MAX_CHANGES_SHOWN));
+        return;
+    }
+    terminal::print_titled(&leaderboard.table());
+    for caveat in leaderboard.caveats() {
+        terminal::print(&text::one_line(&caveat));
+    }
+}
+
+fn write_page(path: &Path, leaderboard: &Leaderboard) -> Result<()> {
+    report::write_comparison_page(path, leaderboard)
+        .with_context(|| format!("can't write {}", path.display()))?;
+    tracing::info!("wrote {}", path.display());
+    Ok(())
 }
 
 pub fn compare(args: CompareArgs) -> Result<Exit> {
-    let (baseline, candidate) =
-        rayon::join(|| Scores::read(&args.baseline), || Scores::read(&args.candidate));
-    let comparison = Comparison::of(&baseline?, &candidate?);
-    comparison.changed_rules.warn("the two runs were scored under different reward rules");
-    let errors = comparison.candidate.errors;
-    let too_many_errors = errors > args.max_errors;
-    let objections = args.max_drop.map(|max_drop| {
-        let mut objections = Vec::new();
-        if too_many_errors {
-            objections.push(format!(
-                "the candidate has {} (--max-errors)",
-                text::pluralize(errors, "error")
-            ));
-        }
-        objections.extend(comparison.objections(max_drop));
-        objections
-    });
+    ensure!(
+        args.max_drop.is_none() || args.runs.len() > 1,
+        "--max-drop needs a baseline and at least one candidate"
+    );
+    let runs: Vec<_> = args.runs.par_iter().map(|path| Scores::read(path)).collect();
+    let runs = runs.into_iter().collect::<Result<Vec<_>>>()?;
+    let leaderboard = Leaderboard::of(&runs);
+    let checked: Vec<_> = leaderboard.comparisons.iter().map(|it| args.check(it)).collect();
+    let only = checked.first().filter(|_| checked.len() == 1);
+    // With several candidates, a message must say which one it is about.
+    let about = |comparison: &Comparison, message: &str| match only {
+        Some(_) => message.to_string(),
+        None => format!("{}: {message}", comparison.candidate.path.display()),
+    };
+    for comparison in &leaderboard.comparisons {
+        let warning = about(comparison, "the two runs were scored under different reward rules");
+        comparison.changed_rules.warn(&warning);
+    }
+
     if args.json {
-        terminal::print_json(&JsonOutput {
-            comparison: &comparison,
-            objections: objections.as_ref(),
-        });
+        let comparisons = only.is_none().then_some(&*checked);
+        terminal::print_json(&JsonOutput { only, comparisons, runs: &leaderboard.standings });
     } else {
-        terminal::print_facts(comparison.facts());
-        terminal::print_titled(&comparison.metric_changes());
-        terminal::print_titled(&comparison.changes(MAX_CHANGES_SHOWN));
+        print(&leaderboard);
     }
-    let objections = objections.unwrap_or_default();
-    if objections.is_empty() {
-        return Ok(Exit::Success);
+    if let Some(path) = &args.out {
+        write_page(path, &leaderboard)?;
+    } else if !args.json
+        && args.max_drop.is_none()
+        && let Err(error) = write_page(report::COMPARISON_PAGE.as_ref(), &leaderboard)
+    {
+        tracing::warn!("{error:#}; --out writes elsewhere");
     }
-    for objection in objections {
-        tracing::error!("{objection}");
+
+    let mut exit = Exit::Success;
+    for CheckedComparison { comparison, objections } in &checked {
+        for objection in objections.iter().flatten() {
+            tracing::error!("{}", about(comparison, objection));
+            exit = Exit::CheckFailed;
+        }
     }
-    Ok(if too_many_errors { Exit::Errors } else { Exit::CheckFailed })
+    let has_errors = leaderboard.comparisons.iter().any(|it| args.has_too_many_errors(it));
+    Ok(if has_errors { Exit::Errors } else { exit })
 }

@@ -54,14 +54,17 @@ fn rewards(samples: &[EpisodeResult]) -> String {
 }
 
 /// Indents every line, so that an episode's text can't be mistaken for a heading.
-fn print_passage(Section { kind, title, text }: &Section) {
+fn print_passage(Section { kind, title, text, .. }: &Section) {
     let plain = Style::new();
     let heading = match kind {
         SectionKind::Agent => plain.clone().magenta(),
         SectionKind::Call => plain.clone().cyan(),
         SectionKind::User | SectionKind::System => plain.clone().blue(),
         SectionKind::Error => plain.clone().red(),
-        SectionKind::Reasoning | SectionKind::Output | SectionKind::Diff => plain.clone().dim(),
+        SectionKind::Step => plain.clone().underlined(),
+        SectionKind::Reasoning | SectionKind::Output | SectionKind::Diff | SectionKind::Image => {
+            plain.clone().dim()
+        }
     };
     terminal::print_styled(&format!("\n[{title}]"), &heading.bold());
     for line in text.lines() {

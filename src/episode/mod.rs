@@ -3,6 +3,7 @@
 //! `Episode::run` takes those phases in order. A `Driver` can take the place of the first two. For
 //! a task with steps, `steps` repeats all but the last.
 
+mod changes;
 mod context;
 mod control;
 mod fork;
@@ -22,6 +23,7 @@ use crate::base::outcome::{AgentResult, EpisodeError, ErrorKind, Failure, StopRe
 use crate::config::TaskConfig;
 use crate::model::{Budget, Endpoint, ModelSession, trace};
 use crate::runtime::Runtime;
+use crate::sandbox::change_tracker::ChangeTracker;
 use crate::sandbox::{Network, NetworkLog, Sandbox};
 use crate::task::{Phase, Task};
 use async_trait::async_trait;
@@ -45,6 +47,8 @@ pub struct Episode {
     /// The agent's own endpoint, which lasts through all steps.
     own_endpoint: Option<Endpoint>,
     memory: Option<Memory>,
+    /// Present from the agent's start until its changes are stored.
+    change_tracker: Option<ChangeTracker>,
 }
 
 /// Starts an episode and does the agent's part of it.
@@ -79,6 +83,7 @@ impl Episode {
             seconds: PhaseTimes::default(),
             own_endpoint: None,
             memory: None,
+            change_tracker: None,
         })
     }
 
@@ -142,6 +147,7 @@ impl Episode {
 
     /// Lets the agent work. Its model session ends here, so it has no model during grading.
     async fn run_agent(&mut self, agent: &dyn Agent) -> Result<(), Failure> {
+        self.change_tracker = changes::start_tracking(&self.context).await;
         let EpisodeContext { spec, log, .. } = &self.context;
         let config = &spec.config;
         if self.own_endpoint.is_none() {
@@ -226,6 +232,9 @@ impl Episode {
     pub async fn collect(&mut self) -> Result<(), Failure> {
         if self.forfeit.is_none() {
             self.store_submission().await?;
+        }
+        if let Some(tracker) = self.change_tracker.take() {
+            Box::pin(changes::store(&self.context, tracker)).await;
         }
         self.agent_network_log = self.context.take_network_log();
         if let Some(notes) = &mut self.agent_phase.submission {

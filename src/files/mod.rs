@@ -1,6 +1,7 @@
 //! Directory trees outside a sandbox: in memory, as tar files, and as the sources and sinks of
 //! transfers.
 
+mod compression;
 mod dir_reader;
 mod sink;
 pub(crate) mod tar;
@@ -8,6 +9,7 @@ mod tar_stream;
 
 pub(crate) use self::tar::{from_tar, to_tar, write_tar};
 pub use crate::guest::protocol::{Destination, Selection};
+pub(crate) use compression::decompress;
 pub(crate) use dir_reader::DirReader;
 pub use sink::{MemorySink, ScanSink, ScannedFile, Sink, TarSink};
 pub(crate) use tar_stream::{read_tar, tar_starts_with_dir};

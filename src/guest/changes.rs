@@ -1,7 +1,7 @@
 //! Finds what has changed in a repository's tree, without running any program in the sandbox.
 
 use super::files;
-use super::protocol::{Reply, SavedBaseline, join_paths, split_paths};
+use super::protocol::{GENERATED_DIRS, Reply, SavedBaseline, join_paths, split_paths};
 use super::wire::{self, Wire};
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 /// Two listings of this size fit in a frame.
 const MAX_LISTED_BYTES: usize = 30 << 20;
+/// About 20,000 files, which take little time and little of the sandbox's memory.
+const MAX_PASSIVE_BYTES: usize = 1 << 20;
 
 /// The inode, the size and the status-change time, which a process can't set back.
 type Stamp = ((u64, u64), (i64, i64));
@@ -20,30 +22,38 @@ const NO_MATCH: Stamp = ((0, u64::MAX), (0, 0));
 /// The state of the regular files and links below a directory, outside any `.git`.
 pub struct Baseline {
     root: PathBuf,
+    is_passive: bool,
     stamps: BTreeMap<PathBuf, Stamp>,
 }
 
 impl Baseline {
-    pub fn new(root: PathBuf) -> io::Result<Self> {
+    pub fn new(root: PathBuf, is_passive: bool) -> io::Result<Self> {
         let metadata = fs::symlink_metadata(&root)?;
         if !metadata.is_dir() {
             return Err(io::Error::new(ErrorKind::NotFound, "no longer a directory"));
         }
-        files::unlock(&root, &metadata, 0o500);
+        let unlock = |dir: &Path, metadata: &fs::Metadata| {
+            if !is_passive {
+                files::unlock(dir, metadata, 0o500);
+            }
+        };
+        let max_bytes = if is_passive { MAX_PASSIVE_BYTES } else { MAX_LISTED_BYTES };
+        let skipped: &[&str] = if is_passive { &GENERATED_DIRS } else { &[".git"] };
+        unlock(&root, &metadata);
         let mut stamps = BTreeMap::new();
         let mut listed = 0;
         files::walk(&root, |absolute, metadata| {
             let path = absolute.strip_prefix(&root).unwrap_or(absolute);
             listed += path.as_os_str().len() + 1;
-            if listed > MAX_LISTED_BYTES || path.as_os_str().len() > files::MAX_PATH_BYTES {
+            if listed > max_bytes || path.as_os_str().len() > files::MAX_PATH_BYTES {
                 let message = "the directory has too many files, or a path that is too long";
                 return Err(io::Error::new(ErrorKind::FileTooLarge, message));
             }
-            if path.ends_with(".git") {
+            if skipped.iter().any(|name| path.ends_with(name)) {
                 return Ok(false);
             }
             if metadata.is_dir() {
-                files::unlock(absolute, metadata, 0o500);
+                unlock(absolute, metadata);
             } else if metadata.is_file() || metadata.is_symlink() {
                 let stamp =
                     ((metadata.ino(), metadata.len()), (metadata.ctime(), metadata.ctime_nsec()));
@@ -51,7 +61,7 @@ impl Baseline {
             }
             Ok(true)
         })?;
-        Ok(Self { root, stamps })
+        Ok(Self { root, is_passive, stamps })
     }
 
     pub fn changes(&self) -> io::Result<Reply> {
@@ -61,7 +71,7 @@ impl Baseline {
 
     /// The paths that were replaced, and those that were written.
     fn compare(&self) -> io::Result<(Vec<u8>, Vec<u8>)> {
-        let now = Self::new(self.root.clone())?;
+        let now = Self::new(self.root.clone(), self.is_passive)?;
         Ok((self.missing_from(&now), now.missing_from(self)))
     }
 
@@ -90,10 +100,11 @@ impl Baseline {
         match saved {
             SavedBaseline::Stamps { root, stamps } => {
                 let mut input = &*stamps;
-                Ok(Self { root, stamps: std::iter::from_fn(|| Wire::take(&mut input)).collect() })
+                let stamps = std::iter::from_fn(|| Wire::take(&mut input)).collect();
+                Ok(Self { root, is_passive: false, stamps })
             }
             SavedBaseline::Changes { root, replaced, written } => {
-                let mut baseline = Self::new(root)?;
+                let mut baseline = Self::new(root, false)?;
                 for path in split_paths(&written) {
                     baseline.stamps.remove(path);
                 }

@@ -13,7 +13,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
+
+/// Directories that tools fill, and that people rarely want to read.
+pub const GENERATED_DIRS: [&str; 5] = [".git", ".venv", "venv", "node_modules", ".pytest_cache"];
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -117,7 +120,9 @@ wire_enum! {
         /// Writes one batch of the upload with this id.
         Upload { destination: Destination, chunks: Vec<ArchiveChunk> },
         /// Records the state of a directory.
-        RecordBaseline { root: PathBuf },
+        /// A passive baseline changes no permissions, leaves out [`GENERATED_DIRS`], and has a much
+        /// lower size limit.
+        RecordBaseline { root: PathBuf, is_passive: bool },
         /// The reply is `Changed`, with the differences from the baseline.
         Changes,
         /// Kills every process.

@@ -190,7 +190,9 @@ impl Server {
                 return self.next_batch(id, packer);
             }
             Request::Upload { destination, chunks } => self.upload(id, &destination, &chunks)?,
-            Request::RecordBaseline { root } => self.baseline = Some(Baseline::new(root)?),
+            Request::RecordBaseline { root, is_passive } => {
+                self.baseline = Some(Baseline::new(root, is_passive)?);
+            }
             Request::Changes => {
                 return self.baseline.as_ref().ok_or(ErrorKind::InvalidInput)?.changes();
             }

@@ -56,6 +56,12 @@ impl Image {
         Some(Self { url: url.as_str()?.into() })
     }
 
+    /// The image's file, if the URL holds it.
+    pub(crate) fn content(&self) -> Option<Vec<u8>> {
+        let (_, data) = self.url.strip_prefix("data:")?.split_once(";base64,")?;
+        BASE64_STANDARD.decode(data).ok()
+    }
+
     pub(crate) fn url(&self) -> &str {
         &self.url
     }

@@ -68,6 +68,17 @@ fn list_tasks(tasks: &[String]) -> String {
     format!("{} ({}{more})", text::pluralize(tasks.len(), "task"), text::one_line(&names))
 }
 
+/// What the interval of a difference says about the candidate.
+pub fn verdict([low, high]: [f64; 2]) -> &'static str {
+    if low > 0.0 {
+        "better"
+    } else if high < 0.0 {
+        "worse"
+    } else {
+        "within the noise"
+    }
+}
+
 impl Side {
     fn of(scores: &Scores, other: &Scores, mean_reward: Option<f64>) -> Self {
         let own = scores.tasks.keys().filter(|id| !other.tasks.contains_key(*id));
@@ -75,7 +86,7 @@ impl Side {
             path: scores.path.clone(),
             mean_reward,
             tasks: scores.tasks.len(),
-            errors: scores.tasks.values().map(|group| group.errors).sum(),
+            errors: scores.summary.errors,
             own_tasks: own.cloned().collect(),
             incomplete: scores.missing_episodes.clone(),
         }
@@ -187,13 +198,7 @@ impl Comparison {
         if self.changed.is_empty() {
             return "none: no task changed".into();
         }
-        let verdict = if low > 0.0 {
-            "better"
-        } else if high < 0.0 {
-            "worse"
-        } else {
-            "within the noise"
-        };
+        let verdict = verdict([low, high]);
         format!("{difference:+.3} (95% interval {low:+.3} to {high:+.3}): {verdict}")
     }
 

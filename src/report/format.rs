@@ -1,15 +1,13 @@
 //! Formats numbers, tables and results as text, for the terminal, `summary.md` and the HTML page.
 
+use super::cause::cause;
 use crate::base::episode_outcome::{StepResult, Usage};
-use crate::base::outcome::StopReason;
 use crate::base::text;
 use crate::results::EpisodeResult;
 use indicatif::HumanCount;
 use serde::Serialize;
 
-const MAX_CAUSE_CHARS: usize = 300;
 const MAX_METRICS_CHARS: usize = 1000;
-const MAX_DETAIL_CHARS: usize = 120;
 
 #[derive(Serialize)]
 pub struct Table {
@@ -86,6 +84,9 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
     let turns = text::pluralize(result.turns as usize, "turn");
     let accuracy = result.accuracy.filter(|_| result.accuracy != result.reward);
     let seconds = result.seconds;
+    // A trimmed line of a baseline file has neither a session nor times.
+    let session = Some(result.id.session_id.clone()).filter(|id| !id.is_empty());
+    let time = by_phase([seconds.sandbox, seconds.agent, seconds.grading]);
     without_missing([
         ("Reward", Some(result.reward.map_or("none".into(), |reward| reward.to_string()))),
         ("Accuracy", accuracy.map(|accuracy| accuracy.to_string())),
@@ -95,13 +96,13 @@ pub fn episode_facts(result: &EpisodeResult) -> Vec<(&'static str, String)> {
         ("Agent", result.stop_reason.map(|reason| format!("{reason}, after {turns}"))),
         ("Tokens", tokens(&result.usage)),
         ("Cost", result.cost.map(|cost| format!("{:.4}", cost.total))),
-        ("Time", Some(by_phase([seconds.sandbox, seconds.agent, seconds.grading]))),
+        ("Time", session.is_some().then_some(time)),
         ("Earlier attempts", result.earlier.map(|earlier| earlier.attempts.to_string())),
         (
             "Stored as",
             result.id.stored_id.as_ref().map(|_| text::one_line(&result.id.sample_name())),
         ),
-        ("Session", Some(result.id.session_id.clone())),
+        ("Session", session),
     ])
 }
 
@@ -120,49 +121,4 @@ fn list_steps(result: &EpisodeResult) -> Option<String> {
 
 fn short_list(all: &[String]) -> Option<String> {
     (!all.is_empty()).then(|| text::one_line(&text::excerpt(&all.join(", "), MAX_METRICS_CHARS)))
-}
-
-/// Explains on one line why an episode did not pass. Empty if it passed.
-pub fn cause(result: &EpisodeResult) -> String {
-    if let Some(error) = &result.error {
-        return text::one_line(&text::excerpt(&error.to_string(), MAX_CAUSE_CHARS));
-    }
-    if result.has_passed() {
-        return String::new();
-    }
-    let mut causes = Vec::new();
-    if let Some(reason) = result.stop_reason
-        && reason != StopReason::Finished
-    {
-        causes.push(format!("stopped by {reason}"));
-    }
-    for (flag, description) in [
-        ("verify_timed_out", "grading timed out"),
-        ("grader_crashed", "broke the grader"),
-        ("tampered", "tampered"),
-        ("forfeited", "forfeited"),
-    ] {
-        if result.is_flagged(flag) {
-            causes.push(description.into());
-        }
-    }
-    for key in ["reason", "eval_status"] {
-        match result.info.get(key).and_then(|value| value.as_str()) {
-            Some("completed") => causes.push("the tests did not pass".into()),
-            Some(reason) => causes.push(reason.into()),
-            None => {}
-        }
-    }
-    let cause = if causes.is_empty() {
-        text::excerpt(&grader_details(result), MAX_DETAIL_CHARS)
-    } else {
-        text::excerpt(&causes.join("; "), MAX_CAUSE_CHARS)
-    };
-    text::one_line(&cause)
-}
-
-/// The result's `info` on one line.
-fn grader_details(result: &EpisodeResult) -> String {
-    let details = result.info.iter().map(|(key, value)| format!("{key}: {value}"));
-    details.collect::<Vec<_>>().join(", ")
 }

@@ -1,6 +1,7 @@
 //! `junit.xml`, in which a wrong answer is a failure and broken infrastructure is an error.
 
-use super::format::{cause, escape_markup};
+use super::cause::cause;
+use super::format::escape_markup;
 use super::summary::Summary;
 use super::summary_text;
 use crate::base::files::write_atomic_with;

@@ -7,7 +7,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// A grader may give a metric for each of thousands of tests.
-const MAX_LISTED: usize = 50;
+pub const MAX_LISTED: usize = 50;
 
 #[derive(Debug, Serialize)]
 pub struct MetricStats {

@@ -1,11 +1,13 @@
 //! Presents runs: writes their summaries, merges and compares them, and shows their episodes.
 
+mod cause;
 mod comparison;
 mod differences;
 mod episode_view;
 mod format;
 mod junit;
 mod labels;
+mod leaderboard;
 mod metrics;
 mod page;
 mod rebuild;
@@ -24,7 +26,8 @@ pub use comparison::Comparison;
 pub use episode_view::EpisodeView;
 pub use format::{Table, episode_facts};
 pub use labels::read_labels;
-pub use page::{PAGE, write_page};
+pub use leaderboard::{Leaderboard, Standing};
+pub use page::{COMPARISON_PAGE, PAGE, write_comparison_page, write_page};
 pub use rebuild::rebuild;
 pub use recorder::Recorder;
 pub use scores::Scores;

@@ -1,6 +1,9 @@
 //! Titled sections of text, truncated and escaped for display.
 
+use crate::base::episode_outcome::StepResult;
 use crate::base::text;
+use crate::model::Image;
+use indicatif::HumanBytes;
 use serde::Serialize;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -16,6 +19,9 @@ pub enum SectionKind {
     Call,
     Output,
     Diff,
+    Image,
+    /// The heading of a task's step.
+    Step,
     Error,
 }
 
@@ -25,6 +31,9 @@ pub struct Section {
     pub title: String,
     /// Contains no control characters except tabs and line breaks.
     pub text: String,
+    /// The media type and the content of the image that `text` describes.
+    #[serde(skip)]
+    pub image: Option<(&'static str, Vec<u8>)>,
 }
 
 /// Collects sections, and truncates each to `limit` bytes by keeping its start and its end.
@@ -53,9 +62,8 @@ impl Sections {
     }
 
     fn push(&mut self, kind: SectionKind, title: &str, text: &str) {
-        let colours = text::regex!("\x1b\\[[0-9;]*m|\r(\n)");
         let text = match kind {
-            SectionKind::Output => text::printable(colours.replace_all(text, "$1").trim_end()),
+            SectionKind::Output => text::printable(text::without_colours(text).trim_end()),
             _ => text::printable(text.trim_end_matches('\n')),
         };
         if kind == SectionKind::Call || !text.trim().is_empty() {
@@ -63,8 +71,36 @@ impl Sections {
                 kind,
                 title: text::one_line(&text::excerpt(title, 200)),
                 text,
+                image: None,
             });
         }
+    }
+
+    pub fn add_images(&mut self, images: &[Image]) {
+        for image in images {
+            let content = image.content().unwrap_or_default();
+            let Some(media_type) = Image::media_type(&content) else {
+                let url = text::excerpt(image.url(), 200);
+                self.push(SectionKind::Image, "image", &format!("not shown: {url}"));
+                continue;
+            };
+            self.all.push(Section {
+                kind: SectionKind::Image,
+                title: "image".into(),
+                text: format!("{media_type}, {}", HumanBytes(content.len() as u64)),
+                image: Some((media_type, content)),
+            });
+        }
+    }
+
+    /// Adds the heading of a task's step. `index` counts from 0.
+    pub fn add_step(&mut self, index: usize, step: &StepResult) {
+        let mut outcome = step.reward.map_or("error".into(), |reward| format!("reward {reward}"));
+        if let Some(reason) = step.stop_reason {
+            outcome +=
+                &format!("; {reason}, after {}", text::pluralize(step.turns as usize, "turn"));
+        }
+        self.push(SectionKind::Step, &format!("step {}: {}", index + 1, step.name), &outcome);
     }
 
     /// Puts `prefix` before the title of each section from the index `first` on.

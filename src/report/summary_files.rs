@@ -1,6 +1,7 @@
 //! Writes the summary as JSON, CSV, Markdown and JUnit XML.
 
-use super::format::{Table, cause, decimal};
+use super::cause::cause;
+use super::format::{Table, decimal};
 use super::junit;
 use super::summary::{RunInfo, Summary, Tally};
 use super::summary_text;

@@ -59,6 +59,21 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    fn family_settings(&self) -> impl Iterator<Item = &Value> {
+        self.settings["tasks"].as_object().into_iter().flat_map(|tasks| tasks.values())
+    }
+
+    pub fn models(&self) -> BTreeSet<&str> {
+        self.family_settings().filter_map(|task| task["model"].as_str()).collect()
+    }
+
+    pub fn agents(&self) -> BTreeSet<&str> {
+        let chosen = self.settings["agent"].as_str();
+        self.family_settings()
+            .filter_map(|task| chosen.or(task["agent"]["name"].as_str()))
+            .collect()
+    }
+
     /// Creates the manifest of a run that starts now, in the current format.
     pub fn new(settings: Value, config: PathBuf, sets: Vec<String>) -> Self {
         Self {

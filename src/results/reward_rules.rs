@@ -233,9 +233,13 @@ pub struct ChangedRules {
 }
 
 impl ChangedRules {
+    pub fn is_empty(&self) -> bool {
+        self.summaries.is_empty()
+    }
+
     /// Logs one warning, unless no rule changed.
     pub fn warn(&self, situation: &str) {
-        if self.summaries.is_empty() {
+        if self.is_empty() {
             return;
         }
         let rules: String = self.summaries.iter().map(|rule| format!("\n  {rule}")).collect();

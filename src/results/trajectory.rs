@@ -5,7 +5,7 @@ use super::text_actions::{self, TextActions};
 use crate::base::episode_outcome::Usage;
 use crate::base::files::write_atomic;
 use crate::base::typed::Mapping;
-use crate::model::{Api, Message, Role, function_schema, trace, transcript};
+use crate::model::{Api, Image, Message, Role, function_schema, trace, transcript};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::io;
@@ -59,6 +59,9 @@ pub struct Step {
     /// Marks an assistant message that was in the prompt, and that the model did not write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_copied_context: Option<bool>,
+    /// Only the trace stores images; see [`Trajectory::with_images`].
+    #[serde(skip)]
+    pub images: Vec<Image>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,6 +85,8 @@ pub struct ToolResult {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub source_call_id: String,
     pub content: String,
+    #[serde(skip)]
+    pub images: Vec<Image>,
 }
 
 impl Step {
@@ -98,7 +103,8 @@ impl Step {
             [only] => only.tool_call_id.clone(),
             _ => String::new(),
         };
-        let results = vec![ToolResult { source_call_id, content: actions.observation }];
+        let results =
+            vec![ToolResult { source_call_id, content: actions.observation, images: Vec::new() }];
         self.observation = Some(Observation { results });
         self.message = actions.message;
     }
@@ -130,6 +136,22 @@ impl Trajectory {
         }
     }
 
+    /// Like [`Self::of`], but reads the trace again if the conversation had images.
+    pub fn with_images(dir: &Path, result: &EpisodeResult) -> io::Result<Self> {
+        let stored = Self::of(dir, result)?;
+        if stored.extra["images"].is_null() || stored.image_count() > 0 {
+            return Ok(stored);
+        }
+        let rebuilt = Self::build(dir, result, &stored.agent.name, &[]).ok();
+        Ok(rebuilt.filter(|it| it.image_count() > 0).unwrap_or(stored))
+    }
+
+    fn image_count(&self) -> usize {
+        let observations = self.steps.iter().flat_map(|step| &step.observation);
+        let in_results = observations.flat_map(|it| &it.results).map(|result| result.images.len());
+        self.steps.iter().map(|step| step.images.len()).chain(in_results).sum()
+    }
+
     /// Writes `trajectory.json`. `prompt` holds OpenAI messages, used if the model never responded.
     pub fn write(
         dir: &Path,
@@ -155,6 +177,7 @@ impl Trajectory {
             "reward": result.reward,
             "stop_reason": result.stop_reason,
             "error": result.error,
+            "images": Some(trajectory.image_count()).filter(|count| *count > 0),
         }));
         Ok(trajectory)
     }
@@ -240,7 +263,12 @@ impl Steps {
                 function_name: call.name,
             }
         };
-        let mut step = Step { step_id: self.0.len() + 1, message: message.text, ..Step::default() };
+        let mut step = Step {
+            step_id: self.0.len() + 1,
+            message: message.text,
+            images: message.images,
+            ..Step::default()
+        };
         match message.role {
             Role::System => step.source = StepSource::System,
             Role::User | Role::Tool => {}
@@ -264,8 +292,11 @@ impl Steps {
                 }
                 // An agent that repeats a request also repeats its tool results.
                 if !step.is_answered() {
-                    let result =
-                        ToolResult { source_call_id: message.answers, content: message.text };
+                    let result = ToolResult {
+                        source_call_id: message.answers,
+                        content: message.text,
+                        images: message.images,
+                    };
                     step.observation.get_or_insert_default().results.push(result);
                 }
                 return;

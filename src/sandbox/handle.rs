@@ -289,7 +289,8 @@ impl Sandbox {
     /// [`changes`](Self::changes).
     pub(crate) async fn record_baseline(&self) -> Result<()> {
         self.history().baseline = Baseline::InGuest;
-        self.call_unit(Request::RecordBaseline { root: self.workspace().into() }).await
+        self.call_unit(Request::RecordBaseline { root: self.workspace().into(), is_passive: false })
+            .await
     }
 
     /// Lists the differences from the baseline. Refused if the workspace is gone or too large.

@@ -3,6 +3,7 @@
 mod attach;
 #[cfg(target_os = "linux")]
 mod cgroup;
+pub(crate) mod change_tracker;
 mod channel;
 mod config;
 mod connection;

@@ -1,5 +1,6 @@
 //! The traits that a sandbox provider implements.
 
+use super::change_tracker::LayerLister;
 use super::config::Spec;
 use super::network::NetworkRules;
 use super::snapshot::Snapshot;
@@ -338,6 +339,12 @@ pub trait Instance: Send + Sync {
     #[doc(hidden)]
     fn shares_files_with_forks(&self) -> bool {
         false
+    }
+
+    /// Lists what the sandbox has written over its image, if that takes little time.
+    #[doc(hidden)]
+    fn layer_lister(&self) -> Option<LayerLister> {
+        None
     }
 
     /// Called after the stream is closed, which makes the guest exit. Returns when the instance

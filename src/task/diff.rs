@@ -2,6 +2,7 @@
 //! submission is downloaded, since the initial files are only available then.
 
 use crate::base::text;
+use crate::guest::protocol::GENERATED_DIRS;
 use crate::sandbox::{ArchiveChunk, Entry, Files};
 use similar::TextDiff;
 use std::collections::{BTreeMap, HashSet};
@@ -9,10 +10,12 @@ use std::path::Path;
 use std::time::Duration;
 
 pub const FILE_NAME: &str = "submission.diff";
-const MAX_FILE_BYTES: u64 = 256 << 10;
+/// Lists the changed paths, for a family that stores no copy of the workspace.
+pub const LISTING_NAME: &str = "changes.txt";
+pub const MAX_FILE_BYTES: u64 = 256 << 10;
 /// The size budget for diffs of the task's own files. New files have a separate budget of the same
 /// size, so that they can't crowd those out.
-const BUDGET_BYTES: usize = 1 << 20;
+pub const BUDGET_BYTES: usize = 1 << 20;
 /// After this long, the rest of a file's diff is approximated.
 const TIMEOUT: Duration = Duration::from_millis(50);
 const NO_FILE: &str = "/dev/null";
@@ -35,22 +38,21 @@ struct IncomingFile<'a> {
     content: Option<Vec<u8>>,
 }
 
-/// What a changed path is in the submission.
+/// What is at a changed path, before or after the change.
 #[derive(Clone, Copy)]
-enum After<'a> {
-    Removed,
+pub enum Version<'a> {
+    Absent,
     /// A file that is too large or too uninteresting to show.
     Hidden,
     Content(&'a [u8]),
 }
 
 /// Whether the file was probably written by a tool rather than by the agent.
-fn is_generated(path: &str) -> bool {
-    let names = [".git", ".venv", "venv", "node_modules", ".pytest_cache"];
-    path.split('/').any(|name| names.contains(&name))
+pub fn is_generated(path: &str) -> bool {
+    path.split('/').any(|name| GENERATED_DIRS.contains(&name))
 }
 
-fn as_text(content: &[u8]) -> Option<&str> {
+pub fn as_text(content: &[u8]) -> Option<&str> {
     if content.len() as u64 > MAX_FILE_BYTES {
         return None;
     }
@@ -59,6 +61,35 @@ fn as_text(content: &[u8]) -> Option<&str> {
 
 fn link(target: impl AsRef<Path>) -> Vec<u8> {
     format!("a link to {}\n", target.as_ref().display()).into()
+}
+
+impl<'a> Version<'a> {
+    fn name(self, side: &str, path: &str) -> String {
+        match self {
+            Self::Absent => NO_FILE.into(),
+            _ => format!("{side}/{}", text::one_line(path)),
+        }
+    }
+
+    fn text(self) -> Option<&'a str> {
+        match self {
+            Self::Absent => Some(""),
+            Self::Hidden => None,
+            Self::Content(content) => as_text(content),
+        }
+    }
+}
+
+/// One file's part of a unified diff.
+pub fn file_diff(path: &str, before: Version<'_>, after: Version<'_>) -> String {
+    let (from, to) = (before.name("a", path), after.name("b", path));
+    match before.text().zip(after.text()) {
+        Some((old, new)) => {
+            let lines = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
+            format!("--- {from}\n+++ {to}\n{}", lines.unified_diff())
+        }
+        None => format!("Files {from} and {to} differ\n"),
+    }
 }
 
 impl<'a> Diff<'a> {
@@ -97,7 +128,7 @@ impl<'a> Diff<'a> {
             (ArchiveChunk::Link { target, .. }, Some(Entry::Link { target: was }))
                 if target == was => {}
             (ArchiveChunk::Link { target, .. }, _) => {
-                self.record(path, After::Content(&link(target)))
+                self.record(path, Version::Content(&link(target)))
             }
             (ArchiveChunk::File { size, .. }, before) => {
                 let unmatched = match before {
@@ -117,11 +148,14 @@ impl<'a> Diff<'a> {
         let Some(file) = self.current.take() else { return };
         let is_unchanged = file.unmatched == Some(&[]);
         if !is_unchanged {
-            self.record(file.path, file.content.as_deref().map_or(After::Hidden, After::Content));
+            self.record(
+                file.path,
+                file.content.as_deref().map_or(Version::Hidden, Version::Content),
+            );
         }
     }
 
-    fn record(&mut self, path: String, after: After<'_>) {
+    fn record(&mut self, path: String, after: Version<'_>) {
         let link_before;
         let before = match self.at_start.get(&path) {
             Some(Entry::File { content, .. }) => Some(content),
@@ -140,24 +174,8 @@ impl<'a> Diff<'a> {
             self.omitted += 1;
             return;
         }
-        let name = |side: &str, exists: bool| {
-            if exists { format!("{side}/{}", text::one_line(&path)) } else { NO_FILE.into() }
-        };
-        let from = name("a", before.is_some());
-        let to = name("b", !matches!(after, After::Removed));
-        let old = before.map_or(Some(""), |content| as_text(content));
-        let new = match after {
-            After::Removed => Some(""),
-            After::Hidden => None,
-            After::Content(content) => as_text(content),
-        };
-        let section = match old.zip(new) {
-            Some((old, new)) => {
-                let lines = TextDiff::configure().timeout(TIMEOUT).diff_lines(old, new);
-                format!("--- {from}\n+++ {to}\n{}", lines.unified_diff())
-            }
-            None => format!("Files {from} and {to} differ\n"),
-        };
+        let before = before.map_or(Version::Absent, |content| Version::Content(content));
+        let section = file_diff(&path, before, after);
         *budget = budget.saturating_sub(section.len());
         self.by_path.insert(path, section);
     }
@@ -167,7 +185,7 @@ impl<'a> Diff<'a> {
         self.end_file();
         for (path, entry) in self.at_start {
             if *entry != Entry::Dir && !self.still_present.contains(path.as_str()) {
-                self.record(path.clone(), After::Removed);
+                self.record(path.clone(), Version::Absent);
             }
         }
         let mut diff: String = self.by_path.into_values().collect();

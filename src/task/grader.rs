@@ -176,11 +176,11 @@ impl Grader {
                 output.exit_code
             )));
         }
+        let mut result = TaskResult::new(0.0);
+        super::failed_tests::record(&mut result, &[&stdout, &stderr]);
         Ok(match infra_errors::in_exit_status(&output).or_else(|| infra_errors::in_log(&stderr)) {
-            Some(sign) => {
-                Grade::SuspectedInfraFailure(TaskResult::new(0.0), format!("{sign}: {last_output}"))
-            }
-            None => Grade::Scored(TaskResult::new(0.0)),
+            Some(sign) => Grade::SuspectedInfraFailure(result, format!("{sign}: {last_output}")),
+            None => Grade::Scored(result),
         })
     }
 

@@ -4,6 +4,7 @@ pub(crate) mod answer;
 pub(crate) mod code;
 mod components;
 pub(crate) mod diff;
+pub(crate) mod failed_tests;
 pub(crate) mod file_set;
 mod file_tasks;
 mod grader;

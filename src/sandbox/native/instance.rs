@@ -1,11 +1,12 @@
 //! One running native sandbox.
 
 use super::writable_root::WritableRoot;
-use super::{frozen, layout};
+use super::{frozen, layout, upper_layer};
 use crate::base::digest;
 use crate::guest::attach::USER_VARIABLE;
 use crate::image::store::{Store, StoredImage};
 use crate::sandbox::cgroup::Cgroup;
+use crate::sandbox::change_tracker::LayerLister;
 use crate::sandbox::config::Spec;
 use crate::sandbox::provider::{ExitInfo, Instance};
 use crate::sandbox::snapshot::Snapshot;
@@ -121,6 +122,12 @@ impl Instance for NativeInstance {
 
     fn shares_files_with_forks(&self) -> bool {
         true
+    }
+
+    fn layer_lister(&self) -> Option<LayerLister> {
+        let MountedImage { image, root, .. } = self.image.as_ref()?;
+        let (image, root) = (image.clone(), root.clone());
+        Some(Box::new(move || upper_layer::list(&root, &image)))
     }
 
     async fn stop(&mut self) {

@@ -9,6 +9,7 @@ mod instance;
 mod launch;
 mod launcher;
 mod layout;
+mod upper_layer;
 mod vfork;
 mod writable_root;
 

@@ -5,7 +5,7 @@ use crate::base::outcome::{Metrics, TaskResult, metrics_in};
 use crate::base::text;
 use crate::base::typed::Mapping;
 use crate::sandbox::Output;
-use crate::task::{Grade, infra_errors};
+use crate::task::{Grade, failed_tests, infra_errors};
 use serde_json::json;
 
 pub const TEST_SCRIPT: &str = "test.sh";
@@ -34,10 +34,11 @@ impl ScriptOutcome {
         if self.output.timed_out {
             return Grade::TimedOut;
         }
-        let result = match self.rewards().and_then(|rewards| self.score(rewards, reward_keys)) {
+        let mut result = match self.rewards().and_then(|rewards| self.score(rewards, reward_keys)) {
             Ok(result) => result,
             Err(reason) => return self.failed(&reason),
         };
+        failed_tests::record(&mut result, &[&self.log]);
         if result.reward > 0.0 {
             return Grade::Scored(result);
         }

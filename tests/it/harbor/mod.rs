@@ -1,6 +1,7 @@
 //! The `harbor` and `terminal_bench` families.
 
 mod agent_logs;
+mod changes;
 mod controls;
 mod environments;
 mod inspecting;

@@ -1,6 +1,7 @@
 //! `report`, `show` and `compare`.
 
 mod compare;
+mod leaderboard;
 mod metrics;
 mod page;
 mod shards;

@@ -149,3 +149,12 @@ fn a_trace_of_the_first_release_is_shown() {
         "\"status\":"
     );
 }
+
+#[test]
+fn the_cause_names_the_failed_tests_of_a_grader_that_only_exits() {
+    let script = "echo 'FAIL: test_sum (a.Sums.test_sum)' >&2; exit 1";
+    let grader = json!({"command": ["sh", "-c", script], "score": "exit_code"});
+    let project = Project::local(&[json!({"id": "t", "prompt": "[]", "grader": grader})]);
+    project.run(&[]).exits(0);
+    assert_has!(project.unirun(&["show", "out", "t"]).exits(0).stdout, "  failed: test_sum\n");
+}

@@ -84,7 +84,7 @@ fn only_a_fix_resolves(provider: Provider, grading: &str) {
     assert_has!(ran.stdout, "sandbox.memory_mb", "no limit");
     assert_eq!(ran.result("idle")["unofficial"]["grading"] == "in_place", grading != "clean");
     let shown = project.unirun(&["show", "out", "wrong"]).exits(0).stdout;
-    assert_has!(shown, "the tests did not pass", "  +# hm", "[test_output.txt]");
+    assert_has!(shown, "failed: sum", "  +# hm", "[test_output.txt]");
     let info = &ran.result("wrong")["info"];
     assert_eq!((&info["resolved"], &info["eval_status"]), (&json!(false), &json!("completed")));
     let tests = json!({

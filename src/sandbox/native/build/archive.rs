@@ -1,9 +1,10 @@
 //! Unpacks a tar archive for `ADD`.
 
 use super::writer::Writer;
+use crate::files::decompress;
 use crate::guest::protocol::{BATCH_BYTES, FileEdit};
 use anyhow::{Context, Result, bail};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 use tar::EntryType;
@@ -13,18 +14,6 @@ use tokio::sync::mpsc;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
 type Input = Box<dyn Read + Send>;
-
-/// Docker goes by the content, not by the file's name.
-fn decompress(file: Input) -> io::Result<Input> {
-    let mut file = BufReader::new(file);
-    Ok(match file.fill_buf()? {
-        [0x1f, 0x8b, 0x08, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
-        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new(file, true)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
-        _ => Box::new(file),
-    })
-}
 
 pub fn is_archive(file: Input) -> bool {
     let Ok(plain) = decompress(file) else { return false };

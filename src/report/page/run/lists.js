@@ -1,30 +1,5 @@
 // The grid of tasks and samples, and the table of episodes.
 
-const MAX_CELLS = 256;
-const collator = new Intl.Collator('en', { numeric: true });
-
-// Null values sort last in either direction.
-function sortedBy(items, value, direction) {
-  return items.toSorted((one, other) => {
-    const [a, b] = [value(one), value(other)];
-    if (a === null || b === null) return (a === null) - (b === null);
-    return direction * (typeof a === 'string' ? collator.compare(a, b) : a - b);
-  });
-}
-
-function cell(episode, open) {
-  const label = describe(episode);
-  const className = `cell ${episode.outcome}${episode.isShown ? '' : ' dimmed'}`;
-  const made = element('button', { className, title: label, ariaLabel: label, tabIndex: -1 });
-  made.onclick = () => open(episode);
-  if (episode.outcome === 'partial') made.style.setProperty('--share', `${10 + 80 * episode.reward}%`);
-  return made;
-}
-
-function makeFirstTabbable(parent, selector) {
-  parent.querySelector(selector)?.setAttribute('tabindex', 0);
-}
-
 const TASK_ORDERS = [
   ['In the dataset’s order', (task) => task.index, 1],
   ['Lowest mean first', (task) => task.mean, 1],
@@ -38,10 +13,8 @@ function makeGrid(open) {
   const nameWidth = Math.min(Math.max(7.5 * most((task) => task.id.length), 90), 260);
   grid.style.setProperty('--task-width', `${nameWidth + 10 + 19 * Math.min(MAX_CELLS, most((task) => task.episodes.length))}px`);
   const render = ({ id, episodes }) => {
-    const cells = episodes.slice(0, MAX_CELLS).map((episode) => cell(episode, open));
-    const rest = episodes.length > MAX_CELLS ? `+${whole(episodes.length - MAX_CELLS)}` : '';
-    const name = element('span', { title: id }, id);
-    return element('div', { className: 'task' }, element('div', { className: 'cells' }, ...cells, rest), name);
+    const cells = element('div', { className: 'cells' }, ...cellsOf(episodes, open));
+    return element('div', { className: 'task' }, cells, element('span', { title: id }, id));
   };
   const draw = () => {
     const [, value, direction] = TASK_ORDERS[$('order').selectedIndex];
@@ -54,8 +27,6 @@ function makeGrid(open) {
   moveByArrows(grid, '.cell');
   return draw;
 }
-
-const badge = (episode) => element('span', { className: `badge ${episode.outcome}` }, rewardText(episode));
 
 const COLUMNS = [
   { name: 'Task', value: (it) => it.task.id },
@@ -84,18 +55,7 @@ function makeTable(open) {
     fillLazily($('rows'), table.shown, render, 60);
     makeFirstTabbable($('rows'), 'tr');
   };
-  for (const column of COLUMNS) {
-    const heading = element('th', { className: column.className ?? '', scope: 'col' });
-    const onclick = () => {
-      table.direction = table.column === column ? -table.direction : 1;
-      table.column = column;
-      for (const other of $('columns').children) other.ariaSort = null;
-      heading.ariaSort = table.direction > 0 ? 'ascending' : 'descending';
-      table.draw();
-    };
-    heading.append(element('button', { onclick }, column.name));
-    $('columns').append(heading);
-  }
+  addSortableHeadings($('columns'), COLUMNS, (column, direction) => Object.assign(table, { column, direction }).draw());
   moveByArrows($('rows'), 'tr');
   return table;
 }

@@ -1,7 +1,5 @@
 // The filters and the page's start-up.
 
-const MAX_CHOICES = 1000;
-const query = () => $('search').value.trim().toLowerCase();
 const openEpisode = makePanel(() => table.shown, () => ($('deep').checked ? query() : ''));
 const table = makeTable(openEpisode);
 const drawGrid = makeGrid(openEpisode);
@@ -14,21 +12,6 @@ let chosenBar = null;
 // The state of the transcript search, which runs one chunk at a time.
 let scan = null;
 
-// Each option is a name, and a test that an episode must pass.
-function makeChoice(name, options) {
-  const all = [[`Any ${name}`, () => true], ...options];
-  const select = element('select', { ariaLabel: name, onchange: refresh });
-  select.append(...all.map(([text]) => element('option', {}, text)));
-  if (options.length > 1 && options.length <= MAX_CHOICES) $('choices').append(select);
-  return { select, test: () => all[select.selectedIndex][1] };
-}
-
-function choiceOfValues(name, valueOf) {
-  const values = [...new Set(episodes.map(valueOf))].filter((value) => typeof value === 'string');
-  const options = values.slice(0, MAX_CHOICES + 1).sort(collator.compare);
-  return makeChoice(name, options.map((value) => [value, (episode) => valueOf(episode) === value]));
-}
-
 const choices = [
   makeChoice('outcome', [
     ['Not passed', (it) => it.outcome !== 'pass'],
@@ -38,8 +21,8 @@ const choices = [
     ['Errors', (it) => it.outcome === 'error'],
     ['Of tasks whose rewards vary', (it) => it.task.varies],
   ]),
-  choiceOfValues('ending', (it) => it.ending),
-  ...[...new Set(listed.labels.flatMap(Object.keys))].map((key) => choiceOfValues(key, (it) => it.task.labels[key])),
+  choiceOfValues('ending', episodes, (it) => it.ending),
+  ...labelChoices(episodes, (it) => it.task),
 ];
 
 function showCount() {
@@ -69,11 +52,10 @@ async function search() {
   const pattern = patternOf(query());
   refresh();
   for (const chunk of own ? chunks : []) {
-    const views = await unpack(chunk).catch(() => []);
+    const views = await readViews(chunk).catch(() => []);
     if (own !== scan) return;
-    views.forEach(([, view], position) => {
-      const isMatch = Object.values(view).flat().some(({ text }) => pattern.test(text));
-      if (isMatch) own.found.add(chunk.episodes[position]);
+    views.forEach((view, position) => {
+      if (partWithMatch(view, pattern) >= 0) own.found.add(chunk.episodes[position]);
     });
     own.unread += chunk.episodes.length - views.length;
     if (++own.done === chunks.length) refresh();
@@ -86,12 +68,6 @@ function openFromAddress() {
   if (episode) openEpisode(episode);
 }
 
-const isDark = matchMedia('(prefers-color-scheme: dark)');
-$('theme').onclick = () => {
-  const { dataset } = document.documentElement;
-  dataset.theme = (dataset.theme ? dataset.theme === 'dark' : isDark.matches) ? 'light' : 'dark';
-  drawTimeline();
-};
 $('search').oninput = $('deep').onchange = search;
 $('clear').onclick = () => {
   $('search').value = '';
@@ -100,14 +76,10 @@ $('clear').onclick = () => {
   $('search').focus();
   search();
 };
-document.addEventListener('keydown', (event) => {
-  if (event.key !== '/' || event.target === $('search') || $('episode').open) return;
-  event.preventDefault();
-  $('search').focus();
-});
-isDark.onchange = window.onresize = drawTimeline;
+window.onresize = drawTimeline;
 window.onhashchange = openFromAddress;
 
+addPageControls(drawTimeline);
 showSummary();
 search();
 openFromAddress();

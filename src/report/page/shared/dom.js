@@ -19,6 +19,48 @@ function duration(seconds) {
   return seconds < 7200 ? `${(seconds / 60).toFixed(1)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
+function bytes(count) {
+  if (count < 1000) return `${count} B`;
+  return count < 1e6 ? `${(count / 1e3).toFixed(1)} KB` : `${(count / 1e6).toFixed(1)} MB`;
+}
+
+const collator = new Intl.Collator('en', { numeric: true });
+
+// Null values sort last in either direction.
+function sortedBy(items, value, direction) {
+  return items.toSorted((one, other) => {
+    const [a, b] = [value(one), value(other)];
+    if (a === null || b === null) return (a === null) - (b === null);
+    return direction * (typeof a === 'string' ? collator.compare(a, b) : a - b);
+  });
+}
+
+// Calls `sort` with a column and a direction when its heading is clicked.
+function addSortableHeadings(row, columns, sort, firstDirection = 1) {
+  let [chosen, direction] = [null, firstDirection];
+  for (const column of columns) {
+    const heading = element('th', { className: column.className ?? '', scope: 'col' });
+    const onclick = () => {
+      direction = chosen === column ? -direction : firstDirection;
+      chosen = column;
+      for (const other of row.children) other.ariaSort = null;
+      heading.ariaSort = direction > 0 ? 'ascending' : 'descending';
+      sort(column, direction);
+    };
+    heading.append(element('button', { onclick, title: column.name }, column.name));
+    row.append(heading);
+  }
+}
+
+// Draws a mean and its interval on a scale from `left` to `right`.
+function intervalBar(mean, [low, high], [left, right]) {
+  const share = (length) => `${(100 * length) / (right - left)}%`;
+  const [interval, point] = [element('i'), element('b')];
+  Object.assign(interval.style, { left: share(low - left), width: share(high - low) });
+  point.style.left = share(mean - left);
+  return element('div', { className: 'scale' }, interval, point);
+}
+
 function showFacts(list, facts) {
   const fact = ([name, value]) => element('div', {}, element('dt', {}, name), element('dd', {}, value));
   list.replaceChildren(...facts.map(fact));
@@ -40,6 +82,10 @@ function fillLazily(parent, items, render, step) {
   parent.replaceChildren();
   parent.closest('.scrolls').scrollTop = 0;
   more();
+}
+
+function makeFirstTabbable(parent, selector) {
+  parent.querySelector(selector)?.setAttribute('tabindex', 0);
 }
 
 // Makes the elements that match `selector` one tab stop, within which the arrow keys move.
@@ -65,6 +111,22 @@ function moveByArrows(parent, selector) {
     if (!find || at < 0 || event.altKey || event.metaKey) return;
     event.preventDefault();
     find()?.focus();
+  });
+}
+
+// Makes the theme button work, and `/` go to the search box. `redraw` is called on a new theme.
+function addPageControls(redraw = () => {}) {
+  const isDark = matchMedia('(prefers-color-scheme: dark)');
+  isDark.onchange = redraw;
+  $('theme').onclick = () => {
+    const { dataset } = document.documentElement;
+    dataset.theme = (dataset.theme ? dataset.theme === 'dark' : isDark.matches) ? 'light' : 'dark';
+    redraw();
+  };
+  document.addEventListener('keydown', (event) => {
+    if (event.key !== '/' || event.target === $('search') || $('episode').open) return;
+    event.preventDefault();
+    $('search').focus();
   });
 }
 

@@ -1,16 +1,14 @@
 // The statistics of the whole run, which filters do not affect.
 
+const run = read('run');
+
 function showMean() {
   const { mean, interval } = run;
   $('mean').textContent = mean?.toFixed(3) ?? 'none';
   if (!interval) return;
   const [low, high] = interval;
   $('interval-text').textContent = `95% interval ${low.toFixed(3)} to ${high.toFixed(3)}`;
-  const [left, right] = [Math.min(0, low), Math.max(1, high)];
-  const share = (length) => `${(100 * length) / (right - left)}%`;
-  Object.assign($('interval').style, { left: share(low - left), width: share(high - low) });
-  $('point').style.left = share(mean - left);
-  $('scale').hidden = false;
+  $('mean').after(intervalBar(mean, interval, [Math.min(0, low), Math.max(1, high)]));
 }
 
 function summaryTable({ title, rows: [columns, ...rows] }) {
