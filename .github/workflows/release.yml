@@ -6,6 +6,8 @@ on:
     tags: ["v*"]
 permissions:
   contents: read
+env:
+  RUSTUP_TOOLCHAIN: "1.95"
 
 jobs:
   guests:
@@ -16,7 +18,7 @@ jobs:
           persist-credentials: false
       - name: Install the tools for AArch64
         run: |
-          rustup target add aarch64-unknown-linux-gnu
+          rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target aarch64-unknown-linux-gnu
           sudo apt-get update
           sudo apt-get install --yes gcc-aarch64-linux-gnu libc6-dev-arm64-cross
       - name: Compile the guests
@@ -26,7 +28,9 @@ jobs:
         run: |
           cargo check --locked
           mkdir dist
-          cp target/debug/build/unirun-*/out/guest-{amd64,arm64} dist
+          for name in guest-amd64 guest-arm64; do
+            cp "$(find target -type f -name "$name")" dist
+          done
       - uses: actions/upload-artifact@v6
         with:
           name: guests
@@ -36,7 +40,7 @@ jobs:
     needs: guests
     strategy:
       matrix:
-        include: &platforms
+        include:
           - {runner: ubuntu-24.04, name: linux-amd64}
           - {runner: ubuntu-24.04-arm, name: linux-arm64}
           - {runner: macos-15, name: macos-arm64}
@@ -50,46 +54,13 @@ jobs:
         with:
           name: guests
           path: guests
-      - name: Build
-        run: UNIRUN_GUESTS="$PWD/guests/guest-amd64,$PWD/guests/guest-arm64" cargo build --locked --release
-      - name: Run tasks that need no sandbox
-        run: target/release/unirun run --config configs/answers.yaml --min-reward 1
-      # The macOS runners have no Docker.
-      - name: Run tasks in containers
-        if: runner.os == 'Linux'
-        run: target/release/unirun run --config configs/docker.yaml --min-reward 1
-      - name: Pack
-        env:
-          NAME: unirun-${{ matrix.name }}
-        run: |
-          mkdir "$NAME"
-          cp target/release/unirun README.md CHANGELOG.md LICENSE-* "$NAME"
-          tar -czf "$NAME.tar.gz" "$NAME"
-      - uses: actions/upload-artifact@v6
-        with:
-          name: ${{ matrix.name }}
-          path: unirun-*.tar.gz
-
-  wheels:
-    needs: guests
-    strategy:
-      matrix:
-        include: *platforms
-    runs-on: ${{ matrix.runner }}
-    steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - uses: actions/download-artifact@v7
-        with:
-          name: guests
-          path: guests
-      # Linux wheels are built in a container with an old C library, so that they run on clusters.
+      # The Linux build runs in a container with glibc 2.28, so that it starts on old distributions.
       - uses: PyO3/maturin-action@v1
         env:
           UNIRUN_GUESTS: ${{ github.workspace }}/guests/guest-amd64,${{ github.workspace }}/guests/guest-arm64
         with:
           args: --release --out dist
+          rust-toolchain: ${{ env.RUSTUP_TOOLCHAIN }}
           manylinux: "2_28"
           docker-options: --env UNIRUN_GUESTS
           before-script-linux: dnf install --assumeyes glibc-static
@@ -98,13 +69,30 @@ jobs:
           python3 -m venv installed
           installed/bin/pip install --no-index dist/*.whl
           installed/bin/python -m unirun run --config configs/answers.yaml --min-reward 1
+      # The macOS runners have no Docker.
+      - name: Run tasks in containers, and on Ubuntu 20.04
+        if: runner.os == 'Linux'
+        run: |
+          installed/bin/unirun run --config configs/docker.yaml --min-reward 1
+          docker run --rm --volume "$PWD:/checkout:ro" --workdir /checkout ubuntu:20.04 \
+            installed/bin/unirun run --config configs/answers.yaml --out /tmp/out --min-reward 1
+      - name: Pack the wheel's binary
+        env:
+          NAME: unirun-${{ matrix.name }}
+        run: |
+          mkdir "$NAME"
+          cp installed/bin/unirun README.md CHANGELOG.md LICENSE-* "$NAME"
+          tar -czf "$NAME.tar.gz" "$NAME"
+          cp dist/*.whl .
       - uses: actions/upload-artifact@v6
         with:
-          name: wheel-${{ matrix.name }}
-          path: dist/*.whl
+          name: ${{ matrix.name }}
+          path: |
+            unirun-*.tar.gz
+            unirun-*.whl
 
   release:
-    needs: [binaries, wheels]
+    needs: binaries
     runs-on: ubuntu-24.04
     permissions:
       contents: write

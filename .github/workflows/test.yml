@@ -6,6 +6,8 @@ on:
   pull_request:
 permissions:
   contents: read
+env:
+  RUSTUP_TOOLCHAIN: "1.95"
 
 jobs:
   test:
@@ -17,6 +19,8 @@ jobs:
           persist-credentials: false
       - name: Allow native sandboxes
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - run: cargo fmt --check
-      - run: cargo clippy --locked --all-targets --all-features -- -D warnings
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - run: .ci/lint
+      - run: cargo run --locked -- run --config configs/demo.yaml --min-reward 1
       - run: cargo test --locked

@@ -18,7 +18,7 @@ mod traits;
 pub use traits::{Agent, AgentContext, AgentEntry};
 
 pub(crate) use memory::Memory;
-pub(crate) use program::install;
+pub(crate) use program::{Platform, install};
 pub(crate) use react::React;
 pub(crate) use submission::Submission;
 pub(crate) use tool_loop::{CallCounts, ToolLoop};

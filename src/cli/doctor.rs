@@ -63,7 +63,8 @@ fn format_findings(findings: &[Finding]) -> String {
             Status::Failed => "FAILED",
         };
         rows.push([mark.into(), check.clone(), text::excerpt(found, 1000)]);
-        rows.extend(advice.iter().map(|advice| [String::new(), String::new(), advice.clone()]));
+        let lines = advice.iter().flat_map(|advice| advice.lines());
+        rows.extend(lines.map(|line| [String::new(), String::new(), line.into()]));
     }
     terminal::table(&rows)
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
-pub const VERSION: u32 = 5;
+pub const VERSION: u32 = 6;
 const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
@@ -386,6 +386,8 @@ wire_struct! {
         polled: PolledLimits,
         /// Present if the root is a fork's. The guest then leaves its files as they are.
         inherited: Option<RootState>,
+        /// Whether the guest must install its own seccomp filter. It then has `CAP_SYS_ADMIN`.
+        needs_filter: bool,
     }
 }
 

@@ -1,9 +1,10 @@
-//! The system calls that a pod or a native sandbox may not make. Capabilities restrict the rest.
+//! The system calls that a sandbox may not make, unless Docker's own filter applies. Capabilities
+//! restrict the rest.
 //!
 //! A runtime's default filter forbids creating the namespace that isolates a pod's network, so
 //! this filter replaces it once that namespace exists.
 
-use super::sys::Instruction;
+use super::sys::{self, Instruction};
 
 /// What happens when a program makes one system call.
 #[derive(Clone, Copy)]
@@ -139,6 +140,13 @@ pub fn filter(extra: &[Rule]) -> Vec<Instruction> {
     }
     filter.push(plain(RETURN, FAIL_WITH_ENOSYS));
     filter
+}
+
+/// Installs the filter by means of `CAP_SYS_ADMIN`, and then gives that up. The other way,
+/// `no_new_privs`, would break `sudo`.
+pub fn install_with_capability() -> std::io::Result<()> {
+    sys::install_seccomp_filter(&filter(NO_MOUNTS))?;
+    sys::drop_capability(sys::CAP_SYS_ADMIN)
 }
 
 fn checks_for_abi<'a>(abi: usize, rules: impl Iterator<Item = &'a Rule>) -> Vec<Instruction> {

@@ -19,7 +19,7 @@ use super::transport::Transport;
 use super::tunnel::Tunnel;
 use super::user::{self, User};
 use super::writable_dirs::WritableDirs;
-use super::{files, processes, root_state, shell_state, sys};
+use super::{files, processes, root_state, seccomp, shell_state, sys};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -86,6 +86,9 @@ struct Server {
 
 impl Server {
     fn new(mut setup: Setup, relays_network: bool, transport: Transport) -> io::Result<Self> {
+        if setup.needs_filter {
+            seccomp::install_with_capability()?;
+        }
         let redirect = relays_network.then(Redirect::install).transpose()?;
         let redirect_failure = redirect.as_ref().and_then(|it| it.failure.clone());
         let proxy_variables = redirect.as_ref().map(Redirect::proxy_variables).transpose()?;
@@ -304,7 +307,10 @@ impl Server {
         self.copies.clear();
         self.uses_leases = true;
         self.services = Services::default();
-        self.writable_dirs.reset(&self.supervisor.spawner.user)
+        self.writable_dirs
+            .reset(&self.supervisor.spawner.user, self.supervisor.tunnel_connections())?;
+        // The shell shares this open file, so its locks and flags would outlive the shell.
+        sys::reopen_null()
     }
 
     fn watch_files(&mut self, root: &Path, always: bool) -> io::Result<()> {

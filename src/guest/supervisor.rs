@@ -574,4 +574,8 @@ impl Supervisor {
         self.tunnel.close_outgoing(&mut self.transport);
         self.file_watch = None;
     }
+
+    pub fn tunnel_connections(&self) -> u64 {
+        self.tunnel.local_connections
+    }
 }

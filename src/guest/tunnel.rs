@@ -22,6 +22,8 @@ pub struct Tunnel {
     /// The `Connect` requests that have no reply yet.
     connecting: Vec<(RequestId, TcpStream)>,
     last_id: u64,
+    /// How many connections have had 127.0.0.1 at both ends.
+    pub local_connections: u64,
     /// Allocated with the first connection.
     buffer: Vec<u8>,
 }
@@ -143,6 +145,7 @@ impl Tunnel {
         transport: &mut Transport,
     ) {
         self.last_id += 1;
+        self.count_if_local(&socket);
         if let Ok(connection) = Connection::new(self.last_id, socket, destination.is_some()) {
             self.track(connection);
             send(transport, TunnelEvent::Open { id: self.last_id, destination });
@@ -153,12 +156,20 @@ impl Tunnel {
         if let Some(error) = socket.take_error()? {
             return Err(error);
         }
+        self.count_if_local(&socket);
         let mut connection = Connection::new(id | OUTGOING, socket, false)?;
         if self.redirect.is_some() {
             connection.close_normally();
         }
         self.track(connection);
         Ok(())
+    }
+
+    fn count_if_local(&mut self, socket: &TcpStream) {
+        let is_local =
+            |end: io::Result<SocketAddr>| end.is_ok_and(|it| it.ip() == Ipv4Addr::LOCALHOST);
+        self.local_connections +=
+            u64::from(is_local(socket.local_addr()) && is_local(socket.peer_addr()));
     }
 
     fn track(&mut self, connection: Connection) {

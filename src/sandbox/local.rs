@@ -113,6 +113,7 @@ impl Provider for Local {
                 oom_counter: self.oom_counter.clone(),
             },
             inherited: None,
+            needs_filter: false,
         };
         Ok(Started {
             from_guest: Box::pin(guest.stdout.take().context("no stdout")?),

@@ -37,6 +37,8 @@ mod tunnel;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
+#[cfg(target_os = "linux")]
+pub(crate) use cgroup::lowest_limit;
 pub use config::{Limits, Mount, ReadOnly, SandboxConfig, Spec};
 pub use connection::Connection;
 pub use dialer::Dialer;
@@ -72,12 +74,16 @@ use unsupported::{local, native};
 pub(crate) fn built_in() -> Registry<ProviderEntry> {
     let docker = ProviderEntry::described::<docker::DockerConfig>().with_hint(
         "Start Docker or set DOCKER_HOST. If `docker ps` needs sudo, join the `docker` group. \
+         For Podman, run `systemctl --user enable --now podman.socket`, and set \
+         DOCKER_HOST=unix://$XDG_RUNTIME_DIR/podman/podman.sock. \
          The image must be present locally, or available to `docker pull`.",
     );
     let native = ProviderEntry::described::<native::NativeConfig>().with_hint(
-        "The native provider needs Linux 5.14 and user namespaces. On Ubuntu: `sudo sysctl \
-         kernel.apparmor_restrict_unprivileged_userns=0`. Or use `--set sandbox.provider=docker`.",
+        "The native provider needs Linux 5.14 and user namespaces. Or use \
+         `--set sandbox.provider=docker`.",
     );
+    #[cfg(target_os = "linux")]
+    let native = ProviderEntry { diagnose: native::user_namespaces::advice, ..native };
     let kubernetes = ProviderEntry::described::<kubernetes::KubernetesConfig>()
         .with_hint("Check that `kubectl auth can-i create pods` prints `yes` for this context.")
         .remote();

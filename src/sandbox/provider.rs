@@ -43,7 +43,8 @@ impl Capacity {
     pub(super) fn of_this_machine() -> Self {
         let system = rustix::system::sysinfo();
         let memory_bytes = system.totalram * u64::from(system.mem_unit);
-        Self { cpus: crate::base::cores(), memory_bytes }
+        let limit = super::lowest_limit("memory").map_or(u64::MAX, |(limit, _)| limit);
+        Self { cpus: crate::base::cores(), memory_bytes: memory_bytes.min(limit) }
     }
 }
 
@@ -60,7 +61,9 @@ pub struct ProviderEntry {
     pub(super) parse: fn(Mapping) -> Result<Box<dyn ProviderConfig>, Invalid>,
     /// Generates the JSON schema of the provider's options, if it has one.
     pub(crate) schema: Option<crate::base::schema::Describe>,
-    pub(crate) hint: Option<&'static str>,
+    pub(super) hint: Option<&'static str>,
+    /// Finds advice for this machine, which replaces the hint.
+    pub(super) diagnose: fn() -> Option<String>,
     pub(crate) is_remote: bool,
 }
 
@@ -71,6 +74,7 @@ impl ProviderEntry {
             parse: |options| Ok(Box::new(typed::parse::<C>(options)?)),
             schema: None,
             hint: None,
+            diagnose: || None,
             is_remote: false,
         }
     }
@@ -94,6 +98,11 @@ impl ProviderEntry {
     /// after a killed runner skips it.
     pub fn remote(self) -> Self {
         Self { is_remote: true, ..self }
+    }
+
+    /// What to do if the provider does not work.
+    pub(crate) fn advice(&self) -> Option<String> {
+        (self.diagnose)().or(self.hint.map(String::from))
     }
 
     pub(super) fn validate_options(&self, options: &Mapping) -> Result<(), Invalid> {
@@ -274,6 +283,7 @@ impl Started {
                 oom_counter: None,
             },
             inherited: None,
+            needs_filter: false,
         };
         Self {
             from_guest: Box::pin(from_guest),

@@ -11,6 +11,8 @@ pub async fn run_checks(config: &Config, cancel: &CancellationToken) -> Result<V
     let entries = config.entries()?;
     let mut findings = providers::check(config, &entries, cancel).await;
     findings.extend(limits::check(config));
+    #[cfg(target_os = "linux")]
+    findings.extend(super::cgroup_limits::check(config, &entries));
     if let Some(endpoints) = cancel.run_until_cancelled(endpoint::check(config, &entries)).await {
         findings.extend(endpoints);
     }

@@ -17,17 +17,27 @@ pub fn check(config: &Config) -> [Finding; 4] {
     let sandboxes = config.pool.size() as u64;
     // The runner raises its own soft limit on files.
     let files = getrlimit(Resource::Nofile).maximum;
+    let needed_files = RUNNER_OVERHEAD + sandboxes * FILES_PER_SANDBOX;
     let processes = getrlimit(Resource::Nproc).current;
     [
-        check_ulimit("open files", files, sandboxes, FILES_PER_SANDBOX, "-Hn"),
-        check_ulimit("processes", processes, sandboxes, PROCESSES_PER_SANDBOX, "-u"),
+        check_ulimit("open files", files, sandboxes, needed_files, "-Hn"),
+        check_ulimit("processes", processes, sandboxes, needed_processes(sandboxes), "-u"),
         check_dir("results", config.run.out.as_deref().unwrap_or(config.log_dir()), "--out"),
         check_dir("temporary files", &std::env::temp_dir(), "TMPDIR"),
     ]
 }
 
-fn check_ulimit(name: &str, limit: Option<u64>, sandboxes: u64, each: u64, flag: &str) -> Finding {
-    let needed = RUNNER_OVERHEAD + sandboxes * each;
+pub fn needed_processes(sandboxes: u64) -> u64 {
+    RUNNER_OVERHEAD + sandboxes * PROCESSES_PER_SANDBOX
+}
+
+fn check_ulimit(
+    name: &str,
+    limit: Option<u64>,
+    sandboxes: u64,
+    needed: u64,
+    flag: &str,
+) -> Finding {
     let allowed = limit.map_or("no limit".into(), |limit| format!("the limit is {limit}"));
     let found = format!("{allowed}, and {sandboxes} sandboxes need about {needed}");
     if limit.is_none_or(|limit| limit >= needed) {

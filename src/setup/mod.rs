@@ -1,5 +1,7 @@
 //! `unirun init`, which writes a starter project, and `unirun doctor`, which checks the machine.
 
+#[cfg(target_os = "linux")]
+mod cgroup_limits;
 mod doctor;
 mod endpoint;
 mod finding;

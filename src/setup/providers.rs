@@ -2,7 +2,9 @@
 
 use super::finding::{Finding, Status};
 use crate::config::{Config, FamilyDefaults};
-use crate::sandbox::{Exec, ExecLimits, Host, Pool, Providers, SandboxConfig, unless_refused};
+use crate::sandbox::{
+    Exec, ExecLimits, Host, Pool, ProviderEntry, Providers, SandboxConfig, unless_refused,
+};
 use crate::task::Workspace;
 use anyhow::Result;
 use std::time::Duration;
@@ -23,8 +25,8 @@ pub async fn check(
     let pool = Pool::new(2, 1);
     let mut check_one = async |name: &str, sandbox: &SandboxConfig| {
         start_sandbox(&mut providers, &pool, name, sandbox).await.unwrap_or_else(|error| {
-            let hint = registry.get(name).ok().and_then(|entry| entry.hint);
-            Finding::failed(name, format!("{error:#}"), hint.unwrap_or(DEFAULT_HINT))
+            let advice = registry.get(name).ok().and_then(ProviderEntry::advice);
+            Finding::failed(name, format!("{error:#}"), advice.unwrap_or(DEFAULT_HINT.into()))
         })
     };
     let mut findings = Vec::new();

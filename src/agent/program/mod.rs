@@ -16,6 +16,8 @@ use crate::base::typed;
 use anyhow::{Result, bail};
 use std::path::PathBuf;
 
+pub use install::Platform;
+
 pub fn register(agents: Registry<AgentEntry>) -> Registry<AgentEntry> {
     agents
         .with("command", command::entry())
@@ -26,10 +28,10 @@ pub fn register(agents: Registry<AgentEntry>) -> Registry<AgentEntry> {
 }
 
 /// Installs a preset's program on the host, and returns its directory.
-pub fn install(name: &str, version: Option<&str>) -> Result<PathBuf> {
+pub fn install(name: &str, version: Option<&str>, platform: Option<Platform>) -> Result<PathBuf> {
     let packages = [&mini_swe_agent::PACKAGE, &claude_code::PACKAGE, &codex::PACKAGE];
     match packages.iter().find(|package| package.name == name) {
-        Some(package) => install::install(package, version),
+        Some(package) => install::install(package, version, platform),
         None => {
             bail!("can't install `{name}`; {}", typed::suggest(name, packages.map(|it| it.name)))
         }

@@ -100,6 +100,8 @@ pub trait Preset: HasCommonConfig + DeserializeOwned + Send + Sync + 'static {
 struct PresetAgent<P> {
     preset: P,
     program: Option<Vec<String>>,
+    /// Whether `program` is the one that `install-agent` installed.
+    is_installed: bool,
     mounts: Vec<Mount>,
 }
 
@@ -123,13 +125,13 @@ impl<P: Preset> PresetAgent<P> {
         } else {
             Some(common.program.to_vec())
         };
-        if program.is_none()
-            && let Some((mount, installed)) = P::PACKAGE.and_then(install::find)
-        {
+        let installed = P::PACKAGE.filter(|_| program.is_none()).and_then(install::find);
+        let is_installed = installed.is_some();
+        if let Some((mount, installed)) = installed {
             mounts.push(mount);
             program = Some(vec![installed]);
         }
-        Self { preset, program, mounts }
+        Self { preset, program, is_installed, mounts }
     }
 
     /// Links to the image's skills and the task's, which replace those of the same name.
@@ -181,6 +183,15 @@ impl<P: Preset> Agent for PresetAgent<P> {
                 return Err(Failure::Config(format!(
                     "the agent is not in the sandbox; {}specify it with `agent.program` and `agent.files`",
                     install.unwrap_or_default()
+                )));
+            }
+            if program_output.was_not_started()
+                && let Some(package) = P::PACKAGE.filter(|_| self.is_installed)
+            {
+                return Err(program_output.could_not_start(&format!(
+                    "it needs an image with glibc, and for another processor, \
+                     `unirun install-agent {} --platform PLATFORM`",
+                    package.name
                 )));
             }
             return Err(program_output.ended_before_model_call());

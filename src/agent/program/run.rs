@@ -216,6 +216,11 @@ impl ProgramOutput {
         Failure::of(ErrorKind::Sandbox, cause)
     }
 
+    pub fn could_not_start(&self, advice: &str) -> Failure {
+        let cause = format!("the agent {} ({advice})", self.describe_exit().trim_end());
+        Failure::of(ErrorKind::Sandbox, cause)
+    }
+
     pub fn was_not_started(&self) -> bool {
         NOT_STARTED.contains(&self.output.exit_code) && self.report.rejection.is_none()
     }

@@ -12,6 +12,7 @@ pub const CAP_LEASE: u32 = 28;
 pub const CAP_MKNOD: u32 = 27;
 pub const CAP_NET_ADMIN: u32 = 12;
 pub const CAP_NET_BIND_SERVICE: c_ulong = 10;
+pub const CAP_SYS_ADMIN: u32 = 21;
 pub const CLOCK_BOOTTIME: c_int = 7;
 pub const CLONE_NEWNET: c_int = 0x4000_0000;
 pub const CLONE_NEWUSER: c_int = 0x1000_0000;
@@ -189,6 +190,7 @@ mod tests {
         assert_eq!(1 << CAP_MKNOD, CapabilitySet::MKNOD.bits());
         assert_eq!(1 << CAP_NET_ADMIN, CapabilitySet::NET_ADMIN.bits());
         assert_eq!(1 << CAP_NET_BIND_SERVICE, CapabilitySet::NET_BIND_SERVICE.bits());
+        assert_eq!(1 << CAP_SYS_ADMIN, CapabilitySet::SYS_ADMIN.bits());
     }
 
     #[test]

@@ -110,15 +110,24 @@ pub fn start_clean() -> io::Result<()> {
             c::signal(signal, SIG_DFL);
         }
     }
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    for fd in (NULL_FD..=9).filter(|&fd| fd != null.as_raw_fd()) {
-        // SAFETY: as above.
-        checked(unsafe { c::dup3(null.as_raw_fd(), fd, O_CLOEXEC) })?;
-    }
-    std::mem::forget(null);
+    reopen_null()?;
     c::umask(0o022);
     c::setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1).map(drop)
+}
+
+/// Makes every reserved descriptor refer to a newly opened `/dev/null`.
+pub fn reopen_null() -> io::Result<()> {
+    let reserved = NULL_FD..=9;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    for fd in reserved.clone().filter(|&fd| fd != null.as_raw_fd()) {
+        // SAFETY: nothing owns a reserved descriptor.
+        checked(unsafe { c::dup3(null.as_raw_fd(), fd, O_CLOEXEC) })?;
+    }
+    if reserved.contains(&null.as_raw_fd()) {
+        std::mem::forget(null);
+    }
+    Ok(())
 }
 
 /// Protects the guest from its children, even those that run as root.

@@ -6,6 +6,7 @@ use super::hierarchy::{Hierarchy, get, set};
 use super::own;
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::geteuid;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{self, Command};
@@ -30,7 +31,7 @@ pub(super) fn acquire() -> Result<Hierarchy> {
     }
     let has_systemd = Path::new("/run/systemd/system").exists();
     let dir = if has_systemd && is_unlimited_user_scope(&dir) {
-        move_to_new_scope()?
+        move_to_new_scope(chosen_task_limit(&dir))?
     } else if has_systemd && !is_delegated(&dir) {
         // systemd would stop the unit, and so the run, at a sandbox's first OOM kill.
         bail!("systemd has not delegated {}; set `Delegate=yes` in its unit", dir.display());
@@ -65,20 +66,32 @@ fn is_unlimited_user_scope(dir: &Path) -> bool {
         && get(dir, "cpuset.cpus").trim().is_empty()
 }
 
-/// Whether the unit whose cgroup is `dir` has `Delegate=yes`.
-fn is_delegated(dir: &Path) -> bool {
+/// A property of the systemd instance that manages `dir`, or of one of its units.
+fn systemd_property(dir: &Path, unit: Option<&OsStr>, name: &str) -> Option<String> {
     let is_user_unit = dir.iter().any(|name| name.as_encoded_bytes().starts_with(b"user@"));
     let output = Command::new("systemctl")
         .arg(if is_user_unit { "--user" } else { "--system" })
-        .args(["show", "--property=Delegate", "--value", "--"])
-        .args(dir.file_name())
+        .args(["show", "--property", name, "--value", "--"])
+        .args(unit)
         .output();
-    output.is_ok_and(|output| output.stdout == b"yes\n")
+    Some(String::from_utf8(output.ok()?.stdout).ok()?.trim().into())
+}
+
+/// Whether the unit whose cgroup is `dir` has `Delegate=yes`.
+fn is_delegated(dir: &Path) -> bool {
+    systemd_property(dir, dir.file_name(), "Delegate").is_some_and(|value| value == "yes")
+}
+
+/// The unit's `TasksMax`, unless it is only systemd's default.
+fn chosen_task_limit(dir: &Path) -> Option<u64> {
+    let limit: u64 = get(dir, "pids.max").trim().parse().ok()?;
+    let default = systemd_property(dir, None, "DefaultTasksMax");
+    (default != Some(limit.to_string())).then_some(limit)
 }
 
 /// Asks systemd to move the runner to a scope of its own, as Podman does. systemd removes the scope
 /// when the runner ends.
-fn move_to_new_scope() -> Result<PathBuf> {
+fn move_to_new_scope(task_limit: Option<u64>) -> Result<PathBuf> {
     let pid = process::id().to_string();
     let scope = format!("unirun-{pid}.scope");
     let output = Command::new("busctl")
@@ -88,7 +101,7 @@ fn move_to_new_scope() -> Result<PathBuf> {
         .args(["org.freedesktop.systemd1.Manager", "StartTransientUnit", "ssa(sv)a(sa(sv))"])
         .args([&scope, "fail", "5", "PIDs", "au", "1", &pid, "Delegate", "b", "true"])
         // The default would allow all sandboxes together only a few thousand threads.
-        .args(["TasksMax", "t", &u64::MAX.to_string()])
+        .args(["TasksMax", "t", &task_limit.unwrap_or(u64::MAX).to_string()])
         .args(["CollectMode", "s", "inactive-or-failed"])
         .args(["Description", "s", "unirun and its sandboxes", "0"])
         .output()

@@ -5,7 +5,7 @@ mod hierarchy;
 mod own;
 
 pub use hierarchy::Hierarchy;
-pub use own::oom_counter;
+pub use own::{lowest_limit, oom_counter};
 
 use super::config::Limits;
 use anyhow::{Context, Result, anyhow};

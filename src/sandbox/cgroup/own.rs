@@ -1,6 +1,6 @@
 //! Finds the runner's own cgroup.
 
-use super::hierarchy::Hierarchy;
+use super::hierarchy::{Hierarchy, get};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -48,6 +48,21 @@ pub fn oom_counter() -> Option<PathBuf> {
         candidates(&membership, controller).into_iter().map(move |dir| dir.join(file))
     };
     files("memory", "memory.oom_control").chain(files("", "memory.events")).find(|it| it.exists())
+}
+
+/// The lowest limit of the `memory` or `pids` controller among the runner's group and its
+/// ancestors, and the group that has it.
+pub fn lowest_limit(controller: &str) -> Option<(u64, PathBuf)> {
+    /// Cgroup v1 shows a huge number for no limit on memory.
+    const UNLIMITED: u64 = 1 << 62;
+    let membership = membership();
+    let dirs = [candidates(&membership, controller), candidates(&membership, "")].concat();
+    let limit_of = |dir: PathBuf| {
+        let read = |name| get(&dir, &format!("{controller}.{name}")).trim().parse().ok();
+        let limit = read("max").or_else(|| read("limit_in_bytes"))?;
+        (limit < UNLIMITED).then_some((limit, dir))
+    };
+    dirs.into_iter().filter_map(limit_of).min()
 }
 
 #[cfg(test)]

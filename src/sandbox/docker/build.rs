@@ -1,14 +1,16 @@
 //! Builds a Dockerfile on the daemon. Its base images must already be present.
 
+use super::engine::Engine;
 use super::network;
 use super::pull::daemon_error;
 use crate::base::text;
 use crate::image::Build;
 use anyhow::{Result, anyhow, ensure};
-use bollard::Docker;
 use bollard::errors::Error;
 use bollard::query_parameters::{BuildImageOptions, BuilderVersion};
+use bollard::{BollardRequest, Docker};
 use futures_util::StreamExt;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use std::time::{Duration, Instant};
 
 const OUTPUT_CHARACTERS: usize = 1000;
@@ -23,8 +25,18 @@ fn build_error(error: Error) -> anyhow::Error {
     }
 }
 
+/// Without this parameter of its own, Podman builds in the host's network namespace.
+fn with_private_network(mut request: BollardRequest) -> BollardRequest {
+    let options = r#"[{"Name":"network","Host":false}]"#;
+    let options = utf8_percent_encode(options, NON_ALPHANUMERIC);
+    let uri = format!("{}&nsoptions={options}", request.uri());
+    *request.uri_mut() = uri.parse().expect("an encoded parameter keeps a URI valid");
+    request
+}
+
 pub async fn build(
     docker: &Docker,
+    engine: Engine,
     build: &Build,
     tag: &str,
     platform: &str,
@@ -34,13 +46,18 @@ pub async fn build(
         build.network || !build.adds_url,
         "the Dockerfile may ADD a URL, but builds have no network (`sandbox.build_network`)"
     );
-    let network = if !build.network {
+    let mut docker = docker.clone().with_timeout(build.timeout + Duration::from_secs(1));
+    let network = if engine == Engine::Podman {
+        docker = docker.with_request_modifier(with_private_network);
+        // Podman takes any other name, even `none`, for its default.
+        if build.network { "NetworkEnabled" } else { "NetworkDisabled" }.into()
+    } else if !build.network {
         "none".into()
     } else if uses_buildkit {
         // BuildKit does not accept a custom network.
         "default".into()
     } else {
-        network::shared(docker).await?
+        network::shared(&docker).await?
     };
     let options = BuildImageOptions {
         t: Some(tag.into()),
@@ -60,7 +77,6 @@ pub async fn build(
     tracing::info!("building {tag}");
     let started_at = Instant::now();
     let mut output = String::new();
-    let docker = docker.clone().with_timeout(build.timeout + Duration::from_secs(1));
     let mut steps = docker.build_image(
         options,
         None,

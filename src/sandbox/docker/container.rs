@@ -1,8 +1,10 @@
 //! One container, from its creation to its removal.
 
+use super::engine::Engine;
 use super::image::Image;
 use super::image_cache::ImageCache;
-use super::oom::OomLog;
+use super::oom::{self, OomLog};
+use super::owner::State;
 use super::settings::ContainerSettings;
 use super::{fork, owner, snapshot};
 use crate::sandbox::config::Spec;
@@ -20,7 +22,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use tokio_util::io::StreamReader;
 
-/// How long a container has to remove itself once its stream is closed.
+/// How long a container has to end once its stream is closed.
 const STOP_GRACE: Duration = Duration::from_secs(15);
 const MAX_STDERR_BYTES: usize = 4096;
 
@@ -36,6 +38,8 @@ pub async fn start(
         stdin: true,
         stdout: true,
         stderr: true,
+        // Podman looks for its default keys even in a stream that is not a terminal's.
+        detach_keys: Some(String::new()),
         ..Default::default()
     };
     // Attach before starting, so that a running container always has a stream whose end stops it.
@@ -72,6 +76,7 @@ pub async fn start(
         temp_dir: "/tmp".into(),
         instance: Box::new(Container {
             docker: docker.clone(),
+            engine: settings.engine,
             id,
             user,
             stderr,
@@ -85,6 +90,7 @@ pub async fn start(
 
 struct Container {
     docker: Docker,
+    engine: Engine,
     id: String,
     /// The user that runs commands. Empty for root.
     user: String,
@@ -102,8 +108,11 @@ impl Instance for Container {
     async fn exit_info(&self, last_seen: Instant) -> ExitInfo {
         let stderr: String = String::from_utf8_lossy(&self.stderr.lock().unwrap()).trim().into();
         // A guest that wrote an error message was not killed.
-        let out_of_memory =
-            stderr.is_empty() && self.oom.ran_out_of_memory(&self.id, last_seen).await;
+        let out_of_memory = stderr.is_empty()
+            && match self.engine {
+                Engine::Docker { .. } => self.oom.ran_out_of_memory(&self.id, last_seen).await,
+                Engine::Podman => oom::has_ended_out_of_memory(&self.docker, &self.id).await,
+            };
         ExitInfo { out_of_memory, out_of_storage: false, stderr }
     }
 
@@ -114,7 +123,8 @@ impl Instance for Container {
     fn attach_argv(&self) -> Option<Vec<String>> {
         let user = if self.user.is_empty() { "0" } else { &self.user };
         let short_id = self.id.get(..12)?;
-        Some(["docker", "exec", "-it", "-u", user, short_id].map(String::from).into())
+        let client = if self.engine == Engine::Podman { "podman" } else { "docker" };
+        Some([client, "exec", "-it", "-u", user, short_id].map(String::from).into())
     }
 
     async fn save_snapshot(&mut self, key: &str) -> Result<Snapshot> {
@@ -138,10 +148,11 @@ impl Instance for Container {
     }
 
     async fn stop(&mut self) {
-        if tokio::time::timeout(STOP_GRACE, owner::wait_until_removed(&self.docker, &self.id))
-            .await
-            .is_err()
-        {
+        let removes_itself = self.engine != Engine::Podman;
+        let state = if removes_itself { State::Removed } else { State::Stopped };
+        let ended =
+            tokio::time::timeout(STOP_GRACE, owner::wait_for(&self.docker, &self.id, state));
+        if ended.await.is_err() || !removes_itself {
             owner::remove(&self.docker, &self.id).await;
         }
         self.oom.forget(&self.id);

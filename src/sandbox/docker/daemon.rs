@@ -1,5 +1,6 @@
 //! Information about the daemon's machine, and the limits that the daemon can't enforce.
 
+use super::engine::Engine;
 use crate::guest::protocol::PolledLimits;
 use crate::sandbox::config::Spec;
 use crate::sandbox::provider::Capacity;
@@ -10,6 +11,7 @@ use tokio::sync::OnceCell;
 
 pub struct Daemon {
     docker: Docker,
+    pub engine: Engine,
     info: OnceCell<SystemInfo>,
 }
 
@@ -32,6 +34,11 @@ fn has_gpus(info: &SystemInfo) -> bool {
         || info.runtimes.as_ref().is_some_and(|runtimes| runtimes.contains_key("nvidia"))
 }
 
+fn applies_seccomp(info: &SystemInfo) -> bool {
+    let mut options = info.security_options.iter().flatten();
+    options.any(|option| option.starts_with("name=seccomp") && !option.ends_with("=unconfined"))
+}
+
 /// The same request as that of `docker run --gpus COUNT`.
 pub fn gpu_requests(count: u32) -> Option<Vec<DeviceRequest>> {
     let request = DeviceRequest {
@@ -44,8 +51,8 @@ pub fn gpu_requests(count: u32) -> Option<Vec<DeviceRequest>> {
 
 impl Daemon {
     /// Requests the daemon's information in the background, because the response is slow.
-    pub fn new(docker: Docker) -> Arc<Self> {
-        let daemon = Arc::new(Self { docker, info: OnceCell::new() });
+    pub fn new(docker: Docker, engine: Engine) -> Arc<Self> {
+        let daemon = Arc::new(Self { docker, engine, info: OnceCell::new() });
         let background = daemon.clone();
         tokio::spawn(async move { background.info().await.map(drop) });
         daemon
@@ -78,6 +85,12 @@ impl Daemon {
         Ok(())
     }
 
+    /// Whether commands could use the kernel's keyrings, which containers share and no reset
+    /// clears. Podman's default seccomp profile allows that.
+    pub async fn needs_filter(&self) -> anyhow::Result<bool> {
+        Ok(self.engine == Engine::Podman || !applies_seccomp(self.info().await?))
+    }
+
     /// The limits that the guest must enforce because the daemon does not.
     pub async fn limits_to_poll(&self, spec: &Spec) -> anyhow::Result<PolledLimits> {
         let info = self.info().await?;
@@ -96,6 +109,17 @@ mod tests {
         assert!(has(r#"{"Runtimes": {"nvidia": {}}}"#));
         assert!(has(r#"{"DiscoveredDevices": [{"Source": "cdi", "ID": "nvidia.com/gpu=0"}]}"#));
         assert!(!has(r#"{"Runtimes": {"runc": {}}}"#));
+    }
+
+    #[test]
+    fn a_daemon_may_have_no_seccomp_profile() {
+        let applies = |option: &str| {
+            let security_options = Some(vec![option.into()]);
+            applies_seccomp(&SystemInfo { security_options, ..SystemInfo::default() })
+        };
+        assert!(applies("name=seccomp,profile=builtin"));
+        assert!(!applies("name=seccomp,profile=unconfined"));
+        assert!(!applies("name=apparmor"));
     }
 
     #[test]

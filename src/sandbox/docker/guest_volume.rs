@@ -1,13 +1,17 @@
 //! Installs the guest in a volume named by its digest. A bind mount would fail on a remote daemon.
 
+use super::engine::Engine;
 use super::image::Image;
 use super::image_cache::is_not_found;
 use super::owner::{self, Owner};
+use super::settings::read_only_bind;
 use crate::files::{self, Entry};
 use crate::guest::protocol::{HOSTS, RESOLV_CONF};
 use anyhow::{Context, Result};
 use bollard::Docker;
-use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, VolumeCreateRequest};
+use bollard::models::{
+    ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions, VolumeCreateRequest,
+};
 use bollard::query_parameters::{ContainerArchiveInfoOptions, UploadToContainerOptions};
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -32,10 +36,19 @@ impl InstalledGuest {
         }
     }
 
-    /// The path of `hosts` or `resolv.conf` on the daemon's machine, for containers whose guest
-    /// can't write them.
-    pub fn file(&self, name: &str) -> String {
-        format!("{}/{name}", self.mountpoint)
+    /// Mounts `hosts` or `resolv.conf` in `/etc`, for containers whose guest can't write them.
+    pub fn etc_file(&self, name: &str, engine: Engine) -> Mount {
+        let target = format!("/etc/{name}");
+        if engine != (Engine::Docker { has_subpaths: true }) {
+            return read_only_bind(format!("{}/{name}", self.mountpoint), target);
+        }
+        // Docker Desktop takes the source of a bind mount for a path on the client's machine.
+        let options = MountVolumeOptions {
+            subpath: Some(name.into()),
+            no_copy: Some(true),
+            ..Default::default()
+        };
+        Mount { target: Some(target), volume_options: Some(options), ..self.mount(true) }
     }
 }
 

@@ -171,7 +171,15 @@ impl ImageCache {
             None => {
                 let _permit = self.builds.acquire().await?;
                 let platform = self.platform.named.as_deref().unwrap_or_default();
-                build::build(&self.docker, build, &tag, platform, uses_buildkit).await?;
+                build::build(
+                    &self.docker,
+                    self.daemon.engine,
+                    build,
+                    &tag,
+                    platform,
+                    uses_buildkit,
+                )
+                .await?;
                 let shared = if let [only] = bases.as_slice() { only.bytes } else { 0 };
                 self.register(&tag, |_| true, shared).await?
             }

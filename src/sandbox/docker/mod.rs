@@ -3,6 +3,7 @@
 mod build;
 mod container;
 mod daemon;
+mod engine;
 mod fork;
 mod guest_volume;
 mod image;
@@ -25,6 +26,7 @@ use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use bollard::Docker;
 use daemon::Daemon;
+use engine::Engine;
 use guest_volume::GuestVolume;
 use image::Image;
 use image_cache::ImageCache;
@@ -58,7 +60,7 @@ impl ProviderConfig for DockerConfig {
                 "can't reach the Docker daemon (is it running, and is DOCKER_HOST correct?)",
             )?;
         let owner = Owner::current()?;
-        let daemon = Daemon::new(docker.clone());
+        let daemon = Daemon::new(docker.clone(), Engine::recognize(&docker, &version));
         let platform = self.0.platform(version.arch.unwrap_or_default());
         let guest = GuestVolume::new(docker.clone(), super::guest_for(&platform.machine)?);
         Ok(Arc::new(DockerProvider {
@@ -104,7 +106,9 @@ impl DockerProvider {
             writable,
             guest: &*self.guest.installed(image, &self.owner).await?,
             owner: &self.owner,
+            engine: self.daemon.engine,
             polled: self.daemon.limits_to_poll(spec).await?,
+            needs_filter: self.daemon.needs_filter().await?,
         };
         let started = container::start(&self.docker, &settings, &self.oom, &self.images).await;
         if let Err(error) = &started {

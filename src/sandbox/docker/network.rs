@@ -30,7 +30,7 @@ pub async fn shared(docker: &Docker) -> Result<String> {
             options: Some(options),
             ..Default::default()
         };
-        // Look it up again: another runner may have created it, and Podman drops unknown options.
+        // Look it up again: another runner may have created it.
         let created = docker.create_network(request).await;
         found = find_and_deduplicate(docker).await?;
         if found.is_none() {

@@ -1,8 +1,9 @@
-//! Records OOM events. Containers are removed on exit, so they can't be inspected afterwards.
+//! Finds out whether a container ran out of memory. Docker removes containers on exit, so its events
+//! are recorded. Podman sends no such event.
 
-use super::owner::Owner;
+use super::owner::{self, Owner, State};
 use bollard::Docker;
-use bollard::query_parameters::EventsOptions;
+use bollard::query_parameters::{EventsOptions, InspectContainerOptions};
 use futures_util::StreamExt;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,6 +13,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 /// The maximum delay between the daemon's event and the guest's last response.
 const LAG: Duration = Duration::from_secs(2);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(30);
+const KILLED: i64 = 128 + libc::SIGKILL as i64;
+
+/// For a container whose stream has ended, and which is kept after its exit.
+pub async fn has_ended_out_of_memory(docker: &Docker, id: &str) -> bool {
+    let _ = tokio::time::timeout(EXIT_TIMEOUT, owner::wait_for(docker, id, State::Stopped)).await;
+    let found = docker.inspect_container(id, None::<InspectContainerOptions>).await;
+    let state = found.ok().and_then(|container| container.state);
+    state.is_some_and(|state| state.oom_killed == Some(true) && state.exit_code == Some(KILLED))
+}
 
 #[derive(Clone)]
 pub struct OomLog {

@@ -143,14 +143,23 @@ pub async fn remove(docker: &Docker, id: &str) {
             .await
             .is_err_and(|error| !is_not_found(&error))
         {
-            wait_until_removed(docker, id).await;
+            wait_for(docker, id, State::Removed).await;
         }
     };
     let _ = tokio::time::timeout(REMOVAL_TIMEOUT, removal).await;
 }
 
-/// Waits until the container is gone, or the request fails.
-pub async fn wait_until_removed(docker: &Docker, id: &str) {
-    let options = WaitContainerOptions { condition: "removed".into() };
+pub enum State {
+    Stopped,
+    Removed,
+}
+
+/// Waits until the container is in this state, or the request fails.
+pub async fn wait_for(docker: &Docker, id: &str, state: State) {
+    let condition = match state {
+        State::Stopped => "not-running",
+        State::Removed => "removed",
+    };
+    let options = WaitContainerOptions { condition: condition.into() };
     docker.wait_container(id, Some(options)).next().await;
 }

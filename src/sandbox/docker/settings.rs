@@ -1,5 +1,6 @@
 //! Translates a spec into a container's settings and its guest's setup.
 
+use super::engine::Engine;
 use super::guest_volume::{InstalledGuest, PROGRAM};
 use super::image::Image;
 use super::owner::Owner;
@@ -10,9 +11,12 @@ use crate::sandbox::read_only::Writable;
 use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType,
 };
+use std::collections::HashMap;
 use std::sync::Arc;
 
 const CPU_PERIOD_US: i64 = 100_000;
+/// Podman mounts a writable tmpfs at each of these in a read-only container, unless given another.
+const PODMAN_TMPFS_DIRS: [&str; 2] = ["/run", "/var/tmp"];
 
 pub struct ContainerSettings<'a> {
     pub spec: &'a Spec,
@@ -21,10 +25,13 @@ pub struct ContainerSettings<'a> {
     pub writable: Option<&'a Writable>,
     pub guest: &'a InstalledGuest,
     pub owner: &'a Owner,
+    pub engine: Engine,
     pub polled: PolledLimits,
+    /// Whether the guest must install its own seccomp filter.
+    pub needs_filter: bool,
 }
 
-fn read_only_bind(source: String, target: String) -> Mount {
+pub fn read_only_bind(source: String, target: String) -> Mount {
     Mount {
         typ: Some(MountType::BIND),
         source: Some(source),
@@ -43,7 +50,7 @@ impl ContainerSettings<'_> {
             user: Some("0:0".into()),
             working_dir: Some("/".into()),
             hostname: Some(HOSTNAME.into()),
-            // The guest's stdin closes when the runner disconnects; `auto_remove` then cleans up.
+            // The guest's stdin closes when the runner disconnects, which stops the container.
             open_stdin: Some(true),
             stdin_once: Some(true),
             attach_stdin: Some(true),
@@ -70,25 +77,22 @@ impl ContainerSettings<'_> {
         // A harmless capability that only the guest keeps, so that commands can't renice it.
         let mut capabilities = vec!["LEASE".into()];
         if self.writable.is_some() {
-            mounts.push(read_only_bind(self.guest.file("hosts"), "/etc/hosts".into()));
+            mounts.push(self.guest.etc_file("hosts", self.engine));
         }
         if self.spec.makes_connections() {
             // The guest drops it before it runs any command.
             capabilities.push("NET_ADMIN".into());
             if self.writable.is_some() {
-                mounts.push(read_only_bind(
-                    self.guest.file("resolv.conf"),
-                    "/etc/resolv.conf".into(),
-                ));
+                mounts.push(self.guest.etc_file("resolv.conf", self.engine));
             }
         }
-        let tmpfs = self.writable.map(|writable| {
-            let dirs = self.spec.writable_dirs(&writable.home).into_iter();
-            let options = |bytes| format!("exec,{}", tmpfs_options(bytes));
-            dirs.map(|(path, bytes)| (path.display().to_string(), options(bytes))).collect()
-        });
+        if self.needs_filter {
+            // The guest drops this one too.
+            capabilities.push("SYS_ADMIN".into());
+        }
         HostConfig {
-            auto_remove: Some(true),
+            // Podman reports an OOM kill only in the state of the stopped container.
+            auto_remove: Some(self.engine != Engine::Podman),
             init: Some(false),
             ipc_mode: Some("private".into()),
             network_mode: Some("none".into()),
@@ -96,7 +100,7 @@ impl ContainerSettings<'_> {
             cap_add: Some(capabilities),
             readonly_rootfs: Some(self.writable.is_some()),
             mounts: Some(mounts),
-            tmpfs,
+            tmpfs: self.writable.map(|writable| self.tmpfs(writable)),
             shm_size: Some(limits.shared_memory_bytes() as i64),
             memory: Some(limits.memory_bytes as i64),
             memory_swap: Some(limits.memory_bytes as i64),
@@ -108,7 +112,30 @@ impl ContainerSettings<'_> {
         }
     }
 
+    /// The options of each tmpfs in a read-only container.
+    fn tmpfs(&self, writable: &Writable) -> HashMap<String, String> {
+        let is_podman = self.engine == Engine::Podman;
+        let mut mounts = HashMap::new();
+        if is_podman {
+            let is_free = |dir: &&str| self.spec.mounts.iter().all(|it| it.target() != *dir);
+            // Podman copies the image's files into them.
+            let dirs = PODMAN_TMPFS_DIRS.into_iter().filter(is_free);
+            mounts.extend(dirs.map(|dir| (dir.into(), "ro,mode=755".into())));
+        }
+        for (path, bytes) in self.spec.writable_dirs(&writable.home) {
+            // Podman rejects `nr_inodes`. The memory limit still bounds the number of files.
+            let options = if is_podman {
+                format!("size={bytes},mode=1777,notmpcopyup")
+            } else {
+                tmpfs_options(bytes)
+            };
+            mounts.insert(path.display().to_string(), format!("exec,{options}"));
+        }
+        mounts
+    }
+
     pub fn setup(&self) -> Setup {
-        self.image.metadata.setup(self.spec, self.writable, self.polled.clone())
+        let setup = self.image.metadata.setup(self.spec, self.writable, self.polled.clone());
+        Setup { needs_filter: self.needs_filter, ..setup }
     }
 }

@@ -49,6 +49,7 @@ impl ImageMetadata {
                 ..polled
             },
             inherited: spec.snapshot.as_ref().and_then(|it| it.root_state.as_deref().cloned()),
+            needs_filter: false,
         }
     }
 }

@@ -229,6 +229,7 @@ impl PodSettings<'_> {
                 oom_counter: None,
             },
             inherited: None,
+            needs_filter: false,
         }
     }
 }

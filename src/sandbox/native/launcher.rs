@@ -89,6 +89,7 @@ impl Launcher {
             places: spec.writable_dirs(layout::HOME.as_ref()).into_iter().map(place).collect(),
             polled: self.limits_to_poll(spec, users),
             inherited: None,
+            needs_filter: false,
         };
         let layout = Layout::of_host(spec, &self.hidden, self.accounting(cgroup.as_ref()))?;
         self.start(spec, Contents { layout, users, setup, image: None }, cgroup).await

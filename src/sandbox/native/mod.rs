@@ -9,6 +9,7 @@ mod instance;
 mod launch;
 mod launcher;
 mod layout;
+pub mod user_namespaces;
 mod vfork;
 mod writable_root;
 
@@ -38,11 +39,7 @@ pub struct NativeConfig(ImageOptions);
 #[async_trait]
 impl ProviderConfig for NativeConfig {
     async fn open(&self, host: &Host) -> Result<Arc<dyn Provider>> {
-        launch::check_namespaces().context(
-            "this user can't create user namespaces on this machine \
-             (see the sysctls user.max_user_namespaces and \
-             kernel.apparmor_restrict_unprivileged_userns)",
-        )?;
+        user_namespaces::check()?;
         let store = Store::location().ok().and_then(|path| path.canonicalize().ok());
         let hidden = host.hidden.iter().cloned().chain(std::env::home_dir()).chain(store).collect();
         Ok(Arc::new(Native {

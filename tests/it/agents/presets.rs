@@ -184,6 +184,51 @@ fn a_preset_that_is_not_installed_stops_the_run() {
     assert_has!(ran.exits(2).stderr, "unirun install-agent codex");
 }
 
+#[test]
+fn an_agent_installed_for_another_processor_is_an_error_with_advice() {
+    let config = json!({"agent": {"name": "codex"}});
+    let (project, model) =
+        (Project::new(Provider::Native, config, &[task("t", json!([]))]), solver());
+    let mut program = std::fs::read("/bin/true").unwrap();
+    // The processor in the ELF header becomes s390x.
+    program[18] = 22;
+    let path = "data/unirun/agents/codex/current/codex_cli_bin/bin/codex";
+    project.write(path, program);
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(project.path(path), executable).unwrap();
+    let mut command = project.run_command(Some(&model), &[]);
+    let ran = project.ran(command.env("XDG_DATA_HOME", project.path("data")).output().unwrap());
+    assert_has!(ran.exits(3).result("t")["error"], "sandbox", "install-agent codex --platform");
+}
+
+#[test]
+fn an_agent_is_installed_from_the_wheel_for_the_sandboxs_platform() {
+    let project = Project::empty();
+    // This stands in for pip, whose last argument is the target directory.
+    let pip = "#!/bin/sh\nfor dir; do :; done\nmkdir -p $dir/codex_cli_bin/bin\n\
+               echo \"$@\" > $dir/codex_cli_bin/bin/codex";
+    project.write("pip", pip);
+    let mut install = std::process::Command::new("install");
+    assert!(
+        install
+            .args(["-D", "pip", "bin/python3"])
+            .current_dir(project.path(""))
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (platform, processor) in [("linux/arm64", "aarch64"), ("linux/amd64", "x86_64")] {
+        let mut command = project.command(&["install-agent", "codex", "--platform", platform]);
+        command.env("PATH", format!("{}:/usr/bin:/bin", project.path("bin").display()));
+        project.ran(command.env("XDG_DATA_HOME", project.path("data")).output().unwrap()).exits(0);
+        let program = project.path("data/unirun/agents/codex/current/codex_cli_bin/bin/codex");
+        assert_has!(
+            std::fs::read_to_string(program).unwrap(),
+            format!("manylinux_2_17_{processor}")
+        );
+    }
+}
+
 cases!(a_preset_that_gets_no_reply_is_an_error {
     crash: ("sys.exit('no config')", "sandbox", "no config"),
     rejected_request: ("post(ask())", "model", "unsupported"),

@@ -12,7 +12,7 @@ fn doctor(project: &Project, arguments: &[&str]) -> RunOutput {
 }
 
 #[track_caller]
-fn finding(ran: &RunOutput, check: &str, status: &str) -> Value {
+pub fn finding(ran: &RunOutput, check: &str, status: &str) -> Value {
     let checks = ran.json()["checks"].as_array().unwrap().clone();
     let found = checks.into_iter().find(|it| it["check"] == check).unwrap();
     assert_eq!(found["status"], status, "{found}");

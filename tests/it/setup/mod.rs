@@ -1,6 +1,6 @@
 //! Getting started: `init`, `doctor`, `schema`, `completions`, `--hold` and the manual.
 
-mod doctor;
+pub mod doctor;
 mod hold;
 mod init;
 mod manual;
