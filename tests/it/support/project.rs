@@ -74,12 +74,14 @@ impl Project {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
+        // Under emulation, tests share it so that each image is probed only once.
+        let state = std::env::var_os("UNIRUN_TEST_STATE").unwrap_or(self.path("state").into());
         let mut command = Command::new(super::providers::binary());
         command
             .args(arguments)
             .current_dir(self.path(""))
             .env("OPENAI_API_KEY", KEY)
-            .env("XDG_STATE_HOME", self.path("state"))
+            .env("XDG_STATE_HOME", state)
             .env("UNIRUN_IMAGE_STORE", &self.image_store)
             .env_remove("OPENAI_BASE_URL");
         // Never use the developer's own cluster.
