@@ -14,10 +14,10 @@ use std::time::Duration;
 
 /// Increase this whenever the encoding or the meaning of a message changes.
 pub const VERSION: u32 = 6;
+const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Directories that tools fill, and that people rarely want to read.
 pub const GENERATED_DIRS: [&str; 5] = [".git", ".venv", "venv", "node_modules", ".pytest_cache"];
-const MAGIC: u32 = u32::from_le_bytes(*b"unir");
 
 /// Chosen by the runner. All messages of one transfer or one process share an id.
 pub type RequestId = u64;
@@ -391,6 +391,8 @@ wire_struct! {
         polled: PolledLimits,
         /// Present if the root is a fork's. The guest then leaves its files as they are.
         inherited: Option<RootState>,
+        /// Whether the guest must install its own seccomp filter. It then has `CAP_SYS_ADMIN`.
+        needs_filter: bool,
     }
 }
 
