@@ -177,7 +177,7 @@ impl<'a> Leaderboard<'a> {
             cells: self.standings.iter().map(cell).collect(),
         };
         let baseline = Cell { text: "baseline".into(), detail: String::new(), value: Some(0.0) };
-        let baseline = (!self.comparisons.is_empty()).then_some(baseline).unwrap_or_default();
+        let baseline = if self.comparisons.is_empty() { Cell::default() } else { baseline };
         let differences = [baseline].into_iter().chain(self.comparisons.iter().map(difference));
         let mut columns = vec![
             column("Mean reward", true, &|run| {
