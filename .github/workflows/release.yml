@@ -59,7 +59,7 @@ jobs:
         env:
           UNIRUN_GUESTS: ${{ github.workspace }}/guests/guest-amd64,${{ github.workspace }}/guests/guest-arm64
         with:
-          args: --release --out dist
+          args: --profile dist --out dist
           rust-toolchain: ${{ env.RUSTUP_TOOLCHAIN }}
           manylinux: "2_28"
           docker-options: --env UNIRUN_GUESTS

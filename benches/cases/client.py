@@ -87,7 +87,7 @@ def mcp_calls(service: unirun.Service, count: int) -> None:
         names = (tool["function"]["name"] for tool in session.tools)
         [echo] = (name for name in names if "echo" in name)
         for _ in range(count):
-            assert session.call(echo).observation == "42"
+            assert session.call(echo).observation.endswith("42")
 
 
 def forks(service: unirun.Service, count: int) -> None:

@@ -11,6 +11,7 @@ pub(crate) mod registry;
 pub mod schema;
 pub(crate) mod text;
 pub(crate) mod thinking;
+pub(crate) mod threads;
 pub mod typed;
 pub(crate) mod yaml;
 

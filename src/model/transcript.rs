@@ -14,6 +14,7 @@ use serde_json::value::RawValue;
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 
 /// One answered call.
@@ -44,12 +45,16 @@ pub struct Thread {
 pub fn read(trace: &Path) -> io::Result<Vec<Turn>> {
     let mut turns = Vec::new();
     let mut seen = SeenMessages::default();
+    let mut previous = PreviousRequest::default();
     for reply in trace::replies(trace)? {
-        let Reply { api, request, response, seconds } = reply?;
-        let Some(request) = Request::parse(&request) else { continue };
+        let Reply { api, request: body, response, seconds } = reply?;
+        let shortened = previous.shorten(&body);
+        let Some(request) = Request::parse(&shortened) else { continue };
+        let history = History::of(api, &request);
+        previous = PreviousRequest::new(body, &shortened, &history);
         let tools = if turns.is_empty() { parse_list(request.tools) } else { None };
         let turn = Turn {
-            new_messages: seen.new_messages(api, &request),
+            new_messages: seen.new_messages(request.system_message(), &history),
             reply: api.reply(&response),
             usage: api.usage(&response),
             seconds,
@@ -149,6 +154,66 @@ impl Thread {
     }
 }
 
+/// A request's items: an opening up to the first user message, a middle, and a tail after the last
+/// assistant message.
+struct History<'a> {
+    api: Api,
+    items: Vec<&'a RawValue>,
+    middle: Range<usize>,
+}
+
+impl<'a> History<'a> {
+    fn of(api: Api, request: &Request<'a>) -> Self {
+        let has_role = |role| {
+            move |item: &&RawValue| read_item(api, item).iter().any(|message| message.role == role)
+        };
+        let items = split_list(request.history(api));
+        let tail_start = items.iter().rposition(has_role(Role::Assistant)).map_or(0, |at| at + 1);
+        let first_user = items[..tail_start].iter().position(has_role(Role::User));
+        let opening_end = first_user.map_or(tail_start, |at| at + 1);
+        Self { api, items, middle: opening_end..tail_start }
+    }
+
+    fn messages(&self, range: Range<usize>) -> impl Iterator<Item = Message> {
+        self.items[range].iter().flat_map(|item| read_item(self.api, item))
+    }
+}
+
+fn read_item(api: Api, item: &RawValue) -> Vec<Message> {
+    api.read_item(&parse_value(item).unwrap_or_default())
+}
+
+/// Lets a request that continues the previous one be parsed without the middle of its history.
+/// Parsing every request whole would take time quadratic in the number of turns.
+#[derive(Default)]
+struct PreviousRequest {
+    /// Its body, up to the end of its last assistant message.
+    start: String,
+    /// The bytes of its middle that come before that message.
+    skippable: Range<usize>,
+}
+
+impl PreviousRequest {
+    /// `history` borrows from `shortened`, which `shorten` made of `body`.
+    fn new(mut body: String, shortened: &str, history: &History<'_>) -> Self {
+        let middle = &history.items[history.middle.clone()];
+        let (Some(first), Some(last)) = (middle.first(), middle.last()) else {
+            return Self::default();
+        };
+        let offset = |item: &RawValue| item.get().as_ptr().addr() - shortened.as_ptr().addr();
+        let last_start = offset(last) + body.len() - shortened.len();
+        body.truncate(last_start + last.get().len());
+        Self { start: body, skippable: offset(first)..last_start }
+    }
+
+    fn shorten(&self, body: &str) -> String {
+        if !body.starts_with(&self.start) {
+            return body.into();
+        }
+        [&body[..self.skippable.start], &body[self.skippable.end..]].concat()
+    }
+}
+
 #[derive(Default)]
 struct SeenMessages {
     hasher: RandomState,
@@ -171,23 +236,16 @@ impl SeenMessages {
         }
     }
 
-    /// Returns the messages after the request's last assistant message, and any unseen messages up
-    /// to its first user message. The part between them is read only if that user message is new.
-    fn new_messages(&mut self, api: Api, request: &Request<'_>) -> Vec<Message> {
-        let read = |item: &&RawValue| api.read_item(&parse_value(item).unwrap_or_default());
-        let has_role = |role| move |item| read(item).iter().any(|message| message.role == role);
-        let items = split_list(request.history(api));
-        let tail_start = items.iter().rposition(has_role(Role::Assistant)).map_or(0, |at| at + 1);
-        let first_user = items[..tail_start].iter().position(has_role(Role::User));
-        let opening_end = first_user.map_or(tail_start, |at| at + 1);
-
+    /// Returns the history's tail, and the unseen messages of its opening. The middle is read only if
+    /// the first user message is new.
+    fn new_messages(&mut self, system: Option<Message>, history: &History<'_>) -> Vec<Message> {
         let mut messages = Vec::new();
-        self.push_unseen(request.system_message(), &mut messages);
-        self.push_unseen(items[..opening_end].iter().flat_map(read), &mut messages);
+        self.push_unseen(system, &mut messages);
+        self.push_unseen(history.messages(0..history.middle.start), &mut messages);
         if messages.iter().any(|message| message.role == Role::User) {
-            self.push_unseen(items[opening_end..tail_start].iter().flat_map(read), &mut messages);
+            self.push_unseen(history.messages(history.middle.clone()), &mut messages);
         }
-        for message in items[tail_start..].iter().flat_map(read) {
+        for message in history.messages(history.middle.end..history.items.len()) {
             let is_new = self.insert(&message);
             // A tool or a user can send the same text twice.
             if is_new || message.role != Role::System {
@@ -195,5 +253,57 @@ impl SeenMessages {
             }
         }
         messages
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    fn new_messages(seen: &mut SeenMessages, body: &str) -> Vec<Message> {
+        seen.new_messages(None, &History::of(Api::Chat, &Request::parse(body).unwrap()))
+    }
+
+    /// Shortens `body`, and makes it the previous request.
+    fn shorten(previous: &mut PreviousRequest, body: &str) -> String {
+        let shortened = previous.shorten(body);
+        let history = History::of(Api::Chat, &Request::parse(&shortened).unwrap());
+        *previous = PreviousRequest::new(body.into(), &shortened, &history);
+        shortened
+    }
+
+    #[test]
+    fn a_growing_conversation_is_parsed_in_parts_of_one_size() {
+        let (mut previous, mut items) = (PreviousRequest::default(), Vec::new());
+        let mut sizes = Vec::new();
+        for _ in 0..20 {
+            items.extend(["assistant", "user"].map(|role| json!({"role": role, "content": "é"})));
+            sizes.push(shorten(&mut previous, &json!({"messages": items}).to_string()).len());
+        }
+        assert_eq!(sizes[19], sizes[3]);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_shortened_request_has_the_same_new_messages(edits in prop::collection::vec(
+            (0..8_usize, prop::collection::vec(("system|user|assistant|tool", "[aé\"]{0,2}"), 0..5)),
+            1..12,
+        )) {
+            let (mut previous, mut items) = (PreviousRequest::default(), Vec::new());
+            let (mut seen_whole, mut seen_short) = Default::default();
+            for (dropped, added) in edits {
+                items.truncate(items.len().saturating_sub(dropped.saturating_sub(4)));
+                items.extend(added.iter().map(|(role, text)| json!({"role": role, "content": text})));
+                let body = json!({"messages": items, "model": "m"}).to_string();
+                let shortened = shorten(&mut previous, &body);
+                prop_assert!(
+                    new_messages(&mut seen_short, &shortened) == new_messages(&mut seen_whole, &body)
+                );
+            }
+        }
     }
 }

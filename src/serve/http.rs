@@ -78,9 +78,3 @@ async fn authorize(
         (None, _) => Ok(request),
     }
 }
-
-/// Runs work that blocks on a thread of its own.
-pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let finished = tokio::task::spawn_blocking(work).await;
-    finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}

@@ -6,6 +6,7 @@ use super::store::{EpisodeDir, GroupDir};
 use crate::base::episode_outcome::{AgentPhase, EpisodeOutcome, PhaseTimes};
 use crate::base::outcome::{EpisodeError, ErrorKind, Failure};
 use crate::base::text;
+use crate::base::threads::ThreadLimit;
 use crate::episode::{Driver, EpisodeSpec};
 use crate::model::tokens::{self, Sequence};
 use crate::model::{Endpoint, trace};
@@ -17,6 +18,8 @@ use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+
+static STORING: ThreadLimit = ThreadLimit::new();
 
 /// The parts of the trace that a result can include.
 #[derive(Clone, Copy, PartialEq, Deserialize, schemars::JsonSchema)]
@@ -165,7 +168,7 @@ impl Job {
 
     /// Stores the episode, and returns its result line.
     pub async fn finish(self, result: EpisodeResult) -> Bytes {
-        super::http::blocking(|| self.report(result)).await
+        STORING.run(|| self.report(result)).await
     }
 
     fn extras(&self) -> std::io::Result<Extras> {

@@ -2,10 +2,10 @@
 
 use super::batch::QueuedJob;
 use super::error::{ApiError, Code};
-use super::http::blocking;
 use super::service::Service;
 use super::session::{self, CallRequest, Command};
 use super::{grade, openapi, request, rollouts, tasks};
+use crate::base::threads::ThreadLimit;
 use crate::dataset::MAX_ROW_BYTES;
 use axum::body::{Body, HttpBody};
 use axum::extract::rejection::QueryRejection;
@@ -26,6 +26,8 @@ use tokio::task::JoinSet;
 
 type Shared = State<Arc<Service>>;
 type Result<T = Response> = std::result::Result<T, ApiError>;
+
+static REQUESTS: ThreadLimit = ThreadLimit::new();
 
 /// The routes that need the token.
 pub fn protected() -> Router<Arc<Service>> {
@@ -89,14 +91,14 @@ async fn list_tasks(
     page: std::result::Result<Query<tasks::Page>, QueryRejection>,
 ) -> Result {
     let Query(page) = page.map_err(|error| Code::BadRequest.with(error.body_text()))?;
-    blocking(move || Ok(Json(tasks::list(&service, page)?).into_response())).await
+    REQUESTS.run(move || Ok(Json(tasks::list(&service, page)?).into_response())).await
 }
 
 type Accept = fn(&Arc<Service>, &[u8]) -> Result<Vec<QueuedJob>>;
 
 async fn batch(service: Arc<Service>, body: Body, accept: Accept) -> Result {
     let (body, cancel) = (read_body(body, MAX_ROW_BYTES).await?, service.shutdown.cancel.clone());
-    let jobs = blocking(move || accept(&service, &body)).await?;
+    let jobs = REQUESTS.run(move || accept(&service, &body)).await?;
     // The body owns the episodes, so they are cancelled when its connection closes.
     let mut running = JoinSet::new();
     for job in jobs {
@@ -112,7 +114,7 @@ async fn batch(service: Arc<Service>, body: Body, accept: Accept) -> Result {
 async fn open_session(State(service): Shared, body: Body) -> Result {
     let body = read_body(body, MAX_ROW_BYTES).await?;
     let shared = service.clone();
-    let opened = blocking(move || session::open(&shared, &body)).await?;
+    let opened = REQUESTS.run(move || session::open(&shared, &body)).await?;
     Ok(Json(opened.into_response(&service).await?).into_response())
 }
 

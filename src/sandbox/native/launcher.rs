@@ -166,7 +166,7 @@ impl Launcher {
             None => {}
         }
 
-        let launched = tokio::task::spawn_blocking(move || launch.run()).await??;
+        let launched = super::STARTING.run(move || launch.run()).await?;
         let (from_guest, to_guest) = UnixStream::from_std(launched.stream)?.into_split();
         let stderr = UnixStream::from_std(launched.stderr)?.into();
         Ok(Started {

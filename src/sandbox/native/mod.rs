@@ -20,6 +20,7 @@ use super::images::{ImageOptions, ImageSource, Prefetcher};
 use super::provider::{Capacity, Host, Provider, ProviderConfig, Started};
 use super::read_only::{self, ImageProbeCache, Writable};
 use super::snapshot::Snapshot;
+use crate::base::threads::ThreadLimit;
 use crate::image::store::{Identity, Store, StoredImage};
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -31,6 +32,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
+
+static STARTING: ThreadLimit = ThreadLimit::new();
 use writable_root::WritableRoot;
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -91,7 +94,7 @@ impl Native {
     ) -> Result<Started> {
         let store = self.images().await?.store.clone();
         let frozen = forked_root(spec).map(|forked| forked.layers.clone()).unwrap_or_default();
-        let root = spawn_blocking(move || WritableRoot::create_above(&store, frozen)).await??;
+        let root = STARTING.run(move || WritableRoot::create_above(&store, frozen)).await?;
         self.launcher.start_image(spec, image, &root, writable).await
     }
 
