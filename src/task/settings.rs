@@ -5,7 +5,8 @@ use super::grading::GradingMode;
 use super::phase_networks::PhaseNetworks;
 use super::preparation::Setup;
 use super::steps::Step;
-use crate::base::typed::{Count, Mapping, Seconds};
+use crate::base::text::excerpt;
+use crate::base::typed::{Count, Invalid, Mapping, Seconds};
 use crate::model::NO_TURN_CAP;
 use crate::sandbox::{Network, SandboxConfig};
 use crate::tools::Extensions;
@@ -129,6 +130,18 @@ impl Prompt {
         let mut message = json!({"role": "user"});
         message["content"] = text.into();
         Self(vec![message])
+    }
+
+    /// The error for a row that has no `prompt`, and no text in the columns that can replace it.
+    pub(crate) fn missing(row: &Mapping, alternatives: &[&str]) -> Invalid {
+        let columns: Vec<_> = row.keys().map(|column| format!("{column:?}")).collect();
+        let problem = format!(
+            "the row has no prompt; give text in `prompt`, or in one of `{}` (the row's columns \
+             are {})",
+            alternatives.join("`, `"),
+            excerpt(&columns.join(", "), 200),
+        );
+        Invalid::new("prompt", problem)
     }
 }
 

@@ -92,7 +92,7 @@ pub fn slim_row(mut row: Mapping) -> Result<Value, Invalid> {
     let function = text(&columns, "function").map(String::from);
     take_cases(&mut columns, function)?;
     if !row.contains_key("prompt") && prompt(&columns, "")?.0.is_empty() {
-        return Err(Invalid::new("prompt", "the row has no prompt, and no problem statement"));
+        return Err(Prompt::missing(&row, &STATEMENT_COLUMNS));
     }
     if let Some(id) = ID_COLUMNS.iter().find_map(|key| row.get(*key)).cloned() {
         row.insert("id".into(), id);

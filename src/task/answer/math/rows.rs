@@ -26,7 +26,7 @@ pub fn answer_in(columns: &Mapping, solution: Option<&str>) -> Value {
 /// Returns the row if it has a question and an answer.
 pub fn check_row(row: Mapping) -> Result<Value, Invalid> {
     if !row.contains_key("prompt") && prompt_in(&row).0.is_empty() {
-        return Err(Invalid::new("prompt", "the row has no prompt, `question` or `problem`"));
+        return Err(Prompt::missing(&row, &QUESTION_COLUMNS));
     }
     let solution = row.get("solution").and_then(Value::as_str);
     let answer = row.get("answer").cloned().unwrap_or_else(|| answer_in(&row, solution));
@@ -56,5 +56,13 @@ mod tests {
         assert_eq!(final_answer("2 * 540 = <<2*540=1080>>1080\r\n#### 1,080\r\n"), "1080");
         assert_eq!(final_answer(r"So it is $\boxed{\frac{1}{2}}$."), r"\frac{1}{2}");
         assert_eq!(final_answer(" 1,2 "), "1,2");
+    }
+
+    #[test]
+    fn a_row_without_a_question_is_refused_with_its_columns() {
+        let row = Mapping::from_iter([("Question".into(), "1 + 1?".into())]);
+        let message = check_row(row).unwrap_err().to_string();
+        assert!(message.contains("one of `question`, `problem`"), "{message}");
+        assert!(message.contains(r#"columns are "Question""#), "{message}");
     }
 }
