@@ -113,8 +113,16 @@ fn split_selects_records_by_id() {
 }
 
 #[track_caller]
-fn assert_every_task_is_sound(kind: &str, file: &str, count: usize) {
+fn assert_tasks_are_sound(kind: &str, file: &str, total: usize) {
     let project = prepared(Provider::Native, kind, &shared(file));
+    let rows = std::fs::read_to_string(project.path("rows.jsonl")).unwrap();
+    assert_eq!(rows.lines().count(), total);
+    // An audit runs over a dozen episodes for each task.
+    let step = if wants_all_instances() { 1 } else { 10 };
+    let rows: Vec<_> = rows.lines().step_by(step).collect();
+    project.write("rows.jsonl", rows.join("\n"));
+
+    let count = rows.len();
     assert_eq!(rewards(&project, "oracle"), vec![Some(1.0); count]);
     assert_eq!(rewards(&project, "noop"), vec![Some(0.0); count]);
     assert_has!(verify(&project).stdout, format!("{count} of {count} graders are sound"));
@@ -122,12 +130,12 @@ fn assert_every_task_is_sound(kind: &str, file: &str, count: usize) {
 
 #[test]
 #[ignore = "needs public data"]
-fn every_humaneval_task_is_sound() {
-    assert_every_task_is_sound("humaneval", "data/humaneval.jsonl.gz", 164);
+fn humaneval_tasks_are_sound() {
+    assert_tasks_are_sound("humaneval", "data/humaneval.jsonl.gz", 164);
 }
 
 #[test]
 #[ignore = "needs public data"]
-fn every_sanitized_mbpp_task_is_sound() {
-    assert_every_task_is_sound("mbpp", "data/mbpp-sanitized.jsonl.gz", 427);
+fn sanitized_mbpp_tasks_are_sound() {
+    assert_tasks_are_sound("mbpp", "data/mbpp-sanitized.jsonl.gz", 427);
 }

@@ -1,4 +1,4 @@
-//! The real agents, in containers with no network. `.ci/setup/60-agents` installs them.
+//! The real agents, in containers with no network. `.ci/setup/90-agents` installs them.
 
 use super::trajectory::assert_valid;
 use super::wire::{Said, run_and_finish, solver};

@@ -67,11 +67,8 @@ fn the_images_files_are_compared_with_their_earlier_content(provider: Provider) 
     let expected = "5 paths changed\nadded    /app/answer\ndeleted  /etc/debian_version\n\
                     modified /etc/shells\nmodified /etc/skel\nadded    /usr/lib/new\n";
     assert_eq!(listing, expected);
-    assert_has!(
-        diff,
-        "--- a/etc/debian_version\n+++ /dev/null\n@@ -1 +0,0 @@\n-1",
-        "sh\n+/bin/new\n"
-    );
+    assert_has!(diff, "--- a/etc/debian_version\n+++ /dev/null\n@@ -1 +0,0 @@\n-1");
+    assert_has!(diff, "+++ b/etc/shells\n", "\n /usr/bin/dash\n", "\n+/bin/new\n");
     assert!(!diff.contains("usr/lib/new"), "{diff}");
 }
 
@@ -89,7 +86,8 @@ fn each_step_has_its_own_changes_and_transcript(provider: Provider) {
 }
 
 fn the_cause_names_the_failed_tests(provider: Provider) {
-    let script = "echo 'FAILED ../tests/test_outputs.py::test_sum - assert 1 == 2'; seq 2000\n\
+    let script = "test -e answer && echo 1 > /logs/verifier/reward.txt && exit\n\
+                  echo 'FAILED ../tests/test_outputs.py::test_sum - assert 1 == 2'; seq 2000\n\
                   echo 0 > /logs/verifier/reward.txt";
     let suite = Suite::on(provider, json!({}));
     let ran = suite.add_tested("t", &[], script).run_offline().exits(0);

@@ -1,4 +1,4 @@
-//! The `kubernetes` provider, on the cluster of `.ci/setup/50-cluster`.
+//! The `kubernetes` provider, on the cluster of `.ci/setup/90-cluster`.
 
 mod access;
 mod confinement;

@@ -52,6 +52,11 @@ pub fn shared(name: &str) -> String {
     format!("{dir}/{name}")
 }
 
+/// Whether to run all the public tasks that a test knows, in place of the sample that CI runs.
+pub fn wants_all_instances() -> bool {
+    std::env::var_os("UNIRUN_ALL_INSTANCES").is_some()
+}
+
 /// The records of a file in the public test data.
 pub fn public_records(name: &str) -> Vec<Value> {
     let path = shared(&format!("data/{name}.jsonl.gz"));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{LazyLock, Once};
 
-/// Debian with bash and Python. `.ci/setup/images` builds it and the other test images.
+/// Debian with bash and Python. `.ci/setup/20-images` builds it and the other test images.
 pub const IMAGE: &str = "unirun-test:base";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +107,7 @@ pub fn docker(arguments: &[&str]) -> String {
     output_of(Command::new("docker").args(arguments))
 }
 
-/// Where `.ci/setup/50-cluster` keeps the test cluster.
+/// Where `.ci/setup/90-cluster` keeps the test cluster.
 pub fn cluster() -> PathBuf {
     tools().join("cluster")
 }

@@ -20,7 +20,7 @@ const OTHERS: [&str; 6] = [
 ];
 
 fn the_gold_patch_resolves_and_no_patch_fails(provider: Provider) {
-    let others = OTHERS.into_iter().filter(|_| std::env::var_os("UNIRUN_ALL_INSTANCES").is_some());
+    let others = OTHERS.into_iter().filter(|_| wants_all_instances());
     let public = [public_records("swe-bench-verified"), public_records("swe-bench-lite")].concat();
     let find = |id| public.iter().find(|row| row["instance_id"] == id).unwrap().clone();
     let rows: Vec<_> = IN_CI.into_iter().chain(others).map(find).collect();

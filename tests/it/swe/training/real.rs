@@ -24,7 +24,7 @@ fn find(file: &str, id: &str) -> Value {
 #[test]
 #[ignore = "needs the public rows and the test images"]
 fn the_gold_patch_resolves_and_no_patch_fails_the_listed_tests() {
-    let other = std::env::var_os("UNIRUN_ALL_INSTANCES").map(|_| OTHER);
+    let other = wants_all_instances().then_some(OTHER);
     for (set, file, id, image) in IN_CI.into_iter().chain(other) {
         import_from_docker(&[image]);
         let row = find(file, id);
