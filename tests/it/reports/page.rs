@@ -80,12 +80,15 @@ fn the_page_shows_markdown_images_files_and_the_simulated_user() {
             );
             Reply::call("shell", &json!({"command": command}).to_string())
         }
-        2 => Reply::call("str_replace_editor", r#"{"command": "view", "path": "dot.png"}"#),
+        2 => Reply::call(
+            "str_replace_editor",
+            r#"{"command": "view", "path": "/workspace/dot.png"}"#,
+        ),
         _ => Reply::text("Done."),
     });
     let user = Model::new(|request| Reply::text(["Go ahead.", "Thanks! [END]"][request.turn()]));
     let row = json!({"prompt": "Draw a dot.", "files": {"hostile": HOSTILE}, "user": {"prompt": "You like dots."}});
-    let project = Project::local(&[with(task("t", json!([])), row)]);
+    let project = Project::new(Provider::Native, json!({}), &[with(task("t", json!([])), row)]);
     project.run_with(&model, &["--user-base-url", &user.url, "--user-model", "u"]).exits(0);
     fs::rename(project.path("out/report.html"), project.path("mailed.html")).unwrap();
     check_with("check_page.py", &project, &["rich_episode", "mailed.html"]);
