@@ -2,7 +2,7 @@
 
 use super::{as_release_4, text};
 use crate::support::providers::import_from_docker;
-use crate::support::{Project, Provider, Value, json, public_records};
+use crate::support::{Project, Provider, Value, json, public_records, wants_all_instances};
 
 on_providers!([docker_writable, native_image] {
     the_gold_patch_resolves_and_no_patch_fails,

@@ -2,7 +2,7 @@
 
 use super::toy::Set;
 use crate::support::providers::import_from_docker;
-use crate::support::{Value, json, public_records};
+use crate::support::{Value, json, public_records, wants_all_instances};
 use crate::swe::text;
 
 const IMAGE: &str = "unirun-test:moto-and-pipdeptree";
