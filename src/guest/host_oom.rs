@@ -4,14 +4,16 @@
 use super::processes;
 use std::fs;
 
-const VERSION_2: [&str; 1] = ["/sys/fs/cgroup/memory.events"];
+// The counters, the peak use and the limit.
+const VERSION_2: [&str; 3] =
+    ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory.peak", "/sys/fs/cgroup/memory.max"];
 const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.oom_control",
     "/sys/fs/cgroup/memory/memory.max_usage_in_bytes",
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
-const LIMITS: [&str; 2] = ["/sys/fs/cgroup/memory.max", VERSION_1[2]];
+const LIMITS: [&str; 2] = [VERSION_2[2], VERSION_1[2]];
 
 /// The value of a counter in a cgroup file of `name value` lines.
 pub fn count(table: &str, name: &str) -> Option<u64> {
@@ -24,12 +26,13 @@ pub fn is_near_limit(peak: u64, limit: u64) -> bool {
 }
 
 fn shows_limit_reached(files: &[String]) -> Option<bool> {
+    let [counters, peak, limit] = files else { return None };
     let number = |text: &String| text.trim().parse::<u64>().ok();
-    match files {
-        [events] => Some(count(events, "oom")? > 0),
-        [_, peak, limit] => Some(is_near_limit(number(peak)?, number(limit)?)),
-        _ => None,
-    }
+    let was_full = number(peak).zip(number(limit)).map(|(peak, limit)| is_near_limit(peak, limit));
+    let Some(ooms) = count(counters, "oom") else { return was_full };
+    // Under Podman, the parent cgroup has the same limit, reaches it first, and gets the events.
+    let parent_was_full = count(counters, "max") == Some(0) && was_full == Some(true);
+    Some(ooms > 0 || parent_was_full)
 }
 
 /// Whether a process was killed although the cgroup has never reached its limit.
@@ -52,7 +55,7 @@ pub struct HostOom {
 
 impl HostOom {
     pub fn new() -> Self {
-        let versions = [&VERSION_2[..], &VERSION_1].map(|paths| Self { paths, seen_kills: 0 });
+        let versions = [&VERSION_2, &VERSION_1].map(|paths| Self { paths, seen_kills: 0 });
         let own = versions.into_iter().find(|it| processes::is_init() && it.kills() == Some(0));
         own.unwrap_or(Self { paths: &[], seen_kills: 0 })
     }
@@ -61,18 +64,19 @@ impl HostOom {
         count(&fs::read_to_string(self.paths.first()?).ok()?, "oom_kill")
     }
 
-    fn read_all(&self) -> Option<Vec<String>> {
-        self.paths.iter().map(|path| fs::read_to_string(path).ok()).collect()
+    /// A missing file is empty. Linux has had `memory.peak` only since 5.19.
+    fn read_all(&self) -> Vec<String> {
+        self.paths.iter().map(|path| fs::read_to_string(path).unwrap_or_default()).collect()
     }
 
     pub fn has_reached_limit(&self) -> bool {
-        self.read_all().and_then(|files| shows_limit_reached(&files)) == Some(true)
+        shows_limit_reached(&self.read_all()) == Some(true)
     }
 
     /// The cause of the kills since the last call, if there were any.
     pub fn take_kill(&mut self) -> Option<OomKill> {
         self.seen_kills = self.kills().filter(|kills| *kills > self.seen_kills)?;
-        if shows_host_oom(&self.read_all()?)? {
+        if shows_host_oom(&self.read_all())? {
             return Some(OomKill::ByHost);
         }
         let limit = LIMITS.into_iter().find_map(|path| fs::read_to_string(path).ok())?;
@@ -87,9 +91,12 @@ mod tests {
     #[test]
     fn only_a_kill_below_the_limit_is_a_host_oom() {
         for (files, is_host_oom) in [
-            (vec!["max 0\noom 0\noom_kill 0\noom_group_kill 0\n"], false),
-            (vec!["max 9\noom 1\noom_kill 1\n"], false),
-            (vec!["max 9\noom 0\noom_kill 1\n"], true),
+            (vec!["max 0\noom 0\noom_kill 0\noom_group_kill 0\n", "0\n", "max\n"], false),
+            (vec!["max 9\noom 1\noom_kill 1\n", "", "4096\n"], false),
+            (vec!["max 9\noom 0\noom_kill 1\n", "4096\n", "4096\n"], true),
+            (vec!["max 0\noom 0\noom_kill 1\n", "4000\n", "4096\n"], false),
+            (vec!["max 0\noom 0\noom_kill 1\n", "2048\n", "4096\n"], true),
+            (vec!["max 0\noom 0\noom_kill 1\n", "", "4096\n"], true),
             (vec!["oom_kill_disable 0\noom_kill 1\n", "4096\n", "4096\n"], false),
             (vec!["oom_kill_disable 0\noom_kill 1\n", "2048\n", "4096\n"], true),
         ] {

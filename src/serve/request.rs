@@ -23,7 +23,7 @@ pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Invalid> {
 
 /// For a request whose fields are all optional, so that it needs no body.
 pub fn parse_or_default<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, Invalid> {
-    if body.trim_ascii().is_empty() { Ok(T::default()) } else { parse(body) }
+    if body.is_empty() { Ok(T::default()) } else { parse(body) }
 }
 
 /// The name of a run directory.

@@ -82,7 +82,8 @@ impl ContainerSettings<'_> {
         if self.spec.makes_connections() {
             // The guest drops it before it runs any command.
             capabilities.push("NET_ADMIN".into());
-            if self.writable.is_some() {
+            // Podman gives a container with no network no `resolv.conf` that the guest could write.
+            if self.writable.is_some() || self.engine == Engine::Podman {
                 mounts.push(self.guest.etc_file("resolv.conf", self.engine));
             }
         }

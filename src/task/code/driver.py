@@ -48,7 +48,8 @@ libc = ctypes.CDLL(None)
 def memory_file() -> int:
     descriptor: int = libc.memfd_create(b"case", 1)
     if descriptor < 0:
-        sys.exit("the sandbox can't create a file in memory")
+        # A sandbox with no memory cgroup forbids that call. Its /tmp has a limit of its own.
+        return os.open("/tmp", os.O_TMPFILE | os.O_RDWR, 0o600)
     return descriptor
 
 

@@ -201,7 +201,7 @@ with sync_playwright() as playwright:
     problems = []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("request", lambda it: it.url.startswith("file:") or problems.append(it.url))
+    page.on("request", lambda it: it.url.startswith(("file:", "blob:")) or problems.append(it.url))
     page.goto(Path(sys.argv[2]).absolute().as_uri())
     globals()[sys.argv[1]](page)
     assert not problems, problems
