@@ -1,4 +1,4 @@
-# Runs the checks that need no Docker, cluster or public data. `.ci/run` runs all of them.
+# Runs the checks that need no Docker, cluster or public data. `.ci/run --full` runs all of them.
 name: Test
 on:
   push:

@@ -77,6 +77,6 @@ CASES: Cases = {
     "Resuming, stored episodes": (partial(stored, ""), 400),
     "`regrade`, stored episodes": (partial(stored, "regrade {run} --out={new}"), 400),
     "`report`, stored episodes": (partial(stored, "report {run}"), 400),
-    "`compare`, stored episodes": (partial(stored, "compare {run} {run}"), 400),
+    "`compare`, stored episodes": (partial(stored, "compare {run} {run} --out {run}/c.html"), 400),
     "`export`, stored episodes": (partial(stored, "export {run} --format=chat"), 400),
 }
