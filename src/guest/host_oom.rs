@@ -13,8 +13,6 @@ const VERSION_1: [&str; 3] = [
     "/sys/fs/cgroup/memory/memory.limit_in_bytes",
 ];
 
-const LIMITS: [&str; 2] = [VERSION_2[2], VERSION_1[2]];
-
 /// The value of a counter in a cgroup file of `name value` lines.
 pub fn count(table: &str, name: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
@@ -76,10 +74,11 @@ impl HostOom {
     /// The cause of the kills since the last call, if there were any.
     pub fn take_kill(&mut self) -> Option<OomKill> {
         self.seen_kills = self.kills().filter(|kills| *kills > self.seen_kills)?;
-        if shows_host_oom(&self.read_all())? {
+        let files = self.read_all();
+        if shows_host_oom(&files)? {
             return Some(OomKill::ByHost);
         }
-        let limit = LIMITS.into_iter().find_map(|path| fs::read_to_string(path).ok())?;
+        let limit = files.last()?;
         Some(OomKill::AtLimit { bytes: limit.trim().parse().ok()? })
     }
 }

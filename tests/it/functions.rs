@@ -115,16 +115,15 @@ fn split_selects_records_by_id() {
 #[track_caller]
 fn assert_tasks_are_sound(kind: &str, file: &str, total: usize) {
     let project = prepared(Provider::Native, kind, &shared(file));
-    let rows = std::fs::read_to_string(project.path("rows.jsonl")).unwrap();
-    assert_eq!(rows.lines().count(), total);
+    assert_eq!(rewards(&project, "oracle"), vec![Some(1.0); total]);
+    assert_eq!(rewards(&project, "noop"), vec![Some(0.0); total]);
+
     // An audit runs over a dozen episodes for each task.
+    let rows = std::fs::read_to_string(project.path("rows.jsonl")).unwrap();
     let step = if wants_all_instances() { 1 } else { 10 };
     let rows: Vec<_> = rows.lines().step_by(step).collect();
     project.write("rows.jsonl", rows.join("\n"));
-
     let count = rows.len();
-    assert_eq!(rewards(&project, "oracle"), vec![Some(1.0); count]);
-    assert_eq!(rewards(&project, "noop"), vec![Some(0.0); count]);
     assert_has!(verify(&project).stdout, format!("{count} of {count} graders are sound"));
 }
 

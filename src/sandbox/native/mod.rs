@@ -32,9 +32,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
+use writable_root::WritableRoot;
 
 static STARTING: ThreadLimit = ThreadLimit::new();
-use writable_root::WritableRoot;
 
 #[derive(Deserialize, schemars::JsonSchema)]
 #[serde(transparent)]

@@ -85,7 +85,8 @@ fn sleeping_and_computing_count_against_the_limit(provider: Provider) {
 fn waiting_for_a_processor_does_not_count(provider: Provider) {
     // It shares one processor with busy processes, so it takes many times its limit.
     let program = "import os, time
-try: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\nexcept OSError: pass
+try: os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+except OSError: pass
 parent = os.getpid()
 for _ in range(12):
     if os.fork() == 0:
